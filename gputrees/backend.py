@@ -1,0 +1,130 @@
+"""What a device must do for the layers above it, and the choice of device."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from gputrees.kernels.cpu.backend import CpuBackend
+from gputrees.kernels.cpu.threads import thread_count
+from gputrees.kernels.cuda import probe
+from gputrees.kernels.layout import Array, Bins, Codes, Sampling, Task, Trees
+
+# Starting CUDA and loading kernels takes about a second, so shorter jobs stay on the CPU.
+_CPU_SECONDS_WORTH_A_GPU = 1.0
+
+
+class Growth(Protocol):
+    """A batch of trees in the making. Its open nodes advance a level at a time."""
+
+    def open_level(self) -> bool:
+        """Take up the nodes that the last level opened; False if there are none.
+
+        This is the one point in a level at which the host waits for the device.
+        """
+
+    def open_nodes(self) -> Array:
+        """The level's nodes, as `layout.NODE` records on the host."""
+
+    def set_floors(self, floors: Array) -> None:
+        """From now on, make no split in tree `i` whose priority is below `floors[i]`."""
+
+    def grow_small_nodes(self) -> None:
+        """Advance the nodes that fit fast memory by fused steps: by a level, or to their leaves."""
+
+    def choose_splits(self) -> Array:
+        """Build the other nodes' histograms, and return the best key of each."""
+
+    def partition(self, choices: Array) -> None:
+        """Split those nodes, reopen them for more features, or close them as leaves."""
+
+    def harvest(self) -> Trees:
+        """The finished trees, in the backend's memory."""
+
+
+class Backend(Protocol):
+    """A device, held for one call of the library as a context manager."""
+
+    name: str
+    xp: Any  # NumPy or CuPy
+
+    def __enter__(self) -> "Backend": ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def upload(self, array: Array) -> Array:
+        """A NumPy or CuPy array as a C-contiguous array of this backend; no copy if it is one."""
+
+    def download(self, array: Array, out: Array = None) -> Array:
+        """An array of this backend on the host."""
+
+    def find_bins(self, values: Array, max_bins: int) -> list[tuple[Array, Array, Array]]:
+        """For runs of columns, on the host: each bin's least and greatest value, and bin counts."""
+
+    def encode(self, values: Array, bins: Bins) -> Codes:
+        """Code a table with bins that are on the host."""
+
+    def map_batches(
+        self, grow: Callable[[range], Trees], task: Task, trees: range
+    ) -> Iterator[Trees]:
+        """Cut `trees` into batches that suit the device, and yield `grow` of each, in order."""
+
+    def plant(self, task: Task, trees: range) -> Growth:
+        """Draw the rows of a batch of trees, and open their roots."""
+
+    def count_draws(self, sampling: Sampling, trees: range) -> Array:
+        """How often each tree's bootstrap drew each row."""
+
+    def load_trees(self, trees: Trees) -> Trees:
+        """Host trees in the form that the next two methods take; worth keeping between calls."""
+
+    def add_predictions(
+        self, trees: Trees, values: Array, totals: Array, hard_vote: bool, skip: Array = None
+    ) -> None:
+        """Add the leaves of each row to `totals[row]`, in tree order, unless `skip[tree, row]`."""
+
+    def find_leaves(self, trees: Trees, values: Array) -> Array:
+        """The depth-first number of each row's leaf in each tree."""
+
+
+def open_backend(
+    device: str, n_jobs: int | None, cpu_seconds: float, data_gpu: int | None, insist: bool = True
+) -> Backend:
+    """The backend for a job that would take one core `cpu_seconds`.
+
+    `data_gpu` is the GPU that already holds the input, if one does. Unless `insist`, a named GPU
+    that cannot be used gives way to the CPU, as it does for "auto".
+    """
+    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)
+    if match is None:
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    if device == "cpu" or (device == "auto" and not _gpu_would_gain(n_jobs, cpu_seconds, data_gpu)):
+        return CpuBackend(n_jobs)
+    index = data_gpu if match[1] is None else int(match[1])
+    problem = probe.find_problem(index)
+    if problem is None:
+        from gputrees.kernels.cuda.backend import CudaBackend
+
+        return CudaBackend(index)
+    if insist and device != "auto":
+        raise RuntimeError(f"device={device!r} cannot be used. {problem}")
+    _warn_once(problem)
+    return CpuBackend(n_jobs)
+
+
+def _gpu_would_gain(n_jobs: int | None, cpu_seconds: float, data_gpu: int | None) -> bool:
+    if data_gpu is not None:
+        return True
+    enough = _CPU_SECONDS_WORTH_A_GPU
+    return cpu_seconds > enough and cpu_seconds > enough * thread_count(n_jobs)
+
+
+_reported: set[str] = set()
+
+
+def _warn_once(problem: str) -> None:
+    if problem not in _reported:
+        _reported.add(problem)
+        if probe.has_card():
+            message = f"This machine has an NVIDIA GPU, but gputrees is using the CPU. {problem}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,0 +1,60 @@
+"""Telling device arrays from host ones, without importing CuPy for the latter."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from gputrees.kernels.layout import Array
+
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+
+
+def adopt(data: Any) -> Any:
+    """Any library's device array as a CuPy view; a DLPack host array as NumPy; the rest as is."""
+    if isinstance(data, np.ndarray):
+        return data
+    if hasattr(data, "__cuda_array_interface__"):
+        return _cupy().asarray(data)
+    if hasattr(data, "__dlpack_device__"):
+        if data.__dlpack_device__()[0] in _DLPACK_CUDA:
+            return _cupy().from_dlpack(data)
+        if not hasattr(data, "__array__"):
+            return np.from_dlpack(data)
+    return data
+
+
+def gpu_of(array: Any) -> int | None:
+    """The GPU that holds an adopted array, or None."""
+    return array.device.id if hasattr(array, "__cuda_array_interface__") else None
+
+
+def namespace_of(array: Array) -> Any:
+    return np if gpu_of(array) is None else _cupy()
+
+
+def device_of(array: Array) -> Any:
+    """A context in which `namespace_of(array)` can work on it."""
+    return contextlib.nullcontext() if gpu_of(array) is None else array.device
+
+
+def beside(array: Array, model: Array) -> Array:
+    """`array` on the host, or on the GPU, where `model` is."""
+    if gpu_of(model) is None:
+        return to_host(array)
+    with model.device:
+        return _cupy().asarray(array)
+
+
+def to_host(array: Array) -> Array:
+    return array if gpu_of(array) is None else array.get()
+
+
+def _cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError(
+            "Arrays on a GPU need CuPy. Install gputrees with its `cuda12` or `cuda13` extra."
+        ) from error
+    return cupy

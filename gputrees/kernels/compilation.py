@@ -1,0 +1,52 @@
+"""How kernels and rules are compiled, and how compiled code is kept on disk."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Hot kernels never allocate, so they can do without Numba's atomic reference counts.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+def inlined(function: Function) -> Function:
+    """Make `function` callable from CPU kernels, CUDA kernels and plain Python."""
+    compile_ = register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return cast(Function, compile_(function))
+
+
+def cpu_kernel(function: Function) -> Function:
+    """Compile an entry point that releases the GIL."""
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return cast(Function, cached(dispatcher))
+
+
+def allocating_kernel(function: Function) -> Function:
+    """Compile an entry point that makes arrays or lists of its own."""
+    return cast(Function, cached(numba.njit(nogil=True, error_model="numpy")(function)))
+
+
+def cached(dispatcher: Any) -> Any:
+    """Keep a kernel's machine code on disk until any file of this package changes.
+
+    Numba would watch only the kernel's own file, and so miss an edited rule.
+    """
+    with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
+        dispatcher.enable_caching()
+        dispatcher._cache._cache_file._source_stamp = _source_digest()
+    return dispatcher
+
+
+@functools.cache
+def _source_digest() -> str:
+    digest = hashlib.sha256(f"boundscheck={numba.config.BOUNDSCHECK}".encode())
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

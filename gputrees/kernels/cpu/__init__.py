@@ -1,0 +1,1 @@
+"""The CPU backend: `nogil` Numba kernels on a pool of threads."""

@@ -1,0 +1,108 @@
+"""The CPU's side of the `Backend` protocol."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gputrees.kernels.cpu import binning, inference
+from gputrees.kernels.cpu.growth import BYTES_PER_SLOT, CpuGrowth
+from gputrees.kernels.cpu.sampling import count_draws
+from gputrees.kernels.cpu.threads import Workers
+from gputrees.kernels.layout import Array, Bins, Codes, Sampling, Task, Trees, slots_per_tree
+
+_GROWTH_BYTES = 4 << 30  # for all the trees in flight
+_BATCH_SLOTS = 1 << 16  # small trees go to a thread several at a time
+_NO_ROWS_SKIPPED = np.empty((0, 0), np.uint32)
+
+
+class CpuBackend:
+    name = "cpu"
+    xp: Any = np
+
+    def __init__(self, n_jobs: int | None = None) -> None:
+        self._workers = Workers(n_jobs)
+
+    def __enter__(self) -> "CpuBackend":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._workers.close()
+
+    def upload(self, array: Array) -> Array:
+        return np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.get())
+
+    def download(self, array: Array, out: Array = None) -> Array:
+        if out is None:
+            return array
+        out.view(np.uint8)[:] = array.view(np.uint8)  # NumPy would copy records field by field
+        return out
+
+    def find_bins(self, values: Array, max_bins: int) -> list[tuple[Array, Array, Array]]:
+        return binning.find_bins(_read_only(values), max_bins, self._workers)
+
+    def encode(self, values: Array, bins: Bins) -> Codes:
+        return binning.encode(_read_only(values), bins, self._workers)
+
+    def map_batches(
+        self, grow: Callable[[range], Trees], task: Task, trees: range
+    ) -> Iterator[Trees]:
+        """Give each thread its own trees if there are enough; otherwise threads share them."""
+        workers, slots = self._workers, slots_per_tree(task.sampling)
+        in_flight = max(_GROWTH_BYTES // (slots * BYTES_PER_SLOT), 1)
+        work = len(trees) * slots * task.settings.max_features * 10
+        apart = len(trees) >= 4 * workers.count or len(trees) % workers.count == 0
+        apart = apart and in_flight >= workers.count
+        size = in_flight
+        if apart:
+            size = max(min(_BATCH_SLOTS // slots, -(-len(trees) // workers.count)), 1)
+        batches = (trees[start : start + size] for start in range(0, len(trees), size))
+        return workers.map(grow, batches, work) if apart else map(grow, batches)
+
+    def plant(self, task: Task, trees: range) -> CpuGrowth:
+        return CpuGrowth(task, trees, self._workers)
+
+    def count_draws(self, sampling: Sampling, trees: range) -> Array:
+        counts = np.empty((len(trees), sampling.n_rows), np.uint32)
+        self._workers.over_slices(
+            lambda part: count_draws(sampling, trees[part.start], counts[part]),
+            len(trees),
+            counts.size,
+        )
+        return counts
+
+    def load_trees(self, trees: Trees) -> Trees:
+        return Trees(*map(_read_only, trees))
+
+    def add_predictions(
+        self, trees: Trees, values: Array, totals: Array, hard_vote: bool, skip: Array = None
+    ) -> None:
+        values = _read_only(values)
+
+        def add(rows: slice) -> None:
+            skipped = _NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, rows])
+            flight = np.empty((2, inference.ROWS_IN_FLIGHT), np.int64)
+            inference.add_predictions(trees, values[rows], hard_vote, skipped, flight, totals[rows])
+
+        self._over_rows(add, trees, values)
+
+    def find_leaves(self, trees: Trees, values: Array) -> Array:
+        values = _read_only(values)
+        leaves = np.empty((len(values), len(trees.starts) - 1), np.int64)
+        self._over_rows(
+            lambda rows: inference.find_leaves(trees, values[rows], leaves[rows]), trees, values
+        )
+        return leaves
+
+    def _over_rows(self, function: Callable[[slice], None], trees: Trees, values: Array) -> None:
+        n_trees = len(trees.starts) - 1
+        # Enough rows to repay reading each tree, but few enough that Ctrl-C is soon seen.
+        longest = min(max((1 << 23) // n_trees, 1024), 1 << 16)
+        self._workers.over_slices(function, len(values), 5 * n_trees * len(values), longest)
+
+
+def _read_only(array: Array) -> Array:
+    """Numba compiles apart for read-only arrays, so let it see no other kind of input."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,80 @@
+"""Finding each column's bins, and coding a table with them."""
+
+import numpy as np
+
+from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.cpu.threads import Workers
+from gputrees.kernels.layout import Array, Bins, Codes, code_layout
+from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
+
+_BLOCK_BYTES = 32 << 20  # of the columns that one thread sorts at a time
+_TILE_ROWS = 256
+
+
+def find_bins(values: Array, max_bins: int, workers: Workers) -> list[tuple[Array, Array, Array]]:
+    n_rows, n_features = values.shape
+
+    def bin_block(block: slice) -> tuple[Array, Array, Array]:
+        columns = np.empty((block.stop - block.start, n_rows), values.dtype)
+        _transpose(values, block.start, columns)
+        columns.sort(axis=1)
+        bounds = np.empty((2, len(columns) * min(max_bins, n_rows)))
+        counts = np.empty(len(columns), np.int64)
+        total = _bin_columns(columns, max_bins, np.empty(n_rows, np.int32), bounds, counts)
+        return bounds[0, :total].copy(), bounds[1, :total].copy(), counts
+
+    widest = max(_BLOCK_BYTES // (n_rows * values.itemsize), 1)
+    return workers.over_slices(bin_block, n_features, values.size, widest)
+
+
+def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
+    n_rows, n_features = values.shape
+    dtype, row_length = code_layout(bins)
+    codes = Codes(np.zeros((n_rows, row_length), dtype), np.empty((n_features, n_rows), dtype))
+    workers.over_slices(
+        lambda rows: _encode(values, bins, rows.start, rows.stop, codes),
+        n_rows,
+        values.size,
+        longest=max((1 << 24) // n_features, 1),
+    )
+    return codes
+
+
+@cpu_kernel
+def _transpose(values: Array, first_column: int, columns: Array) -> None:
+    for start in range(0, values.shape[0], _TILE_ROWS):
+        for column in range(columns.shape[0]):
+            for row in range(start, min(start + _TILE_ROWS, values.shape[0])):
+                index = np.uint64(row)
+                columns[column, index] = values[index, np.uint64(first_column + column)]
+
+
+@cpu_kernel
+def _bin_columns(columns: Array, max_bins: int, ranks: Array, bounds: Array, counts: Array) -> int:
+    """Write the least and greatest value of every bin that is not empty; return how many."""
+    total = 0
+    for feature in range(columns.shape[0]):
+        values, rank = columns[feature], 0
+        ranks[0] = 0
+        for position in range(values.size - 1):
+            rank += values[position + 1] != values[position]
+            ranks[position + 1] = rank
+        column = describe_column(values, ranks)
+        n_bins, start, first = min(max_bins, column.n_distinct), 0, total
+        for index in range(1, n_bins + 1):
+            stop = bin_start(column, max_bins, index) if index < n_bins else column.n_values
+            if start < stop:
+                bounds[0, total], bounds[1, total] = values[start], values[stop - 1]
+                start, total = stop, total + 1
+        counts[feature] = total - first
+    return total
+
+
+@cpu_kernel
+def _encode(values: Array, bins: Bins, first_row: int, stop_row: int, codes: Codes) -> None:
+    for start in range(first_row, stop_row, _TILE_ROWS):
+        for feature in range(values.shape[1]):
+            for row in range(start, min(start + _TILE_ROWS, stop_row)):
+                index = np.uint64(row)
+                code = code_of(bins, feature, values[index, feature])
+                codes.by_row[index, feature] = codes.by_feature[feature, index] = code

@@ -1,0 +1,119 @@
+"""Split search without a histogram: a feature in each lane, and a pass over the rows for a cut.
+
+A small node tries each row's own code as the cut. An extra tree's node, of any size, tries one.
+"""
+
+from gputrees.kernels.compilation import inlined
+from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.lanes import WIDTH
+from gputrees.kernels.cpu.packing import Packing, amount_in_word, best_candidate
+from gputrees.kernels.cpu.scratch import Rows, Scratch
+from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Task
+from gputrees.kernels.rules.draws import draw_cut
+from gputrees.kernels.rules.nodes import row_in
+from gputrees.kernels.rules.primitives import Numbers, select
+from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
+
+
+@inlined
+def search_directly(
+    task: Task, node: Node, rows: Rows, packing: Packing, scratch: Scratch, n_features: int
+) -> tuple[int, int]:
+    """The best key among `scratch.features[:n_features]`, and the bits of the constant ones."""
+    settings = task.settings
+    best, constant = NO_SPLIT, lanes.repeat(0)
+    for first in range(0, n_features, WIDTH):
+        if scratch.stop[0]:
+            break
+        # Spare lanes repeat the first feature, and so its keys.
+        inside = lanes.numbers() < n_features - first
+        features = select(inside, lanes.load(scratch.features, first), scratch.features[first])
+        slots = select(inside, lanes.load(scratch.slots, first), scratch.slots[first])
+        least, most = _gather_codes(rows, features, scratch)
+        constant |= select((least == most) & (features < 64), 1 << (features & 63), 0)
+        has_missing = lanes.bitmask(least == MISSING) != 0
+        n_cuts = rows.n_rows
+        if settings.random_cuts:
+            n_cuts = 1 + has_missing
+            _draw_cuts(task, node, rows, (features, most), scratch)
+        for index in range(n_cuts):
+            if settings.random_cuts:
+                cut = lanes.repeat(MISSING) if index else lanes.load(scratch.occupied, 0)
+            else:
+                cut = lanes.load(scratch.row_codes, index * WIDTH)
+            _sum_up_to(cut, packing, scratch, index * WIDTH)
+            lanes.store(scratch.tags, index * WIDTH, tag_of(settings, slots, cut))
+        count = n_cuts * WIDTH
+        if has_missing:
+            _repeat_with_missing_right(tag_of(settings, slots, most), packing, scratch, count)
+            count *= 2
+        best = max(best, best_candidate(settings, packing, scratch, count))
+    return best, lanes.union(constant)
+
+
+@inlined
+def _gather_codes(rows: Rows, features: Numbers, scratch: Scratch) -> tuple[Numbers, Numbers]:
+    columns = features * rows.feature_step
+    least, most = lanes.repeat(MAX_CODE), lanes.repeat(MISSING)
+    for position in range(rows.n_rows):
+        codes = lanes.gather(rows.codes, row_in(rows.samples[position]) * rows.row_step, columns)
+        lanes.store(scratch.row_codes, position * WIDTH, codes)
+        least, most = min(least, codes), max(most, codes)
+    return least, most
+
+
+@inlined
+def _draw_cuts(
+    task: Task, node: Node, rows: Rows, group: tuple[Numbers, Numbers], scratch: Scratch
+) -> None:
+    """Leave each lane's cut at the start of `scratch.occupied`."""
+    features, most = group
+    least = most
+    for position in range(rows.n_rows):
+        codes = lanes.load(scratch.row_codes, position * WIDTH)
+        least = select(codes != MISSING, min(least, codes), least)
+    spill = scratch.tags
+    lanes.store(spill, 0, features)
+    lanes.store(spill, WIDTH, least)
+    lanes.store(spill, 2 * WIDTH, most)
+    for lane in range(WIDTH):
+        if lane and spill[lane] == spill[0]:
+            scratch.occupied[lane] = scratch.occupied[0]
+        else:
+            scratch.occupied[lane] = draw_cut(
+                task.bins, node, spill[lane], spill[WIDTH + lane], spill[2 * WIDTH + lane]
+            )
+
+
+@inlined
+def _sum_up_to(cut: Numbers, packing: Packing, scratch: Scratch, candidate: int) -> None:
+    """Write the totals of the rows whose codes are at most `cut`."""
+    if packing.n_words == 1:
+        left = lanes.repeat(0)
+        for position in range(packing.n_rows):
+            codes = lanes.load(scratch.row_codes, position * WIDTH)
+            left = select(codes <= cut, left + scratch.amounts[position], left)
+        lanes.store(scratch.lefts[0], candidate, left)
+        return
+    for word in range(packing.n_words):
+        left = lanes.repeat(0)
+        for position in range(packing.n_rows):
+            codes = lanes.load(scratch.row_codes, position * WIDTH)
+            left += select(codes <= cut, amount_in_word(packing, scratch, position, word), 0)
+        lanes.store(scratch.lefts[word], candidate, left)
+
+
+@inlined
+def _repeat_with_missing_right(
+    last_tags: Numbers, packing: Packing, scratch: Scratch, count: int
+) -> None:
+    """Append the same cuts with the missing rows moved right, except those after every value."""
+    _sum_up_to(lanes.repeat(MISSING), packing, scratch, count)
+    for word in range(packing.n_words):
+        lefts = scratch.lefts[word]
+        missing = lanes.load(lefts, count)
+        for start in range(0, count, WIDTH):
+            tags = lanes.load(scratch.tags, start)
+            moved = select(tags < last_tags, lanes.load(lefts, start) - missing, 0)
+            lanes.store(lefts, count + start, moved)
+            lanes.store(scratch.tags, count + start, tags + MISSING_RIGHT)

@@ -1,0 +1,126 @@
+"""A batch of trees growing on the CPU."""
+
+import numpy as np
+
+from gputrees.kernels.cpu import steps
+from gputrees.kernels.cpu.harvest import harvest
+from gputrees.kernels.cpu.lanes import WIDTH
+from gputrees.kernels.cpu.sampling import plant
+from gputrees.kernels.cpu.scratch import GROUP, Scratch, new_scratch
+from gputrees.kernels.cpu.threads import Workers
+from gputrees.kernels.layout import NODE, SHARE, SPLIT, Arena, Array, Task, Trees, slots_per_tree
+
+BYTES_PER_SLOT = 100  # in the arena and in scratch
+_LEAST_SHARED_CELLS = 100_000  # rows x features of a node that threads search together
+
+
+class CpuGrowth:
+    def __init__(self, task: Task, trees: range, workers: Workers) -> None:
+        self._task, self._workers, self._n_trees = task, workers, len(trees)
+        self._slots = slots_per_tree(task.sampling)
+        self._arena = self._reused_arena()
+        self._subtree_rows = self._largest_subtree()
+        self._opened = np.empty(len(trees), NODE)
+        self._small = self._large = self._opened[:0]
+
+        def plant_some(part: slice) -> None:
+            counts = np.empty(task.sampling.n_rows if task.sampling.n_draws else 0, np.uint32)
+            span = (part.start, part.stop, self._slots)
+            plant(task, self._arena, trees.start, span, counts, self._opened)
+
+        workers.over_slices(plant_some, len(trees), len(trees) * task.sampling.n_rows)
+
+    def open_level(self) -> bool:
+        nodes, self._opened = self._opened, self._opened[:0]
+        if self._workers.stop[0] or not len(nodes):
+            return False
+        self._small, self._large = nodes, nodes[:0]
+        if self._subtree_rows < self._slots:
+            small = nodes["stop"] - nodes["start"] <= self._subtree_rows
+            self._small, self._large = nodes[small], nodes[~small]
+        return True
+
+    def open_nodes(self) -> Array:
+        return np.concatenate([self._small, self._large])
+
+    def set_floors(self, floors: Array) -> None:
+        self._arena.floors[:] = floors
+
+    def grow_small_nodes(self) -> None:
+        nodes = self._small
+
+        def grow(part: slice) -> None:
+            steps.grow_subtrees(self._task, self._arena, self._scratch(), nodes[part])
+
+        typical_depth = 10
+        self._workers.over_slices(grow, len(nodes), typical_depth * self._work(nodes))
+
+    def choose_splits(self) -> Array:
+        nodes, workers = self._large, self._workers
+        if not len(nodes):
+            return np.empty(0, np.int64)
+        # Threads share out features first: the nodes of a level can be very unequal.
+        n_shares = min(workers.count, -(-self._task.settings.max_features // (GROUP // 2)))
+        n_parts = min(len(nodes), -(-workers.count // n_shares))
+        keys = np.empty((n_shares, len(nodes)), np.int64)
+
+        def choose(job: tuple[int, ...]) -> None:
+            share, index = job
+            part = slice(len(nodes) * index // n_parts, len(nodes) * (index + 1) // n_parts)
+            context = (self._task, self._arena, self._scratch())
+            steps.choose_splits(*context, nodes[part], (share, n_shares), keys[share, part])
+
+        list(workers.map(choose, np.ndindex(n_shares, n_parts), self._work(nodes)))
+        return keys.max(axis=0)
+
+    def partition(self, choices: Array) -> None:
+        nodes = self._large
+
+        def settle(part: slice) -> Array:
+            opened = np.empty(2 * len(nodes[part]), NODE)
+            context = (self._task, self._arena, self._scratch())
+            return opened[: steps.settle_nodes(*context, nodes[part], choices[part], opened)]
+
+        if len(nodes):
+            parts = self._workers.over_slices(settle, len(nodes), self._work(nodes))
+            self._opened = np.concatenate(parts)
+
+    def harvest(self) -> Trees:
+        if self._workers.stop[0]:
+            raise InterruptedError("the trees were abandoned before they were complete")
+        return harvest(self._arena, self._n_trees, self._slots)
+
+    def _work(self, nodes: Array) -> int:
+        if not len(nodes):
+            return 0
+        return int((nodes["stop"] - nodes["start"]).sum()) * self._task.settings.max_features
+
+    def _largest_subtree(self) -> int:
+        """The most rows of a node that one thread finishes in one call."""
+        settings, rows = self._task.settings, self._slots
+        if self._workers.count > 1:
+            balanced = self._n_trees * rows // (8 * self._workers.count)
+            rows = max(balanced, _LEAST_SHARED_CELLS // settings.max_features)
+        if settings.max_leaves:  # floors rise between levels, and spare most of the tree
+            rows = min(rows, self._slots // (8 * settings.max_leaves))
+        return rows
+
+    def _scratch(self) -> Scratch:
+        local = self._workers.local
+        if getattr(local, "scratch_task", None) is not self._task:
+            local.scratch, local.scratch_task = new_scratch(self._task, self._workers.stop), self._task
+        return local.scratch
+
+    def _reused_arena(self) -> Arena:
+        """This thread's last arena if it is large enough: fresh pages cost more than a small tree."""
+        local, n_slots = self._workers.local, self._n_trees * self._slots
+        if not hasattr(local, "arena") or len(local.arena.splits) < n_slots:
+            local.arena = Arena(
+                samples=np.empty((2, n_slots + WIDTH), np.int64),
+                targets=np.empty((2, n_slots + WIDTH)),
+                splits=np.empty(n_slots, SPLIT),
+                shares=np.empty(n_slots, SHARE),
+                used=np.zeros((2, n_slots), np.uint8),
+                floors=None,
+            )
+        return local.arena._replace(floors=np.zeros(self._n_trees))

@@ -1,0 +1,39 @@
+"""Compacting an arena's trees."""
+
+import numpy as np
+
+from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.layout import SHARE, SPLIT, Arena, Array, Trees
+from gputrees.kernels.rules.harvest import harvest_share, harvest_split
+
+
+def harvest(arena: Arena, n_trees: int, slots_per_tree: int) -> Trees:
+    """This overwrites the arena's samples, and leaves it ready for another batch."""
+    n_slots = n_trees * slots_per_tree
+    n_splits, n_shares = (np.count_nonzero(used[:n_slots]) for used in arena.used)
+    starts = np.empty((n_trees + 1, 2), np.int64)
+    starts[-1] = n_splits, n_shares
+    trees = Trees(np.empty(n_splits, SPLIT), np.empty(n_shares, SHARE), starts)
+    ranks, listed = arena.samples.view(np.int32).reshape(2, 2, -1)
+    _harvest(arena, slots_per_tree, ranks, listed, trees)
+    return trees
+
+
+@cpu_kernel
+def _harvest(arena: Arena, slots_per_tree: int, ranks: Array, listed: Array, out: Trees) -> None:
+    n_splits = n_shares = 0
+    for tree in range(out.starts.shape[0] - 1):
+        first_slot, first_split, first_share = tree * slots_per_tree, n_splits, n_shares
+        out.starts[tree, 0], out.starts[tree, 1] = first_split, first_share
+        # Listing the used slots first spares a branch that no processor could predict.
+        for index in range(arena.splits[first_slot].rows_before):
+            slot = np.uint64(first_slot + index)
+            listed[0, np.uint64(n_splits)] = listed[1, np.uint64(n_shares)] = slot
+            n_splits += arena.used[0, slot]
+            n_shares += arena.used[1, slot]
+            ranks[0, slot], ranks[1, slot] = n_splits, n_shares
+            arena.used[0, slot] = arena.used[1, slot] = 0
+        for index in range(first_split, n_splits):
+            harvest_split(arena, ranks, first_slot, listed[0, index], out)
+        for index in range(first_share, n_shares):
+            harvest_share(arena, ranks, listed[1, index], out)

@@ -1,0 +1,216 @@
+"""Vectors of eight numbers as a Numba type, in generic LLVM IR that suits any processor.
+
+Arithmetic, comparisons and bitwise operators work lane by lane, and repeat a scalar operand.
+Integer lanes are int64, whatever the array that they were loaded from.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from gputrees.kernels.rules.primitives import broadcast
+
+WIDTH = 8
+_INDEX = ir.IntType(32)
+Emitter = Callable[..., Any]
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+    def of(self, dtype: Any) -> "Lanes":
+        return Lanes(dtype)
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
+
+
+_INTEGERS = Lanes(types.int64)
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_ARITHMETIC = {  # Python's name: LLVM's, for integers and for floats
+    "add": ("add", "fadd"),
+    "sub": ("sub", "fsub"),
+    "mul": ("mul", "fmul"),
+    "truediv": (None, "fdiv"),
+    "and_": ("and_", None),
+    "or_": ("or_", None),
+    "lshift": ("shl", None),
+    "rshift": ("ashr", None),
+}
+
+
+def _apply(builder: Any, name: str, lanes: Lanes, a: Any, b: Any) -> Any:
+    is_float = isinstance(lanes.dtype, types.Float)
+    if name in _COMPARISONS:
+        compare = builder.fcmp_ordered if is_float else builder.icmp_signed
+        return compare(_COMPARISONS[name], a, b)
+    if name in ("min", "max"):
+        return builder.select(_apply(builder, "lt" if name == "min" else "gt", lanes, a, b), a, b)
+    return getattr(builder, str(_ARITHMETIC[name][is_float]))(a, b)
+
+
+def _define_binary(function: Any, name: str) -> None:
+    def typer(a: Any, b: Any) -> Lanes | None:
+        lanes = a if isinstance(a, Lanes) else b
+        if not isinstance(lanes, Lanes):
+            return None
+        return Lanes(types.boolean) if name in _COMPARISONS else lanes
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = next(kind for kind in signature.args if isinstance(kind, Lanes))
+        operands = zip(arguments, signature.args, strict=True)
+        return _apply(builder, name, lanes, *(broadcast(context, builder, *o, lanes) for o in operands))
+
+    type_callable(function)(lambda context: typer)
+    for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(function, *kinds)(emit)
+
+
+for _name in (*_COMPARISONS, *_ARITHMETIC):
+    _define_binary(getattr(operator, _name), _name)
+for _name in ("add", "or_"):
+    _define_binary(getattr(operator, f"i{_name.rstrip('_')}"), _name)
+for _function in (min, max):
+    _define_binary(_function, _function.__name__)
+
+
+def _instruction(result: Callable[..., Any], *, name: str = "") -> Callable[[Emitter], Emitter]:
+    """Make `emit(context, builder, *operands)` callable from kernels; `result` gives its type.
+
+    Each operand is a pair of an LLVM value and its Numba type.
+    """
+
+    def define(emit: Emitter) -> Emitter:
+        def stub(*arguments: Any) -> Any:
+            raise NotImplementedError("only compiled code can call this")
+
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = emit(context, builder, *zip(arguments, signature.args, strict=True))
+            return context.get_dummy_value() if value is None else value
+
+        stub.__name__, stub.__doc__ = name or emit.__name__, emit.__doc__
+        type_callable(stub)(lambda context: result)
+        lower_builtin(stub, types.VarArg(types.Any))(lower)
+        return stub
+
+    return define
+
+
+def _widened(dtype: Any) -> Lanes:
+    return Lanes(dtype) if isinstance(dtype, types.Float) else _INTEGERS
+
+
+def _pointer(context: Any, builder: Any, array: Any, index: Any, count: int) -> Any:
+    """The address of `count` consecutive elements of a contiguous one-dimensional array."""
+    view = context.make_array(array[1])(context, builder, array[0])
+    position = context.cast(builder, *index, types.intp)
+    if context.enable_boundscheck:
+        for end in (position, builder.add(position, position.type(count - 1))):
+            cgutils.do_boundscheck(context, builder, end, view.nitems)
+    element = context.get_data_type(array[1].dtype)
+    address = builder.gep(view.data, [position])
+    return builder.bitcast(address, ir.VectorType(element, count).as_pointer())
+
+
+def _widen(builder: Any, vector: Any) -> Any:
+    narrow = isinstance(vector.type.element, ir.IntType) and vector.type.element.width < 64
+    return builder.zext(vector, ir.VectorType(ir.IntType(64), WIDTH)) if narrow else vector
+
+
+@_instruction(lambda value: _widened(value))
+def repeat(context: Any, builder: Any, value: Any) -> Any:
+    return broadcast(context, builder, *value, _widened(value[1]))
+
+
+@_instruction(lambda: _INTEGERS)
+def numbers(context: Any, builder: Any) -> Any:
+    """0, 1, ... 7."""
+    return context.get_value_type(_INTEGERS)(list(range(WIDTH)))
+
+
+@_instruction(lambda array, index: _widened(array.dtype))
+def load(context: Any, builder: Any, array: Any, index: Any) -> Any:
+    """`array[index:index + 8]`; narrow integers count as unsigned."""
+    return _widen(builder, builder.load(_pointer(context, builder, array, index, WIDTH), align=1))
+
+
+@_instruction(lambda array, index, value: types.none)
+def store(context: Any, builder: Any, array: Any, index: Any, value: Any) -> None:
+    pointer = _pointer(context, builder, array, index, WIDTH)
+    element = context.get_data_type(array[1].dtype)
+    vector = value[0]
+    if vector.type.element != element:
+        vector = builder.trunc(vector, ir.VectorType(element, WIDTH))
+    builder.store(vector, pointer, align=1)
+
+
+@_instruction(lambda array, base, offsets: _widened(array.dtype))
+def gather(context: Any, builder: Any, array: Any, base: Any, offsets: Any) -> Any:
+    """`array[base + offsets]`, by scalar loads: hardware cannot gather bytes."""
+    result = ir.VectorType(context.get_data_type(array[1].dtype), WIDTH)(ir.Undefined)
+    for lane in map(_INDEX, range(WIDTH)):
+        index = builder.add(base[0], builder.extract_element(offsets[0], lane))
+        element = builder.load(_pointer(context, builder, array, (index, types.intp), 1), align=1)
+        result = builder.insert_element(result, builder.extract_element(element, _INDEX(0)), lane)
+    return _widen(builder, result)
+
+
+def _reduction(name: str) -> Emitter:
+    @_instruction(lambda value: value.dtype, name=f"reduce_{name}")
+    def reduce(context: Any, builder: Any, value: Any) -> Any:
+        vector, lanes = value
+        for step in (4, 2, 1):
+            partners = ir.VectorType(_INDEX, WIDTH)([lane ^ step for lane in range(WIDTH)])
+            shuffled = builder.shuffle_vector(vector, vector, partners)
+            vector = _apply(builder, name, lanes, vector, shuffled)
+        return builder.extract_element(vector, _INDEX(0))
+
+    return reduce
+
+
+total, least, greatest, union = map(_reduction, ("add", "min", "max", "or_"))
+
+
+@_instruction(lambda mask: types.int64)
+def bitmask(context: Any, builder: Any, mask: Any) -> Any:
+    """A bit for each true lane."""
+    return builder.zext(builder.bitcast(mask[0], ir.IntType(WIDTH)), ir.IntType(64))
+
+
+@_instruction(lambda value: types.unliteral(value))
+def count_bits(context: Any, builder: Any, value: Any) -> Any:
+    """Of an int64, or of each lane."""
+    kind = value[0].type
+    name = "llvm.ctpop.v8i64" if isinstance(value[1], Lanes) else "llvm.ctpop.i64"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
+    return builder.call(function, [value[0]])
+
+
+@_instruction(lambda array, index: types.int64)
+def take_marks(context: Any, builder: Any, array: Any, index: Any) -> Any:
+    """A bit for each of 64 bytes that is not zero. The bytes are cleared."""
+    pointer = _pointer(context, builder, array, index, 64)
+    marks = builder.load(pointer, align=1)
+    builder.store(marks.type(None), pointer, align=1)
+    return builder.bitcast(builder.icmp_unsigned("!=", marks, marks.type(None)), ir.IntType(64))
+
+
+@_instruction(lambda array: array.copy(ndim=1))
+def flat(context: Any, builder: Any, array: Any) -> Any:
+    """A one-dimensional view of a C-contiguous array; Numba's `ravel` needs its runtime."""
+    source = context.make_array(array[1])(context, builder, array[0])
+    view = context.make_array(array[1].copy(ndim=1))(context, builder)
+    extent = {"shape": [source.nitems], "strides": [source.itemsize], "itemsize": source.itemsize}
+    context.populate_array(view, data=source.data, meminfo=None, **extent)
+    return view._getvalue()

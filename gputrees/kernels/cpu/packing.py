@@ -1,0 +1,184 @@
+"""A node's statistics as bit fields of 64-bit words, so that one addition counts a row.
+
+Each word starts with a row count, if leaves have a least size. For variance, the weight and the
+sum of targets follow, the sum in a second word if it does not fit. For classes, the weight of
+each class that is present follows, in as many words as that takes. Fields are as wide as the
+node's totals need, so small nodes have few words.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.kernels.compilation import inlined
+from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.scratch import Rows, Scratch
+from gputrees.kernels.layout import VARIANCE, Settings, Summary
+from gputrees.kernels.rules.gains import (
+    TARGET_BITS,
+    class_score,
+    class_term,
+    node_scale,
+    quantise,
+    variance_score,
+)
+from gputrees.kernels.rules.nodes import weight_in
+from gputrees.kernels.rules.primitives import Numbers, bit_length, select, truncate
+from gputrees.kernels.rules.splits import NO_SPLIT, key_of, sides_allowed
+
+
+class Packing(NamedTuple):
+    n_rows: int
+    weight: int
+    scale: float
+    n_words: int
+    wide_sum: bool
+    count_bits: int
+    weight_bits: int
+    classes: int  # a bit for each class that is present
+    classes_per_word: int
+
+
+@inlined
+def plan_packing(settings: Settings, rows: Rows, summary: Summary) -> Packing:
+    count_bits = bit_length(rows.n_rows) if settings.min_rows_leaf > 1 else 0
+    weight_bits = bit_length(summary.weight)
+    wide_sum, classes, per_word = False, 0, 0
+    if settings.criterion == VARIANCE:
+        sum_bits = weight_bits + (0 if settings.n_classes else TARGET_BITS)
+        wide_sum = count_bits + weight_bits + sum_bits > 63
+        n_words = 1 + wide_sum
+    else:
+        present = lanes.repeat(0)
+        for start in range(0, rows.n_rows, lanes.WIDTH):
+            present |= _class_bits(rows, start, summary)
+        classes = lanes.union(present)
+        n_words, per_word = 1, lanes.count_bits(classes)
+        if count_bits + per_word * weight_bits > 63:
+            per_word = np.int64(np.uint32(63 - count_bits) // np.uint32(weight_bits))
+            n_words = np.int64(np.uint32(lanes.count_bits(classes) - 1) // np.uint32(per_word)) + 1
+    return Packing(
+        rows.n_rows,
+        summary.weight,
+        node_scale(settings, summary),
+        n_words,
+        wide_sum,
+        count_bits,
+        weight_bits,
+        classes,
+        per_word,
+    )
+
+
+@inlined
+def _targets_at(rows: Rows, start: int, summary: Summary) -> Numbers:
+    inside = lanes.numbers() < rows.n_rows - start
+    return select(inside, lanes.load(rows.targets, start), summary.low)
+
+
+@inlined
+def _class_bits(rows: Rows, start: int, summary: Summary) -> Numbers:
+    return 1 << truncate(_targets_at(rows, start, summary))
+
+
+@inlined
+def pack_rows(rows: Rows, summary: Summary, packing: Packing, scratch: Scratch) -> None:
+    """Fill `amounts`, `totals` and, where the packing has a use for them, `words`, `wide_sums`."""
+    counted = min(packing.count_bits, 1)
+    # (index * reciprocal) >> 16 divides a class's index by the classes in a word.
+    reciprocal = np.int64(65536.0 / packing.classes_per_word) + 1 if packing.classes else 0
+    total = lanes.repeat(0)
+    for start in range(0, rows.n_rows, lanes.WIDTH):
+        inside = lanes.numbers() < rows.n_rows - start
+        weight = select(inside, weight_in(lanes.load(rows.samples, start)), 0)
+        word = lanes.repeat(0)
+        if packing.classes:
+            field = lanes.count_bits((_class_bits(rows, start, summary) - 1) & packing.classes)
+            if packing.n_words > 1:
+                word = (field * reciprocal) >> 16
+                field = field - word * packing.classes_per_word
+            fields = weight << (field * packing.weight_bits)
+        else:
+            target = quantise(_targets_at(rows, start, summary), summary.low, packing.scale)
+            weighted = weight * (target & 0xFFFFFFFF)
+            if packing.wide_sum:
+                lanes.store(scratch.wide_sums, start, weighted)
+                fields = weight
+            else:
+                fields = (weighted << packing.weight_bits) | weight
+        amount = (fields << packing.count_bits) | select(inside, counted, 0)
+        lanes.store(scratch.amounts, start, amount)
+        lanes.store(scratch.words, start, word)
+        total += amount
+    scratch.totals[0] = lanes.total(total)
+    if packing.n_words > 1:
+        _total_each_word(packing, scratch)
+
+
+@inlined
+def _total_each_word(packing: Packing, scratch: Scratch) -> None:
+    for word in range(packing.n_words):
+        total = lanes.repeat(0)
+        for start in range(0, packing.n_rows, lanes.WIDTH):
+            if packing.wide_sum and word == 1:
+                total += lanes.load(scratch.wide_sums, start)
+            else:
+                amounts = lanes.load(scratch.amounts, start)
+                total += select(lanes.load(scratch.words, start) == word, amounts, 0)
+        scratch.totals[word] = lanes.total(total)
+
+
+@inlined
+def amount_in_word(packing: Packing, scratch: Scratch, position: int, word: int) -> int:
+    if packing.wide_sum and word == 1:
+        return scratch.wide_sums[position]
+    return select(scratch.words[position] == word, scratch.amounts[position], 0)
+
+
+@inlined
+def best_candidate(settings: Settings, packing: Packing, scratch: Scratch, count: int) -> int:
+    """The greatest key among the first `count` candidates in `lefts` and `tags`."""
+    best = lanes.repeat(NO_SPLIT)
+    for start in range(0, count, lanes.WIDTH):
+        if packing.classes:
+            score, n_left, weight = _score_classes(settings.criterion, packing, scratch, start)
+        else:
+            score, n_left, weight = _score_variance(packing, scratch, start)
+        allowed = sides_allowed(settings, n_left, packing.n_rows, weight, packing.weight)
+        inside = lanes.numbers() < count - start
+        best = max(best, key_of(score, lanes.load(scratch.tags, start), allowed & inside))
+    return lanes.greatest(best)
+
+
+@inlined
+def _score_variance(packing: Packing, scratch: Scratch, start: int) -> tuple[Numbers, ...]:
+    left = lanes.load(scratch.lefts[0], start)
+    n_left = left & ((1 << packing.count_bits) - 1)
+    weight = (left >> packing.count_bits) & ((1 << packing.weight_bits) - 1)
+    if packing.wide_sum:
+        left_sum, total = lanes.load(scratch.lefts[1], start), scratch.totals[1]
+    else:
+        shift = packing.count_bits + packing.weight_bits
+        left_sum, total = left >> shift, scratch.totals[0] >> shift
+    return variance_score(weight, left_sum, packing.weight, total), n_left, weight
+
+
+@inlined
+def _score_classes(
+    criterion: int, packing: Packing, scratch: Scratch, start: int
+) -> tuple[Numbers, ...]:
+    n_left = weight = left_terms = right_terms = lanes.repeat(0)
+    all_terms, mask = 0, (1 << packing.weight_bits) - 1
+    for word in range(packing.n_words):
+        lefts = lanes.load(scratch.lefts[word], start)
+        n_left += lefts & ((1 << packing.count_bits) - 1)
+        lefts, totals = lefts >> packing.count_bits, scratch.totals[word] >> packing.count_bits
+        while totals:
+            left, total = lefts & mask, totals & mask
+            weight += left
+            left_terms += class_term(criterion, left, packing.scale)
+            right_terms += class_term(criterion, total - left, packing.scale)
+            all_terms += class_term(criterion, total, packing.scale)
+            lefts, totals = lefts >> packing.weight_bits, totals >> packing.weight_bits
+    terms = (left_terms, right_terms, all_terms)
+    return class_score(criterion, weight, packing.weight, terms, packing.scale), n_left, weight

@@ -1,0 +1,76 @@
+"""One thread's working memory for searching nodes, and its view of the codes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.kernels.compilation import inlined
+from gputrees.kernels.cpu.lanes import WIDTH
+from gputrees.kernels.layout import NODE, VARIANCE, Array, Task, slots_per_tree
+
+GROUP = 4  # features whose histograms are filled in one pass over the rows
+MAX_PAIRED_ROWS = 32
+MAX_PACKED_CLASSES = 64
+_MAX_CELLS = 1 << 18  # of one feature's histogram
+
+
+class Scratch(NamedTuple):
+    amounts: Array  # what each row adds to a word of a histogram cell (`packing`)
+    words: Array  # and to which word
+    wide_sums: Array  # its weighted target, where that needs a word of its own
+    totals: Array  # [word]: of the whole node
+    slots: Array  # the features to search, by place in the node's order
+    features: Array  # and by number
+    cells: Array  # [feature of the group, code, word], flat; all zero between searches
+    marks: Array  # [feature of the group, code or run of 64 codes], flat; likewise
+    occupied: Array  # the marked codes of one feature, then its marked runs
+    lefts: Array  # [word, candidate]: the totals left of each candidate
+    tags: Array  # [candidate]
+    row_codes: Array  # a node's codes, gathered
+    class_weights: Array  # [in the node or on the left, class]; all zero between searches
+    stack: Array
+    stop: Array  # set from another thread to abandon the work
+
+
+def new_scratch(task: Task, stop: Array) -> Scratch:
+    settings = task.settings
+    n_rows = slots_per_tree(task.sampling) + WIDTH
+    n_codes = max(1 << settings.code_bits, 64)
+    by_class = settings.criterion != VARIANCE and settings.n_classes <= MAX_PACKED_CLASSES
+    n_words = min(settings.n_classes if by_class else 2, _MAX_CELLS // n_codes)
+    n_candidates = 2 * max(GROUP * n_codes, WIDTH * MAX_PAIRED_ROWS) + WIDTH
+    n_gathered = WIDTH * max(n_rows, MAX_PAIRED_ROWS) if settings.random_cuts else n_rows
+    return Scratch(
+        amounts=np.empty(n_rows, np.int64),
+        words=np.empty(n_rows, np.uint8),
+        wide_sums=np.empty(n_rows, np.int64),
+        totals=np.empty(n_words, np.int64),
+        slots=np.zeros(settings.max_features + WIDTH, np.int64),
+        features=np.zeros(settings.max_features + WIDTH, np.int64),
+        cells=np.zeros(GROUP * n_codes * n_words, np.int64),
+        marks=np.zeros(GROUP * 2 * n_codes, np.uint8),
+        occupied=np.empty(2 * (n_codes + WIDTH), np.uint16),
+        lefts=np.zeros((n_words, n_candidates), np.int64),
+        tags=np.zeros(n_candidates, np.int64),
+        row_codes=np.empty(max(n_gathered, WIDTH * MAX_PAIRED_ROWS), np.uint16),
+        class_weights=np.zeros((2, settings.n_classes), np.int64),
+        stack=np.empty(64, NODE),  # the smaller child goes first, so depth is at most log2(rows)
+        stop=stop,
+    )
+
+
+class Rows(NamedTuple):
+    """A node's rows. A code is at `codes[row * row_step + feature * feature_step]`."""
+
+    samples: Array  # runs on past the node, so that a whole vector can always be loaded
+    targets: Array
+    n_rows: int
+    codes: Array
+    row_step: int
+    feature_step: int
+
+
+@inlined
+def code_space(task: Task) -> int:
+    """Room for any feature's codes, in whole runs of 64."""
+    return max(1 << task.settings.code_bits, 64)

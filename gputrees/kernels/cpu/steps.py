@@ -1,0 +1,148 @@
+"""The steps that grow a node: one level of many nodes at a time, or fused for a whole subtree."""
+
+from gputrees.kernels.compilation import cpu_kernel, inlined
+from gputrees.kernels.cpu.direct import search_directly
+from gputrees.kernels.cpu.histogram import search_histograms
+from gputrees.kernels.cpu.packing import pack_rows, plan_packing
+from gputrees.kernels.cpu.rows import partition, rows_of, summarise
+from gputrees.kernels.cpu.scratch import MAX_PACKED_CLASSES, MAX_PAIRED_ROWS, Rows, Scratch
+from gputrees.kernels.cpu.sorted_scan import search_sorted
+from gputrees.kernels.layout import Arena, Array, Node, Summary, Task
+from gputrees.kernels.rules.draws import feature_at
+from gputrees.kernels.rules.nodes import (
+    REFUSED,
+    accepted_gain,
+    after_search,
+    child_of,
+    load_node,
+    may_split,
+    next_tried,
+    record_class,
+    record_mean,
+    record_pure_leaf,
+    record_split,
+    store_node,
+    sum_for_mean,
+    weight_in,
+)
+from gputrees.kernels.rules.primitives import truncate
+from gputrees.kernels.rules.splits import NO_SPLIT, cut_in
+
+
+@cpu_kernel
+def grow_subtrees(task: Task, arena: Arena, scratch: Scratch, nodes: Array) -> None:
+    """Finish each node's subtree depth first, while its rows are still in the cache."""
+    for index in range(nodes.size):
+        store_node(scratch.stack[0], load_node(nodes[index]))
+        height = 1
+        while height and not scratch.stop[0]:
+            height -= 1
+            node = load_node(scratch.stack[height])
+            rows = rows_of(task, arena, node)
+            summary = summarise(rows)
+            key, constant = NO_SPLIT, 0
+            if may_split(task.settings, arena, node, summary):
+                slots = range(node.tried, next_tried(task.settings, node))
+                key, constant = _search(task, node, rows, summary, scratch, slots)
+            node = after_search(node, node.tried, node.constant | constant)
+            height += _settle(task, arena, scratch, (node, rows, summary), key, scratch.stack[height:])
+
+
+@cpu_kernel
+def choose_splits(
+    task: Task, arena: Arena, scratch: Scratch, nodes: Array, share: tuple[int, int], keys: Array
+) -> None:
+    """Write each node's best key among one share, (index, count), of the features that it drew."""
+    index, count = share
+    for position in range(nodes.size):
+        node = load_node(nodes[position])
+        rows = rows_of(task, arena, node)
+        summary = summarise(rows)
+        keys[position] = NO_SPLIT
+        if may_split(task.settings, arena, node, summary):
+            drawn = next_tried(task.settings, node) - node.tried
+            first, stop = drawn * index // count, drawn * (index + 1) // count
+            slots = range(node.tried + first, node.tried + stop)
+            keys[position] = _search(task, node, rows, summary, scratch, slots)[0]
+
+
+@cpu_kernel
+def settle_nodes(
+    task: Task, arena: Arena, scratch: Scratch, nodes: Array, keys: Array, opened: Array
+) -> int:
+    """Act on each node's key. Write the nodes that this opens, and return their number."""
+    count = 0
+    for position in range(nodes.size):
+        node = load_node(nodes[position])
+        rows = rows_of(task, arena, node)
+        measured = (node, rows, summarise(rows))
+        count += _settle(task, arena, scratch, measured, keys[position], opened[count:])
+    return count
+
+
+@inlined
+def _search(
+    task: Task, node: Node, rows: Rows, summary: Summary, scratch: Scratch, slots: range
+) -> tuple[int, int]:
+    """The best key among `slots`, by the cheapest method, and the bits of constant features."""
+    settings, count = task.settings, 0
+    for slot in slots:
+        feature = feature_at(task, node, slot)
+        scratch.slots[count], scratch.features[count] = slot, feature
+        count += (feature >= 64) | ((node.constant >> (feature & 63)) & 1 == 0)
+    if count == 0:
+        return NO_SPLIT, 0
+    if settings.n_classes <= MAX_PACKED_CLASSES:
+        packing = plan_packing(settings, rows, summary)
+        if packing.n_words <= scratch.totals.size:
+            pack_rows(rows, summary, packing, scratch)
+            if settings.random_cuts or rows.n_rows * packing.n_words <= MAX_PAIRED_ROWS:
+                return search_directly(task, node, rows, packing, scratch, count)
+            return search_histograms(task, rows, packing, scratch, count)
+    return search_sorted(task, node, rows, summary, scratch, count)
+
+
+@inlined
+def _settle(
+    task: Task,
+    arena: Arena,
+    scratch: Scratch,
+    measured: tuple[Node, Rows, Summary],
+    key: int,
+    opened: Array,
+) -> int:
+    """Split a node, reopen it for more features or close it. Return how many nodes it opened."""
+    node, rows, summary = measured
+    settings = task.settings
+    gain = accepted_gain(settings, arena, node, summary, key)
+    if gain != REFUSED:
+        cut = cut_in(task, node, key)
+        parting = partition(arena, node, rows, cut)
+        record_split(task, arena, node, cut, parting, gain)
+        larger = 0 + (2 * parting.n_left < rows.n_rows)
+        store_node(opened[0], child_of(node, larger, parting.n_left, gain))
+        store_node(opened[1], child_of(node, 1 - larger, parting.n_left, gain))
+        return 2
+    if key == NO_SPLIT and may_split(settings, arena, node, summary):
+        store_node(opened[0], after_search(node, next_tried(settings, node), node.constant))
+        return 1
+    if summary.low == summary.high:
+        record_pure_leaf(settings, arena, node, summary)
+    elif settings.n_classes:
+        _record_classes(arena, node, rows, summary, scratch.class_weights[0])
+    else:
+        total = sum_for_mean(rows.samples, rows.targets, range(rows.n_rows), summary)
+        record_mean(arena, node, summary, total)
+    return 0
+
+
+@inlined
+def _record_classes(arena: Arena, node: Node, rows: Rows, summary: Summary, weights: Array) -> None:
+    for position in range(rows.n_rows):
+        weights[truncate(rows.targets[position])] += weight_in(rows.samples[position])
+    index = 0
+    for label in range(truncate(summary.low), truncate(summary.high) + 1):
+        if weights[label]:
+            record_class(arena, node, summary, index, (label, weights[label]))
+            weights[label] = 0
+            index += 1

@@ -1,0 +1,95 @@
+"""Where a column's bins begin, and which bin a value falls in."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.kernels.compilation import inlined
+from gputrees.kernels.layout import MISSING, Array, Bins
+from gputrees.kernels.rules.primitives import multiply, select
+
+
+class Column(NamedTuple):
+    """A sorted column without its NaN."""
+
+    values: Array
+    ranks: Array  # how many distinct values are below each one
+    n_values: int
+    n_distinct: int
+    low: float  # half the least finite value; halves cannot overflow when they are subtracted
+    span: float  # half the finite range
+
+
+@inlined
+def count_at_most(ascending: Array, first: int, length: int, value: float) -> int:
+    """How many of `ascending[first:first + length]` are <= `value`; NaN sorts last."""
+    if length <= 0:
+        return 0
+    position = first
+    while length > 1:
+        half = length >> 1
+        position += select(ascending[np.uint64(position + half - 1)] <= value, half, 0)
+        length -= half
+    return position - first + (ascending[np.uint64(position)] <= value)
+
+
+@inlined
+def describe_column(values: Array, ranks: Array) -> Column:
+    largest = 1.7976931348623157e308
+    n_values = count_at_most(values, 0, values.size, math.inf)
+    first = count_at_most(values, 0, n_values, -math.inf)
+    stop = count_at_most(values, 0, n_values, largest)
+    low, span = 0.0, 0.0
+    if first < stop:
+        low = multiply(np.float64(values[first]), 0.5)
+        span = multiply(np.float64(values[stop - 1]), 0.5) - low
+    n_distinct = ranks[n_values - 1] + 1 if n_values else 0
+    return Column(values, ranks, n_values, n_distinct, low, span)
+
+
+@inlined
+def _progress(column: Column, position: int) -> float:
+    """Rises from 0 to 4 along a column: a blend of three ways to space bins.
+
+    By rows, crowded regions get many bins; by distinct values, a repeated value cannot use them
+    all up; by width, a heavy tail keeps some of its own.
+    """
+    by_width = 0.0
+    if column.span > 0:
+        offset = multiply(np.float64(column.values[position]), 0.5) - column.low
+        by_width = min(max(offset / column.span, 0.0), 1.0)
+    by_distinct = 2 * column.ranks[position] / column.n_distinct
+    return position / column.n_values + by_distinct + by_width
+
+
+@inlined
+def bin_start(column: Column, max_bins: int, index: int) -> int:
+    """The position of the first value of bin `index`. A bin may be empty."""
+    if column.n_distinct <= max_bins or index == 0:
+        return count_at_most(column.ranks, 0, column.n_values, index - 1)
+    goal = 4 * index / max_bins
+    position, stop = 0, column.n_values
+    while position < stop:
+        middle = (position + stop) >> 1
+        if _progress(column, middle) < goal:
+            position = middle + 1
+        else:
+            stop = middle
+    if position == column.n_values or position == 0:
+        return position
+    rank = column.ranks[position]
+    if column.ranks[position - 1] != rank:
+        return position
+    # Among equal values, move to the nearer end: a value that spans bins gets one to itself.
+    first = count_at_most(column.ranks, 0, position, rank - 1)
+    stop = count_at_most(column.ranks, 0, column.n_values, rank)
+    return first if position - first <= stop - position else stop
+
+
+@inlined
+def code_of(bins: Bins, feature: int, value: float) -> int:
+    first = bins.offsets[feature]
+    n_bins = bins.offsets[feature + 1] - first - 1
+    code = 1 + count_at_most(bins.lowest, first + 2, n_bins - 1, value)
+    return select(math.isnan(value), MISSING, code)

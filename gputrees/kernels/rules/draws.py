@@ -1,0 +1,94 @@
+"""Random draws. Each is a hash of a seed and a counter, so the order of work cannot matter."""
+
+import math
+
+import numpy as np
+
+from gputrees.kernels.compilation import inlined
+from gputrees.kernels.layout import Array, Bins, Node, Sampling, Task
+from gputrees.kernels.rules.bins import count_at_most
+from gputrees.kernels.rules.primitives import Numbers, multiply, to_float, truncate
+
+# The counters of a node's seed: 0 and 1 give its children's seeds.
+THRESHOLD_DRAW, _FIRST_CUT_DRAW = 2, 3
+
+
+@inlined
+def draw(seed: int, counter: Numbers) -> Numbers:
+    """Element `counter` of the SplitMix64 sequence that starts from `seed`, as an int64."""
+    bits = np.uint64(seed) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(bits ^ (bits >> np.uint64(31)))
+
+
+@inlined
+def draw_fraction(seed: int, counter: int) -> float:
+    """Uniform in [0, 1)."""
+    return multiply(to_float(draw(seed, counter) & (2**53 - 1)), 2.0**-53)
+
+
+@inlined
+def root_seed(sampling: Sampling, tree: int) -> int:
+    return draw(sampling.seed, 2 * tree)
+
+
+@inlined
+def bootstrap_seed(sampling: Sampling, tree: int) -> int:
+    return draw(sampling.seed, 2 * tree + 1)
+
+
+@inlined
+def draw_row(sampling: Sampling, seed: int, counter: int) -> int:
+    """One row of a bootstrap, with a probability that follows its weight."""
+    fraction = draw_fraction(seed, counter)
+    cumulative = sampling.weights
+    if cumulative.size == 0:
+        return truncate(fraction * sampling.n_rows)
+    point = truncate(fraction * cumulative[sampling.n_rows - 1])
+    return count_at_most(cumulative, 0, sampling.n_rows, point)
+
+
+@inlined
+def sampled_weight(sampling: Sampling, counts: Array, row: int) -> int:
+    """A row's weight in a tree whose bootstrap, if it has one, drew each row `counts` times."""
+    if sampling.n_draws:
+        return np.int64(counts[row])
+    return sampling.weights[row] if sampling.weights.size else 1
+
+
+def shuffled_features(seed: int, n_features: int) -> Array:
+    """The table that `feature_at` reads: some thousands of orders, counting rotations."""
+    n_orders = min(max(8192 // n_features, 16), 256)
+    keys = draw(~seed % 2**64, np.arange(n_orders * n_features)).reshape(n_orders, n_features)
+    return np.tile(keys.argsort(axis=1).astype(np.uint32), 2)
+
+
+@inlined
+def feature_at(task: Task, node: Node, slot: int) -> int:
+    """From the node's own order of the features: a random rotation of a random permutation."""
+    orders = task.feature_orders
+    order = ((node.seed & 0xFFFFFFFF) * orders.shape[0]) >> 32
+    rotation = (((node.seed >> 32) & 0xFFFFFFFF) * task.settings.n_features) >> 32
+    return np.int64(orders[np.uint64(order), np.uint64(rotation + slot)])
+
+
+@inlined
+def point_between(low: float, high: float, fraction: float) -> float:
+    return multiply(low, 1.0 - fraction) + multiply(high, fraction)
+
+
+@inlined
+def draw_cut(bins: Bins, node: Node, feature: int, least: int, most: int) -> int:
+    """The last code to go left, under a threshold that is uniform in raw units.
+
+    `least` and `most` are the extreme codes among the node's values.
+    """
+    if least >= most:
+        return most
+    first = bins.offsets[feature]
+    fraction = draw_fraction(node.seed, _FIRST_CUT_DRAW + feature)
+    point = point_between(bins.lowest[first + least], bins.highest[first + most], fraction)
+    if not math.isfinite(point):
+        return least + truncate(fraction * (most - least))
+    return least + count_at_most(bins.lowest, first + least + 1, most - least - 1, point)

@@ -1,0 +1,195 @@
+"""The life of a node: opened, then split, searched again or closed as a leaf."""
+
+import math
+
+import numpy as np
+
+from gputrees.kernels.compilation import inlined
+from gputrees.kernels.layout import Arena, Array, Node, Record, Settings, Summary, Task
+from gputrees.kernels.rules.draws import draw, root_seed
+from gputrees.kernels.rules.gains import fixed_point_scale, gain_of
+from gputrees.kernels.rules.primitives import (
+    Numbers,
+    bit_length,
+    multiply,
+    select,
+    to_float,
+    truncate,
+)
+from gputrees.kernels.rules.splits import NO_SPLIT, Cut, Parting, score_in, threshold_of
+
+REFUSED = -1.0  # in place of a gain
+
+
+@inlined
+def sample_of(row: int, weight: int) -> int:
+    return (weight << 32) | row
+
+
+@inlined
+def row_in(sample: Numbers) -> Numbers:
+    return sample & 0xFFFFFFFF
+
+
+@inlined
+def weight_in(sample: Numbers) -> Numbers:
+    return (sample >> 32) & 0xFFFFFFFF
+
+
+@inlined
+def load_node(record: Record) -> Node:
+    return Node(
+        np.int64(record.start),
+        np.int64(record.stop),
+        np.int64(record.depth),
+        np.int64(record.tree),
+        np.int64(record.parent),
+        np.int64(record.tried),
+        record.seed,
+        record.priority,
+        record.constant,
+    )
+
+
+@inlined
+def store_node(record: Record, node: Node) -> None:
+    record.start, record.stop, record.depth, record.tree = node[:4]
+    record.parent, record.tried, record.seed, record.priority, record.constant = node[4:]
+
+
+@inlined
+def open_root(task: Task, arena: Arena, first_tree: int, tree: int, rows: tuple[int, int]) -> Node:
+    """Write a tree's header, and return the root that holds the slots `rows`."""
+    start, stop = rows
+    header = arena.splits[start]
+    header.threshold, header.right, header.test = math.inf, 0, 0
+    header.rows_before, header.gain = stop - start, 0.0
+    arena.used[0, start] = 1
+    seed = root_seed(task.sampling, first_tree + tree)
+    return Node(start, stop, 0, tree, start << 1, 0, seed, math.inf, 0)
+
+
+@inlined
+def child_of(node: Node, side: int, n_left: int, gain: float) -> Node:
+    """The left (`side` 0) or right (1) child."""
+    middle = node.start + n_left
+    return Node(
+        select(side == 0, node.start, middle),
+        select(side == 0, middle, node.stop),
+        node.depth + 1,
+        node.tree,
+        (middle << 1) | side,
+        0,
+        draw(node.seed, side),
+        min(node.priority, gain),
+        node.constant,
+    )
+
+
+@inlined
+def after_search(node: Node, tried: int, constant: int) -> Node:
+    start, stop, depth, tree, parent = node[:5]
+    return Node(start, stop, depth, tree, parent, tried, node.seed, node.priority, constant)
+
+
+@inlined
+def next_tried(settings: Settings, node: Node) -> int:
+    """A search covers slots `node.tried` up to this. If none can split, the next ones are tried."""
+    return min(node.tried + settings.max_features, settings.n_features)
+
+
+@inlined
+def may_split(settings: Settings, arena: Arena, node: Node, summary: Summary) -> bool:
+    return (
+        summary.low < summary.high
+        and node.stop - node.start >= settings.min_rows_split
+        and node.depth < settings.max_depth
+        and node.tried < settings.n_features
+        and node.priority >= arena.floors[node.tree]
+    )
+
+
+@inlined
+def accepted_gain(
+    settings: Settings, arena: Arena, node: Node, summary: Summary, key: int
+) -> float:
+    """The gain of the split that `key` names, or REFUSED."""
+    if key == NO_SPLIT:
+        return REFUSED
+    gain = gain_of(settings, summary, score_in(key))
+    return gain if gain >= max(settings.min_gain, arena.floors[node.tree]) else REFUSED
+
+
+@inlined
+def _link_to_parent(arena: Arena, node: Node, link: int) -> None:
+    parent = arena.splits[np.uint64(node.parent >> 1)]
+    if node.parent & 1:
+        parent.right = link
+    else:
+        parent.left = link
+
+
+@inlined
+def record_split(
+    task: Task, arena: Arena, node: Node, cut: Cut, parting: Parting, gain: float
+) -> None:
+    slot = node.start + parting.n_left
+    # Missing values that the node never saw follow most of its rows.
+    missing_left = select(parting.has_missing, cut.missing_left, parting.n_left > node.stop - slot)
+    split = arena.splits[slot]
+    split.threshold = threshold_of(task, node, cut, parting.first_right)
+    split.test = (cut.feature << 1) | missing_left
+    split.gain = gain
+    arena.used[0, slot] = 1
+    _link_to_parent(arena, node, slot)
+
+
+@inlined
+def _record_share(
+    arena: Arena, node: Node, index: int, place: int, share: tuple[float, int]
+) -> None:
+    record = arena.shares[node.start + index]
+    record.value, record.weight = share
+    record.place = place
+    arena.used[1, node.start + index] = 1
+    if index == 0:
+        _link_to_parent(arena, node, ~node.start)
+
+
+@inlined
+def record_class(
+    arena: Arena, node: Node, summary: Summary, index: int, share: tuple[int, int]
+) -> None:
+    """Write share `index` of a leaf, from a class and its weight. Classes come in rising order."""
+    label, weight = share
+    place = (label << 1) | (label < summary.high)
+    _record_share(arena, node, index, place, (weight / summary.weight, weight))
+
+
+@inlined
+def record_pure_leaf(settings: Settings, arena: Arena, node: Node, summary: Summary) -> None:
+    if settings.n_classes:
+        _record_share(arena, node, 0, truncate(summary.low) << 1, (1.0, summary.weight))
+    else:
+        _record_share(arena, node, 0, 0, (summary.low, summary.weight))
+
+
+@inlined
+def _mean_scale(summary: Summary) -> float:
+    return fixed_point_scale(summary, min(61 - bit_length(summary.weight), 52))
+
+
+@inlined
+def sum_for_mean(samples: Array, targets: Array, slots: range, summary: Summary) -> int:
+    """The part of `slots` in the total that `record_mean` takes."""
+    scale, total = _mean_scale(summary), 0
+    for slot in slots:
+        offset = truncate(multiply(targets[slot] - summary.low, scale) + 0.5)
+        total += offset * weight_in(samples[slot])
+    return total
+
+
+@inlined
+def record_mean(arena: Arena, node: Node, summary: Summary, total: int) -> None:
+    offset = multiply(to_float(total) / summary.weight, 1.0 / _mean_scale(summary))
+    _record_share(arena, node, 0, 0, (summary.low + offset, summary.weight))

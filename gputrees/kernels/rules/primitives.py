@@ -1,0 +1,126 @@
+"""Arithmetic that gives the same bits on every device.
+
+Each primitive takes scalars or the CPU backend's vectors (`cpu.lanes`), so a rule that is built
+from them and from operators serves a CUDA thread and eight CPU lanes alike.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, overload
+
+from gputrees.kernels.compilation import inlined
+
+Numbers = Any  # a scalar, or a vector of lanes
+
+
+def _shaped_like(model: Any, scalar: Any) -> Any:
+    return model.of(scalar) if hasattr(model, "of") else scalar
+
+
+def broadcast(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    """Emit `value` as the type `target`, repeating a scalar in every lane of a vector."""
+    if hasattr(source, "of"):
+        return value
+    if not hasattr(target, "of"):
+        return context.cast(builder, value, source, target)
+    vector, index = context.get_value_type(target), ir.IntType(32)
+    scalar = context.cast(builder, value, source, target.dtype)
+    first = builder.insert_element(vector(ir.Undefined), scalar, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, vector.count)(None))
+
+
+def _conversion(name: str, source: Any, target: Any, *steps: tuple[str, Any]) -> Callable[..., Any]:
+    def convert(typing_context: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            result = arguments[0]
+            for instruction, scalar in steps:
+                shaped = context.get_value_type(_shaped_like(value, scalar))
+                result = getattr(builder, instruction)(result, shaped)
+            return result
+
+        return _shaped_like(value, target)(_shaped_like(value, source)), emit
+
+    convert.__name__ = name
+    return intrinsic(target="generic")(convert)
+
+
+_I32, _I64, _F32, _F64 = types.int32, types.int64, types.float32, types.float64
+
+# Both conversions between integers and floats are for numbers that are not negative.
+to_float = _conversion("to_float", _I64, _F64, ("uitofp", _F64))
+truncate = _conversion("truncate", _F64, _I64, ("fptosi", _I64))
+narrow = _conversion("narrow", _F64, _F32, ("fptrunc", _F32))
+bits_of = _conversion("bits_of", _F64, _I64, ("bitcast", _I64))
+from_bits = _conversion("from_bits", _I64, _F64, ("bitcast", _F64))
+bits_of_narrow = _conversion("bits_of_narrow", _F32, _I64, ("bitcast", _I32), ("zext", _I64))
+from_narrow_bits = _conversion(
+    "from_narrow_bits", _I64, _F64, ("trunc", _I32), ("bitcast", _F32), ("fpext", _F64)
+)
+
+
+@intrinsic(target="generic")
+def _select(typing_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    scalars = (getattr(kind, "dtype", kind) for kind in (if_true, if_false))
+    result = _shaped_like(condition, types.unliteral(typing_context.unify_types(*scalars)))
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        choices = zip(arguments[1:], signature.args[1:], strict=True)
+        return builder.select(
+            arguments[0], *(broadcast(context, builder, *choice, result) for choice in choices)
+        )
+
+    return result(condition, if_true, if_false), emit
+
+
+select: Callable[..., Any] = _select  # `a if condition else b`, without a branch
+
+
+def multiply(a: Numbers, b: Numbers) -> Numbers:
+    """A float64 product that is rounded before anything is added to it.
+
+    CUDA's compilers fuse `a * b + c`; `cuda.runtime` gives this function a form that they cannot.
+    """
+    return a * b
+
+
+@overload(multiply, target="cpu", jit_options={"forceinline": True, "no_cfunc_wrapper": True})
+def _multiply_on_cpu(a: Numbers, b: Numbers) -> Any:
+    return multiply
+
+
+@inlined
+def exponent_of(value: float) -> int:
+    """floor(log2(value)) of a positive number."""
+    return (bits_of(value) >> 52) - 1023
+
+
+@inlined
+def power_of_two(exponent: int) -> float:
+    return from_bits((exponent + 1023) << 52)
+
+
+@inlined
+def bit_length(value: int) -> int:
+    """As `int.bit_length`, from 1 to 2**53."""
+    return exponent_of(to_float(value)) + 1
+
+
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_TWO_OVER_LN2 = 2.8853900817779268
+
+
+@inlined
+def log2(value: Numbers) -> Numbers:
+    """log2 of a number from 1 up, to a few units in the last place; libm and libdevice differ."""
+    bits = bits_of(value)
+    exponent = (bits - _SQRT_HALF_BITS) >> 52
+    mantissa = from_bits(bits - (exponent << 52))
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    square = multiply(ratio, ratio)
+    series = multiply(square, 1 / 19) + 1 / 17  # of atanh(ratio) / ratio
+    for coefficient in (1 / 15, 1 / 13, 1 / 11, 1 / 9, 1 / 7, 1 / 5, 1 / 3, 1.0):
+        series = multiply(series, square) + coefficient
+    return to_float(exponent) + multiply(multiply(ratio, _TWO_OVER_LN2), series)

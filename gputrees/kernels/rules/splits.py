@@ -1,0 +1,93 @@
+"""The total order on a node's splits, and how a chosen split divides rows.
+
+A candidate is a *tag*: the slot of its feature in the node's order, the last code that goes
+left, and the side of missing values. Its *key* puts its score above the inverted tag, so the
+greatest key is the best split, and ties go to the earliest feature, then to the lowest cut,
+then to missing values on the left.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.kernels.compilation import inlined
+from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Settings, Task
+from gputrees.kernels.rules.draws import THRESHOLD_DRAW, draw_fraction, feature_at, point_between
+from gputrees.kernels.rules.primitives import Numbers, bits_of_narrow, from_narrow_bits, select
+
+NO_SPLIT = 0  # below every key
+MISSING_RIGHT = 1  # added to a tag
+_TAG_MASK = 0xFFFFFFFF
+
+
+class Cut(NamedTuple):
+    feature: int
+    last_left: int
+    missing_left: bool
+
+
+class Parting(NamedTuple):
+    """What dividing a node's rows found out."""
+
+    n_left: int
+    first_right: int  # the least code above the cut
+    has_missing: bool
+
+
+@inlined
+def tag_of(settings: Settings, slot: Numbers, code: Numbers) -> Numbers:
+    return ((slot << settings.code_bits) + code) << 1
+
+
+@inlined
+def key_of(score: Numbers, tag: Numbers, allowed: Numbers) -> Numbers:
+    return select(allowed, (bits_of_narrow(score) << 32) | (_TAG_MASK - tag), NO_SPLIT)
+
+
+@inlined
+def score_in(key: int) -> float:
+    return from_narrow_bits(key >> 32)
+
+
+@inlined
+def sides_allowed(
+    settings: Settings, left_rows: Numbers, n_rows: int, left_weight: Numbers, weight: int
+) -> Numbers:
+    """Whether both sides are large enough. Rows need counting only if a leaf must hold several."""
+    allowed = (left_weight > 0) & (left_weight < weight)
+    least = settings.min_rows_leaf
+    if least > 1:
+        return allowed & (left_rows >= least) & (left_rows <= n_rows - least)
+    return allowed
+
+
+@inlined
+def cut_in(task: Task, node: Node, key: int) -> Cut:
+    tag = _TAG_MASK - (key & _TAG_MASK)
+    code_bits = task.settings.code_bits
+    feature = feature_at(task, node, tag >> (code_bits + 1))
+    code = (tag >> 1) & ((1 << code_bits) - 1)
+    if code == MISSING:  # missing values alone: put them right, as no threshold is below -inf
+        return Cut(feature, MAX_CODE, False)
+    return Cut(feature, code, (tag & MISSING_RIGHT) == 0)
+
+
+@inlined
+def code_goes_left(cut: Cut, code: int) -> bool:
+    # One comparison: subtracting 1 wraps MISSING round to the top.
+    shift = 0 if cut.missing_left else 1
+    return np.uint64(code - shift) <= np.uint64(cut.last_left - shift)
+
+
+@inlined
+def threshold_of(task: Task, node: Node, cut: Cut, first_right: int) -> float:
+    """Midway across the gap in the node's values; anywhere in the drawn gap for extra trees."""
+    if cut.last_left == MAX_CODE:
+        return math.inf
+    first, fraction = task.bins.offsets[cut.feature], 0.5
+    if task.settings.random_cuts:
+        first_right, fraction = cut.last_left + 1, draw_fraction(node.seed, THRESHOLD_DRAW)
+    below, above = task.bins.highest[first + cut.last_left], task.bins.lowest[first + first_right]
+    threshold = point_between(below, above, fraction)
+    return threshold if below <= threshold < above else below

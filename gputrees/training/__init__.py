@@ -1,0 +1,1 @@
+"""The grower, and what is built on it."""
