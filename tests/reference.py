@@ -40,7 +40,8 @@ class ReferenceTree:
         self.X, self.y, self.weights = X.tolist(), y.tolist(), [int(w) for w in weights]
         self.p = parameters
         self.n_features = X.shape[1]
-        self.orders = shuffled_features(parameters["random_state"], self.n_features)
+        features, n_orders = shuffled_features(parameters["random_state"], self.n_features)
+        self.orders = features.reshape(-1, 2 * self.n_features)[:n_orders]
         seed = splitmix(parameters["random_state"], 2 * tree)
         self.root = Node(np.flatnonzero(weights).tolist(), seed, 0)
         waiting, n_leaves = [], 1

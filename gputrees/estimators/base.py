@@ -82,11 +82,12 @@ class TreeEstimator(BaseEstimator):
             sampling, total_weight = plan_sampling(backend, seed, n_rows, plan.n_draws, weights)
             max_bins = plan.auto_bins if self.max_bins == "auto" else int(self.max_bins)
             binned = bin_table(backend, values, max_bins, None if weights is None else weights > 0)
+            orders = shuffled_features(seed, n_features)
             task = Task(
                 binned.codes,
                 binned.bins,
                 backend.upload(targets),
-                backend.upload(shuffled_features(seed, n_features)),
+                orders._replace(features=backend.upload(orders.features)),
                 sampling,
                 settings_of(self, binned, n_classes, total_weight, plan.random_cuts),
             )

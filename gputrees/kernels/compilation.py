@@ -22,6 +22,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, compile_(function))
 
 
+def separate(function: Function) -> Function:
+    """As `inlined`, for a hot loop that needs all the registers, or for code that seldom runs."""
+    return cast(Function, register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
 def cpu_kernel(function: Function) -> Function:
     """Compile an entry point that releases the GIL."""
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)

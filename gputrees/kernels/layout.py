@@ -65,7 +65,10 @@ class Summary(NamedTuple):
 
 
 class Bins(NamedTuple):
-    """The least and greatest training value of each code, at `offsets[feature] + code`."""
+    """The least and greatest training value of each code, at `offsets[feature] + code`.
+
+    Both are NaN for MISSING.
+    """
 
     lowest: Array
     highest: Array
@@ -102,13 +105,18 @@ class Sampling(NamedTuple):
     weights: Array  # int64, cumulative for a bootstrap; empty when rows weigh the same
 
 
+class FeatureOrders(NamedTuple):
+    features: Array  # permutations, each written twice so that any rotation of it is a slice
+    n_orders: int
+
+
 class Task(NamedTuple):
     """Everything that decides the trees."""
 
     codes: Codes
     bins: Bins
     targets: Array  # float64; the index of the class for a classifier
-    feature_orders: Array  # [order, slot]: permutations of the features, each written twice
+    feature_orders: FeatureOrders
     sampling: Sampling
     settings: Settings
 

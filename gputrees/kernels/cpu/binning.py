@@ -1,11 +1,16 @@
 """Finding each column's bins, and coding a table with them."""
 
+import math
+
 import numpy as np
 
-from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.compilation import cpu_kernel, inlined
+from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.memory import aligned
 from gputrees.kernels.cpu.threads import Workers
-from gputrees.kernels.layout import Array, Bins, Codes, code_layout
+from gputrees.kernels.layout import MISSING, Array, Bins, Codes, code_layout
 from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
+from gputrees.kernels.rules.primitives import Numbers, select
 
 _BLOCK_BYTES = 32 << 20  # of the columns that one thread sorts at a time
 _TILE_ROWS = 256
@@ -30,7 +35,8 @@ def find_bins(values: Array, max_bins: int, workers: Workers) -> list[tuple[Arra
 def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
     n_rows, n_features = values.shape
     dtype, row_length = code_layout(bins)
-    codes = Codes(np.zeros((n_rows, row_length), dtype), np.empty((n_features, n_rows), dtype))
+    bins = bins._replace(lowest=np.append(bins.lowest, np.full(2 * lanes.WIDTH, np.nan)))
+    codes = Codes(aligned((n_rows, row_length), dtype), np.empty((n_features, n_rows), dtype))
     workers.over_slices(
         lambda rows: _encode(values, bins, rows.start, rows.stop, codes),
         n_rows,
@@ -73,8 +79,40 @@ def _bin_columns(columns: Array, max_bins: int, ranks: Array, bounds: Array, cou
 @cpu_kernel
 def _encode(values: Array, bins: Bins, first_row: int, stop_row: int, codes: Codes) -> None:
     for start in range(first_row, stop_row, _TILE_ROWS):
+        tile = values[start : min(start + _TILE_ROWS, stop_row)]
         for feature in range(values.shape[1]):
-            for row in range(start, min(start + _TILE_ROWS, stop_row)):
-                index = np.uint64(row)
-                code = code_of(bins, feature, values[index, feature])
-                codes.by_row[index, feature] = codes.by_feature[feature, index] = code
+            out = codes.by_feature[feature, start:]
+            if out.itemsize == 1:
+                _encode_bytes(tile[:, feature], bins, feature, out)
+            else:
+                for row in range(tile.shape[0]):
+                    out[row] = code_of(bins, feature, tile[row, feature])
+            for row in range(tile.shape[0]):
+                codes.by_row[np.uint64(start + row), feature] = out[row]
+
+
+@inlined
+def _encode_bytes(column: Array, bins: Bins, feature: int, out: Array) -> None:
+    """`code_of` in two steps of sixteen comparisons each."""
+    first = bins.offsets[feature] + 1
+    n_bins = bins.offsets[feature + 1] - first
+    coarse_low = _every_sixteenth(bins.lowest, first, n_bins, 1)
+    coarse_high = _every_sixteenth(bins.lowest, first, n_bins, 1 + lanes.WIDTH)
+    for row in range(column.size):
+        value = column[row]
+        start = 16 * (_count(coarse_low <= value) + _count(coarse_high <= value))
+        below = lanes.bitmask(lanes.load(bins.lowest, first + start) <= value)
+        below |= lanes.bitmask(lanes.load(bins.lowest, first + start + 8) <= value) << 8
+        # Counting stops at the next column's first entry, a NaN, if not before.
+        count = lanes.count_bits((below | 1) & ~((below | 1) + 1))
+        out[row] = select(math.isnan(value), MISSING, start + count)
+
+
+@inlined
+def _every_sixteenth(lowest: Array, first: int, n_bins: int, multiple: int) -> Numbers:
+    return lanes.gather(lowest, first, min((lanes.numbers() + multiple) << 4, n_bins))
+
+
+@inlined
+def _count(mask: Numbers) -> int:
+    return lanes.count_bits(lanes.bitmask(mask))

@@ -3,12 +3,12 @@
 A small node tries each row's own code as the cut. An extra tree's node, of any size, tries one.
 """
 
-from gputrees.kernels.compilation import inlined
+from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.packing import Packing, amount_in_word, best_candidate
 from gputrees.kernels.cpu.scratch import Rows, Scratch
-from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Task
+from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Settings, Task
 from gputrees.kernels.rules.draws import draw_cut
 from gputrees.kernels.rules.nodes import row_in
 from gputrees.kernels.rules.primitives import Numbers, select
@@ -32,18 +32,16 @@ def search_directly(
         least, most = _gather_codes(rows, features, scratch)
         constant |= select((least == most) & (features < 64), 1 << (features & 63), 0)
         has_missing = lanes.bitmask(least == MISSING) != 0
-        n_cuts = rows.n_rows
         if settings.random_cuts:
-            n_cuts = 1 + has_missing
-            _draw_cuts(task, node, rows, (features, most), scratch)
-        for index in range(n_cuts):
-            if settings.random_cuts:
-                cut = lanes.repeat(MISSING) if index else lanes.load(scratch.occupied, 0)
-            else:
-                cut = lanes.load(scratch.row_codes, index * WIDTH)
-            _sum_up_to(cut, packing, scratch, index * WIDTH)
-            lanes.store(scratch.tags, index * WIDTH, tag_of(settings, slots, cut))
-        count = n_cuts * WIDTH
+            count = (1 + has_missing) * WIDTH
+            cuts = _draw_cuts(task, node, rows, (features, most), scratch)
+            for start in range(0, count, WIDTH):
+                _sum_up_to(cuts, packing, scratch, start)
+                lanes.store(scratch.tags, start, tag_of(settings, slots, cuts))
+                cuts = lanes.repeat(MISSING)
+        else:
+            count = rows.n_rows * WIDTH
+            _try_each_row(settings, slots, packing, scratch)
         if has_missing:
             _repeat_with_missing_right(tag_of(settings, slots, most), packing, scratch, count)
             count *= 2
@@ -63,38 +61,50 @@ def _gather_codes(rows: Rows, features: Numbers, scratch: Scratch) -> tuple[Numb
 
 
 @inlined
+def _try_each_row(settings: Settings, slots: Numbers, packing: Packing, scratch: Scratch) -> None:
+    """Four cuts a pass: short loops of uneven length are slow to leave."""
+    row_codes = scratch.row_codes
+    for word in range(packing.n_words):
+        for start in range(0, packing.n_rows * WIDTH, 4 * WIDTH):
+            starts = (start, start + WIDTH, start + 2 * WIDTH, start + 3 * WIDTH)
+            cut_0, cut_1 = lanes.load(row_codes, starts[0]), lanes.load(row_codes, starts[1])
+            cut_2, cut_3 = lanes.load(row_codes, starts[2]), lanes.load(row_codes, starts[3])
+            left_0 = left_1 = left_2 = left_3 = lanes.repeat(0)
+            for position in range(packing.n_rows):
+                codes = lanes.load(row_codes, position * WIDTH)
+                amount = amount_in_word(packing, scratch, position, word)
+                left_0 += select(codes <= cut_0, amount, 0)
+                left_1 += select(codes <= cut_1, amount, 0)
+                left_2 += select(codes <= cut_2, amount, 0)
+                left_3 += select(codes <= cut_3, amount, 0)
+            cuts, lefts = (cut_0, cut_1, cut_2, cut_3), (left_0, left_1, left_2, left_3)
+            for index in range(4):
+                lanes.store(scratch.lefts[word], starts[index], lefts[index])
+                lanes.store(scratch.tags, starts[index], tag_of(settings, slots, cuts[index]))
+
+
+@separate
 def _draw_cuts(
     task: Task, node: Node, rows: Rows, group: tuple[Numbers, Numbers], scratch: Scratch
-) -> None:
-    """Leave each lane's cut at the start of `scratch.occupied`."""
+) -> Numbers:
     features, most = group
     least = most
     for position in range(rows.n_rows):
         codes = lanes.load(scratch.row_codes, position * WIDTH)
         least = select(codes != MISSING, min(least, codes), least)
-    spill = scratch.tags
-    lanes.store(spill, 0, features)
-    lanes.store(spill, WIDTH, least)
-    lanes.store(spill, 2 * WIDTH, most)
+    cuts = most
     for lane in range(WIDTH):
-        if lane and spill[lane] == spill[0]:
-            scratch.occupied[lane] = scratch.occupied[0]
-        else:
-            scratch.occupied[lane] = draw_cut(
-                task.bins, node, spill[lane], spill[WIDTH + lane], spill[2 * WIDTH + lane]
-            )
+        feature = lanes.at(features, lane)
+        if lane and feature == lanes.at(features, 0):
+            break
+        cut = draw_cut(task.bins, node, feature, lanes.at(least, lane), lanes.at(most, lane))
+        cuts = select(features == feature, cut, cuts)
+    return cuts
 
 
 @inlined
 def _sum_up_to(cut: Numbers, packing: Packing, scratch: Scratch, candidate: int) -> None:
     """Write the totals of the rows whose codes are at most `cut`."""
-    if packing.n_words == 1:
-        left = lanes.repeat(0)
-        for position in range(packing.n_rows):
-            codes = lanes.load(scratch.row_codes, position * WIDTH)
-            left = select(codes <= cut, left + scratch.amounts[position], left)
-        lanes.store(scratch.lefts[0], candidate, left)
-        return
     for word in range(packing.n_words):
         left = lanes.repeat(0)
         for position in range(packing.n_rows):

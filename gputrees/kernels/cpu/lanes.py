@@ -166,6 +166,21 @@ def gather(context: Any, builder: Any, array: Any, base: Any, offsets: Any) -> A
     return _widen(builder, result)
 
 
+@_instruction(lambda value, lane: value.dtype)
+def at(context: Any, builder: Any, value: Any, lane: Any) -> Any:
+    return builder.extract_element(value[0], lane[0])
+
+
+@_instruction(lambda value, positions: value)
+def permute(context: Any, builder: Any, value: Any, positions: Any) -> Any:
+    """`value[positions]`; LLVM finds the one instruction that does this, where there is one."""
+    result = value[0].type(ir.Undefined)
+    for lane in map(_INDEX, range(WIDTH)):
+        element = builder.extract_element(value[0], builder.extract_element(positions[0], lane))
+        result = builder.insert_element(result, element, lane)
+    return result
+
+
 def _reduction(name: str) -> Emitter:
     @_instruction(lambda value: value.dtype, name=f"reduce_{name}")
     def reduce(context: Any, builder: Any, value: Any) -> Any:

@@ -1,53 +1,64 @@
-"""Listing the codes that a node occupies, in order, without visiting those that it does not.
+"""Listing, in order, the codes whose histogram cells a node occupies.
 
-A feature has a byte for each code and, for uint16 codes, one more for each run of 64.
+Byte codes have few enough cells to test them all. For uint16 codes, filling the histogram sets a
+*mark*, one byte, for each code and for each run of 64 codes, and only marked runs are visited.
 """
 
 import numpy as np
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.cpu import lanes
-from gputrees.kernels.cpu.scratch import Rows, Scratch
+from gputrees.kernels.cpu.scratch import Scratch
 from gputrees.kernels.layout import Array
+from gputrees.kernels.rules.primitives import Numbers
 
-# At 8 * byte: the positions of the byte's set bits.
 _SET_BITS = np.array(
     [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.uint16
 ).ravel()
 
 
 @inlined
-def mark(marks: Array, rows: Rows, space: int, code: int) -> None:
-    marks[np.uint64(code)] = 1
-    if rows.codes.itemsize > 1:
-        marks[np.uint64(space + (code >> 6))] = 1
+def mark(marks: Array, codes: Array, member: int, code: int) -> None:
+    if codes.itemsize > 1:
+        marks[member, 0, np.uint64(code)] = marks[member, 1, np.uint64(code >> 6)] = 1
 
 
 @inlined
-def _append_marked(marks: Array, start: int, first: int, out: Array, count: int) -> int:
-    """Move the 64 marks from `start` on to `out`, as numbers that count from `first`."""
+def set_bits(byte: int) -> Numbers:
+    """The positions of a byte's set bits, followed by those of the others."""
+    return lanes.load(_SET_BITS, byte << 3)
+
+
+@inlined
+def _append_bits(byte: int, first: int, out: Array, count: int) -> int:
+    lanes.store(out, count, set_bits(byte) + first)
+    return count + lanes.count_bits(byte)
+
+
+@inlined
+def _append_marked(marks: Array, start: int, out: Array, count: int) -> int:
     bits = lanes.take_marks(marks, start)
     for shift in range(0, 64, 8):
-        byte = (bits >> shift) & 0xFF
-        lanes.store(out, count, lanes.load(_SET_BITS, byte << 3) + (first + shift))
-        count += lanes.count_bits(byte)
+        count = _append_bits((bits >> shift) & 0xFF, start + shift, out, count)
     return count
 
 
 @inlined
-def list_marked(marks: Array, rows: Rows, space: int, n_codes: int, scratch: Scratch) -> int:
-    """Write the marked codes to `scratch.occupied`, clear the marks, and return how many."""
-    occupied, count = scratch.occupied, 0
-    if rows.codes.itemsize == 1:
-        for start in range(0, n_codes, 64):
-            count = _append_marked(marks, start, start, occupied, count)
+def list_occupied(codes: Array, member: int, n_codes: int, n_words: int, scratch: Scratch) -> int:
+    """Write the codes to `scratch.occupied[0]`, clear any marks, and return how many there are."""
+    occupied, runs = scratch.occupied[0], scratch.occupied[1]
+    count = n_runs = 0
+    if codes.itemsize == 1:
+        for start in range(0, n_codes, lanes.WIDTH):
+            cells = lanes.load(scratch.cells[0, member], start)
+            for word in range(1, n_words):
+                cells |= lanes.load(scratch.cells[word, member], start)
+            count = _append_bits(lanes.bitmask(cells != 0), start, occupied, count)
         return count
-    runs, n_runs = occupied[space + lanes.WIDTH :], 0
-    for first in range(0, (n_codes + 63) >> 6, 64):
-        n_runs = _append_marked(marks, space + first, first, runs, n_runs)
+    for start in range(0, (n_codes + 63) >> 6, 64):
+        n_runs = _append_marked(scratch.marks[member, 1], start, runs, n_runs)
     for index in range(n_runs):
-        start = np.int64(runs[index]) << 6
-        count = _append_marked(marks, start, start, occupied, count)
+        count = _append_marked(scratch.marks[member, 0], np.int64(runs[index]) << 6, occupied, count)
     return count
 
 

@@ -130,6 +130,8 @@ def _total_each_word(packing: Packing, scratch: Scratch) -> None:
 
 @inlined
 def amount_in_word(packing: Packing, scratch: Scratch, position: int, word: int) -> int:
+    if packing.n_words == 1:
+        return scratch.amounts[position]
     if packing.wide_sum and word == 1:
         return scratch.wide_sums[position]
     return select(scratch.words[position] == word, scratch.amounts[position], 0)

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from gputrees.kernels.compilation import inlined
+from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.cpu.scratch import Rows
-from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Node, Summary, Task
+from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Node, Summary, Task
 from gputrees.kernels.rules.nodes import row_in, weight_in
 from gputrees.kernels.rules.primitives import select
-from gputrees.kernels.rules.splits import Cut, Parting, code_goes_left
+from gputrees.kernels.rules.splits import Cut, Parting, code_goes_left, distance_right
 
 
 @inlined
@@ -48,17 +49,35 @@ def summarise(rows: Rows) -> Summary:
 def partition(arena: Arena, node: Node, rows: Rows, cut: Cut) -> Parting:
     """Move the rows to the next depth's buffer: left ones from the front, right from the back."""
     side = (node.depth + 1) & 1
-    samples, targets = arena.samples[side], arena.targets[side]
-    front, back = node.start, node.stop - 1
-    gap, least = np.uint64(MAX_CODE), MAX_CODE
-    for position in range(rows.n_rows):
-        sample, target = rows.samples[position], rows.targets[position]
+    return _move_rows(rows, cut, arena.samples[side, node.start :], arena.targets[side, node.start :])
+
+
+@separate
+def _move_rows(rows: Rows, cut: Cut, samples: Array, targets: Array) -> Parting:
+    n_left, gap, least = 0, MAX_CODE, MAX_CODE
+    n_single = rows.n_rows & (lanes.WIDTH - 1)
+    for position in range(n_single):
         code = code_at(rows, position, cut.feature)
         left = code_goes_left(cut, code)
-        slot = np.uint64(select(left, front, back))
-        samples[slot], targets[slot] = sample, target
-        front += left
-        back += left - 1
-        gap = min(gap, np.uint64(code - cut.last_left - 1))  # codes on the left wrap to the top
-        least = min(least, code)
-    return Parting(front - node.start, cut.last_left + 1 + np.int64(gap), least == MISSING)
+        slot = np.uint64(n_left + select(left, 0, rows.n_rows - 1 - position))
+        samples[slot], targets[slot] = rows.samples[position], rows.targets[position]
+        n_left += left
+        gap, least = min(gap, distance_right(cut, code)), min(least, code)
+    if n_single == rows.n_rows:
+        return Parting(n_left, gap, least == MISSING)
+    gaps, leasts = lanes.repeat(gap), lanes.repeat(least)
+    for position in range(n_single, rows.n_rows, lanes.WIDTH):
+        starts = row_in(lanes.load(rows.samples, position)) * (rows.row_step & 0xFFFFFFFF)
+        codes = lanes.gather(rows.codes, cut.feature * rows.feature_step, starts)
+        left_lanes = lanes.bitmask(code_goes_left(cut, codes))
+        # With left rows first, one vector serves both ends. What spills into the free slots
+        # between them, a multiple of eight, is overwritten later.
+        order, back = set_bits(left_lanes), n_left + rows.n_rows - lanes.WIDTH - position
+        moved_samples = lanes.permute(lanes.load(rows.samples, position), order)
+        moved_targets = lanes.permute(lanes.load(rows.targets, position), order)
+        for end in (n_left, back):
+            lanes.store(samples, end, moved_samples)
+            lanes.store(targets, end, moved_targets)
+        n_left += lanes.count_bits(left_lanes)
+        gaps, leasts = min(gaps, distance_right(cut, codes)), min(leasts, codes)
+    return Parting(n_left, lanes.least(gaps), lanes.least(leasts) == MISSING)

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.compilation import inlined
 from gputrees.kernels.cpu.lanes import WIDTH
+from gputrees.kernels.cpu.memory import aligned
 from gputrees.kernels.layout import NODE, VARIANCE, Array, Task, slots_per_tree
 
 GROUP = 4  # features whose histograms are filled in one pass over the rows
 MAX_PAIRED_ROWS = 32
 MAX_PACKED_CLASSES = 64
 _MAX_CELLS = 1 << 18  # of one feature's histogram
+_STAGGER = 8  # keeps the same code of different features out of the same cache set
 
 
 class Scratch(NamedTuple):
@@ -21,9 +22,9 @@ class Scratch(NamedTuple):
     totals: Array  # [word]: of the whole node
     slots: Array  # the features to search, by place in the node's order
     features: Array  # and by number
-    cells: Array  # [feature of the group, code, word], flat; all zero between searches
-    marks: Array  # [feature of the group, code or run of 64 codes], flat; likewise
-    occupied: Array  # the marked codes of one feature, then its marked runs
+    cells: Array  # [word, feature of the group, code]; all zero between searches
+    marks: Array  # [feature of the group, by code or by run of codes, index]; likewise
+    occupied: Array  # [codes or runs of codes, index]: of one feature
     lefts: Array  # [word, candidate]: the totals left of each candidate
     tags: Array  # [candidate]
     row_codes: Array  # a node's codes, gathered
@@ -41,20 +42,20 @@ def new_scratch(task: Task, stop: Array) -> Scratch:
     n_candidates = 2 * max(GROUP * n_codes, WIDTH * MAX_PAIRED_ROWS) + WIDTH
     n_gathered = WIDTH * max(n_rows, MAX_PAIRED_ROWS) if settings.random_cuts else n_rows
     return Scratch(
-        amounts=np.empty(n_rows, np.int64),
-        words=np.empty(n_rows, np.uint8),
-        wide_sums=np.empty(n_rows, np.int64),
-        totals=np.empty(n_words, np.int64),
-        slots=np.zeros(settings.max_features + WIDTH, np.int64),
-        features=np.zeros(settings.max_features + WIDTH, np.int64),
-        cells=np.zeros(GROUP * n_codes * n_words, np.int64),
-        marks=np.zeros(GROUP * 2 * n_codes, np.uint8),
-        occupied=np.empty(2 * (n_codes + WIDTH), np.uint16),
-        lefts=np.zeros((n_words, n_candidates), np.int64),
-        tags=np.zeros(n_candidates, np.int64),
-        row_codes=np.empty(max(n_gathered, WIDTH * MAX_PAIRED_ROWS), np.uint16),
-        class_weights=np.zeros((2, settings.n_classes), np.int64),
-        stack=np.empty(64, NODE),  # the smaller child goes first, so depth is at most log2(rows)
+        amounts=aligned(n_rows, np.int64),
+        words=aligned(n_rows, np.uint8),
+        wide_sums=aligned(n_rows, np.int64),
+        totals=aligned(n_words, np.int64),
+        slots=aligned(settings.max_features + WIDTH, np.int64, zeroed=True),
+        features=aligned(settings.max_features + WIDTH, np.int64, zeroed=True),
+        cells=aligned((n_words, GROUP, n_codes + _STAGGER), np.int64, zeroed=True),
+        marks=aligned((GROUP, 2, n_codes), np.uint8, zeroed=True),
+        occupied=aligned((2, n_codes + WIDTH), np.uint16),
+        lefts=aligned((n_words, n_candidates), np.int64, zeroed=True),
+        tags=aligned(n_candidates, np.int64, zeroed=True),
+        row_codes=aligned(max(n_gathered, WIDTH * MAX_PAIRED_ROWS), np.uint16),
+        class_weights=aligned((2, settings.n_classes), np.int64, zeroed=True),
+        stack=aligned(64, NODE),  # the smaller child goes first, so depth is at most log2(rows)
         stop=stop,
     )
 
@@ -68,9 +69,3 @@ class Rows(NamedTuple):
     codes: Array
     row_step: int
     feature_step: int
-
-
-@inlined
-def code_space(task: Task) -> int:
-    """Room for any feature's codes, in whole runs of 64."""
-    return max(1 << task.settings.code_bits, 64)

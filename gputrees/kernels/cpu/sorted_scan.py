@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.compilation import inlined
-from gputrees.kernels.cpu.marks import bit_if_constant, list_marked, mark
+from gputrees.kernels.compilation import inlined, separate
+from gputrees.kernels.cpu.marks import bit_if_constant, list_occupied, mark
 from gputrees.kernels.cpu.rows import code_at
-from gputrees.kernels.cpu.scratch import Rows, Scratch, code_space
+from gputrees.kernels.cpu.scratch import Rows, Scratch
 from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Settings, Summary, Task
 from gputrees.kernels.rules.draws import draw_cut
 from gputrees.kernels.rules.gains import class_score, class_term, node_scale
@@ -26,7 +26,7 @@ class _Whole(NamedTuple):
     scale: float
 
 
-@inlined
+@separate
 def search_sorted(
     task: Task, node: Node, rows: Rows, summary: Summary, scratch: Scratch, n_features: int
 ) -> tuple[int, int]:
@@ -46,11 +46,11 @@ def search_sorted(
         n_occupied = _sort_rows(task, node, rows, feature, scratch)
         constant |= bit_if_constant(feature, n_occupied == 1)
         tag = tag_of(settings, scratch.slots[index], 0)
-        for missing_right in range(1 + (scratch.occupied[0] == MISSING)):
+        for missing_right in range(1 + (scratch.occupied[0, 0] == MISSING)):
             codes = range(missing_right, n_occupied - 1)
             best = max(best, _scan(settings, whole, codes, tag, scratch))
         for position in range(n_occupied):
-            scratch.cells[scratch.occupied[position]] = 0
+            scratch.cells[0, 0, scratch.occupied[0, position]] = 0
     for position in range(rows.n_rows):
         totals[truncate(rows.targets[position])] = 0
     return best, constant
@@ -65,7 +65,7 @@ def _term_change(settings: Settings, weight: int, change: int, scale: float) -> 
 @inlined
 def _sort_rows(task: Task, node: Node, rows: Rows, feature: int, scratch: Scratch) -> int:
     """A counting sort of (label, weight) into `amounts`; `cells` keeps where each code ends."""
-    codes, cells, space = scratch.row_codes, scratch.cells, code_space(task)
+    codes, cells = scratch.row_codes, scratch.cells[0, 0]
     least, most = MAX_CODE, MISSING
     for position in range(rows.n_rows):
         code = code_at(rows, position, feature)
@@ -78,10 +78,10 @@ def _sort_rows(task: Task, node: Node, rows: Rows, feature: int, scratch: Scratc
                 codes[position] = cut if codes[position] <= cut else most
     for position in range(rows.n_rows):
         cells[codes[position]] += 1
-        mark(scratch.marks, rows, space, np.int64(codes[position]))
-    n_occupied, start = list_marked(scratch.marks, rows, space, most + 1, scratch), 0
+        mark(scratch.marks, rows.codes, 0, codes[position])
+    n_occupied, start = list_occupied(rows.codes, 0, most + 1, 1, scratch), 0
     for index in range(n_occupied):
-        cell = scratch.occupied[index]
+        cell = scratch.occupied[0, index]
         cells[cell], start = start, start + cells[cell]
     for position in range(rows.n_rows):
         label, weight = truncate(rows.targets[position]), weight_in(rows.samples[position])
@@ -94,12 +94,12 @@ def _sort_rows(task: Task, node: Node, rows: Rows, feature: int, scratch: Scratc
 def _scan(settings: Settings, whole: _Whole, indices: range, tag: int, scratch: Scratch) -> int:
     """Try the occupied codes at `indices`; starting from 1 leaves the missing rows on the right."""
     totals, lefts = scratch.class_weights[0], scratch.class_weights[1]
-    start = scratch.cells[MISSING] if indices.start else 0
+    start = scratch.cells[0, 0, MISSING] if indices.start else 0
     tag += MISSING_RIGHT if indices.start else 0
     position, left_weight, left_terms, right_terms, best = start, 0, 0, whole.terms, NO_SPLIT
     for index in indices:
-        code = np.int64(scratch.occupied[index])
-        while position < scratch.cells[code]:
+        code = np.int64(scratch.occupied[0, index])
+        while position < scratch.cells[0, 0, code]:
             label, weight = row_in(scratch.amounts[position]), weight_in(scratch.amounts[position])
             left_terms += _term_change(settings, lefts[label], weight, whole.scale)
             right_terms += _term_change(settings, totals[label] - lefts[label], -weight, whole.scale)

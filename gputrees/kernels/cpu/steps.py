@@ -1,6 +1,8 @@
 """The steps that grow a node: one level of many nodes at a time, or fused for a whole subtree."""
 
 from gputrees.kernels.compilation import cpu_kernel, inlined
+from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.cpu.direct import search_directly
 from gputrees.kernels.cpu.histogram import search_histograms
 from gputrees.kernels.cpu.packing import pack_rows, plan_packing
@@ -8,7 +10,7 @@ from gputrees.kernels.cpu.rows import partition, rows_of, summarise
 from gputrees.kernels.cpu.scratch import MAX_PACKED_CLASSES, MAX_PAIRED_ROWS, Rows, Scratch
 from gputrees.kernels.cpu.sorted_scan import search_sorted
 from gputrees.kernels.layout import Arena, Array, Node, Summary, Task
-from gputrees.kernels.rules.draws import feature_at
+from gputrees.kernels.rules.draws import order_start
 from gputrees.kernels.rules.nodes import (
     REFUSED,
     accepted_gain,
@@ -39,6 +41,10 @@ def grow_subtrees(task: Task, arena: Arena, scratch: Scratch, nodes: Array) -> N
             height -= 1
             node = load_node(scratch.stack[height])
             rows = rows_of(task, arena, node)
+            if rows.n_rows == 1:
+                summary = Summary(weight_in(rows.samples[0]), rows.targets[0], rows.targets[0])
+                record_pure_leaf(task.settings, arena, node, summary)
+                continue
             summary = summarise(rows)
             key, constant = NO_SPLIT, 0
             if may_split(task.settings, arena, node, summary):
@@ -85,11 +91,7 @@ def _search(
     task: Task, node: Node, rows: Rows, summary: Summary, scratch: Scratch, slots: range
 ) -> tuple[int, int]:
     """The best key among `slots`, by the cheapest method, and the bits of constant features."""
-    settings, count = task.settings, 0
-    for slot in slots:
-        feature = feature_at(task, node, slot)
-        scratch.slots[count], scratch.features[count] = slot, feature
-        count += (feature >= 64) | ((node.constant >> (feature & 63)) & 1 == 0)
+    settings, count = task.settings, _list_features(task, node, slots, scratch)
     if count == 0:
         return NO_SPLIT, 0
     if settings.n_classes <= MAX_PACKED_CLASSES:
@@ -100,6 +102,20 @@ def _search(
                 return search_directly(task, node, rows, packing, scratch, count)
             return search_histograms(task, rows, packing, scratch, count)
     return search_sorted(task, node, rows, summary, scratch, count)
+
+
+@inlined
+def _list_features(task: Task, node: Node, slots: range, scratch: Scratch) -> int:
+    """List those of `slots` that an ancestor has not found constant, and return their number."""
+    order, count = order_start(task, node), 0
+    for first in range(slots.start, slots.stop, lanes.WIDTH):
+        features = lanes.load(task.feature_orders.features, order + first)
+        may_vary = (features >= 64) | ((node.constant >> (features & 63)) & 1 == 0)
+        wanted = lanes.bitmask(may_vary & (lanes.numbers() < slots.stop - first))
+        lanes.store(scratch.slots, count, set_bits(wanted) + first)
+        lanes.store(scratch.features, count, lanes.permute(features, set_bits(wanted)))
+        count += lanes.count_bits(wanted)
+    return count
 
 
 @inlined

@@ -3,6 +3,7 @@
 Numba's own `parallel=True` can abort a process that forks, or that calls it from two threads.
 """
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,8 @@ from typing import TypeVar
 
 import joblib
 import numpy as np
+
+from gputrees.kernels.cpu.memory import aligned
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,11 +25,17 @@ def thread_count(n_jobs: int | None) -> int:
     """`n_jobs` as in scikit-learn, except that None means every core that the process may use."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    usable = joblib.cpu_count()  # honours affinity and container quotas
+    usable = _usable_cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
     limit = os.environ.get("OMP_NUM_THREADS", "")  # how joblib and Dask share out cores
     if limit.isdecimal() and int(limit) > 0:
         usable = min(usable, int(limit))
     return max(usable + 1 + (n_jobs or -1), 1)
+
+
+@functools.cache
+def _usable_cores(n_allowed: int) -> int:
+    """Within affinity and container quotas. Reading those is slow, so ask once for an affinity."""
+    return joblib.cpu_count()
 
 
 class Workers:
@@ -35,7 +44,7 @@ class Workers:
         self._count = 0
         self._executor: ThreadPoolExecutor | None = None
         self.local = threading.local()
-        self.stop = np.zeros(1, np.uint8)  # long kernels watch this
+        self.stop = aligned(1, np.uint8, zeroed=True)  # long kernels watch this
 
     @property
     def count(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import MISSING, Array, Bins
-from gputrees.kernels.rules.primitives import multiply, select
+from gputrees.kernels.rules.primitives import multiply, select, to_float
 
 
 class Column(NamedTuple):
@@ -29,7 +29,8 @@ def count_at_most(ascending: Array, first: int, length: int, value: float) -> in
     position = first
     while length > 1:
         half = length >> 1
-        position += select(ascending[np.uint64(position + half - 1)] <= value, half, 0)
+        beyond = ascending[np.uint64(position + half - 1)] <= value
+        position = select(beyond, position + half, position)
         length -= half
     return position - first + (ascending[np.uint64(position)] <= value)
 
@@ -55,12 +56,11 @@ def _progress(column: Column, position: int) -> float:
     By rows, crowded regions get many bins; by distinct values, a repeated value cannot use them
     all up; by width, a heavy tail keeps some of its own.
     """
-    by_width = 0.0
-    if column.span > 0:
-        offset = multiply(np.float64(column.values[position]), 0.5) - column.low
-        by_width = min(max(offset / column.span, 0.0), 1.0)
-    by_distinct = 2 * column.ranks[position] / column.n_distinct
-    return position / column.n_values + by_distinct + by_width
+    index = np.uint64(position)
+    offset = multiply(np.float64(column.values[index]), 0.5) - column.low
+    by_width = min(max(multiply(offset, 1 / max(column.span, 1e-300)), 0.0), 1.0)
+    by_distinct = multiply(to_float(column.ranks[index]), 2 / column.n_distinct)
+    return multiply(to_float(position), 1 / column.n_values) + by_distinct + by_width
 
 
 @inlined
@@ -72,10 +72,8 @@ def bin_start(column: Column, max_bins: int, index: int) -> int:
     position, stop = 0, column.n_values
     while position < stop:
         middle = (position + stop) >> 1
-        if _progress(column, middle) < goal:
-            position = middle + 1
-        else:
-            stop = middle
+        short = _progress(column, middle) < goal
+        position, stop = select(short, middle + 1, position), select(short, stop, middle)
     if position == column.n_values or position == 0:
         return position
     rank = column.ranks[position]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gputrees.kernels.compilation import inlined
-from gputrees.kernels.layout import Array, Bins, Node, Sampling, Task
+from gputrees.kernels.layout import Array, Bins, FeatureOrders, Node, Sampling, Task
 from gputrees.kernels.rules.bins import count_at_most
 from gputrees.kernels.rules.primitives import Numbers, multiply, to_float, truncate
 
@@ -57,20 +57,25 @@ def sampled_weight(sampling: Sampling, counts: Array, row: int) -> int:
     return sampling.weights[row] if sampling.weights.size else 1
 
 
-def shuffled_features(seed: int, n_features: int) -> Array:
-    """The table that `feature_at` reads: some thousands of orders, counting rotations."""
-    n_orders = min(max(8192 // n_features, 16), 256)
-    keys = draw(~seed % 2**64, np.arange(n_orders * n_features)).reshape(n_orders, n_features)
-    return np.tile(keys.argsort(axis=1).astype(np.uint32), 2)
+def shuffled_features(seed: int, n_features: int) -> FeatureOrders:
+    """Some thousands of orders, counting rotations: a node draws features at the cost of a load."""
+    count = min(max(8192 // n_features, 16), 256)
+    keys = draw(~seed % 2**64, np.arange((count + 4) * n_features)).reshape(-1, n_features)
+    # The four spare orders let the CPU load a whole vector from any slot.
+    return FeatureOrders(np.tile(keys.argsort(axis=1).astype(np.uint32), 2).ravel(), count)
+
+
+@inlined
+def order_start(task: Task, node: Node) -> int:
+    """Where the node's own order of the features starts: a random permutation, randomly rotated."""
+    n_features = task.settings.n_features
+    order = ((node.seed & 0xFFFFFFFF) * task.feature_orders.n_orders) >> 32
+    return 2 * n_features * order + ((((node.seed >> 32) & 0xFFFFFFFF) * n_features) >> 32)
 
 
 @inlined
 def feature_at(task: Task, node: Node, slot: int) -> int:
-    """From the node's own order of the features: a random rotation of a random permutation."""
-    orders = task.feature_orders
-    order = ((node.seed & 0xFFFFFFFF) * orders.shape[0]) >> 32
-    rotation = (((node.seed >> 32) & 0xFFFFFFFF) * task.settings.n_features) >> 32
-    return np.int64(orders[np.uint64(order), np.uint64(rotation + slot)])
+    return np.int64(task.feature_orders.features[np.uint64(order_start(task, node) + slot)])
 
 
 @inlined

@@ -137,7 +137,7 @@ def record_split(
     # Missing values that the node never saw follow most of its rows.
     missing_left = select(parting.has_missing, cut.missing_left, parting.n_left > node.stop - slot)
     split = arena.splits[slot]
-    split.threshold = threshold_of(task, node, cut, parting.first_right)
+    split.threshold = threshold_of(task, node, cut, parting.gap)
     split.test = (cut.feature << 1) | missing_left
     split.gain = gain
     arena.used[0, slot] = 1

@@ -68,9 +68,12 @@ def _select(typing_context: Any, condition: Any, if_true: Any, if_false: Any) ->
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         choices = zip(arguments[1:], signature.args[1:], strict=True)
-        return builder.select(
+        chosen = builder.select(
             arguments[0], *(broadcast(context, builder, *choice, result) for choice in choices)
         )
+        # Without this, LLVM's x86 back end turns a select in a loop into a branch.
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
 
     return result(condition, if_true, if_false), emit
 

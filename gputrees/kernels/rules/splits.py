@@ -9,8 +9,6 @@ then to missing values on the left.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Settings, Task
 from gputrees.kernels.rules.draws import THRESHOLD_DRAW, draw_fraction, feature_at, point_between
@@ -19,6 +17,7 @@ from gputrees.kernels.rules.primitives import Numbers, bits_of_narrow, from_narr
 NO_SPLIT = 0  # below every key
 MISSING_RIGHT = 1  # added to a tag
 _TAG_MASK = 0xFFFFFFFF
+_ABOVE_ALL_CODES = 0x1FFFF
 
 
 class Cut(NamedTuple):
@@ -31,7 +30,7 @@ class Parting(NamedTuple):
     """What dividing a node's rows found out."""
 
     n_left: int
-    first_right: int  # the least code above the cut
+    gap: int  # the least `distance_right`
     has_missing: bool
 
 
@@ -74,20 +73,26 @@ def cut_in(task: Task, node: Node, key: int) -> Cut:
 
 
 @inlined
-def code_goes_left(cut: Cut, code: int) -> bool:
+def code_goes_left(cut: Cut, code: Numbers) -> Numbers:
     # One comparison: subtracting 1 wraps MISSING round to the top.
     shift = 0 if cut.missing_left else 1
-    return np.uint64(code - shift) <= np.uint64(cut.last_left - shift)
+    return ((code - shift) & _ABOVE_ALL_CODES) <= cut.last_left - shift
 
 
 @inlined
-def threshold_of(task: Task, node: Node, cut: Cut, first_right: int) -> float:
+def distance_right(cut: Cut, code: Numbers) -> Numbers:
+    """0 for the code just above the cut; more than any true distance for those not above it."""
+    return (code - (cut.last_left + 1)) & _ABOVE_ALL_CODES
+
+
+@inlined
+def threshold_of(task: Task, node: Node, cut: Cut, gap: int) -> float:
     """Midway across the gap in the node's values; anywhere in the drawn gap for extra trees."""
     if cut.last_left == MAX_CODE:
         return math.inf
-    first, fraction = task.bins.offsets[cut.feature], 0.5
+    last_left, fraction = task.bins.offsets[cut.feature] + cut.last_left, 0.5
     if task.settings.random_cuts:
-        first_right, fraction = cut.last_left + 1, draw_fraction(node.seed, THRESHOLD_DRAW)
-    below, above = task.bins.highest[first + cut.last_left], task.bins.lowest[first + first_right]
+        gap, fraction = 0, draw_fraction(node.seed, THRESHOLD_DRAW)
+    below, above = task.bins.highest[last_left], task.bins.lowest[last_left + 1 + gap]
     threshold = point_between(below, above, fraction)
     return threshold if below <= threshold < above else below

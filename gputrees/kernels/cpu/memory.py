@@ -1,0 +1,17 @@
+"""Arrays that own their cache lines."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gputrees.kernels.layout import Array
+
+_LINE = 64
+
+
+def aligned(shape: int | tuple[int, ...], dtype: Any, zeroed: bool = False) -> Array:
+    """No vector load from its start straddles lines, and no other thread's array shares one."""
+    n_bytes = np.dtype(dtype).itemsize * (shape if isinstance(shape, int) else math.prod(shape))
+    memory = (np.zeros if zeroed else np.empty)(n_bytes + 2 * _LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _LINE)
