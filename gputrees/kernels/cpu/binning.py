@@ -68,7 +68,7 @@ def _bin_columns(columns: Array, max_bins: int, ranks: Array, bounds: Array, cou
         column = describe_column(values, ranks)
         n_bins, start, first = min(max_bins, column.n_distinct), 0, total
         for index in range(1, n_bins + 1):
-            stop = bin_start(column, max_bins, index) if index < n_bins else column.n_values
+            stop = bin_start(column, max_bins, index)
             if start < stop:
                 bounds[0, total], bounds[1, total] = values[start], values[stop - 1]
                 start, total = stop, total + 1

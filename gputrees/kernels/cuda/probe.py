@@ -27,7 +27,7 @@ def _try_device(index: int | None) -> str | None:
     try:
         import cupy
 
-        from gputrees.kernels.cuda import runtime
+        from gputrees.kernels.cuda import backend
     except Exception as error:  # a broken install can raise anything
         return f"CuPy and numba-cuda could not be imported ({_describe(error)}). {_INSTALL}"
     try:
@@ -41,7 +41,7 @@ def _try_device(index: int | None) -> str | None:
     if (index or 0) >= n_devices:
         return f"There is no GPU {index or 0}: the driver offers {n_devices}, numbered from 0."
     try:
-        runtime.run_trial_kernel(index)
+        backend.run_trial(index)
     except Exception as error:
         return f"A trial kernel failed ({_describe(error)}). {_INSTALL}"
     return None

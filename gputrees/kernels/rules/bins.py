@@ -66,6 +66,8 @@ def _progress(column: Column, position: int) -> float:
 @inlined
 def bin_start(column: Column, max_bins: int, index: int) -> int:
     """The position of the first value of bin `index`. A bin may be empty."""
+    if index >= min(max_bins, column.n_distinct):
+        return column.n_values
     if column.n_distinct <= max_bins or index == 0:
         return count_at_most(column.ranks, 0, column.n_values, index - 1)
     goal = 4 * index / max_bins

@@ -84,7 +84,7 @@ select: Callable[..., Any] = _select  # `a if condition else b`, without a branc
 def multiply(a: Numbers, b: Numbers) -> Numbers:
     """A float64 product that is rounded before anything is added to it.
 
-    CUDA's compilers fuse `a * b + c`; `cuda.runtime` gives this function a form that they cannot.
+    CUDA's compilers fuse `a * b + c`; `cuda.compiler` gives this function a form that they cannot.
     """
     return a * b
 

@@ -1,0 +1,140 @@
+"""A GPU's side of the `Backend` protocol. All kernels run on the default stream."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from gputrees.kernels.cuda import binning, inference
+from gputrees.kernels.cuda.compiler import SHARED_BYTES, Records
+from gputrees.kernels.cuda.growth import BYTES_PER_SLOT, CudaGrowth, count_draws
+from gputrees.kernels.cuda.memory import free_bytes, upload_records
+from gputrees.kernels.layout import (
+    Array,
+    Bins,
+    Codes,
+    Sampling,
+    Task,
+    Trees,
+    code_layout,
+    slots_per_tree,
+)
+
+_BATCH_SLOTS = 1 << 26  # ample to fill a card; past it, a download overlaps the next batch
+_SORTED_CELLS = 1 << 24
+_ROWS_SORTED_ALONE = 1 << 17  # CuPy sorts along an axis by comparing pairs of (column, value)
+
+
+class CudaBackend:
+    xp: Any = cp
+
+    def __init__(self, index: int | None = None) -> None:
+        self._index = cp.cuda.Device(index).id
+        self.name = f"cuda:{self._index}"
+        self._stop = threading.Event()
+        self._exits = contextlib.ExitStack()
+
+    def __enter__(self) -> "CudaBackend":
+        self._exits.enter_context(cp.cuda.Device(self._index))
+        cp.cuda.get_current_stream().synchronize()  # it may still be writing the input
+        self._exits.enter_context(cp.cuda.Stream.null)
+        self._exits.callback(cp.cuda.Stream.null.synchronize)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop.set()
+        self._exits.close()
+
+    def upload(self, array: Array) -> Array:
+        if isinstance(array, cp.ndarray) and array.device.id != self._index:
+            array = array.copy()
+        return cp.ascontiguousarray(cp.asarray(array))
+
+    def download(self, array: Array, out: Array = None) -> Array:
+        if not isinstance(array, Records):
+            return array.get(out=out)
+        # Harvested trees are complete, so their copy need not queue behind the next batch.
+        array.memory.get(stream=cp.cuda.Stream(non_blocking=True), out=out.view(np.uint8))
+        return out
+
+    def find_bins(self, values: Array, max_bins: int) -> list[tuple[Array, Array, Array]]:
+        step = max(_SORTED_CELLS // len(values), 1)
+        blocks = (values[:, start : start + step] for start in range(0, values.shape[1], step))
+        return [_bin_block(block.T.copy(order="C"), max_bins) for block in blocks]
+
+    def encode(self, values: Array, bins: Bins) -> Codes:
+        dtype, row_length = code_layout(bins)
+        by_row = cp.empty((len(values), row_length), dtype)
+        binning.encode.launch_threads(values.size, values, Bins(*map(cp.asarray, bins)), by_row)
+        return Codes(by_row, by_row[:0])
+
+    def map_batches(
+        self, grow: Callable[[range], Trees], task: Task, trees: range
+    ) -> Iterator[Trees]:
+        """Grow each batch on another thread, while the caller downloads the one before."""
+        slots = slots_per_tree(task.sampling)
+        tree_bytes = slots * BYTES_PER_SLOT + 4 * task.sampling.n_rows
+        most = max(min(_BATCH_SLOTS // slots, free_bytes() * 3 // 4 // tree_bytes), 1)
+        size = -(-len(trees) // -(-len(trees) // most))
+
+        def grow_from(start: int) -> Trees:
+            with cp.cuda.Device(self._index):
+                return grow(trees[start : start + size])
+
+        executor = self._exits.enter_context(ThreadPoolExecutor(1, "gputrees"))
+        pending = executor.submit(grow_from, 0)
+        for start in range(size, len(trees), size):
+            finished, pending = pending.result(), executor.submit(grow_from, start)
+            yield finished
+        yield pending.result()
+
+    def plant(self, task: Task, trees: range) -> CudaGrowth:
+        return CudaGrowth(task, trees, self._stop)
+
+    def count_draws(self, sampling: Sampling, trees: range) -> Array:
+        return count_draws(sampling, trees)
+
+    def load_trees(self, trees: Trees) -> Trees:
+        splits, shares = upload_records(trees.splits), upload_records(trees.shares)
+        return Trees(splits, shares, cp.asarray(trees.starts))
+
+    def add_predictions(
+        self, trees: Trees, values: Array, totals: Array, hard_vote: bool, skip: Array = None
+    ) -> None:
+        skip = cp.empty((0, 0), np.uint32) if skip is None else skip
+        arguments = (trees, values, hard_vote, skip, totals)
+        shared, rows = inference.tile_bytes(values, totals), inference.TILE_ROWS
+        if shared <= SHARED_BYTES:
+            blocks = -(-len(values) // rows)
+            inference.add_from_shared.launch(blocks, *arguments, threads=rows, shared=shared)
+        else:
+            inference.add_from_global.launch_threads(len(values), *arguments)
+
+    def find_leaves(self, trees: Trees, values: Array) -> Array:
+        leaves = cp.empty((len(values), len(trees.starts) - 1), np.int64)
+        inference.find_leaves.launch_threads(leaves.size, trees, values, leaves)
+        return leaves
+
+
+def _bin_block(columns: Array, max_bins: int) -> tuple[Array, Array, Array]:
+    n_columns, n_rows = columns.shape
+    for part in columns if n_rows >= _ROWS_SORTED_ALONE else [columns]:
+        part.sort()
+    changes = cp.zeros(columns.shape, np.int32)
+    changes[:, 1:] = columns[:, 1:] != columns[:, :-1]
+    ranks = changes.cumsum(dtype=np.int32).reshape(columns.shape)
+    bounds = cp.empty((2, n_columns, min(max_bins, n_rows)))
+    binning.bound_bins.launch_threads(bounds[0].size, columns, ranks - ranks[:, :1], max_bins, bounds)
+    lowest, highest = bounds.get()
+    occupied = ~np.isnan(lowest)
+    return lowest[occupied], highest[occupied], occupied.sum(axis=1)
+
+
+def run_trial(index: int | None) -> None:
+    """Raise whatever stops this GPU from compiling and running Numba's kernels and CuPy's."""
+    with CudaBackend(index) as backend:
+        backend.find_bins(cp.zeros((1, 1), np.float32), 2)

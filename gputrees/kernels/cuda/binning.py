@@ -1,0 +1,28 @@
+"""Finding each column's bins, and coding a table with them."""
+
+import math
+
+import numpy as np
+
+from gputrees.kernels.cuda.compiler import Kernel, cuda
+from gputrees.kernels.layout import Array, Bins
+from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
+
+
+@Kernel
+def bound_bins(columns: Array, ranks: Array, max_bins: int, bounds: Array) -> None:
+    """Write `bounds[least or greatest, column, bin]` from sorted columns; NaN for an empty bin."""
+    feature, index = divmod(np.int64(cuda.grid(1)), bounds.shape[2])
+    if feature >= columns.shape[0]:
+        return
+    column = describe_column(columns[feature], ranks[feature])
+    start, stop = bin_start(column, max_bins, index), bin_start(column, max_bins, index + 1)
+    bounds[0, feature, index] = column.values[start] if start < stop else math.nan
+    bounds[1, feature, index] = column.values[stop - 1] if start < stop else math.nan
+
+
+@Kernel
+def encode(values: Array, bins: Bins, codes: Array) -> None:
+    row, feature = divmod(np.int64(cuda.grid(1)), values.shape[1])
+    if row < values.shape[0]:
+        codes[row, feature] = code_of(bins, feature, values[row, feature])

@@ -1,0 +1,223 @@
+"""One feature's histogram, as planes of 32-bit cells: the width at which atomics are native.
+
+A classifier has a plane of weights for each class from the node's least to its greatest. A
+regression has one of weights and two for the halves of the 64-bit sum of targets. A last plane
+counts rows, where that is needed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.kernels.compilation import inlined
+from gputrees.kernels.cuda.compiler import cuda, device_function
+from gputrees.kernels.cuda.warp import ALL_LANES, LANES, lane_id, sum_of_lower_lanes, warp_max
+from gputrees.kernels.layout import MISSING, VARIANCE, Array, Node, Settings, Summary
+from gputrees.kernels.rules.gains import (
+    class_score,
+    class_term,
+    node_scale,
+    quantise,
+    variance_score,
+)
+from gputrees.kernels.rules.primitives import truncate
+from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, key_of, sides_allowed, tag_of
+
+_WEIGHT, _SUM_LOW, _SUM_HIGH = range(3)
+_REGRESSION_PLANES = 3
+EVERY_CUT = -1
+
+
+class Planes(NamedTuple):
+    stride: int  # cells from one plane to the next
+    n_classes: int  # 0 for a regression
+    n_planes: int
+    counted: bool
+    n_rows: int
+    weight: int
+    low: float
+    scale: float
+
+
+@inlined
+def counts_rows(settings: Settings) -> bool:
+    return settings.min_rows_leaf > 1 or settings.random_cuts
+
+
+def most_planes(settings: Settings) -> int:
+    return (settings.n_classes or _REGRESSION_PLANES) + counts_rows(settings)
+
+
+@device_function
+def plan_planes(settings: Settings, node: Node, summary: Summary, stride: int) -> Planes:
+    n_classes = truncate(summary.high - summary.low) + 1 if settings.n_classes else 0
+    counted = counts_rows(settings)
+    n_planes = (n_classes if n_classes else _REGRESSION_PLANES) + counted
+    n_rows, scale = node.stop - node.start, node_scale(settings, summary)
+    return Planes(stride, n_classes, n_planes, counted, n_rows, summary.weight, summary.low, scale)
+
+
+@device_function
+def payload_of(planes: Planes, target: float, weight: int) -> int:
+    """What `add_row` needs of a target: the start of its class's plane, or its weighted value."""
+    if planes.n_classes:
+        return truncate(target - planes.low) * planes.stride
+    return quantise(target, planes.low, planes.scale) * weight
+
+
+@device_function
+def _add(cells: Array, index: int, amount: int) -> int:
+    return np.int64(cuda.atomic.add(cells, np.uint64(index), np.uint32(amount)))
+
+
+@device_function
+def _add_with_carry(cells: Array, planes: Planes, index: int, amount: int) -> None:
+    carry = (_add(cells, index, amount) + amount) >> 32
+    if carry:
+        _add(cells, index + planes.stride, carry)
+
+
+@device_function
+def add_row(cells: Array, planes: Planes, cell: int, weight: int, payload: int) -> None:
+    if planes.n_classes:
+        _add(cells, cell + payload, weight)
+    else:
+        _add(cells, cell, weight)
+        _add_with_carry(cells, planes, cell + _SUM_LOW * planes.stride, payload)
+    if planes.counted:
+        _add(cells, cell + (planes.n_planes - 1) * planes.stride, 1)
+
+
+@device_function
+def merge_into(cells: Array, planes: Planes, part: Array) -> None:
+    """A block adds one histogram to another."""
+    for plane in range(planes.n_planes):
+        for cell in range(cuda.threadIdx.x, planes.stride, cuda.blockDim.x):
+            index = plane * planes.stride + cell
+            amount = np.int64(part[np.uint64(index)])
+            if amount and plane == _SUM_LOW and not planes.n_classes:
+                _add_with_carry(cells, planes, index, amount)
+            elif amount:
+                _add(cells, index, amount)
+
+
+@device_function
+def _cell(cells: Array, planes: Planes, plane: int, cell: int) -> int:
+    return np.int64(cells[np.uint64(plane * planes.stride + cell)])
+
+
+@device_function
+def counted_rows(cells: Array, planes: Planes, cell: int) -> int:
+    return _cell(cells, planes, planes.n_planes - 1, cell)
+
+
+@device_function
+def _accumulate(cells: Array, planes: Planes, n_cells: int) -> None:
+    """Turn each plane into running totals. Each lane takes a run of cells."""
+    run = ((n_cells + LANES - 1) >> 5) | 1  # odd, so that lanes use different banks
+    first = lane_id() * run
+    own = range(first, min(first + run, n_cells))
+    for plane in range(planes.n_planes - 1, -1, -1):  # the high half first, to take the carries
+        running = 0
+        for cell in own:
+            running += _cell(cells, planes, plane, cell)
+        running = sum_of_lower_lanes(running)
+        for cell in own:
+            index = np.uint64(plane * planes.stride + cell)
+            running += cells[index]
+            cells[index] = running
+            if running >> 32:
+                cells[index + np.uint64(planes.stride)] += running >> 32
+
+
+@device_function
+def _left_of(cells: Array, planes: Planes, plane: int, cell: int, missing_right: int) -> int:
+    left = _cell(cells, planes, plane, cell)
+    return left - _cell(cells, planes, plane, MISSING) if missing_right else left
+
+
+@device_function
+def _sum_left_of(cells: Array, planes: Planes, cell: int, missing_right: int) -> int:
+    high = _left_of(cells, planes, _SUM_HIGH, cell, missing_right)
+    return (high << 32) + _left_of(cells, planes, _SUM_LOW, cell, missing_right)
+
+
+@device_function
+def _weight_left_of(cells: Array, planes: Planes, cell: int) -> int:
+    weight = 0
+    for plane in range(max(planes.n_classes, 1)):
+        weight += _cell(cells, planes, plane, cell)
+    return weight
+
+
+@device_function
+def _score(
+    criterion: int, cells: Array, planes: Planes, cut: tuple[int, int], whole: tuple[int, int]
+) -> tuple[float, int]:
+    """The score and the left weight. `whole` is the last cell, and the node's sum or terms."""
+    (cell, missing_right), (last, total) = cut, whole
+    if criterion == VARIANCE:
+        weight = _left_of(cells, planes, _WEIGHT, cell, missing_right)
+        if planes.n_classes:
+            left_sum = _left_of(cells, planes, 1, cell, missing_right)
+            weight += left_sum
+        else:
+            left_sum = _sum_left_of(cells, planes, cell, missing_right)
+        return variance_score(weight, left_sum, planes.weight, total), weight
+    weight = left_terms = right_terms = 0
+    for plane in range(planes.n_classes):
+        class_weight = _cell(cells, planes, plane, last)
+        if class_weight:
+            left = _left_of(cells, planes, plane, cell, missing_right)
+            weight += left
+            left_terms += class_term(criterion, left, planes.scale)
+            right_terms += class_term(criterion, class_weight - left, planes.scale)
+    terms = (left_terms, right_terms, total)
+    return class_score(criterion, weight, planes.weight, terms, planes.scale), weight
+
+
+@device_function
+def _node_total(criterion: int, cells: Array, planes: Planes, last: int) -> int:
+    if not planes.n_classes:
+        return _sum_left_of(cells, planes, last, 0)
+    if criterion == VARIANCE:
+        return _cell(cells, planes, 1, last)
+    terms = 0
+    for plane in range(planes.n_classes):
+        terms += class_term(criterion, _cell(cells, planes, plane, last), planes.scale)
+    return terms
+
+
+@device_function
+def best_cut(
+    settings: Settings, cells: Array, planes: Planes, slot: int, window: tuple[int, int, int]
+) -> int:
+    """A warp finds the best key in a filled histogram, which it overwrites.
+
+    `window` gives the number of cells; what to add to a cell, other than MISSING, to get its code;
+    and the one code to try besides MISSING, or EVERY_CUT. An empty cell repeats an earlier cut,
+    and so loses the tie.
+    """
+    n_cells, offset, only = window
+    cuda.syncwarp(ALL_LANES)
+    _accumulate(cells, planes, n_cells)
+    cuda.syncwarp(ALL_LANES)
+    whole = (n_cells - 1, _node_total(settings.criterion, cells, planes, n_cells - 1))
+    n_passes = 2 if _weight_left_of(cells, planes, MISSING) else 1
+    best = NO_SPLIT
+    for cell in range(lane_id(), n_cells - 1, LANES):
+        code = cell + offset if cell != MISSING else MISSING
+        if only != EVERY_CUT and code != only and code != MISSING:
+            continue
+        for missing_right in range(n_passes):
+            score, weight = _score(settings.criterion, cells, planes, (cell, missing_right), whole)
+            n_left = 0
+            if planes.counted:
+                n_left = _left_of(cells, planes, planes.n_planes - 1, cell, missing_right)
+            allowed = sides_allowed(settings, n_left, planes.n_rows, weight, planes.weight)
+            tag = tag_of(settings, slot, code) + missing_right * MISSING_RIGHT
+            best = max(best, key_of(score, tag, allowed))
+            if weight == planes.weight:  # no value is on the right
+                break
+    cuda.syncwarp(ALL_LANES)
+    return warp_max(best)

@@ -1,0 +1,181 @@
+"""A level of nodes that each take many blocks, one for each chunk of rows: a kernel a step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
+from gputrees.kernels.cuda.histogram import (
+    EVERY_CUT,
+    Planes,
+    add_row,
+    best_cut,
+    counted_rows,
+    merge_into,
+    payload_of,
+    plan_planes,
+)
+from gputrees.kernels.cuda.queues import CHUNK_ROWS, CHUNKS, LARGE, Queues, enqueue, node_in
+from gputrees.kernels.cuda.rows import code_at, open_children, partition, summarise
+from gputrees.kernels.cuda.warp import LANES, lane_id, warp_max
+from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Node, Summary, Task
+from gputrees.kernels.rules.draws import draw_cut, feature_at
+from gputrees.kernels.rules.nodes import (
+    REFUSED,
+    accepted_gain,
+    after_search,
+    may_split,
+    next_tried,
+    weight_in,
+)
+from gputrees.kernels.rules.splits import NO_SPLIT, cut_in
+
+MAX_GROUP = 32  # features whose histograms a block fills in one pass
+
+
+class Summaries(NamedTuple):
+    weights: Array  # [node], from 0
+    extremes: Array  # [node, -low or high], from -inf
+
+
+@device_function
+def _summary(summaries: Summaries, index: int) -> Summary:
+    low, high = -summaries.extremes[index, 0], summaries.extremes[index, 1]
+    return Summary(np.int64(summaries.weights[index]), low, high)
+
+
+@device_function
+def _chunk(queues: Queues, chunk: int) -> tuple[int, Node, int, int]:
+    """The place of the chunk's node in the queue, that node, and the chunk's slots."""
+    index, start = np.int64(queues.chunks[chunk, 0]), np.int64(queues.chunks[chunk, 1])
+    node = node_in(queues, LARGE, index)
+    return index, node, start, min(start + CHUNK_ROWS, node.stop)
+
+
+@Kernel
+def summarise_chunks(arena: Arena, queues: Queues, summaries: Summaries) -> None:
+    if cuda.blockIdx.x < queues.counts[CHUNKS]:
+        index, node, start, stop = _chunk(queues, cuda.blockIdx.x)
+        summary = summarise(arena, node, start, stop)
+        if cuda.threadIdx.x == 0:
+            cuda.atomic.add(summaries.weights, index, summary.weight)
+            cuda.atomic.max(summaries.extremes, (index, 0), -summary.low)
+            cuda.atomic.max(summaries.extremes, (index, 1), summary.high)
+
+
+@Kernel
+def fill_histograms(
+    task: Task,
+    arena: Arena,
+    queues: Queues,
+    summaries: Summaries,
+    histograms: Array,
+    grouping: tuple[int, int, int],
+) -> None:
+    """Add a chunk to `histograms[node, drawn feature]` for a group of features.
+
+    `grouping` gives the size of a group, their number, and whether one fits in shared memory.
+    """
+    group_size, n_groups, staged = grouping
+    chunk, group = divmod(np.int64(cuda.blockIdx.x), n_groups)
+    if chunk >= queues.counts[CHUNKS]:
+        return
+    index, node, start, stop = _chunk(queues, chunk)
+    settings, summary = task.settings, _summary(summaries, index)
+    first = group * group_size
+    size = min(group_size, next_tried(settings, node) - node.tried - first)
+    if size <= 0 or not may_split(settings, arena, node, summary):
+        return
+    planes = plan_planes(settings, node, summary, 1 << settings.code_bits)
+    features, cells = cuda.shared.array(MAX_GROUP, np.int32), cuda.shared.array(0, np.uint32)
+    if cuda.threadIdx.x < size:
+        features[cuda.threadIdx.x] = feature_at(task, node, node.tried + first + cuda.threadIdx.x)
+    n_cells = histograms.shape[2]
+    for cell in range(cuda.threadIdx.x, size * n_cells * staged, cuda.blockDim.x):
+        cells[np.uint64(cell)] = 0
+    cuda.syncthreads()
+    samples, targets = arena.samples[node.depth & 1], arena.targets[node.depth & 1]
+    for slot in range(start + cuda.threadIdx.x, stop, cuda.blockDim.x):
+        sample = samples[np.uint64(slot)]
+        weight = weight_in(sample)
+        payload = payload_of(planes, targets[np.uint64(slot)], weight)
+        if staged:
+            for member in range(size):
+                cell = member * n_cells + code_at(task, sample, features[member])
+                add_row(cells, planes, cell, weight, payload)
+        else:
+            for member in range(size):
+                cell = code_at(task, sample, features[member])
+                add_row(histograms[index, first + member], planes, cell, weight, payload)
+    cuda.syncthreads()
+    for member in range(size * staged):
+        merge_into(histograms[index, first + member], planes, cells[member * n_cells :])
+
+
+@Kernel
+def choose_splits(
+    task: Task, arena: Arena, queues: Queues, summaries: Summaries, histograms: Array, keys: Array
+) -> None:
+    """A warp for each node and drawn feature raises `keys[node]` to the feature's best."""
+    settings = task.settings
+    index, drawn = divmod(np.int64(cuda.grid(1)) >> 5, settings.max_features)
+    if index >= keys.size:
+        return
+    node, summary = node_in(queues, LARGE, index), _summary(summaries, index)
+    slot = node.tried + drawn
+    if slot >= settings.n_features or not may_split(settings, arena, node, summary):
+        return
+    planes = plan_planes(settings, node, summary, 1 << settings.code_bits)
+    feature, cells = feature_at(task, node, slot), histograms[index, drawn]
+    n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
+    only = EVERY_CUT
+    if settings.random_cuts:
+        least, most = _occupied_range(cells, planes, n_codes)
+        only = draw_cut(task.bins, node, feature, least, most)
+    key = best_cut(settings, cells, planes, slot, (n_codes, 0, only))
+    if lane_id() == 0:
+        cuda.atomic.max(keys, index, key)
+
+
+@device_function
+def _occupied_range(cells: Array, planes: Planes, n_codes: int) -> tuple[int, int]:
+    least, most = MAX_CODE, MISSING
+    for code in range(1 + lane_id(), n_codes, LANES):
+        if counted_rows(cells, planes, code):
+            least, most = min(least, code), code
+    return -warp_max(-least), warp_max(most)
+
+
+@Kernel
+def partition_chunks(
+    task: Task, arena: Arena, queues: Queues, summaries: Summaries, keys: Array, counters: Array
+) -> None:
+    if cuda.blockIdx.x < queues.counts[CHUNKS]:
+        index, node, start, stop = _chunk(queues, cuda.blockIdx.x)
+        key = keys[index]
+        if accepted_gain(task.settings, arena, node, _summary(summaries, index), key) != REFUSED:
+            partition(task, arena, node, cut_in(task, node, key), (start, stop), counters[index])
+
+
+@Kernel
+def settle_nodes(
+    task: Task,
+    arena: Arena,
+    queues: Queues,
+    opened: Queues,
+    summaries: Summaries,
+    keys: Array,
+    counters: Array,
+) -> None:
+    """Record each split, or reopen its node: for more features or, with none left, to close it."""
+    index, settings = np.int64(cuda.grid(1)), task.settings
+    if index >= keys.size:
+        return
+    node, summary, key = node_in(queues, LARGE, index), _summary(summaries, index), keys[index]
+    gain = accepted_gain(settings, arena, node, summary, key)
+    if gain != REFUSED:
+        open_children(task, arena, opened, (node, cut_in(task, node, key), gain), counters[index])
+    else:
+        goes_on = key == NO_SPLIT and may_split(settings, arena, node, summary)
+        tried = next_tried(settings, node) if goes_on else settings.n_features
+        enqueue(settings, opened, after_search(node, tried, node.constant))

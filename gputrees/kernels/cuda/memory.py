@@ -1,0 +1,21 @@
+"""Device memory, all of it from CuPy's pool."""
+
+import cupy as cp
+import numpy as np
+
+from gputrees.kernels.cuda.compiler import Records
+from gputrees.kernels.layout import Array
+
+
+def empty_records(length: int, dtype: np.dtype) -> Records:
+    return Records(cp.empty(length * dtype.itemsize, np.uint8), dtype)
+
+
+def upload_records(records: Array) -> Records:
+    return Records(cp.asarray(records.view(np.uint8)), records.dtype)
+
+
+def free_bytes() -> int:
+    pool = cp.get_default_memory_pool()
+    free = cp.cuda.Device().mem_info[0] + pool.free_bytes()
+    return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free

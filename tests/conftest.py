@@ -1,0 +1,19 @@
+import pytest
+
+from gputrees.kernels.cuda import probe
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := probe.find_problem(None)):
+        if item.config.getoption("--require-gpu"):
+            pytest.fail(problem)
+        pytest.skip(problem)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
