@@ -39,7 +39,10 @@ class Growth(Protocol):
         """Split those nodes, reopen them for more features, or close them as leaves."""
 
     def harvest(self) -> Trees:
-        """The finished trees, in the backend's memory."""
+        """The finished trees. Their records are in the backend's memory, `starts` on the host."""
+
+    def cut_back(self, leaves: Array) -> None:
+        """After a harvest under `max_leaves`, open `leaves` and drop the splits inside them."""
 
 
 class Backend(Protocol):

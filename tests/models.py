@@ -1,6 +1,8 @@
-"""Reading and comparing fitted models in tests."""
+"""Problems to fit, and ways to read and compare the fitted models."""
 
 import numpy as np
+
+import gputrees
 
 
 def nodes_of(estimator, tree=0):
@@ -17,7 +19,7 @@ def nodes_of(estimator, tree=0):
             stop = ~link + 1
             while shares[stop - 1]["place"] & 1:
                 stop += 1
-            yield {int(share["place"] >> 1): share["value"] for share in shares[~link : stop]}
+            yield {int(share["place"] >> 1): share["value"] for share in shares[~link:stop]}
 
 
 def assert_same_model(first, second):
@@ -34,3 +36,51 @@ def noisy_table(n_rows, n_features, n_classes, *, levels=None, missing=0.0, seed
         X = np.floor(X * levels / 6)
     X[rng.random(X.shape) < missing] = np.nan
     return X, y.argsort().argsort() * n_classes // n_rows if n_classes else y
+
+
+def random_problem(seed, max_rows):
+    """A table of ties, gaps and infinities, small whole targets, and parameters to fit with."""
+    rng = np.random.default_rng(seed)
+
+    def one_of(*choices):
+        return choices[rng.integers(len(choices))]
+
+    n_rows, n_features = rng.integers(1, max_rows), rng.integers(1, 11)
+    X = rng.integers(0, rng.choice([1, 2, 5, 40], n_features), (n_rows, n_features)) / 4 - 1
+    X[rng.random(X.shape) < one_of(0, 0.2)] = np.nan
+    X[X == 8.75], X[X == -0.25] = np.inf, -np.inf
+    y = np.unique_inverse(rng.integers(0, one_of(2, 3, 6, 20), n_rows)).inverse_indices
+    parameters = {
+        "criterion": one_of("gini", "entropy", "squared_error"),
+        "max_depth": one_of(None, None, 1, 4),
+        "min_samples_split": one_of(2, 2, 7),
+        "min_samples_leaf": one_of(1, 1, 3),
+        "max_features": one_of(None, 1, 2),
+        "max_leaf_nodes": one_of(None, None, 2, 6),
+        "min_impurity_decrease": one_of(0.0, 0.0, 0.02),
+        "random_state": int(rng.integers(1000)),
+    }
+    return X, y, parameters
+
+
+def family(name, parameters):
+    kind = "Regressor" if parameters["criterion"] == "squared_error" else "Classifier"
+    return getattr(gputrees, name + kind)
+
+
+KINDS = ("DecisionTree", "RandomForest", "ExtraTrees")
+
+
+def classifier(kind, **parameters):
+    return _small(getattr(gputrees, f"{kind}Classifier"), parameters)
+
+
+def regressor(kind, **parameters):
+    return _small(getattr(gputrees, f"{kind}Regressor"), parameters)
+
+
+def _small(estimator_class, parameters):
+    estimator = estimator_class(random_state=0)
+    if hasattr(estimator, "n_estimators"):
+        estimator.set_params(n_estimators=5)
+    return estimator.set_params(**parameters)

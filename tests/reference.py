@@ -1,6 +1,7 @@
 """A slow, obvious tree in exact arithmetic. It shares only its random draws with the package."""
 
 import heapq
+import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass, field
@@ -64,7 +65,9 @@ class ReferenceTree:
         order = self._feature_order(node.seed)
         step = self.p["max_features"] or self.n_features
         for start in range(0, self.n_features, step):
-            candidates = [c for f in order[start : start + step] for c in self._splits(node.rows, f)]
+            candidates = [
+                c for f in order[start : start + step] for c in self._splits(node.rows, f)
+            ]
             if candidates:
                 test, sides = min(candidates, key=lambda candidate: self._cost(candidate[1]))
                 gain = self._gain(node.rows, sides)
@@ -83,7 +86,7 @@ class ReferenceTree:
         values = sorted({value for value in column.values() if not math.isnan(value)})
         has_missing = any(map(math.isnan, column.values()))
         tests = [(math.inf, False)] if has_missing else []
-        for below, above in zip(values, values[1:], strict=False):
+        for below, above in itertools.pairwise(values):
             middle = (below + above) / 2
             threshold = middle if below <= middle < above else below
             tests += [(threshold, True), (threshold, False)]

@@ -2,41 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-import gputrees
-from tests.models import nodes_of
+from tests.models import family, nodes_of, random_problem
 from tests.reference import ReferenceTree, bootstrap_counts
-
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
-
-
-@st.composite
-def problems(draw, max_rows=70):
-    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    n_rows, n_features = rng.integers(1, max_rows), rng.integers(1, 11)
-    criterion = draw(st.sampled_from(["gini", "entropy", "squared_error"]))
-    X = rng.integers(0, rng.choice([1, 2, 5, 40], n_features), (n_rows, n_features)) / 4 - 1
-    X[rng.random(X.shape) < draw(st.sampled_from([0, 0.2]))] = np.nan
-    X[X == 8.75], X[X == -0.75] = np.inf, -np.inf
-    y = rng.integers(0, draw(st.sampled_from([2, 3, 6, 20])), n_rows)
-    parameters = {
-        "criterion": criterion,
-        "max_depth": draw(st.sampled_from([None, None, 1, 4])),
-        "min_samples_split": draw(st.sampled_from([2, 2, 7])),
-        "min_samples_leaf": draw(st.sampled_from([1, 1, 3])),
-        "max_features": draw(st.sampled_from([None, 1, 2])),
-        "max_leaf_nodes": draw(st.sampled_from([None, None, 2, 6])),
-        "min_impurity_decrease": draw(st.sampled_from([0.0, 0.0, 0.02])),
-        "random_state": int(rng.integers(1000)),
-    }
-    return X, y if criterion == "squared_error" else np.unique_inverse(y).inverse_indices, parameters
-
-
-def family(name, parameters):
-    kind = "Regressor" if parameters["criterion"] == "squared_error" else "Classifier"
-    return getattr(gputrees, name + kind)
 
 
 def assert_equals_reference(estimator, reference, X, tree=0):
@@ -53,10 +21,10 @@ def assert_equals_reference(estimator, reference, X, tree=0):
     assert np.ravel(estimator.get_n_leaves())[tree] == n_leaves
 
 
-@seeded
-@given(problems(), st.booleans())
-def test_a_tree_equals_the_reference(problem, weighted):
-    X, y, parameters = problem
+@pytest.mark.parametrize("seed", range(300))
+def test_a_tree_equals_the_reference(seed):
+    X, y, parameters = random_problem(seed, max_rows=70)
+    weighted = seed % 2
     weights = (np.arange(len(X)) + 1) % 4 if weighted else np.ones(len(X), int)
     tree = family("DecisionTree", parameters)(**parameters)
     tree.fit(X, y, sample_weight=weights if weighted else None)
@@ -70,10 +38,10 @@ def test_a_tree_equals_the_reference(problem, weighted):
     np.testing.assert_allclose(tree.feature_importances_, gains / (gains.sum() or 1), atol=1e-6)
 
 
-@settings(seeded, max_examples=50)
-@given(problems(), st.sampled_from([None, 10, 150]))
-def test_each_tree_of_a_forest_equals_the_reference_on_its_bootstrap(problem, max_samples):
-    X, y, parameters = problem
+@pytest.mark.parametrize("seed", range(300, 400))
+def test_each_tree_of_a_forest_equals_the_reference_on_its_bootstrap(seed):
+    X, y, parameters = random_problem(seed, max_rows=70)
+    max_samples = (None, 10, 150)[seed % 3]
     forest = family("RandomForest", parameters)(2, max_samples=max_samples, **parameters).fit(X, y)
     for tree in range(2):
         counts = bootstrap_counts(parameters["random_state"], tree, len(X), max_samples or len(X))
@@ -82,7 +50,14 @@ def test_each_tree_of_a_forest_equals_the_reference_on_its_bootstrap(problem, ma
 
 @pytest.mark.parametrize(
     ("criterion", "n_targets"),
-    [("gini", 2), ("gini", 30), ("gini", 90), ("entropy", 5), ("entropy", 90), ("squared_error", 9)],
+    [
+        ("gini", 2),
+        ("gini", 30),
+        ("gini", 90),
+        ("entropy", 5),
+        ("entropy", 90),
+        ("squared_error", 9),
+    ],
 )
 @pytest.mark.parametrize("min_samples_leaf", [1, 4])
 def test_columns_with_more_values_than_a_byte_holds(criterion, n_targets, min_samples_leaf):

@@ -2,13 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.base import clone
 
 import gputrees
-from tests.models import assert_same_model, noisy_table
-from tests.test_against_reference import family, problems, seeded
+from tests.models import assert_same_model, family, noisy_table, random_problem
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:.*drawn for every tree")]
 
@@ -30,10 +27,10 @@ def assert_devices_agree(estimator, X, y, sample_weight=None):
         np.testing.assert_array_equal(getattr(cpu, name, 0), getattr(gpu, name, 0))
 
 
-@settings(seeded, max_examples=100)
-@given(problems(max_rows=400), st.sampled_from(["DecisionTree", "RandomForest", "ExtraTrees"]))
-def test_small_problems(problem, name):
-    X, y, parameters = problem
+@pytest.mark.parametrize("seed", range(120))
+def test_small_problems(seed):
+    X, y, parameters = random_problem(seed, max_rows=400)
+    name = ("DecisionTree", "RandomForest", "ExtraTrees")[seed % 3]
     trees = {} if name == "DecisionTree" else {"n_estimators": 3}
     assert_devices_agree(family(name, parameters)(**parameters, **trees), X, y)
 

@@ -49,4 +49,4 @@ def bin_table(backend: Backend, values: Array, max_bins: int, counted: Array = N
     bounds[1, holds_values] = highest + 0.0
     bins = Bins(bounds[0], bounds[1], offsets)
     codes = backend.encode(values, bins)
-    return BinnedTable(codes, Bins(*map(backend.upload, bins)), *values.shape, code_bits)
+    return BinnedTable(codes, Bins(*map(backend.upload, bins)), len(values), len(n_bins), code_bits)

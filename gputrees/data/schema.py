@@ -30,7 +30,7 @@ def read_table(data: Any) -> Table:
     elif type(data) is np.ndarray and data.dtype.kind in "fiub" and data.ndim == 2 and data.size:
         values = data
     elif isinstance(data, np.ma.MaskedArray):
-        values = check_array(data.astype(np.float64).filled(np.nan), ensure_all_finite=False)
+        values = check_array(np.ma.filled(data.astype(np.float64), np.nan), ensure_all_finite=False)
     else:
         values = check_array(data, ensure_all_finite=False, input_name="X")
     if len(values) > MAX_ROWS:

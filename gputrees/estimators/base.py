@@ -45,7 +45,9 @@ class TreeEstimator(BaseEstimator):
 
     def _store(self, parameters: dict[str, Any]) -> None:
         """Keep a constructor's arguments, given as its `locals()`, under their own names."""
-        vars(self).update({name: value for name, value in parameters.items() if name != "self"})
+        for name, value in parameters.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees. If this fails or is interrupted, the estimator stays as it was.

@@ -68,7 +68,9 @@ class _Forest(TreeEstimator):
         else:
             self._forest = grow_forest(backend, task, trees)
         if self.oob_score:
-            means = predict_out_of_bag(backend, self._forest, task.sampling, values, self._hard_vote)
+            means = predict_out_of_bag(
+                backend, self._forest, task.sampling, values, self._hard_vote
+            )
             self._score_out_of_bag(means, backend.download(task.targets))
 
     def _score_out_of_bag(self, means: Array, targets: Array) -> None:

@@ -73,9 +73,9 @@ class DecisionTreeRegressor(Regressor, _SingleTree):
 
     Examples
     --------
-    >>> tree = DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [1, 2, 10, 20])
+    >>> tree = DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [1, 2, 10, 12])
     >>> tree.predict([[0], [9]]).tolist()
-    [4.333333333333333, 20.0]
+    [1.5, 11.0]
     """
 
     _parameter_constraints = TREE_CONSTRAINTS | REGRESSOR_CRITERIA

@@ -51,9 +51,7 @@ class Node(NamedTuple):
     constant: int  # a bit for each of the first 64 features known to be constant in it
 
 
-NODE = np.dtype(
-    list(zip(Node._fields, 6 * ["i4"] + ["i8", "f8", "i8"], strict=True)), align=True
-)
+NODE = np.dtype(list(zip(Node._fields, 6 * ["i4"] + ["i8", "f8", "i8"], strict=True)), align=True)
 
 
 class Summary(NamedTuple):

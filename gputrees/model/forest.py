@@ -87,7 +87,9 @@ def gather_trees(backend: Backend, batches: Iterable[Trees], n_trees: int) -> Tr
             start, stop = starts[first, kind], starts[done, kind]
             if stop > len(records[kind]):
                 # Room to spare costs nothing until its pages are touched.
-                larger = np.empty(stop + 3 * stop * (n_trees - done) // (2 * done), records[kind].dtype)
+                larger = np.empty(
+                    stop + 5 * stop * (n_trees - done) // (4 * done), records[kind].dtype
+                )
                 larger[:start] = records[kind][:start]
                 records[kind] = larger
             backend.download(part, records[kind][start:stop])

@@ -8,8 +8,8 @@ then cut back to exactly what best-first growth would have made.
 
 import numpy as np
 
-from gputrees.kernels.cpu.pruning import best_first_splits, prune
-from gputrees.kernels.layout import Array, Settings, Trees
+from gputrees.kernels.cpu.best_first import best_first_splits
+from gputrees.kernels.layout import NODE, Array, Task, slots_per_tree
 
 
 class LeafBudget:
@@ -34,5 +34,23 @@ class LeafBudget:
         return floors
 
 
-def keep_best_leaves(trees: Trees, settings: Settings) -> Trees:
-    return prune(trees, best_first_splits(trees, settings.max_leaves), settings.n_classes)
+def best_first_leaves(splits: Array, starts: Array, task: Task) -> Array:
+    """The leaves of the best-first trees within overgrown ones, as nodes with nothing to try."""
+    keep = best_first_splits(splits, starts[:-1, 0].copy(), task.settings.max_leaves)
+    kept = np.flatnonzero(keep)  # each is followed by one leaf
+    tree = np.searchsorted(starts[:, 0], kept, side="right") - 1
+    header, first_slot = starts[tree, 0], tree * slots_per_tree(task.sampling)
+    is_first = kept == header
+    is_last = np.roll(is_first, -1)
+    leaves = np.zeros(len(kept), NODE)
+    leaves["tree"], leaves["tried"] = tree, task.settings.n_features
+    leaves["start"] = first_slot + np.where(is_first, 0, splits["rows_before"][kept])
+    leaves["stop"] = (
+        first_slot + splits["rows_before"][np.where(is_last, header, np.roll(kept, -1))]
+    )
+    # A leaf is the right child of the split before it, or else the left child of the one after.
+    right = splits["right"][kept]
+    is_right = ~is_first & ((right < 0) | ~keep[header + np.maximum(right, 0)])
+    next_split = np.where(is_last, leaves["start"], leaves["stop"])  # a lone leaf's is the header
+    leaves["parent"] = np.where(is_right, leaves["start"] << 1 | 1, next_split << 1)
+    return leaves

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from gputrees.backend import Backend
+from gputrees.backend import Backend, Growth
 from gputrees.kernels.layout import Task, Trees
 from gputrees.model.forest import Forest, gather_trees
-from gputrees.training.best_first import LeafBudget, keep_best_leaves
+from gputrees.training.best_first import LeafBudget, best_first_leaves
 
 
 def grow_forest(
@@ -14,23 +14,30 @@ def grow_forest(
     """Grow the trees numbered `trees`, telling `on_trees` how many each batch finished."""
 
     def batches() -> Iterator[Trees]:
-        for batch in backend.map_batches(lambda part: _grow_batch(backend, task, part), task, trees):
+        for batch in backend.map_batches(
+            lambda part: _grow_batch(backend, task, part), task, trees
+        ):
             yield batch
             on_trees(len(batch.starts) - 1)
 
-    settings = task.settings
     grown = gather_trees(backend, batches(), len(trees))
-    if settings.max_leaves:
-        grown = keep_best_leaves(grown, settings)
-    return Forest(grown, settings.n_features, max(settings.n_classes, 1))
+    return Forest(grown, task.settings.n_features, max(task.settings.n_classes, 1))
 
 
 def _grow_batch(backend: Backend, task: Task, trees: range) -> Trees:
     growth = backend.plant(task, trees)
-    budget = LeafBudget(len(trees), task.settings.max_leaves)
+    if task.settings.max_leaves:
+        _advance(growth, LeafBudget(len(trees), task.settings.max_leaves))
+        overgrown = growth.harvest()
+        splits = backend.download(overgrown.splits)
+        growth.cut_back(best_first_leaves(splits, overgrown.starts, task))
+    _advance(growth)
+    return growth.harvest()
+
+
+def _advance(growth: Growth, budget: LeafBudget | None = None) -> None:
     while growth.open_level():
-        if task.settings.max_leaves:
+        if budget:
             growth.set_floors(budget.raise_floors(growth.open_nodes()))
         growth.grow_small_nodes()
         growth.partition(growth.choose_splits())
-    return growth.harvest()

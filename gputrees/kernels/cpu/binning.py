@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba import uint64
 
 from gputrees.kernels.compilation import cpu_kernel, inlined
 from gputrees.kernels.cpu import lanes
@@ -51,8 +52,8 @@ def _transpose(values: Array, first_column: int, columns: Array) -> None:
     for start in range(0, values.shape[0], _TILE_ROWS):
         for column in range(columns.shape[0]):
             for row in range(start, min(start + _TILE_ROWS, values.shape[0])):
-                index = np.uint64(row)
-                columns[column, index] = values[index, np.uint64(first_column + column)]
+                index = uint64(row)
+                columns[column, index] = values[index, uint64(first_column + column)]
 
 
 @cpu_kernel
@@ -88,7 +89,7 @@ def _encode(values: Array, bins: Bins, first_row: int, stop_row: int, codes: Cod
                 for row in range(tile.shape[0]):
                     out[row] = code_of(bins, feature, tile[row, feature])
             for row in range(tile.shape[0]):
-                codes.by_row[np.uint64(start + row), feature] = out[row]
+                codes.by_row[uint64(start + row), feature] = out[row]
 
 
 @inlined

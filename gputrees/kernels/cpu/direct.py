@@ -9,7 +9,7 @@ from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.packing import Packing, amount_in_word, best_candidate
 from gputrees.kernels.cpu.scratch import Rows, Scratch
 from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Settings, Task
-from gputrees.kernels.rules.draws import draw_cut
+from gputrees.kernels.rules.draws import draw_cut, widen_range
 from gputrees.kernels.rules.nodes import row_in
 from gputrees.kernels.rules.primitives import Numbers, select
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
@@ -91,7 +91,7 @@ def _draw_cuts(
     least = most
     for position in range(rows.n_rows):
         codes = lanes.load(scratch.row_codes, position * WIDTH)
-        least = select(codes != MISSING, min(least, codes), least)
+        least, most = widen_range(least, most, codes)
     cuts = most
     for lane in range(WIDTH):
         feature = lanes.at(features, lane)

@@ -88,7 +88,13 @@ class CpuGrowth:
     def harvest(self) -> Trees:
         if self._workers.stop[0]:
             raise InterruptedError("the trees were abandoned before they were complete")
-        return harvest(self._arena, self._n_trees, self._slots)
+        samples = self._arena.samples
+        spare = np.empty_like(samples) if self._task.settings.max_leaves else samples
+        return harvest(self._arena, self._n_trees, self._slots, spare)
+
+    def cut_back(self, leaves: Array) -> None:
+        self._arena.used[0, leaves["start"]] = 1
+        self._opened, self._subtree_rows = leaves, self._slots
 
     def _work(self, nodes: Array) -> int:
         if not len(nodes):
@@ -108,11 +114,14 @@ class CpuGrowth:
     def _scratch(self) -> Scratch:
         local = self._workers.local
         if getattr(local, "scratch_task", None) is not self._task:
-            local.scratch, local.scratch_task = new_scratch(self._task, self._workers.stop), self._task
+            local.scratch, local.scratch_task = (
+                new_scratch(self._task, self._workers.stop),
+                self._task,
+            )
         return local.scratch
 
     def _reused_arena(self) -> Arena:
-        """This thread's last arena if it is large enough: fresh pages cost more than a small tree."""
+        """This thread's last arena, if large enough: fresh pages cost more than a small tree."""
         local, n_slots = self._workers.local, self._n_trees * self._slots
         if not hasattr(local, "arena") or len(local.arena.splits) < n_slots:
             local.arena = Arena(

@@ -1,20 +1,21 @@
 """Compacting an arena's trees."""
 
 import numpy as np
+from numba import uint64
 
 from gputrees.kernels.compilation import cpu_kernel
 from gputrees.kernels.layout import SHARE, SPLIT, Arena, Array, Trees
 from gputrees.kernels.rules.harvest import harvest_share, harvest_split
 
 
-def harvest(arena: Arena, n_trees: int, slots_per_tree: int) -> Trees:
-    """This overwrites the arena's samples, and leaves it ready for another batch."""
+def harvest(arena: Arena, n_trees: int, slots_per_tree: int, spare: Array) -> Trees:
+    """This overwrites `spare`, which is shaped like the samples, and marks every slot unused."""
     n_slots = n_trees * slots_per_tree
     n_splits, n_shares = (np.count_nonzero(used[:n_slots]) for used in arena.used)
     starts = np.empty((n_trees + 1, 2), np.int64)
     starts[-1] = n_splits, n_shares
     trees = Trees(np.empty(n_splits, SPLIT), np.empty(n_shares, SHARE), starts)
-    ranks, listed = arena.samples.view(np.int32).reshape(2, 2, -1)
+    ranks, listed = spare.view(np.int32).reshape(2, 2, -1)
     _harvest(arena, slots_per_tree, ranks, listed, trees)
     return trees
 
@@ -27,8 +28,8 @@ def _harvest(arena: Arena, slots_per_tree: int, ranks: Array, listed: Array, out
         out.starts[tree, 0], out.starts[tree, 1] = first_split, first_share
         # Listing the used slots first spares a branch that no processor could predict.
         for index in range(arena.splits[first_slot].rows_before):
-            slot = np.uint64(first_slot + index)
-            listed[0, np.uint64(n_splits)] = listed[1, np.uint64(n_shares)] = slot
+            slot = uint64(first_slot + index)
+            listed[0, uint64(n_splits)] = listed[1, uint64(n_shares)] = slot
             n_splits += arena.used[0, slot]
             n_shares += arena.used[1, slot]
             ranks[0, slot], ranks[1, slot] = n_splits, n_shares

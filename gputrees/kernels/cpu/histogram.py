@@ -1,6 +1,6 @@
 """Split search by histogram, for all but the smallest nodes."""
 
-import numpy as np
+from numba import uint64
 
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
@@ -59,7 +59,7 @@ def _fill(
         histograms = cells[0] if words is None else cells[words[position]]
         for member in range(GROUP):
             if member < size:
-                code = codes[np.uint64(row + columns[member])]
+                code = codes[uint64(row + columns[member])]
                 histograms[member, code] += amount
                 mark(marks, codes, member, code)
 
@@ -78,7 +78,7 @@ def _add_candidates(
             code = occupied[index]
             running += cells[code]
             cells[code] = 0
-            lefts[np.uint64(count + index)] = running
+            lefts[uint64(count + index)] = running
     stop = count + n_occupied - 1
     if occupied[0] != MISSING or n_occupied < 3:
         return stop
@@ -86,7 +86,7 @@ def _add_candidates(
     for word in range(n_words):
         lefts = scratch.lefts[word]
         for index in range(n_occupied - 2):
-            source = np.uint64(count + 1 + index)
-            lefts[np.uint64(stop + index)] = lefts[source] - lefts[count]
-            tags[np.uint64(stop + index)] = tags[source] + MISSING_RIGHT
+            source = uint64(count + 1 + index)
+            lefts[uint64(stop + index)] = lefts[source] - lefts[count]
+            tags[uint64(stop + index)] = tags[source] + MISSING_RIGHT
     return stop + n_occupied - 2

@@ -1,6 +1,6 @@
 """Walking raw rows through finished trees."""
 
-import numpy as np
+from numba import uint64
 
 from gputrees.kernels.compilation import cpu_kernel
 from gputrees.kernels.layout import Array, Trees
@@ -20,21 +20,24 @@ def add_predictions(
     """
     walking, links = flight[0], flight[1]
     for tree in range(trees.starts.shape[0] - 1):
-        splits, shares = trees.splits[trees.starts[tree, 0] :], trees.shares[trees.starts[tree, 1] :]
+        splits, shares = (
+            trees.splits[trees.starts[tree, 0] :],
+            trees.shares[trees.starts[tree, 1] :],
+        )
         root = splits[0].left
         for start in range(0, values.shape[0], ROWS_IN_FLIGHT):
             block = values[start : start + ROWS_IN_FLIGHT]
             n_walking = 0
             for row in range(block.shape[0]):
                 skipped = skip.size > 0 and skip[tree, start + row] > 0
-                walking[np.uint64(n_walking)], links[row] = row, 0 if skipped else root
+                walking[uint64(n_walking)], links[row] = row, 0 if skipped else root
                 n_walking += (not skipped) & (root >= 0)
             while n_walking:
                 remaining = 0
                 for index in range(n_walking):
-                    lane = np.uint64(walking[index])
-                    link = next_link(splits[np.uint64(links[lane])], block[lane])
-                    walking[np.uint64(remaining)], links[lane] = lane, link
+                    lane = uint64(walking[index])
+                    link = next_link(splits[uint64(links[lane])], block[lane])
+                    walking[uint64(remaining)], links[lane] = lane, link
                     remaining += link >= 0
                 n_walking = remaining
             for row in range(block.shape[0]):

@@ -70,7 +70,9 @@ def _define_binary(function: Any, name: str) -> None:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = next(kind for kind in signature.args if isinstance(kind, Lanes))
         operands = zip(arguments, signature.args, strict=True)
-        return _apply(builder, name, lanes, *(broadcast(context, builder, *o, lanes) for o in operands))
+        return _apply(
+            builder, name, lanes, *(broadcast(context, builder, *o, lanes) for o in operands)
+        )
 
     type_callable(function)(lambda context: typer)
     for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
@@ -130,7 +132,7 @@ def _widen(builder: Any, vector: Any) -> Any:
 
 @_instruction(lambda value: _widened(value))
 def repeat(context: Any, builder: Any, value: Any) -> Any:
-    return broadcast(context, builder, *value, _widened(value[1]))
+    return broadcast(context, builder, value[0], value[1], _widened(value[1]))
 
 
 @_instruction(lambda: _INTEGERS)

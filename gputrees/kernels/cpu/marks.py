@@ -5,6 +5,7 @@ Byte codes have few enough cells to test them all. For uint16 codes, filling the
 """
 
 import numpy as np
+from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.cpu import lanes
@@ -20,7 +21,7 @@ _SET_BITS = np.array(
 @inlined
 def mark(marks: Array, codes: Array, member: int, code: int) -> None:
     if codes.itemsize > 1:
-        marks[member, 0, np.uint64(code)] = marks[member, 1, np.uint64(code >> 6)] = 1
+        marks[member, 0, uint64(code)] = marks[member, 1, uint64(code >> 6)] = 1
 
 
 @inlined
@@ -58,10 +59,10 @@ def list_occupied(codes: Array, member: int, n_codes: int, n_words: int, scratch
     for start in range(0, (n_codes + 63) >> 6, 64):
         n_runs = _append_marked(scratch.marks[member, 1], start, runs, n_runs)
     for index in range(n_runs):
-        count = _append_marked(scratch.marks[member, 0], np.int64(runs[index]) << 6, occupied, count)
+        count = _append_marked(scratch.marks[member, 0], int64(runs[index]) << 6, occupied, count)
     return count
 
 
 @inlined
 def bit_if_constant(feature: int, constant: bool) -> int:
-    return np.int64(constant & (feature < 64)) << (feature & 63)
+    return int64(constant & (feature < 64)) << (feature & 63)

@@ -8,7 +8,7 @@ node's totals need, so small nodes have few words.
 
 from typing import NamedTuple
 
-import numpy as np
+from numba import int64, uint32
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.cpu import lanes
@@ -55,8 +55,8 @@ def plan_packing(settings: Settings, rows: Rows, summary: Summary) -> Packing:
         classes = lanes.union(present)
         n_words, per_word = 1, lanes.count_bits(classes)
         if count_bits + per_word * weight_bits > 63:
-            per_word = np.int64(np.uint32(63 - count_bits) // np.uint32(weight_bits))
-            n_words = np.int64(np.uint32(lanes.count_bits(classes) - 1) // np.uint32(per_word)) + 1
+            per_word = int64(uint32(63 - count_bits) // uint32(weight_bits))
+            n_words = int64(uint32(lanes.count_bits(classes) - 1) // uint32(per_word)) + 1
     return Packing(
         rows.n_rows,
         summary.weight,
@@ -86,7 +86,7 @@ def pack_rows(rows: Rows, summary: Summary, packing: Packing, scratch: Scratch) 
     """Fill `amounts`, `totals` and, where the packing has a use for them, `words`, `wide_sums`."""
     counted = min(packing.count_bits, 1)
     # (index * reciprocal) >> 16 divides a class's index by the classes in a word.
-    reciprocal = np.int64(65536.0 / packing.classes_per_word) + 1 if packing.classes else 0
+    reciprocal = int64(65536.0 / packing.classes_per_word) + 1 if packing.classes else 0
     total = lanes.repeat(0)
     for start in range(0, rows.n_rows, lanes.WIDTH):
         inside = lanes.numbers() < rows.n_rows - start

@@ -2,7 +2,7 @@
 
 import math
 
-import numpy as np
+from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
@@ -30,7 +30,7 @@ def rows_of(task: Task, arena: Arena, node: Node) -> Rows:
 @inlined
 def code_at(rows: Rows, position: int, feature: int) -> int:
     index = row_in(rows.samples[position]) * rows.row_step + feature * rows.feature_step
-    return np.int64(rows.codes[np.uint64(index)])
+    return int64(rows.codes[uint64(index)])
 
 
 @inlined
@@ -49,7 +49,9 @@ def summarise(rows: Rows) -> Summary:
 def partition(arena: Arena, node: Node, rows: Rows, cut: Cut) -> Parting:
     """Move the rows to the next depth's buffer: left ones from the front, right from the back."""
     side = (node.depth + 1) & 1
-    return _move_rows(rows, cut, arena.samples[side, node.start :], arena.targets[side, node.start :])
+    return _move_rows(
+        rows, cut, arena.samples[side, node.start :], arena.targets[side, node.start :]
+    )
 
 
 @separate
@@ -59,7 +61,7 @@ def _move_rows(rows: Rows, cut: Cut, samples: Array, targets: Array) -> Parting:
     for position in range(n_single):
         code = code_at(rows, position, cut.feature)
         left = code_goes_left(cut, code)
-        slot = np.uint64(n_left + select(left, 0, rows.n_rows - 1 - position))
+        slot = uint64(n_left + select(left, 0, rows.n_rows - 1 - position))
         samples[slot], targets[slot] = rows.samples[position], rows.targets[position]
         n_left += left
         gap, least = min(gap, distance_right(cut, code)), min(least, code)

@@ -1,6 +1,6 @@
 """Drawing each tree's rows."""
 
-import numpy as np
+from numba import uint64
 
 from gputrees.kernels.compilation import cpu_kernel, inlined
 from gputrees.kernels.layout import Arena, Array, Sampling, Task
@@ -14,7 +14,7 @@ def _count_draws(sampling: Sampling, tree: int, counts: Array) -> None:
         counts[row] = 0
     seed = bootstrap_seed(sampling, tree)
     for counter in range(sampling.n_draws):
-        counts[np.uint64(draw_row(sampling, seed, counter))] += 1
+        counts[uint64(draw_row(sampling, seed, counter))] += 1
 
 
 @cpu_kernel
@@ -26,7 +26,12 @@ def count_draws(sampling: Sampling, first_tree: int, counts: Array) -> None:
 
 @cpu_kernel
 def plant(
-    task: Task, arena: Arena, first_tree: int, trees: tuple[int, int, int], counts: Array, roots: Array
+    task: Task,
+    arena: Arena,
+    first_tree: int,
+    trees: tuple[int, int, int],
+    counts: Array,
+    roots: Array,
 ) -> None:
     """Fill the slots and open the roots of `trees`: a start, a stop, and the slots of each."""
     start, stop, n_slots = trees
@@ -39,7 +44,7 @@ def plant(
         # A row that was not drawn is overwritten by the next, so the last must be a drawn one.
         for row in range(last_row + 1):
             weight = sampled_weight(task.sampling, counts, row)
-            samples[np.uint64(slot)] = sample_of(row, weight)
-            targets[np.uint64(slot)] = task.targets[row]
+            samples[uint64(slot)] = sample_of(row, weight)
+            targets[uint64(slot)] = task.targets[row]
             slot += weight > 0
         store_node(roots[tree], open_root(task, arena, first_tree, tree, (tree * n_slots, slot)))

@@ -5,17 +5,17 @@ Its cost follows the rows alone, where a histogram's follows codes x classes.
 
 from typing import NamedTuple
 
-import numpy as np
+from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu.marks import bit_if_constant, list_occupied, mark
 from gputrees.kernels.cpu.rows import code_at
 from gputrees.kernels.cpu.scratch import Rows, Scratch
 from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Settings, Summary, Task
-from gputrees.kernels.rules.draws import draw_cut
+from gputrees.kernels.rules.draws import draw_cut, widen_range
 from gputrees.kernels.rules.gains import class_score, class_term, node_scale
 from gputrees.kernels.rules.nodes import row_in, sample_of, weight_in
-from gputrees.kernels.rules.primitives import select, truncate
+from gputrees.kernels.rules.primitives import truncate
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, key_of, sides_allowed, tag_of
 
 
@@ -70,7 +70,7 @@ def _sort_rows(task: Task, node: Node, rows: Rows, feature: int, scratch: Scratc
     for position in range(rows.n_rows):
         code = code_at(rows, position, feature)
         codes[position] = code
-        least, most = select(code == MISSING, least, min(least, code)), max(most, code)
+        least, most = widen_range(least, most, code)
     if task.settings.random_cuts:  # leave one code on each side, so that only the cut is tried
         cut = draw_cut(task.bins, node, feature, least, most)
         for position in range(rows.n_rows):
@@ -85,7 +85,7 @@ def _sort_rows(task: Task, node: Node, rows: Rows, feature: int, scratch: Scratc
         cells[cell], start = start, start + cells[cell]
     for position in range(rows.n_rows):
         label, weight = truncate(rows.targets[position]), weight_in(rows.samples[position])
-        scratch.amounts[np.uint64(cells[codes[position]])] = sample_of(label, weight)
+        scratch.amounts[uint64(cells[codes[position]])] = sample_of(label, weight)
         cells[codes[position]] += 1
     return n_occupied
 
@@ -98,11 +98,13 @@ def _scan(settings: Settings, whole: _Whole, indices: range, tag: int, scratch: 
     tag += MISSING_RIGHT if indices.start else 0
     position, left_weight, left_terms, right_terms, best = start, 0, 0, whole.terms, NO_SPLIT
     for index in indices:
-        code = np.int64(scratch.occupied[0, index])
+        code = int64(scratch.occupied[0, index])
         while position < scratch.cells[0, 0, code]:
             label, weight = row_in(scratch.amounts[position]), weight_in(scratch.amounts[position])
             left_terms += _term_change(settings, lefts[label], weight, whole.scale)
-            right_terms += _term_change(settings, totals[label] - lefts[label], -weight, whole.scale)
+            right_terms += _term_change(
+                settings, totals[label] - lefts[label], -weight, whole.scale
+            )
             lefts[label] += weight
             left_weight += weight
             position += 1

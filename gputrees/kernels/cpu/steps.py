@@ -2,9 +2,9 @@
 
 from gputrees.kernels.compilation import cpu_kernel, inlined
 from gputrees.kernels.cpu import lanes
-from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.cpu.direct import search_directly
 from gputrees.kernels.cpu.histogram import search_histograms
+from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.cpu.packing import pack_rows, plan_packing
 from gputrees.kernels.cpu.rows import partition, rows_of, summarise
 from gputrees.kernels.cpu.scratch import MAX_PACKED_CLASSES, MAX_PAIRED_ROWS, Rows, Scratch
@@ -16,6 +16,7 @@ from gputrees.kernels.rules.nodes import (
     accepted_gain,
     after_search,
     child_of,
+    keep_rows_for_cut_back,
     load_node,
     may_split,
     next_tried,
@@ -41,7 +42,7 @@ def grow_subtrees(task: Task, arena: Arena, scratch: Scratch, nodes: Array) -> N
             height -= 1
             node = load_node(scratch.stack[height])
             rows = rows_of(task, arena, node)
-            if rows.n_rows == 1:
+            if rows.n_rows == 1 and not task.settings.max_leaves:
                 summary = Summary(weight_in(rows.samples[0]), rows.targets[0], rows.targets[0])
                 record_pure_leaf(task.settings, arena, node, summary)
                 continue
@@ -51,7 +52,9 @@ def grow_subtrees(task: Task, arena: Arena, scratch: Scratch, nodes: Array) -> N
                 slots = range(node.tried, next_tried(task.settings, node))
                 key, constant = _search(task, node, rows, summary, scratch, slots)
             node = after_search(node, node.tried, node.constant | constant)
-            height += _settle(task, arena, scratch, (node, rows, summary), key, scratch.stack[height:])
+            height += _settle(
+                task, arena, scratch, (node, rows, summary), key, scratch.stack[height:]
+            )
 
 
 @cpu_kernel
@@ -142,6 +145,7 @@ def _settle(
     if key == NO_SPLIT and may_split(settings, arena, node, summary):
         store_node(opened[0], after_search(node, next_tried(settings, node), node.constant))
         return 1
+    keep_rows_for_cut_back(settings, arena, node, range(node.start, node.stop))
     if summary.low == summary.high:
         record_pure_leaf(settings, arena, node, summary)
     elif settings.n_classes:

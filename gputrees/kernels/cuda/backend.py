@@ -57,6 +57,8 @@ class CudaBackend:
     def download(self, array: Array, out: Array = None) -> Array:
         if not isinstance(array, Records):
             return array.get(out=out)
+        if out is None:
+            out = np.empty(len(array.view), array.dtype)
         # Harvested trees are complete, so their copy need not queue behind the next batch.
         array.memory.get(stream=cp.cuda.Stream(non_blocking=True), out=out.view(np.uint8))
         return out
@@ -128,7 +130,9 @@ def _bin_block(columns: Array, max_bins: int) -> tuple[Array, Array, Array]:
     changes[:, 1:] = columns[:, 1:] != columns[:, :-1]
     ranks = changes.cumsum(dtype=np.int32).reshape(columns.shape)
     bounds = cp.empty((2, n_columns, min(max_bins, n_rows)))
-    binning.bound_bins.launch_threads(bounds[0].size, columns, ranks - ranks[:, :1], max_bins, bounds)
+    binning.bound_bins.launch_threads(
+        bounds[0].size, columns, ranks - ranks[:, :1], max_bins, bounds
+    )
     lowest, highest = bounds.get()
     occupied = ~np.isnan(lowest)
     return lowest[occupied], highest[occupied], occupied.sum(axis=1)

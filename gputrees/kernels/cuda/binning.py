@@ -2,7 +2,7 @@
 
 import math
 
-import numpy as np
+from numba import int64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.layout import Array, Bins
@@ -12,7 +12,7 @@ from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
 @Kernel
 def bound_bins(columns: Array, ranks: Array, max_bins: int, bounds: Array) -> None:
     """Write `bounds[least or greatest, column, bin]` from sorted columns; NaN for an empty bin."""
-    feature, index = divmod(np.int64(cuda.grid(1)), bounds.shape[2])
+    feature, index = divmod(int64(cuda.grid(1)), bounds.shape[2])
     if feature >= columns.shape[0]:
         return
     column = describe_column(columns[feature], ranks[feature])
@@ -23,6 +23,6 @@ def bound_bins(columns: Array, ranks: Array, max_bins: int, bounds: Array) -> No
 
 @Kernel
 def encode(values: Array, bins: Bins, codes: Array) -> None:
-    row, feature = divmod(np.int64(cuda.grid(1)), values.shape[1])
+    row, feature = divmod(int64(cuda.grid(1)), values.shape[1])
     if row < values.shape[0]:
         codes[row, feature] = code_of(bins, feature, values[row, feature])

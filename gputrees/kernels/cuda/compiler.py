@@ -45,16 +45,16 @@ def device_function(function: Function) -> Function:
 
 
 def copied_into_caller(function: Function) -> Function:
-    """For a function that declares shared memory: reached by two paths, it would be linked twice."""
+    """For a function that declares shared memory, which two callers would each link in."""
     return cast(Function, cuda.jit(device=True, inline="always")(function))
 
 
 class Kernel:
     """Decorates a kernel, which must cope with more blocks than it asked for."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], most_threads: int = THREADS) -> None:
         self.function = function
-        self.dispatcher = cached(cuda.jit(launch_bounds=THREADS)(function))
+        self.dispatcher = cached(cuda.jit(launch_bounds=(most_threads, 2))(function))
 
     def launch(self, blocks: int, *arguments: Any, threads: int = THREADS, shared: int = 0) -> None:
         if blocks:

@@ -6,10 +6,10 @@ import cupy as cp
 import numpy as np
 
 from gputrees.kernels.cuda import large, medium, sampling, subtrees
-from gputrees.kernels.cuda.compiler import SHARED_BYTES, THREADS, as_argument
-from gputrees.kernels.cuda.harvest import harvest
+from gputrees.kernels.cuda.compiler import SHARED_BYTES, as_argument
+from gputrees.kernels.cuda.harvest import harvest, reopen
 from gputrees.kernels.cuda.histogram import most_planes
-from gputrees.kernels.cuda.memory import empty_records, free_bytes
+from gputrees.kernels.cuda.memory import empty_records, free_bytes, upload_records
 from gputrees.kernels.cuda.queues import (
     BLOCK,
     CHUNK_ROWS,
@@ -67,11 +67,16 @@ class CudaGrowth:
         # Large nodes keep histograms in global memory, so there may be only so many.
         most_large = self._histogram_bytes // (4 * n_cells * self._settings.max_features)
         block_rows = max(CHUNK_ROWS, -(-n_slots // max(most_large, 1)) if most_large else n_slots)
-        sizes = [n_slots // rows for rows in (SUBTREE_ROWS // 2, SUBTREE_ROWS, WARP_ROWS, block_rows)]
-        starts = np.cumsum([0, *(size + self._n_trees for size in sizes)]).tolist()
+        # A node of the first queue has a parent in a later one, unless it is a root or a cut leaf.
+        least_rows = (SUBTREE_ROWS // 2, SUBTREE_ROWS, WARP_ROWS, block_rows)
+        spare = self._n_trees * min(max(self._settings.max_leaves, 1), self._slots)
+        sizes = [n_slots // rows for rows in least_rows]
+        starts = np.cumsum([0, sizes[0] + spare, *sizes[1:]]).tolist()
         chunks = cp.empty((2 * n_slots // CHUNK_ROWS + 1, 2), np.int32)
         counts = cp.zeros(CHUNKS + 1, np.int32)
-        return Queues(empty_records(starts[-1], NODE), tuple(starts[:-1]), counts, chunks, block_rows)
+        return Queues(
+            empty_records(starts[-1], NODE), tuple(starts[:-1]), counts, chunks, block_rows
+        )
 
     def _cells_of_large(self) -> int:
         return most_planes(self._settings) << self._settings.code_bits
@@ -110,12 +115,12 @@ class CudaGrowth:
         self._advance(WARP, 1)
         # As few warps as search the drawn features in the fewest rounds.
         n_drawn = self._settings.max_features
-        self._advance(BLOCK, max(-(-n_drawn // -(-n_drawn // (THREADS // LANES))), 2))
+        self._advance(BLOCK, max(-(-n_drawn // -(-n_drawn // medium.WARPS)), 2))
 
     def _advance(self, queue: int, n_warps: int) -> None:
         count = self._counts[queue]
         stride = min(max(1 << self._settings.code_bits, 4), medium.TILE_CELLS)
-        warp_cells = most_planes(self._settings) * stride
+        warp_cells = (most_planes(self._settings) + 1) * stride
         arguments = (*self._level, self._next, (queue, count, stride, warp_cells))
         if 4 * warp_cells <= SHARED_BYTES:
             n_warps = min(n_warps, SHARED_BYTES // (4 * warp_cells))
@@ -164,6 +169,13 @@ class CudaGrowth:
         starts[1:] = ranks[:, self._slots - 1 :: self._slots].get().T
         n_splits, n_shares = starts[-1].tolist()
         trees = Trees(empty_records(n_splits, SPLIT), empty_records(n_shares, SHARE), starts)
-        harvest.launch_threads(ranks.shape[1], self._arena, ranks, self._slots, trees._replace(starts=0))
+        harvest.launch_threads(
+            ranks.shape[1], self._arena, ranks, self._slots, trees._replace(starts=0)
+        )
         cp.cuda.Stream.null.synchronize()  # another stream downloads them
         return trees
+
+    def cut_back(self, leaves: Array) -> None:
+        self._used.fill(0)
+        nodes = upload_records(leaves)
+        reopen.launch_threads(len(leaves), self._settings, self._arena, nodes, self._opened)

@@ -7,7 +7,7 @@ counts rows, where that is needed.
 
 from typing import NamedTuple
 
-import numpy as np
+from numba import int32, int64, uint32, uint64
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.cuda.compiler import cuda, device_function
@@ -25,14 +25,14 @@ from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, key_of, sides
 
 _WEIGHT, _SUM_LOW, _SUM_HIGH = range(3)
 _REGRESSION_PLANES = 3
-EVERY_CUT = -1
+_RUN = 9  # cells that a lane adds up; odd, so that lanes use different banks
 
 
 class Planes(NamedTuple):
     stride: int  # cells from one plane to the next
+    counted: bool
     n_classes: int  # 0 for a regression
     n_planes: int
-    counted: bool
     n_rows: int
     weight: int
     low: float
@@ -54,7 +54,7 @@ def plan_planes(settings: Settings, node: Node, summary: Summary, stride: int) -
     counted = counts_rows(settings)
     n_planes = (n_classes if n_classes else _REGRESSION_PLANES) + counted
     n_rows, scale = node.stop - node.start, node_scale(settings, summary)
-    return Planes(stride, n_classes, n_planes, counted, n_rows, summary.weight, summary.low, scale)
+    return Planes(stride, counted, n_classes, n_planes, n_rows, summary.weight, summary.low, scale)
 
 
 @device_function
@@ -67,7 +67,7 @@ def payload_of(planes: Planes, target: float, weight: int) -> int:
 
 @device_function
 def _add(cells: Array, index: int, amount: int) -> int:
-    return np.int64(cuda.atomic.add(cells, np.uint64(index), np.uint32(amount)))
+    return int64(cuda.atomic.add(cells, uint64(index), uint32(amount)))
 
 
 @device_function
@@ -94,7 +94,7 @@ def merge_into(cells: Array, planes: Planes, part: Array) -> None:
     for plane in range(planes.n_planes):
         for cell in range(cuda.threadIdx.x, planes.stride, cuda.blockDim.x):
             index = plane * planes.stride + cell
-            amount = np.int64(part[np.uint64(index)])
+            amount = int64(part[uint64(index)])
             if amount and plane == _SUM_LOW and not planes.n_classes:
                 _add_with_carry(cells, planes, index, amount)
             elif amount:
@@ -103,7 +103,7 @@ def merge_into(cells: Array, planes: Planes, part: Array) -> None:
 
 @device_function
 def _cell(cells: Array, planes: Planes, plane: int, cell: int) -> int:
-    return np.int64(cells[np.uint64(plane * planes.stride + cell)])
+    return int64(cells[uint64(plane * planes.stride + cell)])
 
 
 @device_function
@@ -114,20 +114,22 @@ def counted_rows(cells: Array, planes: Planes, cell: int) -> int:
 @device_function
 def _accumulate(cells: Array, planes: Planes, n_cells: int) -> None:
     """Turn each plane into running totals. Each lane takes a run of cells."""
-    run = ((n_cells + LANES - 1) >> 5) | 1  # odd, so that lanes use different banks
-    first = lane_id() * run
-    own = range(first, min(first + run, n_cells))
     for plane in range(planes.n_planes - 1, -1, -1):  # the high half first, to take the carries
-        running = 0
-        for cell in own:
-            running += _cell(cells, planes, plane, cell)
-        running = sum_of_lower_lanes(running)
-        for cell in own:
-            index = np.uint64(plane * planes.stride + cell)
-            running += cells[index]
-            cells[index] = running
-            if running >> 32:
-                cells[index + np.uint64(planes.stride)] += running >> 32
+        before, start = 0, 0
+        while start < n_cells:
+            first = start + lane_id() * _RUN
+            index, n_own, own_total = plane * planes.stride + first, int32(n_cells - first), 0
+            for step in range(_RUN):
+                own_total += cells[uint64(index + step)] if step < n_own else 0
+            running = before + sum_of_lower_lanes(own_total)
+            before = cuda.shfl_sync(ALL_LANES, running + own_total, LANES - 1)
+            for step in range(_RUN):
+                if step < n_own:
+                    running += cells[uint64(index + step)]
+                    cells[uint64(index + step)] = running
+                    if running >> 32:
+                        cells[uint64(index + step + planes.stride)] += running >> 32
+            start += LANES * _RUN
 
 
 @device_function
@@ -190,24 +192,30 @@ def _node_total(criterion: int, cells: Array, planes: Planes, last: int) -> int:
 
 @device_function
 def best_cut(
-    settings: Settings, cells: Array, planes: Planes, slot: int, window: tuple[int, int, int]
+    settings: Settings,
+    cells: Array,
+    planes: Planes,
+    slot: int,
+    window: tuple[int, int],
+    listed: Array,
 ) -> int:
     """A warp finds the best key in a filled histogram, which it overwrites.
 
-    `window` gives the number of cells; what to add to a cell, other than MISSING, to get its code;
-    and the one code to try besides MISSING, or EVERY_CUT. An empty cell repeats an earlier cut,
-    and so loses the tie.
+    `window` gives the number of cells, and what to add to a cell, other than MISSING, to get its
+    code. Only the `listed` cells are tried or, if there are none, all: an empty cell repeats an
+    earlier cut, and so loses the tie.
     """
-    n_cells, offset, only = window
+    n_cells, offset = window
     cuda.syncwarp(ALL_LANES)
     _accumulate(cells, planes, n_cells)
     cuda.syncwarp(ALL_LANES)
     whole = (n_cells - 1, _node_total(settings.criterion, cells, planes, n_cells - 1))
     n_passes = 2 if _weight_left_of(cells, planes, MISSING) else 1
     best = NO_SPLIT
-    for cell in range(lane_id(), n_cells - 1, LANES):
+    for index in range(lane_id(), listed.size if listed.size else n_cells - 1, LANES):
+        cell = int64(listed[uint64(index)]) if listed.size else index
         code = cell + offset if cell != MISSING else MISSING
-        if only != EVERY_CUT and code != only and code != MISSING:
+        if cell == n_cells - 1:
             continue
         for missing_right in range(n_passes):
             score, weight = _score(settings.criterion, cells, planes, (cell, missing_right), whole)

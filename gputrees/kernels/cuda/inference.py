@@ -1,6 +1,7 @@
 """Walking raw rows through finished trees: a thread a row, so that trees are summed in order."""
 
 import numpy as np
+from numba import int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
 from gputrees.kernels.layout import Array, Trees
@@ -19,21 +20,23 @@ def _add_row(trees: Trees, row: Array, hard_vote: bool, skip: Array, totals: Arr
         if skip.size and skip[tree, cuda.grid(1)]:
             continue
         first_split = trees.starts[tree, 0]
-        link = np.int64(trees.splits[np.uint64(first_split)].left)
+        link = int64(trees.splits[uint64(first_split)].left)
         while link >= 0:
-            link = next_link(trees.splits[np.uint64(first_split + link)], row)
+            link = next_link(trees.splits[uint64(first_split + link)], row)
         add_leaf(trees.shares, trees.starts[tree, 1] + ~link, hard_vote, totals)
 
 
 @Kernel
-def add_from_shared(trees: Trees, values: Array, hard_vote: bool, skip: Array, totals: Array) -> None:
+def add_from_shared(
+    trees: Trees, values: Array, hard_vote: bool, skip: Array, totals: Array
+) -> None:
     """Keep a tile of rows and their totals in shared memory, at odd strides to spread the banks."""
     n_rows, n_features = values.shape
-    first, n_columns = np.int64(cuda.blockIdx.x) * TILE_ROWS, totals.shape[1]
+    first, n_columns = int64(cuda.blockIdx.x) * TILE_ROWS, totals.shape[1]
     own_totals = cuda.shared.array(0, np.float64)[cuda.threadIdx.x * (n_columns | 1) :]
     tile = cuda.shared.array(0, values.dtype)[TILE_ROWS * (n_columns | 1) * 8 // values.itemsize :]
     for cell in range(cuda.threadIdx.x, min(n_rows - first, TILE_ROWS) * n_features, TILE_ROWS):
-        row, feature = divmod(np.uint32(cell), np.uint32(n_features))
+        row, feature = divmod(uint32(cell), uint32(n_features))
         tile[row * (n_features | 1) + feature] = values[first + row, feature]
     cuda.syncthreads()
     row = first + cuda.threadIdx.x
@@ -46,7 +49,9 @@ def add_from_shared(trees: Trees, values: Array, hard_vote: bool, skip: Array, t
 
 
 @Kernel
-def add_from_global(trees: Trees, values: Array, hard_vote: bool, skip: Array, totals: Array) -> None:
+def add_from_global(
+    trees: Trees, values: Array, hard_vote: bool, skip: Array, totals: Array
+) -> None:
     row = cuda.grid(1)
     if row < values.shape[0]:
         _add_row(trees, values[row], hard_vote, skip, totals[row])
@@ -54,6 +59,6 @@ def add_from_global(trees: Trees, values: Array, hard_vote: bool, skip: Array, t
 
 @Kernel
 def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
-    tree, row = divmod(np.int64(cuda.grid(1)), values.shape[0])
+    tree, row = divmod(int64(cuda.grid(1)), values.shape[0])
     if tree < leaves.shape[1]:
         leaves[row, tree] = leaf_number(trees.splits, trees.starts[tree, 0], values[row])

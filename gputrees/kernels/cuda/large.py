@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64, uint64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
 from gputrees.kernels.cuda.histogram import (
-    EVERY_CUT,
     Planes,
     add_row,
     best_cut,
@@ -17,7 +17,7 @@ from gputrees.kernels.cuda.histogram import (
 )
 from gputrees.kernels.cuda.queues import CHUNK_ROWS, CHUNKS, LARGE, Queues, enqueue, node_in
 from gputrees.kernels.cuda.rows import code_at, open_children, partition, summarise
-from gputrees.kernels.cuda.warp import LANES, lane_id, warp_max
+from gputrees.kernels.cuda.warp import LANES, MOST_WARPS, lane_id, warp_id, warp_max
 from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Node, Summary, Task
 from gputrees.kernels.rules.draws import draw_cut, feature_at
 from gputrees.kernels.rules.nodes import (
@@ -41,13 +41,13 @@ class Summaries(NamedTuple):
 @device_function
 def _summary(summaries: Summaries, index: int) -> Summary:
     low, high = -summaries.extremes[index, 0], summaries.extremes[index, 1]
-    return Summary(np.int64(summaries.weights[index]), low, high)
+    return Summary(int64(summaries.weights[index]), low, high)
 
 
 @device_function
 def _chunk(queues: Queues, chunk: int) -> tuple[int, Node, int, int]:
     """The place of the chunk's node in the queue, that node, and the chunk's slots."""
-    index, start = np.int64(queues.chunks[chunk, 0]), np.int64(queues.chunks[chunk, 1])
+    index, start = int64(queues.chunks[chunk, 0]), int64(queues.chunks[chunk, 1])
     node = node_in(queues, LARGE, index)
     return index, node, start, min(start + CHUNK_ROWS, node.stop)
 
@@ -77,7 +77,7 @@ def fill_histograms(
     `grouping` gives the size of a group, their number, and whether one fits in shared memory.
     """
     group_size, n_groups, staged = grouping
-    chunk, group = divmod(np.int64(cuda.blockIdx.x), n_groups)
+    chunk, group = divmod(int64(cuda.blockIdx.x), n_groups)
     if chunk >= queues.counts[CHUNKS]:
         return
     index, node, start, stop = _chunk(queues, chunk)
@@ -92,13 +92,13 @@ def fill_histograms(
         features[cuda.threadIdx.x] = feature_at(task, node, node.tried + first + cuda.threadIdx.x)
     n_cells = histograms.shape[2]
     for cell in range(cuda.threadIdx.x, size * n_cells * staged, cuda.blockDim.x):
-        cells[np.uint64(cell)] = 0
+        cells[uint64(cell)] = 0
     cuda.syncthreads()
     samples, targets = arena.samples[node.depth & 1], arena.targets[node.depth & 1]
     for slot in range(start + cuda.threadIdx.x, stop, cuda.blockDim.x):
-        sample = samples[np.uint64(slot)]
+        sample = samples[uint64(slot)]
         weight = weight_in(sample)
-        payload = payload_of(planes, targets[np.uint64(slot)], weight)
+        payload = payload_of(planes, targets[uint64(slot)], weight)
         if staged:
             for member in range(size):
                 cell = member * n_cells + code_at(task, sample, features[member])
@@ -118,7 +118,7 @@ def choose_splits(
 ) -> None:
     """A warp for each node and drawn feature raises `keys[node]` to the feature's best."""
     settings = task.settings
-    index, drawn = divmod(np.int64(cuda.grid(1)) >> 5, settings.max_features)
+    index, drawn = divmod(int64(cuda.grid(1)) >> 5, settings.max_features)
     if index >= keys.size:
         return
     node, summary = node_in(queues, LARGE, index), _summary(summaries, index)
@@ -128,11 +128,11 @@ def choose_splits(
     planes = plan_planes(settings, node, summary, 1 << settings.code_bits)
     feature, cells = feature_at(task, node, slot), histograms[index, drawn]
     n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
-    only = EVERY_CUT
+    listed = cuda.shared.array((MOST_WARPS, 2), np.uint32)[warp_id(), : 2 * settings.random_cuts]
     if settings.random_cuts:
         least, most = _occupied_range(cells, planes, n_codes)
-        only = draw_cut(task.bins, node, feature, least, most)
-    key = best_cut(settings, cells, planes, slot, (n_codes, 0, only))
+        listed[0], listed[1] = MISSING, draw_cut(task.bins, node, feature, least, most)
+    key = best_cut(settings, cells, planes, slot, (n_codes, 0), listed)
     if lane_id() == 0:
         cuda.atomic.max(keys, index, key)
 
@@ -168,7 +168,7 @@ def settle_nodes(
     counters: Array,
 ) -> None:
     """Record each split, or reopen its node: for more features or, with none left, to close it."""
-    index, settings = np.int64(cuda.grid(1)), task.settings
+    index, settings = int64(cuda.grid(1)), task.settings
     if index >= keys.size:
         return
     node, summary, key = node_in(queues, LARGE, index), _summary(summaries, index), keys[index]

@@ -2,7 +2,7 @@
 
 import math
 
-import numpy as np
+from numba import int32, int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import cuda, device_function
 from gputrees.kernels.cuda.queues import Queues, enqueue
@@ -30,7 +30,7 @@ N_COUNTERS = 4
 
 @device_function
 def code_at(task: Task, sample: int, feature: int) -> int:
-    return np.int64(task.codes.by_row[np.uint64(row_in(sample)), np.uint64(feature)])
+    return int64(task.codes.by_row[uint64(row_in(sample)), uint64(feature)])
 
 
 @device_function
@@ -39,8 +39,8 @@ def summarise(arena: Arena, node: Node, start: int, stop: int) -> Summary:
     samples, targets = arena.samples[node.depth & 1], arena.targets[node.depth & 1]
     weight, low, high = 0, math.inf, -math.inf
     for slot in range(start + cuda.threadIdx.x, stop, cuda.blockDim.x):
-        target = targets[np.uint64(slot)]
-        weight += weight_in(samples[np.uint64(slot)])
+        target = targets[uint64(slot)]
+        weight += weight_in(samples[uint64(slot)])
         low, high = min(low, target), max(high, target)
     return Summary(block_sum(weight), -block_max(-low), block_max(high))
 
@@ -57,8 +57,8 @@ def partition(
     start, stop = slots
     samples, targets = arena.samples[node.depth & 1], arena.targets[node.depth & 1]
     new_samples, new_targets = arena.samples[~node.depth & 1], arena.targets[~node.depth & 1]
-    n_warps = np.uint32(warps_in_block())
-    run = LANES * min(np.int64(np.uint32((stop - start) >> 5) // n_warps) + 1, 32)
+    n_warps = uint32(warps_in_block())
+    run = LANES * min(int64(uint32((stop - start) >> 5) // n_warps) + 1, 32)
     for first in range(start + warp_id() * run, stop, warps_in_block() * run):
         last = min(first + run, stop)
         n_steps = (last - first + LANES - 1) >> 5
@@ -66,13 +66,13 @@ def partition(
         for step in range(n_steps):
             slot, left = first + step * LANES + lane_id(), False
             if slot < last:
-                code = code_at(task, samples[np.uint64(slot)], cut.feature)
+                code = code_at(task, samples[uint64(slot)], cut.feature)
                 left = code_goes_left(cut, code)
                 nearness = max(nearness, MAX_CODE - distance_right(cut, code))
                 has_missing |= code == MISSING
-            left_bits |= np.int64(left) << step
+            left_bits |= int64(left) << step
             n_left += count_lanes(ballot(left))
-        nearness, any_missing = warp_max(np.int32(nearness)), ballot(has_missing)
+        nearness, any_missing = warp_max(int32(nearness)), ballot(has_missing)
         front = back = 0
         if lane_id() == 0:
             front = node.start + cuda.atomic.add(counters, _N_LEFT, n_left)
@@ -87,9 +87,9 @@ def partition(
             lefts = ballot(left)
             if slot < last:
                 before = count_lower_lanes(lefts)
-                new_slot = np.uint64(front + before if left else back + lane_id() - before)
-                new_samples[new_slot] = samples[np.uint64(slot)]
-                new_targets[new_slot] = targets[np.uint64(slot)]
+                new_slot = uint64(front + before if left else back + lane_id() - before)
+                new_samples[new_slot] = samples[uint64(slot)]
+                new_targets[new_slot] = targets[uint64(slot)]
             front, back = front + count_lanes(lefts), back + LANES - count_lanes(lefts)
 
 
@@ -99,7 +99,7 @@ def open_children(
 ) -> None:
     """One thread records a split whose rows have all been moved."""
     node, cut, gain = split
-    n_left = np.int64(counters[_N_LEFT])
+    n_left = int64(counters[_N_LEFT])
     parting = Parting(n_left, MAX_CODE - counters[_NEARNESS], counters[_HAS_MISSING] != 0)
     record_split(task, arena, node, cut, parting, gain)
     for side in range(2):

@@ -1,6 +1,6 @@
 """Drawing each tree's rows."""
 
-import numpy as np
+from numba import int64, uint32
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.cuda.queues import Queues, enqueue
@@ -22,18 +22,18 @@ RUN = 32 * LANES  # the draws, or the rows, that one warp takes
 @Kernel
 def count_draws(sampling: Sampling, first_tree: int, counts: Array) -> None:
     """Add how often each tree's bootstrap draws each row to `counts[tree, row]`."""
-    tree, run = divmod(np.int64(cuda.grid(1)) >> 5, (sampling.n_draws + RUN - 1) // RUN)
+    tree, run = divmod(int64(cuda.grid(1)) >> 5, (sampling.n_draws + RUN - 1) // RUN)
     if tree < counts.shape[0]:
         seed = bootstrap_seed(sampling, first_tree + tree)
         for counter in range(run * RUN + lane_id(), min((run + 1) * RUN, sampling.n_draws), LANES):
-            cuda.atomic.add(counts, (tree, draw_row(sampling, seed, counter)), np.uint32(1))
+            cuda.atomic.add(counts, (tree, draw_row(sampling, seed, counter)), uint32(1))
 
 
 @Kernel
 def fill_slots(task: Task, arena: Arena, counts: Array, slots_per_tree: int, filled: Array) -> None:
     """Each warp claims room for a run of rows, which keeps neighbours together."""
     sampling = task.sampling
-    tree, run = divmod(np.int64(cuda.grid(1)) >> 5, (sampling.n_rows + RUN - 1) // RUN)
+    tree, run = divmod(int64(cuda.grid(1)) >> 5, (sampling.n_rows + RUN - 1) // RUN)
     if tree >= filled.size:
         return
     steps = range(run * RUN, min((run + 1) * RUN, sampling.n_rows), LANES)
@@ -59,7 +59,7 @@ def fill_slots(task: Task, arena: Arena, counts: Array, slots_per_tree: int, fil
 def open_roots(
     task: Task, arena: Arena, opened: Queues, first_tree: int, slots_per_tree: int, filled: Array
 ) -> None:
-    tree = np.int64(cuda.grid(1))
+    tree = int64(cuda.grid(1))
     if tree < filled.size:
         rows = (tree * slots_per_tree, tree * slots_per_tree + filled[tree])
         enqueue(task.settings, opened, open_root(task, arena, first_tree, tree, rows))

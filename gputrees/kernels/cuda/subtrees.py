@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import int32, int64, uint64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
 from gputrees.kernels.cuda.queues import SUBTREE, Queues, node_in
@@ -32,7 +33,7 @@ from gputrees.kernels.layout import (
     Summary,
     Task,
 )
-from gputrees.kernels.rules.draws import draw_cut, feature_at
+from gputrees.kernels.rules.draws import draw_cut, feature_at, widen_range
 from gputrees.kernels.rules.gains import (
     class_score,
     class_term,
@@ -93,7 +94,7 @@ class Group(NamedTuple):
 
 @Kernel
 def grow_subtrees(task: Task, arena: Arena, queues: Queues) -> None:
-    index = np.int64(cuda.grid(1)) >> 5
+    index = int64(cuda.grid(1)) >> 5
     if index >= queues.counts[SUBTREE]:
         return
     board = Board(
@@ -104,12 +105,13 @@ def grow_subtrees(task: Task, arena: Arena, queues: Queues) -> None:
         cuda.shared.array((WARPS, LANES), np.int64)[warp_id()],
     )
     settings, node, lane = task.settings, node_in(queues, SUBTREE, index), lane_id()
-    base, is_open = node.start, lane < node.stop - node.start
+    base, n_rows = node.start, node.stop - node.start
+    is_open = lane < n_rows
     if is_open:
         board.samples[lane] = arena.samples[node.depth & 1, base + lane]
         board.targets[lane] = arena.targets[node.depth & 1, base + lane]
     if settings.n_classes:
-        _sort_by_class(board, node.stop - base)
+        _sort_by_class(board, n_rows)
     while ballot(is_open):
         cuda.syncwarp(ALL_LANES)
         first, stop = (node.start - base, node.stop - base) if is_open else (0, 0)
@@ -120,7 +122,11 @@ def grow_subtrees(task: Task, arena: Arena, queues: Queues) -> None:
             _close(settings, arena, board, node, summary, (first, stop))
         is_open = gain != REFUSED
         n_left = _partition(task, arena, board, (node, key, gain), (first, stop))
-        node = child_of(node, np.int64(lane >= first + n_left), n_left, gain)
+        node = child_of(node, int64(lane >= first + n_left), n_left, gain)
+    if settings.max_leaves and lane < n_rows:  # as `keep_rows_for_cut_back`
+        for side in range(2):
+            arena.samples[side, base + lane] = board.samples[lane]
+            arena.targets[side, base + lane] = board.targets[lane]
 
 
 @device_function
@@ -153,8 +159,8 @@ def _sort_by_class(board: Board, n_rows: int) -> None:
 def _summarise(board: Board, first: int, stop: int) -> Summary:
     weight, low, high = 0, math.inf, -math.inf
     for lane in range(first, stop):
-        target = board.targets[np.uint64(lane)]
-        weight += weight_in(board.samples[np.uint64(lane)])
+        target = board.targets[uint64(lane)]
+        weight += weight_in(board.samples[uint64(lane)])
         low, high = min(low, target), max(high, target)
     return Summary(weight, low, high)
 
@@ -179,7 +185,7 @@ def _prepare(settings: Settings, board: Board, summary: Summary, first: int, sto
         amount = _weight_if_class_ends(board, lane, first, stop)
     _publish(board.amounts, amount)
     for other in range(first, stop):
-        amount = board.amounts[np.uint64(other)]
+        amount = board.amounts[uint64(other)]
         if amount and settings.criterion != VARIANCE:
             amount = class_term(settings.criterion, amount, scale)
         total += amount
@@ -213,7 +219,7 @@ def _search(
         _publish(board.keys, key)
         if searching:
             for other in range(first, stop):
-                best = max(best, board.keys[np.uint64(other)])
+                best = max(best, board.keys[uint64(other)])
             node = after_search(node, next_tried(settings, node), node.constant)
             searching = best == NO_SPLIT and node.tried < settings.n_features
     return best
@@ -223,8 +229,7 @@ def _search(
 def _draw_cut(task: Task, board: Board, node: Node, feature: int, group: Group) -> int:
     least, most = MAX_CODE, MISSING
     for lane in range(group.first, group.stop):
-        code = np.int64(board.codes[np.uint64(lane)])
-        least, most = least if code == MISSING else min(least, code), max(most, code)
+        least, most = widen_range(least, most, int64(board.codes[uint64(lane)]))
     return draw_cut(task.bins, node, feature, least, most)
 
 
@@ -235,19 +240,19 @@ def _try_cut(
     (slot, code), criterion, best = cut, settings.criterion, NO_SPLIT
     for missing_right in range(1 + has_missing):
         n_left = weight = left_sum = left_terms = right_terms = 0
-        least, most = np.int32(missing_right), np.int32(code)
+        least, most = int32(missing_right), int32(code)
         if criterion == VARIANCE:
             for lane in range(group.first, group.stop):
-                if least <= board.codes[np.uint64(lane)] <= most:
-                    n_left, weight = n_left + 1, weight + weight_in(board.samples[np.uint64(lane)])
-                    left_sum += board.amounts[np.uint64(lane)]
+                if least <= board.codes[uint64(lane)] <= most:
+                    n_left, weight = n_left + 1, weight + weight_in(board.samples[uint64(lane)])
+                    left_sum += board.amounts[uint64(lane)]
             score = variance_score(weight, left_sum, group.weight, group.total)
         else:
             for lane in range(group.first, group.stop):
-                if least <= board.codes[np.uint64(lane)] <= most:
+                if least <= board.codes[uint64(lane)] <= most:
                     n_left += 1
-                    left_sum += weight_in(board.samples[np.uint64(lane)])
-                class_weight = board.amounts[np.uint64(lane)]
+                    left_sum += weight_in(board.samples[uint64(lane)])
+                class_weight = board.amounts[uint64(lane)]
                 if class_weight:
                     left_terms += class_term(criterion, left_sum, group.scale)
                     right_terms += class_term(criterion, class_weight - left_sum, group.scale)
@@ -280,7 +285,7 @@ def _partition(
     if splits and lane == first:
         gap = MAX_CODE
         for other in range(first, stop):
-            gap = min(gap, board.codes[np.uint64(other)])
+            gap = min(gap, board.codes[uint64(other)])
         record_split(task, arena, node, cut, Parting(n_left, gap, missing != 0), gain)
     _move_row(board, splits, first + before if left else lane + n_left - before)
     return n_left
@@ -288,7 +293,12 @@ def _partition(
 
 @device_function
 def _close(
-    settings: Settings, arena: Arena, board: Board, node: Node, summary: Summary, lanes: tuple[int, int]
+    settings: Settings,
+    arena: Arena,
+    board: Board,
+    node: Node,
+    summary: Summary,
+    lanes: tuple[int, int],
 ) -> None:
     first, stop = lanes
     if summary.low == summary.high:
@@ -301,5 +311,7 @@ def _close(
         for lane in range(first, stop):
             weight = _weight_if_class_ends(board, lane, first, stop)
             if weight:
-                record_class(arena, node, summary, n_shares, (truncate(board.targets[lane]), weight))
+                record_class(
+                    arena, node, summary, n_shares, (truncate(board.targets[lane]), weight)
+                )
                 n_shares += 1

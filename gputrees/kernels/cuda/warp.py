@@ -1,38 +1,39 @@
 """Reductions and scans over a warp or a block. Every thread must call them together."""
 
 import numpy as np
+from numba import int64, uint32
 
 from gputrees.kernels.cuda.compiler import THREADS, copied_into_caller, cuda, device_function
 from gputrees.kernels.rules.primitives import Numbers
 
 LANES = 32
 ALL_LANES = 0xFFFFFFFF
-_MOST_WARPS = THREADS // LANES
+MOST_WARPS = THREADS // LANES
 
 
 @device_function
 def lane_id() -> int:
-    return np.int64(cuda.threadIdx.x) & (LANES - 1)
+    return int64(cuda.threadIdx.x) & (LANES - 1)
 
 
 @device_function
 def warp_id() -> int:
-    return np.int64(cuda.threadIdx.x) >> 5
+    return int64(cuda.threadIdx.x) >> 5
 
 
 @device_function
 def warps_in_block() -> int:
-    return np.int64(cuda.blockDim.x) >> 5
+    return int64(cuda.blockDim.x) >> 5
 
 
 @device_function
 def ballot(condition: bool) -> int:
-    return np.int64(np.uint32(cuda.ballot_sync(ALL_LANES, condition)))
+    return int64(uint32(cuda.ballot_sync(ALL_LANES, condition)))
 
 
 @device_function
 def count_lanes(mask: int) -> int:
-    return np.int64(cuda.popc(np.uint32(mask)))
+    return int64(cuda.popc(uint32(mask)))
 
 
 @device_function
@@ -78,7 +79,7 @@ def _share_between_warps(partials: Numbers, value: Numbers) -> None:
 
 @copied_into_caller
 def block_max(value: Numbers) -> Numbers:
-    partials = cuda.shared.array(_MOST_WARPS, type(value))
+    partials = cuda.shared.array(MOST_WARPS, type(value))
     _share_between_warps(partials, warp_max(value))
     for warp in range(warps_in_block()):
         value = max(value, partials[warp])
@@ -87,7 +88,7 @@ def block_max(value: Numbers) -> Numbers:
 
 @copied_into_caller
 def block_sum(value: int) -> int:
-    partials = cuda.shared.array(_MOST_WARPS, np.int64)
+    partials = cuda.shared.array(MOST_WARPS, np.int64)
     _share_between_warps(partials, warp_sum(value))
     total = 0
     for warp in range(warps_in_block()):

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
+from numba import float64, uint64
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import MISSING, Array, Bins
@@ -29,10 +29,10 @@ def count_at_most(ascending: Array, first: int, length: int, value: float) -> in
     position = first
     while length > 1:
         half = length >> 1
-        beyond = ascending[np.uint64(position + half - 1)] <= value
+        beyond = ascending[uint64(position + half - 1)] <= value
         position = select(beyond, position + half, position)
         length -= half
-    return position - first + (ascending[np.uint64(position)] <= value)
+    return position - first + (ascending[uint64(position)] <= value)
 
 
 @inlined
@@ -43,8 +43,8 @@ def describe_column(values: Array, ranks: Array) -> Column:
     stop = count_at_most(values, 0, n_values, largest)
     low, span = 0.0, 0.0
     if first < stop:
-        low = multiply(np.float64(values[first]), 0.5)
-        span = multiply(np.float64(values[stop - 1]), 0.5) - low
+        low = multiply(float64(values[first]), 0.5)
+        span = multiply(float64(values[stop - 1]), 0.5) - low
     n_distinct = ranks[n_values - 1] + 1 if n_values else 0
     return Column(values, ranks, n_values, n_distinct, low, span)
 
@@ -56,8 +56,8 @@ def _progress(column: Column, position: int) -> float:
     By rows, crowded regions get many bins; by distinct values, a repeated value cannot use them
     all up; by width, a heavy tail keeps some of its own.
     """
-    index = np.uint64(position)
-    offset = multiply(np.float64(column.values[index]), 0.5) - column.low
+    index = uint64(position)
+    offset = multiply(float64(column.values[index]), 0.5) - column.low
     by_width = min(max(multiply(offset, 1 / max(column.span, 1e-300)), 0.0), 1.0)
     by_distinct = multiply(to_float(column.ranks[index]), 2 / column.n_distinct)
     return multiply(to_float(position), 1 / column.n_values) + by_distinct + by_width

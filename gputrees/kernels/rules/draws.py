@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
+from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined
-from gputrees.kernels.layout import Array, Bins, FeatureOrders, Node, Sampling, Task
+from gputrees.kernels.layout import MISSING, Array, Bins, FeatureOrders, Node, Sampling, Task
 from gputrees.kernels.rules.bins import count_at_most
-from gputrees.kernels.rules.primitives import Numbers, multiply, to_float, truncate
+from gputrees.kernels.rules.primitives import Numbers, multiply, select, to_float, truncate
 
 # The counters of a node's seed: 0 and 1 give its children's seeds.
 THRESHOLD_DRAW, _FIRST_CUT_DRAW = 2, 3
@@ -53,7 +54,7 @@ def draw_row(sampling: Sampling, seed: int, counter: int) -> int:
 def sampled_weight(sampling: Sampling, counts: Array, row: int) -> int:
     """A row's weight in a tree whose bootstrap, if it has one, drew each row `counts` times."""
     if sampling.n_draws:
-        return np.int64(counts[row])
+        return int64(counts[row])
     return sampling.weights[row] if sampling.weights.size else 1
 
 
@@ -75,12 +76,18 @@ def order_start(task: Task, node: Node) -> int:
 
 @inlined
 def feature_at(task: Task, node: Node, slot: int) -> int:
-    return np.int64(task.feature_orders.features[np.uint64(order_start(task, node) + slot)])
+    return int64(task.feature_orders.features[uint64(order_start(task, node) + slot)])
 
 
 @inlined
 def point_between(low: float, high: float, fraction: float) -> float:
     return multiply(low, 1.0 - fraction) + multiply(high, fraction)
+
+
+@inlined
+def widen_range(least: Numbers, most: Numbers, code: Numbers) -> tuple[Numbers, Numbers]:
+    """The extreme codes of values so far; start from MAX_CODE and MISSING."""
+    return select(code == MISSING, least, min(least, code)), max(most, code)
 
 
 @inlined

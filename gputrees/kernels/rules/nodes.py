@@ -2,7 +2,7 @@
 
 import math
 
-import numpy as np
+from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import Arena, Array, Node, Record, Settings, Summary, Task
@@ -39,12 +39,12 @@ def weight_in(sample: Numbers) -> Numbers:
 @inlined
 def load_node(record: Record) -> Node:
     return Node(
-        np.int64(record.start),
-        np.int64(record.stop),
-        np.int64(record.depth),
-        np.int64(record.tree),
-        np.int64(record.parent),
-        np.int64(record.tried),
+        int64(record.start),
+        int64(record.stop),
+        int64(record.depth),
+        int64(record.tree),
+        int64(record.parent),
+        int64(record.tried),
         record.seed,
         record.priority,
         record.constant,
@@ -121,8 +121,18 @@ def accepted_gain(
 
 
 @inlined
+def keep_rows_for_cut_back(settings: Settings, arena: Arena, node: Node, slots: range) -> None:
+    """Copy a leaf's rows to the other buffer: any of its ancestors may yet become a leaf."""
+    if settings.max_leaves:
+        side = node.depth & 1
+        for slot in slots:
+            arena.samples[1 - side, slot] = arena.samples[side, slot]
+            arena.targets[1 - side, slot] = arena.targets[side, slot]
+
+
+@inlined
 def _link_to_parent(arena: Arena, node: Node, link: int) -> None:
-    parent = arena.splits[np.uint64(node.parent >> 1)]
+    parent = arena.splits[uint64(node.parent >> 1)]
     if node.parent & 1:
         parent.right = link
     else:

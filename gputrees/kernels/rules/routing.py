@@ -2,7 +2,7 @@
 
 import math
 
-import numpy as np
+from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import Array, Record
@@ -11,13 +11,13 @@ from gputrees.kernels.rules.primitives import select
 
 @inlined
 def goes_left(split: Record, row: Array) -> bool:
-    value = row[np.uint64(split.test >> 1)]
+    value = row[uint64(split.test >> 1)]
     return (value <= split.threshold) | (math.isnan(value) & ((split.test & 1) == 1))
 
 
 @inlined
 def next_link(split: Record, row: Array) -> int:
-    return select(goes_left(split, row), np.int64(split.left), np.int64(split.right))
+    return select(goes_left(split, row), int64(split.left), int64(split.right))
 
 
 @inlined
@@ -40,12 +40,12 @@ def add_leaf(shares: Array, index: int, hard_vote: bool, totals: Array) -> None:
 @inlined
 def leaf_number(splits: Array, first_split: int, row: Array) -> int:
     """The number of a row's leaf when nodes are counted depth first, left before right."""
-    link, leaves_before, left_turns = np.int64(splits[first_split].left), 0, 0
+    link, leaves_before, left_turns = int64(splits[first_split].left), 0, 0
     while link >= 0:
         split = splits[first_split + link]
         if goes_left(split, row):
-            link, left_turns = np.int64(split.left), left_turns + 1
+            link, left_turns = int64(split.left), left_turns + 1
         else:
-            link, leaves_before = np.int64(split.right), link
+            link, leaves_before = int64(split.right), link
     # Before it come those leaves, the split after each, and the splits where it turned left.
     return 2 * leaves_before + left_turns

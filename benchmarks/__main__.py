@@ -1,0 +1,42 @@
+"""Fit random forests with each backend and peer, on the same data and threads."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.cases import cpu_cases
+from benchmarks.contenders import CONTENDERS
+from benchmarks.measure import Protocol, measure
+from gputrees.kernels.cpu.threads import thread_count
+from gputrees.kernels.cuda.probe import has_card
+
+
+def main() -> None:
+    usable = ["gputrees-cpu", *["gputrees-cuda"] * has_card(), "onedal", "scikit-learn"]
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, help="a folder of Parquet or CSV tables, each with its target last")
+    add("--fashion", type=Path, help="the folder of Fashion-MNIST's four .gz files")
+    add("--keep-missing", action="store_true", help="leave NaN in the tables; oneDAL drops out")
+    add("--cases", nargs="+", help="run only the cases with these names")
+    add("--contenders", nargs="+", choices=CONTENDERS, default=usable)
+    add("--threads", type=int, default=thread_count(None))
+    add("--trees", type=int, default=100)
+    add("--cells", type=float, default=1e8, help="limits trees x rows x drawn features")
+    add("--seconds", type=float, default=5, help="repeat fits, 15 at most, for this long")
+    add("--output", type=Path, default=Path("results/benchmark.json"))
+    options = parser.parse_args()
+
+    protocol = Protocol(options.threads, options.trees, options.cells, options.seconds, 15)
+    results = []
+    for case in cpu_cases(options.data, options.fashion, options.keep_missing):
+        if case.name in (options.cases or [case.name]):
+            print(case.name, file=sys.stderr)
+            results += [measure(case, name, protocol) for name in options.contenders]
+            report.write_json(options.output, protocol, results)
+    print(report.table(results))
+
+
+if __name__ == "__main__":
+    main()

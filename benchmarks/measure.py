@@ -1,0 +1,86 @@
+"""Timing one contender on one case, in a process of its own."""
+
+import contextlib
+import hashlib
+import multiprocessing
+import re
+import statistics
+import time
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.cases import Case, is_regression
+from benchmarks.contenders import CONTENDERS
+
+_WARM_UP_ROWS = 20_000
+
+
+class Protocol(NamedTuple):
+    threads: int
+    trees: int
+    cells: float  # fewer trees are grown where trees x rows x drawn features would pass this
+    seconds: float  # fits are repeated, with new seeds, until they have taken this long
+    most_fits: int
+
+
+def measure(case: Case, contender: str, protocol: Protocol, timeout: float | None = None) -> dict:
+    """A failure is a result too, so that the other runs go on."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            result = pool.apply_async(_measure, (case, contender, protocol)).get(timeout)
+        except Exception as error:
+            result = {"skipped": f"{type(error).__name__}: {error}"[:200]}
+    return {"case": case.name, "contender": contender, **result}
+
+
+def _measure(case: Case, name: str, protocol: Protocol) -> dict:
+    data, contender = case.load(), CONTENDERS[name]
+    if objection := contender.objection(data, case.max_depth):
+        return {"skipped": objection}
+    n_rows, n_features = data.X.shape
+    drawn = n_features if is_regression(data.y) else int(n_features**0.5)
+    n_trees = int(min(protocol.trees, max(protocol.cells / (n_rows * drawn), 10)))
+    parameters = {"n_estimators": n_trees, "n_jobs": protocol.threads, "max_depth": case.max_depth}
+    warnings.filterwarnings("error", ".*(No visible GPU|Device is changed).*")  # XGBoost fell back
+    rows = slice(None, None, -(-n_rows // _WARM_UP_ROWS))
+    warm_up = contender.build(data, {**parameters, "n_estimators": 2})
+    warm_up.fit(data.X[rows].copy(), data.y[rows].copy()).predict(data.X_test[:10])
+
+    result: dict[str, Any] = {"rows": n_rows, "features": n_features, "trees": n_trees}
+    fits, predictions, scores = [], [], []
+    while len(fits) < protocol.most_fits and (not fits or sum(fits) < protocol.seconds):
+        model = contender.build(data, {**parameters, "random_state": len(fits)})
+        before = _reset_peak_memory()
+        fits.append(_seconds(model.fit, data.X, data.y))
+        if len(fits) == 1:
+            result["peak_bytes"] = before and _peak_memory() - before
+            result["digest"] = hashlib.sha256(model.predict(data.X_test).tobytes()).hexdigest()[:16]
+        predictions.append(_seconds(model.predict, data.X_test))
+        scores.append(float(model.score(data.X_test, data.y_test)))
+        del model
+    return result | {
+        "fit_seconds": statistics.median(fits),
+        "predict_seconds": statistics.median(predictions),
+        "score": statistics.mean(scores),
+        "fits": fits,
+        "scores": scores,
+    }
+
+
+def _seconds(function: Any, *arguments: Any) -> float:
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def _reset_peak_memory() -> int | None:
+    """The resident bytes, from which the peak now counts; None except on Linux."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+        return _peak_memory()
+    return None
+
+
+def _peak_memory() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

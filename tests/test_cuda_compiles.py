@@ -1,0 +1,89 @@
+"""Every kernel compiles to PTX for the oldest and the newest architectures. This needs no GPU."""
+
+import importlib
+import pkgutil
+import re
+from types import SimpleNamespace
+
+import numba
+import numpy as np
+import pytest
+
+pytest.importorskip("numba_cuda")
+
+import gputrees.kernels.cuda
+from gputrees.kernels import layout
+from gputrees.kernels.cuda.compiler import Kernel, cuda
+from gputrees.kernels.cuda.large import Summaries
+from gputrees.kernels.cuda.queues import Queues
+
+NEEDS_CUPY = {"backend", "growth", "memory"}
+KERNELS = {
+    name: value
+    for module in pkgutil.iter_modules(gputrees.kernels.cuda.__path__)
+    if module.name not in NEEDS_CUPY
+    for name, value in vars(importlib.import_module(f"gputrees.kernels.cuda.{module.name}")).items()
+    if isinstance(value, Kernel)
+}
+
+
+def array(dtype, n_dimensions=1):
+    return np.empty((2,) * n_dimensions, dtype)
+
+
+def example_arguments(code, value):
+    """By parameter name, or by kernel and parameter name."""
+    bins = layout.Bins(array("f8"), array("f8"), array("i8"))
+    settings = layout.Settings(0, 0, 0, 0, False, 0, 0, 0, 0, 0.0, 0)
+    sampling = layout.Sampling(0, 0, 0, array("i8"))
+    codes, orders = (
+        layout.Codes(array(code, 2), array(code, 2)),
+        layout.FeatureOrders(array("u4"), 0),
+    )
+    splits, shares = array(layout.SPLIT), array(layout.SHARE)
+    queues = Queues(array(layout.NODE), (0, 0, 0, 0), array("i4"), array("i4", 2), 0)
+    return {
+        "task": layout.Task(codes, bins, array("f8"), orders, sampling, settings),
+        "arena": layout.Arena(
+            array("i8", 2), array("f8", 2), splits, shares, array("u1", 2), array("f8")
+        ),
+        "summaries": Summaries(array("i4"), array("f8", 2)),
+        "settings": settings,
+        "sampling": sampling,
+        "bins": bins,
+        "codes": codes.by_row,
+        "level": (0, 0, 0, 0),
+        "grouping": (0, 0, 0),
+        "histograms": array("u4", 3),
+        "keys": array("i8"),
+        "filled": array("i4"),
+        "bounds": array("f8", 3),
+        "totals": array("f8", 2),
+        "hard_vote": False,
+        "leaves": array("i8", 2),
+        ("reopen", "leaves"): array(layout.NODE),
+        **dict.fromkeys(["queues", "opened"], queues),
+        **dict.fromkeys(["trees", "out"], layout.Trees(splits, shares, array("i8", 2))),
+        **dict.fromkeys(["values", "columns"], array(value, 2)),
+        **dict.fromkeys(["cells", "counts", "skip"], array("u4", 2)),
+        **dict.fromkeys(["counters", "ranks"], array("i4", 2)),
+        **dict.fromkeys(["first_tree", "slots_per_tree", "max_bins"], 0),
+    }
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(
+    ("cc", "code", "value"), [((7, 5), "u2", "f8"), ((9, 0), "u1", "f4")], ids=str
+)
+def test_a_kernel_compiles_with_nothing_to_fuse(name, cc, code, value, monkeypatch):
+    device = SimpleNamespace(compute_capability=cc)
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
+    function, examples = KERNELS[name].function, example_arguments(code, value)
+    parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
+    signature = tuple(numba.typeof(examples.get((name, p), examples[p])) for p in parameters)
+
+    ptx, _ = cuda.compile_ptx(function, signature, cc=cc)
+
+    assert re.search(rf"\.target sm_{cc[0]}{cc[1]}\b", ptx)
+    assert ".entry" in ptx
+    assert not re.search(r"\bfma\.|\.approx\.", ptx)  # either would differ from the CPU's bits
