@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 _MOST_CLASSES = 50  # a numeric target with more values than this is a regression
-_CSV_TARGETS = {"titanic": "survived", "weather": "play"}
+_CSV_TARGETS = {"titanic": "survived"}
 _LEAKING_COLUMNS = ["alive"]  # Titanic's copy of its label
 
 

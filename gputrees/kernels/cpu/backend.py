@@ -81,7 +81,7 @@ class CpuBackend:
 
         def add(rows: slice) -> None:
             skipped = _NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, rows])
-            flight = np.empty((2, inference.ROWS_IN_FLIGHT), np.int64)
+            flight = np.empty(inference.FLIGHT_SHAPE, np.int64)
             inference.add_predictions(trees, values[rows], hard_vote, skipped, flight, totals[rows])
 
         self._over_rows(add, trees, values)
@@ -98,7 +98,7 @@ class CpuBackend:
         n_trees = len(trees.starts) - 1
         # Enough rows to repay reading each tree, but few enough that Ctrl-C is soon seen.
         longest = min(max((1 << 23) // n_trees, 1024), 1 << 16)
-        self._workers.over_slices(function, len(values), 5 * n_trees * len(values), longest)
+        self._workers.over_slices(function, len(values), 5 * n_trees * len(values), longest, 1)
 
 
 def _read_only(array: Array) -> Array:

@@ -1,12 +1,15 @@
 """Walking raw rows through finished trees."""
 
-from numba import uint64
+from numba import int64, uint64
 
-from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.compilation import cpu_kernel, separate
+from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.layout import Array, Trees
 from gputrees.kernels.rules.routing import add_leaf, leaf_number, next_link
 
-ROWS_IN_FLIGHT = 128
+ROWS_IN_FLIGHT = 256
+FLIGHT_SHAPE = (2, ROWS_IN_FLIGHT + lanes.WIDTH)
 
 
 @cpu_kernel
@@ -15,34 +18,43 @@ def add_predictions(
 ) -> None:
     """Add each tree's leaf to `totals[row]`, unless `skip` is given and `skip[tree, row]` set.
 
-    Rows descend together, a level at a time, so their cache misses overlap and no branch
-    depends on the data. `flight` is working memory of shape (2, ROWS_IN_FLIGHT).
+    `flight` is working memory: two lists of `link << 32 | row`.
     """
-    walking, links = flight[0], flight[1]
+    walking, landed = flight[0], flight[1]
     for tree in range(trees.starts.shape[0] - 1):
-        splits, shares = (
-            trees.splits[trees.starts[tree, 0] :],
-            trees.shares[trees.starts[tree, 1] :],
-        )
-        root = splits[0].left
+        splits = trees.splits[trees.starts[tree, 0] :]
+        shares = trees.shares[trees.starts[tree, 1] :]
         for start in range(0, values.shape[0], ROWS_IN_FLIGHT):
-            block = values[start : start + ROWS_IN_FLIGHT]
-            n_walking = 0
-            for row in range(block.shape[0]):
-                skipped = skip.size > 0 and skip[tree, start + row] > 0
-                walking[uint64(n_walking)], links[row] = row, 0 if skipped else root
-                n_walking += (not skipped) & (root >= 0)
-            while n_walking:
-                remaining = 0
-                for index in range(n_walking):
-                    lane = uint64(walking[index])
-                    link = next_link(splits[uint64(links[lane])], block[lane])
-                    walking[uint64(remaining)], links[lane] = lane, link
-                    remaining += link >= 0
-                n_walking = remaining
-            for row in range(block.shape[0]):
-                if links[row] < 0:
-                    add_leaf(shares, ~links[row], hard_vote, totals[start + row])
+            count = 0
+            for row in range(start, min(start + ROWS_IN_FLIGHT, values.shape[0])):
+                walking[uint64(count)] = (int64(splits[0].left) << 32) | row
+                count += skip.size == 0 or skip[tree, row] == 0
+            _descend(splits, values, walking, count, landed)
+            for index in range(count):
+                link, row = landed[index] >> 32, landed[index] & 0xFFFFFFFF
+                add_leaf(shares, ~link, hard_vote, totals[row])
+
+
+@separate
+def _descend(splits: Array, values: Array, walking: Array, count: int, landed: Array) -> None:
+    """Rows go down together, so their cache misses overlap and no branch depends on the data."""
+    n_landed = 0
+    while count:
+        remaining = 0
+        for start in range(0, count, lanes.WIDTH):
+            entries, inside = lanes.load(walking, start), lanes.numbers() < count - start
+            at_split = lanes.bitmask(inside & (entries >= 0))
+            at_leaf = lanes.bitmask(inside & (entries < 0))
+            lanes.store(walking, remaining, lanes.permute(entries, set_bits(at_split)))
+            lanes.store(landed, n_landed, lanes.permute(entries, set_bits(at_leaf)))
+            remaining += lanes.count_bits(at_split)
+            n_landed += lanes.count_bits(at_leaf)
+        count = remaining
+        for index in range(count):
+            row = walking[index] & 0xFFFFFFFF
+            link = next_link(splits[uint64(walking[index] >> 32)], values[row])
+            walking[index] = (link << 32) | row
+            lanes.prefetch(splits, link)
 
 
 @cpu_kernel

@@ -183,6 +183,15 @@ def permute(context: Any, builder: Any, value: Any, positions: Any) -> Any:
     return result
 
 
+@_instruction(lambda array, index: types.none)
+def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
+    """Start to fetch `array[index]`; the index need not be valid."""
+    address = builder.gep(context.make_array(array[1])(context, builder, array[0]).data, [index[0]])
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
+
+
 def _reduction(name: str) -> Emitter:
     @_instruction(lambda value: value.dtype, name=f"reduce_{name}")
     def reduce(context: Any, builder: Any, value: Any) -> Any:

@@ -67,12 +67,12 @@ class Workers:
         return self._executor.map(function, items)
 
     def over_slices(
-        self, function: Callable[[slice], Result], length: int, work: int, longest: int = 0
+        self, function: Callable[[slice], Result], length: int, work: int, longest: int = 0, each: int = 4
     ) -> list[Result]:
-        """Call `function` on slices that cover `range(length)`, a few for each thread."""
+        """Call `function` on slices that cover `range(length)`, up to `each` for each thread."""
         parts = 1
         if work >= _LEAST_WORK and self.count > 1:
-            parts = self.count * min(-(-work // (self.count * _LEAST_WORK)), 4)
+            parts = self.count * min(-(-work // (self.count * _LEAST_WORK)), each)
         step = max(min(-(-length // parts), longest or length), 1)
         slices = (slice(start, min(start + step, length)) for start in range(0, length, step))
         return list(self.map(function, slices, work))

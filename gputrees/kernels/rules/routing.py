@@ -6,18 +6,18 @@ from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import Array, Record
-from gputrees.kernels.rules.primitives import select
 
 
 @inlined
-def goes_left(split: Record, row: Array) -> bool:
+def goes_left(split: Record, row: Array) -> int:
+    """1 or 0. This and `next_link` use arithmetic, as LLVM would turn logic into branches."""
     value = row[uint64(split.test >> 1)]
-    return (value <= split.threshold) | (math.isnan(value) & ((split.test & 1) == 1))
+    return int64(value <= split.threshold) + (int64(math.isnan(value)) & split.test)
 
 
 @inlined
 def next_link(split: Record, row: Array) -> int:
-    return select(goes_left(split, row), int64(split.left), int64(split.right))
+    return split.right + (int64(split.left) - split.right) * goes_left(split, row)
 
 
 @inlined
@@ -25,9 +25,9 @@ def add_leaf(shares: Array, index: int, hard_vote: bool, totals: Array) -> None:
     """Add the leaf that starts at `shares[index]`: its values, or a vote for its heaviest class."""
     best = index
     while True:
-        share = shares[index]
+        share = shares[uint64(index)]
         if not hard_vote:
-            totals[share.place >> 1] += share.value
+            totals[uint64(share.place >> 1)] += share.value
         elif share.weight > shares[best].weight:
             best = index
         if not share.place & 1:
