@@ -61,8 +61,8 @@ class Backend(Protocol):
     def download(self, array: Array, out: Array = None) -> Array:
         """An array of this backend on the host."""
 
-    def find_bins(self, values: Array, max_bins: int) -> list[tuple[Array, Array, Array]]:
-        """For runs of columns, on the host: each bin's least and greatest value, and bin counts."""
+    def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
+        """The bins of successive runs of columns, on the host."""
 
     def encode(self, values: Array, bins: Bins) -> Codes:
         """Code a table with bins that are on the host."""

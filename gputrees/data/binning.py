@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.backend import Backend
-from gputrees.kernels.layout import MAX_CODE, Array, Bins, Codes
+from gputrees.kernels.layout import BINS_PADDING, MAX_CODE, Array, Bins, Codes
 
 _BYTE_BINS = 255
 
@@ -34,19 +34,17 @@ def bin_table(backend: Backend, values: Array, max_bins: int, counted: Array = N
     if counted is not None and bool(counted.all()):
         counted = None
     runs = backend.find_bins(values if counted is None else values[counted], max_bins)
-    lowest, highest, n_bins = (np.concatenate(parts) for parts in zip(*runs, strict=True))
-    code_bits = int(n_bins.max()).bit_length()
-    if len(n_bins) << code_bits > 2**31:
+    n_codes = np.concatenate([np.diff(run.offsets) for run in runs])
+    code_bits = int(n_codes.max() - 1).bit_length()
+    if len(n_codes) << code_bits > 2**31:
         raise ValueError(
-            f"{len(n_bins):,} columns of up to {n_bins.max():,} bins pass the limit of 2**31 bins "
-            "in all. Lower max_bins."
+            f"{len(n_codes):,} columns of up to {n_codes.max() - 1:,} bins pass the limit of "
+            "2**31 bins in all. Lower max_bins."
         )
-    offsets = np.concatenate([[0], np.cumsum(n_bins + 1)])
-    holds_values = np.ones(offsets[-1], bool)
-    holds_values[offsets[:-1]] = False  # each column's first code is MISSING
-    bounds = np.full((2, offsets[-1]), np.nan)
-    bounds[0, holds_values] = lowest + 0.0  # sorts leave -0.0 and 0.0 in any order
-    bounds[1, holds_values] = highest + 0.0
-    bins = Bins(bounds[0], bounds[1], offsets)
+    lowest = np.concatenate([*(run.lowest for run in runs), np.full(BINS_PADDING, np.nan)])
+    highest = np.concatenate([run.highest for run in runs])
+    bins = Bins(lowest, highest, np.concatenate([[0], np.cumsum(n_codes)]))
     codes = backend.encode(values, bins)
-    return BinnedTable(codes, Bins(*map(backend.upload, bins)), len(values), len(n_bins), code_bits)
+    return BinnedTable(
+        codes, Bins(*map(backend.upload, bins)), len(values), len(n_codes), code_bits
+    )

@@ -24,7 +24,6 @@ class Table:
 
 def read_table(data: Any) -> Table:
     data = adopt(data)
-    frame = nw.from_native(data, eager_only=True, pass_through=True)
     if gpu_of(data) is not None:
         values = _checked_on_device(data)
     elif type(data) is np.ndarray and data.dtype.kind in "fiub" and data.ndim == 2 and data.size:
@@ -39,13 +38,16 @@ def read_table(data: Any) -> Table:
         if values.dtype.kind in "mM":
             return _read_times(values)
         floats = _as_floats(values)
-        if floats.dtype == np.float32 or not (values.dtype.kind in "iu" or frame is not data):
+        if floats.dtype == np.float32 or (values is data and values.dtype.kind == "f"):
             return Table(floats, {})
         xp = namespace_of(floats)
         large = ((floats >= _EXACT_INTEGERS) | (floats <= -_EXACT_INTEGERS)).any(axis=0)
         columns = to_host(xp.flatnonzero(large)).tolist()
-    if frame is data:
+    if values.dtype.kind in "iu":
         return Table(floats, {column: values[:, column] for column in columns})
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    if frame is data:
+        return Table(floats, {})
     series = {column: frame[:, column] for column in columns}
     return Table(
         floats, {j: s.fill_null(0).to_numpy() for j, s in series.items() if s.dtype.is_integer()}

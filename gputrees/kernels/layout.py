@@ -12,6 +12,7 @@ VARIANCE, GINI, ENTROPY = range(3)
 
 MISSING = 0  # the code of NaN; values take codes 1, 2, ... in increasing order
 MAX_CODE = 65_535
+BINS_PADDING = 16  # NaN at the end of a whole table's `Bins.lowest`, for vector loads
 
 # A link is the index of a split or, when negative, ~index of a leaf's first share.
 SPLIT = np.dtype(
@@ -65,7 +66,7 @@ class Summary(NamedTuple):
 class Bins(NamedTuple):
     """The least and greatest training value of each code, at `offsets[feature] + code`.
 
-    Both are NaN for MISSING.
+    Both are NaN for MISSING, and neither is -0.0, which sorts leave among the zeros in any order.
     """
 
     lowest: Array

@@ -38,7 +38,7 @@ class CpuBackend:
         out.view(np.uint8)[:] = array.view(np.uint8)  # NumPy would copy records field by field
         return out
 
-    def find_bins(self, values: Array, max_bins: int) -> list[tuple[Array, Array, Array]]:
+    def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
         return binning.find_bins(_read_only(values), max_bins, self._workers)
 
     def encode(self, values: Array, bins: Bins) -> Codes:
@@ -55,7 +55,9 @@ class CpuBackend:
         apart = apart and in_flight >= workers.count
         size = in_flight
         if apart:
-            size = max(min(_BATCH_SLOTS // slots, -(-len(trees) // workers.count)), 1)
+            # Under a limit on leaves every level passes through Python, so make each one count.
+            wanted = _BATCH_SLOTS * (16 if task.settings.max_leaves else 1) // slots
+            size = max(min(wanted, -(-len(trees) // workers.count)), 1)
         batches = (trees[start : start + size] for start in range(0, len(trees), size))
         return workers.map(grow, batches, work) if apart else map(grow, batches)
 

@@ -13,21 +13,21 @@ from gputrees.kernels.layout import MISSING, Array, Bins, Codes, code_layout
 from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
 from gputrees.kernels.rules.primitives import Numbers, select
 
-_BLOCK_BYTES = 32 << 20  # of the columns that one thread sorts at a time
+_BLOCK_BYTES = 16 << 20  # of the columns that one thread sorts at a time
 _TILE_ROWS = 256
 
 
-def find_bins(values: Array, max_bins: int, workers: Workers) -> list[tuple[Array, Array, Array]]:
+def find_bins(values: Array, max_bins: int, workers: Workers) -> list[Bins]:
     n_rows, n_features = values.shape
 
-    def bin_block(block: slice) -> tuple[Array, Array, Array]:
+    def bin_block(block: slice) -> Bins:
         columns = np.empty((block.stop - block.start, n_rows), values.dtype)
         _transpose(values, block.start, columns)
         columns.sort(axis=1)
-        bounds = np.empty((2, len(columns) * min(max_bins, n_rows)))
-        counts = np.empty(len(columns), np.int64)
-        total = _bin_columns(columns, max_bins, np.empty(n_rows, np.int32), bounds, counts)
-        return bounds[0, :total].copy(), bounds[1, :total].copy(), counts
+        room = len(columns) * (min(max_bins, n_rows) + 1)
+        bins = Bins(np.empty(room), np.empty(room), np.zeros(len(columns) + 1, np.int64))
+        _bin_columns(columns, max_bins, np.empty(n_rows, np.int32), bins)
+        return Bins(bins.lowest[: bins.offsets[-1]], bins.highest[: bins.offsets[-1]], bins.offsets)
 
     widest = max(_BLOCK_BYTES // (n_rows * values.itemsize), 1)
     return workers.over_slices(bin_block, n_features, values.size, widest)
@@ -36,7 +36,6 @@ def find_bins(values: Array, max_bins: int, workers: Workers) -> list[tuple[Arra
 def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
     n_rows, n_features = values.shape
     dtype, row_length = code_layout(bins)
-    bins = bins._replace(lowest=np.append(bins.lowest, np.full(2 * lanes.WIDTH, np.nan)))
     codes = Codes(aligned((n_rows, row_length), dtype), np.empty((n_features, n_rows), dtype))
     workers.over_slices(
         lambda rows: _encode(values, bins, rows.start, rows.stop, codes),
@@ -57,8 +56,8 @@ def _transpose(values: Array, first_column: int, columns: Array) -> None:
 
 
 @cpu_kernel
-def _bin_columns(columns: Array, max_bins: int, ranks: Array, bounds: Array, counts: Array) -> int:
-    """Write the least and greatest value of every bin that is not empty; return how many."""
+def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: Bins) -> None:
+    """From sorted columns. Bins that come out empty get no code."""
     total = 0
     for feature in range(columns.shape[0]):
         values, rank = columns[feature], 0
@@ -67,14 +66,14 @@ def _bin_columns(columns: Array, max_bins: int, ranks: Array, bounds: Array, cou
             rank += values[position + 1] != values[position]
             ranks[position + 1] = rank
         column = describe_column(values, ranks)
-        n_bins, start, first = min(max_bins, column.n_distinct), 0, total
-        for index in range(1, n_bins + 1):
-            stop = bin_start(column, max_bins, index)
+        out.lowest[total] = out.highest[total] = math.nan
+        start, total = 0, total + 1
+        for index in range(1, min(max_bins, column.n_distinct) + 1):
+            stop = bin_start(column, max_bins, index, start)
             if start < stop:
-                bounds[0, total], bounds[1, total] = values[start], values[stop - 1]
+                out.lowest[total], out.highest[total] = values[start] + 0.0, values[stop - 1] + 0.0
                 start, total = stop, total + 1
-        counts[feature] = total - first
-    return total
+        out.offsets[feature + 1] = total
 
 
 @cpu_kernel

@@ -67,7 +67,12 @@ class Workers:
         return self._executor.map(function, items)
 
     def over_slices(
-        self, function: Callable[[slice], Result], length: int, work: int, longest: int = 0, each: int = 4
+        self,
+        function: Callable[[slice], Result],
+        length: int,
+        work: int,
+        longest: int = 0,
+        each: int = 4,
     ) -> list[Result]:
         """Call `function` on slices that cover `range(length)`, up to `each` for each thread."""
         parts = 1

@@ -12,8 +12,9 @@ import numpy as np
 from gputrees.kernels.cuda import binning, inference
 from gputrees.kernels.cuda.compiler import SHARED_BYTES, Records
 from gputrees.kernels.cuda.growth import BYTES_PER_SLOT, CudaGrowth, count_draws
-from gputrees.kernels.cuda.memory import free_bytes, upload_records
+from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records
 from gputrees.kernels.layout import (
+    MISSING,
     Array,
     Bins,
     Codes,
@@ -50,9 +51,9 @@ class CudaBackend:
         self._exits.close()
 
     def upload(self, array: Array) -> Array:
-        if isinstance(array, cp.ndarray) and array.device.id != self._index:
-            array = array.copy()
-        return cp.ascontiguousarray(cp.asarray(array))
+        if isinstance(array, np.ndarray):  # a GPU transposes far faster than the host
+            array = copy_to_device(array.T).T if array.flags.fnc else copy_to_device(array)
+        return cp.ascontiguousarray(array if array.device.id == self._index else array.copy())
 
     def download(self, array: Array, out: Array = None) -> Array:
         if not isinstance(array, Records):
@@ -63,7 +64,7 @@ class CudaBackend:
         array.memory.get(stream=cp.cuda.Stream(non_blocking=True), out=out.view(np.uint8))
         return out
 
-    def find_bins(self, values: Array, max_bins: int) -> list[tuple[Array, Array, Array]]:
+    def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
         step = max(_SORTED_CELLS // len(values), 1)
         blocks = (values[:, start : start + step] for start in range(0, values.shape[1], step))
         return [_bin_block(block.T.copy(order="C"), max_bins) for block in blocks]
@@ -122,7 +123,7 @@ class CudaBackend:
         return leaves
 
 
-def _bin_block(columns: Array, max_bins: int) -> tuple[Array, Array, Array]:
+def _bin_block(columns: Array, max_bins: int) -> Bins:
     n_columns, n_rows = columns.shape
     for part in columns if n_rows >= _ROWS_SORTED_ALONE else [columns]:
         part.sort()
@@ -133,9 +134,10 @@ def _bin_block(columns: Array, max_bins: int) -> tuple[Array, Array, Array]:
     binning.bound_bins.launch_threads(
         bounds[0].size, columns, ranks - ranks[:, :1], max_bins, bounds
     )
-    lowest, highest = bounds.get()
-    occupied = ~np.isnan(lowest)
-    return lowest[occupied], highest[occupied], occupied.sum(axis=1)
+    lowest, highest = np.insert(bounds.get() + 0.0, MISSING, np.nan, axis=2)
+    coded = ~np.isnan(lowest)
+    coded[:, MISSING] = True
+    return Bins(lowest[coded], highest[coded], np.cumsum([0, *coded.sum(axis=1)]))
 
 
 def run_trial(index: int | None) -> None:

@@ -16,7 +16,8 @@ def bound_bins(columns: Array, ranks: Array, max_bins: int, bounds: Array) -> No
     if feature >= columns.shape[0]:
         return
     column = describe_column(columns[feature], ranks[feature])
-    start, stop = bin_start(column, max_bins, index), bin_start(column, max_bins, index + 1)
+    start = bin_start(column, max_bins, index, 0)
+    stop = bin_start(column, max_bins, index + 1, start)
     bounds[0, feature, index] = column.values[start] if start < stop else math.nan
     bounds[1, feature, index] = column.values[stop - 1] if start < stop else math.nan
 

@@ -11,8 +11,15 @@ def empty_records(length: int, dtype: np.dtype) -> Records:
     return Records(cp.empty(length * dtype.itemsize, np.uint8), dtype)
 
 
+def copy_to_device(array: Array) -> Array:
+    """Without the pinned copy of the whole array that `cupy.asarray` would make first."""
+    copy = cp.empty(array.shape, array.dtype)
+    copy.set(np.ascontiguousarray(array))
+    return copy
+
+
 def upload_records(records: Array) -> Records:
-    return Records(cp.asarray(records.view(np.uint8)), records.dtype)
+    return Records(copy_to_device(records.view(np.uint8)), records.dtype)
 
 
 def free_bytes() -> int:

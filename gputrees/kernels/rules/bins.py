@@ -64,18 +64,27 @@ def _progress(column: Column, position: int) -> float:
 
 
 @inlined
-def bin_start(column: Column, max_bins: int, index: int) -> int:
-    """The position of the first value of bin `index`. A bin may be empty."""
+def _is_before(column: Column, max_bins: int, index: int, position: int) -> bool:
+    if column.n_distinct <= max_bins:
+        return column.ranks[uint64(position)] < index
+    return _progress(column, position) < multiply(to_float(index), 4 / max_bins)
+
+
+@inlined
+def bin_start(column: Column, max_bins: int, index: int, least: int) -> int:
+    """The position of the first value of bin `index`, known to be `least` or more.
+
+    A bin may be empty.
+    """
     if index >= min(max_bins, column.n_distinct):
         return column.n_values
-    if column.n_distinct <= max_bins or index == 0:
-        return count_at_most(column.ranks, 0, column.n_values, index - 1)
-    goal = 4 * index / max_bins
-    position, stop = 0, column.n_values
+    position, stop, stride = least, least, 1
+    while stop < column.n_values and _is_before(column, max_bins, index, stop):
+        position, stop, stride = stop + 1, min(stop + stride, column.n_values), 4 * stride
     while position < stop:
         middle = (position + stop) >> 1
-        short = _progress(column, middle) < goal
-        position, stop = select(short, middle + 1, position), select(short, stop, middle)
+        before = _is_before(column, max_bins, index, middle)
+        position, stop = select(before, middle + 1, position), select(before, stop, middle)
     if position == column.n_values or position == 0:
         return position
     rank = column.ranks[position]
