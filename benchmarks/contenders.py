@@ -36,7 +36,16 @@ class Contender(NamedTuple):
         drawn = n_features if kind == "Regressor" else int(np.sqrt(n_features))
         # The share of distinct rows in a bootstrap, and the same features for each node.
         sampling = {"subsample": 0.632, "colsample_bynode": min((drawn + 0.5) / n_features, 1)}
-        return getattr(module, f"XGBRF{kind}")(**parameters, **sampling, **self.options)
+        one_round = {"n_estimators": 1, "num_parallel_tree": parameters["n_estimators"]}
+        unshrunk = {"learning_rate": 1, "reg_lambda": 1e-5}
+        options = parameters | one_round | unshrunk | sampling | self.options
+        return getattr(module, f"XGB{kind}")(**options)
+
+    def fell_back(self, model: Any) -> bool:
+        """XGBoost moves to the CPU when it finds no GPU."""
+        return (
+            self.module == "xgboost" and '"device":"cuda' not in model.get_booster().save_config()
+        )
 
 
 CONTENDERS = {

@@ -6,7 +6,6 @@ import multiprocessing
 import re
 import statistics
 import time
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,10 +41,11 @@ def _measure(case: Case, name: str, protocol: Protocol) -> dict:
     drawn = n_features if is_regression(data.y) else int(n_features**0.5)
     n_trees = int(min(protocol.trees, max(protocol.cells / (n_rows * drawn), 10)))
     parameters = {"n_estimators": n_trees, "n_jobs": protocol.threads, "max_depth": case.max_depth}
-    warnings.filterwarnings("error", ".*(No visible GPU|Device is changed).*")  # XGBoost fell back
     rows = slice(None, None, -(-n_rows // _WARM_UP_ROWS))
     warm_up = contender.build(data, {**parameters, "n_estimators": 2})
     warm_up.fit(data.X[rows].copy(), data.y[rows].copy()).predict(data.X_test[:10])
+    if contender.fell_back(warm_up):
+        return {"skipped": "found no GPU"}
 
     result: dict[str, Any] = {"rows": n_rows, "features": n_features, "trees": n_trees}
     fits, predictions, scores = [], [], []

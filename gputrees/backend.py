@@ -3,14 +3,16 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.threads import thread_count
 from gputrees.kernels.cuda import probe
 from gputrees.kernels.layout import Array, Bins, Codes, Sampling, Task, Trees
 
-# Starting CUDA and loading kernels takes about a second, so shorter jobs stay on the CPU.
+Result = TypeVar("Result")
+
+# An allowance for starting CUDA and loading kernels: shorter jobs stay on the CPU.
 _CPU_SECONDS_WORTH_A_GPU = 1.0
 
 
@@ -90,36 +92,46 @@ class Backend(Protocol):
         """The depth-first number of each row's leaf in each tree."""
 
 
-def open_backend(
-    device: str, n_jobs: int | None, cpu_seconds: float, data_gpu: int | None, insist: bool = True
-) -> Backend:
-    """The backend for a job that would take one core `cpu_seconds`.
+class Job(NamedTuple):
+    """What the choice of a device rests on."""
 
-    `data_gpu` is the GPU that already holds the input, if one does. Unless `insist`, a named GPU
-    that cannot be used gives way to the CPU, as it does for "auto".
-    """
-    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)
+    device: str
+    n_jobs: int | None
+    cpu_seconds: float  # that one core would need
+    data_gpu: int | None  # the GPU that already holds the input, if one does
+    insists: bool = True  # if not, a named GPU that fails gives way to the CPU, as with "auto"
+
+
+def run_job(job: Job, work: Callable[[Backend], Result]) -> Result:
+    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", job.device)
     if match is None:
-        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
-    if device == "cpu" or (device == "auto" and not _gpu_would_gain(n_jobs, cpu_seconds, data_gpu)):
-        return CpuBackend(n_jobs)
-    index = data_gpu if match[1] is None else int(match[1])
-    problem = probe.find_problem(index)
-    if problem is None:
-        from gputrees.kernels.cuda.backend import CudaBackend
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {job.device!r}.")
+    if job.device.startswith("cuda") or (job.device == "auto" and _gpu_would_gain(job)):
+        insists = job.insists and job.device != "auto"
+        index = job.data_gpu if match[1] is None else int(match[1])
+        problem = probe.find_problem(index)
+        if problem is None:
+            from gputrees.kernels.cuda.backend import CudaBackend, OutOfMemoryError
 
-        return CudaBackend(index)
-    if insist and device != "auto":
-        raise RuntimeError(f"device={device!r} cannot be used. {problem}")
-    _warn_once(problem)
-    return CpuBackend(n_jobs)
+            try:
+                with CudaBackend(index) as gpu:
+                    return work(gpu)
+            except OutOfMemoryError:
+                if insists:
+                    raise
+            problem = "The job does not fit in the GPU's free memory."
+        elif insists:
+            raise RuntimeError(f"device={job.device!r} cannot be used. {problem}")
+        _warn_once(problem)
+    with CpuBackend(job.n_jobs) as cpu:
+        return work(cpu)
 
 
-def _gpu_would_gain(n_jobs: int | None, cpu_seconds: float, data_gpu: int | None) -> bool:
-    if data_gpu is not None:
+def _gpu_would_gain(job: Job) -> bool:
+    if job.data_gpu is not None:
         return True
     enough = _CPU_SECONDS_WORTH_A_GPU
-    return cpu_seconds > enough and cpu_seconds > enough * thread_count(n_jobs)
+    return job.cpu_seconds > enough and job.cpu_seconds > enough * thread_count(job.n_jobs)
 
 
 _reported: set[str] = set()

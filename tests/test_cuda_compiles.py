@@ -66,7 +66,7 @@ def example_arguments(code, value):
         **dict.fromkeys(["trees", "out"], layout.Trees(splits, shares, array("i8", 2))),
         **dict.fromkeys(["values", "columns"], array(value, 2)),
         **dict.fromkeys(["cells", "counts", "skip"], array("u4", 2)),
-        **dict.fromkeys(["counters", "ranks"], array("i4", 2)),
+        **dict.fromkeys(["counters", "ranks", "changes"], array("i4", 2)),
         **dict.fromkeys(["first_tree", "slots_per_tree", "max_bins"], 0),
     }
 

@@ -39,5 +39,5 @@ def test_launches_and_waits_follow_depth_and_data_goes_up_once(calls, n_trees):
     depth = 10
     classifier("RandomForest", n_estimators=n_trees, max_depth=depth, device="cuda").fit(X, y)
     assert calls["open_level"] <= depth + 2
-    assert calls["launch"] <= 6 + 5 * depth
+    assert calls["launch"] <= 7 + 5 * depth
     assert X.nbytes + y.nbytes <= calls["upload"] < X.nbytes + y.nbytes + 100_000

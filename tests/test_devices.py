@@ -1,5 +1,6 @@
 """The choice of device, and arrays that are already on one."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -83,6 +84,28 @@ def test_a_model_from_a_gpu_predicts_without_one(request, monkeypatch):
     request.getfixturevalue("broken_cuda")
     monkeypatch.setattr(probe, "has_card", lambda: False)
     np.testing.assert_array_equal(pickle.loads(saved).predict_proba(X), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("limit", [1, 1 << 20], ids=["for the trial kernel", "for the job"])
+def test_a_lack_of_memory_moves_auto_to_the_cpu_and_is_not_remembered(monkeypatch, limit):
+    import cupy
+
+    monkeypatch.setattr(backend, "_CPU_SECONDS_WORTH_A_GPU", 0)
+    monkeypatch.setattr(backend, "_reported", set())
+    monkeypatch.setattr(probe, "has_card", lambda: True)
+    probe._try_device.cache_clear()
+    X, y = noisy_table(50_000, 4, 2)
+    tree, pool = classifier("DecisionTree", max_depth=1), cupy.get_default_memory_pool()
+    gc.collect()
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.total_bytes() + limit)
+    try:
+        with pytest.warns(RuntimeWarning, match="memory"):
+            assert tree.fit(X, y).device_ == "cpu"
+    finally:
+        pool.set_limit(size=0)
+    assert tree.fit(X[:100], y[:100]).device_ == "cuda:0"
 
 
 class OnlyDLPack:

@@ -178,6 +178,31 @@ def test_any_layout_or_dtype_gives_the_same_model(convert):
     assert_same_model(*(classifier("RandomForest").fit(data, y) for data in (X, convert(X))))
 
 
+@pytest.mark.parametrize("unit", ["D", "s", "ns"])
+def test_times_are_compared_in_one_unit(unit):
+    days, y = np.arange("2020-01-01", "2020-03-01", dtype="M8[D]")[:, None], np.arange(60) > 30
+    tree = classifier("DecisionTree").fit(days.astype("M8[us]"), y)
+    assert tree.score(days.astype(f"M8[{unit}]"), y) == 1
+    with pytest.raises(ValueError, match="fitted on datetime64"):
+        tree.predict([[0.0]])
+
+
+@pytest.mark.parametrize("values", [["a", "b"], np.array([0, 1], "M8[s]")])
+def test_a_column_that_is_not_numbers_is_named(values):
+    pandas = pytest.importorskip("pandas")
+    with pytest.raises(ValueError, match="Column 'odd'"):
+        classifier("DecisionTree").fit(pandas.DataFrame({"x": [0.5, 1], "odd": values}), [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("labels", "dtype"), [([True, False], "boolean"), ([2**53, 2**53 + 1], "Int64")]
+)
+def test_nullable_labels_keep_their_type(labels, dtype):
+    pandas = pytest.importorskip("pandas")
+    tree = classifier("DecisionTree").fit([[0], [1]], pandas.Series(labels, dtype=dtype))
+    np.testing.assert_array_equal(tree.predict([[0], [1]]), np.array(labels), strict=True)
+
+
 def test_masked_values_are_missing():
     X, y = noisy_table(300, 3, 2, missing=0.2)
     masked = np.ma.array(np.nan_to_num(X), mask=np.isnan(X))
@@ -208,6 +233,8 @@ def test_bad_parameters_are_named(parameters, message):
     [
         (regressor, [0, np.nan], None, "NaN"),
         (regressor, [0, 1e200], None, "limit"),
+        (regressor, np.ma.array([0, -999], mask=[0, 1]), None, "missing"),
+        (regressor, np.array([0, "NaT"], "m8[s]"), None, "missing"),
         (classifier, [0, np.nan], None, "NaN"),
         (classifier, ["a", None], None, "missing labels"),
         (classifier, [0, 1, 1], None, "inconsistent numbers"),

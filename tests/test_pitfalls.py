@@ -87,9 +87,23 @@ NANOSECONDS = 1_700_000_000_000_000_000 + np.arange(100)
         (NANOSECONDS, STEP),
         (NANOSECONDS.view("datetime64[ns]"), STEP),
         (np.r_[np.iinfo(np.int64).min, NANOSECONDS[1:]], STEP),
+        (np.r_[np.arange(40), np.full(60, 2**63 - 1)], np.r_[np.arange(40) % 2, np.zeros(60)]),
+        (NANOSECONDS.astype(object), STEP),
+        ((np.arange(100) * 1e-42).astype(np.float32), STEP),
         (np.uint64(2**64 - 100) + np.arange(100, dtype=np.uint64), STEP),
     ],
-    ids=["seconds", "float seconds", "dates", "nanoseconds", "datetimes", "sentinel", "unsigned"],
+    ids=[
+        "seconds",
+        "float seconds",
+        "dates",
+        "nanoseconds",
+        "datetimes",
+        "sentinel",
+        "mostly sentinel",
+        "objects",
+        "subnormal",
+        "unsigned",
+    ],
 )
 def test_timestamps_and_ids_are_not_rounded(kind, x, y, device):
     model = on_all_rows(classifier(kind, device=device)).fit(column(x), y)

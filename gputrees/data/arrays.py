@@ -12,16 +12,14 @@ _DLPACK_CUDA = (2, 13)  # device and managed memory
 
 def adopt(data: Any) -> Any:
     """Any library's device array as a CuPy view; a DLPack host array as NumPy; the rest as is."""
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray) or type(data).__module__.partition(".")[0] == "cupy":
         return data
+    by_dlpack = hasattr(data, "__dlpack_device__")
+    if by_dlpack and data.__dlpack_device__()[0] in _DLPACK_CUDA:
+        return _cupy().from_dlpack(data)  # unlike `asarray`, this leaves it on its own GPU
     if hasattr(data, "__cuda_array_interface__"):
         return _cupy().asarray(data)
-    if hasattr(data, "__dlpack_device__"):
-        if data.__dlpack_device__()[0] in _DLPACK_CUDA:
-            return _cupy().from_dlpack(data)
-        if not hasattr(data, "__array__"):
-            return np.from_dlpack(data)
-    return data
+    return np.from_dlpack(data) if by_dlpack and not hasattr(data, "__array__") else data
 
 
 def gpu_of(array: Any) -> int | None:

@@ -29,11 +29,10 @@ def forest_bins(n_rows: int, n_features: int) -> int:
     return int(np.clip(8 * n_rows ** (1 / n_features), _BYTE_BINS, MAX_CODE))
 
 
-def bin_table(backend: Backend, values: Array, max_bins: int, counted: Array = None) -> BinnedTable:
-    """Bins come from the rows where `counted` is true, or from all."""
-    if counted is not None and bool(counted.all()):
-        counted = None
-    runs = backend.find_bins(values if counted is None else values[counted], max_bins)
+def bin_table(backend: Backend, values: Array, max_bins: int, weights: Array = None) -> BinnedTable:
+    """Rows of no weight are coded, but do not shape the bins."""
+    all_count = weights is None or bool(weights.all())
+    runs = backend.find_bins(values if all_count else values[weights > 0], max_bins)
     n_codes = np.concatenate([np.diff(run.offsets) for run in runs])
     code_bits = int(n_codes.max() - 1).bit_length()
     if len(n_codes) << code_bits > 2**31:

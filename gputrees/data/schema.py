@@ -20,6 +20,7 @@ class Table:
 
     values: Array
     wide_integers: dict[int, Array]
+    times: Array = None  # the input itself, if it is dates or durations
 
 
 def read_table(data: Any) -> Table:
@@ -28,30 +29,50 @@ def read_table(data: Any) -> Table:
         values = _checked_on_device(data)
     elif type(data) is np.ndarray and data.dtype.kind in "fiub" and data.ndim == 2 and data.size:
         values = data
-    elif isinstance(data, np.ma.MaskedArray):
-        values = check_array(np.ma.filled(data.astype(np.float64), np.nan), ensure_all_finite=False)
     else:
-        values = check_array(data, ensure_all_finite=False, input_name="X")
+        values = _checked_on_host(data)
     if len(values) > MAX_ROWS:
         raise ValueError(f"X has {len(values):,} rows; the limit is {MAX_ROWS:,}.")
+    if values.dtype.kind in "mM":
+        return _read_times(values)
     with device_of(values):
-        if values.dtype.kind in "mM":
-            return _read_times(values)
         floats = _as_floats(values)
         if floats.dtype == np.float32 or (values is data and values.dtype.kind == "f"):
             return Table(floats, {})
-        xp = namespace_of(floats)
-        large = ((floats >= _EXACT_INTEGERS) | (floats <= -_EXACT_INTEGERS)).any(axis=0)
-        columns = to_host(xp.flatnonzero(large)).tolist()
-    if values.dtype.kind in "iu":
+        columns = _columns_past_float64(floats)
+    if values.dtype.kind in "iu" or not columns:
         return Table(floats, {column: values[:, column] for column in columns})
+    return Table(floats, _integer_columns(data, columns))
+
+
+def _columns_past_float64(floats: Array) -> list[int]:
+    large = ((floats >= _EXACT_INTEGERS) | (floats <= -_EXACT_INTEGERS)).any(axis=0)
+    return np.flatnonzero(to_host(large)).tolist()
+
+
+def _integer_columns(data: Any, columns: list[int]) -> dict[int, Array]:
+    """Those of `columns` that hold integers, in a frame or in rows of mixed types."""
     frame = nw.from_native(data, eager_only=True, pass_through=True)
-    if frame is data:
-        return Table(floats, {})
-    series = {column: frame[:, column] for column in columns}
-    return Table(
-        floats, {j: s.fill_null(0).to_numpy() for j, s in series.items() if s.dtype.is_integer()}
-    )
+    if frame is not data:
+        series = {column: frame[:, column] for column in columns}
+        return {j: s.fill_null(0).to_numpy() for j, s in series.items() if s.dtype.is_integer()}
+    cells = np.asarray(data, object)
+    arrays = {column: np.array(cells[:, column].tolist()) for column in columns}
+    return {column: array for column, array in arrays.items() if array.dtype.kind in "iu"}
+
+
+def _checked_on_host(data: Any) -> Array:
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.ma.filled(data.astype(np.float64), np.nan)
+    try:
+        return check_array(data, ensure_all_finite=False, input_name="X")
+    except (TypeError, ValueError) as error:
+        frame = nw.from_native(data, eager_only=True, pass_through=True)
+        for name, dtype in () if frame is data else frame.schema.items():
+            if not (dtype.is_numeric() or dtype == nw.Boolean):
+                message = f"Column {name!r} has dtype {dtype}. Encode it as numbers."
+                raise ValueError(message) from error
+        raise
 
 
 def _checked_on_device(data: Array) -> Array:
@@ -65,8 +86,7 @@ def _checked_on_device(data: Array) -> Array:
 def _read_times(times: Array) -> Table:
     ticks = times.view(np.int64)
     floats = np.where(np.isnat(times), np.nan, ticks)
-    large = (np.abs(floats) >= _EXACT_INTEGERS).any(axis=0)
-    return Table(floats, {column: ticks[:, column] for column in np.flatnonzero(large).tolist()})
+    return Table(floats, {j: ticks[:, j] for j in _columns_past_float64(floats)}, times)
 
 
 def _as_floats(values: Array) -> Array:
@@ -77,9 +97,8 @@ def _as_floats(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Schema:
-    """`origins` is taken off the integer columns that float64 would round: IDs, timestamps."""
-
-    origins: dict[int, int]
+    origins: dict[int, int]  # taken off integer columns that float64 would round: IDs, timestamps
+    time_dtype: str | None  # of a table of dates or durations; it names their unit
 
     @classmethod
     def of(cls, table: Table) -> "Schema":
@@ -87,22 +106,38 @@ class Schema:
         with device_of(table.values):
             xp = namespace_of(table.values)
             for column, integers in table.wide_integers.items():
-                present = xp.sort(integers[~xp.isnan(table.values[:, column])])
-                origins[column] = int(present[len(present) // 2])  # a sentinel cannot drag it away
-        return cls(origins)
+                distinct = xp.unique(integers[~xp.isnan(table.values[:, column])])
+                median = int(distinct[len(distinct) // 2])
+                plain, shifted = (len(xp.unique(_minus(distinct, by))) for by in (0, median))
+                if shifted > plain:
+                    origins[column] = median
+        return cls(origins, None if table.times is None else table.times.dtype.name)
 
     def values_of(self, table: Table) -> Array:
+        if self.time_dtype or table.times is not None:
+            table = self._in_fitted_unit(table)
         if not self.origins:
             return table.values
         with device_of(table.values):
             xp, values = namespace_of(table.values), table.values.astype(np.float64)
             for column, origin in self.origins.items():
-                # In halves of 32 bits, which neither overflow nor round.
-                floats = values[:, column]
-                high, low = floats, 0.0
-                if column in table.wide_integers:
-                    integers = table.wide_integers[column]
-                    high = xp.where(xp.isnan(floats), np.nan, (integers >> 32) * 2.0**32)
-                    low = (integers & 0xFFFFFFFF).astype(np.float64)
-                values[:, column] = (high - (origin >> 32) * 2.0**32) + (low - origin % 2**32)
+                shifted = _minus(table.wide_integers.get(column, values[:, column]), origin)
+                values[:, column] = xp.where(xp.isnan(values[:, column]), np.nan, shifted)
         return values
+
+    def _in_fitted_unit(self, table: Table) -> Table:
+        given = table.values if table.times is None else table.times
+        if self.time_dtype is None or given.dtype.kind != np.dtype(self.time_dtype).kind:
+            fitted = self.time_dtype or "numbers"
+            raise ValueError(f"X holds {given.dtype}, but the model was fitted on {fitted}.")
+        return (
+            table if given.dtype == self.time_dtype else _read_times(given.astype(self.time_dtype))
+        )
+
+
+def _minus(numbers: Array, origin: int) -> Array:
+    """As float64. Integers are subtracted in halves of 32 bits, which cannot overflow or round."""
+    high, low = numbers, 0.0
+    if numbers.dtype.kind != "f":
+        high, low = (numbers >> 32) * 2.0**32, (numbers & 0xFFFFFFFF).astype(np.float64)
+    return (high - (origin >> 32) * 2.0**32) + (low - origin % 2**32)

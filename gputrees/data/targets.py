@@ -1,6 +1,7 @@
 """Labels, regression targets and row weights."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ MAX_CLASSES = 65_535
 
 def read_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
     """The sorted classes, on the host, and each row's index among them as a float64."""
-    labels = _read_column(y, n_rows, "y")
+    labels = _read_column(y, n_rows)
     with device_of(labels):
         xp = namespace_of(labels)
         if labels.dtype.kind == "O":
@@ -33,14 +34,13 @@ def read_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
 
 def _check_object_labels(labels: Array) -> None:
     kinds = set(map(type, labels))
-    n_text = sum(issubclass(kind, str) for kind in kinds)
-    if type(None) in kinds or 0 < n_text < len(kinds):
+    if not any(all(issubclass(kind, base) for kind in kinds) for base in (str, Real)):
         names = ", ".join(sorted(kind.__name__ for kind in kinds))
-        raise ValueError(f"y has missing labels or mixes types of label: {names}.")
+        raise ValueError(f"y has missing labels, or labels of mixed or unknown types: {names}.")
 
 
 def read_targets(y: Any, n_rows: int) -> Array:
-    targets = _read_column(y, n_rows, "y")
+    targets = _read_column(y, n_rows)
     with device_of(targets):
         targets = targets.astype(np.float64) + 0.0  # -0.0 and 0.0 must be one target
         if not float(abs(targets).max()) <= MAX_TARGET:
@@ -84,22 +84,27 @@ def integer_weights(weights: Array, bits: int) -> Array:
     return scaled // int((positive if all_equal else positive & -positive).min())
 
 
-def _read_column(data: Any, n_rows: int, name: str) -> Array:
+def _read_column(data: Any, n_rows: int) -> Array:
     if data is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     column = adopt(data)
     if gpu_of(column) is None:
+        if hasattr(column, "to_numpy"):  # scikit-learn would make nullable types into floats
+            column = column.to_numpy()
+        is_masked = np.ma.is_masked(column)
         if not (type(column) is np.ndarray and column.ndim == 1):
             column = column_or_1d(column, warn=True)
+        if is_masked or (column.dtype.kind in "mM" and np.isnat(column).any()):
+            raise ValueError("y has missing values.")
     elif column.shape[1:] in ((), (1,)):
         column = column.reshape(-1)
     else:
-        raise ValueError(f"{name} should be a 1d array, got an array of shape {column.shape}.")
+        raise ValueError(f"y should be a 1d array, got an array of shape {column.shape}.")
     if column.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported in {name}.")
+        raise ValueError("Complex data not supported in y.")
     if len(column) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
-            f"and {name} has {len(column)}."
+            f"and y has {len(column)}."
         )
     return column

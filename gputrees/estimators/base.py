@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gputrees.backend import Backend, open_backend
+from gputrees.backend import Backend, Job, run_job
 from gputrees.data.arrays import adopt, beside, device_of, gpu_of, namespace_of, to_host
 from gputrees.data.binning import bin_table
 from gputrees.data.schema import Schema, Table, read_table
@@ -16,9 +16,9 @@ from gputrees.data.targets import read_labels, read_targets, read_weights
 from gputrees.estimators.parameters import features_per_node, seed_from, settings_of
 from gputrees.estimators.sklearn_private import validate_parameters
 from gputrees.kernels.layout import MAX_CODE, Array, Task
-from gputrees.kernels.rules.draws import shuffled_features
 from gputrees.model.forest import Forest
 from gputrees.training.bagging import plan_sampling
+from gputrees.training.grower import new_task
 
 # What one core needs for a row and tree, roughly; they only steer device="auto".
 _SECONDS_TO_SEARCH_FEATURE = 15e-9
@@ -77,24 +77,20 @@ class TreeEstimator(BaseEstimator):
         values, seed = self._schema.values_of(table), seed_from(self.random_state)
         plan = self._plan(n_rows, n_features, weights)
         cells = plan.n_trees * n_rows * features_per_node(self.max_features, n_features)
-        seconds = cells * _SECONDS_TO_SEARCH_FEATURE
-        with open_backend(self.device, self.n_jobs, seconds, gpu_of(values)) as backend:
-            values = backend.upload(values)
-            weights = None if weights is None else backend.upload(weights)
-            sampling, total_weight = plan_sampling(backend, seed, n_rows, plan.n_draws, weights)
+
+        def train(backend: Backend) -> None:
+            on_device = backend.upload(values)
+            row_weights = None if weights is None else backend.upload(weights)
+            sampling, total_weight = plan_sampling(backend, seed, n_rows, plan.n_draws, row_weights)
             max_bins = plan.auto_bins if self.max_bins == "auto" else int(self.max_bins)
-            binned = bin_table(backend, values, max_bins, None if weights is None else weights > 0)
-            orders = shuffled_features(seed, n_features)
-            task = Task(
-                binned.codes,
-                binned.bins,
-                backend.upload(targets),
-                orders._replace(features=backend.upload(orders.features)),
-                sampling,
-                settings_of(self, binned, n_classes, total_weight, plan.random_cuts),
-            )
-            self._grow(backend, task, values)
-        self.device_ = backend.name
+            binned = bin_table(backend, on_device, max_bins, row_weights)
+            settings = settings_of(self, binned, n_classes, total_weight, plan.random_cuts)
+            task = new_task(backend, binned, backend.upload(targets), sampling, settings)
+            self._grow(backend, task, on_device)
+            self.device_ = backend.name
+
+        seconds = cells * _SECONDS_TO_SEARCH_FEATURE
+        run_job(Job(self.device, self.n_jobs, seconds, gpu_of(values)), train)
 
     def _read_targets(self, y: Any, n_rows: int) -> tuple[Array, int]:
         """Each row's target as a float64, and the number of classes."""
@@ -124,8 +120,8 @@ class TreeEstimator(BaseEstimator):
         values = self._schema.values_of(self._read_table(X, reset=False))
         seconds = len(values) * len(self._forest) * _SECONDS_TO_WALK
         # A fitted model predicts the same anywhere, so it need not insist on its GPU.
-        with open_backend(self.device, self.n_jobs, seconds, gpu_of(values), False) as backend:
-            return beside(operation(backend, backend.upload(values)), values)
+        job = Job(self.device, self.n_jobs, seconds, gpu_of(values), insists=False)
+        return run_job(job, lambda on: beside(operation(on, on.upload(values)), values))
 
     def _mean_leaves(self, X: Any) -> Array:
         return self._infer(X, lambda on, values: self._forest.predict(on, values, self._hard_vote))

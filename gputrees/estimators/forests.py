@@ -49,7 +49,7 @@ class _Forest(TreeEstimator):
         if isinstance(self.max_samples, Integral):
             return int(self.max_samples)
         total = n_rows if weights is None else to_host(weights).sum()
-        n_draws = max(int(self.max_samples * total), 1)
+        n_draws = max(int(min(self.max_samples * total, 2**62)), 1)
         if n_draws < max(10, n_rows ** (1 / 3)):
             warnings.warn(
                 f"max_samples={self.max_samples} of a total weight of {total} draws only {n_draws} "

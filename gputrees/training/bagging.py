@@ -18,7 +18,7 @@ def plan_sampling(
 ) -> tuple[Sampling, int]:
     """The sampling, and the total weight that it gives a tree. `n_draws` 0 is no bootstrap."""
     if n_draws > MAX_DRAWS:
-        raise ValueError(f"A bootstrap of {n_draws:,} rows passes the limit of {MAX_DRAWS:,}.")
+        raise ValueError(f"max_samples asks for more than the limit of {MAX_DRAWS:,} draws.")
     if weights is None:
         return Sampling(seed, n_rows, n_draws, backend.xp.empty(0, np.int64)), n_draws or n_rows
     if n_draws:

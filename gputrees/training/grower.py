@@ -3,9 +3,19 @@
 from collections.abc import Callable, Iterator
 
 from gputrees.backend import Backend, Growth
-from gputrees.kernels.layout import Task, Trees
+from gputrees.data.binning import BinnedTable
+from gputrees.kernels.layout import Array, Sampling, Settings, Task, Trees
+from gputrees.kernels.rules.draws import shuffled_features
 from gputrees.model.forest import Forest, gather_trees
 from gputrees.training.best_first import LeafBudget, best_first_leaves
+
+
+def new_task(
+    backend: Backend, table: BinnedTable, targets: Array, sampling: Sampling, settings: Settings
+) -> Task:
+    orders = shuffled_features(sampling.seed, table.n_features)
+    orders = orders._replace(features=backend.upload(orders.features))
+    return Task(table.codes, table.bins, targets, orders, sampling, settings)
 
 
 def grow_forest(

@@ -25,6 +25,8 @@ from gputrees.kernels.layout import (
     slots_per_tree,
 )
 
+OutOfMemoryError = cp.cuda.memory.OutOfMemoryError
+
 _BATCH_SLOTS = 1 << 26  # ample to fill a card; past it, a download overlaps the next batch
 _SORTED_CELLS = 1 << 24
 _ROWS_SORTED_ALONE = 1 << 17  # CuPy sorts along an axis by comparing pairs of (column, value)
@@ -53,7 +55,7 @@ class CudaBackend:
     def upload(self, array: Array) -> Array:
         if isinstance(array, np.ndarray):  # a GPU transposes far faster than the host
             array = copy_to_device(array.T).T if array.flags.fnc else copy_to_device(array)
-        return cp.ascontiguousarray(array if array.device.id == self._index else array.copy())
+        return cp.ascontiguousarray(cp.asarray(array))
 
     def download(self, array: Array, out: Array = None) -> Array:
         if not isinstance(array, Records):
@@ -127,8 +129,8 @@ def _bin_block(columns: Array, max_bins: int) -> Bins:
     n_columns, n_rows = columns.shape
     for part in columns if n_rows >= _ROWS_SORTED_ALONE else [columns]:
         part.sort()
-    changes = cp.zeros(columns.shape, np.int32)
-    changes[:, 1:] = columns[:, 1:] != columns[:, :-1]
+    changes = cp.empty(columns.shape, np.int32)
+    binning.mark_changes.launch_threads(columns.size, columns, changes)
     ranks = changes.cumsum(dtype=np.int32).reshape(columns.shape)
     bounds = cp.empty((2, n_columns, min(max_bins, n_rows)))
     binning.bound_bins.launch_threads(

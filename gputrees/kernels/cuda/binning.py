@@ -10,6 +10,14 @@ from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
 
 
 @Kernel
+def mark_changes(columns: Array, changes: Array) -> None:
+    """CuPy's own comparison would take every subnormal float32 for zero."""
+    column, row = divmod(int64(cuda.grid(1)), columns.shape[1])
+    if column < columns.shape[0]:
+        changes[column, row] = row > 0 and columns[column, row] != columns[column, row - 1]
+
+
+@Kernel
 def bound_bins(columns: Array, ranks: Array, max_bins: int, bounds: Array) -> None:
     """Write `bounds[least or greatest, column, bin]` from sorted columns; NaN for an empty bin."""
     feature, index = divmod(int64(cuda.grid(1)), bounds.shape[2])

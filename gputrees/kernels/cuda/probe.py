@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -19,7 +20,10 @@ def find_problem(index: int | None) -> str | None:
             "CUDA was started before this process forked, and does not survive a fork. "
             "Start workers with the 'spawn' method."
         )
-    return _try_device(index)
+    try:
+        return _try_device(index)
+    except MemoryError as error:  # raised, and so not remembered: it may pass
+        return f"The GPU is out of memory ({_describe(error)}). Free some, or use another."
 
 
 @functools.cache
@@ -43,6 +47,8 @@ def _try_device(index: int | None) -> str | None:
     try:
         backend.run_trial(index)
     except Exception as error:
+        if isinstance(error, MemoryError) or re.search("out.of.memory", str(error), re.IGNORECASE):
+            raise MemoryError(str(error)) from None
         return f"A trial kernel failed ({_describe(error)}). {_INSTALL}"
     return None
 
