@@ -192,6 +192,13 @@ def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
     builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
 
 
+@_instruction(lambda target, source: types.none)
+def copy(context: Any, builder: Any, target: Any, source: Any) -> None:
+    """Between contiguous arrays of one size; Numba's slice assignment needs its runtime."""
+    to, origin = (context.make_array(kind)(context, builder, value) for value, kind in (target, source))
+    cgutils.raw_memcpy(builder, to.data, origin.data, to.nitems, to.itemsize)
+
+
 def _reduction(name: str) -> Emitter:
     @_instruction(lambda value: value.dtype, name=f"reduce_{name}")
     def reduce(context: Any, builder: Any, value: Any) -> Any:

@@ -9,7 +9,7 @@ from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.cpu.scratch import Rows
 from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Node, Summary, Task
-from gputrees.kernels.rules.nodes import row_in, weight_in
+from gputrees.kernels.rules.nodes import row_in, sample_of, weight_in
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.splits import Cut, Parting, code_goes_left, distance_right
 
@@ -25,6 +25,26 @@ def rows_of(task: Task, arena: Arena, node: Node) -> Rows:
     if n_rows * lines_of_row * 128 > n_searched * by_row.shape[0]:
         return Rows(samples, targets, n_rows, lanes.flat(by_feature), 1, by_feature.shape[1])
     return Rows(samples, targets, n_rows, lanes.flat(by_row), by_row.shape[1], 1)
+
+
+@separate
+def bring_near(by_row: Array, samples: Array, near_codes: Array) -> None:
+    """Copy a node's codes together, and renumber its rows to match.
+
+    Scattered rows each hold a page and a cache line, and the subtree reads them at every level.
+    """
+    source, width = lanes.flat(by_row), by_row.shape[1]
+    for position in range(samples.size):
+        lanes.prefetch(source, row_in(samples[min(position + 16, samples.size - 1)]) * width)
+        lanes.copy(near_codes[position], by_row[row_in(samples[position])])
+        samples[position] = sample_of(position, weight_in(samples[position]))
+
+
+@inlined
+def near_rows_of(arena: Arena, node: Node, near_codes: Array) -> Rows:
+    side, n_rows = node.depth & 1, node.stop - node.start
+    samples, targets = arena.samples[side, node.start :], arena.targets[side, node.start :]
+    return Rows(samples, targets, n_rows, lanes.flat(near_codes), near_codes.shape[1], 1)
 
 
 @inlined

@@ -12,6 +12,7 @@ GROUP = 4  # features whose histograms are filled in one pass over the rows
 MAX_PAIRED_ROWS = 32
 MAX_PACKED_CLASSES = 64
 _MAX_CELLS = 1 << 18  # of one feature's histogram
+_NEAR_BYTES = 1 << 19  # about half a level-2 cache
 _STAGGER = 8  # keeps the same code of different features out of the same cache set
 
 
@@ -29,12 +30,13 @@ class Scratch(NamedTuple):
     tags: Array  # [candidate]
     row_codes: Array  # a node's codes, gathered
     class_weights: Array  # [in the node or on the left, class]; all zero between searches
+    near_codes: Array  # [row of a subtree, feature]; no rows if copying them would not pay
     stack: Array
     stop: Array  # set from another thread to abandon the work
 
 
 def new_scratch(task: Task, stop: Array) -> Scratch:
-    settings = task.settings
+    settings, by_row = task.settings, task.codes.by_row
     n_rows = slots_per_tree(task.sampling) + WIDTH
     n_codes = max(1 << settings.code_bits, 64)
     by_class = settings.criterion != VARIANCE and settings.n_classes <= MAX_PACKED_CLASSES
@@ -55,9 +57,18 @@ def new_scratch(task: Task, stop: Array) -> Scratch:
         tags=aligned(n_candidates, np.int64, zeroed=True),
         row_codes=aligned(max(n_gathered, WIDTH * MAX_PAIRED_ROWS), np.uint16),
         class_weights=aligned((2, settings.n_classes), np.int64, zeroed=True),
+        near_codes=aligned((_near_rows(task), by_row.shape[1]), by_row.dtype),
         stack=aligned(64, NODE),  # the smaller child goes first, so depth is at most log2(rows)
         stop=stop,
     )
+
+
+def _near_rows(task: Task) -> int:
+    by_row, settings = task.codes.by_row, task.settings
+    mostly_unread = by_row.strides[0] > 256 * settings.max_features
+    if by_row.nbytes <= 2 * _NEAR_BYTES or mostly_unread or settings.max_leaves:
+        return 0
+    return _NEAR_BYTES // by_row.strides[0]
 
 
 class Rows(NamedTuple):

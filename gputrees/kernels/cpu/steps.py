@@ -6,7 +6,7 @@ from gputrees.kernels.cpu.direct import search_directly
 from gputrees.kernels.cpu.histogram import search_histograms
 from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.cpu.packing import pack_rows, plan_packing
-from gputrees.kernels.cpu.rows import partition, rows_of, summarise
+from gputrees.kernels.cpu.rows import bring_near, near_rows_of, partition, rows_of, summarise
 from gputrees.kernels.cpu.scratch import MAX_PACKED_CLASSES, MAX_PAIRED_ROWS, Rows, Scratch
 from gputrees.kernels.cpu.sorted_scan import search_sorted
 from gputrees.kernels.layout import Arena, Array, Node, Summary, Task
@@ -31,17 +31,28 @@ from gputrees.kernels.rules.nodes import (
 from gputrees.kernels.rules.primitives import truncate
 from gputrees.kernels.rules.splits import NO_SPLIT, cut_in
 
+_NOT_NEAR = 1 << 30
+
 
 @cpu_kernel
 def grow_subtrees(task: Task, arena: Arena, scratch: Scratch, nodes: Array) -> None:
     """Finish each node's subtree depth first, while its rows are still in the cache."""
     for index in range(nodes.size):
         store_node(scratch.stack[0], load_node(nodes[index]))
-        height = 1
+        height, near_height = 1, _NOT_NEAR  # nodes from `near_height` up use `near_codes`
         while height and not scratch.stop[0]:
             height -= 1
             node = load_node(scratch.stack[height])
-            rows = rows_of(task, arena, node)
+            if height < near_height:
+                near_height = _NOT_NEAR
+                if MAX_PAIRED_ROWS < node.stop - node.start <= scratch.near_codes.shape[0]:
+                    samples = arena.samples[node.depth & 1, node.start : node.stop]
+                    bring_near(task.codes.by_row, samples, scratch.near_codes)
+                    near_height = height
+            if height < near_height:
+                rows = rows_of(task, arena, node)
+            else:
+                rows = near_rows_of(arena, node, scratch.near_codes)
             if rows.n_rows == 1 and not task.settings.max_leaves:
                 summary = Summary(weight_in(rows.samples[0]), rows.targets[0], rows.targets[0])
                 record_pure_leaf(task.settings, arena, node, summary)
