@@ -23,8 +23,10 @@ def inlined(function: Function) -> Function:
 
 
 def separate(function: Function) -> Function:
-    """As `inlined`, for a hot loop that needs all the registers, or for code that seldom runs."""
-    return cast(Function, register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function))
+    """As `inlined`, for a long loop that needs all the registers, or code that seldom runs."""
+    # Left unsaid, `forceinline` would be inherited from the caller.
+    compile_ = register_jitable(forceinline=False, no_cfunc_wrapper=True, **_OPTIONS)
+    return cast(Function, compile_(function))
 
 
 def cpu_kernel(function: Function) -> Function:

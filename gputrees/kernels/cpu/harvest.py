@@ -1,11 +1,14 @@
 """Compacting an arena's trees."""
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.cpu import lanes
 from gputrees.kernels.layout import SHARE, SPLIT, Arena, Array, Trees
 from gputrees.kernels.rules.harvest import harvest_share, harvest_split
+
+_AHEAD = 24
 
 
 def harvest(arena: Arena, n_trees: int, slots_per_tree: int, spare: Array) -> Trees:
@@ -35,6 +38,8 @@ def _harvest(arena: Arena, slots_per_tree: int, ranks: Array, listed: Array, out
             ranks[0, slot], ranks[1, slot] = n_splits, n_shares
             arena.used[0, slot] = arena.used[1, slot] = 0
         for index in range(first_split, n_splits):
+            lanes.prefetch(arena.splits, int64(listed[0, min(index + _AHEAD, n_splits - 1)]))
             harvest_split(arena, ranks, first_slot, listed[0, index], out)
         for index in range(first_share, n_shares):
+            lanes.prefetch(arena.shares, int64(listed[1, min(index + _AHEAD, n_shares - 1)]))
             harvest_share(arena, ranks, listed[1, index], out)

@@ -4,9 +4,9 @@ from numba import uint64
 
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
-from gputrees.kernels.cpu.marks import bit_if_constant, list_occupied, mark
+from gputrees.kernels.cpu.marks import bit_if_constant, list_occupied, mark, set_bits
 from gputrees.kernels.cpu.packing import Packing, best_candidate
-from gputrees.kernels.cpu.scratch import GROUP, Rows, Scratch
+from gputrees.kernels.cpu.scratch import BYTE_CELLS, GROUP, Rows, Scratch
 from gputrees.kernels.layout import MISSING, Array, Task
 from gputrees.kernels.rules.nodes import row_in
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
@@ -20,7 +20,7 @@ def search_histograms(
     best, constant, first = NO_SPLIT, 0, 0
     while first < n_features and not scratch.stop[0]:
         remaining = n_features - first
-        size = min(remaining, GROUP) - (remaining == GROUP + 1)  # no pass for a single feature
+        size = GROUP if remaining >= 2 * GROUP else remaining >> (remaining > GROUP)
         features = scratch.features[first : first + size]
         if packing.n_words == 1 or packing.wide_sum:
             for word in range(packing.n_words):
@@ -32,10 +32,15 @@ def search_histograms(
         for member in range(size):
             feature = features[member]
             n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
-            n_occupied = list_occupied(rows.codes, member, n_codes, packing.n_words, scratch)
+            tag = tag_of(task.settings, scratch.slots[first + member], MISSING)
+            mostly_occupied = rows.codes.itemsize == 1 and 2 * rows.n_rows > n_codes
+            if mostly_occupied and packing.n_words == 1:
+                n_occupied = _sweep(scratch.cells[0, member], n_codes, tag, scratch, count)
+            else:
+                n_occupied = list_occupied(rows.codes, member, n_codes, packing.n_words, scratch)
+                _visit(member, n_occupied, tag, packing.n_words, scratch, count)
             constant |= bit_if_constant(feature, n_occupied == 1)
-            tag = tag_of(task.settings, scratch.slots[first + member], 0)
-            count = _add_candidates(member, n_occupied, tag, packing.n_words, scratch, count)
+            count = _keep_cuts(n_occupied, tag, packing.n_words, scratch, count)
         best = max(best, best_candidate(task.settings, packing, scratch, count))
         first += size
     return best, constant
@@ -45,30 +50,65 @@ def search_histograms(
 def _fill(
     rows: Rows, features: Array, amounts: Array, words: Array, cells: Array, marks: Array
 ) -> None:
-    """Add the rows to the histograms of up to four features; with no `words`, to the first word."""
-    size, codes = features.size, rows.codes
-    columns = (
-        features[0] * rows.feature_step,
-        features[min(1, size - 1)] * rows.feature_step,
-        features[min(2, size - 1)] * rows.feature_step,
-        features[min(3, size - 1)] * rows.feature_step,
-    )
-    for position in range(rows.n_rows):
-        row = row_in(rows.samples[position]) * rows.row_step
-        amount = amounts[position]
-        histograms = cells[0] if words is None else cells[words[position]]
-        for member in range(GROUP):
-            if member < size:
-                code = codes[uint64(row + columns[member])]
-                histograms[member, code] += amount
-                mark(marks, codes, member, code)
+    """Add the rows to the histograms of a group of features; with no `words`, to the first word."""
+    # A loop for each size, with no test left inside it.
+    if features.size == 5:
+        _fill_group(rows, features, amounts, words, (cells, marks), 5)
+    elif features.size == 4:
+        _fill_group(rows, features, amounts, words, (cells, marks), 4)
+    elif features.size == 3:
+        _fill_group(rows, features, amounts, words, (cells, marks), 3)
+    elif features.size == 2:
+        _fill_group(rows, features, amounts, words, (cells, marks), 2)
+    else:
+        _fill_group(rows, features, amounts, words, (cells, marks), 1)
 
 
 @inlined
-def _add_candidates(
+def _fill_group(
+    rows: Rows, features: Array, amounts: Array, words: Array, out: tuple[Array, Array], size: int
+) -> None:
+    (cells, marks), codes, step = out, rows.codes, rows.feature_step
+    columns = (
+        features[0] * step,
+        features[min(1, size - 1)] * step,
+        features[min(2, size - 1)] * step,
+        features[min(3, size - 1)] * step,
+        features[min(4, size - 1)] * step,
+    )
+    # A constant stride spares a register for each feature.
+    stride, flat_cells = BYTE_CELLS if codes.itemsize == 1 else cells.shape[2], lanes.flat(cells)
+    for position in range(rows.n_rows):
+        row = row_in(rows.samples[position]) * rows.row_step
+        amount = amounts[position]
+        first = 0 if words is None else words[position] * GROUP * stride
+        for member in range(size):
+            code = codes[uint64(row + columns[member])]
+            flat_cells[uint64(first + member * stride + code)] += amount
+            mark(marks, codes, member, code)
+
+
+@inlined
+def _sweep(cells: Array, n_codes: int, tag: int, scratch: Scratch, count: int) -> int:
+    """As `list_occupied` and `_visit` together, in one pass, for cells of one word."""
+    lefts, stop = scratch.lefts[0], count
+    before, tags = lanes.repeat(0), tag + (lanes.numbers() << 1)
+    for start in range(0, n_codes, lanes.WIDTH):
+        amounts = lanes.load(cells, start)
+        lanes.store(cells, start, lanes.repeat(0))
+        occupied, running = lanes.bitmask(amounts != 0), lanes.running_total(amounts)
+        lanes.store(lefts, stop, lanes.permute(before + running, set_bits(occupied)))
+        lanes.store(scratch.tags, stop, lanes.permute(tags, set_bits(occupied)))
+        stop += lanes.count_bits(occupied)
+        before, tags = before + lanes.at(running, lanes.WIDTH - 1), tags + 2 * lanes.WIDTH
+    return stop - count
+
+
+@inlined
+def _visit(
     member: int, n_occupied: int, tag: int, n_words: int, scratch: Scratch, count: int
-) -> int:
-    """Append a candidate for each occupied code but the last, clearing the cells on the way."""
+) -> None:
+    """Write a candidate for each occupied code after the first `count`, and clear its cells."""
     occupied, tags = scratch.occupied[0], scratch.tags
     for start in range(0, n_occupied, lanes.WIDTH):
         lanes.store(tags, count + start, tag + (lanes.load(occupied, start) << 1))
@@ -79,8 +119,13 @@ def _add_candidates(
             running += cells[code]
             cells[code] = 0
             lefts[uint64(count + index)] = running
-    stop = count + n_occupied - 1
-    if occupied[0] != MISSING or n_occupied < 3:
+
+
+@inlined
+def _keep_cuts(n_occupied: int, tag: int, n_words: int, scratch: Scratch, count: int) -> int:
+    """Keep all but the last of the candidates just written, and return the new count."""
+    tags, stop = scratch.tags, count + n_occupied - 1
+    if tags[count] != tag or n_occupied < 3:
         return stop
     # The same cuts again, with the missing rows moved to the right.
     for word in range(n_words):

@@ -187,6 +187,7 @@ def permute(context: Any, builder: Any, value: Any, positions: Any) -> Any:
 def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
     """Start to fetch `array[index]`; the index need not be valid."""
     address = builder.gep(context.make_array(array[1])(context, builder, array[0]).data, [index[0]])
+    address = builder.bitcast(address, cgutils.voidptr_t)
     kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
@@ -195,7 +196,9 @@ def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
 @_instruction(lambda target, source: types.none)
 def copy(context: Any, builder: Any, target: Any, source: Any) -> None:
     """Between contiguous arrays of one size; Numba's slice assignment needs its runtime."""
-    to, origin = (context.make_array(kind)(context, builder, value) for value, kind in (target, source))
+    to, origin = (
+        context.make_array(kind)(context, builder, value) for value, kind in (target, source)
+    )
     cgutils.raw_memcpy(builder, to.data, origin.data, to.nitems, to.itemsize)
 
 
@@ -210,6 +213,18 @@ def _reduction(name: str) -> Emitter:
         return builder.extract_element(vector, _INDEX(0))
 
     return reduce
+
+
+@_instruction(lambda value: value)
+def running_total(context: Any, builder: Any, value: Any) -> Any:
+    vector = value[0]
+    for step in (1, 2, 4):
+        sources = [lane - step if lane >= step else WIDTH for lane in range(WIDTH)]
+        lower = builder.shuffle_vector(
+            vector, vector.type(None), ir.VectorType(_INDEX, WIDTH)(sources)
+        )
+        vector = builder.add(vector, lower)
+    return vector
 
 
 total, least, greatest, union = map(_reduction, ("add", "min", "max", "or_"))

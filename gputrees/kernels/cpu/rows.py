@@ -74,7 +74,7 @@ def partition(arena: Arena, node: Node, rows: Rows, cut: Cut) -> Parting:
     )
 
 
-@separate
+@inlined
 def _move_rows(rows: Rows, cut: Cut, samples: Array, targets: Array) -> Parting:
     n_left, gap, least = 0, MAX_CODE, MAX_CODE
     n_single = rows.n_rows & (lanes.WIDTH - 1)

@@ -8,12 +8,13 @@ from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.memory import aligned
 from gputrees.kernels.layout import NODE, VARIANCE, Array, Task, slots_per_tree
 
-GROUP = 4  # features whose histograms are filled in one pass over the rows
+GROUP = 5  # features whose histograms are filled in one pass over the rows
 MAX_PAIRED_ROWS = 32
 MAX_PACKED_CLASSES = 64
 _MAX_CELLS = 1 << 18  # of one feature's histogram
 _NEAR_BYTES = 1 << 19  # about half a level-2 cache
 _STAGGER = 8  # keeps the same code of different features out of the same cache set
+BYTE_CELLS = 256 + _STAGGER
 
 
 class Scratch(NamedTuple):
@@ -38,7 +39,7 @@ class Scratch(NamedTuple):
 def new_scratch(task: Task, stop: Array) -> Scratch:
     settings, by_row = task.settings, task.codes.by_row
     n_rows = slots_per_tree(task.sampling) + WIDTH
-    n_codes = max(1 << settings.code_bits, 64)
+    n_codes = max(1 << settings.code_bits, 256)
     by_class = settings.criterion != VARIANCE and settings.n_classes <= MAX_PACKED_CLASSES
     n_words = min(settings.n_classes if by_class else 2, _MAX_CELLS // n_codes)
     n_candidates = 2 * max(GROUP * n_codes, WIDTH * MAX_PAIRED_ROWS) + WIDTH

@@ -1,4 +1,4 @@
-"""Threads, forks and interruptions on the CPU."""
+"""How the CPU backend arranges its work, and what it survives: threads, forks, Ctrl-C."""
 
 import _thread
 import multiprocessing
@@ -60,3 +60,11 @@ def test_ctrl_c_stops_the_workers_and_leaves_the_estimator_usable():
         forest.set_params(n_estimators=5000, min_samples_leaf=100).fit(X, y)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("gputrees")]
     np.testing.assert_array_equal(forest.predict(X[:5]), before)
+
+
+@pytest.mark.parametrize("kind", ["DecisionTree", "RandomForest", "ExtraTrees"])
+def test_copying_a_subtrees_codes_together_changes_nothing(kind, monkeypatch):
+    X, y = noisy_table(5000, 6, 3, missing=0.1)
+    in_place = classifier(kind).fit(X, y)
+    monkeypatch.setattr("gputrees.kernels.cpu.scratch._NEAR_BYTES", 4000)
+    assert_same_model(in_place, classifier(kind).fit(X, y))
