@@ -24,11 +24,11 @@ def main() -> None:
     add("--threads", type=int, default=thread_count(None))
     add("--trees", type=int, default=100)
     add("--cells", type=float, default=1e8, help="limits trees x rows x drawn features")
-    add("--seconds", type=float, default=5, help="repeat fits, 15 at most, for this long")
+    add("--seconds", type=float, default=4, help="repeat fits, 200 at most, for this long")
     add("--output", type=Path, default=Path("results/benchmark.json"))
     options = parser.parse_args()
 
-    protocol = Protocol(options.threads, options.trees, options.cells, options.seconds, 15)
+    protocol = Protocol(options.threads, options.trees, options.cells, options.seconds, 200)
     results = []
     for case in cpu_cases(options.data, options.fashion, options.keep_missing):
         if case.name in (options.cases or [case.name]):

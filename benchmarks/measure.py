@@ -25,12 +25,26 @@ class Protocol(NamedTuple):
 
 def measure(case: Case, contender: str, protocol: Protocol, timeout: float | None = None) -> dict:
     """A failure is a result too, so that the other runs go on."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        try:
-            result = pool.apply_async(_measure, (case, contender, protocol)).get(timeout)
-        except Exception as error:
-            result = {"skipped": f"{type(error).__name__}: {error}"[:200]}
+    # Not a Pool: its workers are daemons, in which joblib would hold scikit-learn to one thread.
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_send_result, args=(sender, case, contender, protocol))
+    process.start()
+    sender.close()
+    try:
+        result = receiver.recv() if receiver.poll(timeout) else {"skipped": "ran out of time"}
+    except EOFError:
+        result = {"skipped": "its process died"}
+    process.kill()
+    process.join()
     return {"case": case.name, "contender": contender, **result}
+
+
+def _send_result(sender: Any, case: Case, name: str, protocol: Protocol) -> None:
+    try:
+        sender.send(_measure(case, name, protocol))
+    except Exception as error:
+        sender.send({"skipped": f"{type(error).__name__}: {error}"[:200]})
 
 
 def _measure(case: Case, name: str, protocol: Protocol) -> dict:
