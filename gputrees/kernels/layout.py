@@ -148,6 +148,10 @@ class Trees(NamedTuple):
     starts: Array  # [tree, 0]: its first split; [tree, 1]: its first share; one row more at the end
 
 
+def divide_up(total: int, size: int) -> int:
+    return -(-total // size)
+
+
 def slots_per_tree(sampling: Sampling) -> int:
     return min(sampling.n_rows, sampling.n_draws or sampling.n_rows)
 

@@ -9,7 +9,16 @@ from gputrees.kernels.cpu import binning, inference
 from gputrees.kernels.cpu.growth import BYTES_PER_SLOT, CpuGrowth
 from gputrees.kernels.cpu.sampling import count_draws
 from gputrees.kernels.cpu.threads import Workers
-from gputrees.kernels.layout import Array, Bins, Codes, Sampling, Task, Trees, slots_per_tree
+from gputrees.kernels.layout import (
+    Array,
+    Bins,
+    Codes,
+    Sampling,
+    Task,
+    Trees,
+    divide_up,
+    slots_per_tree,
+)
 
 _GROWTH_BYTES = 4 << 30  # for all the trees in flight
 _BATCH_SLOTS = 1 << 16  # small trees go to a thread several at a time
@@ -57,7 +66,7 @@ class CpuBackend:
         if apart:
             # Under a limit on leaves every level passes through Python, so make each one count.
             wanted = _BATCH_SLOTS * (16 if task.settings.max_leaves else 1) // slots
-            size = max(min(wanted, -(-len(trees) // workers.count)), 1)
+            size = max(min(wanted, divide_up(len(trees), workers.count)), 1)
         batches = (trees[start : start + size] for start in range(0, len(trees), size))
         return workers.map(grow, batches, work) if apart else map(grow, batches)
 

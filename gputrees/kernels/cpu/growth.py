@@ -6,9 +6,19 @@ from gputrees.kernels.cpu import steps
 from gputrees.kernels.cpu.harvest import harvest
 from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.sampling import plant
-from gputrees.kernels.cpu.scratch import GROUP, Scratch, new_scratch
+from gputrees.kernels.cpu.scratch import Scratch, new_scratch
 from gputrees.kernels.cpu.threads import Workers
-from gputrees.kernels.layout import NODE, SHARE, SPLIT, Arena, Array, Task, Trees, slots_per_tree
+from gputrees.kernels.layout import (
+    NODE,
+    SHARE,
+    SPLIT,
+    Arena,
+    Array,
+    Task,
+    Trees,
+    divide_up,
+    slots_per_tree,
+)
 
 BYTES_PER_SLOT = 100  # in the arena and in scratch
 _LEAST_SHARED_CELLS = 100_000  # rows x features of a node that threads search together
@@ -60,8 +70,8 @@ class CpuGrowth:
         if not len(nodes):
             return np.empty(0, np.int64)
         # Threads share out features first: the nodes of a level can be very unequal.
-        n_shares = min(workers.count, -(-self._task.settings.max_features // (GROUP // 2)))
-        n_parts = min(len(nodes), -(-workers.count // n_shares))
+        n_shares = min(workers.count, divide_up(self._task.settings.max_features, 2))
+        n_parts = min(len(nodes), divide_up(workers.count, n_shares))
         keys = np.empty((n_shares, len(nodes)), np.int64)
 
         def choose(job: tuple[int, ...]) -> None:

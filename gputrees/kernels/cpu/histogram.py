@@ -20,7 +20,7 @@ def search_histograms(
     best, constant, first = NO_SPLIT, 0, 0
     while first < n_features and not scratch.stop[0]:
         remaining = n_features - first
-        size = GROUP if remaining >= 2 * GROUP else remaining >> (remaining > GROUP)
+        size = remaining // 2 if GROUP < remaining < 2 * GROUP else min(remaining, GROUP)
         features = scratch.features[first : first + size]
         if packing.n_words == 1 or packing.wide_sum:
             for word in range(packing.n_words):

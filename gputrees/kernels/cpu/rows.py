@@ -69,13 +69,7 @@ def summarise(rows: Rows) -> Summary:
 def partition(arena: Arena, node: Node, rows: Rows, cut: Cut) -> Parting:
     """Move the rows to the next depth's buffer: left ones from the front, right from the back."""
     side = (node.depth + 1) & 1
-    return _move_rows(
-        rows, cut, arena.samples[side, node.start :], arena.targets[side, node.start :]
-    )
-
-
-@inlined
-def _move_rows(rows: Rows, cut: Cut, samples: Array, targets: Array) -> Parting:
+    samples, targets = arena.samples[side, node.start :], arena.targets[side, node.start :]
     n_left, gap, least = 0, MAX_CODE, MAX_CODE
     n_single = rows.n_rows & (lanes.WIDTH - 1)
     for position in range(n_single):

@@ -1,5 +1,7 @@
 """The steps that grow a node: one level of many nodes at a time, or fused for a whole subtree."""
 
+from numba import int64
+
 from gputrees.kernels.compilation import cpu_kernel, inlined
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.direct import search_directly
@@ -149,7 +151,7 @@ def _settle(
         cut = cut_in(task, node, key)
         parting = partition(arena, node, rows, cut)
         record_split(task, arena, node, cut, parting, gain)
-        larger = 0 + (2 * parting.n_left < rows.n_rows)
+        larger = int64(2 * parting.n_left < rows.n_rows)
         store_node(opened[0], child_of(node, larger, parting.n_left, gain))
         store_node(opened[1], child_of(node, 1 - larger, parting.n_left, gain))
         return 2

@@ -14,6 +14,7 @@ import joblib
 import numpy as np
 
 from gputrees.kernels.cpu.memory import aligned
+from gputrees.kernels.layout import divide_up
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -77,8 +78,8 @@ class Workers:
         """Call `function` on slices that cover `range(length)`, up to `each` for each thread."""
         parts = 1
         if work >= _LEAST_WORK and self.count > 1:
-            parts = self.count * min(-(-work // (self.count * _LEAST_WORK)), each)
-        step = max(min(-(-length // parts), longest or length), 1)
+            parts = self.count * min(divide_up(work, self.count * _LEAST_WORK), each)
+        step = max(min(divide_up(length, parts), longest or length), 1)
         slices = (slice(start, min(start + step, length)) for start in range(0, length, step))
         return list(self.map(function, slices, work))
 

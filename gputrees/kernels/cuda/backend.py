@@ -22,6 +22,7 @@ from gputrees.kernels.layout import (
     Task,
     Trees,
     code_layout,
+    divide_up,
     slots_per_tree,
 )
 
@@ -84,7 +85,7 @@ class CudaBackend:
         slots = slots_per_tree(task.sampling)
         tree_bytes = slots * BYTES_PER_SLOT + 4 * task.sampling.n_rows
         most = max(min(_BATCH_SLOTS // slots, free_bytes() * 3 // 4 // tree_bytes), 1)
-        size = -(-len(trees) // -(-len(trees) // most))
+        size = divide_up(len(trees), divide_up(len(trees), most))  # evens the batches out
 
         def grow_from(start: int) -> Trees:
             with cp.cuda.Device(self._index):
@@ -114,7 +115,7 @@ class CudaBackend:
         arguments = (trees, values, hard_vote, skip, totals)
         shared, rows = inference.tile_bytes(values, totals), inference.TILE_ROWS
         if shared <= SHARED_BYTES:
-            blocks = -(-len(values) // rows)
+            blocks = divide_up(len(values), rows)
             inference.add_from_shared.launch(blocks, *arguments, threads=rows, shared=shared)
         else:
             inference.add_from_global.launch_threads(len(values), *arguments)

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from gputrees.kernels.compilation import Function, cached
+from gputrees.kernels.layout import divide_up
 from gputrees.kernels.rules.primitives import Numbers, multiply
 
 
@@ -62,7 +63,7 @@ class Kernel:
             configured(*map(as_argument, arguments))
 
     def launch_threads(self, count: int, *arguments: Any) -> None:
-        self.launch(-(-count // THREADS), *arguments)
+        self.launch(divide_up(count, THREADS), *arguments)
 
 
 class Records:

@@ -32,6 +32,7 @@ from gputrees.kernels.layout import (
     Sampling,
     Task,
     Trees,
+    divide_up,
     slots_per_tree,
 )
 
@@ -43,7 +44,7 @@ _BLOCKS_WITH_GLOBAL_CELLS = 2048
 
 def count_draws(plan: Sampling, trees: range) -> Array:
     counts = cp.zeros((len(trees), plan.n_rows if plan.n_draws else 0), np.uint32)
-    n_warps = len(trees) * -(-plan.n_draws // sampling.RUN)
+    n_warps = len(trees) * divide_up(plan.n_draws, sampling.RUN)
     sampling.count_draws.launch_threads(n_warps * LANES, plan, trees.start, counts)
     return counts
 
@@ -66,7 +67,7 @@ class CudaGrowth:
         n_slots, n_cells = self._n_trees * self._slots, self._cells_of_large()
         # Large nodes keep histograms in global memory, so there may be only so many.
         most_large = self._histogram_bytes // (4 * n_cells * self._settings.max_features)
-        block_rows = max(CHUNK_ROWS, -(-n_slots // max(most_large, 1)) if most_large else n_slots)
+        block_rows = max(CHUNK_ROWS, divide_up(n_slots, most_large) if most_large else n_slots)
         # A node of the first queue has a parent in a later one, unless it is a root or a cut leaf.
         least_rows = (SUBTREE_ROWS // 2, SUBTREE_ROWS, WARP_ROWS, block_rows)
         spare = self._n_trees * min(max(self._settings.max_leaves, 1), self._slots)
@@ -84,7 +85,7 @@ class CudaGrowth:
     def _plant(self, plan: Sampling, trees: range) -> None:
         counts, filled = count_draws(plan, trees), cp.zeros(len(trees), np.int32)
         task, arena, slots = self._task, self._arena, self._slots
-        n_warps = len(trees) * -(-plan.n_rows // sampling.RUN)
+        n_warps = len(trees) * divide_up(plan.n_rows, sampling.RUN)
         sampling.fill_slots.launch_threads(n_warps * LANES, task, arena, counts, slots, filled)
         roots = (self._opened, trees.start, slots, filled)
         sampling.open_roots.launch_threads(len(trees), task, arena, *roots)
@@ -110,12 +111,13 @@ class CudaGrowth:
         self._floors.set(floors)
 
     def grow_small_nodes(self) -> None:
-        blocks = -(-self._counts[SUBTREE] // subtrees.WARPS)
+        blocks = divide_up(self._counts[SUBTREE], subtrees.WARPS)
         subtrees.grow_subtrees.launch(blocks, *self._level, threads=subtrees.WARPS * LANES)
         self._advance(WARP, 1)
         # As few warps as search the drawn features in the fewest rounds.
         n_drawn = self._settings.max_features
-        self._advance(BLOCK, max(-(-n_drawn // -(-n_drawn // medium.WARPS)), 2))
+        n_rounds = divide_up(n_drawn, medium.WARPS)
+        self._advance(BLOCK, max(divide_up(n_drawn, n_rounds), 2))
 
     def _advance(self, queue: int, n_warps: int) -> None:
         count = self._counts[queue]
@@ -143,8 +145,8 @@ class CudaGrowth:
 
         staged = 4 * n_cells <= SHARED_BYTES
         widest = min(max(_GROUP_BYTES // (4 * n_cells), 1) if staged else n_drawn, large.MAX_GROUP)
-        n_groups = -(-n_drawn // widest)
-        size = -(-n_drawn // n_groups)
+        n_groups = divide_up(n_drawn, widest)
+        size = divide_up(n_drawn, n_groups)
         histograms = as_argument(cp.zeros((n_nodes, n_drawn, n_cells), np.uint32))
         arguments = (*self._level, self._summaries, histograms)
         grouping, shared = (size, n_groups, int(staged)), 4 * n_cells * size * staged
