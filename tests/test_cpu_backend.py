@@ -63,8 +63,10 @@ def test_ctrl_c_stops_the_workers_and_leaves_the_estimator_usable():
 
 
 @pytest.mark.parametrize("kind", ["DecisionTree", "RandomForest", "ExtraTrees"])
-def test_copying_a_subtrees_codes_together_changes_nothing(kind, monkeypatch):
+def test_where_codes_are_read_from_changes_nothing(kind, monkeypatch):
     X, y = noisy_table(5000, 6, 3, missing=0.1)
     in_place = classifier(kind).fit(X, y)
     monkeypatch.setattr("gputrees.kernels.cpu.scratch._NEAR_BYTES", 4000)
+    monkeypatch.setattr("gputrees.kernels.cpu.binning._WIDE_ROW_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.binning._BLOCK_BYTES", 0)
     assert_same_model(in_place, classifier(kind).fit(X, y))

@@ -15,6 +15,7 @@ from gputrees.kernels.rules.primitives import Numbers, select
 
 _BLOCK_BYTES = 16 << 20  # of the columns that one thread sorts at a time
 _TILE_ROWS = 256
+_WIDE_ROW_BYTES = 256
 
 
 def find_bins(values: Array, max_bins: int, workers: Workers) -> list[Bins]:
@@ -36,9 +37,14 @@ def find_bins(values: Array, max_bins: int, workers: Workers) -> list[Bins]:
 def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
     n_rows, n_features = values.shape
     dtype, row_length = code_layout(bins)
-    codes = Codes(aligned((n_rows, row_length), dtype), np.empty((n_features, n_rows), dtype))
+    by_row = aligned((n_rows, row_length), dtype)
+    # A second copy by feature would make a wide fit a fifth faster, but double its memory.
+    is_wide = by_row.strides[0] > _WIDE_ROW_BYTES and by_row.nbytes > _BLOCK_BYTES
+    codes = Codes(by_row, np.empty((n_features, 0 if is_wide else n_rows), dtype))
     workers.over_slices(
-        lambda rows: _encode(values, bins, rows.start, rows.stop, codes),
+        lambda rows: _encode(
+            values, bins, rows.start, rows.stop, codes, np.empty(_TILE_ROWS, dtype)
+        ),
         n_rows,
         values.size,
         longest=max((1 << 24) // n_features, 1),
@@ -77,11 +83,13 @@ def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: Bins) -> None
 
 
 @cpu_kernel
-def _encode(values: Array, bins: Bins, first_row: int, stop_row: int, codes: Codes) -> None:
+def _encode(
+    values: Array, bins: Bins, first_row: int, stop_row: int, codes: Codes, spare: Array
+) -> None:
     for start in range(first_row, stop_row, _TILE_ROWS):
         tile = values[start : min(start + _TILE_ROWS, stop_row)]
         for feature in range(values.shape[1]):
-            out = codes.by_feature[feature, start:]
+            out = codes.by_feature[feature, start:] if codes.by_feature.size else spare
             if out.itemsize == 1:
                 _encode_bytes(tile[:, feature], bins, feature, out)
             else:

@@ -22,7 +22,7 @@ def rows_of(task: Task, arena: Arena, node: Node) -> Rows:
     samples, targets = arena.samples[side, node.start :], arena.targets[side, node.start :]
     n_searched = task.settings.max_features
     lines_of_row = min(n_searched, (by_row.shape[1] + 63) >> 6)
-    if n_rows * lines_of_row * 128 > n_searched * by_row.shape[0]:
+    if by_feature.size and n_rows * lines_of_row * 128 > n_searched * by_row.shape[0]:
         return Rows(samples, targets, n_rows, lanes.flat(by_feature), 1, by_feature.shape[1])
     return Rows(samples, targets, n_rows, lanes.flat(by_row), by_row.shape[1], 1)
 
