@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from gputrees.data.arrays import adopt, device_of, gpu_of, namespace_of, to_host
@@ -25,6 +25,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
         classes = xp.unique(labels)
         host_classes = to_host(classes)
         if host_classes.dtype.kind not in "biuU":
+            assert_all_finite(host_classes, input_name="y")
             # Each class thrice: scikit-learn warns of labels that are mostly distinct.
             check_classification_targets(np.repeat(host_classes, 3))
         if len(classes) > MAX_CLASSES:
