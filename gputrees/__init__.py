@@ -1,20 +1,26 @@
 """Decision trees and forests behind scikit-learn's API, with the same model on CPU and CUDA."""
 
+from gputrees import explain, impurity
 from gputrees.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gputrees.estimators.quinlan import C45Classifier, ID3Classifier
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "C45Classifier",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "ID3Classifier",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "explain",
+    "impurity",
 ]

@@ -43,6 +43,12 @@ class Growth(Protocol):
     def harvest(self) -> Trees:
         """The finished trees. Their records are in the backend's memory, `starts` on the host."""
 
+    def take_sets(self, addresses: Array) -> Array:
+        """The words of `Arena.sets` that harvested splits point to, on the host."""
+
+    def leaf_rows(self) -> Array:
+        """Under `keeps_rows`, each tree's samples from its first leaf to its last, on the host."""
+
     def cut_back(self, leaves: Array) -> None:
         """After a harvest under `max_leaves`, open `leaves` and drop the splits inside them."""
 
@@ -58,10 +64,13 @@ class Backend(Protocol):
     def __exit__(self, *exception: object) -> None: ...
 
     def upload(self, array: Array) -> Array:
-        """A NumPy or CuPy array as a C-contiguous array of this backend; no copy if it is one."""
+        """A NumPy or CuPy array as a C-contiguous array of this backend; no copy if it is one.
+
+        A SciPy sparse table stays as it is, and only `find_bins` and `encode` take it.
+        """
 
     def download(self, array: Array, out: Array = None) -> Array:
-        """An array of this backend on the host."""
+        """An array of this backend, or one that is already on the host, on the host."""
 
     def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
         """The bins of successive runs of columns, on the host."""
@@ -74,8 +83,8 @@ class Backend(Protocol):
     ) -> Iterator[Trees]:
         """Cut `trees` into batches that suit the device, and yield `grow` of each, in order."""
 
-    def plant(self, task: Task, trees: range) -> Growth:
-        """Draw the rows of a batch of trees, and open their roots."""
+    def plant(self, task: Task, trees: range, weights: Array = None) -> Growth:
+        """Draw the rows of a batch of trees, or take `weights[tree, row]`; open their roots."""
 
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         """How often each tree's bootstrap drew each row."""
@@ -114,7 +123,7 @@ def run_job(job: Job, work: Callable[[Backend], Result]) -> Result:
             from gputrees.kernels.cuda.backend import CudaBackend, OutOfMemoryError
 
             try:
-                with CudaBackend(index) as gpu:
+                with CudaBackend(index, job.n_jobs) as gpu:
                     return work(gpu)
             except OutOfMemoryError:
                 if insists:

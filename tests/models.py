@@ -7,7 +7,7 @@ import gputrees
 
 def nodes_of(estimator, tree=0):
     """Depth first: (feature, threshold, missing left) for a split, {column: value} for a leaf."""
-    splits, shares = estimator._forest.splits_of(tree), estimator._forest.shares_of(tree)
+    splits, shares, _ = estimator._forest.tree(tree)
     stack = [splits[0]["left"]]
     while stack:
         link = stack.pop()

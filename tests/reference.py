@@ -41,9 +41,9 @@ class ReferenceTree:
         self.X, self.y, self.weights = X.tolist(), y.tolist(), [int(w) for w in weights]
         self.p = parameters
         self.n_features = X.shape[1]
-        features, n_orders = shuffled_features(parameters["random_state"], self.n_features)
+        features, n_orders = shuffled_features(self.n_features)
         self.orders = features.reshape(-1, 2 * self.n_features)[:n_orders]
-        seed = splitmix(parameters["random_state"], 2 * tree)
+        seed = splitmix((parameters["random_state"] + tree * 0x9E3779B9) % 2**32, 0)
         self.root = Node(np.flatnonzero(weights).tolist(), seed, 0)
         waiting, n_leaves = [], 1
         self._offer(self.root, waiting)

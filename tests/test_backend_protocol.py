@@ -5,9 +5,10 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from gputrees.backend import Job, run_job
 from gputrees.data.binning import bin_table
-from gputrees.estimators.parameters import settings_of
+from gputrees.model.forest import FACTS, Forest
 from gputrees.training.bagging import plan_sampling
-from gputrees.training.grower import grow_forest, new_task
+from gputrees.training.fitting import Data, new_task
+from gputrees.training.grower import Hooks, grow_trees
 from tests.models import noisy_table, regressor
 
 
@@ -18,12 +19,13 @@ def test_a_booster_of_31_leaves_needs_no_other_grower(device):
     def boost(backend):
         values, targets = backend.upload(X), backend.upload(y)
         table = bin_table(backend, values, 255)
-        sampling, weight = plan_sampling(backend, 0, len(X), 0, None)
-        settings = settings_of(shape, table, 0, weight, random_cuts=False)
+        rows = plan_sampling(backend, 0, len(X), 0, None)
         scores = backend.xp.full(len(X), y.mean())
         for number in range(n_rounds):
-            task = new_task(backend, table, targets - scores, sampling, settings)
-            tree = grow_forest(backend, task, range(number, number + 1))
+            data = Data(values, np.zeros(4, int), (targets - scores)[:, None], (0,), None)
+            task = new_task(backend, table, data, shape._design(data), rows)
+            trees = grow_trees(backend, task, range(number, number + 1), Hooks())
+            tree = Forest(trees, np.zeros(1, FACTS), 4, (0,))
             assert tree.n_leaves().tolist() == [31]
             scores += 0.1 * tree.predict(backend, values, hard_vote=False)[:, 0]
         return backend.download(scores)

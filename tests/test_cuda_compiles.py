@@ -14,7 +14,8 @@ pytest.importorskip("numba_cuda")
 import gputrees.kernels.cuda
 from gputrees.kernels import layout
 from gputrees.kernels.cuda.compiler import Kernel, cuda
-from gputrees.kernels.cuda.large import Summaries
+from gputrees.kernels.cuda.general import Room
+from gputrees.kernels.cuda.large import Rankings, Summaries
 from gputrees.kernels.cuda.queues import Queues
 
 NEEDS_CUPY = {"backend", "growth", "memory"}
@@ -34,20 +35,41 @@ def array(dtype, n_dimensions=1):
 def example_arguments(code, value):
     """By parameter name, or by kernel and parameter name."""
     bins = layout.Bins(array("f8"), array("f8"), array("i8"))
-    settings = layout.Settings(0, 0, 0, 0, False, 0, 0, 0, 0, 0.0, 0)
+    settings = layout.Settings(*(kind() for kind in layout.Settings.__annotations__.values()))
+    levels = layout.Levels(array("i8"), array("i8"), 0, 0, 0)
     sampling = layout.Sampling(0, 0, 0, array("i8"))
     codes, orders = (
-        layout.Codes(array(code, 2), array(code, 2)),
+        layout.Codes(array(code, 2), array(code, 2), ()),
         layout.FeatureOrders(array("u4"), 0),
     )
     splits, shares = array(layout.SPLIT), array(layout.SHARE)
-    queues = Queues(array(layout.NODE), (0, 0, 0, 0), array("i4"), array("i4", 2), 0)
+    queues = Queues(array(layout.NODE), (0, 0, 0, 0), array("i4"), array("i4", 2), 0, 0)
     return {
-        "task": layout.Task(codes, bins, array("f8"), orders, sampling, settings),
+        "task": layout.Task(codes, bins, array("f8"), orders, sampling, settings, (), (), ()),
         "arena": layout.Arena(
-            array("i8", 2), array("f8", 2), splits, shares, array("u1", 2), array("f8")
+            array("i8", 2),
+            array("f8", 2),
+            splits,
+            shares,
+            array("u1", 2),
+            array("f8"),
+            array("i8", 2),
+            array("f8", 2),
         ),
         "summaries": Summaries(array("i4"), array("f8", 2)),
+        "rankings": Rankings(levels, array("u1", 3), array("i4", 2)),
+        "room": Room(
+            levels,
+            array("f8", 2),
+            array("i8"),
+            array("f8", 3),
+            array("i8", 3),
+            array("f8", 4),
+            array("i8", 4),
+            array("u1", 3),
+        ),
+        "levels": levels,
+        "tallies": array("i8", 4),
         "settings": settings,
         "sampling": sampling,
         "bins": bins,
@@ -63,7 +85,9 @@ def example_arguments(code, value):
         "leaves": array("i8", 2),
         ("reopen", "leaves"): array(layout.NODE),
         **dict.fromkeys(["queues", "opened"], queues),
-        **dict.fromkeys(["trees", "out"], layout.Trees(splits, shares, array("i8", 2))),
+        **dict.fromkeys(
+            ["trees", "out"], layout.Trees(splits, shares, array("i8"), array("i8", 2))
+        ),
         **dict.fromkeys(["values", "columns"], array(value, 2)),
         **dict.fromkeys(["cells", "counts", "skip"], array("u4", 2)),
         **dict.fromkeys(["counters", "ranks", "changes"], array("i4", 2)),

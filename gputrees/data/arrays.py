@@ -1,13 +1,16 @@
 """Telling device arrays from host ones, without importing CuPy for the latter."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gputrees.kernels.layout import Array
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
+_BLOCK_CELLS = 1 << 23
 
 
 def adopt(data: Any) -> Any:
@@ -46,6 +49,16 @@ def beside(array: Array, model: Array) -> Array:
 
 def to_host(array: Array) -> Array:
     return array if gpu_of(array) is None else array.get()
+
+
+def dense_blocks(values: Array) -> Iterator[tuple[slice, Array]]:
+    """A dense table whole; a sparse one some rows at a time."""
+    if not issparse(values):
+        yield slice(None), values
+        return
+    by_row, step = values.tocsr(), max(_BLOCK_CELLS // values.shape[1], 1)
+    for start in range(0, values.shape[0], step):
+        yield slice(start, start + step), by_row[start : start + step].toarray()
 
 
 def _cupy() -> Any:

@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gputrees.backend import Backend
 from gputrees.kernels.layout import BINS_PADDING, MAX_CODE, Array, Bins, Codes
+from gputrees.kernels.rules.levels import MAX_RANK
 
+MAX_SPARSE_CELLS = 2**34
 _BYTE_BINS = 255
 
 
@@ -29,21 +32,52 @@ def forest_bins(n_rows: int, n_features: int) -> int:
     return int(np.clip(8 * n_rows ** (1 / n_features), _BYTE_BINS, MAX_CODE))
 
 
-def bin_table(backend: Backend, values: Array, max_bins: int, weights: Array = None) -> BinnedTable:
-    """Rows of no weight are coded, but do not shape the bins."""
-    all_count = weights is None or bool(weights.all())
-    runs = backend.find_bins(values if all_count else values[weights > 0], max_bins)
+def bin_table(
+    backend: Backend, values: Array, max_bins: int, weights: Array = None, n_levels: Array = None
+) -> BinnedTable:
+    """Rows of no weight are coded, but do not shape the bins. Each level gets a bin."""
+    counted = values
+    if weights is not None and not weights.all():
+        counted = values[backend.download(weights > 0) if issparse(values) else weights > 0]
+    runs = backend.find_bins(counted, max_bins)
     n_codes = np.concatenate([np.diff(run.offsets) for run in runs])
-    code_bits = int(n_codes.max() - 1).bit_length()
+    lowest = np.concatenate([run.lowest for run in runs])
+    highest = np.concatenate([run.highest for run in runs])
+    largest_code = int(n_codes.max() - 1)
+    if n_levels is not None and n_levels.any():
+        lowest, highest = (_with_levels(edges, n_codes, n_levels) for edges in (lowest, highest))
+        n_codes = np.where(n_levels, n_levels + 1, n_codes)
+        largest_code = max(int(n_codes.max() - 1), MAX_RANK)
+    code_bits = largest_code.bit_length()
     if len(n_codes) << code_bits > 2**31:
         raise ValueError(
-            f"{len(n_codes):,} columns of up to {n_codes.max() - 1:,} bins pass the limit of "
+            f"{len(n_codes):,} columns of up to {largest_code:,} bins pass the limit of "
             "2**31 bins in all. Lower max_bins."
         )
-    lowest = np.concatenate([*(run.lowest for run in runs), np.full(BINS_PADDING, np.nan)])
-    highest = np.concatenate([run.highest for run in runs])
+    lowest = np.concatenate([lowest, np.full(BINS_PADDING, np.nan)])
     bins = Bins(lowest, highest, np.concatenate([[0], np.cumsum(n_codes)]))
     codes = backend.encode(values, bins)
-    return BinnedTable(
-        codes, Bins(*map(backend.upload, bins)), len(values), len(n_codes), code_bits
-    )
+    return BinnedTable(codes, Bins(*map(backend.upload, bins)), *values.shape, code_bits)
+
+
+def _with_levels(edges: Array, n_codes: Array, n_levels: Array) -> Array:
+    columns = np.split(edges, np.cumsum(n_codes)[:-1])
+    for feature in np.flatnonzero(n_levels):
+        columns[feature] = np.append(np.nan, np.arange(n_levels[feature]))
+    return np.concatenate(columns)
+
+
+def by_column(values: Array) -> Array:
+    """A sparse table as canonical CSC, refused if its dense codes would be too large."""
+    if not issparse(values):
+        return values
+    n_rows, n_features = values.shape
+    if n_rows * n_features > MAX_SPARSE_CELLS:
+        raise ValueError(
+            f"X is sparse with {n_rows:,} x {n_features:,} cells, and fitting codes every one; "
+            f"the limit is {MAX_SPARSE_CELLS:,}. Drop the rarest columns."
+        )
+    columns = values.tocsc(copy=True)
+    columns.sum_duplicates()
+    columns.eliminate_zeros()
+    return columns

@@ -1,92 +1,195 @@
 """How a table's columns become the floats that bins and thresholds refer to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.utils import check_array
+from scipy import sparse
 
-from gputrees.data.arrays import adopt, device_of, gpu_of, namespace_of, to_host
-from gputrees.kernels.layout import Array
+from gputrees.data.arrays import device_of, namespace_of, to_host
+from gputrees.data.columns import Column, kind_of
+from gputrees.data.tables import EXACT_INTEGERS, Table
+from gputrees.kernels.layout import MAX_CODE, Array
 
-MAX_ROWS = 2**30 - 1
-_EXACT_INTEGERS = 2**53
-
-
-@dataclass(frozen=True)
-class Table:
-    """Checked input. `wide_integers` keeps the 64-bit integer columns that `values` may round."""
-
-    values: Array
-    wide_integers: dict[int, Array]
-    times: Array = None  # the input itself, if it is dates or durations
+_UTC = " UTC"
 
 
-def read_table(data: Any) -> Table:
-    data = adopt(data)
-    if gpu_of(data) is not None:
-        values = _checked_on_device(data)
-    elif type(data) is np.ndarray and data.dtype.kind in "fiub" and data.ndim == 2 and data.size:
-        values = data
-    else:
-        values = _checked_on_host(data)
-    if len(values) > MAX_ROWS:
-        raise ValueError(f"X has {len(values):,} rows; the limit is {MAX_ROWS:,}.")
-    if values.dtype.kind in "mM":
-        return _read_times(values)
-    with device_of(values):
-        floats = _as_floats(values)
-        if floats.dtype == np.float32 or (values is data and values.dtype.kind == "f"):
-            return Table(floats, {})
-        columns = _columns_past_float64(floats)
-    if values.dtype.kind in "iu" or not columns:
-        return Table(floats, {column: values[:, column] for column in columns})
-    return Table(floats, _integer_columns(data, columns))
+@dataclass
+class Schema:
+    """By the position of a column. One that is in none of these holds plain numbers."""
+
+    levels: dict[int, list[Any]] = field(default_factory=dict)  # sorted; a cell becomes its place
+    units: dict[int, str] = field(default_factory=dict)  # the dtype of times, which become ticks
+    origins: dict[int, int] = field(default_factory=dict)  # taken off integers that would round
+
+    @classmethod
+    def of(cls, table: Table, is_categorical: Array, counted: Array) -> "Schema":
+        """Only the `counted` rows, if given, supply levels."""
+        schema = cls()
+        if sparse.issparse(table.matrix):
+            _refuse_sparse_categories(is_categorical.any())
+            return schema
+        for index in np.flatnonzero(is_categorical).tolist():
+            schema.levels[index] = _find_levels(table.column(index).labelled(), counted)
+        for index in _may_need_conversion(table):
+            if index not in schema.levels:
+                column = table.column(index).measured()
+                if column.values.dtype.kind in "mM":
+                    schema.units[index] = _unit_of(column)
+                if origin := _find_origin(column):
+                    schema.origins[index] = origin
+        return schema
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"levels": self.levels, "units": self.units, "origins": self.origins}
+
+    def n_levels(self, n_features: int) -> Array:
+        counts = np.zeros(n_features, np.int64)
+        counts[list(self.levels)] = list(map(len, self.levels.values()))
+        return counts
+
+    def values_of(self, table: Table) -> Array:
+        """float32 where that rounds nothing, else float64; sparse or on a GPU if the table is."""
+        if table.columns is not None:
+            columns = [self.encode(*column) for column in enumerate(table.columns)]
+            return np.array(columns, np.result_type(*{column.dtype for column in columns})).T
+        special = sorted({*self.levels, *self.units, *self.origins})
+        if special and sparse.issparse(table.matrix):
+            _refuse_sparse_categories(bool(self.levels))
+            raise ValueError("X is sparse, but the model was fitted on times or huge integers.")
+        with device_of(table.matrix):
+            if not special:
+                return _as_floats(table.matrix)
+            values = table.matrix.astype(np.float64)
+            for index in special:
+                column = self.encode(index, table.column(index))
+                values[:, index] = namespace_of(values).asarray(column)
+        return values
+
+    def encode(self, index: int, column: Column) -> Array:
+        if index in self.levels:
+            return self._encode_levels(index, column.labelled())
+        column, unit = column.measured(), self.units.get(index)
+        numbers, missing = column.values, column.missing
+        if unit or numbers.dtype.kind in "mM":
+            if column.is_empty():
+                return np.full(len(numbers), np.nan, np.float32)
+            numbers, missing = _ticks(column, unit), _gaps(column)
+        floats = (
+            _minus(numbers, self.origins[index]) if index in self.origins else _as_floats(numbers)
+        )
+        return floats if missing is None else np.where(missing, np.nan, floats)
+
+    @cached_property
+    def _places(self) -> dict[int, tuple[dict[Any, int], set[str]]]:
+        return {
+            index: ({level: place for place, level in enumerate(levels)}, set(map(kind_of, levels)))
+            for index, levels in self.levels.items()
+        }
+
+    def _encode_levels(self, index: int, column: Column) -> Array:
+        places, kinds = self._places[index]
+        found = np.array(
+            [*(places.get(label, np.nan) for label in column.labels or ()), np.nan], np.float32
+        )
+        if kinds and np.isnan(found).all() and column.kinds() and not kinds & column.kinds():
+            given, fitted = (" and ".join(sorted(some)) for some in (column.kinds(), kinds))
+            raise ValueError(column.fault(f"holds {given}, but its categories are {fitted}."))
+        return found[column.values]
 
 
-def _columns_past_float64(floats: Array) -> list[int]:
-    large = ((floats >= _EXACT_INTEGERS) | (floats <= -_EXACT_INTEGERS)).any(axis=0)
-    return np.flatnonzero(to_host(large)).tolist()
+def categorical_by_dtype(table: Table) -> Array:
+    mask = np.zeros(table.shape[1], bool)
+    for index, column in enumerate(table.columns or ()):
+        kinds = set() if column.is_category else column.kinds()
+        if "text" in kinds and len(kinds) > 1:
+            mix = " and ".join(sorted(kinds))
+            raise ValueError(
+                column.fault(f"mixes {mix}. Clean it, or list it in categorical_features.")
+            )
+        mask[index] = column.is_category or "text" in kinds
+    return mask
 
 
-def _integer_columns(data: Any, columns: list[int]) -> dict[int, Array]:
-    """Those of `columns` that hold integers, in a frame or in rows of mixed types."""
-    frame = nw.from_native(data, eager_only=True, pass_through=True)
-    if frame is not data:
-        series = {column: frame[:, column] for column in columns}
-        return {j: s.fill_null(0).to_numpy() for j, s in series.items() if s.dtype.is_integer()}
-    cells = np.asarray(data, object)
-    arrays = {column: np.array(cells[:, column].tolist()) for column in columns}
-    return {column: array for column, array in arrays.items() if array.dtype.kind in "iu"}
+def _refuse_sparse_categories(has_categories: bool) -> None:
+    if has_categories:
+        raise NotImplementedError("Categorical features not supported with sparse inputs.")
 
 
-def _checked_on_host(data: Any) -> Array:
-    if isinstance(data, np.ma.MaskedArray):
-        data = np.ma.filled(data.astype(np.float64), np.nan)
+def _find_levels(column: Column, counted: Array) -> list[Any]:
+    labels = [*(column.labels or ()), None]
+    seen = np.zeros(len(labels), bool)
+    seen[column.values if counted is None else column.values[counted]] = True
+    levels = {label for label, is_seen in zip(labels, seen.tolist(), strict=True) if is_seen} - {
+        None
+    }
+    if len(levels) > MAX_CODE:
+        raise ValueError(
+            column.fault(f"has {len(levels):,} categories; the limit is {MAX_CODE:,}. ")
+            + "If it is an identifier or free text, drop it."
+        )
     try:
-        return check_array(data, ensure_all_finite=False, input_name="X")
-    except (TypeError, ValueError) as error:
-        frame = nw.from_native(data, eager_only=True, pass_through=True)
-        for name, dtype in () if frame is data else frame.schema.items():
-            if not (dtype.is_numeric() or dtype == nw.Boolean):
-                message = f"Column {name!r} has dtype {dtype}. Encode it as numbers."
-                raise ValueError(message) from error
-        raise
+        return sorted(levels)
+    except TypeError:
+        return sorted(levels, key=lambda level: (kind_of(level), str(level)))
 
 
-def _checked_on_device(data: Array) -> Array:
-    if data.ndim != 2 or data.size == 0:
-        raise ValueError(f"X must be a 2-D array with rows and columns; its shape is {data.shape}.")
-    if data.dtype.kind not in "fiub":
-        raise ValueError(f"X must hold real numbers; its dtype is {data.dtype}.")
-    return data
+def _may_need_conversion(table: Table) -> list[int]:
+    matrix = table.matrix
+    if matrix is None:
+        return list(range(table.shape[1]))
+    if matrix.dtype.kind == "f" or matrix.dtype.itemsize < 8:
+        return []
+    with device_of(matrix):
+        reach = np.maximum(
+            *(abs(to_host(end).astype(float)) for end in (matrix.min(axis=0), matrix.max(axis=0)))
+        )
+    return np.flatnonzero(reach >= EXACT_INTEGERS).tolist()
 
 
-def _read_times(times: Array) -> Table:
-    ticks = times.view(np.int64)
-    floats = np.where(np.isnat(times), np.nan, ticks)
-    return Table(floats, {j: ticks[:, j] for j in _columns_past_float64(floats)}, times)
+def _gaps(column: Column) -> Array:
+    gaps = (
+        np.isnat(column.values)
+        if column.values.dtype.kind in "mM"
+        else np.zeros(len(column.values), bool)
+    )
+    return gaps if column.missing is None else gaps | column.missing
+
+
+def _find_origin(column: Column) -> int:
+    """The median, if float64 tells more of the column's integers apart once that is taken off."""
+    integers = column.values
+    if integers.dtype.kind not in "iumM" or integers.dtype.itemsize < 8:
+        return 0
+    integers = integers.view(np.int64) if integers.dtype.kind in "mM" else integers
+    if max(-int(integers.min()), int(integers.max())) < EXACT_INTEGERS:
+        return 0
+    distinct = np.unique(integers[~_gaps(column)])
+    median = int(distinct[len(distinct) // 2]) if len(distinct) else 0
+    plain, shifted = (len(np.unique(_minus(distinct, by))) for by in (0, median))
+    return median if shifted > plain else 0
+
+
+def _unit_of(column: Column) -> str:
+    return column.values.dtype.name + _UTC * column.is_utc
+
+
+def _ticks(column: Column, unit: str | None) -> Array:
+    times = column.values
+    fitted = np.dtype(unit.removesuffix(_UTC)) if unit else None
+    if (
+        not unit
+        or fitted is None
+        or fitted.kind != times.dtype.kind
+        or unit.endswith(_UTC) != column.is_utc
+    ):
+        problem = f"holds {_unit_of(column)}, but the model was fitted on {unit or 'numbers'}."
+        raise ValueError(column.fault(problem))
+    if times.dtype != fitted and np.can_cast(times.dtype, fitted):  # a finer unit reaches less far
+        reach = int(np.array(2**63 - 1).view(fitted).astype(times.dtype).view(np.int64))
+        times = np.clip(times.view(np.int64), -reach, reach).view(times.dtype)
+    return times.astype(fitted).view(np.int64)
 
 
 def _as_floats(values: Array) -> Array:
@@ -95,49 +198,9 @@ def _as_floats(values: Array) -> Array:
     return values.astype(np.float32 if fits_float32 else np.float64, copy=False)
 
 
-@dataclass(frozen=True)
-class Schema:
-    origins: dict[int, int]  # taken off integer columns that float64 would round: IDs, timestamps
-    time_dtype: str | None  # of a table of dates or durations; it names their unit
-
-    @classmethod
-    def of(cls, table: Table) -> "Schema":
-        origins = {}
-        with device_of(table.values):
-            xp = namespace_of(table.values)
-            for column, integers in table.wide_integers.items():
-                distinct = xp.unique(integers[~xp.isnan(table.values[:, column])])
-                median = int(distinct[len(distinct) // 2])
-                plain, shifted = (len(xp.unique(_minus(distinct, by))) for by in (0, median))
-                if shifted > plain:
-                    origins[column] = median
-        return cls(origins, None if table.times is None else table.times.dtype.name)
-
-    def values_of(self, table: Table) -> Array:
-        if self.time_dtype or table.times is not None:
-            table = self._in_fitted_unit(table)
-        if not self.origins:
-            return table.values
-        with device_of(table.values):
-            xp, values = namespace_of(table.values), table.values.astype(np.float64)
-            for column, origin in self.origins.items():
-                shifted = _minus(table.wide_integers.get(column, values[:, column]), origin)
-                values[:, column] = xp.where(xp.isnan(values[:, column]), np.nan, shifted)
-        return values
-
-    def _in_fitted_unit(self, table: Table) -> Table:
-        given = table.values if table.times is None else table.times
-        if self.time_dtype is None or given.dtype.kind != np.dtype(self.time_dtype).kind:
-            fitted = self.time_dtype or "numbers"
-            raise ValueError(f"X holds {given.dtype}, but the model was fitted on {fitted}.")
-        return (
-            table if given.dtype == self.time_dtype else _read_times(given.astype(self.time_dtype))
-        )
-
-
 def _minus(numbers: Array, origin: int) -> Array:
     """As float64. Integers are subtracted in halves of 32 bits, which cannot overflow or round."""
-    high, low = numbers, 0.0
-    if numbers.dtype.kind != "f":
+    high, low = numbers.astype(np.float64), 0.0
+    if numbers.dtype.kind in "iu" and numbers.dtype.itemsize == 8:
         high, low = (numbers >> 32) * 2.0**32, (numbers & 0xFFFFFFFF).astype(np.float64)
     return (high - (origin >> 32) * 2.0**32) + (low - origin % 2**32)

@@ -4,33 +4,67 @@ import math
 from numbers import Real
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from scipy.sparse import issparse
+from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from gputrees.data.arrays import adopt, device_of, gpu_of, namespace_of, to_host
+from gputrees.data.columns import from_objects
 from gputrees.kernels.layout import Array
 
 MAX_TARGET = 1e140  # its square, summed over every row, is still a float64
 MAX_CLASSES = 65_535
 
 
-def read_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
-    """The sorted classes, on the host, and each row's index among them as a float64."""
-    labels = _read_column(y, n_rows)
-    with device_of(labels):
-        xp = namespace_of(labels)
-        if labels.dtype.kind == "O":
-            _check_object_labels(labels)
-        classes = xp.unique(labels)
-        host_classes = to_host(classes)
-        if host_classes.dtype.kind not in "biuU":
-            assert_all_finite(host_classes, input_name="y")
-            # Each class thrice: scikit-learn warns of labels that are mostly distinct.
-            check_classification_targets(np.repeat(host_classes, 3))
-        if len(classes) > MAX_CLASSES:
-            raise ValueError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
-        return host_classes, xp.searchsorted(classes, labels).astype(np.float64)
+def read_labels(y: Any, n_rows: int) -> tuple[list[Array], Array]:
+    """Each output's sorted classes, on the host, and the rows' indices among them, as float64."""
+    columns = _read_columns(y, n_rows)
+    with device_of(columns[0]):
+        classes, indices = zip(*map(_index_labels, columns), strict=True)
+        return list(classes), namespace_of(columns[0]).stack(indices, axis=1).astype(np.float64)
+
+
+def index_among(known: list[Array], y: Any, n_rows: int) -> Array:
+    """As the indices of `read_labels`, on the host, among `known` classes; -1 for any other."""
+    classes, indices = read_labels(y, n_rows)
+    check_outputs(len(classes), len(known))
+    columns = []
+    for own, theirs, column in zip(classes, known, to_host(indices).T, strict=True):
+        places = {label: place for place, label in enumerate(theirs.tolist())}
+        found = np.array([places.get(label, -1) for label in own.tolist()], float)
+        columns.append(found[column.astype(np.intp)])
+    return np.stack(columns, axis=1)
+
+
+def check_outputs(given: int, fitted: int) -> None:
+    if given != fitted:
+        raise ValueError(f"y has {given} outputs, but the model was fitted with {fitted}.")
+
+
+def _index_labels(labels: Array) -> tuple[Array, Array]:
+    if labels.dtype.kind != "O":
+        return _index_array(labels)
+    _check_object_labels(labels)
+    column = from_objects("y", labels.tolist())  # NumPy would sort every row's object
+    if None in (column.labels or ()):
+        raise ValueError("Input y contains NaN.")
+    classes, places = _index_array(np.array(column.labels, object))
+    return classes, places[column.values]
+
+
+def _index_array(labels: Array) -> tuple[Array, Array]:
+    xp = namespace_of(labels)
+    classes = xp.unique(labels)
+    host_classes = to_host(classes)
+    if host_classes.dtype.kind not in "biuU":
+        assert_all_finite(host_classes, input_name="y")
+        # Each class thrice: scikit-learn warns of labels that are mostly distinct.
+        check_classification_targets(np.repeat(host_classes, 3))
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+    return host_classes, xp.searchsorted(classes, labels)
 
 
 def _check_object_labels(labels: Array) -> None:
@@ -41,9 +75,11 @@ def _check_object_labels(labels: Array) -> None:
 
 
 def read_targets(y: Any, n_rows: int) -> Array:
-    targets = _read_column(y, n_rows)
-    with device_of(targets):
-        targets = targets.astype(np.float64) + 0.0  # -0.0 and 0.0 must be one target
+    """[row, output]"""
+    columns = _read_columns(y, n_rows)
+    with device_of(columns[0]):
+        targets = namespace_of(columns[0]).stack([c.astype(np.float64) for c in columns], axis=1)
+        targets += 0.0  # -0.0 and 0.0 must be one target
         if not float(abs(targets).max()) <= MAX_TARGET:
             raise ValueError(
                 f"Input y contains NaN, infinity or a value beyond the limit of ±{MAX_TARGET:g}."
@@ -56,7 +92,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array:
         sample_weight = np.full(n_rows, sample_weight)
     weights = adopt(sample_weight)
     if gpu_of(weights) is None:
-        weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
+        weights = check_array(
+            weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        )
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
     with device_of(weights):
@@ -85,27 +123,36 @@ def integer_weights(weights: Array, bits: int) -> Array:
     return scaled // int((positive if all_equal else positive & -positive).min())
 
 
-def _read_column(data: Any, n_rows: int) -> Array:
+def _read_columns(data: Any, n_rows: int) -> list[Array]:
     if data is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    column = adopt(data)
-    if gpu_of(column) is None:
-        if hasattr(column, "to_numpy"):  # scikit-learn would make nullable types into floats
-            column = column.to_numpy()
-        is_masked = np.ma.is_masked(column)
-        if not (type(column) is np.ndarray and column.ndim == 1):
-            column = column_or_1d(column, warn=True)
-        if is_masked or (column.dtype.kind in "mM" and np.isnat(column).any()):
+    if issparse(data):
+        raise TypeError("A sparse y is not supported. Use `y.toarray()`.")
+    data = adopt(data)
+    if type(data) is np.ndarray or gpu_of(data) is not None:
+        columns = _columns_of(data)
+    elif (frame := nw.from_native(data, eager_only=True, pass_through=True)) is not data:
+        columns = [series.to_numpy() for series in frame.iter_columns()]
+    elif np.ma.is_masked(data):
+        raise ValueError("y has missing values.")
+    else:  # `asarray` would make nullable types into floats
+        columns = _columns_of(np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data))
+    if not columns:
+        raise ValueError("y has no columns.")
+    for column in columns:
+        if column.dtype.kind == "c":
+            raise ValueError("Complex data not supported in y.")
+        if column.dtype.kind in "mM" and np.isnat(column).any():
             raise ValueError("y has missing values.")
-    elif column.shape[1:] in ((), (1,)):
-        column = column.reshape(-1)
-    else:
-        raise ValueError(f"y should be a 1d array, got an array of shape {column.shape}.")
-    if column.dtype.kind == "c":
-        raise ValueError("Complex data not supported in y.")
-    if len(column) != n_rows:
+    if len(columns[0]) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
-            f"and y has {len(column)}."
+            f"and y has {len(columns[0])}."
         )
-    return column
+    return columns
+
+
+def _columns_of(array: Array) -> list[Array]:
+    if array.ndim not in (1, 2):
+        raise ValueError(f"y should be a 1d or 2d array, got an array of shape {array.shape}.")
+    return [array] if array.ndim == 1 else list(array.T)

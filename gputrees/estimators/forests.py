@@ -1,127 +1,99 @@
 """Random forests and extra trees."""
 
-import warnings
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
+import sklearn.ensemble
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from gputrees.backend import Backend
-from gputrees.data.arrays import to_host
-from gputrees.data.binning import forest_bins
-from gputrees.estimators.base import Classifier, Plan, Regressor, TreeEstimator
+from gputrees.data.arrays import beside, to_host
+from gputrees.estimators.ensemble import Ensemble
 from gputrees.estimators.parameters import (
-    CLASSIFIER_CRITERIA,
-    FOREST_CONSTRAINTS,
-    REGRESSOR_CRITERIA,
-    VOTING,
+    FOREST_CLASSIFIER_CONSTRAINTS,
+    FOREST_REGRESSOR_CONSTRAINTS,
 )
-from gputrees.kernels.layout import Array, Task
-from gputrees.training.bagging import predict_out_of_bag
-from gputrees.training.grower import grow_forest
+from gputrees.estimators.responses import Classifier, Regressor, balancing_factors, share_all_right
+from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
+from gputrees.kernels.layout import Array
+from gputrees.model.neighbours import Neighbours
+from gputrees.training.fitting import Data, Design
 
 
-class _Forest(TreeEstimator):
-    n_estimators: int
-    bootstrap: bool
-    max_samples: int | float | None
-    oob_score: bool | Callable[..., float]
-    verbose: int
-    _random_cuts = False
+class _ForestClassifier(Classifier, Ensemble):
+    _parameter_constraints = FOREST_CLASSIFIER_CONSTRAINTS
+    _tree_class = DecisionTreeClassifier
 
-    def _plan(self, n_rows: int, n_features: int, weights: Array) -> Plan:
-        n_draws = self._bootstrap_size(n_rows, weights)
-        bins = forest_bins(n_rows, n_features)
-        return Plan(int(self.n_estimators), n_draws, bins, self._random_cuts)
+    @property
+    def _balances_draws(self) -> bool:
+        return self.class_weight == "balanced_subsample" and bool(self.bootstrap)
 
-    def _bootstrap_size(self, n_rows: int, weights: Array) -> int:
-        if not self.bootstrap:
-            if self.max_samples is not None:
-                raise ValueError("`max_samples` cannot be set if `bootstrap=False`.")
-            if self.oob_score:
-                raise ValueError("Out of bag estimation only available if bootstrap=True")
-            return 0
-        if self.max_samples is None:
-            return n_rows
-        if isinstance(self.max_samples, Integral):
-            return int(self.max_samples)
-        total = n_rows if weights is None else to_host(weights).sum()
-        n_draws = max(int(min(self.max_samples * total, 2**62)), 1)
-        if n_draws < max(10, n_rows ** (1 / 3)):
-            warnings.warn(
-                f"max_samples={self.max_samples} of a total weight of {total} draws only {n_draws} "
-                "rows for each tree. Pass the number of rows as an integer.",
-                stacklevel=2,
-            )
-        return n_draws
+    def _balance(self, labels: Array, weights: Array) -> Array:
+        return None if self._balances_draws else balancing_factors(labels, weights)
 
-    def _grow(self, backend: Backend, task: Task, values: Array) -> None:
-        trees = range(self.n_estimators)
-        if self.verbose:
-            from tqdm.auto import tqdm
-
-            with tqdm(total=len(trees), desc=f"Growing on {backend.name}", unit="tree") as bar:
-                self._forest = grow_forest(backend, task, trees, bar.update)
-        else:
-            self._forest = grow_forest(backend, task, trees)
-        if self.oob_score:
-            means = predict_out_of_bag(
-                backend, self._forest, task.sampling, values, self._hard_vote
-            )
-            self._score_out_of_bag(means, backend.download(task.targets))
-
-    def _score_out_of_bag(self, means: Array, targets: Array) -> None:
-        scored = ~np.isnan(means[:, 0])
-        if not scored.all():
-            warnings.warn(
-                f"{np.count_nonzero(~scored)} rows were drawn for every tree. Their out-of-bag "
-                "values are NaN, and oob_score_ leaves them out. Use more trees.",
-                stacklevel=2,
-            )
-        metric, truth, predicted = self._keep_out_of_bag(means, targets)
-        if callable(self.oob_score):
-            metric = self.oob_score
-        self.oob_score_ = metric(truth[scored], predicted[scored]) if scored.any() else np.nan
+    def _design(self, data: Data) -> Design:
+        if self._hard_vote and len(data.n_classes) > 1:
+            raise ValueError("voting='hard' takes one output.")
+        return super()._design(data)._replace(balances_draws=self._balances_draws)
 
     def _keep_out_of_bag(self, means: Array, targets: Array) -> tuple[Any, Array, Array]:
-        """Store the out-of-bag values; return the default metric and its two arguments."""
-        raise NotImplementedError
+        self.oob_decision_function_, metric = means, accuracy_score
+        if self.n_outputs_ > 1:  # [row, class, output], with 0 past an output's classes
+            padded = np.zeros((len(means), max(self.n_classes_), self.n_outputs_))
+            for output, part in enumerate(self._split_outputs(means)):
+                padded[:, : part.shape[1], output] = part
+            self.oob_decision_function_, metric = padded, share_all_right
+        return metric, self._labels(list(targets.astype(np.intp).T)), self._likeliest(means)
 
-    def apply(self, X: Any) -> Array:
-        """The number of each row's leaf in each tree, when nodes are counted depth first."""
-        return self._leaves(X)
+    def _state_of_trees(self) -> dict[str, Any]:
+        """As in scikit-learn, a forest's trees predict the indices of its classes."""
+        indices = [np.arange(count, dtype=float) for count in self._forest.n_classes]
+        classes = indices if self.n_outputs_ > 1 else indices[0]
+        return super()._state_of_trees() | {"classes_": classes, "n_classes_": self.n_classes_}
 
-    def get_depth(self) -> Array:
-        """The depth of each tree."""
+
+class _ForestRegressor(Regressor, Ensemble):
+    _parameter_constraints = FOREST_REGRESSOR_CONSTRAINTS
+    _tree_class = DecisionTreeRegressor
+    _neighbours: Neighbours | None
+
+    def _keep_out_of_bag(self, means: Array, targets: Array) -> tuple[Any, Array, Array]:
+        self.oob_prediction_ = means if self.n_outputs_ > 1 else means[:, 0]
+        return r2_score, targets.reshape(self.oob_prediction_.shape), self.oob_prediction_
+
+    def _lacks_results(self) -> bool:
+        return super()._lacks_results() or bool(self.keep_targets) != (self._neighbours is not None)
+
+    def _after_growth(self, backend: Backend, data: Data) -> None:
+        super()._after_growth(backend, data)
+        self._neighbours = None
+        if self.keep_targets:
+            weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
+            self._neighbours = Neighbours.of(
+                backend, self._forest, data.values, to_host(data.targets), weights
+            )
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
+        """Quantiles of the training targets that share each row's leaves. Needs `keep_targets`.
+
+        Returns an array of shape (n_samples, n_quantiles), or (n_samples, n_outputs, n_quantiles).
+        If `quantiles` is one number, there is no last axis.
+        """
         check_is_fitted(self)
-        return self._forest.depths()
-
-    def get_n_leaves(self) -> Array:
-        """The number of leaves of each tree."""
-        check_is_fitted(self)
-        return self._forest.n_leaves()
-
-
-class _ForestClassifier(Classifier, _Forest):
-    _parameter_constraints = FOREST_CONSTRAINTS | CLASSIFIER_CRITERIA | VOTING
-
-    def _keep_out_of_bag(self, means: Array, targets: Array) -> tuple[Any, Array, Array]:
-        self.oob_decision_function_ = means
-        labels = self.classes_
-        return accuracy_score, labels[targets.astype(np.intp)], labels[means.argmax(axis=1)]
+        if self._neighbours is None:
+            raise ValueError("predict_quantiles needs a forest fitted with keep_targets=True.")
+        levels = np.asarray(quantiles, float)
+        if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
+        leaves = self._leaves(X)
+        found = self._neighbours.quantiles(to_host(leaves), levels.flatten(), self.n_jobs)
+        outputs = (self.n_outputs_,) if self.n_outputs_ > 1 else ()
+        return beside(found.reshape(len(found), *outputs, *levels.shape), leaves)
 
 
-class _ForestRegressor(Regressor, _Forest):
-    _parameter_constraints = FOREST_CONSTRAINTS | REGRESSOR_CRITERIA
-
-    def _keep_out_of_bag(self, means: Array, targets: Array) -> tuple[Any, Array, Array]:
-        self.oob_prediction_ = means[:, 0]
-        return r2_score, targets, self.oob_prediction_
-
-
+@sklearn.ensemble.RandomForestClassifier.register
 class RandomForestClassifier(_ForestClassifier):
     """Classification trees on bootstraps of the rows, with features drawn at each node.
 
@@ -143,6 +115,7 @@ class RandomForestClassifier(_ForestClassifier):
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = "sqrt",
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
@@ -151,6 +124,11 @@ class RandomForestClassifier(_ForestClassifier):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        warm_start: bool = False,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "from_dtype",
         max_samples: int | float | None = None,
         voting: str = "soft",
         device: str = "auto",
@@ -159,10 +137,11 @@ class RandomForestClassifier(_ForestClassifier):
         self._store(locals())
 
 
+@sklearn.ensemble.RandomForestRegressor.register
 class RandomForestRegressor(_ForestRegressor):
     """Regression trees on bootstraps of the rows.
 
-    The parameters are scikit-learn's, with `device` and `max_bins` added. The default tries every
+    The parameters are scikit-learn's, with `keep_targets`, `device` and `max_bins` added. The default tries every
     feature at each node, which is plain bagging; `max_features=1/3` is the classic forest.
     """
 
@@ -174,6 +153,7 @@ class RandomForestRegressor(_ForestRegressor):
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = 1.0,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
@@ -182,20 +162,26 @@ class RandomForestRegressor(_ForestRegressor):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        warm_start: bool = False,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "from_dtype",
         max_samples: int | float | None = None,
+        keep_targets: bool = False,
         device: str = "auto",
         max_bins: int | str = "auto",
     ) -> None:
         self._store(locals())
 
 
+@sklearn.ensemble.ExtraTreesClassifier.register
 class ExtraTreesClassifier(_ForestClassifier):
     """Classification trees that try one random threshold for each drawn feature.
 
     The parameters are scikit-learn's, with `voting`, `device` and `max_bins` added.
     """
 
-    _random_cuts = True
+    splitter = "random"
 
     def __init__(
         self,
@@ -205,6 +191,7 @@ class ExtraTreesClassifier(_ForestClassifier):
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = "sqrt",
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
@@ -213,6 +200,11 @@ class ExtraTreesClassifier(_ForestClassifier):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        warm_start: bool = False,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "from_dtype",
         max_samples: int | float | None = None,
         voting: str = "soft",
         device: str = "auto",
@@ -221,13 +213,14 @@ class ExtraTreesClassifier(_ForestClassifier):
         self._store(locals())
 
 
+@sklearn.ensemble.ExtraTreesRegressor.register
 class ExtraTreesRegressor(_ForestRegressor):
     """Regression trees that try one random threshold for each drawn feature.
 
-    The parameters are scikit-learn's, with `device` and `max_bins` added.
+    The parameters are scikit-learn's, with `keep_targets`, `device` and `max_bins` added.
     """
 
-    _random_cuts = True
+    splitter = "random"
 
     def __init__(
         self,
@@ -237,6 +230,7 @@ class ExtraTreesRegressor(_ForestRegressor):
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = 1.0,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
@@ -245,7 +239,12 @@ class ExtraTreesRegressor(_ForestRegressor):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        warm_start: bool = False,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "from_dtype",
         max_samples: int | float | None = None,
+        keep_targets: bool = False,
         device: str = "auto",
         max_bins: int | str = "auto",
     ) -> None:

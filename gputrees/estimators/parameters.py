@@ -1,4 +1,4 @@
-"""What each parameter may be, and what it means for a table of a given size."""
+"""What each parameter may be, and what it means for a given table."""
 
 import math
 from numbers import Integral, Real
@@ -7,11 +7,19 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gputrees.data.binning import BinnedTable
+from gputrees.data.schema import categorical_by_dtype
+from gputrees.data.tables import Table
 from gputrees.estimators.sklearn_private import Interval, RealNotInt, StrOptions
-from gputrees.kernels.layout import ENTROPY, GINI, MAX_CODE, VARIANCE, Settings
+from gputrees.kernels.layout import ABSOLUTE, ENTROPY, GINI, MAX_CODE, POISSON, VARIANCE, Array
+from gputrees.training.fitting import UNLIMITED, Data
 
-_UNLIMITED = 2**31 - 1
+_CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "gain_ratio": ENTROPY}
+_REGRESSION_CRITERIA = {
+    "squared_error": VARIANCE,
+    "friedman_mse": VARIANCE,
+    "absolute_error": ABSOLUTE,
+    "poisson": POISSON,
+}
 
 
 def _at_least(least: int) -> Any:
@@ -19,14 +27,21 @@ def _at_least(least: int) -> Any:
 
 
 _FRACTION = Interval(RealNotInt, 0.0, 1.0, closed="right")
+_NOT_NEGATIVE = Interval(Real, 0.0, None, closed="left")
 
 TREE_CONSTRAINTS: dict[str, Any] = {
+    "splitter": [StrOptions({"best", "random"})],
     "max_depth": [_at_least(1), None],
     "min_samples_split": [_at_least(2), _FRACTION],
     "min_samples_leaf": [_at_least(1), Interval(RealNotInt, 0.0, 1.0, closed="neither")],
+    "min_weight_fraction_leaf": [Interval(Real, 0.0, 0.5, closed="both")],
     "max_features": [_at_least(1), _FRACTION, StrOptions({"sqrt", "log2"}), None],
     "max_leaf_nodes": [_at_least(2), None],
-    "min_impurity_decrease": [Interval(Real, 0.0, None, closed="left")],
+    "min_impurity_decrease": [_NOT_NEGATIVE],
+    "ccp_alpha": [_NOT_NEGATIVE],
+    "monotonic_cst": ["array-like", None],
+    "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
+    "confidence": [Interval(Real, 0.0, 0.5, closed="right"), None],
     "random_state": ["random_state"],
     "n_jobs": [_at_least(1), Interval(Integral, None, -1, closed="right"), None],
     "device": [str],
@@ -39,10 +54,29 @@ FOREST_CONSTRAINTS: dict[str, Any] = {
     "oob_score": ["boolean", callable],
     "max_samples": [_at_least(1), Interval(RealNotInt, 0.0, None, closed="neither"), None],
     "verbose": ["verbose"],
+    "warm_start": ["boolean"],
 }
-CLASSIFIER_CRITERIA = {"criterion": [StrOptions({"gini", "entropy", "log_loss"})]}
-REGRESSOR_CRITERIA = {"criterion": [StrOptions({"squared_error"})]}
-VOTING = {"voting": [StrOptions({"soft", "hard"})]}
+CLASSIFIER_CONSTRAINTS = {
+    "criterion": [StrOptions(set(_CLASS_CRITERIA))],
+    "class_weight": [dict, list, StrOptions({"balanced"}), None],
+}
+FOREST_CLASSIFIER_CONSTRAINTS = {
+    **FOREST_CONSTRAINTS,
+    **CLASSIFIER_CONSTRAINTS,
+    "class_weight": [dict, list, StrOptions({"balanced", "balanced_subsample"}), None],
+    "voting": [StrOptions({"soft", "hard"})],
+}
+REGRESSOR_CONSTRAINTS = {"criterion": [StrOptions(set(_REGRESSION_CRITERIA))]}
+FOREST_REGRESSOR_CONSTRAINTS = {
+    **FOREST_CONSTRAINTS,
+    **REGRESSOR_CONSTRAINTS,
+    "keep_targets": ["boolean"],
+}
+
+
+def criterion_code(name: str, n_classes: tuple[int, ...]) -> int:
+    code = (_CLASS_CRITERIA | _REGRESSION_CRITERIA)[name]
+    return VARIANCE if code == GINI and max(n_classes) <= 2 else code
 
 
 def seed_from(random_state: Any) -> int:
@@ -61,31 +95,57 @@ def features_per_node(max_features: Any, n_features: int) -> int:
     return max(int(max_features * n_features), 1)
 
 
-def _rows(amount: Any, n_rows: int) -> int:
+def count_rows(amount: Any, n_rows: int) -> int:
     count = int(amount) if isinstance(amount, Integral) else math.ceil(amount * n_rows)
-    return min(count, _UNLIMITED)
+    return min(count, UNLIMITED)
 
 
-def settings_of(
-    estimator: Any, table: BinnedTable, n_classes: int, total_weight: int, random_cuts: bool
-) -> Settings:
-    criterion = GINI if n_classes > 2 else VARIANCE
-    if estimator.criterion in ("entropy", "log_loss"):
-        criterion = ENTROPY
-    min_rows_leaf = _rows(estimator.min_samples_leaf, table.n_rows)
-    max_leaves = min(int(estimator.max_leaf_nodes or 0), _UNLIMITED)
-    max_depth = min(int(estimator.max_depth or _UNLIMITED), _UNLIMITED)
-    return Settings(
-        criterion=criterion,
-        n_classes=n_classes,
-        n_features=table.n_features,
-        max_features=features_per_node(estimator.max_features, table.n_features),
-        random_cuts=random_cuts,
-        max_depth=min(max_depth, max_leaves - 1) if max_leaves else max_depth,
-        max_leaves=max_leaves if max_leaves < table.n_rows else 0,
-        min_rows_split=max(_rows(estimator.min_samples_split, table.n_rows), 2 * min_rows_leaf),
-        min_rows_leaf=min_rows_leaf,
-        # A gain has float32's precision, and one that equals the limit must pass.
-        min_gain=float(estimator.min_impurity_decrease) * total_weight * (1 - 2.0**-22),
-        code_bits=table.code_bits,
-    )
+def categorical_mask(chosen: Any, table: Table) -> Array:
+    if isinstance(chosen, str):
+        return categorical_by_dtype(table)
+    items, mask = np.asarray(() if chosen is None else chosen), np.zeros(table.shape[1], bool)
+    if not items.size:
+        return mask
+    if items.dtype.kind == "b":
+        if items.shape != mask.shape:
+            raise ValueError(
+                f"categorical_features as a boolean mask must have shape {mask.shape}, "
+                f"not {items.shape}."
+            )
+        return items
+    if items.dtype.kind in "iu":
+        if items.min() < 0 or items.max() >= len(mask):
+            raise ValueError("categorical_features as indices must be in [0, n_features - 1].")
+        mask[items] = True
+        return mask
+    if not all(isinstance(item, str) for item in items.ravel().tolist()):
+        raise ValueError("categorical_features must be an array-like of bool, int or str.")
+    names = set(items.ravel().tolist())
+    if unknown := sorted(names.difference(table.names or ())):
+        raise ValueError(f"categorical_features names {unknown}, but X has no such columns.")
+    return np.array([name in names for name in table.names or ()])
+
+
+def monotonic_directions(monotonic_cst: Any, data: Data) -> Array:
+    if monotonic_cst is None:
+        return None
+    if len(data.n_classes) > 1:
+        raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
+    directions = np.asarray(monotonic_cst)
+    if directions.shape != data.n_levels.shape:
+        raise ValueError(
+            f"monotonic_cst has shape {'x'.join(map(str, directions.shape))} but the input data X "
+            f"has {len(data.n_levels)} features."
+        )
+    if not np.isin(directions, (-1, 0, 1)).all():
+        raise ValueError(
+            "monotonic_cst must be None or an array-like of -1, 0 or 1, but got "
+            f"{np.unique(directions)}"
+        )
+    if data.n_classes[0] > 2:
+        raise ValueError(
+            "Monotonicity constraints are not supported with multiclass classification."
+        )
+    if directions[data.n_levels > 0].any():
+        raise ValueError("Categorical features cannot have monotonic constraints.")
+    return directions.astype(np.int64) if directions.any() else None

@@ -1,12 +1,60 @@
-"""The private scikit-learn names that this package relies on."""
+"""The private scikit-learn names and contracts that this package relies on."""
 
 from typing import Any
 
+import numpy as np
+from sklearn.tree import _tree
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
-__all__ = ["Interval", "RealNotInt", "StrOptions", "validate_parameters"]
+from gputrees.kernels.layout import Array
+from gputrees.model.nodes import Nodes
+
+__all__ = [
+    "Interval",
+    "PartialDependenceHook",
+    "RealNotInt",
+    "StrOptions",
+    "native_tree",
+    "validate_parameters",
+]
 
 
 def validate_parameters(estimator: Any) -> None:
     """Check an estimator's parameters against its `_parameter_constraints`."""
     estimator._validate_params()
+
+
+class PartialDependenceHook:
+    """`partial_dependence` calls this on whatever passes for one of scikit-learn's regressors."""
+
+    def _compute_partial_dependence_recursion(self, grid: Array, features: Array) -> Array:
+        return self._average_over_others(grid, features)
+
+    def _average_over_others(self, grid: Array, features: Array) -> Array:
+        raise NotImplementedError
+
+
+def native_tree(nodes: Nodes, unit: float, origins: Array) -> Any:
+    """A real `Tree`, as SHAP demands. `origins[feature]` is added back to the thresholds."""
+    is_leaf, widths = nodes.is_leaf, np.diff(nodes.outputs.first_columns)
+    records = np.zeros(len(nodes), _tree.NODE_DTYPE)
+    records["left_child"] = np.where(is_leaf, _tree.TREE_LEAF, np.arange(1, len(nodes) + 1))
+    records["right_child"] = np.where(is_leaf, _tree.TREE_LEAF, nodes.right)
+    records["feature"] = np.where(is_leaf, _tree.TREE_UNDEFINED, nodes.feature)
+    thresholds = nodes.threshold + origins[nodes.feature]
+    records["threshold"] = np.where(is_leaf, _tree.TREE_UNDEFINED, thresholds)
+    records["missing_go_to_left"] = nodes.test & 1
+    records["impurity"], records["n_node_samples"] = nodes.impurity, nodes.n_rows
+    records["weighted_n_node_samples"] = nodes.weight * unit
+    values = np.zeros((len(nodes), len(widths), widths.max()))
+    values[:, np.arange(widths.max()) < widths[:, None]] = nodes.value
+    shape: tuple[Any, ...] = (len(origins), widths.astype(np.intp), len(widths))
+    if "split_kind" in records.dtype.fields:  # scikit-learn 1.10 has categorical splits
+        from sklearn.tree._utils import SPLIT_LEAF, SPLIT_NUMERIC
+
+        records["split_kind"] = np.where(is_leaf, SPLIT_LEAF, SPLIT_NUMERIC)
+        shape += (np.full(len(origins), -1, np.intp),)
+    tree = _tree.Tree(*shape)
+    state = {"max_depth": int(nodes.depth.max()), "node_count": len(nodes)}
+    tree.__setstate__(state | {"nodes": records, "values": values})
+    return tree

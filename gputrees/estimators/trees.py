@@ -2,39 +2,20 @@
 
 from typing import Any
 
-from sklearn.utils.validation import check_is_fitted
+import sklearn.tree
 
-from gputrees.backend import Backend
-from gputrees.estimators.base import Classifier, Plan, Regressor, TreeEstimator
-from gputrees.estimators.parameters import CLASSIFIER_CRITERIA, REGRESSOR_CRITERIA, TREE_CONSTRAINTS
-from gputrees.kernels.layout import Array, Task
-from gputrees.training.grower import grow_forest
-
-
-class _SingleTree(TreeEstimator):
-    def _plan(self, n_rows: int, n_features: int, weights: Array) -> Plan:
-        return Plan()
-
-    def _grow(self, backend: Backend, task: Task, values: Array) -> None:
-        self._forest = grow_forest(backend, task, range(1))
-        self.max_features_ = task.settings.max_features
-
-    def apply(self, X: Any) -> Array:
-        """The number of each row's leaf, when nodes are counted depth first."""
-        return self._leaves(X)[:, 0]
-
-    def get_depth(self) -> int:
-        """The most splits on a path from the root to a leaf."""
-        check_is_fitted(self)
-        return int(self._forest.depths()[0])
-
-    def get_n_leaves(self) -> int:
-        """The number of leaves."""
-        check_is_fitted(self)
-        return int(self._forest.n_leaves()[0])
+from gputrees.estimators.parameters import (
+    CLASSIFIER_CONSTRAINTS,
+    REGRESSOR_CONSTRAINTS,
+    TREE_CONSTRAINTS,
+)
+from gputrees.estimators.responses import Classifier, Regressor
+from gputrees.estimators.single import SingleTree
 
 
-class DecisionTreeClassifier(Classifier, _SingleTree):
+# Registering, which inherits nothing, lets `plot_tree`, `export_text` and SHAP accept these.
+@sklearn.tree.DecisionTreeClassifier.register
+class DecisionTreeClassifier(Classifier, SingleTree):
     """A classification tree that tries every midpoint, up to 65,535 distinct values a column.
 
     The parameters are scikit-learn's, with `n_jobs`, `device` and `max_bins` added.
@@ -46,18 +27,24 @@ class DecisionTreeClassifier(Classifier, _SingleTree):
     ['low', 'high']
     """
 
-    _parameter_constraints = TREE_CONSTRAINTS | CLASSIFIER_CRITERIA
+    _parameter_constraints = TREE_CONSTRAINTS | CLASSIFIER_CONSTRAINTS
 
     def __init__(
         self,
         *,
         criterion: str = "gini",
+        splitter: str = "best",
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         random_state: Any = None,
         device: str = "auto",
@@ -66,7 +53,8 @@ class DecisionTreeClassifier(Classifier, _SingleTree):
         self._store(locals())
 
 
-class DecisionTreeRegressor(Regressor, _SingleTree):
+@sklearn.tree.DecisionTreeRegressor.register
+class DecisionTreeRegressor(Regressor, SingleTree):
     """A regression tree that tries every midpoint, up to 65,535 distinct values a column.
 
     The parameters are scikit-learn's, with `n_jobs`, `device` and `max_bins` added.
@@ -78,18 +66,23 @@ class DecisionTreeRegressor(Regressor, _SingleTree):
     [1.5, 11.0]
     """
 
-    _parameter_constraints = TREE_CONSTRAINTS | REGRESSOR_CRITERIA
+    _parameter_constraints = TREE_CONSTRAINTS | REGRESSOR_CONSTRAINTS
 
     def __init__(
         self,
         *,
         criterion: str = "squared_error",
+        splitter: str = "best",
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         random_state: Any = None,
         device: str = "auto",

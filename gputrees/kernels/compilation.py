@@ -29,6 +29,12 @@ def separate(function: Function) -> Function:
     return cast(Function, compile_(function))
 
 
+def allocating(function: Function) -> Function:
+    """As `separate`, for CPU code that makes arrays of its own."""
+    options = _OPTIONS | {"_nrt": True}
+    return cast(Function, register_jitable(forceinline=False, **options)(function))
+
+
 def cpu_kernel(function: Function) -> Function:
     """Compile an entry point that releases the GIL."""
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)

@@ -8,11 +8,16 @@ Array = Any  # NumPy on the CPU backend; CuPy or a Numba view of it on the CUDA 
 Record = Any  # one element of an array with a dtype from this module
 
 # Criteria. Two-class Gini is the variance of a 0/1 target, so it runs as VARIANCE.
-VARIANCE, GINI, ENTROPY = range(3)
+VARIANCE, GINI, ENTROPY, POISSON, ABSOLUTE = range(5)
 
 MISSING = 0  # the code of NaN; values take codes 1, 2, ... in increasing order
 MAX_CODE = 65_535
 BINS_PADDING = 16  # NaN at the end of a whole table's `Bins.lowest`, for vector loads
+
+# Flags in a split's `test`.
+IN_SET = 1 << 30  # the levels of a set go left; `threshold` is where it starts in the tree's sets
+MULTIWAY = 1 << 29  # one of the binary splits that together give each level its own branch
+MAX_FEATURES = (1 << 28) - 1
 
 # A link is the index of a split or, when negative, ~index of a leaf's first share.
 SPLIT = np.dtype(
@@ -20,14 +25,17 @@ SPLIT = np.dtype(
         ("threshold", "f8"),  # in raw units; values <= threshold go left
         ("left", "i4"),
         ("right", "i4"),
-        ("test", "i4"),  # feature << 1 | missing values go left
+        ("test", "i4"),  # flags | feature << 1 | missing values go left
         ("rows_before", "i4"),  # distinct training rows in all the leaves before this split
         ("gain", "f8"),  # decrease in weight x impurity
     ],
     align=True,
 )
 
-# A leaf is a run of shares: one for a regression, one for each class that it holds otherwise.
+# A leaf is a run of shares: for each output, its value or one for each class that the leaf holds.
+# Prediction stops at the end of the run. After it come *notes*, in columns past the outputs': an
+# impure regression leaf's impurity and, where they cannot be derived from the leaves (medians, or
+# values clipped to monotonic bounds), the value and the impurity of the split before the leaf.
 SHARE = np.dtype(
     [
         ("value", "f8"),  # the mean target, or the class's fraction of the leaf's weight
@@ -74,23 +82,48 @@ class Bins(NamedTuple):
     offsets: Array
 
 
+class Nonzeros(NamedTuple):
+    """The stored cells of a sparse table, by column."""
+
+    starts: Array
+    rows: Array
+    codes: Array
+    zero_codes: Array  # [feature]
+
+
+class Levels(NamedTuple):
+    """The categorical columns. Level `i` has the value `i` and the code `i + 1`."""
+
+    counts: Array  # [feature]; 0 for a column of numbers
+    shelves: Array  # [feature]: its row of `Arena.sets`, shared by columns with sets of one size
+    min_rows_node: int  # smaller nodes cut the levels in their own order, as if they were numbers
+    min_rows_level: int  # that a level needs to be ranked by its own targets
+    share: int
+
+
 class Codes(NamedTuple):
     """A binned table, of uint8 or uint16."""
 
     by_row: Array  # [row, feature], with rows padded so that few straddle cache lines
     by_feature: Array  # [feature, row]; empty where a backend has no use for it
+    nonzeros: Nonzeros | None = None
 
 
 class Settings(NamedTuple):
     criterion: int
-    n_classes: int  # 0 for a regression
+    n_classes: int  # the most of any output; 0 for a regression
+    n_outputs: int
     n_features: int
     max_features: int
     random_cuts: bool  # extra trees: one random cut for each feature
+    by_ratio: bool  # compare the features' best splits by gain ratio
+    multiway: bool  # a categorical split gives each level a branch
+    keeps_rows: bool  # the leaves' rows must outlast growth
     max_depth: int
     max_leaves: int  # 0 for no limit
     min_rows_split: int
     min_rows_leaf: int
+    min_weight_leaf: int
     min_gain: float
     code_bits: int
 
@@ -110,7 +143,7 @@ class FeatureOrders(NamedTuple):
 
 
 class Task(NamedTuple):
-    """Everything that decides the trees."""
+    """Everything that decides the trees. Code for a part that is None is not even compiled."""
 
     codes: Codes
     bins: Bins
@@ -118,6 +151,9 @@ class Task(NamedTuple):
     feature_orders: FeatureOrders
     sampling: Sampling
     settings: Settings
+    levels: Levels | None = None
+    outputs: Array = None  # [row, output], if there are several; `targets` is then the first
+    directions: Array = None  # [feature]: 1 or -1 where predictions must rise or fall with it
 
 
 class Arena(NamedTuple):
@@ -134,6 +170,8 @@ class Arena(NamedTuple):
     shares: Array
     used: Array  # [0, slot]: holds a split; [1, slot]: holds a share
     floors: Array  # [tree]: a split of lower priority cannot be among the best `max_leaves`
+    sets: Array = None  # [shelf, slot]: 64 levels a word
+    bounds: Array = None  # [first slot of an open node, lower or upper]: on monotonic predictions
 
 
 class Trees(NamedTuple):
@@ -145,11 +183,22 @@ class Trees(NamedTuple):
 
     splits: Array
     shares: Array
-    starts: Array  # [tree, 0]: its first split; [tree, 1]: its first share; one row more at the end
+    sets: Array  # int64: bit `i` of a set is on if level `i` goes left
+    starts: Array  # [tree, kind]: its first split, share and word of sets; one row more at the end
+
+
+NO_SETS = np.empty(0, np.int64)
 
 
 def divide_up(total: int, size: int) -> int:
     return -(-total // size)
+
+
+def needs_general_search(task: Task) -> bool:
+    """Whether a split's worth is more than a sum of variance or class scores."""
+    settings = task.settings
+    special = settings.by_ratio or settings.multiway or task.directions is not None
+    return special or settings.criterion in (POISSON, ABSOLUTE)
 
 
 def slots_per_tree(sampling: Sampling) -> int:

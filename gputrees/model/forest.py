@@ -1,29 +1,39 @@
 """A fitted tree or forest, and what can be read from it."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gputrees.backend import Backend
-from gputrees.kernels.layout import SHARE, SPLIT, Array, Trees
+from gputrees.kernels.layout import MULTIWAY, NO_SETS, SHARE, SPLIT, VARIANCE, Array, Trees
+from gputrees.kernels.rules.routing import feature_in
+from gputrees.model.nodes import Nodes, Outputs, Tree, read_nodes
 
-FORMAT = 1
+FORMAT = 2
+# The last two fields of a tree's `Outputs`, and the unit of its integer weights.
+FACTS = np.dtype([("criterion", "i8"), ("notes_splits", "?"), ("unit", "f8")])
+
+Derived = TypeVar("Derived")
 
 
 class Forest:
-    """Host arrays laid out as `layout.Trees`, whose leaves fill `n_columns` outputs."""
+    """Host arrays laid out as `layout.Trees`, with a record of `FACTS` for each tree."""
 
-    def __init__(self, trees: Trees, n_features: int, n_columns: int) -> None:
-        self.trees, self.n_features, self.n_columns = trees, n_features, n_columns
-        self._loaded: dict[str, Trees] = {}
+    def __init__(
+        self, trees: Trees, facts: Array, n_features: int, n_classes: tuple[int, ...]
+    ) -> None:
+        self.trees, self.facts = trees, facts
+        self.n_features, self.n_classes = n_features, n_classes
+        self.n_columns = sum(count or 1 for count in n_classes)
+        self._derived: dict[str, Any] = {}
 
     def __len__(self) -> int:
-        return len(self.trees.starts) - 1
+        return len(self.facts)
 
     def __getstate__(self) -> dict[str, Any]:
-        shape = {"n_features": self.n_features, "n_columns": self.n_columns}
-        return {"format": FORMAT, **shape, **self.trees._asdict()}
+        shape = {"n_features": self.n_features, "n_classes": self.n_classes}
+        return {"format": FORMAT, **shape, "facts": self.facts, **self.trees._asdict()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > FORMAT:
@@ -31,13 +41,25 @@ class Forest:
                 f"This model has format {state['format']}, and this version of gputrees reads "
                 f"formats up to {FORMAT}. Upgrade gputrees."
             )
-        trees = Trees(*(state[name] for name in Trees._fields))
-        Forest.__init__(self, trees, state["n_features"], state["n_columns"])
+        if state["format"] == 1:  # `estimators.migrations` corrects the criterion and the classes
+            starts = np.pad(state["starts"], ((0, 0), (0, 1)))
+            facts = np.array([(VARIANCE, False, 1.0)] * (len(starts) - 1), FACTS)
+            state = state | {"sets": NO_SETS, "starts": starts, "facts": facts}
+            state["n_classes"] = (state["n_columns"],)
+        arrays = (state[name] for name in Trees._fields)
+        trees = Trees(
+            *(array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays)
+        )
+        Forest.__init__(self, trees, state["facts"], state["n_features"], state["n_classes"])
+
+    def derived(self, name: str, make: Callable[[], Derived]) -> Derived:
+        """Another form of the model, made once and never pickled."""
+        if name not in self._derived:
+            self._derived[name] = make()
+        return self._derived[name]
 
     def loaded_on(self, backend: Backend) -> Trees:
-        if backend.name not in self._loaded:
-            self._loaded[backend.name] = backend.load_trees(self.trees)
-        return self._loaded[backend.name]
+        return self.derived(backend.name, lambda: backend.load_trees(self.trees))
 
     def predict(self, backend: Backend, values: Array, hard_vote: bool) -> Array:
         """The mean over the trees of each row's leaves, or of their votes."""
@@ -46,44 +68,86 @@ class Forest:
         totals /= len(self)
         return totals
 
-    def splits_of(self, tree: int) -> Array:
-        return self.trees.splits[self.trees.starts[tree, 0] : self.trees.starts[tree + 1, 0]]
+    def tree(self, number: int) -> Tree:
+        return tree_in(self.trees, number)
 
-    def shares_of(self, tree: int) -> Array:
-        return self.trees.shares[self.trees.starts[tree, 1] : self.trees.starts[tree + 1, 1]]
+    def nodes(self, number: int) -> Nodes:
+        criterion, notes_splits, _ = self.facts[number].tolist()
+        return read_nodes(self.tree(number), Outputs(self.n_classes, criterion, notes_splits))
+
+    def only(self, number: int) -> "Forest":
+        """One tree, in the same memory."""
+        starts = self.trees.starts[number : number + 2]
+        trees = Trees(*self.tree(number), starts - starts[0])
+        return Forest(trees, self.facts[number : number + 1], self.n_features, self.n_classes)
+
+    def with_trees(self, trees: Sequence[Tree]) -> "Forest":
+        return Forest(join_trees(trees), self.facts, self.n_features, self.n_classes)
+
+    def followed_by(self, other: "Forest") -> "Forest":
+        trees = [forest.tree(number) for forest in (self, other) for number in range(len(forest))]
+        facts = np.concatenate([self.facts, other.facts])
+        return Forest(join_trees(trees), facts, self.n_features, self.n_classes)
 
     def n_leaves(self) -> Array:
-        return np.diff(self.trees.starts[:, 0])
+        """A multiway split's leaf for the levels that it never saw does not count."""
+        counts = np.diff(self.trees.starts[:, 0])
+        for number in self._multiway_trees():
+            nodes = self.nodes(number)
+            counts[number] = np.count_nonzero(nodes.is_leaf & ~nodes.hidden)
+        return counts
 
     def depths(self) -> Array:
         depths = np.zeros(len(self), np.int64)
-        for tree in range(len(self)):
-            splits = self.splits_of(tree)
+        for number in range(len(self)):
+            splits = self.tree(number).splits
             links = splits["left"][:1]
             while len(links := links[links >= 0]):
                 links = np.concatenate([splits["left"][links], splits["right"][links]])
-                depths[tree] += 1
+                depths[number] += 1
+        for number in self._multiway_trees():
+            depths[number] = self.nodes(number).depth.max()
         return depths
+
+    def _multiway_trees(self) -> list[int]:
+        """Gates have sets, so a tree without any needs no look at its splits."""
+        with_sets = np.flatnonzero(np.diff(self.trees.starts[:, 2])).tolist()
+        return [n for n in with_sets if (self.tree(n).splits["test"] & MULTIWAY).any()]
 
     def importances(self) -> Array:
         """Each feature's share of a tree's gain, averaged over the trees that gain anything."""
         total = np.zeros(self.n_features)
-        for tree in range(len(self)):
-            splits = self.splits_of(tree)
-            gains = np.bincount(splits["test"] >> 1, splits["gain"], self.n_features)
+        for number in range(len(self)):
+            splits = self.tree(number).splits
+            gains = np.bincount(feature_in(splits["test"]), splits["gain"], self.n_features)
             if gains.any():
                 total += gains / gains.sum()
         return total / total.sum() if total.any() else total
 
 
+def tree_in(trees: Trees, number: int) -> Tree:
+    starts, stops = trees.starts[number : number + 2].tolist()
+    return Tree(*(trees[kind][starts[kind] : stops[kind]] for kind in range(3)))
+
+
+def join_trees(trees: Sequence[Tree]) -> Trees:
+    starts = np.cumsum([(0, 0, 0), *(tuple(map(len, tree)) for tree in trees)], axis=0)
+    # As bytes: NumPy would copy records field by field.
+    splits, shares, sets = (
+        np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
+        for parts in zip(*trees, strict=True)
+    )
+    return Trees(splits, shares, sets, starts)
+
+
 def gather_trees(backend: Backend, batches: Iterable[Trees], n_trees: int) -> Trees:
-    """Download batches as they come into one pair of arrays, so the model is never held twice."""
-    records = [np.empty(0, SPLIT), np.empty(0, SHARE)]
-    starts, done = np.zeros((n_trees + 1, 2), np.int64), 0
+    """Download batches as they come into one set of arrays, so the model is never held twice."""
+    records = [np.empty(0, dtype) for dtype in (SPLIT, SHARE, NO_SETS.dtype)]
+    starts, done = np.zeros((n_trees + 1, 3), np.int64), 0
     for batch in batches:
         first, done = done, done + len(batch.starts) - 1
         starts[first : done + 1] = starts[first] + batch.starts
-        for kind, part in enumerate((batch.splits, batch.shares)):
+        for kind, part in enumerate(batch[:3]):
             start, stop = starts[first, kind], starts[done, kind]
             if stop > len(records[kind]):
                 # Room to spare costs nothing until its pages are touched.
@@ -92,7 +156,8 @@ def gather_trees(backend: Backend, batches: Iterable[Trees], n_trees: int) -> Tr
                 )
                 larger[:start] = records[kind][:start]
                 records[kind] = larger
-            backend.download(part, records[kind][start:stop])
+            if start < stop:
+                backend.download(part, records[kind][start:stop])
     for array, length in zip(records, starts[-1], strict=True):
         array.resize(length, refcheck=False)
-    return Trees(records[0], records[1], starts)
+    return Trees(records[0], records[1], records[2], starts)

@@ -1,8 +1,12 @@
 """Which rows each tree sees, and predictions from the trees that did not see a row."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from gputrees.backend import Backend
+from gputrees.data.arrays import dense_blocks
 from gputrees.data.targets import integer_weights
 from gputrees.kernels.layout import Array, Sampling, Trees
 from gputrees.model.forest import Forest
@@ -13,32 +17,79 @@ _PROBABILITY_BITS = 52
 _COUNTS_AT_ONCE = 1 << 25
 
 
+class Weighing(NamedTuple):
+    """How a tree's integer weights stand for the real ones."""
+
+    total: int
+    unit: float = 1.0
+    is_exact: bool = True
+
+
+class Bag(NamedTuple):
+    """The trees of one fit and, on the host, how their rows were drawn."""
+
+    trees: range
+    sampling: Sampling
+
+
 def plan_sampling(
     backend: Backend, seed: int, n_rows: int, n_draws: int, weights: Array
-) -> tuple[Sampling, int]:
-    """The sampling, and the total weight that it gives a tree. `n_draws` 0 is no bootstrap."""
+) -> tuple[Sampling, Weighing]:
+    """`n_draws` 0 is no bootstrap."""
     if n_draws > MAX_DRAWS:
         raise ValueError(f"max_samples asks for more than the limit of {MAX_DRAWS:,} draws.")
     if weights is None:
-        return Sampling(seed, n_rows, n_draws, backend.xp.empty(0, np.int64)), n_draws or n_rows
+        sampling = Sampling(seed, n_rows, n_draws, backend.xp.empty(0, np.int64))
+        return sampling, Weighing(n_draws or n_rows)
     if n_draws:
         cumulative = integer_weights(weights, _PROBABILITY_BITS).cumsum()
-        return Sampling(seed, n_rows, n_draws, cumulative), n_draws
+        return Sampling(seed, n_rows, n_draws, cumulative), Weighing(n_draws)
     integers = integer_weights(weights, _WEIGHT_BITS)
-    return Sampling(seed, n_rows, 0, integers), int(integers.sum())
+    unit = float(weights.max()) / int(integers.max())
+    is_exact = bool((integers * unit == weights).all())
+    if not is_exact:  # the power of two that they were scaled by
+        unit = 2.0 ** round(np.log2(unit))
+    return Sampling(seed, n_rows, 0, integers), Weighing(int(integers.sum()), unit, is_exact)
+
+
+def balanced_weighing(sampling: Sampling) -> Weighing:
+    return Weighing(1 << _WEIGHT_BITS, sampling.n_draws / (1 << _WEIGHT_BITS))
+
+
+def balance_draws(backend: Backend, sampling: Sampling, labels: Array, trees: range) -> Array:
+    """The trees' bootstraps, reweighted so that the classes in each weigh the same."""
+    counts = backend.download(backend.count_draws(sampling, trees))
+    for own in counts:
+        weights = own.astype(float)
+        for column in labels.T:
+            weights /= np.maximum(np.bincount(column, own), 1)[column]
+        own[:] = np.maximum(np.rint(weights * ((1 << _WEIGHT_BITS) / weights.sum())), own > 0)
+    return backend.upload(counts)
+
+
+def draw_counts(backend: Backend, bags: list[Bag]) -> Iterator[tuple[range, Array]]:
+    """Runs of trees, with how often each drew each row."""
+    for trees, sampling in bags:
+        on_device = sampling._replace(weights=backend.upload(sampling.weights))
+        step = max(_COUNTS_AT_ONCE // sampling.n_rows, 1)
+        for start in range(0, len(trees), step):
+            run = trees[start : start + step]
+            if sampling.n_draws:
+                yield run, backend.count_draws(on_device, run)
+            else:
+                yield run, backend.xp.ones((len(run), sampling.n_rows), np.uint32)
 
 
 def predict_out_of_bag(
-    backend: Backend, forest: Forest, sampling: Sampling, values: Array, hard_vote: bool
+    backend: Backend, forest: Forest, bags: list[Bag], values: Array, hard_vote: bool
 ) -> Array:
     """As `Forest.predict`, on the host, with NaN for the rows that every tree drew."""
-    xp, trees = backend.xp, forest.loaded_on(backend)
-    totals, n_voters = xp.zeros((len(values), forest.n_columns)), xp.zeros(len(values), np.int64)
-    step = max(_COUNTS_AT_ONCE // len(values), 1)
-    for start in range(0, len(forest), step):
-        numbers = range(len(forest))[start : start + step]
-        counts = backend.count_draws(sampling, numbers)
-        some = Trees(trees.splits, trees.shares, trees.starts[start : numbers.stop + 1])
-        backend.add_predictions(some, values, totals, hard_vote, skip=counts)
+    xp, trees, n_rows = backend.xp, forest.loaded_on(backend), values.shape[0]
+    totals, n_voters = xp.zeros((n_rows, forest.n_columns)), xp.zeros(n_rows, np.int64)
+    for run, counts in draw_counts(backend, bags):
+        some = Trees(trees.splits, trees.shares, trees.sets, trees.starts[run.start : run.stop + 1])
+        for rows, block in dense_blocks(values):
+            skip = xp.ascontiguousarray(counts[:, rows])
+            backend.add_predictions(some, backend.upload(block), totals[rows], hard_vote, skip)
         n_voters += (counts == 0).sum(axis=0)
     return backend.download(totals / xp.where(n_voters > 0, n_voters, np.nan)[:, None])

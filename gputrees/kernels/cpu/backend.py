@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
-from gputrees.kernels.cpu import binning, inference
+from gputrees.kernels.cpu import binning, inference, sparse_binning
 from gputrees.kernels.cpu.growth import BYTES_PER_SLOT, CpuGrowth
 from gputrees.kernels.cpu.sampling import count_draws
 from gputrees.kernels.cpu.threads import Workers
@@ -39,6 +40,8 @@ class CpuBackend:
         self._workers.close()
 
     def upload(self, array: Array) -> Array:
+        if issparse(array):
+            return array
         return np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.get())
 
     def download(self, array: Array, out: Array = None) -> Array:
@@ -48,9 +51,13 @@ class CpuBackend:
         return out
 
     def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
+        if issparse(values):
+            return sparse_binning.find_bins(values, max_bins, self._workers)
         return binning.find_bins(_read_only(values), max_bins, self._workers)
 
     def encode(self, values: Array, bins: Bins) -> Codes:
+        if issparse(values):
+            return sparse_binning.encode(values, bins, self._workers)
         return binning.encode(_read_only(values), bins, self._workers)
 
     def map_batches(
@@ -70,8 +77,8 @@ class CpuBackend:
         batches = (trees[start : start + size] for start in range(0, len(trees), size))
         return workers.map(grow, batches, work) if apart else map(grow, batches)
 
-    def plant(self, task: Task, trees: range) -> CpuGrowth:
-        return CpuGrowth(task, trees, self._workers)
+    def plant(self, task: Task, trees: range, weights: Array = None) -> CpuGrowth:
+        return CpuGrowth(task, trees, weights, self._workers)
 
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         counts = np.empty((len(trees), sampling.n_rows), np.uint32)

@@ -25,13 +25,19 @@ def find_bins(values: Array, max_bins: int, workers: Workers) -> list[Bins]:
         columns = np.empty((block.stop - block.start, n_rows), values.dtype)
         _transpose(values, block.start, columns)
         columns.sort(axis=1)
-        room = len(columns) * (min(max_bins, n_rows) + 1)
-        bins = Bins(np.empty(room), np.empty(room), np.zeros(len(columns) + 1, np.int64))
-        _bin_columns(columns, max_bins, np.empty(n_rows, np.int32), bins)
-        return Bins(bins.lowest[: bins.offsets[-1]], bins.highest[: bins.offsets[-1]], bins.offsets)
+        return bin_sorted_columns(columns, max_bins)
 
     widest = max(_BLOCK_BYTES // (n_rows * values.itemsize), 1)
     return workers.over_slices(bin_block, n_features, values.size, widest)
+
+
+def bin_sorted_columns(columns: Array, max_bins: int) -> Bins:
+    n_columns, n_rows = columns.shape
+    room = n_columns * (min(max_bins, n_rows) + 1)
+    bins = Bins(np.empty(room), np.empty(room), np.zeros(n_columns + 1, np.int64))
+    _bin_columns(columns, max_bins, np.empty(n_rows, np.int32), bins)
+    used = slice(bins.offsets[-1])
+    return Bins(bins.lowest[used].copy(), bins.highest[used].copy(), bins.offsets)
 
 
 def encode(values: Array, bins: Bins, workers: Workers) -> Codes:

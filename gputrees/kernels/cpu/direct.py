@@ -17,16 +17,16 @@ from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
 
 @inlined
 def search_directly(
-    task: Task, node: Node, rows: Rows, packing: Packing, scratch: Scratch, n_features: int
+    task: Task, node: Node, rows: Rows, packing: Packing, scratch: Scratch, members: range
 ) -> tuple[int, int]:
-    """The best key among `scratch.features[:n_features]`, and the bits of the constant ones."""
+    """The best key among `scratch.features[members]`, and the bits of the constant ones."""
     settings = task.settings
     best, constant = NO_SPLIT, lanes.repeat(0)
-    for first in range(0, n_features, WIDTH):
+    for first in range(members.start, members.stop, WIDTH):
         if scratch.stop[0]:
             break
         # Spare lanes repeat the first feature, and so its keys.
-        inside = lanes.numbers() < n_features - first
+        inside = lanes.numbers() < members.stop - first
         features = select(inside, lanes.load(scratch.features, first), scratch.features[first])
         slots = select(inside, lanes.load(scratch.slots, first), scratch.slots[first])
         least, most = _gather_codes(rows, features, scratch)

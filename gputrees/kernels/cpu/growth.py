@@ -6,7 +6,7 @@ from gputrees.kernels.cpu import steps
 from gputrees.kernels.cpu.harvest import harvest
 from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.sampling import plant
-from gputrees.kernels.cpu.scratch import Scratch, new_scratch
+from gputrees.kernels.cpu.scratch import Scratch, new_scratch, uses_general_search
 from gputrees.kernels.cpu.threads import Workers
 from gputrees.kernels.layout import (
     NODE,
@@ -25,20 +25,42 @@ _LEAST_SHARED_CELLS = 100_000  # rows x features of a node that threads search t
 
 
 class CpuGrowth:
-    def __init__(self, task: Task, trees: range, workers: Workers) -> None:
+    def __init__(self, task: Task, trees: range, weights: Array, workers: Workers) -> None:
         self._task, self._workers, self._n_trees = task, workers, len(trees)
         self._slots = slots_per_tree(task.sampling)
         self._arena = self._reused_arena()
+        # Planting needs none of the optional parts, so one compiled kernel serves every task.
+        plain = task._replace(
+            codes=task.codes._replace(nonzeros=None), levels=None, outputs=None, directions=None
+        )
+        planting = (plain, self._arena, trees.start)
+        self._add_optional_parts()
         self._subtree_rows = self._largest_subtree()
         self._opened = np.empty(len(trees), NODE)
         self._small = self._large = self._opened[:0]
 
         def plant_some(part: slice) -> None:
-            counts = np.empty(task.sampling.n_rows if task.sampling.n_draws else 0, np.uint32)
-            span = (part.start, part.stop, self._slots)
-            plant(task, self._arena, trees.start, span, counts, self._opened)
+            given, n_counts = (
+                weights is not None,
+                task.sampling.n_rows * bool(task.sampling.n_draws),
+            )
+            counts = weights if given else np.empty((1, n_counts), np.uint32)
+            plant(*planting, (part.start, part.stop, self._slots), counts, given, self._opened)
 
         workers.over_slices(plant_some, len(trees), len(trees) * task.sampling.n_rows)
+
+    def _add_optional_parts(self) -> None:
+        task, n_slots = self._task, self._n_trees * self._slots
+        self._scratch_key = task
+        if task.levels is not None:
+            sets = np.empty((task.levels.shelves.max() + 1, n_slots), np.int64)
+            self._arena = self._arena._replace(sets=sets)
+        if uses_general_search(task):
+            bounds = np.empty((0 if task.directions is None else n_slots, 2))
+            bounds[:: self._slots] = -np.inf, np.inf
+            self._arena = self._arena._replace(bounds=bounds)
+            if task.directions is None:
+                self._task = task._replace(directions=np.empty(0, np.int64))
 
     def open_level(self) -> bool:
         nodes, self._opened = self._opened, self._opened[:0]
@@ -71,6 +93,8 @@ class CpuGrowth:
             return np.empty(0, np.int64)
         # Threads share out features first: the nodes of a level can be very unequal.
         n_shares = min(workers.count, divide_up(self._task.settings.max_features, 2))
+        if self._task.settings.by_ratio:  # its choice needs all the features' gains
+            n_shares = 1
         n_parts = min(len(nodes), divide_up(workers.count, n_shares))
         keys = np.empty((n_shares, len(nodes)), np.int64)
 
@@ -99,8 +123,14 @@ class CpuGrowth:
         if self._workers.stop[0]:
             raise InterruptedError("the trees were abandoned before they were complete")
         samples = self._arena.samples
-        spare = np.empty_like(samples) if self._task.settings.max_leaves else samples
+        spare = np.empty_like(samples) if self._task.settings.keeps_rows else samples
         return harvest(self._arena, self._n_trees, self._slots, spare)
+
+    def take_sets(self, addresses: Array) -> Array:
+        return self._arena.sets.take(addresses)
+
+    def leaf_rows(self) -> Array:
+        return self._arena.samples[0, : self._n_trees * self._slots].reshape(self._n_trees, -1)
 
     def cut_back(self, leaves: Array) -> None:
         self._arena.used[0, leaves["start"]] = 1
@@ -123,11 +153,9 @@ class CpuGrowth:
 
     def _scratch(self) -> Scratch:
         local = self._workers.local
-        if getattr(local, "scratch_task", None) is not self._task:
-            local.scratch, local.scratch_task = (
-                new_scratch(self._task, self._workers.stop),
-                self._task,
-            )
+        if getattr(local, "scratch_key", None) is not self._scratch_key:
+            local.scratch = new_scratch(self._task, self._workers.stop)
+            local.scratch_key = self._scratch_key
         return local.scratch
 
     def _reused_arena(self) -> Arena:

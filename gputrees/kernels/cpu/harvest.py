@@ -5,7 +5,7 @@ from numba import int64, uint64
 
 from gputrees.kernels.compilation import cpu_kernel
 from gputrees.kernels.cpu import lanes
-from gputrees.kernels.layout import SHARE, SPLIT, Arena, Array, Trees
+from gputrees.kernels.layout import NO_SETS, SHARE, SPLIT, Arena, Array, Trees
 from gputrees.kernels.rules.harvest import harvest_share, harvest_split
 
 _AHEAD = 24
@@ -15,11 +15,11 @@ def harvest(arena: Arena, n_trees: int, slots_per_tree: int, spare: Array) -> Tr
     """This overwrites `spare`, which is shaped like the samples, and marks every slot unused."""
     n_slots = n_trees * slots_per_tree
     n_splits, n_shares = (np.count_nonzero(used[:n_slots]) for used in arena.used)
-    starts = np.empty((n_trees + 1, 2), np.int64)
-    starts[-1] = n_splits, n_shares
-    trees = Trees(np.empty(n_splits, SPLIT), np.empty(n_shares, SHARE), starts)
+    starts = np.zeros((n_trees + 1, 3), np.int64)
+    starts[-1, :2] = n_splits, n_shares
+    trees = Trees(np.empty(n_splits, SPLIT), np.empty(n_shares, SHARE), NO_SETS, starts)
     ranks, listed = spare.view(np.int32).reshape(2, 2, -1)
-    _harvest(arena, slots_per_tree, ranks, listed, trees)
+    _harvest(arena._replace(sets=None, bounds=None), slots_per_tree, ranks, listed, trees)
     return trees
 
 

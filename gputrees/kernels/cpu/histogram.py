@@ -5,33 +5,35 @@ from numba import uint64
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import bit_if_constant, list_occupied, mark, set_bits
+from gputrees.kernels.cpu.nonzeros import fill_from_nonzeros, locate_rows
 from gputrees.kernels.cpu.packing import Packing, best_candidate
-from gputrees.kernels.cpu.scratch import BYTE_CELLS, GROUP, Rows, Scratch
+from gputrees.kernels.cpu.scratch import BYTE_CELLS, GROUP, RANKED, Rows, Scratch
 from gputrees.kernels.layout import MISSING, Array, Task
+from gputrees.kernels.rules.levels import MAX_RANK
 from gputrees.kernels.rules.nodes import row_in
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
 
 
 @inlined
 def search_histograms(
-    task: Task, rows: Rows, packing: Packing, scratch: Scratch, n_features: int
+    task: Task, rows: Rows, packing: Packing, scratch: Scratch, members: range
 ) -> tuple[int, int]:
-    """The best key among `scratch.features[:n_features]`, and the bits of the constant ones."""
-    best, constant, first = NO_SPLIT, 0, 0
-    while first < n_features and not scratch.stop[0]:
-        remaining = n_features - first
+    """The best key among `scratch.features[members]`, and the bits of the constant ones."""
+    best, constant, first = NO_SPLIT, 0, members.start
+    located = locate_rows(task.codes.nonzeros, rows, scratch.sparse)
+    while first < members.stop and not scratch.stop[0]:
+        remaining = members.stop - first
         size = remaining // 2 if GROUP < remaining < 2 * GROUP else min(remaining, GROUP)
         features = scratch.features[first : first + size]
-        if packing.n_words == 1 or packing.wide_sum:
-            for word in range(packing.n_words):
-                amounts = scratch.wide_sums if word else scratch.amounts
-                _fill(rows, features, amounts, None, scratch.cells[word:], scratch.marks)
-        else:
-            _fill(rows, features, scratch.amounts, scratch.words, scratch.cells, scratch.marks)
+        if not (
+            located and fill_from_nonzeros(task.codes.nonzeros, rows, features, packing, scratch)
+        ):
+            _fill_each_word(rows, features, packing, scratch)
         count = 0
         for member in range(size):
             feature = features[member]
             n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
+            n_codes = MAX_RANK + 1 if rows.kind == RANKED else n_codes
             tag = tag_of(task.settings, scratch.slots[first + member], MISSING)
             mostly_occupied = rows.codes.itemsize == 1 and 2 * rows.n_rows > n_codes
             if mostly_occupied and packing.n_words == 1:
@@ -44,6 +46,16 @@ def search_histograms(
         best = max(best, best_candidate(task.settings, packing, scratch, count))
         first += size
     return best, constant
+
+
+@inlined
+def _fill_each_word(rows: Rows, features: Array, packing: Packing, scratch: Scratch) -> None:
+    if packing.n_words == 1 or packing.wide_sums:
+        for word in range(packing.n_words):
+            amounts = scratch.wide_sums[word - 1] if word else scratch.amounts
+            _fill(rows, features, amounts, None, scratch.cells[word:], scratch.marks)
+    else:
+        _fill(rows, features, scratch.amounts, scratch.words, scratch.cells, scratch.marks)
 
 
 @separate

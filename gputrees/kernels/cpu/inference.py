@@ -6,7 +6,7 @@ from gputrees.kernels.compilation import cpu_kernel, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.layout import Array, Trees
-from gputrees.kernels.rules.routing import add_leaf, leaf_number, next_link
+from gputrees.kernels.rules.routing import add_leaf, leaf_number, next_link, parts_of
 
 ROWS_IN_FLIGHT = 256
 FLIGHT_SHAPE = (2, ROWS_IN_FLIGHT + lanes.WIDTH)
@@ -22,23 +22,24 @@ def add_predictions(
     """
     walking, landed = flight[0], flight[1]
     for tree in range(trees.starts.shape[0] - 1):
-        splits = trees.splits[trees.starts[tree, 0] :]
-        shares = trees.shares[trees.starts[tree, 1] :]
+        splits, shares, sets = parts_of(trees, tree)
         for start in range(0, values.shape[0], ROWS_IN_FLIGHT):
             count = 0
             for row in range(start, min(start + ROWS_IN_FLIGHT, values.shape[0])):
                 walking[uint64(count)] = (int64(splits[0].left) << 32) | row
                 count += skip.size == 0 or skip[tree, row] == 0
-            _descend(splits, values, walking, count, landed)
+            _descend((splits, sets), values, walking, count, landed)
             for index in range(count):
                 link, row = landed[index] >> 32, landed[index] & 0xFFFFFFFF
                 add_leaf(shares, ~link, hard_vote, totals[row])
 
 
 @separate
-def _descend(splits: Array, values: Array, walking: Array, count: int, landed: Array) -> None:
+def _descend(
+    tree: tuple[Array, Array], values: Array, walking: Array, count: int, landed: Array
+) -> None:
     """Rows go down together, so their cache misses overlap and no branch depends on the data."""
-    n_landed = 0
+    (splits, sets), n_landed = tree, 0
     while count:
         remaining = 0
         for start in range(0, count, lanes.WIDTH):
@@ -52,7 +53,7 @@ def _descend(splits: Array, values: Array, walking: Array, count: int, landed: A
         count = remaining
         for index in range(count):
             row = walking[index] & 0xFFFFFFFF
-            link = next_link(splits[uint64(walking[index] >> 32)], values[row])
+            link = next_link(splits[uint64(walking[index] >> 32)], sets, values[row])
             walking[index] = (link << 32) | row
             lanes.prefetch(splits, link)
 
@@ -61,4 +62,4 @@ def _descend(splits: Array, values: Array, walking: Array, count: int, landed: A
 def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
     for tree in range(leaves.shape[1]):
         for row in range(values.shape[0]):
-            leaves[row, tree] = leaf_number(trees.splits, trees.starts[tree, 0], values[row])
+            leaves[row, tree] = leaf_number(trees, tree, values[row])

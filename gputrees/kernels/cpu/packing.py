@@ -1,9 +1,9 @@
 """A node's statistics as bit fields of 64-bit words, so that one addition counts a row.
 
 Each word starts with a row count, if leaves have a least size. For variance, the weight and the
-sum of targets follow, the sum in a second word if it does not fit. For classes, the weight of
-each class that is present follows, in as many words as that takes. Fields are as wide as the
-node's totals need, so small nodes have few words.
+sum of targets follow, the sum in a word of its own if it does not fit or there are several
+outputs. For classes, the weight of each class that is present follows, in as many words as that
+takes. Fields are as wide as the node's totals need, so small nodes have few words.
 """
 
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from numba import int64, uint32
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.cpu import lanes
-from gputrees.kernels.cpu.scratch import Rows, Scratch
-from gputrees.kernels.layout import VARIANCE, Settings, Summary
+from gputrees.kernels.cpu.outputs import one_output
+from gputrees.kernels.cpu.scratch import OutputScratch, Rows, Scratch
+from gputrees.kernels.layout import VARIANCE, Array, Settings, Summary
 from gputrees.kernels.rules.gains import (
     TARGET_BITS,
     class_score,
@@ -23,7 +24,7 @@ from gputrees.kernels.rules.gains import (
     variance_score,
 )
 from gputrees.kernels.rules.nodes import weight_in
-from gputrees.kernels.rules.primitives import Numbers, bit_length, select, truncate
+from gputrees.kernels.rules.primitives import Numbers, bit_length, narrow, select, truncate, widen
 from gputrees.kernels.rules.splits import NO_SPLIT, key_of, sides_allowed
 
 
@@ -32,7 +33,7 @@ class Packing(NamedTuple):
     weight: int
     scale: float
     n_words: int
-    wide_sum: bool
+    wide_sums: bool
     count_bits: int
     weight_bits: int
     classes: int  # a bit for each class that is present
@@ -46,8 +47,8 @@ def plan_packing(settings: Settings, rows: Rows, summary: Summary) -> Packing:
     wide_sum, classes, per_word = False, 0, 0
     if settings.criterion == VARIANCE:
         sum_bits = weight_bits + (0 if settings.n_classes else TARGET_BITS)
-        wide_sum = count_bits + weight_bits + sum_bits > 63
-        n_words = 1 + wide_sum
+        wide_sum = count_bits + weight_bits + sum_bits > 63 or settings.n_outputs > 1
+        n_words = 1 + wide_sum * settings.n_outputs
     else:
         present = lanes.repeat(0)
         for start in range(0, rows.n_rows, lanes.WIDTH):
@@ -82,6 +83,19 @@ def _class_bits(rows: Rows, start: int, summary: Summary) -> Numbers:
 
 
 @inlined
+def _weights_at(rows: Rows, start: int) -> Numbers:
+    inside = lanes.numbers() < rows.n_rows - start
+    return select(inside, weight_in(lanes.load(rows.samples, start)), 0)
+
+
+@inlined
+def _weighted_targets(
+    rows: Rows, start: int, summary: Summary, weights: Numbers, scale: float
+) -> Numbers:
+    return weights * (quantise(_targets_at(rows, start, summary), summary.low, scale) & 0xFFFFFFFF)
+
+
+@inlined
 def pack_rows(rows: Rows, summary: Summary, packing: Packing, scratch: Scratch) -> None:
     """Fill `amounts`, `totals` and, where the packing has a use for them, `words`, `wide_sums`."""
     counted = min(packing.count_bits, 1)
@@ -90,8 +104,7 @@ def pack_rows(rows: Rows, summary: Summary, packing: Packing, scratch: Scratch) 
     total = lanes.repeat(0)
     for start in range(0, rows.n_rows, lanes.WIDTH):
         inside = lanes.numbers() < rows.n_rows - start
-        weight = select(inside, weight_in(lanes.load(rows.samples, start)), 0)
-        word = lanes.repeat(0)
+        weight, word = _weights_at(rows, start), lanes.repeat(0)
         if packing.classes:
             field = lanes.count_bits((_class_bits(rows, start, summary) - 1) & packing.classes)
             if packing.n_words > 1:
@@ -99,10 +112,9 @@ def pack_rows(rows: Rows, summary: Summary, packing: Packing, scratch: Scratch) 
                 field = field - word * packing.classes_per_word
             fields = weight << (field * packing.weight_bits)
         else:
-            target = quantise(_targets_at(rows, start, summary), summary.low, packing.scale)
-            weighted = weight * (target & 0xFFFFFFFF)
-            if packing.wide_sum:
-                lanes.store(scratch.wide_sums, start, weighted)
+            weighted = _weighted_targets(rows, start, summary, weight, packing.scale)
+            if packing.wide_sums:
+                lanes.store(scratch.wide_sums[0], start, weighted)
                 fields = weight
             else:
                 fields = (weighted << packing.weight_bits) | weight
@@ -112,7 +124,21 @@ def pack_rows(rows: Rows, summary: Summary, packing: Packing, scratch: Scratch) 
         total += amount
     scratch.totals[0] = lanes.total(total)
     if packing.n_words > 1:
+        _pack_outputs(scratch.outputs, rows, summary, packing.scale, scratch.wide_sums)
         _total_each_word(packing, scratch)
+
+
+@inlined
+def _pack_outputs(
+    outputs: OutputScratch | None, rows: Rows, summary: Summary, scale: float, sums: Array
+) -> None:
+    if outputs is None:
+        return
+    for output in range(sums.shape[0]):
+        own_rows, own = one_output(outputs, rows, summary, output)
+        for start in range(0, rows.n_rows, lanes.WIDTH):
+            weighted = _weighted_targets(own_rows, start, own, _weights_at(rows, start), scale)
+            lanes.store(sums[output], start, weighted)
 
 
 @inlined
@@ -120,8 +146,8 @@ def _total_each_word(packing: Packing, scratch: Scratch) -> None:
     for word in range(packing.n_words):
         total = lanes.repeat(0)
         for start in range(0, packing.n_rows, lanes.WIDTH):
-            if packing.wide_sum and word == 1:
-                total += lanes.load(scratch.wide_sums, start)
+            if packing.wide_sums and word:
+                total += lanes.load(scratch.wide_sums[word - 1], start)
             else:
                 amounts = lanes.load(scratch.amounts, start)
                 total += select(lanes.load(scratch.words, start) == word, amounts, 0)
@@ -132,8 +158,8 @@ def _total_each_word(packing: Packing, scratch: Scratch) -> None:
 def amount_in_word(packing: Packing, scratch: Scratch, position: int, word: int) -> int:
     if packing.n_words == 1:
         return scratch.amounts[position]
-    if packing.wide_sum and word == 1:
-        return scratch.wide_sums[position]
+    if packing.wide_sums and word:
+        return scratch.wide_sums[word - 1, position]
     return select(scratch.words[position] == word, scratch.amounts[position], 0)
 
 
@@ -157,12 +183,34 @@ def _score_variance(packing: Packing, scratch: Scratch, start: int) -> tuple[Num
     left = lanes.load(scratch.lefts[0], start)
     n_left = left & ((1 << packing.count_bits) - 1)
     weight = (left >> packing.count_bits) & ((1 << packing.weight_bits) - 1)
-    if packing.wide_sum:
+    if packing.wide_sums:
         left_sum, total = lanes.load(scratch.lefts[1], start), scratch.totals[1]
     else:
         shift = packing.count_bits + packing.weight_bits
         left_sum, total = left >> shift, scratch.totals[0] >> shift
-    return variance_score(weight, left_sum, packing.weight, total), n_left, weight
+    score = variance_score(weight, left_sum, packing.weight, total)
+    return (
+        _add_other_outputs(scratch.outputs, packing, scratch, (start, weight, score)),
+        n_left,
+        weight,
+    )
+
+
+@inlined
+def _add_other_outputs(
+    outputs: OutputScratch | None,
+    packing: Packing,
+    scratch: Scratch,
+    candidates: tuple[int, Numbers, Numbers],
+) -> Numbers:
+    start, weight, first_score = candidates
+    if outputs is None:
+        return first_score
+    score = widen(first_score)
+    for word in range(2, packing.n_words):
+        left_sum = lanes.load(scratch.lefts[word], start)
+        score += widen(variance_score(weight, left_sum, packing.weight, scratch.totals[word]))
+    return narrow(score)
 
 
 @inlined

@@ -7,7 +7,7 @@ from numba import int64, uint64
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import set_bits
-from gputrees.kernels.cpu.scratch import Rows
+from gputrees.kernels.cpu.scratch import NEAR, TABLE, Rows
 from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Node, Summary, Task
 from gputrees.kernels.rules.nodes import row_in, sample_of, weight_in
 from gputrees.kernels.rules.primitives import select
@@ -17,14 +17,14 @@ from gputrees.kernels.rules.splits import Cut, Parting, code_goes_left, distance
 @inlined
 def rows_of(task: Task, arena: Arena, node: Node) -> Rows:
     """Read the codes by feature while that touches fewer cache lines, and by row after."""
-    by_row, by_feature = task.codes
+    by_row, by_feature = task.codes.by_row, task.codes.by_feature
     side, n_rows = node.depth & 1, node.stop - node.start
     samples, targets = arena.samples[side, node.start :], arena.targets[side, node.start :]
     n_searched = task.settings.max_features
     lines_of_row = min(n_searched, (by_row.shape[1] + 63) >> 6)
     if by_feature.size and n_rows * lines_of_row * 128 > n_searched * by_row.shape[0]:
-        return Rows(samples, targets, n_rows, lanes.flat(by_feature), 1, by_feature.shape[1])
-    return Rows(samples, targets, n_rows, lanes.flat(by_row), by_row.shape[1], 1)
+        return Rows(samples, targets, n_rows, lanes.flat(by_feature), 1, by_feature.shape[1], TABLE)
+    return Rows(samples, targets, n_rows, lanes.flat(by_row), by_row.shape[1], 1, TABLE)
 
 
 @separate
@@ -44,7 +44,7 @@ def bring_near(by_row: Array, samples: Array, near_codes: Array) -> None:
 def near_rows_of(arena: Arena, node: Node, near_codes: Array) -> Rows:
     side, n_rows = node.depth & 1, node.stop - node.start
     samples, targets = arena.samples[side, node.start :], arena.targets[side, node.start :]
-    return Rows(samples, targets, n_rows, lanes.flat(near_codes), near_codes.shape[1], 1)
+    return Rows(samples, targets, n_rows, lanes.flat(near_codes), near_codes.shape[1], 1, NEAR)
 
 
 @inlined

@@ -31,19 +31,25 @@ def plant(
     first_tree: int,
     trees: tuple[int, int, int],
     counts: Array,
+    given: bool,
     roots: Array,
 ) -> None:
-    """Fill the slots and open the roots of `trees`: a start, a stop, and the slots of each."""
+    """Fill the slots and open the roots of `trees`: a start, a stop, and the slots of each.
+
+    `counts` is working memory for a bootstrap, or, if `given`, holds the weights of the rows in each tree.
+    """
     start, stop, n_slots = trees
     samples, targets = arena.samples[0], arena.targets[0]
     for tree in range(start, stop):
-        _count_draws(task.sampling, first_tree + tree, counts)
+        weights = counts[tree if given else 0]
+        if not given:
+            _count_draws(task.sampling, first_tree + tree, weights)
         slot, last_row = tree * n_slots, task.sampling.n_rows - 1
-        while not sampled_weight(task.sampling, counts, last_row):
+        while not sampled_weight(task.sampling, weights, last_row):
             last_row -= 1
         # A row that was not drawn is overwritten by the next, so the last must be a drawn one.
         for row in range(last_row + 1):
-            weight = sampled_weight(task.sampling, counts, row)
+            weight = sampled_weight(task.sampling, weights, row)
             samples[uint64(slot)] = sample_of(row, weight)
             targets[uint64(slot)] = task.targets[row]
             slot += weight > 0

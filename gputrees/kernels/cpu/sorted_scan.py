@@ -1,4 +1,4 @@
-"""Split search for many classes: sort the rows by code, and move them left one at a time.
+"""Split search by sorting: order the rows by code, and keep running totals as they move left.
 
 Its cost follows the rows alone, where a histogram's follows codes x classes.
 """
@@ -8,63 +8,53 @@ from typing import NamedTuple
 from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined, separate
+from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.marks import bit_if_constant, list_occupied, mark
 from gputrees.kernels.cpu.rows import code_at
 from gputrees.kernels.cpu.scratch import Rows, Scratch
-from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Settings, Summary, Task
+from gputrees.kernels.layout import MAX_CODE, MISSING, Array, Node, Settings, Summary, Task
 from gputrees.kernels.rules.draws import draw_cut, widen_range
 from gputrees.kernels.rules.gains import class_score, class_term, node_scale
-from gputrees.kernels.rules.nodes import row_in, sample_of, weight_in
-from gputrees.kernels.rules.primitives import truncate
+from gputrees.kernels.rules.nodes import weight_in
+from gputrees.kernels.rules.primitives import Numbers, narrow, select, truncate, widen
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, key_of, sides_allowed, tag_of
 
 
-class _Whole(NamedTuple):
+class Cuts(NamedTuple):
+    """One feature's candidates, with the missing rows on one side."""
+
+    order: Array  # the rows' positions, in the order in which they move left
     n_rows: int
-    weight: int
-    terms: int
-    scale: float
+    weights: Array  # [rows on the left]: their weight
+    ends: Array  # [cut]: the rows on its left, and `n_skipped`
+    n_skipped: int  # the missing rows, if they are on the right
+    codes: Array  # [cut]
+    scores: Array  # [cut]: the sum over the outputs so far
+    n_cuts: int
 
 
 @separate
 def search_sorted(
-    task: Task, node: Node, rows: Rows, summary: Summary, scratch: Scratch, n_features: int
+    task: Task, node: Node, rows: Rows, summary: Summary, scratch: Scratch, members: range
 ) -> tuple[int, int]:
-    """The best key among `scratch.features[:n_features]`, and the bits of the constant ones."""
-    settings, totals = task.settings, scratch.class_weights[0]
-    scale, terms = node_scale(settings, summary), 0
-    for position in range(rows.n_rows):
-        label, weight = truncate(rows.targets[position]), weight_in(rows.samples[position])
-        terms += _term_change(settings, totals[label], weight, scale)
-        totals[label] += weight
-    whole = _Whole(rows.n_rows, summary.weight, terms, scale)
-    best, constant = NO_SPLIT, 0
-    for index in range(n_features):
+    """The best key among `scratch.features[members]`, and the bits of the constant ones."""
+    settings, best, constant = task.settings, NO_SPLIT, 0
+    for member in members:
         if scratch.stop[0]:
             break
-        feature = scratch.features[index]
-        n_occupied = _sort_rows(task, node, rows, feature, scratch)
-        constant |= bit_if_constant(feature, n_occupied == 1)
-        tag = tag_of(settings, scratch.slots[index], 0)
-        for missing_right in range(1 + (scratch.occupied[0, 0] == MISSING)):
-            codes = range(missing_right, n_occupied - 1)
-            best = max(best, _scan(settings, whole, codes, tag, scratch))
-        for position in range(n_occupied):
-            scratch.cells[0, 0, scratch.occupied[0, position]] = 0
-    for position in range(rows.n_rows):
-        totals[truncate(rows.targets[position])] = 0
+        n_occupied = sort_rows(task, node, rows, scratch.features[member], scratch)
+        constant |= bit_if_constant(scratch.features[member], n_occupied == 1)
+        for missing_right in range(count_sides(n_occupied, scratch)):
+            cuts = list_cuts(rows, n_occupied, missing_right, scratch)
+            add_class_scores(settings.criterion, node_scale(settings, summary), rows, cuts, scratch)
+            best = max(best, best_cut(settings, cuts, scratch.slots[member]))
     return best, constant
 
 
 @inlined
-def _term_change(settings: Settings, weight: int, change: int, scale: float) -> int:
-    criterion = settings.criterion
-    return class_term(criterion, weight + change, scale) - class_term(criterion, weight, scale)
-
-
-@inlined
-def _sort_rows(task: Task, node: Node, rows: Rows, feature: int, scratch: Scratch) -> int:
-    """A counting sort of (label, weight) into `amounts`; `cells` keeps where each code ends."""
+def sort_rows(task: Task, node: Node, rows: Rows, feature: int, scratch: Scratch) -> int:
+    """Fill `order`, `occupied[0]` and `ends` by a counting sort; return the number of codes."""
     codes, cells = scratch.row_codes, scratch.cells[0, 0]
     least, most = MAX_CODE, MISSING
     for position in range(rows.n_rows):
@@ -74,8 +64,10 @@ def _sort_rows(task: Task, node: Node, rows: Rows, feature: int, scratch: Scratc
     if task.settings.random_cuts:  # leave one code on each side, so that only the cut is tried
         cut = draw_cut(task.bins, node, feature, least, most)
         for position in range(rows.n_rows):
-            if codes[position] != MISSING:
-                codes[position] = cut if codes[position] <= cut else most
+            side = select(codes[position] <= cut, cut, most)
+            codes[position] = select(codes[position] == MISSING, MISSING, side)
+    if rows.n_rows <= 2 * WIDTH:
+        return _sort_few(rows.n_rows, scratch)
     for position in range(rows.n_rows):
         cells[codes[position]] += 1
         mark(scratch.marks, rows.codes, 0, codes[position])
@@ -83,35 +75,109 @@ def _sort_rows(task: Task, node: Node, rows: Rows, feature: int, scratch: Scratc
     for index in range(n_occupied):
         cell = scratch.occupied[0, index]
         cells[cell], start = start, start + cells[cell]
+        scratch.ends[index] = start
     for position in range(rows.n_rows):
-        label, weight = truncate(rows.targets[position]), weight_in(rows.samples[position])
-        scratch.amounts[uint64(cells[codes[position]])] = sample_of(label, weight)
+        scratch.order[uint64(cells[codes[position]])] = position
         cells[codes[position]] += 1
+    for index in range(n_occupied):
+        cells[scratch.occupied[0, index]] = 0
     return n_occupied
 
 
 @inlined
-def _scan(settings: Settings, whole: _Whole, indices: range, tag: int, scratch: Scratch) -> int:
-    """Try the occupied codes at `indices`; starting from 1 leaves the missing rows on the right."""
-    totals, lefts = scratch.class_weights[0], scratch.class_weights[1]
-    start = scratch.cells[0, 0, MISSING] if indices.start else 0
-    tag += MISSING_RIGHT if indices.start else 0
-    position, left_weight, left_terms, right_terms, best = start, 0, 0, whole.terms, NO_SPLIT
-    for index in indices:
-        code = int64(scratch.occupied[0, index])
-        while position < scratch.cells[0, 0, code]:
-            label, weight = row_in(scratch.amounts[position]), weight_in(scratch.amounts[position])
-            left_terms += _term_change(settings, lefts[label], weight, whole.scale)
-            right_terms += _term_change(
-                settings, totals[label] - lefts[label], -weight, whole.scale
-            )
-            lefts[label] += weight
-            left_weight += weight
-            position += 1
-        terms = (left_terms, right_terms, whole.terms)
-        score = class_score(settings.criterion, left_weight, whole.weight, terms, whole.scale)
-        allowed = sides_allowed(settings, position - start, whole.n_rows, left_weight, whole.weight)
-        best = max(best, key_of(score, tag + 2 * code, allowed))
-    for moved in range(start, position):
-        lefts[row_in(scratch.amounts[moved])] = 0
-    return best
+def _sort_few(n_rows: int, scratch: Scratch) -> int:
+    """Each row's place is the number of rows below it."""
+    codes, positions = scratch.row_codes, lanes.numbers()
+    first = select(positions < n_rows, (lanes.load(codes, 0) << 4) | positions, 1 << 30)
+    positions += WIDTH
+    second = select(positions < n_rows, (lanes.load(codes, WIDTH) << 4) | positions, 1 << 30)
+    for position in range(n_rows):
+        own = (int64(codes[position]) << 4) | position
+        below = lanes.bitmask(first < own) | (lanes.bitmask(second < own) << WIDTH)
+        scratch.order[uint64(lanes.count_bits(below))] = position
+    count, last = 0, -1
+    for place in range(n_rows):
+        code = int64(codes[scratch.order[place]])
+        count, last = count + (code != last), code
+        scratch.occupied[0, uint64(count - 1)], scratch.ends[uint64(count - 1)] = code, place + 1
+    return count
+
+
+@inlined
+def count_sides(n_occupied: int, scratch: Scratch) -> int:
+    """On how many sides the missing rows can be tried; none if the feature is constant."""
+    return min(1 + (scratch.occupied[0, 0] == MISSING), n_occupied - 1)
+
+
+@inlined
+def list_cuts(rows: Rows, n_occupied: int, missing_right: int, scratch: Scratch) -> Cuts:
+    n_skipped = int64(scratch.ends[0]) if missing_right else 0
+    for place in range(n_skipped):
+        scratch.order[rows.n_rows + place] = scratch.order[place]
+    order, weights, weight = scratch.order[n_skipped:], scratch.running[0], 0
+    weights[0] = 0
+    for place in range(rows.n_rows):
+        weight += weight_in(rows.samples[order[place]])
+        weights[place + 1] = weight
+    n_cuts = n_occupied - 1 - missing_right
+    for start in range(0, n_cuts, WIDTH):
+        lanes.store(scratch.scores, start, lanes.repeat(0.0))
+    ends, codes = scratch.ends[missing_right:], scratch.occupied[0, missing_right:]
+    return Cuts(order, rows.n_rows, weights, ends, n_skipped, codes, scratch.scores, n_cuts)
+
+
+@inlined
+def rows_left(cuts: Cuts, start: int) -> Numbers:
+    """Of eight cuts; 0 for lanes past the last."""
+    inside = lanes.numbers() < cuts.n_cuts - start
+    return select(inside, lanes.load(cuts.ends, start) - cuts.n_skipped, 0)
+
+
+@inlined
+def add_scores(cuts: Cuts, start: int, scores: Numbers) -> None:
+    lanes.store(cuts.scores, start, lanes.load(cuts.scores, start) + widen(scores))
+
+
+@inlined
+def add_class_scores(
+    criterion: int, scale: float, rows: Rows, cuts: Cuts, scratch: Scratch
+) -> None:
+    lefts, rights, totals = scratch.running[1], scratch.running[2], scratch.class_weights
+    for place in range(cuts.n_rows):  # what each row's class weighs on the left before it moves
+        label = uint64(truncate(rows.targets[cuts.order[place]]))
+        lefts[place + 1] = totals[label]
+        totals[label] += cuts.weights[place + 1] - cuts.weights[place]
+    for place in range(cuts.n_rows):  # and on the right
+        label = uint64(truncate(rows.targets[cuts.order[place]]))
+        rights[place + 1] = totals[label]
+        totals[label] -= cuts.weights[place + 1] - cuts.weights[place]
+    gained = lost = lanes.repeat(0)
+    for start in range(1, cuts.n_rows + 1, WIDTH):
+        weight = lanes.load(cuts.weights, start) - lanes.load(cuts.weights, start - 1)
+        left, right = lanes.load(lefts, start), lanes.load(rights, start)
+        gains = class_term(criterion, left + weight, scale) - class_term(criterion, left, scale)
+        losses = class_term(criterion, right, scale) - class_term(criterion, right - weight, scale)
+        gained = lanes.running_total(gains) + lanes.at(gained, WIDTH - 1)
+        lost = lanes.running_total(losses) + lanes.at(lost, WIDTH - 1)
+        lanes.store(lefts, start, gained)
+        lanes.store(rights, start, lost)
+    whole, all_terms = cuts.weights[cuts.n_rows], lefts[cuts.n_rows]
+    for start in range(0, cuts.n_cuts, WIDTH):
+        n_left = rows_left(cuts, start)
+        right_terms = all_terms - lanes.gather(rights, 0, n_left)
+        terms = (lanes.gather(lefts, 0, n_left), right_terms, all_terms)
+        weight = lanes.gather(cuts.weights, 0, n_left)
+        add_scores(cuts, start, class_score(criterion, weight, whole, terms, scale))
+
+
+@inlined
+def best_cut(settings: Settings, cuts: Cuts, slot: int) -> int:
+    best, whole = lanes.repeat(NO_SPLIT), cuts.weights[cuts.n_rows]
+    for start in range(0, cuts.n_cuts, WIDTH):
+        n_left, scores = rows_left(cuts, start), lanes.load(cuts.scores, start)
+        weight = lanes.gather(cuts.weights, 0, n_left)
+        allowed = sides_allowed(settings, n_left, cuts.n_rows, weight, whole) & (scores >= 0.0)
+        tags = tag_of(settings, slot, lanes.load(cuts.codes, start))
+        tags += MISSING_RIGHT if cuts.n_skipped else 0
+        best = max(best, key_of(narrow(scores), tags, allowed))
+    return lanes.greatest(best)

@@ -3,22 +3,20 @@
 from numba import int64
 
 from gputrees.kernels.compilation import cpu_kernel, inlined
-from gputrees.kernels.cpu import lanes
-from gputrees.kernels.cpu.direct import search_directly
-from gputrees.kernels.cpu.histogram import search_histograms
-from gputrees.kernels.cpu.marks import set_bits
-from gputrees.kernels.cpu.packing import pack_rows, plan_packing
-from gputrees.kernels.cpu.rows import bring_near, near_rows_of, partition, rows_of, summarise
-from gputrees.kernels.cpu.scratch import MAX_PACKED_CLASSES, MAX_PAIRED_ROWS, Rows, Scratch
-from gputrees.kernels.cpu.sorted_scan import search_sorted
-from gputrees.kernels.layout import Arena, Array, Node, Summary, Task
-from gputrees.kernels.rules.draws import order_start
+from gputrees.kernels.cpu.general import continue_multiway, note_split
+from gputrees.kernels.cpu.nonzeros import column_rows
+from gputrees.kernels.cpu.outputs import summarise_outputs
+from gputrees.kernels.cpu.rows import bring_near, near_rows_of, partition, rows_of
+from gputrees.kernels.cpu.scratch import MAX_PAIRED_ROWS, RANKED, Rows, Scratch
+from gputrees.kernels.cpu.search import Measured, order_rows, ranked_if_possible, search
+from gputrees.kernels.layout import MAX_CODE, Arena, Array, Levels, Node, Summary, Task
+from gputrees.kernels.rules.levels import may_rank, record_set_split
 from gputrees.kernels.rules.nodes import (
     REFUSED,
     accepted_gain,
     after_search,
     child_of,
-    keep_rows_for_cut_back,
+    keep_rows,
     load_node,
     may_split,
     next_tried,
@@ -27,11 +25,11 @@ from gputrees.kernels.rules.nodes import (
     record_pure_leaf,
     record_split,
     store_node,
-    sum_for_mean,
+    sum_moments,
     weight_in,
 )
 from gputrees.kernels.rules.primitives import truncate
-from gputrees.kernels.rules.splits import NO_SPLIT, cut_in
+from gputrees.kernels.rules.splits import NO_SPLIT, Cut, Parting, cut_in
 
 _NOT_NEAR = 1 << 30
 
@@ -55,15 +53,13 @@ def grow_subtrees(task: Task, arena: Arena, scratch: Scratch, nodes: Array) -> N
                 rows = rows_of(task, arena, node)
             else:
                 rows = near_rows_of(arena, node, scratch.near_codes)
-            if rows.n_rows == 1 and not task.settings.max_leaves:
+            if rows.n_rows == 1 and not task.settings.keeps_rows:
                 summary = Summary(weight_in(rows.samples[0]), rows.targets[0], rows.targets[0])
                 record_pure_leaf(task.settings, arena, node, summary)
                 continue
-            summary = summarise(rows)
-            key, constant = NO_SPLIT, 0
-            if may_split(task.settings, arena, node, summary):
-                slots = range(node.tried, next_tried(task.settings, node))
-                key, constant = _search(task, node, rows, summary, scratch, slots)
+            summary = summarise_outputs(task.outputs, rows, scratch.outputs)
+            slots = range(node.tried, next_tried(task.settings, node))
+            key, constant = _choose(task, arena, (node, rows, summary), scratch, slots)
             node = after_search(node, node.tried, node.constant | constant)
             height += _settle(
                 task, arena, scratch, (node, rows, summary), key, scratch.stack[height:]
@@ -79,13 +75,11 @@ def choose_splits(
     for position in range(nodes.size):
         node = load_node(nodes[position])
         rows = rows_of(task, arena, node)
-        summary = summarise(rows)
-        keys[position] = NO_SPLIT
-        if may_split(task.settings, arena, node, summary):
-            drawn = next_tried(task.settings, node) - node.tried
-            first, stop = drawn * index // count, drawn * (index + 1) // count
-            slots = range(node.tried + first, node.tried + stop)
-            keys[position] = _search(task, node, rows, summary, scratch, slots)[0]
+        measured = (node, rows, summarise_outputs(task.outputs, rows, scratch.outputs))
+        drawn = next_tried(task.settings, node) - node.tried
+        first, stop = drawn * index // count, drawn * (index + 1) // count
+        slots = range(node.tried + first, node.tried + stop)
+        keys[position] = _choose(task, arena, measured, scratch, slots)[0]
 
 
 @cpu_kernel
@@ -97,41 +91,21 @@ def settle_nodes(
     for position in range(nodes.size):
         node = load_node(nodes[position])
         rows = rows_of(task, arena, node)
-        measured = (node, rows, summarise(rows))
+        measured = (node, rows, summarise_outputs(task.outputs, rows, scratch.outputs))
         count += _settle(task, arena, scratch, measured, keys[position], opened[count:])
     return count
 
 
 @inlined
-def _search(
-    task: Task, node: Node, rows: Rows, summary: Summary, scratch: Scratch, slots: range
+def _choose(
+    task: Task, arena: Arena, measured: Measured, scratch: Scratch, slots: range
 ) -> tuple[int, int]:
-    """The best key among `slots`, by the cheapest method, and the bits of constant features."""
-    settings, count = task.settings, _list_features(task, node, slots, scratch)
-    if count == 0:
-        return NO_SPLIT, 0
-    if settings.n_classes <= MAX_PACKED_CLASSES:
-        packing = plan_packing(settings, rows, summary)
-        if packing.n_words <= scratch.totals.size:
-            pack_rows(rows, summary, packing, scratch)
-            if settings.random_cuts or rows.n_rows * packing.n_words <= MAX_PAIRED_ROWS:
-                return search_directly(task, node, rows, packing, scratch, count)
-            return search_histograms(task, rows, packing, scratch, count)
-    return search_sorted(task, node, rows, summary, scratch, count)
-
-
-@inlined
-def _list_features(task: Task, node: Node, slots: range, scratch: Scratch) -> int:
-    """List those of `slots` that an ancestor has not found constant, and return their number."""
-    order, count = order_start(task, node), 0
-    for first in range(slots.start, slots.stop, lanes.WIDTH):
-        features = lanes.load(task.feature_orders.features, order + first)
-        may_vary = (features >= 64) | ((node.constant >> (features & 63)) & 1 == 0)
-        wanted = lanes.bitmask(may_vary & (lanes.numbers() < slots.stop - first))
-        lanes.store(scratch.slots, count, set_bits(wanted) + first)
-        lanes.store(scratch.features, count, lanes.permute(features, set_bits(wanted)))
-        count += lanes.count_bits(wanted)
-    return count
+    """The node's best key among `slots`, and the bits of the features that are constant."""
+    node, rows, summary = measured
+    forced = continue_multiway(scratch.general, task, arena, node, rows)
+    if forced == NO_SPLIT and may_split(task.settings, arena, node, summary):
+        return search(task, arena, measured, scratch, slots)
+    return forced, 0
 
 
 @inlined
@@ -139,7 +113,7 @@ def _settle(
     task: Task,
     arena: Arena,
     scratch: Scratch,
-    measured: tuple[Node, Rows, Summary],
+    measured: Measured,
     key: int,
     opened: Array,
 ) -> int:
@@ -149,8 +123,12 @@ def _settle(
     gain = accepted_gain(settings, arena, node, summary, key)
     if gain != REFUSED:
         cut = cut_in(task, node, key)
-        parting = partition(arena, node, rows, cut)
-        record_split(task, arena, node, cut, parting, gain)
+        source = _rows_to_cut(task.levels, task, measured, cut, scratch)
+        parting = partition(arena, node, source, cut)
+        _record(task.levels, task, arena, (node, source), (cut, parting, gain), scratch)
+        note_split(
+            scratch.general, task, arena, (node, source, summary), (cut, parting.n_left), scratch
+        )
         larger = int64(2 * parting.n_left < rows.n_rows)
         store_node(opened[0], child_of(node, larger, parting.n_left, gain))
         store_node(opened[1], child_of(node, 1 - larger, parting.n_left, gain))
@@ -158,15 +136,46 @@ def _settle(
     if key == NO_SPLIT and may_split(settings, arena, node, summary):
         store_node(opened[0], after_search(node, next_tried(settings, node), node.constant))
         return 1
-    keep_rows_for_cut_back(settings, arena, node, range(node.start, node.stop))
-    if summary.low == summary.high:
+    keep_rows(settings, arena, node, range(node.start, node.stop))
+    if summary.low == summary.high or settings.n_outputs > 1:  # the host fills in several outputs
         record_pure_leaf(settings, arena, node, summary)
     elif settings.n_classes:
-        _record_classes(arena, node, rows, summary, scratch.class_weights[0])
+        _record_classes(arena, node, rows, summary, scratch.class_weights)
     else:
-        total = sum_for_mean(rows.samples, rows.targets, range(rows.n_rows), summary)
-        record_mean(arena, node, summary, total)
+        totals = sum_moments(rows.samples, rows.targets, range(rows.n_rows), summary)
+        record_mean(arena, node, summary, totals)
     return 0
+
+
+@inlined
+def _rows_to_cut(
+    levels: Levels | None, task: Task, measured: Measured, cut: Cut, scratch: Scratch
+) -> Rows:
+    """The rows, with the codes or the ranks that the cut was found in."""
+    node, rows, _ = measured
+    if levels is None:
+        return column_rows(task.codes.nonzeros, rows, cut.feature, scratch.sparse)
+    if cut.last_left == MAX_CODE or not may_rank(levels, node, cut.feature):
+        return rows
+    order_rows(task, measured, scratch)
+    return ranked_if_possible(levels, task, measured, cut.feature, scratch)
+
+
+@inlined
+def _record(
+    levels: Levels | None,
+    task: Task,
+    arena: Arena,
+    source: tuple[Node, Rows],
+    split: tuple[Cut, Parting, float],
+    scratch: Scratch,
+) -> None:
+    (node, rows), (cut, parting, gain) = source, split
+    if levels is not None and rows.kind == RANKED:
+        ranks = scratch.levels.ranks[: levels.counts[cut.feature] + 1]
+        record_set_split(task, levels, arena, node, split, ranks)
+    else:
+        record_split(task, arena, node, cut, parting, gain)
 
 
 @inlined

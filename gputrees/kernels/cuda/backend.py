@@ -8,10 +8,12 @@ from typing import Any
 
 import cupy as cp
 import numpy as np
+from scipy.sparse import issparse
 
+from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import binning, inference
 from gputrees.kernels.cuda.compiler import SHARED_BYTES, Records
-from gputrees.kernels.cuda.growth import BYTES_PER_SLOT, CudaGrowth, count_draws
+from gputrees.kernels.cuda.growth import CudaGrowth, bytes_per_slot, count_draws
 from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records
 from gputrees.kernels.layout import (
     MISSING,
@@ -36,7 +38,8 @@ _ROWS_SORTED_ALONE = 1 << 17  # CuPy sorts along an axis by comparing pairs of (
 class CudaBackend:
     xp: Any = cp
 
-    def __init__(self, index: int | None = None) -> None:
+    def __init__(self, index: int | None = None, n_jobs: int | None = None) -> None:
+        self._n_jobs = n_jobs
         self._index = cp.cuda.Device(index).id
         self.name = f"cuda:{self._index}"
         self._stop = threading.Event()
@@ -54,11 +57,15 @@ class CudaBackend:
         self._exits.close()
 
     def upload(self, array: Array) -> Array:
+        if issparse(array):
+            return array
         if isinstance(array, np.ndarray):  # a GPU transposes far faster than the host
             array = copy_to_device(array.T).T if array.flags.fnc else copy_to_device(array)
         return cp.ascontiguousarray(cp.asarray(array))
 
     def download(self, array: Array, out: Array = None) -> Array:
+        if isinstance(array, np.ndarray):
+            return CpuBackend().download(array, out)
         if not isinstance(array, Records):
             return array.get(out=out)
         if out is None:
@@ -68,11 +75,18 @@ class CudaBackend:
         return out
 
     def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
+        if issparse(values):
+            with CpuBackend(self._n_jobs) as host:
+                return host.find_bins(values, max_bins)
         step = max(_SORTED_CELLS // len(values), 1)
         blocks = (values[:, start : start + step] for start in range(0, values.shape[1], step))
         return [_bin_block(block.T.copy(order="C"), max_bins) for block in blocks]
 
     def encode(self, values: Array, bins: Bins) -> Codes:
+        if issparse(values):
+            with CpuBackend(self._n_jobs) as host:
+                by_row = self.upload(host.encode(values, bins).by_row)
+            return Codes(by_row, by_row[:0])
         dtype, row_length = code_layout(bins)
         by_row = cp.empty((len(values), row_length), dtype)
         binning.encode.launch_threads(values.size, values, Bins(*map(cp.asarray, bins)), by_row)
@@ -83,7 +97,7 @@ class CudaBackend:
     ) -> Iterator[Trees]:
         """Grow each batch on another thread, while the caller downloads the one before."""
         slots = slots_per_tree(task.sampling)
-        tree_bytes = slots * BYTES_PER_SLOT + 4 * task.sampling.n_rows
+        tree_bytes = slots * bytes_per_slot(task) + 4 * task.sampling.n_rows
         most = max(min(_BATCH_SLOTS // slots, free_bytes() * 3 // 4 // tree_bytes), 1)
         size = divide_up(len(trees), divide_up(len(trees), most))  # evens the batches out
 
@@ -98,15 +112,15 @@ class CudaBackend:
             yield finished
         yield pending.result()
 
-    def plant(self, task: Task, trees: range) -> CudaGrowth:
-        return CudaGrowth(task, trees, self._stop)
+    def plant(self, task: Task, trees: range, weights: Array = None) -> CudaGrowth:
+        return CudaGrowth(task, trees, weights, self._stop)
 
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         return count_draws(sampling, trees)
 
     def load_trees(self, trees: Trees) -> Trees:
         splits, shares = upload_records(trees.splits), upload_records(trees.shares)
-        return Trees(splits, shares, cp.asarray(trees.starts))
+        return Trees(splits, shares, cp.asarray(trees.sets), cp.asarray(trees.starts))
 
     def add_predictions(
         self, trees: Trees, values: Array, totals: Array, hard_vote: bool, skip: Array = None

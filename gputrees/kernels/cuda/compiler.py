@@ -76,6 +76,8 @@ class Records:
 
 def as_argument(value: Any) -> Any:
     """CuPy arrays, also within tuples, as Numba's views. Those make launches much cheaper."""
+    if value is None:  # kernels cannot take it, and an empty tuple costs nothing
+        return ()
     if isinstance(value, Records):
         return value.view
     if isinstance(value, tuple) and hasattr(value, "_fields"):

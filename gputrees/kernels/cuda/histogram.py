@@ -20,6 +20,7 @@ from gputrees.kernels.rules.gains import (
     quantise,
     variance_score,
 )
+from gputrees.kernels.rules.monotonic import value_scale
 from gputrees.kernels.rules.primitives import truncate
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, key_of, sides_allowed, tag_of
 
@@ -41,20 +42,46 @@ class Planes(NamedTuple):
 
 @inlined
 def counts_rows(settings: Settings) -> bool:
-    return settings.min_rows_leaf > 1 or settings.random_cuts
+    return settings.min_rows_leaf > 1 or settings.random_cuts or settings.multiway
 
 
 def most_planes(settings: Settings) -> int:
     return (settings.n_classes or _REGRESSION_PLANES) + counts_rows(settings)
 
 
+def most_general_planes(settings: Settings) -> int:
+    return max(settings.n_classes, _REGRESSION_PLANES) + counts_rows(settings)
+
+
+@device_function
+def _plan(
+    settings: Settings, node: Node, own: Summary, shape: tuple[int, int], scale: float
+) -> Planes:
+    (stride, n_classes), counted = shape, counts_rows(settings)
+    n_planes = (n_classes if n_classes else _REGRESSION_PLANES) + counted
+    return Planes(
+        stride, counted, n_classes, n_planes, node.stop - node.start, own.weight, own.low, scale
+    )
+
+
+@device_function
+def plan_output(
+    settings: Settings, node: Node, summary: Summary, own: Summary, stride: int
+) -> Planes:
+    """For the output that `own` summarises; the scale is the whole node's."""
+    n_classes = truncate(own.high - own.low) + 1 if settings.n_classes else 0
+    return _plan(settings, node, own, (stride, n_classes), node_scale(settings, summary))
+
+
 @device_function
 def plan_planes(settings: Settings, node: Node, summary: Summary, stride: int) -> Planes:
-    n_classes = truncate(summary.high - summary.low) + 1 if settings.n_classes else 0
-    counted = counts_rows(settings)
-    n_planes = (n_classes if n_classes else _REGRESSION_PLANES) + counted
-    n_rows, scale = node.stop - node.start, node_scale(settings, summary)
-    return Planes(stride, counted, n_classes, n_planes, n_rows, summary.weight, summary.low, scale)
+    return plan_output(settings, node, summary, summary, stride)
+
+
+@device_function
+def plan_values(settings: Settings, node: Node, summary: Summary, stride: int) -> Planes:
+    """For `monotonic.side_values`, whatever the criterion."""
+    return _plan(settings, node, summary, (stride, 0), value_scale(summary))
 
 
 @device_function
@@ -102,18 +129,19 @@ def merge_into(cells: Array, planes: Planes, part: Array) -> None:
 
 
 @device_function
-def _cell(cells: Array, planes: Planes, plane: int, cell: int) -> int:
+def cell_at(cells: Array, planes: Planes, plane: int, cell: int) -> int:
     return int64(cells[uint64(plane * planes.stride + cell)])
 
 
 @device_function
 def counted_rows(cells: Array, planes: Planes, cell: int) -> int:
-    return _cell(cells, planes, planes.n_planes - 1, cell)
+    return cell_at(cells, planes, planes.n_planes - 1, cell)
 
 
 @device_function
-def _accumulate(cells: Array, planes: Planes, n_cells: int) -> None:
+def accumulate(cells: Array, planes: Planes, n_cells: int) -> None:
     """Turn each plane into running totals. Each lane takes a run of cells."""
+    cuda.syncwarp(ALL_LANES)
     for plane in range(planes.n_planes - 1, -1, -1):  # the high half first, to take the carries
         before, start = 0, 0
         while start < n_cells:
@@ -130,47 +158,54 @@ def _accumulate(cells: Array, planes: Planes, n_cells: int) -> None:
                     if running >> 32:
                         cells[uint64(index + step + planes.stride)] += running >> 32
             start += LANES * _RUN
+    cuda.syncwarp(ALL_LANES)
 
 
 @device_function
-def _left_of(cells: Array, planes: Planes, plane: int, cell: int, missing_right: int) -> int:
-    left = _cell(cells, planes, plane, cell)
-    return left - _cell(cells, planes, plane, MISSING) if missing_right else left
+def left_of(cells: Array, planes: Planes, plane: int, cell: int, missing_right: int) -> int:
+    left = cell_at(cells, planes, plane, cell)
+    return left - cell_at(cells, planes, plane, MISSING) if missing_right else left
 
 
 @device_function
-def _sum_left_of(cells: Array, planes: Planes, cell: int, missing_right: int) -> int:
-    high = _left_of(cells, planes, _SUM_HIGH, cell, missing_right)
-    return (high << 32) + _left_of(cells, planes, _SUM_LOW, cell, missing_right)
+def sum_left_of(cells: Array, planes: Planes, cell: int, missing_right: int) -> int:
+    high = left_of(cells, planes, _SUM_HIGH, cell, missing_right)
+    return (high << 32) + left_of(cells, planes, _SUM_LOW, cell, missing_right)
 
 
 @device_function
-def _weight_left_of(cells: Array, planes: Planes, cell: int) -> int:
+def rows_left_of(cells: Array, planes: Planes, cell: int, missing_right: int) -> int:
+    """0 if rows are not counted."""
+    return left_of(cells, planes, planes.n_planes - 1, cell, missing_right) if planes.counted else 0
+
+
+@device_function
+def weight_left_of(cells: Array, planes: Planes, cell: int, missing_right: int) -> int:
     weight = 0
     for plane in range(max(planes.n_classes, 1)):
-        weight += _cell(cells, planes, plane, cell)
+        weight += left_of(cells, planes, plane, cell, missing_right)
     return weight
 
 
 @device_function
-def _score(
+def score_cut(
     criterion: int, cells: Array, planes: Planes, cut: tuple[int, int], whole: tuple[int, int]
 ) -> tuple[float, int]:
     """The score and the left weight. `whole` is the last cell, and the node's sum or terms."""
     (cell, missing_right), (last, total) = cut, whole
     if criterion == VARIANCE:
-        weight = _left_of(cells, planes, _WEIGHT, cell, missing_right)
+        weight = left_of(cells, planes, _WEIGHT, cell, missing_right)
         if planes.n_classes:
-            left_sum = _left_of(cells, planes, 1, cell, missing_right)
+            left_sum = left_of(cells, planes, 1, cell, missing_right)
             weight += left_sum
         else:
-            left_sum = _sum_left_of(cells, planes, cell, missing_right)
+            left_sum = sum_left_of(cells, planes, cell, missing_right)
         return variance_score(weight, left_sum, planes.weight, total), weight
     weight = left_terms = right_terms = 0
     for plane in range(planes.n_classes):
-        class_weight = _cell(cells, planes, plane, last)
+        class_weight = cell_at(cells, planes, plane, last)
         if class_weight:
-            left = _left_of(cells, planes, plane, cell, missing_right)
+            left = left_of(cells, planes, plane, cell, missing_right)
             weight += left
             left_terms += class_term(criterion, left, planes.scale)
             right_terms += class_term(criterion, class_weight - left, planes.scale)
@@ -179,14 +214,14 @@ def _score(
 
 
 @device_function
-def _node_total(criterion: int, cells: Array, planes: Planes, last: int) -> int:
+def node_total(settings: Settings, cells: Array, planes: Planes, last: int) -> int:
     if not planes.n_classes:
-        return _sum_left_of(cells, planes, last, 0)
-    if criterion == VARIANCE:
-        return _cell(cells, planes, 1, last)
+        return sum_left_of(cells, planes, last, 0)
+    if settings.criterion == VARIANCE:
+        return cell_at(cells, planes, 1, last)
     terms = 0
     for plane in range(planes.n_classes):
-        terms += class_term(criterion, _cell(cells, planes, plane, last), planes.scale)
+        terms += class_term(settings.criterion, cell_at(cells, planes, plane, last), planes.scale)
     return terms
 
 
@@ -206,11 +241,9 @@ def best_cut(
     earlier cut, and so loses the tie.
     """
     n_cells, offset = window
-    cuda.syncwarp(ALL_LANES)
-    _accumulate(cells, planes, n_cells)
-    cuda.syncwarp(ALL_LANES)
-    whole = (n_cells - 1, _node_total(settings.criterion, cells, planes, n_cells - 1))
-    n_passes = 2 if _weight_left_of(cells, planes, MISSING) else 1
+    accumulate(cells, planes, n_cells)
+    whole = (n_cells - 1, node_total(settings, cells, planes, n_cells - 1))
+    n_passes = 2 if weight_left_of(cells, planes, MISSING, 0) else 1
     best = NO_SPLIT
     for index in range(lane_id(), listed.size if listed.size else n_cells - 1, LANES):
         cell = int64(listed[uint64(index)]) if listed.size else index
@@ -218,10 +251,10 @@ def best_cut(
         if cell == n_cells - 1:
             continue
         for missing_right in range(n_passes):
-            score, weight = _score(settings.criterion, cells, planes, (cell, missing_right), whole)
-            n_left = 0
-            if planes.counted:
-                n_left = _left_of(cells, planes, planes.n_planes - 1, cell, missing_right)
+            score, weight = score_cut(
+                settings.criterion, cells, planes, (cell, missing_right), whole
+            )
+            n_left = rows_left_of(cells, planes, cell, missing_right)
             allowed = sides_allowed(settings, n_left, planes.n_rows, weight, planes.weight)
             tag = tag_of(settings, slot, code) + missing_right * MISSING_RIGHT
             best = max(best, key_of(score, tag, allowed))

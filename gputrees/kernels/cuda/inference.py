@@ -5,7 +5,7 @@ from numba import int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
 from gputrees.kernels.layout import Array, Trees
-from gputrees.kernels.rules.routing import add_leaf, leaf_number, next_link
+from gputrees.kernels.rules.routing import add_leaf, leaf_number, next_link, parts_of
 
 TILE_ROWS = 128
 
@@ -19,11 +19,11 @@ def _add_row(trees: Trees, row: Array, hard_vote: bool, skip: Array, totals: Arr
     for tree in range(trees.starts.shape[0] - 1):
         if skip.size and skip[tree, cuda.grid(1)]:
             continue
-        first_split = trees.starts[tree, 0]
-        link = int64(trees.splits[uint64(first_split)].left)
+        splits, shares, sets = parts_of(trees, tree)
+        link = int64(splits[0].left)
         while link >= 0:
-            link = next_link(trees.splits[uint64(first_split + link)], row)
-        add_leaf(trees.shares, trees.starts[tree, 1] + ~link, hard_vote, totals)
+            link = next_link(splits[uint64(link)], sets, row)
+        add_leaf(shares, ~link, hard_vote, totals)
 
 
 @Kernel
@@ -61,4 +61,4 @@ def add_from_global(
 def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
     tree, row = divmod(int64(cuda.grid(1)), values.shape[0])
     if tree < leaves.shape[1]:
-        leaves[row, tree] = leaf_number(trees.splits, trees.starts[tree, 0], values[row])
+        leaves[row, tree] = leaf_number(trees, tree, values[row])

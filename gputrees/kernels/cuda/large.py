@@ -15,11 +15,13 @@ from gputrees.kernels.cuda.histogram import (
     payload_of,
     plan_planes,
 )
+from gputrees.kernels.cuda.levels import Ranked, clear_tallies, rank_levels, ranked_code, tally_row
 from gputrees.kernels.cuda.queues import CHUNK_ROWS, CHUNKS, LARGE, Queues, enqueue, node_in
 from gputrees.kernels.cuda.rows import code_at, open_children, partition, summarise
 from gputrees.kernels.cuda.warp import LANES, MOST_WARPS, lane_id, warp_id, warp_max
-from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Node, Summary, Task
+from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Levels, Node, Summary, Task
 from gputrees.kernels.rules.draws import draw_cut, feature_at
+from gputrees.kernels.rules.levels import MAX_RANK, may_rank
 from gputrees.kernels.rules.nodes import (
     REFUSED,
     accepted_gain,
@@ -28,14 +30,34 @@ from gputrees.kernels.rules.nodes import (
     next_tried,
     weight_in,
 )
-from gputrees.kernels.rules.splits import NO_SPLIT, cut_in
+from gputrees.kernels.rules.splits import NO_SPLIT, cut_in, slot_in
 
 MAX_GROUP = 32  # features whose histograms a block fills in one pass
+_STAGED_CODES = 1024
 
 
 class Summaries(NamedTuple):
     weights: Array  # [node], from 0
     extremes: Array  # [node, -low or high], from -inf
+
+
+class Rankings(NamedTuple):
+    levels: Levels
+    ranks: Array  # [node, drawn feature, code]
+    lengths: Array  # [node, drawn feature]: of its ranks; 0 if the codes are searched as they are
+
+
+@device_function
+def _ranked(rankings: Rankings, index: int, drawn: int) -> Ranked:
+    return Ranked(rankings.levels, rankings.ranks[index, drawn, : rankings.lengths[index, drawn]])
+
+
+@device_function
+def _ranks_to_cut(task: Task, rankings: Rankings, index: int, node: Node, key: int) -> Ranked:
+    levels, ranks = _ranked(rankings, index, slot_in(task.settings, key) - node.tried)
+    return Ranked(
+        levels, ranks[: 0 if cut_in(task, node, key).last_left == MAX_CODE else ranks.size]
+    )
 
 
 @device_function
@@ -56,11 +78,57 @@ def _chunk(queues: Queues, chunk: int) -> tuple[int, Node, int, int]:
 def summarise_chunks(arena: Arena, queues: Queues, summaries: Summaries) -> None:
     if cuda.blockIdx.x < queues.counts[CHUNKS]:
         index, node, start, stop = _chunk(queues, cuda.blockIdx.x)
-        summary = summarise(arena, node, start, stop)
+        summary = summarise(arena, node, start, stop, None)
         if cuda.threadIdx.x == 0:
             cuda.atomic.add(summaries.weights, index, summary.weight)
             cuda.atomic.max(summaries.extremes, (index, 0), -summary.low)
             cuda.atomic.max(summaries.extremes, (index, 1), summary.high)
+
+
+@Kernel
+def tally_chunks(
+    task: Task, arena: Arena, queues: Queues, summaries: Summaries, levels: Levels, tallies: Array
+) -> None:
+    """A block for each chunk and drawn feature adds to `tallies[node, drawn feature]`."""
+    settings = task.settings
+    chunk, drawn = divmod(int64(cuda.blockIdx.x), settings.max_features)
+    if chunk >= queues.counts[CHUNKS]:
+        return
+    index, node, start, stop = _chunk(queues, chunk)
+    feature = feature_at(task, node, min(node.tried + drawn, settings.n_features - 1))
+    if not may_rank(levels, node, feature):
+        return
+    # Few levels would make all blocks contend for the same few addresses.
+    n_staged = levels.counts[feature] + 1 if levels.counts[feature] < _STAGED_CODES else 0
+    staged, codes = (
+        cuda.shared.array((_STAGED_CODES, 2), np.int64),
+        range(cuda.threadIdx.x, n_staged, cuda.blockDim.x),
+    )
+    clear_tallies(staged, codes)
+    cuda.syncthreads()
+    summary, own = _summary(summaries, index), staged if n_staged else tallies[index, drawn]
+    for slot in range(start + cuda.threadIdx.x, stop, cuda.blockDim.x):
+        sample = arena.samples[node.depth & 1, slot]
+        row = (sample, arena.targets[node.depth & 1, slot], code_at(task, sample, feature))
+        tally_row(settings, node, summary, row, own)
+    cuda.syncthreads()
+    for code in codes:
+        for part in range(2):
+            cuda.atomic.add(tallies, (index, drawn, code, part), staged[code, part])
+
+
+@Kernel
+def rank_nodes(task: Task, queues: Queues, tallies: Array, rankings: Rankings) -> None:
+    """A warp for each node and drawn feature."""
+    settings, (levels, ranks, lengths) = task.settings, rankings
+    index, drawn = divmod(int64(cuda.grid(1)) >> 5, settings.max_features)
+    if index >= lengths.shape[0]:
+        return
+    node = node_in(queues, LARGE, index)
+    feature = feature_at(task, node, min(node.tried + drawn, settings.n_features - 1))
+    if may_rank(levels, node, feature):
+        own = (tallies[index, drawn], ranks[index, drawn])
+        lengths[index, drawn] = rank_levels(settings, levels, node, feature, own[0], own[1])
 
 
 @Kernel
@@ -69,6 +137,7 @@ def fill_histograms(
     arena: Arena,
     queues: Queues,
     summaries: Summaries,
+    rankings: Rankings,
     histograms: Array,
     grouping: tuple[int, int, int],
 ) -> None:
@@ -99,14 +168,14 @@ def fill_histograms(
         sample = samples[uint64(slot)]
         weight = weight_in(sample)
         payload = payload_of(planes, targets[uint64(slot)], weight)
-        if staged:
-            for member in range(size):
-                cell = member * n_cells + code_at(task, sample, features[member])
-                add_row(cells, planes, cell, weight, payload)
-        else:
-            for member in range(size):
-                cell = code_at(task, sample, features[member])
-                add_row(histograms[index, first + member], planes, cell, weight, payload)
+        for member in range(size):
+            code = code_at(task, sample, features[member])
+            if rankings.ranks.size:
+                code = ranked_code(_ranked(rankings, index, first + member), code)
+            if staged:
+                add_row(cells, planes, member * n_cells + code, weight, payload)
+            else:
+                add_row(histograms[index, first + member], planes, code, weight, payload)
     cuda.syncthreads()
     for member in range(size * staged):
         merge_into(histograms[index, first + member], planes, cells[member * n_cells :])
@@ -114,7 +183,13 @@ def fill_histograms(
 
 @Kernel
 def choose_splits(
-    task: Task, arena: Arena, queues: Queues, summaries: Summaries, histograms: Array, keys: Array
+    task: Task,
+    arena: Arena,
+    queues: Queues,
+    summaries: Summaries,
+    rankings: Rankings,
+    histograms: Array,
+    keys: Array,
 ) -> None:
     """A warp for each node and drawn feature raises `keys[node]` to the feature's best."""
     settings = task.settings
@@ -128,6 +203,7 @@ def choose_splits(
     planes = plan_planes(settings, node, summary, 1 << settings.code_bits)
     feature, cells = feature_at(task, node, slot), histograms[index, drawn]
     n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
+    n_codes = MAX_RANK + 1 if rankings.lengths[index, drawn] else n_codes
     listed = cuda.shared.array((MOST_WARPS, 2), np.uint32)[warp_id(), : 2 * settings.random_cuts]
     if settings.random_cuts:
         least, most = _occupied_range(cells, planes, n_codes)
@@ -148,13 +224,20 @@ def _occupied_range(cells: Array, planes: Planes, n_codes: int) -> tuple[int, in
 
 @Kernel
 def partition_chunks(
-    task: Task, arena: Arena, queues: Queues, summaries: Summaries, keys: Array, counters: Array
+    task: Task,
+    arena: Arena,
+    queues: Queues,
+    summaries: Summaries,
+    rankings: Rankings,
+    keys: Array,
+    counters: Array,
 ) -> None:
     if cuda.blockIdx.x < queues.counts[CHUNKS]:
         index, node, start, stop = _chunk(queues, cuda.blockIdx.x)
         key = keys[index]
         if accepted_gain(task.settings, arena, node, _summary(summaries, index), key) != REFUSED:
-            partition(task, arena, node, cut_in(task, node, key), (start, stop), counters[index])
+            test = (cut_in(task, node, key), _ranks_to_cut(task, rankings, index, node, key))
+            partition(task, arena, node, test, (start, stop), counters[index])
 
 
 @Kernel
@@ -164,6 +247,7 @@ def settle_nodes(
     queues: Queues,
     opened: Queues,
     summaries: Summaries,
+    rankings: Rankings,
     keys: Array,
     counters: Array,
 ) -> None:
@@ -174,7 +258,10 @@ def settle_nodes(
     node, summary, key = node_in(queues, LARGE, index), _summary(summaries, index), keys[index]
     gain = accepted_gain(settings, arena, node, summary, key)
     if gain != REFUSED:
-        open_children(task, arena, opened, (node, cut_in(task, node, key), gain), counters[index])
+        ranked = _ranks_to_cut(task, rankings, index, node, key)
+        open_children(
+            task, arena, opened, (node, cut_in(task, node, key), gain), ranked, counters[index]
+        )
     else:
         goes_on = key == NO_SPLIT and may_split(settings, arena, node, summary)
         tried = next_tried(settings, node) if goes_on else settings.n_features

@@ -3,20 +3,32 @@
 from functools import partial
 
 import numpy as np
-from numba import int32, int64, uint32, uint64
+from numba import int64, uint32
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
+from gputrees.kernels.cuda.general import (
+    Room,
+    conclude,
+    continue_multiway,
+    note_split,
+    ranks_to_cut,
+    search_generally,
+    summarise_outputs,
+)
 from gputrees.kernels.cuda.histogram import (
     Planes,
-    add_row,
     best_cut,
-    payload_of,
     plan_planes,
 )
 from gputrees.kernels.cuda.queues import Queues
-from gputrees.kernels.cuda.rows import N_COUNTERS, code_at, open_children, partition, summarise
+from gputrees.kernels.cuda.rows import (
+    N_COUNTERS,
+    N_LEFT,
+    open_children,
+    partition,
+)
+from gputrees.kernels.cuda.tiles import Source, fill_tile, first_tile, next_tile
 from gputrees.kernels.cuda.warp import (
-    ALL_LANES,
     LANES,
     ballot,
     block_max,
@@ -25,30 +37,29 @@ from gputrees.kernels.cuda.warp import (
     count_lower_lanes,
     lane_id,
     warp_id,
-    warp_max,
     warps_in_block,
 )
-from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Node, Record, Summary, Task
-from gputrees.kernels.rules.draws import draw_cut, feature_at, widen_range
+from gputrees.kernels.layout import Arena, Array, Node, Record, Summary, Task
+from gputrees.kernels.rules.draws import feature_at
 from gputrees.kernels.rules.nodes import (
     REFUSED,
     accepted_gain,
     after_search,
-    keep_rows_for_cut_back,
+    keep_rows,
     load_node,
     may_split,
     next_tried,
     record_class,
     record_mean,
     record_pure_leaf,
-    sum_for_mean,
+    sum_moments,
     weight_in,
 )
 from gputrees.kernels.rules.primitives import truncate
 from gputrees.kernels.rules.splits import NO_SPLIT, cut_in
 
-TILE_CELLS = 256
 WARPS = 6  # at most; with more, a thread's share of the registers would spill
+GENERAL_WARPS = 4
 
 # The queue and its length; the cells of a plane, and of one warp's histogram.
 Level = tuple[int, int, int, int]
@@ -61,7 +72,7 @@ def advance_in_shared(
     queue, count = level[:2]
     if cuda.blockIdx.x < count:
         record = queues.nodes[queues.starts[queue] + cuda.blockIdx.x]
-        _advance(task, arena, opened, record, level, cuda.shared.array(0, np.uint32))
+        _advance(task, arena, opened, record, level, cuda.shared.array(0, np.uint32), None)
 
 
 @partial(Kernel, most_threads=WARPS * LANES)
@@ -73,26 +84,55 @@ def advance_in_global(
     index = int64(cuda.blockIdx.x)
     while index < count and cuda.blockIdx.x < cells.shape[0]:
         record = queues.nodes[queues.starts[queue] + index]
-        _advance(task, arena, opened, record, level, cells[cuda.blockIdx.x])
+        _advance(task, arena, opened, record, level, cells[cuda.blockIdx.x], None)
+        index += cells.shape[0]
+
+
+@partial(Kernel, most_threads=GENERAL_WARPS * LANES)
+def advance_generally(
+    task: Task, arena: Arena, queues: Queues, opened: Queues, level: Level, cells: Array, room: Room
+) -> None:
+    """For any task. `cells` has a row for each block that works: empty, if shared memory will do."""
+    queue, count = level[:2]
+    index = int64(cuda.blockIdx.x)
+    while index < count and cuda.blockIdx.x < cells.shape[0]:
+        record = queues.nodes[queues.starts[queue] + index]
+        own = cells[cuda.blockIdx.x] if cells.shape[1] else cuda.shared.array(0, np.uint32)
+        _advance(task, arena, opened, record, level, own, room)
         index += cells.shape[0]
 
 
 @device_function
 def _advance(
-    task: Task, arena: Arena, opened: Queues, record: Record, level: Level, cells: Array
+    task: Task,
+    arena: Arena,
+    opened: Queues,
+    record: Record,
+    level: Level,
+    cells: Array,
+    room: Room | None,
 ) -> None:
     """Each phase loads the node from `record` anew, which keeps it out of the scan's registers."""
     settings, (stride, warp_cells), node = task.settings, level[2:], load_node(record)
-    summary = summarise(arena, node, node.start, node.stop)
-    planes, key = plan_planes(settings, node, summary, stride), NO_SPLIT
-    searching = may_split(settings, arena, node, summary)
+    summary = summarise_outputs(room, arena, node)
+    planes, key = (
+        plan_planes(settings, node, summary, stride),
+        continue_multiway(room, task, arena, node),
+    )
+    searching = key == NO_SPLIT and may_split(settings, arena, node, summary)
     while searching:
         slot = node.tried + warp_id()
         while slot < next_tried(settings, node):
             own_cells = cells[warp_id() * warp_cells :]
-            key = _search(task, arena, record, slot, planes, own_cells, key)
+            if room is None:
+                key = _search(task, arena, record, slot, planes, own_cells, key)
+            else:
+                drawn = (node, summary, slot)
+                key = max(
+                    key, search_generally(room, task, arena, drawn, stride, own_cells[:warp_cells])
+                )
             slot += warps_in_block()
-        key = block_max(key)
+        key = conclude(room, settings, node, block_max(key))
         node = after_search(node, next_tried(settings, node), node.constant)
         searching = key == NO_SPLIT and node.tried < settings.n_features
     node = load_node(record)
@@ -101,13 +141,15 @@ def _advance(
         _close(task, arena, node, summary, cells)
         return
     cut, counters = cut_in(task, node, key), cuda.shared.array(N_COUNTERS, np.int32)
+    ranked = ranks_to_cut(room, task, arena, node, summary, cut)
     if cuda.threadIdx.x < N_COUNTERS:
         counters[cuda.threadIdx.x] = 0
     cuda.syncthreads()
-    partition(task, arena, node, cut, (node.start, node.stop), counters)
+    partition(task, arena, node, (cut, ranked), (node.start, node.stop), counters)
     cuda.syncthreads()
     if cuda.threadIdx.x == 0:
-        open_children(task, arena, opened, (node, cut, gain), counters)
+        open_children(task, arena, opened, (node, cut, gain), ranked, counters)
+    note_split(room, settings, arena, (node, summary, cut), int64(counters[N_LEFT]))
 
 
 @device_function
@@ -116,77 +158,35 @@ def _search(
 ) -> int:
     """A warp raises `best` to the greatest key of one feature, a tile of codes at a time."""
     feature = feature_at(task, load_node(record), slot)
-    n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
-    first_code, tile = 1, planes.stride
-    if task.settings.random_cuts:
-        first_code, tile = max(_draw_cut(task, arena, load_node(record), feature), 1), 3
+    source, n_codes = (
+        Source(feature, None, None),
+        task.bins.offsets[feature + 1] - task.bins.offsets[feature],
+    )
+    first_code, tile = first_tile(task, arena, load_node(record), source, planes.stride)
     while first_code < n_codes:
         window = (min(n_codes - first_code + 1, tile), first_code - 1)
         # A node with fewer rows than cells lists them, in a spare plane, and tries only those.
         n_listed = planes.n_rows if planes.n_rows < window[0] else 0
         listed = cells[planes.n_planes * planes.stride :][:n_listed]
-        beyond = _fill_tile(
-            task, arena, load_node(record), feature, planes, window, (cells, listed)
-        )
-        is_last = task.settings.random_cuts or window[0] + window[1] == n_codes
-        first_code = n_codes if is_last else -warp_max(int32(-beyond))
+        beyond = fill_tile(task, arena, load_node(record), source, planes, window, (cells, listed))
+        first_code = next_tile(task, window, n_codes, beyond)
         best = max(best, best_cut(task.settings, cells, planes, slot, window, listed))
     return best
-
-
-@device_function
-def _fill_tile(
-    task: Task,
-    arena: Arena,
-    node: Node,
-    feature: int,
-    planes: Planes,
-    window: tuple[int, int],
-    out: tuple[Array, Array],
-) -> int:
-    """The tile's first and last cells of values also take all the codes below and above it.
-
-    Return the least code that this lane put in the last cell.
-    """
-    (n_cells, offset), (cells, listed), beyond = window, out, MAX_CODE + 1
-    samples, targets = arena.samples[node.depth & 1], arena.targets[node.depth & 1]
-    for plane in range(planes.n_planes):
-        for cell in range(lane_id(), n_cells, LANES):
-            cells[uint64(plane * planes.stride + cell)] = 0
-    cuda.syncwarp(ALL_LANES)
-    for slot in range(node.start + lane_id(), node.stop, LANES):
-        sample, target = samples[uint64(slot)], targets[uint64(slot)]
-        code, weight = code_at(task, sample, feature), weight_in(sample)
-        cell = MISSING if code == MISSING else min(max(code - offset, 1), n_cells - 1)
-        beyond = min(beyond, code) if cell == n_cells - 1 else beyond
-        if listed.size:
-            listed[uint64(slot - node.start)] = cell
-        add_row(cells, planes, cell, weight, payload_of(planes, target, weight))
-    return beyond
-
-
-@device_function
-def _draw_cut(task: Task, arena: Arena, node: Node, feature: int) -> int:
-    least, most = MAX_CODE, MISSING
-    for slot in range(node.start + lane_id(), node.stop, LANES):
-        least, most = widen_range(
-            least, most, code_at(task, arena.samples[node.depth & 1, slot], feature)
-        )
-    return draw_cut(task.bins, node, feature, -warp_max(-least), warp_max(most))
 
 
 @device_function
 def _close(task: Task, arena: Arena, node: Node, summary: Summary, cells: Array) -> None:
     samples, targets = arena.samples[node.depth & 1], arena.targets[node.depth & 1]
     slots = range(node.start + cuda.threadIdx.x, node.stop, cuda.blockDim.x)
-    keep_rows_for_cut_back(task.settings, arena, node, slots)
-    if summary.low == summary.high:
+    keep_rows(task.settings, arena, node, slots)
+    if summary.low == summary.high or task.settings.n_outputs > 1:  # the host fills in several
         if cuda.threadIdx.x == 0:
             record_pure_leaf(task.settings, arena, node, summary)
     elif not task.settings.n_classes:
-        total = block_sum(sum_for_mean(samples, targets, slots, summary))
+        total, squares = sum_moments(samples, targets, slots, summary)
+        totals = (block_sum(total), block_sum(squares))
         if cuda.threadIdx.x == 0:
-            record_mean(arena, node, summary, total)
+            record_mean(arena, node, summary, totals)
     else:
         first, stop = truncate(summary.low), truncate(summary.high) + 1
         for label in range(first + cuda.threadIdx.x, stop, cuda.blockDim.x):

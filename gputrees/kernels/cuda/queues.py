@@ -18,6 +18,7 @@ class Queues(NamedTuple):
     starts: tuple[int, ...]  # of each in `nodes`
     counts: Array  # of the nodes in each, and of chunks
     chunks: Array  # [chunk, 0]: its node's place in the LARGE queue; [chunk, 1]: its first slot
+    subtree_rows: int  # the most rows of a node that one warp finishes
     block_rows: int  # the most rows of a node that one block searches
 
 
@@ -26,7 +27,7 @@ def enqueue(settings: Settings, queues: Queues, node: Node) -> None:
     n_rows = node.stop - node.start
     # One block writes any leaf, however large: it has no features left to search.
     large = n_rows > queues.block_rows and node.tried < settings.n_features
-    queue = (n_rows > SUBTREE_ROWS) + (n_rows > WARP_ROWS) + large
+    queue = (n_rows > queues.subtree_rows) + (n_rows > WARP_ROWS) + large
     index = cuda.atomic.add(queues.counts, queue, 1)
     store_node(queues.nodes[queues.starts[queue] + index], node)
     if large:

@@ -5,6 +5,7 @@ import math
 from numba import int32, int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import cuda, device_function
+from gputrees.kernels.cuda.levels import Ranked, ranked_code
 from gputrees.kernels.cuda.queues import Queues, enqueue
 from gputrees.kernels.cuda.warp import (
     LANES,
@@ -20,11 +21,12 @@ from gputrees.kernels.cuda.warp import (
     warps_in_block,
 )
 from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Node, Summary, Task
+from gputrees.kernels.rules.levels import record_set_split
 from gputrees.kernels.rules.nodes import child_of, record_split, row_in, weight_in
 from gputrees.kernels.rules.splits import Cut, Parting, code_goes_left, distance_right
 
 # A node's counters during a partition, all 0 at the start.
-_N_LEFT, _N_RIGHT, _NEARNESS, _HAS_MISSING = range(4)
+N_LEFT, _N_RIGHT, _NEARNESS, _HAS_MISSING = range(4)
 N_COUNTERS = 4
 
 
@@ -34,27 +36,39 @@ def code_at(task: Task, sample: int, feature: int) -> int:
 
 
 @device_function
-def summarise(arena: Arena, node: Node, start: int, stop: int) -> Summary:
-    """A block summarises some of a node's slots."""
+def target_at(by_row: Array, by_slot: Array, slot: int, sample: int) -> float:
+    if by_row is None:
+        return by_slot[uint64(slot)]
+    return by_row[uint64(row_in(sample))]
+
+
+@device_function
+def summarise(arena: Arena, node: Node, start: int, stop: int, by_row: Array) -> Summary:
+    """A block summarises some of a node's slots; their targets are `by_row`, unless it is None."""
     samples, targets = arena.samples[node.depth & 1], arena.targets[node.depth & 1]
     weight, low, high = 0, math.inf, -math.inf
     for slot in range(start + cuda.threadIdx.x, stop, cuda.blockDim.x):
-        target = targets[uint64(slot)]
-        weight += weight_in(samples[uint64(slot)])
+        sample = samples[uint64(slot)]
+        target, weight = target_at(by_row, targets, slot, sample), weight + weight_in(sample)
         low, high = min(low, target), max(high, target)
     return Summary(block_sum(weight), -block_max(-low), block_max(high))
 
 
 @device_function
 def partition(
-    task: Task, arena: Arena, node: Node, cut: Cut, slots: tuple[int, int], counters: Array
+    task: Task,
+    arena: Arena,
+    node: Node,
+    test: tuple[Cut, Ranked | None],
+    slots: tuple[int, int],
+    counters: Array,
 ) -> None:
     """A block moves some of a node's rows to the next depth's buffer.
 
     Left rows fill it from the front and right rows from the back. Each warp first counts a run
     of rows, keeping a bit for each, so that it claims room for the whole run with one atomic.
     """
-    start, stop = slots
+    (cut, ranked), (start, stop) = test, slots
     samples, targets = arena.samples[node.depth & 1], arena.targets[node.depth & 1]
     new_samples, new_targets = arena.samples[~node.depth & 1], arena.targets[~node.depth & 1]
     n_warps = uint32(warps_in_block())
@@ -66,7 +80,7 @@ def partition(
         for step in range(n_steps):
             slot, left = first + step * LANES + lane_id(), False
             if slot < last:
-                code = code_at(task, samples[uint64(slot)], cut.feature)
+                code = ranked_code(ranked, code_at(task, samples[uint64(slot)], cut.feature))
                 left = code_goes_left(cut, code)
                 nearness = max(nearness, MAX_CODE - distance_right(cut, code))
                 has_missing |= code == MISSING
@@ -75,7 +89,7 @@ def partition(
         nearness, any_missing = warp_max(int32(nearness)), ballot(has_missing)
         front = back = 0
         if lane_id() == 0:
-            front = node.start + cuda.atomic.add(counters, _N_LEFT, n_left)
+            front = node.start + cuda.atomic.add(counters, N_LEFT, n_left)
             n_right = last - first - n_left
             back = node.stop - n_right - cuda.atomic.add(counters, _N_RIGHT, n_right)
             cuda.atomic.max(counters, _NEARNESS, nearness)
@@ -95,12 +109,20 @@ def partition(
 
 @device_function
 def open_children(
-    task: Task, arena: Arena, opened: Queues, split: tuple[Node, Cut, float], counters: Array
+    task: Task,
+    arena: Arena,
+    opened: Queues,
+    split: tuple[Node, Cut, float],
+    ranked: Ranked | None,
+    counters: Array,
 ) -> None:
     """One thread records a split whose rows have all been moved."""
     node, cut, gain = split
-    n_left = int64(counters[_N_LEFT])
+    n_left = int64(counters[N_LEFT])
     parting = Parting(n_left, MAX_CODE - counters[_NEARNESS], counters[_HAS_MISSING] != 0)
-    record_split(task, arena, node, cut, parting, gain)
+    if ranked is not None and ranked.ranks.size:
+        record_set_split(task, ranked.levels, arena, node, (cut, parting, gain), ranked.ranks)
+    else:
+        record_split(task, arena, node, cut, parting, gain)
     for side in range(2):
         enqueue(task.settings, opened, child_of(node, side, n_left, gain))

@@ -52,7 +52,7 @@ from gputrees.kernels.rules.nodes import (
     record_mean,
     record_pure_leaf,
     record_split,
-    sum_for_mean,
+    sum_moments,
     weight_in,
 )
 from gputrees.kernels.rules.primitives import Numbers, truncate
@@ -123,7 +123,7 @@ def grow_subtrees(task: Task, arena: Arena, queues: Queues) -> None:
         is_open = gain != REFUSED
         n_left = _partition(task, arena, board, (node, key, gain), (first, stop))
         node = child_of(node, int64(lane >= first + n_left), n_left, gain)
-    if settings.max_leaves and lane < n_rows:  # as `keep_rows_for_cut_back`
+    if settings.keeps_rows and lane < n_rows:  # as `keep_rows`
         for side in range(2):
             arena.samples[side, base + lane] = board.samples[lane]
             arena.targets[side, base + lane] = board.targets[lane]
@@ -304,8 +304,8 @@ def _close(
     if summary.low == summary.high:
         record_pure_leaf(settings, arena, node, summary)
     elif not settings.n_classes:
-        total = sum_for_mean(board.samples, board.targets, range(first, stop), summary)
-        record_mean(arena, node, summary, total)
+        totals = sum_moments(board.samples, board.targets, range(first, stop), summary)
+        record_mean(arena, node, summary, totals)
     else:
         n_shares = 0
         for lane in range(first, stop):

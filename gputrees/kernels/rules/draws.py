@@ -1,5 +1,6 @@
 """Random draws. Each is a hash of a seed and a counter, so the order of work cannot matter."""
 
+import functools
 import math
 
 import numpy as np
@@ -11,7 +12,8 @@ from gputrees.kernels.rules.bins import count_at_most
 from gputrees.kernels.rules.primitives import Numbers, multiply, select, to_float, truncate
 
 # The counters of a node's seed: 0 and 1 give its children's seeds.
-THRESHOLD_DRAW, _FIRST_CUT_DRAW = 2, 3
+THRESHOLD_DRAW, FIRST_CUT_DRAW = 2, 3
+OUTPUT_DRAW, LAST_CLASS_DRAW = -2, -3
 
 
 @inlined
@@ -30,8 +32,14 @@ def draw_fraction(seed: int, counter: int) -> float:
 
 
 @inlined
+def tree_seed(seed: int, tree: int) -> int:
+    """The `random_state` with which a single tree makes the draws of a forest's tree."""
+    return ((seed & 0xFFFFFFFF) + tree * 0x9E3779B9) & 0xFFFFFFFF
+
+
+@inlined
 def root_seed(sampling: Sampling, tree: int) -> int:
-    return draw(sampling.seed, 2 * tree)
+    return draw(tree_seed(sampling.seed, tree), 0)
 
 
 @inlined
@@ -58,10 +66,11 @@ def sampled_weight(sampling: Sampling, counts: Array, row: int) -> int:
     return sampling.weights[row] if sampling.weights.size else 1
 
 
-def shuffled_features(seed: int, n_features: int) -> FeatureOrders:
+@functools.lru_cache(4)
+def shuffled_features(n_features: int) -> FeatureOrders:
     """Some thousands of orders, counting rotations: a node draws features at the cost of a load."""
     count = min(max(8192 // n_features, 16), 256)
-    keys = draw(~seed % 2**64, np.arange((count + 4) * n_features)).reshape(-1, n_features)
+    keys = draw(n_features, np.arange((count + 4) * n_features)).reshape(-1, n_features)
     # The four spare orders let the CPU load a whole vector from any slot.
     return FeatureOrders(np.tile(keys.argsort(axis=1).astype(np.uint32), 2).ravel(), count)
 
@@ -99,7 +108,7 @@ def draw_cut(bins: Bins, node: Node, feature: int, least: int, most: int) -> int
     if least >= most:
         return most
     first = bins.offsets[feature]
-    fraction = draw_fraction(node.seed, _FIRST_CUT_DRAW + feature)
+    fraction = draw_fraction(node.seed, FIRST_CUT_DRAW + feature)
     point = point_between(bins.lowest[first + least], bins.highest[first + most], fraction)
     if not math.isfinite(point):
         return least + truncate(fraction * (most - least))

@@ -7,10 +7,9 @@ from numba import int64, uint64
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import Arena, Array, Node, Record, Settings, Summary, Task
 from gputrees.kernels.rules.draws import draw, root_seed
-from gputrees.kernels.rules.gains import fixed_point_scale, gain_of
+from gputrees.kernels.rules.gains import finest_scale, gain_of
 from gputrees.kernels.rules.primitives import (
     Numbers,
-    bit_length,
     multiply,
     select,
     to_float,
@@ -103,6 +102,7 @@ def may_split(settings: Settings, arena: Arena, node: Node, summary: Summary) ->
     return (
         summary.low < summary.high
         and node.stop - node.start >= settings.min_rows_split
+        and summary.weight >= 2 * settings.min_weight_leaf
         and node.depth < settings.max_depth
         and node.tried < settings.n_features
         and node.priority >= arena.floors[node.tree]
@@ -121,9 +121,9 @@ def accepted_gain(
 
 
 @inlined
-def keep_rows_for_cut_back(settings: Settings, arena: Arena, node: Node, slots: range) -> None:
-    """Copy a leaf's rows to the other buffer: any of its ancestors may yet become a leaf."""
-    if settings.max_leaves:
+def keep_rows(settings: Settings, arena: Arena, node: Node, slots: range) -> None:
+    """Copy a leaf's rows to the other buffer, where the host or a cut back may look for them."""
+    if settings.keeps_rows:
         side = node.depth & 1
         for slot in slots:
             arena.samples[1 - side, slot] = arena.samples[side, slot]
@@ -185,21 +185,28 @@ def record_pure_leaf(settings: Settings, arena: Arena, node: Node, summary: Summ
 
 
 @inlined
-def _mean_scale(summary: Summary) -> float:
-    return fixed_point_scale(summary, min(61 - bit_length(summary.weight), 52))
-
-
-@inlined
-def sum_for_mean(samples: Array, targets: Array, slots: range, summary: Summary) -> int:
-    """The part of `slots` in the total that `record_mean` takes."""
-    scale, total = _mean_scale(summary), 0
+def sum_moments(samples: Array, targets: Array, slots: range, summary: Summary) -> tuple[int, int]:
+    """The part of `slots` in the two totals that `record_mean` takes."""
+    scale, total, squares = finest_scale(summary), 0, 0
+    span = multiply(summary.high - summary.low, scale)
     for slot in slots:
-        offset = truncate(multiply(targets[slot] - summary.low, scale) + 0.5)
-        total += offset * weight_in(samples[slot])
-    return total
+        offset, weight = multiply(targets[slot] - summary.low, scale), weight_in(samples[slot])
+        total += truncate(offset + 0.5) * weight
+        squares += truncate(multiply(offset, offset / span) + 0.5) * weight
+    return total, squares
 
 
 @inlined
-def record_mean(arena: Arena, node: Node, summary: Summary, total: int) -> None:
-    offset = multiply(to_float(total) / summary.weight, 1.0 / _mean_scale(summary))
-    _record_share(arena, node, 0, 0, (summary.low + offset, summary.weight))
+def mean_and_variance(summary: Summary, totals: tuple[int, int]) -> tuple[float, float]:
+    unit, span = 1.0 / finest_scale(summary), summary.high - summary.low
+    offset = multiply(to_float(totals[0]) / summary.weight, unit)
+    square = multiply(multiply(to_float(totals[1]) / summary.weight, unit), span)
+    return summary.low + offset, max(square - multiply(offset, offset), 0.0)
+
+
+@inlined
+def record_mean(arena: Arena, node: Node, summary: Summary, totals: tuple[int, int]) -> None:
+    """Write an impure regression leaf, and a note of its variance."""
+    mean, variance = mean_and_variance(summary, totals)
+    _record_share(arena, node, 0, 0, (mean, summary.weight))
+    _record_share(arena, node, 1, 1 << 1, (variance, 0))

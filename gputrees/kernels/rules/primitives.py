@@ -53,6 +53,7 @@ _I32, _I64, _F32, _F64 = types.int32, types.int64, types.float32, types.float64
 to_float = _conversion("to_float", _I64, _F64, ("uitofp", _F64))
 truncate = _conversion("truncate", _F64, _I64, ("fptosi", _I64))
 narrow = _conversion("narrow", _F64, _F32, ("fptrunc", _F32))
+widen = _conversion("widen", _F32, _F64, ("fpext", _F64))
 bits_of = _conversion("bits_of", _F64, _I64, ("bitcast", _I64))
 from_bits = _conversion("from_bits", _I64, _F64, ("bitcast", _F64))
 bits_of_narrow = _conversion("bits_of_narrow", _F32, _I64, ("bitcast", _I32), ("zext", _I64))
@@ -117,7 +118,7 @@ _TWO_OVER_LN2 = 2.8853900817779268
 
 @inlined
 def log2(value: Numbers) -> Numbers:
-    """log2 of a number from 1 up, to a few units in the last place; libm and libdevice differ."""
+    """log2 of a positive number, to a few units in the last place; libm and libdevice differ."""
     bits = bits_of(value)
     exponent = (bits - _SQRT_HALF_BITS) >> 52
     mantissa = from_bits(bits - (exponent << 52))
@@ -126,4 +127,4 @@ def log2(value: Numbers) -> Numbers:
     series = multiply(square, 1 / 19) + 1 / 17  # of atanh(ratio) / ratio
     for coefficient in (1 / 15, 1 / 13, 1 / 11, 1 / 9, 1 / 7, 1 / 5, 1 / 3, 1.0):
         series = multiply(series, square) + coefficient
-    return to_float(exponent) + multiply(multiply(ratio, _TWO_OVER_LN2), series)
+    return (to_float(exponent + 1023) - 1023.0) + multiply(multiply(ratio, _TWO_OVER_LN2), series)

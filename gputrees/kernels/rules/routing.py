@@ -5,19 +5,39 @@ import math
 from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined
-from gputrees.kernels.layout import Array, Record
+from gputrees.kernels.layout import IN_SET, MAX_FEATURES, Array, Record, Trees
+from gputrees.kernels.rules.primitives import select
 
 
 @inlined
-def goes_left(split: Record, row: Array) -> int:
+def feature_in(test: Array) -> Array:
+    return (test >> 1) & MAX_FEATURES
+
+
+@inlined
+def parts_of(trees: Trees, tree: int) -> tuple[Array, Array, Array]:
+    """One tree's splits, shares and sets."""
+    starts = trees.starts
+    sets = trees.sets[starts[tree, 2] : starts[tree + 1, 2]]
+    return trees.splits[starts[tree, 0] :], trees.shares[starts[tree, 1] :], sets
+
+
+@inlined
+def goes_left(split: Record, sets: Array, row: Array) -> int:
     """1 or 0. This and `next_link` use arithmetic, as LLVM would turn logic into branches."""
-    value = row[uint64(split.test >> 1)]
-    return int64(value <= split.threshold) + (int64(math.isnan(value)) & split.test)
+    value = row[uint64(feature_in(split.test))]
+    missing, left = math.isnan(value), int64(value <= split.threshold)
+    if sets.size:
+        looks_up = ((split.test & IN_SET) != 0) & (not missing)
+        level = int64(select(looks_up, value, 0.0))
+        word = sets[uint64(int64(select(looks_up, split.threshold, 0.0)) + (level >> 6))]
+        left = select(looks_up, (word >> (level & 63)) & 1, left)
+    return left + (int64(missing) & split.test)
 
 
 @inlined
-def next_link(split: Record, row: Array) -> int:
-    return split.right + (int64(split.left) - split.right) * goes_left(split, row)
+def next_link(split: Record, sets: Array, row: Array) -> int:
+    return split.right + (int64(split.left) - split.right) * goes_left(split, sets, row)
 
 
 @inlined
@@ -28,7 +48,7 @@ def add_leaf(shares: Array, index: int, hard_vote: bool, totals: Array) -> None:
         share = shares[uint64(index)]
         if not hard_vote:
             totals[uint64(share.place >> 1)] += share.value
-        elif share.weight > shares[best].weight:
+        elif share.value > shares[best].value:
             best = index
         if not share.place & 1:
             break
@@ -38,12 +58,13 @@ def add_leaf(shares: Array, index: int, hard_vote: bool, totals: Array) -> None:
 
 
 @inlined
-def leaf_number(splits: Array, first_split: int, row: Array) -> int:
+def leaf_number(trees: Trees, tree: int, row: Array) -> int:
     """The number of a row's leaf when nodes are counted depth first, left before right."""
-    link, leaves_before, left_turns = int64(splits[first_split].left), 0, 0
+    splits, _, sets = parts_of(trees, tree)
+    link, leaves_before, left_turns = int64(splits[0].left), 0, 0
     while link >= 0:
-        split = splits[first_split + link]
-        if goes_left(split, row):
+        split = splits[uint64(link)]
+        if goes_left(split, sets, row):
             link, left_turns = int64(split.left), left_turns + 1
         else:
             link, leaves_before = int64(split.right), link

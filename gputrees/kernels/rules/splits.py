@@ -54,7 +54,8 @@ def sides_allowed(
     settings: Settings, left_rows: Numbers, n_rows: int, left_weight: Numbers, weight: int
 ) -> Numbers:
     """Whether both sides are large enough. Rows need counting only if a leaf must hold several."""
-    allowed = (left_weight > 0) & (left_weight < weight)
+    lightest = settings.min_weight_leaf
+    allowed = (left_weight >= lightest) & (left_weight <= weight - lightest)
     least = settings.min_rows_leaf
     if least > 1:
         return allowed & (left_rows >= least) & (left_rows <= n_rows - least)
@@ -62,10 +63,14 @@ def sides_allowed(
 
 
 @inlined
+def slot_in(settings: Settings, key: int) -> int:
+    return (_TAG_MASK - (key & _TAG_MASK)) >> (settings.code_bits + 1)
+
+
+@inlined
 def cut_in(task: Task, node: Node, key: int) -> Cut:
-    tag = _TAG_MASK - (key & _TAG_MASK)
-    code_bits = task.settings.code_bits
-    feature = feature_at(task, node, tag >> (code_bits + 1))
+    tag, code_bits = _TAG_MASK - (key & _TAG_MASK), task.settings.code_bits
+    feature = feature_at(task, node, slot_in(task.settings, key))
     code = (tag >> 1) & ((1 << code_bits) - 1)
     if code == MISSING:  # missing values alone: put them right, as no threshold is below -inf
         return Cut(feature, MAX_CODE, False)

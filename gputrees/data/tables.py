@@ -1,0 +1,103 @@
+"""Whatever users pass as `X`, checked, as one matrix of numbers or as separate columns."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from gputrees.data.arrays import adopt, device_of, gpu_of, to_host
+from gputrees.data.columns import Column, from_array, from_objects, from_series
+from gputrees.kernels.layout import MAX_FEATURES, Array
+
+MAX_ROWS = 2**30 - 1
+EXACT_INTEGERS = 2**53
+
+
+class Table(NamedTuple):
+    shape: tuple[int, int]
+    names: list[Any] | None = None
+    matrix: Array = None  # real numbers: on the host, on a GPU, or sparse
+    columns: list[Column] | None = None
+
+    def column(self, index: int) -> Column:
+        if self.columns is not None:
+            return self.columns[index]
+        with device_of(self.matrix):
+            return Column(
+                self.names[index] if self.names else index, to_host(self.matrix[:, index])
+            )
+
+
+def read_table(data: Any) -> Table:
+    table = _read(adopt(data))
+    if table.shape[0] > MAX_ROWS:
+        raise ValueError(f"X has {table.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
+    if table.shape[1] > MAX_FEATURES:
+        raise ValueError(f"X has {table.shape[1]:,} columns; the limit is {MAX_FEATURES:,}.")
+    return table
+
+
+def read_row(row: Mapping[Any, Any], names: list[Any] | None) -> Table:
+    if names is None:
+        raise ValueError("A row can be a dict only if the model was fitted with column names.")
+    missing, unknown = [name for name in names if name not in row], row.keys() - names
+    if missing or unknown:
+        raise ValueError(
+            "The row's keys should be the feature names that were passed during fit. "
+            f"Missing: {missing}. Unknown: {sorted(unknown, key=str)}."
+        )
+    return Table(
+        (1, len(names)), names, columns=[from_objects(name, [row[name]]) for name in names]
+    )
+
+
+def _read(data: Any) -> Table:
+    if type(data) is np.ndarray and data.dtype.kind in "fiub" and data.ndim == 2 and data.size:
+        return Table(data.shape, matrix=data)
+    if gpu_of(data) is not None:
+        return _read_on_device(data)
+    if sparse.issparse(data):
+        return Table(data.shape, matrix=_checked(data, accept_sparse=("csr", "csc")))
+    if isinstance(data, Mapping):
+        raise TypeError("X cannot be a dict here. Pass a data frame or an array.")
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    return _read_array(data) if frame is data else _read_frame(frame)
+
+
+def _checked(data: Any, **options: Any) -> Any:
+    return check_array(data, ensure_all_finite=False, input_name="X", **options)
+
+
+def _read_on_device(data: Array) -> Table:
+    if data.ndim != 2 or data.size == 0:
+        raise ValueError(f"X must be a 2-D array with rows and columns; its shape is {data.shape}.")
+    if data.dtype.kind not in "fiub":
+        raise ValueError(f"X must hold real numbers; its dtype is {data.dtype}.")
+    return Table(data.shape, matrix=data)
+
+
+def _read_frame(frame: Any) -> Table:
+    if 0 in frame.shape:
+        _checked(np.empty(frame.shape))
+    dtypes = set(frame.schema.values())
+    if len(dtypes) == 1 and dtypes.pop().is_float():
+        matrix = frame.to_numpy()
+        if matrix.dtype.kind == "f":
+            return Table(frame.shape, frame.columns, matrix)
+    return Table(frame.shape, frame.columns, columns=list(map(from_series, frame.iter_columns())))
+
+
+def _read_array(data: Any) -> Table:
+    if isinstance(data, np.ma.MaskedArray):
+        is_real = data.dtype.kind in "fiub"
+        data = np.where(data.mask, np.nan if is_real else None, data.data)
+    array = _checked(data, dtype=None)
+    if isinstance(data, list | tuple):  # NumPy makes one type of mixed ones, and may round
+        rounded = array.dtype.kind == "f" and (abs(array) >= EXACT_INTEGERS).any()
+        array = np.array(data, object) if rounded or array.dtype.kind in "US" else array
+    if array.dtype.kind in "fiub":
+        return Table(array.shape, matrix=array)
+    return Table(array.shape, columns=[from_array(*column) for column in enumerate(array.T)])

@@ -1,0 +1,135 @@
+"""The measures by which trees choose their splits. Entropy is in bits.
+
+Each is computed by the rules that the kernels grow trees with. `groups` gives each row's branch.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gputrees.data.arrays import adopt, to_host
+from gputrees.data.columns import from_array
+from gputrees.data.targets import read_labels, read_targets
+from gputrees.estimators.parameters import REGRESSOR_CONSTRAINTS
+from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
+from gputrees.kernels.cpu.impurity import class_impurity, sum_of_squares
+from gputrees.kernels.layout import ENTROPY, GINI, Array
+
+__all__ = [
+    "best_split",
+    "entropy",
+    "gain_ratio",
+    "gini",
+    "information_gain",
+    "variance",
+    "variance_reduction",
+]
+
+_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY}
+
+
+def gini(y: Any) -> float:
+    """The chance that two labels drawn with replacement differ; 0 for no labels.
+
+    Examples
+    --------
+    >>> round(gini(["a"] * 6 + ["b"] * 4), 3)
+    0.48
+    """
+    return class_impurity(GINI, np.bincount(_labels(y)))
+
+
+def entropy(y: Any) -> float:
+    """The bits needed to name a label; 0 for no labels."""
+    return class_impurity(ENTROPY, np.bincount(_labels(y)))
+
+
+def variance(y: Any, ddof: int = 0) -> float:
+    """With `n - ddof` as the divisor; 0 if that is not positive. Trees use `ddof=0`."""
+    return _variance(_numbers(y), ddof)
+
+
+def information_gain(y: Any, groups: Any, criterion: str = "entropy") -> float:
+    """The impurity of `y`, less that of the groups weighted by their sizes."""
+    if criterion not in _CRITERIA:
+        raise ValueError(f"criterion must be one of {sorted(_CRITERIA)}, not {criterion!r}.")
+    code, labels = _CRITERIA[criterion], _labels(y)
+    after = sum(
+        len(part) / len(labels) * class_impurity(code, np.unique_counts(part).counts)
+        for part in _divide(labels, groups)
+    )
+    return max(class_impurity(code, np.bincount(labels)) - after, 0.0)
+
+
+def gain_ratio(y: Any, groups: Any) -> float:
+    """The information gain over the entropy of the groups themselves; 0 for a single group."""
+    gain = information_gain(y, groups)
+    information = class_impurity(ENTROPY, np.bincount(_branches(groups)))
+    return gain / information if information else 0.0
+
+
+def variance_reduction(y: Any, groups: Any, ddof: int = 0) -> float:
+    """The variance of `y`, less that of the groups weighted by their sizes."""
+    targets = _numbers(y)
+    after = sum(
+        len(part) / len(targets) * _variance(part, ddof) for part in _divide(targets, groups)
+    )
+    return _variance(targets, ddof) - after
+
+
+def best_split(x: Any, y: Any, criterion: str = "gini") -> tuple[float, float]:
+    """The threshold that a tree would choose in the numbers `x`, and its decrease in impurity.
+
+    `criterion` is any that a tree takes. With nothing to split, the result is (NaN, 0).
+
+    Examples
+    --------
+    >>> best_split([1, 2, 3, 4], [0, 0, 1, 1])
+    (2.5, 0.5)
+    """
+    is_regression = REGRESSOR_CONSTRAINTS["criterion"][0].is_satisfied_by(criterion)
+    kind = DecisionTreeRegressor if is_regression else DecisionTreeClassifier
+    stump = kind(criterion=criterion, max_depth=1, categorical_features=None, random_state=0)
+    tree = stump.fit(_vector(x, "x")[:, None], _vector(y, "y")).tree_
+    if tree.node_count == 1:
+        return math.nan, 0.0
+    costs = tree.impurity * tree.n_node_samples / tree.n_node_samples[0]
+    return float(tree.threshold[0]), float(max(costs[0] - costs[1] - costs[2], 0.0))
+
+
+def _vector(data: Any, name: str) -> Array:
+    array = np.asarray(to_host(adopt(data)))
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have one dimension; its shape is {array.shape}.")
+    return array
+
+
+def _labels(y: Any) -> Array:
+    y = _vector(y, "y")
+    return read_labels(y, len(y))[1][:, 0].astype(np.int64) if len(y) else np.empty(0, np.int64)
+
+
+def _numbers(y: Any) -> Array:
+    y = _vector(y, "y")
+    return read_targets(y, len(y))[:, 0] if len(y) else np.empty(0)
+
+
+def _branches(groups: Any) -> Array:
+    """Missing values form one branch, numbered 0."""
+    column = from_array("groups", _vector(groups, "groups")).labelled()
+    places: dict[Any, int] = {None: 0}
+    numbers = [places.setdefault(label, len(places)) for label in column.labels or ()]
+    return np.array([*numbers, 0])[column.values]
+
+
+def _divide(values: Array, groups: Any) -> list[Array]:
+    branches = _branches(groups)
+    if len(branches) != len(values):
+        raise ValueError(f"y has {len(values)} rows and groups has {len(branches)}.")
+    parts = np.split(values[np.argsort(branches, kind="stable")], np.bincount(branches).cumsum())
+    return [part for part in parts if len(part)]
+
+
+def _variance(targets: Array, ddof: int) -> float:
+    return sum_of_squares(targets) / (len(targets) - ddof) if len(targets) > max(ddof, 0) else 0.0

@@ -1,0 +1,161 @@
+"""Passes up and down one finished tree. They are serial, so they run here for every backend.
+
+Nodes are numbered depth first, so a split's left child follows it. `right` is 0 at a leaf.
+"""
+
+import heapq
+import math
+
+import numpy as np
+from numba import int64
+
+from gputrees.kernels.compilation import allocating_kernel
+from gputrees.kernels.layout import POISSON, Array
+from gputrees.kernels.rules.monotonic import child_bounds
+from gputrees.kernels.rules.routing import goes_left
+
+
+@allocating_kernel
+def list_depth_first(splits: Array) -> Array:
+    """For each node, the index of its split or ~index of its leaf."""
+    items, stack = np.empty(2 * splits.size - 1, np.int64), [int64(max(splits[0].left, -1))]
+    for node in range(items.size):
+        items[node] = item = stack.pop()
+        if item >= 0:
+            stack.append(splits[item].right if splits[item].right >= 0 else ~item)
+            stack.append(splits[item].left if splits[item].left >= 0 else ~(item - 1))
+    return items
+
+
+@allocating_kernel
+def link_nodes(is_leaf: Array) -> tuple[Array, Array]:
+    """Each node's right child, and the first node after its subtree."""
+    right, stop = np.zeros(is_leaf.size, np.int64), np.arange(1, is_leaf.size + 1)
+    for node in range(is_leaf.size - 1, -1, -1):
+        if not is_leaf[node]:
+            right[node] = stop[node + 1]
+            stop[node] = stop[right[node]]
+    return right, stop
+
+
+@allocating_kernel
+def find_ancestry(right: Array, hidden: Array) -> tuple[Array, Array]:
+    """Each node's nearest ancestor that is not `hidden`, and how many such ancestors it has."""
+    parent, depth = np.full(right.size, -1), np.zeros(right.size, np.int64)
+    for node in range(right.size):
+        if right[node]:
+            for child in (node + 1, right[node]):
+                parent[child] = parent[node] if hidden[node] else node
+                depth[child] = depth[node] + (not hidden[node])
+    return parent, depth
+
+
+@allocating_kernel
+def merge_upwards(
+    criterion: int, right: Array, weight: Array, value: Array, impurity: Array
+) -> None:
+    """Give each split the mean of its leaves, and its variance or Poisson deviance."""
+    for node in range(right.size - 1, -1, -1):
+        if not right[node]:
+            continue
+        first, second = node + 1, right[node]
+        share, between = weight[second] / weight[node], 0.0
+        for column in range(value.shape[1]):
+            a, b = value[first, column], value[second, column]
+            value[node, column] = mean = a + (b - a) * share
+            if criterion != POISSON:
+                between += share * (1 - share) * (b - a) ** 2
+            elif a != b:
+                between += (1 - share) * a * math.log(a / mean) + share * b * math.log(b / mean)
+        within = (1 - share) * impurity[first] + share * impurity[second]
+        impurity[node] = within + max(between, 0.0) / value.shape[1]
+
+
+@allocating_kernel
+def clip_to_bounds(right: Array, directions: Array, value: Array) -> None:
+    bounds = np.empty((right.size, 2))
+    bounds[0] = -math.inf, math.inf
+    for node in range(right.size):
+        own = (bounds[node, 0], bounds[node, 1])
+        value[node] = min(max(value[node], own[0]), own[1])
+        if right[node]:
+            values = (value[node + 1], value[right[node]])
+            bounds[node + 1], bounds[right[node]] = child_bounds(own, directions[node], values)
+
+
+@allocating_kernel
+def cut_where_no_worse(right: Array, hidden: Array, costs: Array) -> Array:
+    """Mark, from the bottom up, each split that costs no more as a leaf than its subtree does."""
+    best, cut = costs.copy(), np.zeros(right.size, np.bool_)
+    for node in range(right.size - 1, -1, -1):
+        if right[node]:
+            below = best[node + 1] + best[right[node]]
+            cut[node] = not hidden[node] and costs[node] <= below * (1 + 1e-12)
+            best[node] = costs[node] if cut[node] else below
+    return cut
+
+
+@allocating_kernel
+def weakest_links(parent: Array, stop: Array, subtrees: Array, limit: float) -> tuple[Array, Array]:
+    """The splits in the order of cost-complexity pruning, with the alpha and cost of each step.
+
+    `subtrees[node]` holds the cost that its subtree saves and the leaves that it adds; none for a
+    node that cannot be cut. It is overwritten.
+    """
+    heap = [(subtrees[n, 0] / subtrees[n, 1], n) for n in range(parent.size) if subtrees[n, 1]]
+    heapq.heapify(heap)
+    nodes, steps = np.empty(len(heap), np.int64), np.empty((len(heap), 2))
+    count, alpha, gone = 0, 0.0, np.zeros(parent.size, np.bool_)
+    while heap and heap[0][0] <= limit:
+        listed, node = heapq.heappop(heap)
+        if gone[node]:
+            continue
+        saved, added = max(subtrees[node, 0], 0.0), subtrees[node, 1]
+        if saved / added > listed:  # cuts below it have made it stronger
+            heapq.heappush(heap, (saved / added, node))
+            continue
+        alpha = max(alpha, listed)
+        nodes[count], steps[count, 0], steps[count, 1] = node, alpha, saved
+        count += 1
+        gone[node : stop[node]] = True
+        while parent[node] >= 0:
+            node = parent[node]
+            subtrees[node, 0] -= saved
+            subtrees[node, 1] -= added
+    return nodes[:count], steps[:count]
+
+
+@allocating_kernel
+def sum_subtrees(right: Array, own: Array) -> Array:
+    totals = own.copy()
+    for node in range(right.size - 1, -1, -1):
+        if right[node]:
+            totals[node] += totals[node + 1] + totals[right[node]]
+    return totals
+
+
+@allocating_kernel
+def average_over_others(
+    tree: tuple[Array, Array, Array], weight: Array, value: Array, grid: Array
+) -> Array:
+    """The mean value for each row of `grid`, going both ways, by weight, at other columns' splits.
+
+    `tree` holds a SPLIT for each node, their sets, and whether each tests a column of `grid`.
+    """
+    (splits, sets, in_grid), means = tree, np.zeros((len(grid), value.shape[1]))
+    for row in range(len(grid)):
+        stack = [(0, 1.0)]
+        while stack:
+            node, share = stack.pop()
+            right = int64(splits[node].right)
+            if not right:
+                for column in range(value.shape[1]):
+                    means[row, column] += share * value[node, column]
+            elif in_grid[node]:
+                stack.append(
+                    (node + 1 if goes_left(splits[node], sets, grid[row]) else right, share)
+                )
+            else:
+                for child in (node + 1, right):
+                    stack.append((child, share * weight[child] / weight[node]))
+    return means
