@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.cases import cpu_cases
+from benchmarks.cases import cpu_cases, feature_cases
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measure import Protocol, measure
 from gputrees.kernels.cpu.threads import thread_count
@@ -19,21 +19,25 @@ def main() -> None:
     add("--data", type=Path, help="a folder of Parquet or CSV tables, each with its target last")
     add("--fashion", type=Path, help="the folder of Fashion-MNIST's four .gz files")
     add("--keep-missing", action="store_true", help="leave NaN in the tables; oneDAL drops out")
+    add("--features", action="store_true", help="weights, categories, sparse input and so on")
     add("--cases", nargs="+", help="run only the cases with these names")
-    add("--contenders", nargs="+", choices=CONTENDERS, default=usable)
+    add("--contenders", nargs="+", choices=CONTENDERS)
     add("--threads", type=int, default=thread_count(None))
     add("--trees", type=int, default=100)
     add("--cells", type=float, default=1e8, help="limits trees x rows x drawn features")
     add("--seconds", type=float, default=4, help="repeat fits, 200 at most, for this long")
+    add("--timeout", type=float, default=300, help="give up on a contender after this long")
     add("--output", type=Path, default=Path("results/benchmark.json"))
     options = parser.parse_args()
 
     protocol = Protocol(options.threads, options.trees, options.cells, options.seconds, 200)
     results = []
-    for case in cpu_cases(options.data, options.fashion, options.keep_missing):
+    cases = cpu_cases(options.data, options.fashion, options.keep_missing)
+    for case in feature_cases(options.data) if options.features else cases:
         if case.name in (options.cases or [case.name]):
             print(case.name, file=sys.stderr)
-            results += [measure(case, name, protocol) for name in options.contenders]
+            names = options.contenders or [*usable, *case.peers]
+            results += [measure(case, name, protocol, options.timeout) for name in names]
             report.write_json(options.output, protocol, results)
     print(report.table(results))
 

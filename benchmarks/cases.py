@@ -4,9 +4,10 @@ import gzip
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 _MOST_CLASSES = 50  # a numeric target with more values than this is a regression
 _CSV_TARGETS = {"titanic": "survived"}
@@ -14,16 +15,20 @@ _LEAKING_COLUMNS = ["alive"]  # Titanic's copy of its label
 
 
 class Split(NamedTuple):
-    X: np.ndarray
+    X: Any  # an array, a sparse matrix or a data frame
     y: np.ndarray
-    X_test: np.ndarray
+    X_test: Any
     y_test: np.ndarray
+    weights: np.ndarray | None = None
 
 
 class Case(NamedTuple):
     name: str
     load: Callable[[], Split]
     max_depth: int | None = None
+    criterion: str | None = None
+    single_tree: bool = False
+    peers: tuple[str, ...] = ()  # worth trying beside the usual ones
 
 
 def is_regression(y: np.ndarray) -> bool:
@@ -48,22 +53,62 @@ def generate(n_rows: int, n_features: int, n_classes: int, n_flags: int = 0) -> 
     return Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
 
 
-def read_table(path: Path, keep_missing: bool) -> Split:
-    """Categories become codes. Gaps become medians, as oneDAL cannot fit with them."""
+def generate_weighted() -> Split:
+    data = generate(200_000, 28, 2)
+    return data._replace(weights=np.random.default_rng(0).lognormal(size=len(data.y)))
+
+
+def generate_outputs(n_outputs: int, n_classes: int) -> Split:
+    """Each output is the same noisy function of other columns."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((62_500, 28), np.float32)
+    y = X[:, :n_outputs] * X[:, 1 : n_outputs + 1] + np.sin(2 * X[:, 2 : n_outputs + 2]) + X[:, [3]]
+    y += rng.standard_normal(y.shape) / 2
+    if n_classes:
+        y = np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
+    return Split(X[:50_000], y[:50_000], X[50_000:], y[50_000:])
+
+
+def generate_sparse(n_rows: int, n_features: int) -> Split:
+    """One cell in a hundred is filled."""
+    rng = np.random.default_rng(0)
+    X = sparse.random_array(
+        (n_rows * 5 // 4, n_features), density=0.01, dtype=np.float32, rng=rng
+    ).tocsr()
+    y = (X @ (rng.standard_normal(n_features) ** 3) > 0).astype(int)
+    return Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
+
+
+def read_frame(path: Path, text: bool = False) -> Split:
+    """The table as it is; with `text`, its categories are plain strings."""
     import pandas as pd
 
     frame = pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
     target = frame.pop(_CSV_TARGETS.get(path.stem, frame.columns[-1]))
     frame = frame.drop(columns=_LEAKING_COLUMNS, errors="ignore")
     for name in frame.columns.difference(frame.select_dtypes(["number", "bool"]).columns):
-        frame[name] = frame[name].astype("category").cat.codes.replace(-1, np.nan)
-    X = frame.to_numpy(np.float32, na_value=np.nan)
-    if not keep_missing:
-        X = np.where(np.isnan(X), np.nanmedian(X, axis=0), X)
+        frame[name] = frame[name].astype("str" if text else "category")
     numeric = pd.api.types.is_numeric_dtype(target) and target.nunique() > _MOST_CLASSES
     y = target.to_numpy(np.float64) if numeric else pd.factorize(target)[0]
-    train, test = np.split(np.random.default_rng(0).permutation(len(X)), [len(X) * 4 // 5])
-    return Split(X[train], y[train], X[test], y[test])
+    train, test = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) * 4 // 5])
+    return Split(frame.iloc[train], y[train], frame.iloc[test], y[test])
+
+
+def read_table(path: Path, keep_missing: bool) -> Split:
+    """Categories become codes. Gaps become medians, as oneDAL cannot fit with them."""
+    data, arrays = read_frame(path), []
+    for frame in (data.X, data.X_test):
+        codes = {
+            name: frame[name].cat.codes.replace(-1, np.nan)
+            for name in frame.select_dtypes("category")
+        }
+        arrays.append(
+            np.ascontiguousarray(frame.assign(**codes).to_numpy(np.float32, na_value=np.nan))
+        )
+    if not keep_missing:
+        medians = np.nanmedian(np.concatenate(arrays), axis=0)
+        arrays = [np.where(np.isnan(X), medians, X) for X in arrays]
+    return data._replace(X=arrays[0], X_test=arrays[1])
 
 
 def read_fashion_mnist(folder: Path) -> Split:
@@ -87,6 +132,28 @@ def cpu_cases(data: Path | None, fashion: Path | None, keep_missing: bool) -> li
         cases += [Case(path.stem, partial(read_table, path, keep_missing)) for path in paths]
     if fashion:
         cases.append(Case("fashion-mnist", partial(read_fashion_mnist, fashion)))
+    return cases
+
+
+def feature_cases(data: Path | None) -> list[Case]:
+    """A case for each feature that takes another path than a plain forest."""
+    plain = partial(generate, 200_000, 28, 2)
+    cases = [
+        Case("weighted", generate_weighted),
+        Case("entropy", plain, criterion="entropy"),
+        Case("26 classes", partial(generate, 100_000, 28, 26)),
+        Case("4 regression outputs", partial(generate_outputs, 4, 0)),
+        Case("8 labels", partial(generate_outputs, 8, 2)),
+        Case("3 outputs of 5 classes", partial(generate_outputs, 3, 5)),
+        Case("sparse", partial(generate_sparse, 30_000, 3000), peers=("lightgbm",)),
+        Case("one tree", plain, single_tree=True),
+        Case("one regression tree", partial(generate, 200_000, 28, 0), single_tree=True),
+    ]
+    peers = ("lightgbm", "ydf", "onedal-encoded", "scikit-learn-encoded")
+    for name in ("adult", "ames", "flights") if data else ():
+        load = partial(read_frame, data / f"{name}.parquet")
+        cases.append(Case(f"{name}, categories", load, peers=peers))
+        cases.append(Case(f"{name}, raw text", partial(load, text=True), peers=peers[1:]))
     return cases
 
 

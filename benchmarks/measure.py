@@ -6,11 +6,12 @@ import multiprocessing
 import re
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.cases import Case, is_regression
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, score
 
 _WARM_UP_ROWS = 20_000
 
@@ -49,29 +50,32 @@ def _send_result(sender: Any, case: Case, name: str, protocol: Protocol) -> None
 
 def _measure(case: Case, name: str, protocol: Protocol) -> dict:
     data, contender = case.load(), CONTENDERS[name]
-    if objection := contender.objection(data, case.max_depth):
+    if objection := contender.objection(data, case):
         return {"skipped": objection}
     n_rows, n_features = data.X.shape
     drawn = n_features if is_regression(data.y) else int(n_features**0.5)
     n_trees = int(min(protocol.trees, max(protocol.cells / (n_rows * drawn), 10)))
+    n_trees = 1 if case.single_tree else n_trees
     parameters = {"n_estimators": n_trees, "n_jobs": protocol.threads, "max_depth": case.max_depth}
-    rows = slice(None, None, -(-n_rows // _WARM_UP_ROWS))
-    warm_up = contender.build(data, {**parameters, "n_estimators": 2})
-    warm_up.fit(data.X[rows].copy(), data.y[rows].copy()).predict(data.X_test[:10])
+    # Ours compiles for the shape of the work, so it warms up on all of it.
+    rows = slice(None, None, 1 if contender.is_ours else -(-n_rows // _WARM_UP_ROWS))
+    weights = {} if data.weights is None else {"sample_weight": data.weights}
+    warm_up = contender.build(data, case, {**parameters, "n_estimators": 2 + n_trees % 2})
+    warm_up.fit(data.X[rows], data.y[rows]).predict(data.X_test[:10])
     if contender.fell_back(warm_up):
         return {"skipped": "found no GPU"}
 
     result: dict[str, Any] = {"rows": n_rows, "features": n_features, "trees": n_trees}
     fits, predictions, scores = [], [], []
     while len(fits) < protocol.most_fits and (not fits or sum(fits) < protocol.seconds):
-        model = contender.build(data, {**parameters, "random_state": len(fits)})
+        model = contender.build(data, case, {**parameters, "random_state": len(fits)})
         before = _reset_peak_memory()
-        fits.append(_seconds(model.fit, data.X, data.y))
+        fits.append(_seconds(partial(model.fit, **weights), data.X, data.y))
         if len(fits) == 1:
             result["peak_bytes"] = before and _peak_memory() - before
             result["digest"] = hashlib.sha256(model.predict(data.X_test).tobytes()).hexdigest()[:16]
         predictions.append(_seconds(model.predict, data.X_test))
-        scores.append(float(model.score(data.X_test, data.y_test)))
+        scores.append(score(data.y_test, model.predict(data.X_test)))
         del model
     return result | {
         "fit_seconds": statistics.median(fits),

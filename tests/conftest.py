@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from gputrees.kernels.cuda import probe
@@ -12,8 +14,14 @@ def pytest_runtest_setup(item):
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+    parser.addoption("--data", type=Path, help="the folder of public tables that benchmarks take")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def data_folder(request):
+    return request.config.getoption("--data") or pytest.skip("needs --data")

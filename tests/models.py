@@ -1,6 +1,8 @@
 """Problems to fit, and ways to read and compare the fitted models."""
 
 import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import clone
 
 import gputrees
 
@@ -25,6 +27,23 @@ def nodes_of(estimator, tree=0):
 def assert_same_model(first, second):
     for ours, theirs in zip(first._forest.trees, second._forest.trees, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def assert_devices_agree(estimator, X, y, sample_weight=None):
+    cpu, gpu = (
+        clone(estimator).set_params(device=device).fit(X, y, sample_weight)
+        for device in ("cpu", "cuda")
+    )
+    assert (cpu.device_, gpu.device_) == ("cpu", "cuda:0")
+    assert_same_model(cpu, gpu)
+    rows = X[:300]
+    if not issparse(X):
+        rows = np.r_[rows, X[:200] * 1.01, np.full((1, X.shape[1]), np.nan)].astype(X.dtype)
+    for method in ("predict", "predict_proba", "apply"):
+        if hasattr(cpu, method):
+            np.testing.assert_equal(getattr(cpu, method)(rows), getattr(gpu, method)(rows))
+    for name in ("feature_importances_", "oob_score_", "oob_prediction_", "oob_decision_function_"):
+        np.testing.assert_array_equal(getattr(cpu, name, 0), getattr(gpu, name, 0))
 
 
 def noisy_table(n_rows, n_features, n_classes, *, levels=None, missing=0.0, seed=0):

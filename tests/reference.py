@@ -89,7 +89,7 @@ class ReferenceTree:
         for below, above in itertools.pairwise(values):
             middle = (below + above) / 2
             threshold = middle if below <= middle < above else below
-            tests += [(threshold, True), (threshold, False)]
+            tests += [(threshold, False), (threshold, True)]
         for threshold, missing_left in tests:
             left = [r for r, x in column.items() if x <= threshold or (missing_left and x != x)]
             right = sorted(set(rows) - set(left))

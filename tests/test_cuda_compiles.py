@@ -36,7 +36,7 @@ def example_arguments(code, value):
     """By parameter name, or by kernel and parameter name."""
     bins = layout.Bins(array("f8"), array("f8"), array("i8"))
     settings = layout.Settings(*(kind() for kind in layout.Settings.__annotations__.values()))
-    levels = layout.Levels(array("i8"), array("i8"), 0, 0, 0)
+    levels = layout.Levels(array("i8"), array("i8"), 0)
     sampling = layout.Sampling(0, 0, 0, array("i8"))
     codes, orders = (
         layout.Codes(array(code, 2), array(code, 2), ()),

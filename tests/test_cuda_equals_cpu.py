@@ -2,29 +2,13 @@
 
 import numpy as np
 import pytest
-from sklearn.base import clone
 
 import gputrees
-from tests.models import assert_same_model, family, noisy_table, random_problem
+from tests.models import assert_devices_agree, family, noisy_table, random_problem
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:.*drawn for every tree")]
 
 LARGE = 30_000  # rows enough for nodes of several blocks, of one block, of a warp, and subtrees
-
-
-def assert_devices_agree(estimator, X, y, sample_weight=None):
-    cpu, gpu = (
-        clone(estimator).set_params(device=device).fit(X, y, sample_weight)
-        for device in ("cpu", "cuda")
-    )
-    assert (cpu.device_, gpu.device_) == ("cpu", "cuda:0")
-    assert_same_model(cpu, gpu)
-    rows = np.r_[X[:300], X[:200] * 1.01, np.full((1, X.shape[1]), np.nan)].astype(X.dtype)
-    for method in ("predict", "predict_proba", "apply"):
-        if hasattr(cpu, method):
-            np.testing.assert_array_equal(getattr(cpu, method)(rows), getattr(gpu, method)(rows))
-    for name in ("feature_importances_", "oob_score_", "oob_prediction_", "oob_decision_function_"):
-        np.testing.assert_array_equal(getattr(cpu, name, 0), getattr(gpu, name, 0))
 
 
 @pytest.mark.parametrize("seed", range(120))

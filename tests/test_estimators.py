@@ -19,6 +19,8 @@ import gputrees
 from tests.models import KINDS, assert_same_model, classifier, nodes_of, noisy_table, regressor
 
 ESTIMATORS = [make(kind) for kind in KINDS for make in (classifier, regressor)]
+NAMES = [type(estimator).__name__ for estimator in ESTIMATORS]
+ESTIMATORS += [gputrees.ID3Classifier(random_state=0), gputrees.C45Classifier(random_state=0)]
 
 
 def counterpart(name):
@@ -29,7 +31,9 @@ def excused(estimator):
     if not getattr(estimator, "bootstrap", False):
         return {}
     reason = "a bootstrap of weighted rows is smaller than one of repeated rows, as in scikit-learn"
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
 
 
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=excused)
@@ -42,15 +46,17 @@ def test_column_names_are_checked(estimator):
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
 
-@pytest.mark.parametrize("name", gputrees.__all__)
+@pytest.mark.parametrize("name", NAMES)
 def test_defaults_are_scikit_learns(name):
     ours, theirs = getattr(gputrees, name)().get_params(), counterpart(name)().get_params()
-    assert ours.keys() - theirs.keys() <= {"device", "max_bins", "voting", "n_jobs"}
+    added = {"device", "max_bins", "voting", "n_jobs", "keep_targets", "categorical_features"}
+    assert theirs.keys() <= ours.keys() <= theirs.keys() | added
+    theirs["categorical_features"] = "from_dtype"
     assert all(theirs.get(key, value) == value for key, value in ours.items())
     assert ours.keys() == inspect.signature(getattr(gputrees, name)).parameters.keys()
 
 
-@pytest.mark.parametrize("name", gputrees.__all__)
+@pytest.mark.parametrize("name", NAMES)
 def test_scores_are_close_to_scikit_learns(name):
     X, y = (load_digits if "Classifier" in name else load_diabetes)(return_X_y=True)
     n_seeds = 10 if "DecisionTree" in name else 1
@@ -185,13 +191,6 @@ def test_times_are_compared_in_one_unit(unit):
     assert tree.score(days.astype(f"M8[{unit}]"), y) == 1
     with pytest.raises(ValueError, match="fitted on datetime64"):
         tree.predict([[0.0]])
-
-
-@pytest.mark.parametrize("values", [["a", "b"], np.array([0, 1], "M8[s]")])
-def test_a_column_that_is_not_numbers_is_named(values):
-    pandas = pytest.importorskip("pandas")
-    with pytest.raises(ValueError, match="Column 'odd'"):
-        classifier("DecisionTree").fit(pandas.DataFrame({"x": [0.5, 1], "odd": values}), [0, 1])
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+from sklearn.base import clone, is_classifier
 
 from gputrees.model.forest import FORMAT, Forest
 from tests.models import classifier, noisy_table
@@ -18,6 +19,23 @@ def test_a_model_of_each_format_predicts_as_it_did(version):
     saved = pickle.loads((FIXTURES / f"format-{version}.pickle").read_bytes())
     for model, X, method, expected in saved:
         np.testing.assert_array_equal(getattr(model, method)(X), expected)
+
+
+def test_a_model_of_format_1_gains_what_came_later():
+    for model, X, _, _ in pickle.loads((FIXTURES / "format-1.pickle").read_bytes()):
+        tree = getattr(model, "estimators_", [model])[0]
+        values = tree.tree_.value[tree.apply(X), 0]
+        if is_classifier(model):
+            np.testing.assert_array_equal(values, tree.predict_proba(X))
+            np.testing.assert_allclose(
+                tree.tree_.impurity, 1 - (tree.tree_.value**2).sum(axis=(1, 2)), atol=1e-12
+            )
+        else:
+            np.testing.assert_array_equal(values[:, 0], tree.predict(X))
+            is_leaf = tree.tree_.children_left < 0
+            unknown = np.isnan(tree.tree_.impurity[is_leaf])
+            np.testing.assert_array_equal(unknown, tree.tree_.n_node_samples[is_leaf] > 1)
+        assert clone(model).fit(X, model.predict(X)).n_outputs_ == 1
 
 
 def test_a_newer_format_is_refused_with_both_versions():

@@ -94,10 +94,7 @@ class Ensemble(TreeEstimator):
         n_rows = data.values.shape[0]
         if not self.bootstrap:
             if self.max_samples is not None:
-                raise ValueError(
-                    "`max_sample` cannot be set if `bootstrap=False`. Either switch to "
-                    "`bootstrap=True` or set `max_sample=None`."
-                )
+                raise ValueError("`max_samples` cannot be set if `bootstrap=False`.")
             if self.oob_score:
                 raise ValueError("Out of bag estimation only available if bootstrap=True")
             return 0

@@ -1,6 +1,9 @@
 """ID3 and C4.5: trees with a branch for each level of a categorical column."""
 
+import warnings
 from typing import Any
+
+from sklearn.exceptions import DataConversionWarning
 
 from gputrees.data.arrays import beside, to_host
 from gputrees.estimators.parameters import CLASSIFIER_CONSTRAINTS, TREE_CONSTRAINTS
@@ -18,13 +21,18 @@ class _MultiwayTree(Classifier, SingleTree):
     # What the binary trees take as parameters, and these algorithms fix.
     splitter = "best"
     max_features = max_leaf_nodes = monotonic_cst = None
-    min_weight_fraction_leaf = min_impurity_decrease = 0.0
+    min_impurity_decrease = 0.0
+
+    def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
+        targets, n_classes = super()._read_targets(y, n_rows, reset)
+        if len(n_classes) > 1:
+            raise ValueError(f"{type(self).__name__} takes one output; y has {len(n_classes)}.")
+        if len(getattr(y, "shape", ())) == 2:
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        return targets, n_classes
 
     def _design(self, data: Data) -> Design:
-        if len(data.n_classes) > 1:
-            raise ValueError(
-                f"{type(self).__name__} takes one output; y has {len(data.n_classes)}."
-            )
         return super()._design(data)._replace(multiway=True)
 
     def apply(self, X: Any) -> Array:
@@ -59,6 +67,7 @@ class ID3Classifier(_MultiwayTree):
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         class_weight: Any = None,
         ccp_alpha: float = 0.0,
         categorical_features: Any = "from_dtype",
@@ -73,8 +82,8 @@ class ID3Classifier(_MultiwayTree):
 class C45Classifier(_MultiwayTree):
     """As ID3, but it chooses by gain ratio, and prunes by an estimate of the error.
 
-    A test needs two branches of at least `min_samples_leaf` rows. A lower `confidence` prunes
-    more, and None not at all.
+    A test needs two branches of at least `min_samples_leaf` cases; a row of weight 2 is two cases.
+    A lower `confidence` prunes more, and None not at all.
     """
 
     criterion = "gain_ratio"
@@ -86,6 +95,7 @@ class C45Classifier(_MultiwayTree):
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 2,
+        min_weight_fraction_leaf: float = 0.0,
         class_weight: Any = None,
         ccp_alpha: float = 0.0,
         categorical_features: Any = "from_dtype",
@@ -98,15 +108,15 @@ class C45Classifier(_MultiwayTree):
 
     def _design(self, data: Data) -> Design:
         design, confidence = super()._design(data), self.confidence
+        case = 1.0
+        if data.weights is not None:  # a scale that made rows fractions of cases would stop growth
+            weights = to_host(data.weights)
+            case = min(float(weights[weights > 0].mean()), 1.0)
+        design = design._replace(min_rows_leaf=1, min_weight_leaf=design.min_rows_leaf * case)
         if confidence is None:
             return design
-        # Weights count as cases, but a scale that makes a row less than one would cut every split.
-        rows_per_weight = 1.0
-        if data.weights is not None:
-            weights = to_host(data.weights)
-            rows_per_weight = max(1 / weights[weights > 0].mean(), 1.0)
 
         def prune(nodes: Nodes, unit: float) -> Nodes:
-            return prune_by_estimated_error(nodes, confidence, unit * rows_per_weight)
+            return prune_by_estimated_error(nodes, confidence, unit / case)
 
         return design._replace(prune=(prune, *design.prune))

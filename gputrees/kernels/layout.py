@@ -97,8 +97,6 @@ class Levels(NamedTuple):
     counts: Array  # [feature]; 0 for a column of numbers
     shelves: Array  # [feature]: its row of `Arena.sets`, shared by columns with sets of one size
     min_rows_node: int  # smaller nodes cut the levels in their own order, as if they were numbers
-    min_rows_level: int  # that a level needs to be ranked by its own targets
-    share: int
 
 
 class Codes(NamedTuple):

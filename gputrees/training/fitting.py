@@ -13,7 +13,7 @@ from gputrees.data.binning import BinnedTable, bin_table
 from gputrees.kernels.cpu.leaves import Targets
 from gputrees.kernels.layout import ABSOLUTE, POISSON, Array, Levels, Sampling, Settings, Task
 from gputrees.kernels.rules.draws import shuffled_features
-from gputrees.kernels.rules.levels import shelf_words
+from gputrees.kernels.rules.levels import least_ranked_rows, shelf_words
 from gputrees.model.forest import FACTS, Forest
 from gputrees.model.nodes import Nodes, Outputs, Tree, read_nodes, write_nodes
 from gputrees.training.bagging import Weighing, balance_draws, balanced_weighing, plan_sampling
@@ -21,7 +21,6 @@ from gputrees.training.finishing import add_gates, clip_to_bounds, fill_leaves
 from gputrees.training.grower import Hooks, grow_trees
 
 UNLIMITED = 2**31 - 1
-RANKING = [2000, 100, 1]
 
 
 class Data(NamedTuple):
@@ -51,6 +50,7 @@ class Design(NamedTuple):
     prune: tuple[Callable[[Nodes, float], Nodes], ...]  # each also gets the unit of the weights
     random_cuts: bool = False
     multiway: bool = False
+    min_weight_leaf: float = 0.0
     n_draws: int = 0
     balances_draws: bool = False
 
@@ -93,7 +93,7 @@ def new_task(
         orders._replace(features=backend.upload(orders.features)),
         sampling,
         _settings(table, data, design, weighing),
-        levels=_levels(backend, data.n_levels, design, sampling),
+        levels=_levels(backend, data, design),
         outputs=targets if len(data.n_classes) > 1 else None,
         directions=None if design.directions is None else backend.upload(design.directions),
     )
@@ -106,6 +106,8 @@ def _settings(table: BinnedTable, data: Data, design: Design, weighing: Weighing
     if design.multiway:  # it is cut to its true depth afterwards
         max_depth = min(max_depth * (table.code_bits + 1), UNLIMITED)
     max_leaves = max_leaves if max_leaves < table.n_rows else 0
+    lightest = design.min_weight_leaf / weighing.unit * (1 - 1e-9)  # an equal weight must pass
+    lightest = max(lightest, design.min_weight_fraction * weighing.total)
     return Settings(
         criterion=design.criterion,
         n_classes=max(data.n_classes),
@@ -120,20 +122,20 @@ def _settings(table: BinnedTable, data: Data, design: Design, weighing: Weighing
         max_leaves=max_leaves,
         min_rows_split=max(design.min_rows_split, 2 * design.min_rows_leaf),
         min_rows_leaf=design.min_rows_leaf,
-        min_weight_leaf=max(math.ceil(design.min_weight_fraction * weighing.total), 1),
+        min_weight_leaf=max(math.ceil(min(lightest, UNLIMITED)), 1),
         # A gain has float32's precision, and one that equals the limit must pass.
         min_gain=design.min_impurity_decrease * weighing.total * (1 - 2.0**-22),
         code_bits=table.code_bits,
     )
 
 
-def _levels(backend: Backend, counts: Array, design: Design, sampling: Sampling) -> Levels | None:
-    if counts.max() <= (0 if design.multiway else 2):
+def _levels(backend: Backend, data: Data, design: Design) -> Levels | None:
+    if data.n_levels.max() <= (0 if design.multiway else 2):
         return None
-    sizes = [shelf_words(count) for count in counts.tolist()]
-    shelves = np.unique_inverse(sizes).inverse_indices
-    min_rows_node = UNLIMITED if design.multiway else RANKING[0]
-    return Levels(backend.upload(counts), backend.upload(shelves), min_rows_node, *RANKING[1:])
+    shelves = np.unique_inverse(list(map(shelf_words, data.n_levels.tolist()))).inverse_indices
+    n_rows = len(data.targets) if data.weights is None else np.count_nonzero(to_host(data.weights))
+    min_rows_node = UNLIMITED if design.multiway else least_ranked_rows(int(n_rows))
+    return Levels(backend.upload(data.n_levels), backend.upload(shelves), min_rows_node)
 
 
 def _host_fills(data: Data, design: Design, weighing: Weighing) -> bool:

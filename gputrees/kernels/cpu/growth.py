@@ -59,8 +59,10 @@ class CpuGrowth:
             bounds = np.empty((0 if task.directions is None else n_slots, 2))
             bounds[:: self._slots] = -np.inf, np.inf
             self._arena = self._arena._replace(bounds=bounds)
-            if task.directions is None:
-                self._task = task._replace(directions=np.empty(0, np.int64))
+            directions = np.empty(0, np.int64) if task.directions is None else task.directions
+            self._task = task._replace(
+                codes=task.codes._replace(nonzeros=None), directions=directions
+            )
 
     def open_level(self) -> bool:
         nodes, self._opened = self._opened, self._opened[:0]

@@ -45,6 +45,7 @@ _ARITHMETIC = {  # Python's name: LLVM's, for integers and for floats
     "truediv": (None, "fdiv"),
     "and_": ("and_", None),
     "or_": ("or_", None),
+    "xor": ("xor", None),
     "lshift": ("shl", None),
     "rshift": ("ashr", None),
 }

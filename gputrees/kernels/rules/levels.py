@@ -36,6 +36,8 @@ from gputrees.kernels.rules.primitives import to_float, truncate
 from gputrees.kernels.rules.splits import Cut, Parting
 
 MAX_RANK = 255
+_FREQUENT_ROWS = 20
+_RANKED_ROWS = 128
 
 
 class Survey(NamedTuple):
@@ -69,6 +71,11 @@ def shelf_words(n_levels: int) -> int:
     return words
 
 
+def least_ranked_rows(n_rows: int) -> int:
+    """Of a node. The top of the tree ranks however small the table is."""
+    return max(min(_RANKED_ROWS, n_rows // 4), 2)
+
+
 @inlined
 def may_rank(levels: Levels, node: Node, feature: int) -> bool:
     count = levels.counts[feature]
@@ -77,7 +84,8 @@ def may_rank(levels: Levels, node: Node, feature: int) -> bool:
 
 @inlined
 def frequent_rows(levels: Levels, node: Node, feature: int) -> int:
-    least = min(levels.min_rows_level, (node.stop - node.start) // levels.share)
+    """The rows that a level needs for a rank of its own: fewer, if they are much of the node."""
+    least = min(_FREQUENT_ROWS, (node.stop - node.start) >> 4)
     return max(least, shelf_words(levels.counts[feature]))
 
 

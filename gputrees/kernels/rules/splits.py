@@ -3,7 +3,7 @@
 A candidate is a *tag*: the slot of its feature in the node's order, the last code that goes
 left, and the side of missing values. Its *key* puts its score above the inverted tag, so the
 greatest key is the best split, and ties go to the earliest feature, then to the lowest cut,
-then to missing values on the left.
+then to missing values on the right.
 """
 
 import math
@@ -17,6 +17,7 @@ from gputrees.kernels.rules.primitives import Numbers, bits_of_narrow, from_narr
 NO_SPLIT = 0  # below every key
 MISSING_RIGHT = 1  # added to a tag
 _TAG_MASK = 0xFFFFFFFF
+_TIE_ORDER = _TAG_MASK - MISSING_RIGHT
 _ABOVE_ALL_CODES = 0x1FFFF
 
 
@@ -41,7 +42,7 @@ def tag_of(settings: Settings, slot: Numbers, code: Numbers) -> Numbers:
 
 @inlined
 def key_of(score: Numbers, tag: Numbers, allowed: Numbers) -> Numbers:
-    return select(allowed, (bits_of_narrow(score) << 32) | (_TAG_MASK - tag), NO_SPLIT)
+    return select(allowed, (bits_of_narrow(score) << 32) | (tag ^ _TIE_ORDER), NO_SPLIT)
 
 
 @inlined
@@ -64,12 +65,12 @@ def sides_allowed(
 
 @inlined
 def slot_in(settings: Settings, key: int) -> int:
-    return (_TAG_MASK - (key & _TAG_MASK)) >> (settings.code_bits + 1)
+    return ((key & _TAG_MASK) ^ _TIE_ORDER) >> (settings.code_bits + 1)
 
 
 @inlined
 def cut_in(task: Task, node: Node, key: int) -> Cut:
-    tag, code_bits = _TAG_MASK - (key & _TAG_MASK), task.settings.code_bits
+    tag, code_bits = (key & _TAG_MASK) ^ _TIE_ORDER, task.settings.code_bits
     feature = feature_at(task, node, slot_in(task.settings, key))
     code = (tag >> 1) & ((1 << code_bits) - 1)
     if code == MISSING:  # missing values alone: put them right, as no threshold is below -inf
