@@ -4,11 +4,12 @@ from numba import uint64
 
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.levels import rank_histogram
 from gputrees.kernels.cpu.marks import bit_if_constant, list_occupied, mark, set_bits
 from gputrees.kernels.cpu.nonzeros import fill_from_nonzeros, locate_rows
 from gputrees.kernels.cpu.packing import Packing, best_candidate
 from gputrees.kernels.cpu.scratch import BYTE_CELLS, GROUP, RANKED, Rows, Scratch
-from gputrees.kernels.layout import MISSING, Array, Task
+from gputrees.kernels.layout import MISSING, Array, Node, Task
 from gputrees.kernels.rules.levels import MAX_RANK
 from gputrees.kernels.rules.nodes import row_in
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
@@ -16,7 +17,7 @@ from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
 
 @inlined
 def search_histograms(
-    task: Task, rows: Rows, packing: Packing, scratch: Scratch, members: range
+    task: Task, node: Node, rows: Rows, packing: Packing, scratch: Scratch, members: range
 ) -> tuple[int, int]:
     """The best key among `scratch.features[members]`, and the bits of the constant ones."""
     best, constant, first = NO_SPLIT, 0, members.start
@@ -33,7 +34,10 @@ def search_histograms(
         for member in range(size):
             feature = features[member]
             n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
-            n_codes = MAX_RANK + 1 if rows.kind == RANKED else n_codes
+            if rows.kind == RANKED or rank_histogram(
+                task.levels, task, node, (feature, member), packing, scratch
+            ):
+                n_codes = MAX_RANK + 1
             tag = tag_of(task.settings, scratch.slots[first + member], MISSING)
             mostly_occupied = rows.codes.itemsize == 1 and 2 * rows.n_rows > n_codes
             if mostly_occupied and packing.n_words == 1:

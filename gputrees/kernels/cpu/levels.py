@@ -3,18 +3,21 @@
 from numba import uint64
 
 from gputrees.kernels.compilation import inlined, separate
+from gputrees.kernels.cpu.marks import clear_marks, mark
+from gputrees.kernels.cpu.packing import Packing, unpack_variance
 from gputrees.kernels.cpu.rows import code_at
-from gputrees.kernels.cpu.scratch import RANKED, LevelScratch, Rows
-from gputrees.kernels.layout import Levels, Node, Settings, Summary
+from gputrees.kernels.cpu.scratch import MAX_PAIRED_ROWS, RANKED, LevelScratch, Rows, Scratch
+from gputrees.kernels.layout import VARIANCE, Levels, Node, Settings, Summary, Task
 from gputrees.kernels.rules.levels import (
     frequent_rows,
+    may_rank,
     ordering_amount,
     plan_ranking,
     rank_of,
     size_in_tally,
     survey_levels,
 )
-from gputrees.kernels.rules.nodes import row_in
+from gputrees.kernels.rules.nodes import row_in, sample_of
 
 
 @inlined
@@ -41,15 +44,72 @@ def rank_levels(
         codes[position] = code
         tallies[code, 0] += size_in_tally(rows.samples[position])
         tallies[code, 1] += scratch.amounts[position]
-    least_rows = frequent_rows(levels, node, feature)
-    survey = survey_levels(tallies, range(1, n_codes), least_rows)
-    ranking = plan_ranking(settings, node, feature, survey, least_rows)
-    if not ranking.span > 0:
+    if not _rank_tallies(levels, settings, node, feature, scratch):
         return False
-    for code in range(n_codes):
-        scratch.ranks[code] = rank_of(ranking, tallies, code)
     for position in range(rows.n_rows):
         scratch.column[uint64(row_in(rows.samples[position]))] = scratch.ranks[codes[position]]
+    return True
+
+
+@inlined
+def _rank_tallies(
+    levels: Levels, settings: Settings, node: Node, feature: int, scratch: LevelScratch
+) -> bool:
+    n_codes, least_rows = levels.counts[feature] + 1, frequent_rows(levels, node, feature)
+    survey = survey_levels(scratch.tallies, range(1, n_codes), least_rows)
+    ranking = plan_ranking(settings, node, feature, survey, least_rows)
+    for code in range(n_codes if ranking.span > 0 else 0):
+        scratch.ranks[code] = rank_of(ranking, scratch.tallies, code)
+    return ranking.span > 0
+
+
+@inlined
+def ranks_in_histograms(levels: Levels | None, settings: Settings, n_rows: int) -> bool:
+    """Whether a histogram of the levels is also their tallies, which spares two passes."""
+    if levels is None:
+        return False
+    plain = settings.criterion == VARIANCE and settings.n_outputs == 1 and not settings.random_cuts
+    return plain and n_rows >= max(levels.min_rows_node, MAX_PAIRED_ROWS + 1)
+
+
+@inlined
+def rank_histogram(
+    levels: Levels | None,
+    task: Task,
+    node: Node,
+    member: tuple[int, int],
+    packing: Packing,
+    scratch: Scratch,
+) -> bool:
+    """Merge the cells of a feature, given with its place in the group, by rank, if it has ranks."""
+    if levels is None:
+        return False
+    feature, place = member
+    if not (
+        ranks_in_histograms(levels, task.settings, packing.n_rows)
+        and may_rank(levels, node, feature)
+    ):
+        return False
+    n_codes, tallies, ranks = (
+        levels.counts[feature] + 1,
+        scratch.levels.tallies,
+        scratch.levels.ranks,
+    )
+    for code in range(n_codes):
+        first = scratch.cells[0, place, code]
+        n_rows, weight, total = unpack_variance(packing, first, scratch.cells[1, place, code])
+        tallies[code, 0], tallies[code, 1] = sample_of(n_rows, weight), total
+    if not _rank_tallies(levels, task.settings, node, feature, scratch.levels):
+        return False
+    clear_marks(scratch.marks, task.codes.by_row, place, n_codes)
+    for word in range(packing.n_words):
+        cells = scratch.cells[word, place]
+        for code in range(n_codes):
+            tallies[code, 0], cells[code] = cells[code], 0
+        for code in range(n_codes):
+            if tallies[code, 0]:
+                cells[ranks[code]] += tallies[code, 0]
+                mark(scratch.marks, task.codes.by_row, place, ranks[code])
     return True
 
 

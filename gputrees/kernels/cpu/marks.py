@@ -25,6 +25,13 @@ def mark(marks: Array, codes: Array, member: int, code: int) -> None:
 
 
 @inlined
+def clear_marks(marks: Array, codes: Array, member: int, n_codes: int) -> None:
+    for start in range(0, n_codes if codes.itemsize > 1 else 0, 64):
+        lanes.take_marks(marks[member, 0], start)
+        marks[member, 1, start >> 6] = 0
+
+
+@inlined
 def set_bits(byte: int) -> Numbers:
     """The positions of a byte's set bits, followed by those of the others."""
     return lanes.load(_SET_BITS, byte << 3)

@@ -1,6 +1,6 @@
 """A node's statistics as bit fields of 64-bit words, so that one addition counts a row.
 
-Each word starts with a row count, if leaves have a least size. For variance, the weight and the
+Each word starts with a row count, if anything needs one. For variance, the weight and the
 sum of targets follow, the sum in a word of its own if it does not fit or there are several
 outputs. For classes, the weight of each class that is present follows, in as many words as that
 takes. Fields are as wide as the node's totals need, so small nodes have few words.
@@ -41,8 +41,8 @@ class Packing(NamedTuple):
 
 
 @inlined
-def plan_packing(settings: Settings, rows: Rows, summary: Summary) -> Packing:
-    count_bits = bit_length(rows.n_rows) if settings.min_rows_leaf > 1 else 0
+def plan_packing(settings: Settings, rows: Rows, summary: Summary, counts_rows: bool) -> Packing:
+    count_bits = bit_length(rows.n_rows) if counts_rows or settings.min_rows_leaf > 1 else 0
     weight_bits = bit_length(summary.weight)
     wide_sum, classes, per_word = False, 0, 0
     if settings.criterion == VARIANCE:
@@ -179,15 +179,20 @@ def best_candidate(settings: Settings, packing: Packing, scratch: Scratch, count
 
 
 @inlined
+def unpack_variance(packing: Packing, first: Numbers, second: Numbers) -> tuple[Numbers, ...]:
+    """The rows, the weight and the sum in a first word and, if the sum is wide, a second."""
+    n_rows, rest = first & ((1 << packing.count_bits) - 1), first >> packing.count_bits
+    weight = rest & ((1 << packing.weight_bits) - 1)
+    return n_rows, weight, second if packing.wide_sums else rest >> packing.weight_bits
+
+
+@inlined
 def _score_variance(packing: Packing, scratch: Scratch, start: int) -> tuple[Numbers, ...]:
-    left = lanes.load(scratch.lefts[0], start)
-    n_left = left & ((1 << packing.count_bits) - 1)
-    weight = (left >> packing.count_bits) & ((1 << packing.weight_bits) - 1)
+    first = second = lanes.load(scratch.lefts[0], start)
     if packing.wide_sums:
-        left_sum, total = lanes.load(scratch.lefts[1], start), scratch.totals[1]
-    else:
-        shift = packing.count_bits + packing.weight_bits
-        left_sum, total = left >> shift, scratch.totals[0] >> shift
+        second = lanes.load(scratch.lefts[1], start)
+    n_left, weight, left_sum = unpack_variance(packing, first, second)
+    total = unpack_variance(packing, scratch.totals[0], scratch.totals[1])[2]
     score = variance_score(weight, left_sum, packing.weight, total)
     return (
         _add_other_outputs(scratch.outputs, packing, scratch, (start, weight, score)),

@@ -5,7 +5,12 @@ from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.direct import search_directly
 from gputrees.kernels.cpu.general import prepare_node, search_generally
 from gputrees.kernels.cpu.histogram import search_histograms
-from gputrees.kernels.cpu.levels import prepare_ordering, rank_levels, ranked_rows
+from gputrees.kernels.cpu.levels import (
+    prepare_ordering,
+    rank_levels,
+    ranked_rows,
+    ranks_in_histograms,
+)
 from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.cpu.outputs import one_output
 from gputrees.kernels.cpu.packing import Packing, pack_rows, plan_packing
@@ -75,7 +80,10 @@ def _move_rankable_last(
     if levels is None:
         return count
     node, features, slots, stop = measured[0], scratch.features, scratch.slots, count
-    if node.stop - node.start < levels.min_rows_node:
+    n_rows, is_packed = node.stop - node.start, scratch.general is None
+    if n_rows < levels.min_rows_node or (
+        is_packed and ranks_in_histograms(levels, task.settings, n_rows)
+    ):
         return count
     for member in range(count - 1, -1, -1):
         if may_rank(levels, node, features[member]):
@@ -114,7 +122,8 @@ def _prepare(
         prepare_node(task, rows, summary, scratch)
         return _UNPACKED
     if task.settings.n_classes <= MAX_PACKED_CLASSES:
-        packing = plan_packing(task.settings, rows, summary)
+        counts_rows = ranks_in_histograms(task.levels, task.settings, rows.n_rows)
+        packing = plan_packing(task.settings, rows, summary, counts_rows)
         if packing.n_words <= scratch.totals.size:
             pack_rows(rows, summary, packing, scratch)
             return packing
@@ -139,7 +148,7 @@ def _search_listed(
     passes = min(packing.n_words, 2) if packing.wide_sums else packing.n_words
     if task.settings.random_cuts or rows.n_rows * passes <= MAX_PAIRED_ROWS:
         return search_directly(task, node, rows, packing, scratch, members)
-    return search_histograms(task, rows, packing, scratch, members)
+    return search_histograms(task, node, rows, packing, scratch, members)
 
 
 @inlined

@@ -143,14 +143,15 @@ def add_class_scores(
     criterion: int, scale: float, rows: Rows, cuts: Cuts, scratch: Scratch
 ) -> None:
     lefts, rights, totals = scratch.running[1], scratch.running[2], scratch.class_weights
+    labels = scratch.row_codes  # the sort is done with them
     for place in range(cuts.n_rows):  # what each row's class weighs on the left before it moves
         label = uint64(truncate(rows.targets[cuts.order[place]]))
-        lefts[place + 1] = totals[label]
+        labels[place], lefts[place + 1] = label, totals[label]
         totals[label] += cuts.weights[place + 1] - cuts.weights[place]
     for place in range(cuts.n_rows):  # and on the right
-        label = uint64(truncate(rows.targets[cuts.order[place]]))
-        rights[place + 1] = totals[label]
-        totals[label] -= cuts.weights[place + 1] - cuts.weights[place]
+        rights[place + 1] = totals[labels[place]] - lefts[place + 1]
+    for place in range(cuts.n_rows):
+        totals[labels[place]] = 0
     gained = lost = lanes.repeat(0)
     for start in range(1, cuts.n_rows + 1, WIDTH):
         weight = lanes.load(cuts.weights, start) - lanes.load(cuts.weights, start - 1)
