@@ -42,8 +42,27 @@ def search(
     if count == 0:
         return NO_SPLIT, 0
     packing = _prepare(scratch.general, task, rows, summary, scratch)
-    # First all the features that are searched by code, then each that may be ranked.
-    members, source = range(_move_rankable_last(task.levels, task, measured, scratch, count)), rows
+    key, constant = _search_all(task.levels, task, arena, measured, packing, scratch, count)
+    return _conclude(scratch.general, task, key), constant
+
+
+@inlined
+def _search_all(
+    levels: Levels | None,
+    task: Task,
+    arena: Arena,
+    measured: Measured,
+    packing: Packing,
+    scratch: Scratch,
+    count: int,
+) -> tuple[int, int]:
+    """First the features that are searched by code, then each that must be ranked on its own."""
+    if levels is None:
+        return _search_listed(
+            scratch.general, task, arena, measured, packing, scratch, range(count)
+        )
+    node, source, summary = measured
+    members = range(_move_rankable_last(levels, task, measured, scratch, count))
     best, constant = NO_SPLIT, 0
     while True:
         key, bits = _search_listed(
@@ -51,10 +70,10 @@ def search(
         )
         best, constant = max(best, key), constant | bits
         if members.stop == count:
-            return _conclude(scratch.general, task, best), constant
+            return best, constant
         members = range(members.stop, members.stop + 1)
         source = ranked_if_possible(
-            task.levels, task, measured, scratch.features[members.start], scratch
+            levels, task, measured, scratch.features[members.start], scratch
         )
 
 
@@ -74,11 +93,9 @@ def _list_features(task: Task, node: Node, slots: range, scratch: Scratch) -> in
 
 @inlined
 def _move_rankable_last(
-    levels: Levels | None, task: Task, measured: Measured, scratch: Scratch, count: int
+    levels: Levels, task: Task, measured: Measured, scratch: Scratch, count: int
 ) -> int:
     """Return how many features are left before them."""
-    if levels is None:
-        return count
     node, features, slots, stop = measured[0], scratch.features, scratch.slots, count
     n_rows, is_packed = node.stop - node.start, scratch.general is None
     if n_rows < levels.min_rows_node or (
@@ -104,12 +121,10 @@ def order_rows(task: Task, measured: Measured, scratch: Scratch) -> None:
 
 @inlined
 def ranked_if_possible(
-    levels: Levels | None, task: Task, measured: Measured, feature: int, scratch: Scratch
+    levels: Levels, task: Task, measured: Measured, feature: int, scratch: Scratch
 ) -> Rows:
     """After `order_rows`."""
     node, rows, _ = measured
-    if levels is None:
-        return rows
     ranked = rank_levels(levels, task.settings, node, rows, feature, scratch.levels)
     return ranked_rows(rows, scratch.levels) if ranked else rows
 
