@@ -14,7 +14,7 @@ demo: $(VENV)/has-$(or $(CUDA),core)
 # Without a card, CUDA's compiler still checks every kernel. It exists for Linux and Windows only.
 TEST_CUDA := $(or $(CUDA),$(if $(filter Linux,$(shell uname)),cuda13,core))
 test: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ from gputrees.estimators.forests import (
 from gputrees.estimators.quinlan import C45Classifier, ID3Classifier
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "C45Classifier",

@@ -9,7 +9,14 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", pytest.param("docs/gpu.md", marks=pytest.mark.gpu)]
+    "page",
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/tables.md",
+        "docs/trees.md",
+        pytest.param("docs/gpu.md", marks=pytest.mark.gpu),
+    ],
 )
 def test_the_examples_of_a_page(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

@@ -57,7 +57,9 @@ def bin_table(
     lowest = np.concatenate([lowest, np.full(BINS_PADDING, np.nan)])
     bins = Bins(lowest, highest, np.concatenate([[0], np.cumsum(n_codes)]))
     codes = backend.encode(values, bins)
-    return BinnedTable(codes, Bins(*map(backend.upload, bins)), *values.shape, code_bits)
+    return BinnedTable(
+        codes, Bins(*map(backend.upload, bins)), values.shape[0], len(n_codes), code_bits
+    )
 
 
 def _with_levels(edges: Array, n_codes: Array, n_levels: Array) -> Array:

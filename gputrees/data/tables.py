@@ -92,8 +92,8 @@ def _read_frame(frame: Any) -> Table:
 
 def _read_array(data: Any) -> Table:
     if isinstance(data, np.ma.MaskedArray):
-        is_real = data.dtype.kind in "fiub"
-        data = np.where(data.mask, np.nan if is_real else None, data.data)
+        gap: Any = np.nan if data.dtype.kind in "fiub" else None
+        data = np.where(data.mask, gap, data.data)
     array = _checked(data, dtype=None)
     if isinstance(data, list | tuple):  # NumPy makes one type of mixed ones, and may round
         rounded = array.dtype.kind == "f" and (abs(array) >= EXACT_INTEGERS).any()

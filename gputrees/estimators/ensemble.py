@@ -65,8 +65,8 @@ class Ensemble(TreeEstimator):
             )
             if not self._lacks_results():
                 return
-        for name in _OUT_OF_BAG:
-            vars(self).pop(name, None)
+        for name in vars(self).keys() & _OUT_OF_BAG:
+            delattr(self, name)
         data = self._read_data(X, y, sample_weight, reset=not n_kept)
         design = self._design(data)._replace(trees=range(n_kept, self.n_estimators))
         kept = (self._forest, self._bags) if n_kept else None

@@ -141,8 +141,9 @@ class RandomForestClassifier(_ForestClassifier):
 class RandomForestRegressor(_ForestRegressor):
     """Regression trees on bootstraps of the rows.
 
-    The parameters are scikit-learn's, with `keep_targets`, `device` and `max_bins` added. The default tries every
-    feature at each node, which is plain bagging; `max_features=1/3` is the classic forest.
+    The parameters are scikit-learn's, with `keep_targets`, `device` and `max_bins` added. The
+    default tries every feature at each node, which is plain bagging; `max_features=1/3` is the
+    classic forest.
     """
 
     def __init__(

@@ -28,6 +28,9 @@ def _score_on_host(metric: Callable[..., float], predicted: Array, y: Any, weigh
 
 
 class Classifier(ClassifierMixin, TreeEstimator):
+    classes_: Any  # an array or, for several outputs, a list of them
+    n_classes_: Any
+
     @property
     def _class_lists(self) -> list[Array]:
         return self.classes_ if isinstance(self.classes_, list) else [self.classes_]
@@ -164,9 +167,7 @@ class Regressor(RegressorMixin, PartialDependenceHook, TreeEstimator):
             [self._schema.encode(j, from_array(j, cells)) for j, cells in pairs]
         )
         trees = map(self._forest.nodes, range(len(self._forest)))
-        return sum(average_over_others(nodes, values, features) for nodes in trees).T / len(
-            self._forest
-        )
+        return np.mean([average_over_others(nodes, values, features) for nodes in trees], axis=0).T
 
 
 def _check_counts(targets: Array) -> None:

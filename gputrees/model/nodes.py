@@ -152,8 +152,19 @@ def read_nodes(tree: Tree, outputs: Outputs) -> Nodes:
     if outputs.are_classes and not outputs.notes_splits:
         parts = entr(value) / np.log(2) if outputs.criterion == ENTROPY else value * (1 - value)
         impurity = parts.sum(axis=1) / len(outputs.n_classes) + 0.0
-    fields = (own[name].copy() for name in ("test", "threshold", "gain"))
-    return Nodes(is_leaf, *fields, n_rows.astype(np.int64), weights, value, impurity, sets, outputs)
+    test, threshold, gain = (own[name].copy() for name in ("test", "threshold", "gain"))
+    return Nodes(
+        is_leaf,
+        test,
+        threshold,
+        gain,
+        n_rows.astype(np.int64),
+        weights,
+        value,
+        impurity,
+        sets,
+        outputs,
+    )
 
 
 def write_nodes(nodes: Nodes) -> Tree:

@@ -37,8 +37,6 @@ def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path):
     ]
     assert {name for name, passed in outcomes if not passed} - {*PRIVATE, *DIFFERENT} == set()
     public = [passed for name, passed in outcomes if name not in PRIVATE]
-    print(
-        f"{sum(public)} of {len(public)} public cases pass; {len(outcomes) - len(public)} are private"
-    )
+    print(f"{sum(public)} of {len(public)} public cases pass, of {len(outcomes)} in all")
     assert len(public) > 800
     assert sum(public) >= 0.95 * len(public)

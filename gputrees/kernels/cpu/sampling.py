@@ -36,7 +36,7 @@ def plant(
 ) -> None:
     """Fill the slots and open the roots of `trees`: a start, a stop, and the slots of each.
 
-    `counts` is working memory for a bootstrap, or, if `given`, holds the weights of the rows in each tree.
+    `counts` is working memory for a bootstrap or, if `given`, the rows' weights in each tree.
     """
     start, stop, n_slots = trees
     samples, targets = arena.samples[0], arena.targets[0]

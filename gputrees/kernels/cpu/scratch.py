@@ -76,7 +76,7 @@ class Scratch(NamedTuple):
     near_codes: Array  # [row of a subtree, feature]; no rows if copying them would not pay
     stack: Array
     stop: Array  # set from another thread to abandon the work
-    # Each of the four classes above, or None, which keeps the code that uses it from being compiled.
+    # Each is one of the classes above, or None: the code that uses it is then not compiled.
     levels: Any
     outputs: Any
     sparse: Any

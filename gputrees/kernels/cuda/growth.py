@@ -78,10 +78,10 @@ class CudaGrowth:
         self._task = as_argument(task._replace(levels=None, outputs=None, directions=None))
         self._whole_task, self._settings, self._stop = task, task.settings, stop
         self._n_trees, self._slots = len(trees), slots_per_tree(task.sampling)
-        self._levels = task.levels or Levels(*[cp.zeros(task.settings.n_features, np.int64)] * 2, 0)
-        self._n_level_codes = (
-            int(self._levels.counts.max()) + 1 if task.levels and not task.settings.multiway else 0
-        )
+        zeros = cp.zeros(task.settings.n_features, np.int64)
+        self._levels, self._n_level_codes = task.levels or Levels(zeros, zeros, 0), 0
+        if task.levels and not task.settings.multiway:
+            self._n_level_codes = int(task.levels.counts.max()) + 1
         self._memory = self._new_arena()
         self._arena = as_argument(self._memory)
         self._histogram_bytes = min(_HISTOGRAM_BYTES, free_bytes() // 8)

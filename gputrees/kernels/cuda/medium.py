@@ -92,7 +92,7 @@ def advance_in_global(
 def advance_generally(
     task: Task, arena: Arena, queues: Queues, opened: Queues, level: Level, cells: Array, room: Room
 ) -> None:
-    """For any task. `cells` has a row for each block that works: empty, if shared memory will do."""
+    """For any task; `cells` has a row for each block, empty if shared memory will do."""
     queue, count = level[:2]
     index = int64(cuda.blockIdx.x)
     while index < count and cuda.blockIdx.x < cells.shape[0]:
