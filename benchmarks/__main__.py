@@ -1,11 +1,11 @@
-"""Fit random forests with each backend and peer, on the same data and threads."""
+"""Fit forests or boosters with each backend and peer, on the same data and threads."""
 
 import argparse
 import sys
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.cases import cpu_cases, feature_cases
+from benchmarks.cases import boosting_cases, cpu_cases, feature_cases
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measure import Protocol, measure
 from gputrees.kernels.cpu.threads import thread_count
@@ -20,6 +20,7 @@ def main() -> None:
     add("--fashion", type=Path, help="the folder of Fashion-MNIST's four .gz files")
     add("--keep-missing", action="store_true", help="leave NaN in the tables; oneDAL drops out")
     add("--features", action="store_true", help="weights, categories, sparse input and so on")
+    add("--boosting", action="store_true", help="boosters, whose score is the held-out loss")
     add("--cases", nargs="+", help="run only the cases with these names")
     add("--contenders", nargs="+", choices=CONTENDERS)
     add("--threads", type=int, default=thread_count(None))
@@ -33,7 +34,11 @@ def main() -> None:
     protocol = Protocol(options.threads, options.trees, options.cells, options.seconds, 200)
     results = []
     cases = cpu_cases(options.data, options.fashion, options.keep_missing)
-    for case in feature_cases(options.data) if options.features else cases:
+    if options.features:
+        cases = feature_cases(options.data)
+    if options.boosting:
+        cases, usable = boosting_cases(options.data), [*usable[:-2], "lightgbm", "xgboost"]
+    for case in cases:
         if case.name in (options.cases or [case.name]):
             print(case.name, file=sys.stderr)
             names = options.contenders or [*usable, *case.peers]

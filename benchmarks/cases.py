@@ -29,6 +29,8 @@ class Case(NamedTuple):
     criterion: str | None = None
     single_tree: bool = False
     peers: tuple[str, ...] = ()  # worth trying beside the usual ones
+    rounds: int = 0  # of boosting; 0 for a forest
+    max_leaves: int | None = None
 
 
 def is_regression(y: np.ndarray) -> bool:
@@ -157,13 +159,38 @@ def feature_cases(data: Path | None) -> list[Case]:
     return cases
 
 
+def boosting_cases(data: Path | None) -> list[Case]:
+    """Each table with 31 leaves and with depth 8. Frames compare the libraries' own categories."""
+    tables = {
+        f"generated {name}": partial(generate, n_rows, 28, n_classes)
+        for name, n_rows, n_classes in [
+            ("20k", 20_000, 2),
+            ("200k regression", 200_000, 0),
+            ("2M", 2_000_000, 2),
+        ]
+    }
+    for path in sorted([*data.glob("*.parquet"), *data.glob("*.csv")]) if data else ():
+        tables[path.stem] = partial(read_table, path, keep_missing=True)
+        if path.stem in ("adult", "ames", "flights"):
+            tables[f"{path.stem} frame"] = partial(read_frame, path)
+    shapes = {"31 leaves": {"max_leaves": 31}, "depth 8": {"max_depth": 8}}
+    return [
+        Case(f"{name}, {shape}", load, rounds=100, **limits)
+        for name, load in tables.items()
+        for shape, limits in shapes.items()
+    ]
+
+
 def gpu_cases(scale: float) -> list[Case]:
     def table(n_rows: int, *shape: int) -> Callable[[], Split]:
         return partial(generate, int(n_rows * scale), *shape)
 
+    n_rounds = max(int(500 * scale**1.5), 2)
     return [
         Case("1M x 28", table(1_000_000, 28, 2)),
         Case("465k x 54, 7 classes, depth 30", table(465_000, 54, 7, 44), max_depth=30),
         Case("1M x 28, depth 12", table(1_000_000, 28, 2), max_depth=12),
         Case("11M x 28", table(11_000_000, 28, 2)),
+        Case("boosting 1M x 28", table(1_000_000, 28, 2), max_depth=10, rounds=n_rounds),
+        Case("boosting 11M x 28", table(11_000_000, 28, 2), max_depth=10, rounds=n_rounds),
     ]

@@ -12,6 +12,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
+from benchmarks.boosters import build_booster
 from benchmarks.cases import Case, Split, is_regression
 
 
@@ -30,13 +31,19 @@ class Contender(NamedTuple):
             return "not installed"
         if self.module == "sklearnex.ensemble" and not (self.encodes or _is_plain(data, case)):
             return "would run scikit-learn's code"
-        if self.module == "xgboost" and (case.max_depth is None or case.max_depth > 16):
+        if (
+            self.module == "xgboost"
+            and not case.rounds
+            and (case.max_depth is None or case.max_depth > 16)
+        ):
             return "compared to depth 16 only"
         return None
 
     def build(self, data: Split, case: Case, parameters: dict) -> Any:
         module = importlib.import_module(self.module)
         kind = "Regressor" if is_regression(data.y) else "Classifier"
+        if case.rounds:
+            return build_booster(module, data, case, parameters | self.options)
         if self.module in _OTHER_FORESTS:
             drawn = data.X.shape[1] if kind == "Regressor" else int(np.sqrt(data.X.shape[1]))
             return _OTHER_FORESTS[self.module](module, kind, data, drawn, parameters | self.options)
@@ -64,9 +71,9 @@ class Contender(NamedTuple):
 
     def fell_back(self, model: Any) -> bool:
         """XGBoost moves to the CPU when it finds no GPU."""
-        return (
-            self.module == "xgboost" and '"device":"cuda' not in model.get_booster().save_config()
-        )
+        if self.module != "xgboost" or self.options.get("device") != "cuda":
+            return False
+        return '"device":"cuda' not in model.get_booster().save_config()
 
 
 def _is_plain(data: Split, case: Case) -> bool:
@@ -149,5 +156,6 @@ CONTENDERS = {
     "scikit-learn-encoded": Contender("sklearn.ensemble", {}, encodes=True),
     "lightgbm": Contender("lightgbm", {}),
     "ydf": Contender("ydf", {}),
+    "xgboost": Contender("xgboost", {"tree_method": "hist"}),
     "xgboost-cuda": Contender("xgboost", {"device": "cuda", "tree_method": "hist"}),
 }

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.boosters import held_out_loss
 from benchmarks.cases import Case, is_regression
 from benchmarks.contenders import CONTENDERS, score
 
@@ -55,13 +56,12 @@ def _measure(case: Case, name: str, protocol: Protocol) -> dict:
     n_rows, n_features = data.X.shape
     drawn = n_features if is_regression(data.y) else int(n_features**0.5)
     n_trees = int(min(protocol.trees, max(protocol.cells / (n_rows * drawn), 10)))
-    n_trees = 1 if case.single_tree else n_trees
+    n_trees = 1 if case.single_tree else case.rounds or n_trees
     parameters = {"n_estimators": n_trees, "n_jobs": protocol.threads, "max_depth": case.max_depth}
-    # Ours compiles for the shape of the work, so it warms up on all of it.
-    rows = slice(None, None, 1 if contender.is_ours else -(-n_rows // _WARM_UP_ROWS))
+    rows = slice(None, None, -(-n_rows // _WARM_UP_ROWS))
     weights = {} if data.weights is None else {"sample_weight": data.weights}
     warm_up = contender.build(data, case, {**parameters, "n_estimators": 2 + n_trees % 2})
-    warm_up.fit(data.X[rows], data.y[rows]).predict(data.X_test[:10])
+    warm_up.fit(data.X[rows].copy(), data.y[rows].copy()).predict(data.X_test[:10])
     if contender.fell_back(warm_up):
         return {"skipped": "found no GPU"}
 
@@ -75,7 +75,11 @@ def _measure(case: Case, name: str, protocol: Protocol) -> dict:
             result["peak_bytes"] = before and _peak_memory() - before
             result["digest"] = hashlib.sha256(model.predict(data.X_test).tobytes()).hexdigest()[:16]
         predictions.append(_seconds(model.predict, data.X_test))
-        scores.append(score(data.y_test, model.predict(data.X_test)))
+        scores.append(
+            held_out_loss(model, data)
+            if case.rounds
+            else score(data.y_test, model.predict(data.X_test))
+        )
         del model
     return result | {
         "fit_seconds": statistics.median(fits),

@@ -1,11 +1,19 @@
 """Decision trees and forests behind scikit-learn's API, with the same model on CPU and CUDA."""
 
 from gputrees import explain, impurity
+from gputrees.estimators.classic_boosting import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+)
 from gputrees.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
+)
+from gputrees.estimators.hist_boosting import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
 )
 from gputrees.estimators.quinlan import C45Classifier, ID3Classifier
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
@@ -18,6 +26,10 @@ __all__ = [
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "HistGradientBoostingClassifier",
+    "HistGradientBoostingRegressor",
     "ID3Classifier",
     "RandomForestClassifier",
     "RandomForestRegressor",

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.threads import thread_count
 from gputrees.kernels.cuda import probe
-from gputrees.kernels.layout import Array, Bins, Codes, Sampling, Task, Trees
+from gputrees.kernels.layout import Array, Bins, Codes, Sampling, Task, Tree, Trees
 
 Result = TypeVar("Result")
 
@@ -20,25 +21,29 @@ class Growth(Protocol):
     """A batch of trees in the making. Its open nodes advance a level at a time."""
 
     def open_level(self) -> bool:
-        """Take up the nodes that the last level opened; False if there are none.
+        """Take up the nodes that the last level opened; False if there are none."""
 
-        This is the one point in a level at which the host waits for the device.
-        """
+    def grow_small_nodes(self) -> None:
+        """Advance the nodes that fit fast memory by fused steps: by a level, or to their leaves."""
+
+    def choose_splits(self) -> Any:
+        """Build the other nodes' histograms, and return the best split of each."""
+
+    def partition(self, choices: Any) -> None:
+        """Split those nodes, reopen them for more features, or close them as leaves."""
+
+
+class ForestGrowth(Growth, Protocol):
+    """Trees whose nodes draw their own features, and so inherit no histogram.
+
+    `open_level` is the one point in a level at which the host waits for the device.
+    """
 
     def open_nodes(self) -> Array:
         """The level's nodes, as `layout.NODE` records on the host."""
 
     def set_floors(self, floors: Array) -> None:
         """From now on, make no split in tree `i` whose priority is below `floors[i]`."""
-
-    def grow_small_nodes(self) -> None:
-        """Advance the nodes that fit fast memory by fused steps: by a level, or to their leaves."""
-
-    def choose_splits(self) -> Array:
-        """Build the other nodes' histograms, and return the best key of each."""
-
-    def partition(self, choices: Array) -> None:
-        """Split those nodes, reopen them for more features, or close them as leaves."""
 
     def harvest(self) -> Trees:
         """The finished trees. Their records are in the backend's memory, `starts` on the host."""
@@ -51,6 +56,31 @@ class Growth(Protocol):
 
     def cut_back(self, leaves: Array) -> None:
         """After a harvest under `max_leaves`, open `leaves` and drop the splits inside them."""
+
+
+class RoundGrowth(Growth, Protocol):
+    """The trees of one round of boosting."""
+
+    def finished_trees(self) -> list[Tree]:
+        """On the host; the leaves of tree `i` add to column `i`."""
+
+
+class Booster(Protocol):
+    """The memory that boosting keeps from round to round."""
+
+    updates_scores: bool  # whether growth itself adds the new leaves to the raw scores
+
+    def plant(self, trees: range) -> RoundGrowth:
+        """Take the gradients at the present scores, draw the rows, and open a round's roots."""
+
+    def derivatives(self, number: int) -> Array:
+        """[weighted gradient, weighted hessian or weight, row] of a tree of the present round.
+
+        The weight is 0 for a row that was not drawn.
+        """
+
+    def partial_losses(self, scores: Scores) -> Array:
+        """Weighted sums that add up to the loss of some rows, on the host."""
 
 
 class Backend(Protocol):
@@ -83,8 +113,11 @@ class Backend(Protocol):
     ) -> Iterator[Trees]:
         """Cut `trees` into batches that suit the device, and yield `grow` of each, in order."""
 
-    def plant(self, task: Task, trees: range, weights: Array = None) -> Growth:
+    def plant(self, task: Task, trees: range, weights: Array = None) -> ForestGrowth:
         """Draw the rows of a batch of trees, or take `weights[tree, row]`; open their roots."""
+
+    def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> Booster:
+        """`may_update` says that every row is in every tree, and that its leaves are final."""
 
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         """How often each tree's bootstrap drew each row."""

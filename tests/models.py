@@ -42,7 +42,14 @@ def assert_devices_agree(estimator, X, y, sample_weight=None):
     for method in ("predict", "predict_proba", "apply"):
         if hasattr(cpu, method):
             np.testing.assert_equal(getattr(cpu, method)(rows), getattr(gpu, method)(rows))
-    for name in ("feature_importances_", "oob_score_", "oob_prediction_", "oob_decision_function_"):
+    for name in (
+        "train_score_",
+        "validation_score_",
+        "feature_importances_",
+        "oob_score_",
+        "oob_prediction_",
+        "oob_decision_function_",
+    ):
         np.testing.assert_array_equal(getattr(cpu, name, 0), getattr(gpu, name, 0))
 
 

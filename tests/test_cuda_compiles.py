@@ -13,12 +13,14 @@ pytest.importorskip("numba_cuda")
 
 import gputrees.kernels.cuda
 from gputrees.kernels import layout
+from gputrees.kernels.boosting_layout import BUD, Boosting, BoostTask, Scores
+from gputrees.kernels.cuda.boosting import Desks, Level
 from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.cuda.general import Room
 from gputrees.kernels.cuda.large import Rankings, Summaries
 from gputrees.kernels.cuda.queues import Queues
 
-NEEDS_CUPY = {"backend", "growth", "memory"}
+NEEDS_CUPY = {"backend", "booster", "growth", "memory"}
 KERNELS = {
     name: value
     for module in pkgutil.iter_modules(gputrees.kernels.cuda.__path__)
@@ -44,8 +46,27 @@ def example_arguments(code, value):
     )
     splits, shares = array(layout.SPLIT), array(layout.SHARE)
     queues = Queues(array(layout.NODE), (0, 0, 0, 0), array("i4"), array("i4", 2), 0, 0)
+    task = layout.Task(codes, bins, array("f8"), orders, sampling, settings, (), (), ())
+    boosting = Boosting(*(kind() for kind in Boosting.__annotations__.values()))
+    level = Level(array(BUD), array("?", 2), array("i8", 2), array("i8", 2), array("i8", 2))
     return {
-        "task": layout.Task(codes, bins, array("f8"), orders, sampling, settings, (), (), ()),
+        "boost": BoostTask(
+            task._replace(levels=levels, directions=array("i8")), boosting, array("i8", 2)
+        ),
+        "scores": Scores(
+            array("f8"), array("f8"), array("f8", 2), array("f8"), array("f8", 3), array("f8")
+        ),
+        "desks": Desks(array("i8", 2), array("i8", 3), array("u1", 2), array("i8", 3)),
+        "extremes": array("f8", 2),
+        "pairs": array("i8", 3),
+        **{
+            (name, "level"): level
+            for name, kernel in KERNELS.items()
+            if "boosting" in kernel.function.__module__
+        },
+        **dict.fromkeys(["rows", "moved"], array("u4")),
+        **dict.fromkeys(["sums", "chunks", "groups", "before", "cursors"], array("i8", 2)),
+        "task": task,
         "arena": layout.Arena(
             array("i8", 2),
             array("f8", 2),
@@ -91,7 +112,9 @@ def example_arguments(code, value):
         **dict.fromkeys(["values", "columns"], array(value, 2)),
         **dict.fromkeys(["cells", "counts", "skip"], array("u4", 2)),
         **dict.fromkeys(["counters", "ranks", "changes"], array("i4", 2)),
-        **dict.fromkeys(["first_tree", "slots_per_tree", "max_bins"], 0),
+        **dict.fromkeys(
+            ["first_tree", "slots_per_tree", "max_bins", "loss", "number", "round_"], 0
+        ),
     }
 
 

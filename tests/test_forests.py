@@ -123,3 +123,20 @@ def test_absolute_error_takes_the_cpu_or_is_refused(monkeypatch):
     assert forest.fit([[0], [1]], [0, 1]).device_ == "cpu"
     with pytest.raises(ValueError, match="only on the CPU"):
         forest.set_params(device="cuda").fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize("parameter", ["oob_score", "keep_targets"])
+def test_what_rests_on_the_training_rows_refuses_others_on_a_warm_start(parameter):
+    X, y = noisy_table(100, 3, 0)
+    forest = regressor("RandomForest", n_estimators=40, warm_start=True, **{parameter: True}).fit(
+        X, y
+    )
+    with pytest.raises(ValueError, match=f"{parameter} needs the same rows"):
+        forest.set_params(n_estimators=41).fit(X[::-1], y[::-1])
+
+
+def test_the_trees_keep_the_parameters_that_they_were_grown_with():
+    forest = (
+        classifier("RandomForest", max_depth=2).fit(*noisy_table(100, 3, 2)).set_params(max_depth=9)
+    )
+    assert (forest[0].max_depth, forest[0].max_bins) == (2, 255)

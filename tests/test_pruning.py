@@ -68,3 +68,15 @@ def test_a_multiway_split_goes_whole_or_stays_whole():
 def test_half_a_validation_set_is_refused():
     with pytest.raises(ValueError, match="both X_val and y_val"):
         classifier("DecisionTree").fit([[0], [1]], [0, 1], X_val=[[0]])
+
+
+def test_labels_of_another_type_do_not_cut_the_whole_tree():
+    with pytest.raises(ValueError, match="None of the validation labels"):
+        classifier("DecisionTree").fit([[0], [1]], [0, 1]).prune([[0], [1]], ["0", "1"])
+
+
+def test_a_pruned_leaf_uses_the_exact_weights():
+    tree = regressor("DecisionTree", ccp_alpha=1e-9).fit(
+        [[0], [1], [2]], [100, 0, 1], [1e12, 1, 99]
+    )
+    assert tree.predict([[1]]) == pytest.approx(0.99)

@@ -211,3 +211,38 @@ def test_labels_of_several_outputs_keep_their_types(frame_of):
     labels = {"name": ["x", "y", "x"], "size": [1, 1, 7]}
     tree = classifier("DecisionTree").fit([[0], [1], [2]], frame_of(labels))
     assert tree.predict([[1], [2]]).tolist() == [["y", 1], ["x", 7]]
+
+
+def test_an_arrow_batch_is_a_table():
+    pa = pytest.importorskip("pyarrow")
+    batch = pa.record_batch({"u": [0.0, 1], "v": ["a", "b"]})
+    tree = classifier("DecisionTree").fit(batch, pa.array(["no", "yes"]))
+    assert tree.predict(batch).tolist() == ["no", "yes"]
+    with pytest.raises(ValueError, match="feature names"):
+        tree.predict(batch.select(["v", "u"]))
+
+
+@pytest.mark.parametrize(("fitted", "given"), [("f4", "f8"), ("f8", "f4")])
+def test_a_level_is_the_same_in_either_float(fitted, given):
+    tree = classifier("DecisionTree", categorical_features=[0]).fit(
+        np.array([[0.1], [0.2]], fitted), [0, 1]
+    )
+    assert tree.predict(np.array([[0.1], [0.2]], given)).tolist() == [0, 1]
+
+
+def test_numbers_among_text_are_not_taken_for_unseen_levels():
+    tree = classifier("DecisionTree").fit([["10"], ["20"]], [0, 1])
+    with pytest.raises(ValueError, match="holds numbers"):
+        tree.predict([[10], ["20"]])
+
+
+@pytest.mark.parametrize("dtype", ["i8", "M8[ns]", ">M8[ns]"])
+def test_masked_and_byte_swapped_ticks_stay_exact(dtype):
+    x, y = (2**60 + np.arange(40)[:, None]).astype(dtype), np.arange(40) % 2
+    tree = classifier("DecisionTree").fit(np.ma.array(x, mask=np.arange(40) == 0), y)
+    assert tree.score(x[1:].astype(dtype.lstrip(">")), y[1:]) == 1
+
+
+@pytest.mark.parametrize("y", [np.array([3, 4], object), np.array(["a", "b"], "T")], ids=str)
+def test_labels_in_other_containers(y):
+    assert classifier("DecisionTree").fit([[0], [1]], y).predict([[0], [1]]).tolist() == y.tolist()

@@ -17,7 +17,7 @@ _TEXT = (str, bytes)
 class Column(NamedTuple):
     name: Any  # or its position
     values: Array
-    missing: Array = None  # where integers or booleans have gaps
+    missing: Array = None  # gaps that the values themselves do not show
     labels: list[Any] | None = None  # `values` index them; -1, or a label of None, is missing
     is_category: bool = False  # by its dtype
     is_utc: bool = False  # times that had a time zone
@@ -31,8 +31,12 @@ class Column(NamedTuple):
     def is_empty(self) -> bool:
         if self.labels is not None:
             return not self.kinds()
-        gaps = np.isnan(self.values) if self.values.dtype.kind in "fmM" else self.missing
-        return gaps is not None and bool(gaps.all())
+        return bool(self.gaps().all())
+
+    def gaps(self) -> Array:
+        shown = np.isnan(self.values) if self.values.dtype.kind in "fmM" else False
+        hidden = False if self.missing is None else self.missing
+        return np.zeros(len(self.values), bool) | shown | hidden
 
     def labelled(self) -> "Column":
         if self.labels is not None:
@@ -72,6 +76,9 @@ class _Instant(NamedTuple):
 
     moment: np.datetime64
 
+    def __str__(self) -> str:
+        return f"{self.moment} UTC"
+
 
 def kind_of(label: Any) -> str:
     for kind, types in (
@@ -86,9 +93,11 @@ def kind_of(label: Any) -> str:
     return type(label).__name__
 
 
-def from_array(name: Any, cells: Array) -> Column:
+def from_array(name: Any, cells: Array, missing: Array = None) -> Column:
     if cells.dtype.kind in "biufmM":
-        return Column(name, cells)
+        return Column(name, cells.astype(cells.dtype.newbyteorder("="), copy=False), missing)
+    if missing is not None:
+        cells = np.where(missing, np.array(None), cells)
     if cells.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in column {name!r}.")
     return from_objects(name, cells.tolist())
@@ -131,7 +140,12 @@ def _factorize(series: Any) -> tuple[Array, Any]:
         indices, labels = series.to_native().factorize()
         return indices, labels.tolist()
     if series.implementation.is_pyarrow():
-        encoded = series.to_native().dictionary_encode().combine_chunks()
+        native = series.to_native()  # its chunks may each have their own dictionary, with nulls
+        encoded = (
+            native.cast(getattr(native.type, "value_type", native.type))
+            .combine_chunks()
+            .dictionary_encode()
+        )
         return encoded.indices.cast("int64").fill_null(
             -1
         ).to_numpy(), encoded.dictionary.to_pylist()
@@ -141,6 +155,8 @@ def _factorize(series: Any) -> tuple[Array, Any]:
 
 
 def _with_labels(name: Any, indices: Array, labels: Any) -> Column:
+    if len(labels) and isinstance(example := next(iter(labels)), dict | list):
+        raise TypeError(_unreadable(name, example))
     return Column(
         name, indices, labels=[label if type(label) is str else _plain(label) for label in labels]
     )

@@ -1,5 +1,6 @@
 """How a table's columns become the floats that bins and thresholds refer to."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -69,34 +70,49 @@ class Schema:
 
     def encode(self, index: int, column: Column) -> Array:
         if index in self.levels:
-            return self._encode_levels(index, column.labelled())
+            return self._finders[index].encode(column.labelled())
         column, unit = column.measured(), self.units.get(index)
         numbers, missing = column.values, column.missing
         if unit or numbers.dtype.kind in "mM":
             if column.is_empty():
                 return np.full(len(numbers), np.nan, np.float32)
-            numbers, missing = _ticks(column, unit), _gaps(column)
+            numbers, missing = _ticks(column, unit), column.gaps()
         floats = (
             _minus(numbers, self.origins[index]) if index in self.origins else _as_floats(numbers)
         )
         return floats if missing is None else np.where(missing, np.nan, floats)
 
     @cached_property
-    def _places(self) -> dict[int, tuple[dict[Any, int], set[str]]]:
-        return {
-            index: ({level: place for place, level in enumerate(levels)}, set(map(kind_of, levels)))
-            for index, levels in self.levels.items()
-        }
+    def _finders(self) -> dict[int, "_LevelFinder"]:
+        return {index: _LevelFinder(levels) for index, levels in self.levels.items()}
 
-    def _encode_levels(self, index: int, column: Column) -> Array:
-        places, kinds = self._places[index]
-        found = np.array(
-            [*(places.get(label, np.nan) for label in column.labels or ()), np.nan], np.float32
-        )
-        if kinds and np.isnan(found).all() and column.kinds() and not kinds & column.kinds():
-            given, fitted = (" and ".join(sorted(some)) for some in (column.kinds(), kinds))
-            raise ValueError(column.fault(f"holds {given}, but its categories are {fitted}."))
-        return found[column.values]
+
+class _LevelFinder:
+    def __init__(self, levels: list[Any]) -> None:
+        self._places = {level: place for place, level in enumerate(levels)}
+        self._narrow_places = {_narrowed(level): place for level, place in self._places.items()}
+        self._kinds = set(map(kind_of, levels))
+
+    def encode(self, column: Column) -> Array:
+        found = [self._places.get(label) for label in column.labels or ()]
+        for index, label in enumerate(column.labels or () if None in found else ()):
+            if found[index] is None and label is not None:
+                if self._kinds and kind_of(label) not in self._kinds:
+                    fitted = " and ".join(sorted(self._kinds))
+                    raise ValueError(
+                        column.fault(f"holds {kind_of(label)}, but its categories are {fitted}.")
+                    )
+                found[index] = self._narrow_places.get(_narrowed(label))
+        return np.array([*found, None], np.float32)[column.values]
+
+
+def _narrowed(label: Any) -> Any:
+    """0.1 is the same level whether it came as float32 or as float64."""
+    return (
+        float(np.float32(label))
+        if isinstance(label, float) and math.isfinite(label) and label % 1
+        else label
+    )
 
 
 def categorical_by_dtype(table: Table) -> Array:
@@ -148,15 +164,6 @@ def _may_need_conversion(table: Table) -> list[int]:
     return np.flatnonzero(reach >= EXACT_INTEGERS).tolist()
 
 
-def _gaps(column: Column) -> Array:
-    gaps = (
-        np.isnat(column.values)
-        if column.values.dtype.kind in "mM"
-        else np.zeros(len(column.values), bool)
-    )
-    return gaps if column.missing is None else gaps | column.missing
-
-
 def _find_origin(column: Column) -> int:
     """The median, if float64 tells more of the column's integers apart once that is taken off."""
     integers = column.values
@@ -165,7 +172,7 @@ def _find_origin(column: Column) -> int:
     integers = integers.view(np.int64) if integers.dtype.kind in "mM" else integers
     if max(-int(integers.min()), int(integers.max())) < EXACT_INTEGERS:
         return 0
-    distinct = np.unique(integers[~_gaps(column)])
+    distinct = np.unique(integers[~column.gaps()])
     median = int(distinct[len(distinct) // 2]) if len(distinct) else 0
     plain, shifted = (len(np.unique(_minus(distinct, by))) for by in (0, median))
     return median if shifted > plain else 0

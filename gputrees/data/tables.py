@@ -1,5 +1,6 @@
 """Whatever users pass as `X`, checked, as one matrix of numbers or as separate columns."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -31,6 +32,13 @@ class Table(NamedTuple):
             )
 
 
+def as_table(data: Any) -> Any:
+    """Narwhals and scikit-learn know Arrow's tables, but not its batches."""
+    if type(data).__name__ == "RecordBatch":
+        return sys.modules["pyarrow"].Table.from_batches([data])
+    return data
+
+
 def read_table(data: Any) -> Table:
     table = _read(adopt(data))
     if table.shape[0] > MAX_ROWS:
@@ -60,15 +68,25 @@ def _read(data: Any) -> Table:
     if gpu_of(data) is not None:
         return _read_on_device(data)
     if sparse.issparse(data):
-        return Table(data.shape, matrix=_checked(data, accept_sparse=("csr", "csc")))
-    if isinstance(data, Mapping):
-        raise TypeError("X cannot be a dict here. Pass a data frame or an array.")
+        return _read_sparse(_checked(data, accept_sparse=("csr", "csc")))
+    if isinstance(data, Mapping) or (
+        isinstance(data, list) and data and isinstance(data[0], Mapping)
+    ):
+        raise TypeError("A dict can be only a single row, at prediction. Pass a data frame.")
+    if type(data).__name__ == "LazyFrame":
+        raise TypeError("X is a lazy frame. Call its `collect()` first.")
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     return _read_array(data) if frame is data else _read_frame(frame)
 
 
 def _checked(data: Any, **options: Any) -> Any:
     return check_array(data, ensure_all_finite=False, input_name="X", **options)
+
+
+def _read_sparse(matrix: Any) -> Table:
+    if matrix.dtype.kind in "iu" and (abs(matrix.data.astype(float)) > EXACT_INTEGERS).any():
+        raise ValueError("X is sparse and has integers beyond 2**53, which float64 would round.")
+    return Table(matrix.shape, matrix=matrix)
 
 
 def _read_on_device(data: Array) -> Table:
@@ -92,8 +110,9 @@ def _read_frame(frame: Any) -> Table:
 
 def _read_array(data: Any) -> Table:
     if isinstance(data, np.ma.MaskedArray):
-        gap: Any = np.nan if data.dtype.kind in "fiub" else None
-        data = np.where(data.mask, gap, data.data)
+        cells, gaps = _checked(data.data, dtype=None).T, np.ma.getmaskarray(data).T
+        columns = [from_array(*column, gaps[column[0]]) for column in enumerate(cells)]
+        return Table(data.shape, columns=columns)
     array = _checked(data, dtype=None)
     if isinstance(data, list | tuple):  # NumPy makes one type of mixed ones, and may round
         rounded = array.dtype.kind == "f" and (abs(array) >= EXACT_INTEGERS).any()

@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from gputrees.data.arrays import adopt, device_of, gpu_of, namespace_of, to_host
 from gputrees.data.columns import from_objects
+from gputrees.data.tables import as_table
 from gputrees.kernels.layout import Array
 
 MAX_TARGET = 1e140  # its square, summed over every row, is still a float64
@@ -50,7 +51,8 @@ def _index_labels(labels: Array) -> tuple[Array, Array]:
     column = from_objects("y", labels.tolist())  # NumPy would sort every row's object
     if None in (column.labels or ()):
         raise ValueError("Input y contains NaN.")
-    classes, places = _index_array(np.array(column.labels, object))
+    is_text = isinstance(labels[0], str)
+    classes, places = _index_array(np.array(column.labels, object if is_text else None))
     return classes, places[column.values]
 
 
@@ -78,7 +80,11 @@ def read_targets(y: Any, n_rows: int) -> Array:
     """[row, output]"""
     columns = _read_columns(y, n_rows)
     with device_of(columns[0]):
-        targets = namespace_of(columns[0]).stack([c.astype(np.float64) for c in columns], axis=1)
+        try:
+            floats = [column.astype(np.float64) for column in columns]
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"y must hold numbers, none of them missing: {error}") from None
+        targets = namespace_of(columns[0]).stack(floats, axis=1)
         targets += 0.0  # -0.0 and 0.0 must be one target
         if not float(abs(targets).max()) <= MAX_TARGET:
             raise ValueError(
@@ -128,7 +134,7 @@ def _read_columns(data: Any, n_rows: int) -> list[Array]:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if issparse(data):
         raise TypeError("A sparse y is not supported. Use `y.toarray()`.")
-    data = adopt(data)
+    data = adopt(as_table(data))
     if type(data) is np.ndarray or gpu_of(data) is not None:
         columns = _columns_of(data)
     elif (frame := nw.from_native(data, eager_only=True, pass_through=True)) is not data:
@@ -136,7 +142,8 @@ def _read_columns(data: Any, n_rows: int) -> list[Array]:
     elif np.ma.is_masked(data):
         raise ValueError("y has missing values.")
     else:  # `asarray` would make nullable types into floats
-        columns = _columns_of(np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data))
+        is_series = nw.dependencies.is_pandas_like_series(data)
+        columns = _columns_of(np.asarray(data.to_numpy() if is_series else data))
     if not columns:
         raise ValueError("y has no columns.")
     for column in columns:
@@ -155,4 +162,5 @@ def _read_columns(data: Any, n_rows: int) -> list[Array]:
 def _columns_of(array: Array) -> list[Array]:
     if array.ndim not in (1, 2):
         raise ValueError(f"y should be a 1d or 2d array, got an array of shape {array.shape}.")
+    array = array.astype(object) if array.dtype.kind == "T" else array
     return [array] if array.ndim == 1 else list(array.T)

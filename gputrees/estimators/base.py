@@ -12,7 +12,7 @@ from gputrees.backend import Backend, Job, Result, run_job
 from gputrees.data.arrays import beside, dense_blocks, gpu_of, to_host
 from gputrees.data.binning import by_column
 from gputrees.data.schema import Schema
-from gputrees.data.tables import read_row, read_table
+from gputrees.data.tables import Table, as_table, read_row, read_table
 from gputrees.data.targets import read_weights
 from gputrees.estimators.migrations import upgrade
 from gputrees.estimators.parameters import (
@@ -58,8 +58,7 @@ class TreeEstimator(BaseEstimator):
 
     def _read_data(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Data:
         """With `reset`, learn the schema and the classes; otherwise hold the data to them."""
-        table = read_table(X)
-        self._check_columns(X, table.matrix, reset)
+        table = self._read_table(X, reset)
         n_rows, n_features = table.shape
         targets, n_classes = self._read_targets(y, n_rows, reset)
         weights = None if sample_weight is None else read_weights(sample_weight, n_rows)
@@ -99,7 +98,7 @@ class TreeEstimator(BaseEstimator):
             min_rows_leaf=count_rows(self.min_samples_leaf, n_rows),
             min_weight_fraction=float(self.min_weight_fraction_leaf),
             min_impurity_decrease=float(self.min_impurity_decrease),
-            directions=monotonic_directions(self.monotonic_cst, data),
+            directions=monotonic_directions(self.monotonic_cst, data, self._names),
             prune=(prune,) if alpha else (),
             random_cuts=self.splitter == "random",
         )
@@ -129,33 +128,41 @@ class TreeEstimator(BaseEstimator):
         check_is_fitted(self)
         return self._forest.importances()
 
-    def _check_columns(self, X: Any, matrix: Array, reset: bool) -> None:
-        named = X if gpu_of(matrix) is None else matrix
+    def _read_table(self, X: Any, reset: bool) -> Table:
+        table = read_table(X := as_table(X))
+        named = X if gpu_of(table.matrix) is None else table.matrix
         validate_data(self, named, reset=reset, skip_check_array=True)
+        # scikit-learn ignores names that are not text, even if they come in another order.
+        if (
+            not reset
+            and table.names
+            and table.names != self._names
+            and set(table.names) == set(self._names or ())
+        ):
+            raise ValueError(f"The feature names should be in the order of fit: {self._names}.")
+        return table
 
-    def _read_values(self, X: Any) -> Array:
-        check_is_fitted(self)
+    def _read_values(self, X: Any, is_fitting: bool = False) -> Array:
+        if not is_fitting:
+            check_is_fitted(self)
         if isinstance(X, Mapping) and not hasattr(X, "shape"):  # SciPy's DOK format is a dict
             return self._schema.values_of(read_row(X, self._names))
-        table = read_table(X)
-        self._check_columns(X, table.matrix, reset=False)
-        if table.names and self._names and table.names != self._names:  # names that are not text
-            raise ValueError(
-                f"The feature names should be those passed during fit, in order: {self._names}."
-            )
-        return self._schema.values_of(table)
+        return self._schema.values_of(self._read_table(X, reset=False))
 
     def _infer(self, X: Any, operation: Callable[[Backend, Array], Array]) -> Array:
         """Run `operation` on the best device, and return its result where `X` is."""
-        values = self._read_values(X)
+        return self._infer_values(self._read_values(X), operation, len(self._forest))
 
+    def _infer_values(
+        self, values: Array, operation: Callable[[Backend, Array], Array], n_trees: int
+    ) -> Array:
         def run(on: Backend) -> Array:
             parts = [
                 beside(operation(on, on.upload(part)), part) for _, part in dense_blocks(values)
             ]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-        seconds = values.shape[0] * len(self._forest) * _SECONDS_TO_WALK
+        seconds = values.shape[0] * n_trees * _SECONDS_TO_WALK
         # A fitted model predicts the same anywhere, so it need not insist on its GPU.
         return run_job(Job(self.device, self.n_jobs, seconds, gpu_of(values), insists=False), run)
 

@@ -1,6 +1,8 @@
 """What every forest can do."""
 
+import inspect
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any, Self
@@ -14,6 +16,7 @@ from gputrees.data.arrays import to_host
 from gputrees.data.binning import forest_bins
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.parameters import features_per_node
+from gputrees.estimators.trees import DecisionTreeRegressor
 from gputrees.kernels.layout import Array
 from gputrees.kernels.rules.draws import tree_seed
 from gputrees.model.paths import decision_paths
@@ -21,6 +24,7 @@ from gputrees.training.bagging import Bag, draw_counts, predict_out_of_bag
 from gputrees.training.fitting import Data, Design, fit_forest
 
 _OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
+_SHARED_PARAMETERS = tuple(inspect.signature(DecisionTreeRegressor).parameters)
 _SHARED_WITH_TREES = (
     "_schema",
     "_names",
@@ -30,6 +34,10 @@ _SHARED_WITH_TREES = (
     "is_categorical_",
     "device_",
 )
+
+
+def _checksum(data: Data) -> int:
+    return zlib.crc32(np.ascontiguousarray(to_host(data.targets)))
 
 
 class Ensemble(TreeEstimator):
@@ -69,6 +77,7 @@ class Ensemble(TreeEstimator):
             delattr(self, name)
         data = self._read_data(X, y, sample_weight, reset=not n_kept)
         design = self._design(data)._replace(trees=range(n_kept, self.n_estimators))
+        self._tree_parameters = self._shared_parameters() | {"max_bins": design.max_bins}
         kept = (self._forest, self._bags) if n_kept else None
 
         def train(backend: Backend, data: Data) -> None:
@@ -122,15 +131,13 @@ class Ensemble(TreeEstimator):
                 forest, sampling = fit_forest(backend, data, design, bar.update)
         else:
             forest, sampling = fit_forest(backend, data, design)
-        return forest, Bag(design.trees, sampling)
+        return forest, Bag(design.trees, sampling, _checksum(data))
 
     def _after_growth(self, backend: Backend, data: Data) -> None:
         if not self.oob_score:
             return
-        bags = self._recorded_bags()
-        if any(bag.sampling.n_rows != data.values.shape[0] for bag in bags):
-            raise ValueError("Out-of-bag values need the rows that the kept trees were fitted on.")
-        means = predict_out_of_bag(backend, self._forest, bags, data.values, self._hard_vote)
+        self._require_same_rows(data, "oob_score")
+        means = predict_out_of_bag(backend, self._forest, self._bags, data.values, self._hard_vote)
         scored = ~np.isnan(means[:, 0])
         if not scored.all():
             warnings.warn(
@@ -149,6 +156,12 @@ class Ensemble(TreeEstimator):
     ) -> tuple[Callable[..., float], Array, Array]:
         """Store the out-of-bag values; return the default metric and its two arguments."""
         raise NotImplementedError
+
+    def _require_same_rows(self, data: Data, parameter: str) -> None:
+        if {bag.checksum for bag in self._recorded_bags()} != {_checksum(data)}:
+            raise ValueError(
+                f"With warm_start, {parameter} needs the same rows, in the same order."
+            )
 
     def _recorded_bags(self) -> list[Bag]:
         if sum(len(bag.trees) for bag in self._bags) < len(self._forest):
@@ -172,14 +185,16 @@ class Ensemble(TreeEstimator):
     @property
     def estimator(self) -> Any:
         """An unfitted tree with this forest's settings."""
-        tree = self._tree_class()
-        names = tree.get_params().keys() - {"class_weight"}  # it is in the weights of the rows
-        return tree.set_params(**{name: getattr(self, name) for name in names})
+        return self._tree_class(**self._shared_parameters())
+
+    def _shared_parameters(self) -> dict[str, Any]:
+        """All but `class_weight`, which is in the weights of the rows."""
+        return {name: getattr(self, name) for name in _SHARED_PARAMETERS}
 
     @property
     def estimator_(self) -> Any:
         check_is_fitted(self)
-        return self.estimator
+        return self._tree_class(**self._tree_parameters)
 
     @property
     def estimators_(self) -> tuple[Any, ...]:
@@ -188,18 +203,22 @@ class Ensemble(TreeEstimator):
         return self._forest.derived("estimators_", self._split_into_trees)
 
     def _split_into_trees(self) -> tuple[Any, ...]:
-        seeds = {n: tree_seed(sampling.seed, n) for trees, sampling in self._bags for n in trees}
-        parameters, state = self.estimator.get_params(), self._state_of_trees()
+        seeds = {n: tree_seed(sampling.seed, n) for trees, sampling, _ in self._bags for n in trees}
+        parameters, state = self._tree_parameters, self._state_of_trees()
         trees = []
         for number in range(len(self._forest)):
             tree = self._tree_class(**parameters | {"random_state": seeds.get(number)})
-            vars(tree).update(state, _forest=self._forest.only(number))
+            vars(tree).update(state, _forest=self._forest.part(range(number, number + 1)))
             trees.append(tree)
         return tuple(trees)
 
     def _state_of_trees(self) -> dict[str, Any]:
         state = {name: vars(self)[name] for name in _SHARED_WITH_TREES if name in vars(self)}
-        return state | {"max_features_": features_per_node(self.max_features, self.n_features_in_)}
+        return state | {
+            "max_features_": features_per_node(
+                self._tree_parameters["max_features"], self.n_features_in_
+            )
+        }
 
     def __len__(self) -> int:
         check_is_fitted(self)

@@ -70,6 +70,7 @@ class _ForestRegressor(Regressor, Ensemble):
         super()._after_growth(backend, data)
         self._neighbours = None
         if self.keep_targets:
+            self._require_same_rows(data, "keep_targets")
             weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
             self._neighbours = Neighbours.of(
                 backend, self._forest, data.values, to_host(data.targets), weights

@@ -19,6 +19,8 @@ def upgrade(estimator: Any) -> None:
         state.setdefault(name, parameter.default)
     if "_forest" in state:
         _from_format_1(state)
+        if "n_estimators" in state:
+            state["_tree_parameters"] = estimator.estimator.get_params()
 
 
 def _from_format_1(state: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 
 from gputrees.data.schema import categorical_by_dtype
 from gputrees.data.tables import Table
-from gputrees.estimators.sklearn_private import Interval, RealNotInt, StrOptions
+from gputrees.estimators.sklearn_private import HasMethods, Interval, RealNotInt, StrOptions
 from gputrees.kernels.layout import ABSOLUTE, ENTROPY, GINI, MAX_CODE, POISSON, VARIANCE, Array
 from gputrees.training.fitting import UNLIMITED, Data
 
@@ -39,7 +39,7 @@ TREE_CONSTRAINTS: dict[str, Any] = {
     "max_leaf_nodes": [_at_least(2), None],
     "min_impurity_decrease": [_NOT_NEGATIVE],
     "ccp_alpha": [_NOT_NEGATIVE],
-    "monotonic_cst": ["array-like", None],
+    "monotonic_cst": ["array-like", dict, None],
     "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
     "confidence": [Interval(Real, 0.0, 0.5, closed="right"), None],
     "random_state": ["random_state"],
@@ -71,6 +71,52 @@ FOREST_REGRESSOR_CONSTRAINTS = {
     **FOREST_CONSTRAINTS,
     **REGRESSOR_CONSTRAINTS,
     "keep_targets": ["boolean"],
+}
+
+_SHARE = Interval(Real, 0.0, 1.0, closed="right")
+_INNER_SHARE = Interval(Real, 0.0, 1.0, closed="neither")
+_BOOSTING_CONSTRAINTS = {
+    **FOREST_CONSTRAINTS,
+    "max_bins": [Interval(Integral, 2, MAX_CODE, closed="both")],
+    "learning_rate": [Interval(Real, 0.0, None, closed="neither")],
+    "subsample": [_SHARE],
+    "tol": [_NOT_NEGATIVE],
+}
+HIST_CONSTRAINTS = {
+    **_BOOSTING_CONSTRAINTS,
+    "max_iter": [_at_least(1)],
+    "min_samples_leaf": [_at_least(1)],
+    "max_features": [_FRACTION],
+    "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],
+    "early_stopping": ["boolean", StrOptions({"auto"})],
+    "scoring": [str, callable, None],
+    "validation_fraction": [_INNER_SHARE, _at_least(1), None],
+    "n_iter_no_change": [_at_least(1)],
+    "l1_regularization": [_NOT_NEGATIVE],
+    "l2_regularization": [_NOT_NEGATIVE],
+    "min_split_gain": [_NOT_NEGATIVE],
+    "min_child_weight": [_NOT_NEGATIVE],
+    "colsample_bytree": [_SHARE],
+}
+CLASSIC_CONSTRAINTS = {
+    **_BOOSTING_CONSTRAINTS,
+    "learning_rate": [_NOT_NEGATIVE],
+    "criterion": [StrOptions({"friedman_mse", "squared_error"})],
+    "init": [HasMethods(["fit", "predict"]), StrOptions({"zero"}), None],
+    "validation_fraction": [_INNER_SHARE],
+    "n_iter_no_change": [_at_least(1), None],
+}
+BOOSTED_CLASSIFIER_CONSTRAINTS = {
+    "loss": [StrOptions({"log_loss", "exponential"}), callable],
+    "class_weight": [dict, StrOptions({"balanced"}), None],
+}
+BOOSTED_REGRESSOR_CONSTRAINTS = {
+    "loss": [
+        StrOptions({"squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma"}),
+        callable,
+    ],
+    "quantile": [_INNER_SHARE, None],
+    "alpha": [_INNER_SHARE],
 }
 
 
@@ -126,11 +172,15 @@ def categorical_mask(chosen: Any, table: Table) -> Array:
     return np.array([name in names for name in table.names or ()])
 
 
-def monotonic_directions(monotonic_cst: Any, data: Data) -> Array:
+def monotonic_directions(monotonic_cst: Any, data: Data, names: list[Any] | None) -> Array:
     if monotonic_cst is None:
         return None
     if len(data.n_classes) > 1:
         raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
+    if isinstance(monotonic_cst, dict):
+        if unknown := sorted(monotonic_cst.keys() - (names or ()), key=str):
+            raise ValueError(f"monotonic_cst names {unknown}, but X has no such columns.")
+        monotonic_cst = [monotonic_cst.get(name, 0) for name in names or data.n_levels]
     directions = np.asarray(monotonic_cst)
     if directions.shape != data.n_levels.shape:
         raise ValueError(

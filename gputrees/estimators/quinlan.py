@@ -1,13 +1,10 @@
 """ID3 and C4.5: trees with a branch for each level of a categorical column."""
 
-import warnings
 from typing import Any
-
-from sklearn.exceptions import DataConversionWarning
 
 from gputrees.data.arrays import beside, to_host
 from gputrees.estimators.parameters import CLASSIFIER_CONSTRAINTS, TREE_CONSTRAINTS
-from gputrees.estimators.responses import Classifier
+from gputrees.estimators.responses import Classifier, SingleOutput
 from gputrees.estimators.single import SingleTree
 from gputrees.kernels.layout import Array
 from gputrees.model.nodes import Nodes
@@ -15,22 +12,13 @@ from gputrees.training.fitting import Data, Design
 from gputrees.training.pruning import prune_by_estimated_error
 
 
-class _MultiwayTree(Classifier, SingleTree):
+class _MultiwayTree(SingleOutput, Classifier, SingleTree):
     _parameter_constraints = TREE_CONSTRAINTS | CLASSIFIER_CONSTRAINTS
 
     # What the binary trees take as parameters, and these algorithms fix.
     splitter = "best"
     max_features = max_leaf_nodes = monotonic_cst = None
     min_impurity_decrease = 0.0
-
-    def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
-        targets, n_classes = super()._read_targets(y, n_rows, reset)
-        if len(n_classes) > 1:
-            raise ValueError(f"{type(self).__name__} takes one output; y has {len(n_classes)}.")
-        if len(getattr(y, "shape", ())) == 2:
-            message = "A column-vector y was passed when a 1d array was expected."
-            warnings.warn(message, DataConversionWarning, stacklevel=2)
-        return targets, n_classes
 
     def _design(self, data: Data) -> Design:
         return super()._design(data)._replace(multiway=True)
@@ -42,11 +30,6 @@ class _MultiwayTree(Classifier, SingleTree):
         """
         leaves = super().apply(X)
         return beside(self._nodes.numbers[to_host(leaves)], leaves)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.classifier_tags.multi_label = False
-        return tags
 
 
 class ID3Classifier(_MultiwayTree):

@@ -1,10 +1,12 @@
 """What sets classifiers and regressors apart: their targets, and what they predict."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import compute_sample_weight
 
@@ -24,7 +26,31 @@ from gputrees.model.paths import average_over_others
 
 
 def _score_on_host(metric: Callable[..., float], predicted: Array, y: Any, weights: Any) -> float:
-    return metric(to_host(adopt(y)), to_host(predicted), sample_weight=to_host(adopt(weights)))
+    truth = to_host(adopt(y))
+    truth = (
+        truth.astype(object) if getattr(getattr(truth, "dtype", None), "kind", "") == "T" else truth
+    )
+    return metric(truth, to_host(predicted), sample_weight=to_host(adopt(weights)))
+
+
+class SingleOutput:
+    """Comes before a `Classifier` or a `Regressor` that cannot take several outputs."""
+
+    def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
+        targets, n_classes = super()._read_targets(y, n_rows, reset)  # type: ignore[misc]
+        if len(n_classes) > 1:
+            raise ValueError(f"{type(self).__name__} takes one output; y has {len(n_classes)}.")
+        if len(getattr(y, "shape", ())) == 2:
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        return targets, n_classes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.target_tags.multi_output = False
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = False
+        return tags
 
 
 class Classifier(ClassifierMixin, TreeEstimator):
@@ -56,6 +82,8 @@ class Classifier(ClassifierMixin, TreeEstimator):
         else:
             columns = [own[column] for own, column in zip(self._class_lists, labels, strict=True)]
             factors = compute_sample_weight(self.class_weight, np.column_stack(columns))
+            if not (factors >= 0).all():
+                raise ValueError("class_weight must not be negative.")
         if factors is None:
             return weights
         return read_weights(factors if weights is None else factors * weights, len(targets))
@@ -116,7 +144,12 @@ class Classifier(ClassifierMixin, TreeEstimator):
         return _score_on_host(metric, self.predict(X), y, sample_weight)
 
     def _validation_targets(self, y: Any, n_rows: int) -> Array:
-        return index_among(self._class_lists, y, n_rows)
+        targets = index_among(self._class_lists, y, n_rows)
+        if targets.max(axis=0).min() < 0:
+            raise ValueError(
+                f"None of the validation labels is among the classes, {self.classes_}."
+            )
+        return targets
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -145,7 +178,7 @@ class Regressor(RegressorMixin, PartialDependenceHook, TreeEstimator):
         targets = read_targets(y, n_rows)
         if not reset:
             check_outputs(targets.shape[1], self.n_outputs_)
-        if self.criterion == "poisson":
+        if getattr(self, "criterion", None) == "poisson":
             _check_counts(to_host(targets))
         return targets, (0,) * targets.shape[1]
 

@@ -4,17 +4,20 @@ from typing import Any
 
 import numpy as np
 from sklearn.tree import _tree
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+from sklearn.utils import _safe_indexing as take_rows
+from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 
 from gputrees.kernels.layout import Array
 from gputrees.model.nodes import Nodes
 
 __all__ = [
+    "HasMethods",
     "Interval",
     "PartialDependenceHook",
     "RealNotInt",
     "StrOptions",
     "native_tree",
+    "take_rows",
     "validate_parameters",
 ]
 

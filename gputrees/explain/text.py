@@ -27,6 +27,8 @@ def to_text(tree: SingleTree, max_depth: int | None = None) -> str:
     """
     if not isinstance(tree, SingleTree):
         raise TypeError("to_text takes a single tree, such as one of a forest's `estimators_`.")
+    if max_depth is not None and max_depth < 1:
+        raise ValueError(f"max_depth must be None or at least 1, not {max_depth}.")
     nodes = tree._nodes
     shown = np.flatnonzero(~nodes.hidden & (nodes.depth <= (max_depth or len(nodes)))).tolist()
     branches: dict[int, list[str]] = {}
@@ -77,7 +79,7 @@ def _set(levels: list[Any], members: Any) -> str:
 def _threshold(tree: SingleTree, feature: int, threshold: float) -> str:
     origin, unit = tree._schema.origins.get(feature), tree._schema.units.get(feature)
     if (origin is None and unit is None) or not math.isfinite(threshold):
-        return f"{threshold:.12g}"
+        return f"{threshold:.15g}"
     whole = math.floor(threshold) + (origin or 0)
     if unit is None:
         return str(whole)

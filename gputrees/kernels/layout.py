@@ -34,8 +34,9 @@ SPLIT = np.dtype(
 
 # A leaf is a run of shares: for each output, its value or one for each class that the leaf holds.
 # Prediction stops at the end of the run. After it come *notes*, in columns past the outputs': an
-# impure regression leaf's impurity and, where they cannot be derived from the leaves (medians, or
-# values clipped to monotonic bounds), the value and the impurity of the split before the leaf.
+# impure regression leaf's impurity; its exact weight, if the shares' are rounded; and, where they
+# cannot be derived from the leaves (medians, or values clipped to monotonic bounds), the value and
+# the impurity of the split before the leaf.
 SHARE = np.dtype(
     [
         ("value", "f8"),  # the mean target, or the class's fraction of the leaf's weight
@@ -183,6 +184,14 @@ class Trees(NamedTuple):
     shares: Array
     sets: Array  # int64: bit `i` of a set is on if level `i` goes left
     starts: Array  # [tree, kind]: its first split, share and word of sets; one row more at the end
+
+
+class Tree(NamedTuple):
+    """One tree's part of `Trees`."""
+
+    splits: Array
+    shares: Array
+    sets: Array
 
 
 NO_SETS = np.empty(0, np.int64)

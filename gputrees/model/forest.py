@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gputrees.backend import Backend
-from gputrees.kernels.layout import MULTIWAY, NO_SETS, SHARE, SPLIT, VARIANCE, Array, Trees
+from gputrees.kernels.layout import MULTIWAY, NO_SETS, SHARE, SPLIT, VARIANCE, Array, Tree, Trees
 from gputrees.kernels.rules.routing import feature_in
-from gputrees.model.nodes import Nodes, Outputs, Tree, read_nodes
+from gputrees.model.nodes import Nodes, Outputs, read_nodes
 
 FORMAT = 2
 # The last two fields of a tree's `Outputs`, and the unit of its integer weights.
@@ -63,9 +63,13 @@ class Forest:
 
     def predict(self, backend: Backend, values: Array, hard_vote: bool) -> Array:
         """The mean over the trees of each row's leaves, or of their votes."""
+        totals = self.sum_leaves(backend, values, hard_vote)
+        totals /= len(self)
+        return totals
+
+    def sum_leaves(self, backend: Backend, values: Array, hard_vote: bool = False) -> Array:
         totals = backend.xp.zeros((len(values), self.n_columns))
         backend.add_predictions(self.loaded_on(backend), values, totals, hard_vote)
-        totals /= len(self)
         return totals
 
     def tree(self, number: int) -> Tree:
@@ -75,11 +79,17 @@ class Forest:
         criterion, notes_splits, _ = self.facts[number].tolist()
         return read_nodes(self.tree(number), Outputs(self.n_classes, criterion, notes_splits))
 
-    def only(self, number: int) -> "Forest":
-        """One tree, in the same memory."""
-        starts = self.trees.starts[number : number + 2]
-        trees = Trees(*self.tree(number), starts - starts[0])
-        return Forest(trees, self.facts[number : number + 1], self.n_features, self.n_classes)
+    def part(self, numbers: range) -> "Forest":
+        """Some of the trees, in the same memory."""
+        starts = self.trees.starts[numbers.start : numbers.stop + 1]
+        splits, shares, sets = (
+            self.trees[kind][starts[0, kind] : starts[-1, kind]] for kind in range(3)
+        )
+        trees, facts = (
+            Trees(splits, shares, sets, starts - starts[0]),
+            self.facts[numbers.start : numbers.stop],
+        )
+        return Forest(trees, facts, self.n_features, self.n_classes)
 
     def with_trees(self, trees: Sequence[Tree]) -> "Forest":
         return Forest(join_trees(trees), self.facts, self.n_features, self.n_classes)
@@ -122,6 +132,12 @@ class Forest:
             gains = np.bincount(feature_in(splits["test"]), splits["gain"], self.n_features)
             if gains.any():
                 total += gains / gains.sum()
+        return total / total.sum() if total.any() else total
+
+    def gain_shares(self) -> Array:
+        """Each feature's share of the gain of all the trees together."""
+        splits = self.trees.splits
+        total = np.bincount(feature_in(splits["test"]), splits["gain"], self.n_features)
         return total / total.sum() if total.any() else total
 
 

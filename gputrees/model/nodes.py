@@ -8,18 +8,10 @@ import numpy as np
 from scipy.special import entr
 
 from gputrees.kernels.cpu import walks
-from gputrees.kernels.layout import ENTROPY, IN_SET, MULTIWAY, SHARE, SPLIT, Array
+from gputrees.kernels.layout import ENTROPY, IN_SET, MULTIWAY, SHARE, SPLIT, Array, Tree
 from gputrees.kernels.rules.routing import feature_in
 
 _PER_NODE = ("is_leaf", "test", "threshold", "gain", "n_rows", "weight", "value", "impurity")
-
-
-class Tree(NamedTuple):
-    """One tree's part of `layout.Trees`."""
-
-    splits: Array
-    shares: Array
-    sets: Array
 
 
 class Outputs(NamedTuple):
@@ -48,7 +40,7 @@ class Nodes:
     threshold: Array
     gain: Array
     n_rows: Array
-    weight: Array  # in the tree's integer units
+    weight: Array  # in the tree's units
     value: Array  # [node, column]
     impurity: Array
     sets: Array
@@ -136,7 +128,11 @@ def read_nodes(tree: Tree, outputs: Outputs) -> Nodes:
     table[
         np.repeat(np.arange(len(splits)), np.diff(firsts, append=len(shares))), shares["place"] >> 1
     ] = shares["value"]
-    weights[is_leaf] = np.add.reduceat(shares["weight"], firsts, dtype=np.int64)
+    rounded, exact = (
+        np.add.reduceat(shares["weight"], firsts, dtype=np.int64),
+        table[:, n_columns + 1],
+    )
+    weights[is_leaf] = np.where(exact > 0, exact, rounded)
     n_rows = np.zeros(len(items))
     n_rows[is_leaf] = np.diff(leaf_starts(splits))
     right = walks.link_nodes(is_leaf)[0]
@@ -145,7 +141,7 @@ def read_nodes(tree: Tree, outputs: Outputs) -> Nodes:
     value, impurity = np.zeros((len(items), n_columns)), np.zeros(len(items))
     value[is_leaf], impurity[is_leaf] = table[:, :n_columns], table[:, n_columns]
     if outputs.notes_splits:
-        notes = table[items[~is_leaf], n_columns + 1 :]
+        notes = table[items[~is_leaf], n_columns + 2 :]
         value[~is_leaf], impurity[~is_leaf] = notes[:, :-1], notes[:, -1]
     else:
         walks.merge_upwards(outputs.criterion, right, weights, value, impurity)
@@ -185,7 +181,9 @@ def write_nodes(nodes: Nodes) -> Tree:
     if outputs.notes_splits or not outputs.are_classes:
         table[:, n_columns] = nodes.impurity[leaves]
     if outputs.notes_splits:
-        table[1:, n_columns + 1 :] = np.c_[nodes.value[inner], nodes.impurity[inner]]
+        table[1:, n_columns + 2 :] = np.c_[nodes.value[inner], nodes.impurity[inner]]
+    weights = nodes.weight[leaves]
+    table[:, n_columns + 1] = weights * (weights != np.ceil(weights))
     stored = table != 0
     stored[:, :n_columns] |= not outputs.are_classes
     leaf, column = np.nonzero(stored)
@@ -193,7 +191,7 @@ def write_nodes(nodes: Nodes) -> Tree:
     more = np.append((leaf[1:] == leaf[:-1]) & (column[1:] < n_columns), False)
     shares = np.zeros(len(leaf), SHARE)
     shares["value"], shares["place"] = table[stored], column << 1 | more
-    shares["weight"][firsts] = nodes.weight[leaves]
+    shares["weight"][firsts] = np.ceil(weights)
     link_leaves(splits, firsts)
     return Tree(splits, shares, nodes.sets)
 
@@ -215,4 +213,4 @@ def _first_shares(splits: Array) -> Array:
 
 
 def _n_columns_with_notes(outputs: Outputs) -> int:
-    return (outputs.first_columns[-1] + 1) * (2 if outputs.notes_splits else 1)
+    return (outputs.first_columns[-1] + 1) * (2 if outputs.notes_splits else 1) + 1

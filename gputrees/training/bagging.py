@@ -30,6 +30,7 @@ class Bag(NamedTuple):
 
     trees: range
     sampling: Sampling
+    checksum: int  # of the targets, which tells other rows, or another order, from the same
 
 
 def plan_sampling(
@@ -69,7 +70,7 @@ def balance_draws(backend: Backend, sampling: Sampling, labels: Array, trees: ra
 
 def draw_counts(backend: Backend, bags: list[Bag]) -> Iterator[tuple[range, Array]]:
     """Runs of trees, with how often each drew each row."""
-    for trees, sampling in bags:
+    for trees, sampling, _ in bags:
         on_device = sampling._replace(weights=backend.upload(sampling.weights))
         step = max(_COUNTS_AT_ONCE // sampling.n_rows, 1)
         for start in range(0, len(trees), step):

@@ -7,10 +7,10 @@ import numpy as np
 
 from gputrees.kernels.cpu import walks
 from gputrees.kernels.cpu.leaves import Targets, describe_leaves
-from gputrees.kernels.layout import ABSOLUTE, IN_SET, MULTIWAY, Array
+from gputrees.kernels.layout import ABSOLUTE, IN_SET, MULTIWAY, Array, Tree
 from gputrees.kernels.rules.levels import set_words
 from gputrees.kernels.rules.nodes import row_in
-from gputrees.model.nodes import Nodes, Tree, leaf_starts, link_leaves
+from gputrees.model.nodes import Nodes, leaf_starts, link_leaves
 
 
 def fill_leaves(tree: Tree, samples: Array, targets: Targets) -> Tree:

@@ -11,11 +11,11 @@ from gputrees.backend import Backend
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import BinnedTable, bin_table
 from gputrees.kernels.cpu.leaves import Targets
-from gputrees.kernels.layout import ABSOLUTE, POISSON, Array, Levels, Sampling, Settings, Task
+from gputrees.kernels.layout import ABSOLUTE, POISSON, Array, Levels, Sampling, Settings, Task, Tree
 from gputrees.kernels.rules.draws import shuffled_features
 from gputrees.kernels.rules.levels import least_ranked_rows, shelf_words
 from gputrees.model.forest import FACTS, Forest
-from gputrees.model.nodes import Nodes, Outputs, Tree, read_nodes, write_nodes
+from gputrees.model.nodes import Nodes, Outputs, read_nodes, write_nodes
 from gputrees.training.bagging import Weighing, balance_draws, balanced_weighing, plan_sampling
 from gputrees.training.finishing import add_gates, clip_to_bounds, fill_leaves
 from gputrees.training.grower import Hooks, grow_trees
@@ -149,7 +149,7 @@ def _finisher(
     outputs, targets = Outputs(data.n_classes, design.criterion, design.criterion == ABSOLUTE), None
     if _host_fills(data, design, weighing):
         exact = np.empty(0) if weighing.is_exact else to_host(data.weights)
-        exact = np.maximum(exact / exact.max(initial=0), 1e-300)
+        exact = np.maximum(exact / weighing.unit, 1e-300)
         values = np.ascontiguousarray(to_host(data.targets))
         targets = Targets(
             values, outputs.first_columns, exact, design.criterion, outputs.are_classes

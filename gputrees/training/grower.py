@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backend import Backend, Growth
-from gputrees.kernels.layout import IN_SET, NO_SETS, Array, Task, Trees
+from gputrees.backend import Backend, ForestGrowth, Growth
+from gputrees.kernels.layout import IN_SET, NO_SETS, Array, Task, Tree, Trees
 from gputrees.kernels.rules.levels import set_words
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.forest import gather_trees, join_trees, tree_in
-from gputrees.model.nodes import Tree
 from gputrees.training.best_first import LeafBudget, best_first_leaves
 
 
@@ -39,11 +38,12 @@ def grow_trees(backend: Backend, task: Task, trees: range, hooks: Hooks) -> Tree
 def _grow_batch(backend: Backend, task: Task, trees: range, hooks: Hooks) -> Trees:
     growth = backend.plant(task, trees, hooks.weigh(trees) if hooks.weigh else None)
     if task.settings.max_leaves:
-        _advance(growth, LeafBudget(len(trees), task.settings.max_leaves))
+        budget = LeafBudget(len(trees), task.settings.max_leaves)
+        advance(growth, lambda: growth.set_floors(budget.raise_floors(growth.open_nodes())))
         overgrown = growth.harvest()
         splits = backend.download(overgrown.splits)
         growth.cut_back(best_first_leaves(splits, overgrown.starts, task))
-    _advance(growth)
+    advance(growth)
     grown = growth.harvest()
     if task.levels is not None:
         grown = grown._replace(splits=backend.download(grown.splits))
@@ -55,15 +55,14 @@ def _grow_batch(backend: Backend, task: Task, trees: range, hooks: Hooks) -> Tre
     return join_trees([hooks.finish(tree_in(grown, n), samples[n]) for n in range(len(trees))])
 
 
-def _advance(growth: Growth, budget: LeafBudget | None = None) -> None:
+def advance(growth: Growth, on_level: Callable[[], object] = int) -> None:
     while growth.open_level():
-        if budget:
-            growth.set_floors(budget.raise_floors(growth.open_nodes()))
+        on_level()
         growth.grow_small_nodes()
         growth.partition(growth.choose_splits())
 
 
-def _with_sets(trees: Trees, growth: Growth, n_levels: Array) -> Trees:
+def _with_sets(trees: Trees, growth: ForestGrowth, n_levels: Array) -> Trees:
     """Collect the sets from their addresses in the arena."""
     splits, starts = trees.splits, trees.starts
     owners = np.flatnonzero(splits["test"] & IN_SET)

@@ -42,6 +42,8 @@ for ours in (
     gputrees.RandomForestRegressor,
     gputrees.ExtraTreesClassifier,
     gputrees.ExtraTreesRegressor,
+    gputrees.HistGradientBoostingClassifier,
+    gputrees.HistGradientBoostingRegressor,
 ):
     setattr(sklearn.ensemble, ours.__name__, ours)
 

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu import binning, inference, sparse_binning
+from gputrees.kernels.cpu.boosting.booster import CpuBooster
 from gputrees.kernels.cpu.growth import BYTES_PER_SLOT, CpuGrowth
 from gputrees.kernels.cpu.sampling import count_draws
 from gputrees.kernels.cpu.threads import Workers
@@ -79,6 +81,9 @@ class CpuBackend:
 
     def plant(self, task: Task, trees: range, weights: Array = None) -> CpuGrowth:
         return CpuGrowth(task, trees, weights, self._workers)
+
+    def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> CpuBooster:
+        return CpuBooster(boost, scores, may_update, self._workers)
 
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         counts = np.empty((len(trees), sampling.n_rows), np.uint32)

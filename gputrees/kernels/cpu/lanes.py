@@ -158,6 +158,51 @@ def store(context: Any, builder: Any, array: Any, index: Any, value: Any) -> Non
     builder.store(vector, pointer, align=1)
 
 
+@_instruction(lambda array, index, count: _widened(array.dtype))
+def load_some(context: Any, builder: Any, array: Any, index: Any, count: Any) -> Any:
+    """As `load`, of float64, but it reads only the first `count` and has 0 in any other lanes."""
+    vector, integers = ir.VectorType(ir.DoubleType(), WIDTH), context.get_value_type(_INTEGERS)
+    pointer = builder.bitcast(_pointer(context, builder, array, index, 1), vector.as_pointer())
+    limit = broadcast(context, builder, *count, _INTEGERS)
+    mask = builder.icmp_signed("<", integers(list(range(WIDTH))), limit)
+    kind = ir.FunctionType(vector, [pointer.type, _INDEX, mask.type, vector])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.masked.load.v8f64.p0")
+    return builder.call(function, [pointer, _INDEX(8), mask, vector(None)])
+
+
+@_instruction(lambda array, index: types.int64)
+def load_word(context: Any, builder: Any, array: Any, index: Any) -> Any:
+    """Eight bytes as one integer, with the first lowest."""
+    return builder.bitcast(
+        builder.load(_pointer(context, builder, array, index, 8), align=1), ir.IntType(64)
+    )
+
+
+@_instruction(lambda array, index: types.UniTuple(_INTEGERS, 2))
+def load_pairs(context: Any, builder: Any, array: Any, index: Any) -> Any:
+    """The even and the odd elements of sixteen int64."""
+    both = builder.load(_pointer(context, builder, array, index, 2 * WIDTH), align=1)
+    places = (ir.VectorType(_INDEX, WIDTH)(list(range(odd, 2 * WIDTH, 2))) for odd in range(2))
+    halves = [builder.shuffle_vector(both, both, own) for own in places]
+    return context.make_tuple(builder, types.UniTuple(_INTEGERS, 2), halves)
+
+
+@_instruction(lambda array, index, evens, odds: types.none)
+def store_pairs(context: Any, builder: Any, array: Any, index: Any, evens: Any, odds: Any) -> None:
+    places = ir.VectorType(_INDEX, 2 * WIDTH)([i // 2 + i % 2 * WIDTH for i in range(2 * WIDTH)])
+    both = builder.shuffle_vector(evens[0], odds[0], places)
+    builder.store(both, _pointer(context, builder, array, index, 2 * WIDTH), align=1)
+
+
+@_instruction(lambda array, index, first, second: types.none)
+def add_pair(context: Any, builder: Any, array: Any, index: Any, first: Any, second: Any) -> None:
+    """Add to two neighbouring int64 with one instruction."""
+    pointer, pair = _pointer(context, builder, array, index, 2), ir.VectorType(ir.IntType(64), 2)
+    amounts = builder.insert_element(pair(ir.Undefined), first[0], _INDEX(0))
+    amounts = builder.insert_element(amounts, second[0], _INDEX(1))
+    builder.store(builder.add(builder.load(pointer, align=1), amounts), pointer, align=1)
+
+
 @_instruction(lambda array, base, offsets: _widened(array.dtype))
 def gather(context: Any, builder: Any, array: Any, base: Any, offsets: Any) -> Any:
     """`array[base + offsets]`, by scalar loads: hardware cannot gather bytes."""

@@ -29,6 +29,7 @@ def describe_leaves(targets: Targets, samples: Array, spans: Array) -> tuple[Arr
     """
     n_outputs, n_columns = targets.values.shape[1], targets.first_columns[-1]
     room = samples.size * n_outputs if targets.are_classes else len(spans) * 2 * (n_outputs + 1)
+    room += len(spans)
     shares, firsts, count = np.empty(room, SHARE), np.empty(len(spans), np.int64), 0
     class_weights, weights = np.zeros(n_columns), np.empty(samples.size)
     for leaf in range(len(spans)):
@@ -44,10 +45,12 @@ def describe_leaves(targets: Targets, samples: Array, spans: Array) -> tuple[Arr
         else:
             count = _add_values(targets, own, weights, 0, shares, count)
         shares[firsts[leaf]].weight = weight
+        if targets.weights.size:
+            count = _add_share(shares, count, n_columns + 1, weights[: own.size].sum(), False)
         if targets.criterion == ABSOLUTE and leaf:
             own = np.sort(samples[spans[leaf, 2] : spans[leaf, 3]])
             _weigh(targets, own, weights)
-            count = _add_values(targets, own, weights, n_columns + 1, shares, count)
+            count = _add_values(targets, own, weights, n_columns + 2, shares, count)
     return shares[:count].copy(), firsts
 
 

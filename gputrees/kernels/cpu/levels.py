@@ -57,7 +57,7 @@ def _rank_tallies(
 ) -> bool:
     n_codes, least_rows = levels.counts[feature] + 1, frequent_rows(levels, node, feature)
     survey = survey_levels(scratch.tallies, range(1, n_codes), least_rows)
-    ranking = plan_ranking(settings, node, feature, survey, least_rows)
+    ranking = plan_ranking(settings.random_cuts, node, feature, survey, least_rows)
     for code in range(n_codes if ranking.span > 0 else 0):
         scratch.ranks[code] = rank_of(ranking, scratch.tallies, code)
     return ranking.span > 0

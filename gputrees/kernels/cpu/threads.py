@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import joblib
@@ -61,11 +61,17 @@ class Workers:
         """Results in order. All but small jobs leave the calling thread free to see Ctrl-C."""
         if work < _LEAST_WORK or getattr(self.local, "is_worker", False):
             return map(function, items)
+        return self._pool().map(function, items)
+
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        return self._pool().submit(function, *arguments)
+
+    def _pool(self) -> ThreadPoolExecutor:
         if self._executor is None:
             self._executor = ThreadPoolExecutor(
                 self.count, "gputrees", setattr, (self.local, "is_worker", True)
             )
-        return self._executor.map(function, items)
+        return self._executor
 
     def over_slices(
         self,

@@ -10,8 +10,10 @@ import cupy as cp
 import numpy as np
 from scipy.sparse import issparse
 
+from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import binning, inference
+from gputrees.kernels.cuda.booster import CudaBooster
 from gputrees.kernels.cuda.compiler import SHARED_BYTES, Records
 from gputrees.kernels.cuda.growth import CudaGrowth, bytes_per_slot, count_draws
 from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records
@@ -114,6 +116,9 @@ class CudaBackend:
 
     def plant(self, task: Task, trees: range, weights: Array = None) -> CudaGrowth:
         return CudaGrowth(task, trees, weights, self._stop)
+
+    def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> CudaBooster:
+        return CudaBooster(boost, scores)
 
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         return count_draws(sampling, trees)

@@ -62,7 +62,7 @@ def rank_levels(
         -warp_max(-low),
         warp_max(high),
     )
-    ranking = plan_ranking(settings, node, feature, survey, least_rows)
+    ranking = plan_ranking(settings.random_cuts, node, feature, survey, least_rows)
     n_ranks = n_codes if ranking.span > 0 else 0
     for code in range(lane_id(), n_ranks, LANES):
         ranks[code] = rank_of(ranking, tallies, code)

@@ -9,6 +9,7 @@ import math
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import ABSOLUTE, ENTROPY, GINI, VARIANCE, Settings, Summary
 from gputrees.kernels.rules.primitives import (
+    LN2,
     Numbers,
     bit_length,
     exponent_of,
@@ -23,7 +24,6 @@ from gputrees.kernels.rules.primitives import (
 
 TARGET_BITS = 22
 FORBIDDEN = -math.inf  # in place of a score; a sum over the outputs stays so
-_LN2 = 0.6931471805599453
 _SHRINK = 2.0**-24  # keeps a squared difference within the range of float32
 _ENTROPY_NOISE = 256  # a gain of fewer fixed-point units is rounding error
 
@@ -81,7 +81,7 @@ def side_means(
 
 @inlined
 def _divergence(weight: Numbers, ratio: Numbers) -> Numbers:
-    return multiply(to_float(weight), multiply(multiply(ratio, _LN2), log2(ratio)) - (ratio - 1.0))
+    return multiply(to_float(weight), multiply(multiply(ratio, LN2), log2(ratio)) - (ratio - 1.0))
 
 
 @inlined

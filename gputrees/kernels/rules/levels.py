@@ -32,7 +32,7 @@ from gputrees.kernels.rules.draws import (
 )
 from gputrees.kernels.rules.gains import TARGET_BITS, fixed_point_scale, quantise
 from gputrees.kernels.rules.nodes import record_split, row_in, weight_in
-from gputrees.kernels.rules.primitives import to_float, truncate
+from gputrees.kernels.rules.primitives import signed_to_float, to_float, truncate
 from gputrees.kernels.rules.splits import Cut, Parting
 
 MAX_RANK = 255
@@ -113,7 +113,7 @@ def size_in_tally(sample: int) -> int:
 
 @inlined
 def _mean(size: int, total: int) -> float:
-    return to_float(total) / to_float(weight_in(size))
+    return signed_to_float(total) / to_float(weight_in(size))
 
 
 @inlined
@@ -131,7 +131,7 @@ def survey_levels(tallies: Array, codes: range, least_rows: int) -> Survey:
 
 @inlined
 def plan_ranking(
-    settings: Settings, node: Node, feature: int, survey: Survey, least_rows: int
+    random_cuts: bool, node: Node, feature: int, survey: Survey, least_rows: int
 ) -> Ranking:
     """Either end of the ranks holds at least `least_rows`, and so does either side of a cut."""
     rare, frequent, low, high = survey
@@ -140,7 +140,7 @@ def plan_ranking(
         low, high = min(low, rare_mean), max(high, rare_mean)
     else:
         rare_mean = min(max(_mean(frequent[0], frequent[1]), low), high) if frequent[0] else 0.0
-    drawn_cut = draw_fraction(node.seed, FIRST_CUT_DRAW + feature) if settings.random_cuts else -1.0
+    drawn_cut = draw_fraction(node.seed, FIRST_CUT_DRAW + feature) if random_cuts else -1.0
     return Ranking(least_rows, low, high - low, rare_mean, drawn_cut)
 
 
@@ -155,6 +155,14 @@ def rank_of(ranking: Ranking, tallies: Array, code: int) -> int:
     if ranking.drawn_cut >= 0:
         return 1 + (place > ranking.drawn_cut)
     return 1 + truncate(place * (MAX_RANK - 1))
+
+
+@inlined
+def set_word(ranks: Array, cut: Cut, index: int) -> int:
+    word = 0
+    for level in range(64 * index, min(64 * index + 64, ranks.size - 1)):
+        word |= (ranks[level + 1] <= cut.last_left) << (level & 63)
+    return word
 
 
 @inlined
@@ -176,9 +184,6 @@ def record_set_split(
     slot, n_levels = node.start + parting.n_left, ranks.size - 1
     shelf, start = levels.shelves[cut.feature], slot & -shelf_words(n_levels)
     for index in range(set_words(n_levels)):
-        word = 0
-        for level in range(64 * index, min(64 * index + 64, n_levels)):
-            word |= (ranks[level + 1] <= cut.last_left) << (level & 63)
-        arena.sets[shelf, start + index] = word
+        arena.sets[shelf, start + index] = set_word(ranks, cut, index)
     arena.splits[slot].threshold = shelf * arena.sets.shape[1] + start
     arena.splits[slot].test |= IN_SET

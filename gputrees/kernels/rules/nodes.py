@@ -15,7 +15,14 @@ from gputrees.kernels.rules.primitives import (
     to_float,
     truncate,
 )
-from gputrees.kernels.rules.splits import NO_SPLIT, Cut, Parting, score_in, threshold_of
+from gputrees.kernels.rules.splits import (
+    NO_SPLIT,
+    Cut,
+    Parting,
+    packed_test,
+    score_in,
+    threshold_of,
+)
 
 REFUSED = -1.0  # in place of a gain
 
@@ -144,11 +151,9 @@ def record_split(
     task: Task, arena: Arena, node: Node, cut: Cut, parting: Parting, gain: float
 ) -> None:
     slot = node.start + parting.n_left
-    # Missing values that the node never saw follow most of its rows.
-    missing_left = select(parting.has_missing, cut.missing_left, parting.n_left > node.stop - slot)
     split = arena.splits[slot]
     split.threshold = threshold_of(task, node, cut, parting.gap)
-    split.test = (cut.feature << 1) | missing_left
+    split.test = packed_test(cut, parting, node.stop - node.start)
     split.gain = gain
     arena.used[0, slot] = 1
     _link_to_parent(arena, node, slot)

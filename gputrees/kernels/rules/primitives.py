@@ -4,6 +4,7 @@ Each primitive takes scalars or the CPU backend's vectors (`cpu.lanes`), so a ru
 from them and from operators serves a CUDA thread and eight CPU lanes alike.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -49,8 +50,8 @@ def _conversion(name: str, source: Any, target: Any, *steps: tuple[str, Any]) ->
 
 _I32, _I64, _F32, _F64 = types.int32, types.int64, types.float32, types.float64
 
-# Both conversions between integers and floats are for numbers that are not negative.
-to_float = _conversion("to_float", _I64, _F64, ("uitofp", _F64))
+to_float = _conversion("to_float", _I64, _F64, ("uitofp", _F64))  # of one that is not negative
+signed_to_float = _conversion("signed_to_float", _I64, _F64, ("sitofp", _F64))
 truncate = _conversion("truncate", _F64, _I64, ("fptosi", _I64))
 narrow = _conversion("narrow", _F64, _F32, ("fptrunc", _F32))
 widen = _conversion("widen", _F32, _F64, ("fpext", _F64))
@@ -112,6 +113,7 @@ def bit_length(value: int) -> int:
     return exponent_of(to_float(value)) + 1
 
 
+LN2 = 0.6931471805599453
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _TWO_OVER_LN2 = 2.8853900817779268
 
@@ -128,3 +130,19 @@ def log2(value: Numbers) -> Numbers:
     for coefficient in (1 / 15, 1 / 13, 1 / 11, 1 / 9, 1 / 7, 1 / 5, 1 / 3, 1.0):
         series = multiply(series, square) + coefficient
     return (to_float(exponent + 1023) - 1023.0) + multiply(multiply(ratio, _TWO_OVER_LN2), series)
+
+
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the low bits
+_INVERSE_FACTORIALS = tuple(1 / math.factorial(n) for n in range(9, -1, -1))
+
+
+@inlined
+def exp(value: Numbers) -> Numbers:
+    """To about twelve digits, with the argument held within ±700."""
+    value = min(max(value, -700.0), 700.0)
+    shifted = multiply(value, 1 / LN2) + _ROUNDER
+    rest = value - multiply(shifted - _ROUNDER, LN2)
+    series = multiply(rest, 1 / 3_628_800) + _INVERSE_FACTORIALS[0]
+    for coefficient in _INVERSE_FACTORIALS[1:]:
+        series = multiply(series, rest) + coefficient
+    return from_bits(bits_of(series) + (bits_of(shifted) << 52))

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from gputrees.kernels.compilation import inlined
-from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Settings, Task
+from gputrees.kernels.layout import MAX_CODE, MISSING, Bins, Node, Settings, Task
 from gputrees.kernels.rules.draws import THRESHOLD_DRAW, draw_fraction, feature_at, point_between
 from gputrees.kernels.rules.primitives import Numbers, bits_of_narrow, from_narrow_bits, select
 
@@ -70,9 +70,13 @@ def slot_in(settings: Settings, key: int) -> int:
 
 @inlined
 def cut_in(task: Task, node: Node, key: int) -> Cut:
-    tag, code_bits = (key & _TAG_MASK) ^ _TIE_ORDER, task.settings.code_bits
-    feature = feature_at(task, node, slot_in(task.settings, key))
-    code = (tag >> 1) & ((1 << code_bits) - 1)
+    return cut_of(task.settings, key, feature_at(task, node, slot_in(task.settings, key)))
+
+
+@inlined
+def cut_of(settings: Settings, key: int, feature: int) -> Cut:
+    tag = (key & _TAG_MASK) ^ _TIE_ORDER
+    code = (tag >> 1) & ((1 << settings.code_bits) - 1)
     if code == MISSING:  # missing values alone: put them right, as no threshold is below -inf
         return Cut(feature, MAX_CODE, False)
     return Cut(feature, code, (tag & MISSING_RIGHT) == 0)
@@ -94,11 +98,23 @@ def distance_right(cut: Cut, code: Numbers) -> Numbers:
 @inlined
 def threshold_of(task: Task, node: Node, cut: Cut, gap: int) -> float:
     """Midway across the gap in the node's values; anywhere in the drawn gap for extra trees."""
+    if task.settings.random_cuts:
+        return threshold_between(task.bins, cut, 0, draw_fraction(node.seed, THRESHOLD_DRAW))
+    return threshold_between(task.bins, cut, gap, 0.5)
+
+
+@inlined
+def threshold_between(bins: Bins, cut: Cut, gap: int, fraction: float) -> float:
     if cut.last_left == MAX_CODE:
         return math.inf
-    last_left, fraction = task.bins.offsets[cut.feature] + cut.last_left, 0.5
-    if task.settings.random_cuts:
-        gap, fraction = 0, draw_fraction(node.seed, THRESHOLD_DRAW)
-    below, above = task.bins.highest[last_left], task.bins.lowest[last_left + 1 + gap]
+    last_left = bins.offsets[cut.feature] + cut.last_left
+    below, above = bins.highest[last_left], bins.lowest[last_left + 1 + gap]
     threshold = point_between(below, above, fraction)
     return threshold if below <= threshold < above else below
+
+
+@inlined
+def packed_test(cut: Cut, parting: Parting, n_rows: int) -> int:
+    """Missing values that the node never saw follow most of its rows."""
+    missing_left = select(parting.has_missing, cut.missing_left, 2 * parting.n_left > n_rows)
+    return (cut.feature << 1) | missing_left

@@ -1,0 +1,251 @@
+"""Second-order gradient boosting, with scikit-learn's parameters and XGBoost's controls."""
+
+import itertools
+import math
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from gputrees.data.arrays import to_host
+from gputrees.data.targets import read_weights
+from gputrees.estimators.booster import (
+    BoostedClassifier,
+    BoostedRegressor,
+    Booster,
+    Schedule,
+    some_rows,
+)
+from gputrees.estimators.parameters import (
+    BOOSTED_CLASSIFIER_CONSTRAINTS,
+    BOOSTED_REGRESSOR_CONSTRAINTS,
+    HIST_CONSTRAINTS,
+    monotonic_directions,
+)
+from gputrees.kernels.layout import Array
+from gputrees.training.boosting import Recipe
+from gputrees.training.fitting import UNLIMITED, Data
+from gputrees.training.objectives import Objective
+
+_ROWS_WORTH_STOPPING_EARLY = 10_000
+_MOST_GROUP_CELLS = 2**30
+
+
+class _HistBoosting(Booster):
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Boost the trees. If this fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+        X_val, y_val, sample_weight_val : default=None
+            Rows to stop early on, in place of `validation_fraction` of `X`.
+        """
+        if X_val is None and (y_val is not None or sample_weight_val is not None):
+            raise ValueError("y_val is provided, but X_val was not provided.")
+        if X_val is not None and y_val is None:
+            raise ValueError("X_val is provided, but y_val was not provided.")
+        if X_val is not None and self.early_stopping is False:
+            raise ValueError(
+                "X_val and y_val are passed to fit while at the same time early_stopping is False."
+            )
+        is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
+
+        def fit(model: Self) -> None:
+            data = model._read_data(X, y, sample_weight, reset=not is_warm)
+            model._begin(data, is_warm)
+            model.do_early_stopping_ = stops = model._stops_early(
+                len(data.targets), X_val is not None
+            )
+            sets = [data]
+            if X_val is not None:
+                sets.append(model._read_validation(data, X_val, y_val, sample_weight_val))
+            elif stops and model.validation_fraction is not None:
+                sets = [
+                    some_rows(data, rows)
+                    for rows in model._hold_out(data, model.validation_fraction)
+                ]
+            del data
+            schedule = Schedule(
+                model.max_iter, model.scoring, stops, model.n_iter_no_change if stops else None
+            )
+            model._boost(sets, None, schedule, is_warm)
+            model.train_score_, model.validation_score_ = map(np.array, model._history)
+            model.n_iter_ = len(model._forest) // model.n_trees_per_iteration_
+
+        return self._fit_atomically(fit, is_warm)
+
+    def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
+        has_no_measure = callable(self.loss) and self.scoring == "loss"
+        stops = self.early_stopping
+        if stops == "auto":
+            stops = has_validation or (n_rows > _ROWS_WORTH_STOPPING_EARLY and not has_no_measure)
+        if stops and has_no_measure:
+            raise ValueError("A loss function gives no loss to stop early on. Set `scoring`.")
+        return bool(stops)
+
+    def _read_validation(self, data: Data, X: Any, y: Any, sample_weight: Any) -> Data:
+        values = self._read_values(X, is_fitting=True)
+        targets = self._validation_targets(y, values.shape[0])
+        if data.n_classes[0] and targets.min() < 0:
+            raise ValueError("y_val has classes that y does not.")
+        weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
+        return data._replace(values=values, targets=targets, weights=weights)
+
+    def _recipe(self, data: Data) -> Recipe:
+        n_features, unit = data.values.shape[1], 1.0
+        if data.weights is not None:  # tiny weights must not stop every split
+            weights = to_host(data.weights)
+            unit = min(float(weights[weights > 0].mean()), 1.0)
+        tree_features = math.ceil(self.colsample_bytree * n_features)
+        return Recipe(
+            seed=self._seed,
+            objective=self._objective,
+            learning_rate=float(self.learning_rate),
+            max_bins=int(self.max_bins),
+            max_depth=min(int(self.max_depth or UNLIMITED), UNLIMITED),
+            max_leaves=min(int(self.max_leaf_nodes or 0), UNLIMITED),
+            min_rows_split=2,
+            min_rows_leaf=min(int(self.min_samples_leaf), UNLIMITED),
+            min_hessian=self.min_child_weight * unit,
+            min_gain=float(self.min_split_gain),
+            subsample=float(self.subsample),
+            tree_features=tree_features,
+            node_features=math.ceil(self.max_features * tree_features),
+            l1=float(self.l1_regularization),
+            l2=float(self.l2_regularization),
+            directions=monotonic_directions(self.monotonic_cst, data, self._names),
+            groups=_interacting_groups(self.interaction_cst, n_features),
+        )
+
+
+def _interacting_groups(constraints: Any, n_features: int) -> Array:
+    """[group, feature]. The features that no group names form one more."""
+    if constraints is None or (constraints == "pairwise" and n_features < 3):
+        return None
+    if isinstance(constraints, str):
+        size = 2 if constraints == "pairwise" else 1
+        if math.comb(n_features, size) * n_features > _MOST_GROUP_CELLS:
+            raise ValueError(
+                f"interaction_cst={constraints!r} passes the limit of 2**30 groups x columns."
+            )
+        constraints = itertools.combinations(range(n_features), size)
+    try:
+        groups = [list(group) for group in constraints]
+    except TypeError:
+        raise ValueError(
+            f"Interaction constraints must be a sequence of tuples or lists, got: {constraints!r}."
+        ) from None
+    members = np.zeros((len(groups) + 1, n_features), bool)
+    for own, group in zip(members, groups, strict=False):
+        if not all(isinstance(index, Integral) and 0 <= int(index) < n_features for index in group):
+            raise ValueError(
+                "Interaction constraints must consist of integer indices in "
+                f"[0, n_features - 1] = [0, {n_features - 1}], got: {group!r}."
+            )
+        own[group] = True
+    members[-1] = ~members.any(axis=0)
+    return members
+
+
+class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
+    """Boosted trees for log loss, exponential loss or a function of one's own.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> HistGradientBoostingClassifier().fit(X, y).predict(X[[0, 50, 100]]).tolist()
+    [0, 1, 2]
+    """
+
+    _parameter_constraints = HIST_CONSTRAINTS | BOOSTED_CLASSIFIER_CONSTRAINTS
+
+    def __init__(
+        self,
+        loss: str | Callable[..., Any] = "log_loss",
+        *,
+        learning_rate: float = 0.1,
+        max_iter: int = 100,
+        max_leaf_nodes: int | None = 31,
+        max_depth: int | None = None,
+        min_samples_leaf: int = 20,
+        l2_regularization: float = 0.0,
+        max_features: float = 1.0,
+        max_bins: int = 255,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
+        warm_start: bool = False,
+        early_stopping: bool | str = "auto",
+        scoring: Any = "loss",
+        validation_fraction: int | float | None = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-7,
+        verbose: int = 0,
+        random_state: Any = None,
+        class_weight: Any = None,
+        l1_regularization: float = 0.0,
+        min_split_gain: float = 0.0,
+        min_child_weight: float = 1e-3,
+        subsample: float = 1.0,
+        colsample_bytree: float = 1.0,
+        categorical_features: Any = "from_dtype",
+        n_jobs: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        self._store(locals())
+
+
+class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
+    """Boosted trees for a mean, a median, a quantile or a function of one's own."""
+
+    _parameter_constraints = HIST_CONSTRAINTS | BOOSTED_REGRESSOR_CONSTRAINTS
+
+    def __init__(
+        self,
+        loss: str | Callable[..., Any] = "squared_error",
+        *,
+        quantile: float | None = None,
+        learning_rate: float = 0.1,
+        max_iter: int = 100,
+        max_leaf_nodes: int | None = 31,
+        max_depth: int | None = None,
+        min_samples_leaf: int = 20,
+        l2_regularization: float = 0.0,
+        max_features: float = 1.0,
+        max_bins: int = 255,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
+        warm_start: bool = False,
+        early_stopping: bool | str = "auto",
+        scoring: Any = "loss",
+        validation_fraction: int | float | None = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-7,
+        verbose: int = 0,
+        random_state: Any = None,
+        l1_regularization: float = 0.0,
+        min_split_gain: float = 0.0,
+        min_child_weight: float = 1e-3,
+        subsample: float = 1.0,
+        colsample_bytree: float = 1.0,
+        categorical_features: Any = "from_dtype",
+        n_jobs: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        self._store(locals())
+
+    def _new_objective(self, data: Data) -> Objective:
+        return self._objective_at(data, self.quantile)

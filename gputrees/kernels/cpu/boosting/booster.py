@@ -1,0 +1,165 @@
+"""The CPU's side of the `Booster` protocol."""
+
+from concurrent.futures import Future
+
+import numpy as np
+
+from gputrees.kernels.boosting_layout import (
+    BUD,
+    LOSS_BLOCK,
+    LOSS_LANES,
+    SOFTMAX,
+    BoostTask,
+    Grove,
+    Scores,
+    new_grove,
+)
+from gputrees.kernels.cpu.boosting import slopes, team
+from gputrees.kernels.cpu.boosting.histogram import Desk
+from gputrees.kernels.cpu.boosting.strands import BYTE_CELLS, Strands, plan_strands
+from gputrees.kernels.cpu.boosting.tree import Bench, Plot, work
+from gputrees.kernels.cpu.lanes import WIDTH
+from gputrees.kernels.cpu.memory import aligned
+from gputrees.kernels.cpu.threads import Workers
+from gputrees.kernels.layout import Array, Codes, Tree, divide_up
+
+_CELLS_PER_THREAD = 20_000  # rows x strands
+
+
+class CpuBooster:
+    """With enough trees in a round, each thread grows its own. Otherwise they form one team."""
+
+    def __init__(
+        self, boost: BoostTask, scores: Scores, updates_scores: bool, workers: Workers
+    ) -> None:
+        task, self._workers, self.updates_scores = boost.task, workers, updates_scores
+        strands = plan_strands(task.codes, np.diff(task.bins.offsets), workers)
+        no_codes = np.empty((0, 0), np.uint8)  # the strands have what is needed of them
+        boost = boost._replace(task=task._replace(codes=Codes(no_codes, no_codes)))
+        n_cells, n_trees = len(scores.targets) * len(strands.n_codes), boost.boosting.n_trees
+        n_threads = max(min(workers.count, n_cells * n_trees // _CELLS_PER_THREAD), 1)
+        apart = n_trees % n_threads == 0 or n_trees >= 3 * n_threads
+        self._plots = [
+            Plot(
+                boost,
+                scores,
+                strands,
+                *_new_memory(boost, scores, strands, 1 if apart else n_threads),
+                updates_scores,
+            )
+            for _ in range(n_threads if apart else 1)
+        ]
+        self._helpers: dict[int, Future] = {}
+        self._loss, self._turns = boost.boosting.loss, team.new_board(n_trees)
+
+    def plant(self, trees: range) -> "_Round":
+        return _Round(self, trees)
+
+    def grow(self, trees: range) -> list[Tree]:
+        self._normalise(self._plots[0].scores)
+        plot, turn = self._plots[0], (trees.start, self._turns)
+        for part in range(1, len(plot.bench.sums)):
+            if part not in self._helpers or self._helpers[part].done():
+                self._helpers[part] = self._workers.submit(work, plot, part, *turn)
+        others = [self._workers.submit(work, other, 0, *turn) for other in self._plots[1:]]
+        grown = work(plot, 0, *turn)
+        for other in others:
+            grown += [] if other.cancel() else other.result()
+        return [Tree(*arrays) for _, *arrays in sorted(grown, key=lambda own: own[0])]
+
+    def _normalise(self, scores: Scores) -> None:
+        if self._loss == SOFTMAX:
+            n_blocks = divide_up(len(scores.targets), LOSS_BLOCK)
+            self._workers.over_slices(
+                lambda part: slopes.normalise(scores, part.start, part.stop),
+                n_blocks,
+                scores.raw.size // 2,
+                each=1,
+            )
+
+    def derivatives(self, number: int) -> Array:
+        boost, scores = self._plots[0][:2]
+        out = np.empty((3, len(scores.targets) + WIDTH))
+        slopes.write_derivatives(boost.task.sampling, boost.boosting, scores, number, out)
+        return out[:, :-WIDTH]
+
+    def partial_losses(self, scores: Scores) -> Array:
+        self._normalise(scores)
+        out = np.empty((divide_up(len(scores.targets), LOSS_BLOCK), LOSS_LANES))
+        self._workers.over_slices(
+            lambda part: slopes.sum_losses(self._loss, scores, part.start, part.stop, out),
+            len(out),
+            scores.raw.size // 2,
+            each=1,
+        )
+        return out
+
+
+class _Round:
+    """A `Growth` whose roots count as small nodes: one fused step finishes the trees."""
+
+    def __init__(self, booster: CpuBooster, trees: range) -> None:
+        self._booster, self._numbers, self._trees = booster, trees, list[Tree]()
+
+    def open_level(self) -> bool:
+        return not self._trees
+
+    def grow_small_nodes(self) -> None:
+        self._trees = self._booster.grow(self._numbers)
+
+    def choose_splits(self) -> None:
+        return None
+
+    def partition(self, choices: None) -> None:
+        return None
+
+    def finished_trees(self) -> list[Tree]:
+        return self._trees
+
+
+def _new_memory(
+    boost: BoostTask, scores: Scores, strands: Strands, n_parts: int
+) -> tuple[Bench, Grove]:
+    settings, n_rows = boost.task.settings, len(scores.targets)
+    n_leaves = settings.max_leaves or max(
+        min(n_rows // settings.min_rows_leaf, 1 << min(settings.max_depth, 31)), 1
+    )
+    grove, n_slots = (
+        new_grove(boost, 2 * n_leaves),
+        (settings.max_leaves or n_rows.bit_length()) + 2,
+    )
+    pairs, n_cells = aligned(2 * (n_rows + WIDTH), np.int64), 2 * int(strands.first_cells[-1])
+    n_codes = max(int(strands.n_codes.max()), BYTE_CELLS) + 2 * WIDTH
+    first_rows = np.minimum(
+        np.arange(n_parts + 1) * WIDTH * divide_up(n_rows, WIDTH * n_parts), n_rows
+    )
+    costs = np.cumsum(
+        np.append(0, (strands.n_codes + 60) * (1 + np.diff(strands.first_members)) // 2)
+    )
+    bench = Bench(
+        board=team.new_board(n_parts),
+        orders=aligned(8, np.int64),
+        first_rows=first_rows,
+        first_strands=abs(costs - np.linspace(0, costs[-1], n_parts + 1)[:, None]).argmin(axis=1),
+        slopes=pairs.view(np.float64),
+        pairs=pairs,
+        rows=aligned((2, n_rows), np.uint32),
+        spans=aligned((n_parts, 2 * n_leaves, 2), np.int64),
+        extremes=aligned((n_parts, 8), np.float64, zeroed=True),
+        sums=aligned((n_parts, 8), np.int64),
+        sides=aligned(n_codes, np.uint8),
+        pool=aligned((n_slots, n_cells), np.int64),
+        slots=np.empty(2 * n_leaves, np.int64),
+        free_slots=np.empty(n_slots, np.int64),
+        waiting=np.empty(n_slots, np.int64),
+        private=aligned((n_parts - 1, n_cells), np.int64),
+        offers=aligned((n_parts, 4), BUD),
+        offered_sets=aligned((n_parts, 2, grove.sets.shape[1]), np.int64),
+        desks=Desk(
+            own=aligned((n_parts, 2 * BYTE_CELLS), np.int64),
+            tallies=aligned((n_parts, n_codes, 2), np.int64),
+            ranks=aligned((n_parts, n_codes), np.uint8),
+            merged=aligned((n_parts, 2 * BYTE_CELLS), np.int64),
+        ),
+    )
+    return bench, grove

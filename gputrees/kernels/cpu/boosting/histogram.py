@@ -1,0 +1,164 @@
+"""Filling, combining and scanning histograms of pairs. `cells` holds every strand's, flat."""
+
+from typing import NamedTuple
+
+from numba import int64, uint64
+
+from gputrees.kernels.boosting_layout import BoostTask
+from gputrees.kernels.compilation import inlined, separate
+from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.boosting.strands import BYTE_CELLS, Strands
+from gputrees.kernels.cpu.lanes import WIDTH
+from gputrees.kernels.layout import Array, Record, Settings
+from gputrees.kernels.rules.buds import rank_pairs
+from gputrees.kernels.rules.levels import MAX_RANK
+from gputrees.kernels.rules.monotonic import direction_at
+from gputrees.kernels.rules.newton import Terms, Whole, cut_key
+from gputrees.kernels.rules.primitives import select
+from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
+
+_BLOCK_STRANDS, _TILE_ROWS, _AHEAD = 32, 8192, 16
+
+
+class Desk(NamedTuple):
+    """One thread's room for reading one feature's histogram."""
+
+    own: Array  # the cells of a feature that shares its strand
+    tallies: Array
+    ranks: Array
+    merged: Array  # the cells by rank
+
+
+@inlined
+def fill(strands: Strands, part: range, pairs: Array, rows: Array, cells: Array) -> None:
+    """Add `rows` to the cells of some strands."""
+    narrow_stop = min(part.stop, strands.n_narrow)
+    for start in range(0, rows.size, _TILE_ROWS):
+        tile = rows[start : start + _TILE_ROWS]
+        for first in range(part.start, narrow_stop, _BLOCK_STRANDS):
+            shape = (strands.row_step, min(narrow_stop - first, _BLOCK_STRANDS))
+            _fill_narrow(
+                strands.by_row[first:], shape, pairs, tile, cells[2 * BYTE_CELLS * first :]
+            )
+        for strand in range(max(part.start, narrow_stop), part.stop):
+            column, own = (
+                strands.columns[strand * strands.steps[1] :],
+                cells[2 * strands.first_cells[strand] :],
+            )
+            for row in tile:
+                code = int64(column[uint64(row * strands.steps[0])])
+                lanes.add_pair(own, 2 * code, pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)])
+
+
+@separate
+def _fill_narrow(
+    codes: Array, shape: tuple[int, int], pairs: Array, rows: Array, cells: Array
+) -> None:
+    row_step, n_strands = shape
+    for position in range(rows.size):
+        later = int64(rows[uint64(min(position + _AHEAD, rows.size - 1))])
+        lanes.prefetch(codes, later * row_step)
+        lanes.prefetch(pairs, 2 * later)
+        row = int64(rows[uint64(position)])
+        gradient, hessian = pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)]
+        # Unrolled with a way out after each strand; one load serves eight of them.
+        for first in range(0, _BLOCK_STRANDS, 8):
+            if first >= n_strands:
+                break
+            word = lanes.load_word(codes, row * row_step + first)
+            for byte in range(8):
+                if first + byte >= n_strands:
+                    break
+                code = (word >> (8 * byte)) & 0xFF
+                lanes.add_pair(cells, 2 * (BYTE_CELLS * (first + byte) + code), gradient, hessian)
+
+
+@inlined
+def span_of(strands: Strands, strand: int) -> range:
+    """Where the vectors of a strand's cells start."""
+    first = 2 * strands.first_cells[strand]
+    return range(first, first + 2 * strands.n_codes[strand], 2 * WIDTH)
+
+
+@inlined
+def clear(strands: Strands, part: range, cells: Array) -> None:
+    for strand in part:
+        for start in span_of(strands, strand):
+            lanes.store(cells, start, lanes.repeat(0))
+            lanes.store(cells, start + WIDTH, lanes.repeat(0))
+
+
+@inlined
+def gather(strands: Strands, strand: int, parts: Array, cells: Array) -> None:
+    """Add the other threads' histograms of a strand to the first thread's."""
+    for other in range(len(parts)):
+        for start in span_of(strands, strand):
+            for index in (start, start + WIDTH):
+                lanes.store(
+                    cells, index, lanes.load(cells, index) + lanes.load(parts[other], index)
+                )
+
+
+@inlined
+def subtract(strands: Strands, strand: int, part: Array, cells: Array) -> None:
+    for start in span_of(strands, strand):
+        for index in (start, start + WIDTH):
+            lanes.store(cells, index, lanes.load(cells, index) - lanes.load(part, index))
+
+
+@inlined
+def cells_to_scan(
+    boost: BoostTask,
+    strands: Strands,
+    terms: Terms,
+    tested: tuple[Record, int],
+    cells: Array,
+    desk: Desk,
+) -> tuple[Array, int, Array]:
+    """A bud's cells of one feature, zero up to a whole vector; their number; and any ranks."""
+    feature, task = tested[1], boost.task
+    strand, shared = strands.places[feature, 0], strands.places[feature, 1]
+    n_codes, own = (
+        task.bins.offsets[feature + 1] - task.bins.offsets[feature],
+        cells[2 * strands.first_cells[strand] :],
+    )
+    if shared >= 0:
+        for start in range(0, 2 * (n_codes + WIDTH), WIDTH):
+            lanes.store(desk.own, start, lanes.repeat(0))
+        codes = strands.own_codes[shared]
+        for cell in range(strands.n_codes[strand]):
+            lanes.add_pair(desk.own, 2 * int64(codes[cell]), own[2 * cell], own[2 * cell + 1])
+        own = desk.own
+    room = (desk.tallies, desk.ranks, desk.merged)
+    if task.levels.counts[feature] and rank_pairs(task.levels, terms, tested, own, room):  # type: ignore[union-attr,arg-type]
+        return desk.merged, MAX_RANK + 1, desk.ranks[:n_codes]
+    return own, n_codes, desk.ranks[:0]
+
+
+@separate
+def best_cut(
+    settings: Settings, terms: Terms, whole: Whole, feature: tuple[int, int, int], cells: Array
+) -> int:
+    """`feature` is its number, its direction and its number of cells."""
+    (number, direction, n_codes), best = feature, lanes.repeat(NO_SPLIT)
+    for missing_right in range(2 if cells[1] else 1):
+        gradient, hessian = (
+            lanes.repeat(-cells[0] * missing_right),
+            lanes.repeat(-cells[1] * missing_right),
+        )
+        codes, last = lanes.numbers(), whole.hessian - cells[1] * missing_right
+        for start in range(0, 2 * n_codes, 2 * WIDTH):
+            gradients, hessians = lanes.load_pairs(cells, start)
+            occupied = hessians != 0
+            if lanes.bitmask(occupied):
+                gradients, hessians = lanes.running_total(gradients), lanes.running_total(hessians)
+                left = (gradient + gradients, hessian + hessians)
+                gradient, hessian = (
+                    lanes.repeat(lanes.at(left[0], WIDTH - 1)),
+                    lanes.repeat(lanes.at(left[1], WIDTH - 1)),
+                )
+                tags = tag_of(settings, number, codes) + missing_right * MISSING_RIGHT
+                keys = cut_key(terms, whole, direction_at(direction, codes), left, tags)
+                best = max(best, select(occupied & (left[1] != last), keys, NO_SPLIT))
+            codes += WIDTH
+    return lanes.greatest(best)

@@ -1,0 +1,101 @@
+"""Losses and their derivatives over a range of rows, eight at a time."""
+
+from gputrees.kernels.boosting_layout import GIVEN, LOSS_BLOCK, SOFTMAX, Boosting, Scores
+from gputrees.kernels.compilation import cpu_kernel, inlined, separate
+from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.lanes import WIDTH
+from gputrees.kernels.layout import Array, Sampling
+from gputrees.kernels.rules.losses import Row, derivatives, log, loss_of
+from gputrees.kernels.rules.newton import Pair, Terms, is_sampled, quantise_pair, weighted
+from gputrees.kernels.rules.primitives import Numbers, exp, multiply, select
+
+
+@inlined
+def _load(array: Array, start: int) -> Numbers:
+    return lanes.load_some(array, start, array.size - start)
+
+
+@inlined
+def _rows_at(loss: int, scores: Scores, tree: int, start: int) -> Row:
+    normalisers = lanes.load(scores.normalisers, start) if loss == SOFTMAX else lanes.repeat(0.0)
+    return _load(scores.targets, start), _load(scores.raw[tree], start), normalisers
+
+
+@inlined
+def _weights_at(scores: Scores, start: int) -> Numbers:
+    if scores.weights.size:
+        return _load(scores.weights, start)
+    return select(lanes.numbers() < scores.targets.size - start, 1.0, 0.0)
+
+
+@inlined
+def _derivatives_at(loss: int, scores: Scores, tree: int, start: int) -> Pair:
+    if loss == GIVEN:
+        return _load(scores.given[0, tree], start), _load(scores.given[1, tree], start)
+    return derivatives(loss, scores.parameter[0], tree, _rows_at(loss, scores, tree, start))
+
+
+@separate
+def measure_slopes(boosting: Boosting, scores: Scores, tree: int, rows: range, out: Array) -> Pair:
+    """Write the weighted derivatives as pairs of float64; return the largest of either kind."""
+    steepest = sharpest = lanes.repeat(0.0)
+    for start in range(rows.start, rows.stop, WIDTH):
+        own = _derivatives_at(boosting.loss, scores, tree, start)
+        gradients, hessians = weighted(boosting, own, _weights_at(scores, start))
+        lanes.store(out, 2 * start, gradients)
+        lanes.store(out, 2 * start + WIDTH, hessians)
+        steepest, sharpest = max(steepest, max(gradients, 0.0 - gradients)), max(sharpest, hessians)
+    return lanes.greatest(steepest), lanes.greatest(sharpest)
+
+
+@inlined
+def quantise_slopes(terms: Terms, rows: range, slopes: Array, pairs: Array) -> None:
+    """`slopes` and `pairs` are the same memory."""
+    for start in range(2 * rows.start, 2 * rows.stop, 2 * WIDTH):
+        gradients, hessians = quantise_pair(
+            terms, (lanes.load(slopes, start), lanes.load(slopes, start + WIDTH))
+        )
+        lanes.store_pairs(pairs, start, gradients, hessians)
+
+
+@cpu_kernel
+def write_derivatives(
+    sampling: Sampling, boosting: Boosting, scores: Scores, number: int, out: Array
+) -> None:
+    """`out` is padded to whole vectors."""
+    round_, tree = divmod(number, boosting.n_trees)
+    for start in range(0, scores.targets.size, WIDTH):
+        (gradients, hessians), weights = (
+            _derivatives_at(boosting.loss, scores, tree, start),
+            _weights_at(scores, start),
+        )
+        lanes.store(out[0], start, multiply(gradients, weights))
+        lanes.store(out[1], start, multiply(hessians, weights))
+        lanes.store(out[2], start, weights)
+    for row in range(scores.targets.size if boosting.subsample < 1 else 0):
+        out[2, row] *= is_sampled(sampling, boosting, round_, row)
+
+
+@cpu_kernel
+def normalise(scores: Scores, first_block: int, stop_block: int) -> None:
+    raw = scores.raw
+    for start in range(first_block * LOSS_BLOCK, min(stop_block * LOSS_BLOCK, raw.shape[1]), WIDTH):
+        top, total = _load(raw[0], start), lanes.repeat(0.0)
+        for tree in range(1, len(raw)):
+            top = max(top, _load(raw[tree], start))
+        for tree in range(len(raw)):
+            total += exp(_load(raw[tree], start) - top)
+        lanes.store(scores.normalisers, start, top + log(total))
+
+
+@cpu_kernel
+def sum_losses(loss: int, scores: Scores, first_block: int, stop_block: int, out: Array) -> None:
+    for block in range(first_block, stop_block):
+        total, stop = lanes.repeat(0.0), min((block + 1) * LOSS_BLOCK, scores.targets.size)
+        for tree in range(len(scores.raw)):
+            for start in range(block * LOSS_BLOCK, stop, WIDTH):
+                losses = loss_of(
+                    loss, scores.parameter[0], tree, _rows_at(loss, scores, tree, start)
+                )
+                total += multiply(losses, _weights_at(scores, start))
+        lanes.store(out[block], 0, total)

@@ -1,0 +1,158 @@
+"""Second-order splits and leaves, from sums of fixed-point gradients and hessians."""
+
+import math
+from typing import NamedTuple
+
+from gputrees.kernels.boosting_layout import Boosting, BoostTask
+from gputrees.kernels.compilation import inlined
+from gputrees.kernels.layout import Record, Sampling
+from gputrees.kernels.rules.draws import bootstrap_seed, draw_fraction
+from gputrees.kernels.rules.primitives import (
+    Numbers,
+    exponent_of,
+    multiply,
+    narrow,
+    power_of_two,
+    select,
+    signed_to_float,
+    to_float,
+    truncate,
+)
+from gputrees.kernels.rules.splits import key_of
+
+Pair = tuple[Numbers, Numbers]
+
+_MOST_BITS = 40
+_NOISE = 2.0**-40  # of a node's own worth; a smaller gain is rounding error
+
+
+class Terms(NamedTuple):
+    """A tree's scales, and its settings in their units."""
+
+    gradient_scale: float
+    hessian_scale: float
+    l1: float
+    l2: float
+    min_hessian: float  # with `l2` added
+    min_gain: float
+    min_rows: int
+    count_bits: int
+    is_monotonic: bool
+
+
+class Whole(NamedTuple):
+    """What every cut of one node is compared with."""
+
+    gradient: int
+    hessian: int
+    worth: float
+    least_gain: float
+    lower: float
+    upper: float
+
+
+@inlined
+def _scale(largest: float, bits: int) -> float:
+    return power_of_two(min(max(min(bits, _MOST_BITS) - 1 - exponent_of(largest), -500), 500))
+
+
+@inlined
+def plan_terms(boost: BoostTask, largest_gradient: float, largest_hessian: float) -> Terms:
+    """Each tree has its own scales, with all the bits that a sum over every row has room for."""
+    settings, boosting = boost.task.settings, boost.boosting
+    gradient_scale = _scale(largest_gradient, 61 - boosting.count_bits)
+    hessian_scale = _scale(largest_hessian, 62 - 2 * boosting.count_bits)
+    l2 = min(multiply(boosting.l2, hessian_scale), 1e100)
+    return Terms(
+        gradient_scale,
+        hessian_scale,
+        multiply(boosting.l1, gradient_scale),
+        l2,
+        multiply(boosting.min_hessian, hessian_scale) + l2,
+        settings.min_gain * gradient_scale / hessian_scale * gradient_scale,
+        settings.min_rows_leaf,
+        boosting.count_bits,
+        boosting.is_monotonic,
+    )
+
+
+@inlined
+def value_unit(boost: BoostTask, terms: Terms) -> float:
+    """What a leaf adds to a raw score for each unit of its bud's value."""
+    return boost.boosting.learning_rate * terms.hessian_scale / terms.gradient_scale
+
+
+@inlined
+def weighted(boosting: Boosting, derivatives: Pair, weight: Numbers) -> Pair:
+    gradient, hessian = derivatives
+    return multiply(gradient, weight), weight if boosting.first_order else multiply(hessian, weight)
+
+
+@inlined
+def quantise_pair(terms: Terms, derivatives: Pair) -> Pair:
+    """A hessian is at least one unit, so no sum of them is 0."""
+    gradient = multiply(derivatives[0], terms.gradient_scale)
+    hessian = truncate(max(multiply(derivatives[1], terms.hessian_scale) + 0.5, 1.0))
+    return truncate(gradient + select(gradient < 0.0, -0.5, 0.5)), (hessian << terms.count_bits) | 1
+
+
+@inlined
+def is_sampled(sampling: Sampling, boosting: Boosting, round_: int, row: int) -> bool:
+    return draw_fraction(bootstrap_seed(sampling, round_), row) < boosting.subsample
+
+
+@inlined
+def rows_in(terms: Terms, hessian: Numbers) -> Numbers:
+    return hessian & ((1 << terms.count_bits) - 1)
+
+
+@inlined
+def _regularised(terms: Terms, gradient: Numbers, hessian: Numbers) -> Pair:
+    real = signed_to_float(gradient)
+    shrunk = real - min(max(real, -terms.l1), terms.l1) if terms.l1 else real
+    return shrunk, to_float(hessian >> terms.count_bits) + terms.l2
+
+
+@inlined
+def _step(sums: Pair, lower: float, upper: float) -> Numbers:
+    return min(max((0.0 - sums[0]) / sums[1], lower), upper)
+
+
+@inlined
+def _worth_at(sums: Pair, value: Numbers) -> Numbers:
+    """Twice the decrease in loss when a leaf takes this value."""
+    return 0.0 - multiply(value, multiply(sums[0], 2.0) + multiply(sums[1], value))
+
+
+@inlined
+def bud_value(terms: Terms, bud: Record) -> float:
+    gradient, hessian = _regularised(terms, bud.gradient, bud.hessian)
+    # Only a root can be lighter than the limit, and a nearly flat loss must not fling it far.
+    return _step((gradient, max(hessian, terms.min_hessian, 1.0)), bud.lower, bud.upper)
+
+
+@inlined
+def whole_of(terms: Terms, bud: Record) -> Whole:
+    sums = _regularised(terms, bud.gradient, bud.hessian)
+    worth = _worth_at(sums, _step(sums, bud.lower, bud.upper))
+    least_gain = max(multiply(math.fabs(worth), _NOISE), terms.min_gain)
+    return Whole(bud.gradient, bud.hessian, worth, least_gain, bud.lower, bud.upper)
+
+
+@inlined
+def cut_key(terms: Terms, whole: Whole, direction: Numbers, left: Pair, tag: Numbers) -> Numbers:
+    right_hessian = whole.hessian - left[1]
+    allowed = min(rows_in(terms, left[1]), rows_in(terms, right_hessian)) >= terms.min_rows
+    a, b = (
+        _regularised(terms, left[0], left[1]),
+        _regularised(terms, whole.gradient - left[0], right_hessian),
+    )
+    allowed = allowed & (min(a[1], b[1]) >= terms.min_hessian)
+    if terms.is_monotonic:
+        first, second = _step(a, whole.lower, whole.upper), _step(b, whole.lower, whole.upper)
+        allowed = allowed & ((first - second) * direction <= 0.0)
+        worth = _worth_at(a, first) + _worth_at(b, second)
+    else:
+        worth = (multiply(a[0] * a[0], b[1]) + multiply(b[0] * b[0], a[1])) / (a[1] * b[1])
+    gain = worth - whole.worth
+    return key_of(narrow(gain), tag, allowed & (gain > whole.least_gain))

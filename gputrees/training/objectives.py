@@ -1,0 +1,69 @@
+"""What boosting needs of a loss beyond its derivatives: where to start, and what scores mean."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.data.arrays import device_of, namespace_of
+from gputrees.kernels.boosting_layout import (
+    EXPONENTIAL,
+    GAMMA,
+    HUBER,
+    LOGISTIC,
+    PINBALL,
+    POISSON_LOSS,
+    SOFTMAX,
+)
+from gputrees.kernels.layout import Array
+from gputrees.training.line_search import quantile_of
+
+_LEAST_SHARE = 1e-15
+
+
+class Objective(NamedTuple):
+    kind: int  # also of a user's function, whose raw scores mean what this loss's do
+    n_trees: int = 1
+    quantile: float = 0.5  # PINBALL's own, or that of the residuals which gives HUBER's width
+    factor: float = 1.0  # of the loss that is reported
+    function: Callable[..., Any] | None = None
+
+    def baseline(self, targets: Array, weights: Array) -> Array:
+        """The best constant raw score of each tree of a round, from host arrays."""
+        if self.kind in (PINBALL, HUBER):
+            weights = np.ones(len(targets)) if weights is None else weights
+            return np.array(
+                [quantile_of(targets, weights, 0.5 if self.kind == HUBER else self.quantile)]
+            )
+        weights = None if weights is None else weights / weights.max()
+        if self.kind in (LOGISTIC, EXPONENTIAL, SOFTMAX):
+            totals = np.bincount(targets.astype(np.intp), weights, max(self.n_trees, 2))
+            return self.link((totals / totals.sum())[None])[0]
+        low = targets.min()  # so that equal targets give themselves exactly
+        return self.link(np.array([[low + np.average(targets - low, weights=weights)]]))[0]
+
+    def link(self, predictions: Array) -> Array:
+        """Raw scores from host predictions, or from the probabilities of the classes."""
+        if self.kind in (POISSON_LOSS, GAMMA):
+            return np.log(np.maximum(predictions, 1e-300))
+        if self.kind not in (LOGISTIC, EXPONENTIAL, SOFTMAX):
+            return predictions
+        logs = np.log(np.maximum(predictions, _LEAST_SHARE))
+        if self.kind == SOFTMAX:
+            return logs - logs.mean(axis=1, keepdims=True)
+        return (logs[:, 1:] - logs[:, :1]) / (2 if self.kind == EXPONENTIAL else 1)
+
+    def predictions(self, raw: Array) -> Array:
+        """The inverse of `link`, where `raw` is."""
+        xp = namespace_of(raw)
+        with device_of(raw):
+            if self.kind in (POISSON_LOSS, GAMMA):
+                return xp.exp(raw)
+            if self.kind in (LOGISTIC, EXPONENTIAL):
+                log_odds = raw * (2 if self.kind == EXPONENTIAL else 1)
+                with np.errstate(over="ignore"):
+                    return 1 / (1 + xp.exp(xp.concatenate([log_odds, -log_odds], axis=1)))
+            if self.kind == SOFTMAX:
+                shares = xp.exp(raw - raw.max(axis=1, keepdims=True))
+                return shares / shares.sum(axis=1, keepdims=True)
+        return raw
