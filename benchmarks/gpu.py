@@ -38,6 +38,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=460, help="the limit for everything")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
     parser.add_argument("--trees", type=int, default=100)
+    parser.add_argument("--only", choices=["tests", "kernels", "times"], help="run one stage")
     options = parser.parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + options.seconds
@@ -49,9 +50,12 @@ def main() -> int:
     ]
     passed = True
     for name, arguments, share, n_lines in stages:
-        log = options.output / f"{name}.txt"
-        passed &= run_module(arguments, log, share * options.seconds)
-        print(*log.read_text().splitlines()[-n_lines:], "", sep="\n", flush=True)
+        if options.only in (None, name):
+            log = options.output / f"{name}.txt"
+            passed &= run_module(arguments, log, options.seconds * (1 if options.only else share))
+            print(*log.read_text().splitlines()[-n_lines:], "", sep="\n", flush=True)
+    if options.only not in (None, "times"):
+        return 0 if passed else 1
 
     protocol = Protocol(thread_count(None), options.trees, math.inf, seconds=3, most_fits=5)
     cases, results = gpu_cases(options.scale), []

@@ -1,4 +1,4 @@
-"""Decision trees and forests behind scikit-learn's API, with the same model on CPU and CUDA."""
+"""Trees, forests and boosting behind scikit-learn's API, with the same model on CPU and CUDA."""
 
 from gputrees import explain, impurity
 from gputrees.estimators.classic_boosting import (

@@ -102,7 +102,7 @@ def test_columns_can_be_chosen_by_name_index_or_mask(chosen):
     frame = pytest.importorskip("pandas").DataFrame({"a": [0, 1, 2], "b": [7, 8, 9]})
     tree = classifier("DecisionTree", categorical_features=chosen).fit(frame, [0, 1, 0])
     assert tree.is_categorical_.tolist() == [False, True]
-    with pytest.raises(ValueError, match=r"names \['c'\]"):
+    with pytest.raises(ValueError, match="'c' which is not a valid feature name"):
         tree.set_params(categorical_features=["c"]).fit(frame, [0, 1, 0])
 
 

@@ -14,10 +14,10 @@ pytest.importorskip("numba_cuda")
 import gputrees.kernels.cuda
 from gputrees.kernels import layout
 from gputrees.kernels.boosting_layout import BUD, Boosting, BoostTask, Scores
-from gputrees.kernels.cuda.boosting import Desks, Level
 from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.cuda.general import Room
 from gputrees.kernels.cuda.large import Rankings, Summaries
+from gputrees.kernels.cuda.pairs import Desks, Level
 from gputrees.kernels.cuda.queues import Queues
 
 NEEDS_CUPY = {"backend", "booster", "growth", "memory"}
@@ -50,9 +50,7 @@ def example_arguments(code, value):
     boosting = Boosting(*(kind() for kind in Boosting.__annotations__.values()))
     level = Level(array(BUD), array("?", 2), array("i8", 2), array("i8", 2), array("i8", 2))
     return {
-        "boost": BoostTask(
-            task._replace(levels=levels, directions=array("i8")), boosting, array("i8", 2)
-        ),
+        "boost": BoostTask(task._replace(directions=array("i8")), levels, boosting, array("i8", 2)),
         "scores": Scores(
             array("f8"), array("f8"), array("f8", 2), array("f8"), array("f8", 3), array("f8")
         ),
@@ -62,7 +60,7 @@ def example_arguments(code, value):
         **{
             (name, "level"): level
             for name, kernel in KERNELS.items()
-            if "boosting" in kernel.function.__module__
+            if kernel.function.__module__.endswith("pairs")
         },
         **dict.fromkeys(["rows", "moved"], array("u4")),
         **dict.fromkeys(["sums", "chunks", "groups", "before", "cursors"], array("i8", 2)),

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from gputrees import HistGradientBoostingClassifier
 from tests.models import classifier, noisy_table
 
 pytestmark = pytest.mark.gpu
@@ -13,6 +14,7 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture
 def calls(monkeypatch):
     from gputrees.kernels.cuda.backend import CudaBackend
+    from gputrees.kernels.cuda.booster import _Round
     from gputrees.kernels.cuda.compiler import Kernel
     from gputrees.kernels.cuda.growth import CudaGrowth
 
@@ -29,6 +31,7 @@ def calls(monkeypatch):
 
     count(Kernel, "launch", lambda blocks, *arguments: blocks > 0)
     count(CudaGrowth, "open_level", lambda: 1)
+    count(_Round, "choose_splits", lambda: 1)
     count(CudaBackend, "upload", lambda array: array.nbytes * isinstance(array, np.ndarray))
     return counts
 
@@ -41,3 +44,18 @@ def test_launches_and_waits_follow_depth_and_data_goes_up_once(calls, n_trees):
     assert calls["open_level"] <= depth + 2
     assert calls["launch"] <= 7 + 5 * depth
     assert X.nbytes + y.nbytes <= calls["upload"] < X.nbytes + y.nbytes + 100_000
+
+
+@pytest.mark.parametrize(("n_classes", "max_leaf_nodes"), [(2, None), (2, 60), (6, None)])
+def test_a_rounds_launches_and_waits_follow_depth_not_leaves_or_classes(
+    calls, n_classes, max_leaf_nodes
+):
+    X, y = noisy_table(9000, 9, n_classes)
+    depth, n_rounds = 7, 2
+    model = HistGradientBoostingClassifier(
+        max_iter=n_rounds, max_depth=depth, max_leaf_nodes=max_leaf_nodes, device="cuda"
+    )
+    assert model.fit(X, y)._forest.n_leaves().max() >= 60
+    assert calls["choose_splits"] <= n_rounds * depth
+    assert calls["launch"] <= 3 + n_rounds * (4 + 5 * depth)
+    assert calls["upload"] < X.nbytes + y.nbytes + 100_000

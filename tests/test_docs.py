@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
         "docs/guide.md",
         "docs/tables.md",
         "docs/trees.md",
+        "docs/boosting.md",
         pytest.param("docs/gpu.md", marks=pytest.mark.gpu),
     ],
 )

@@ -1,6 +1,7 @@
 """Labels, regression targets and row weights."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -24,7 +25,14 @@ def read_labels(y: Any, n_rows: int) -> tuple[list[Array], Array]:
     columns = _read_columns(y, n_rows)
     with device_of(columns[0]):
         classes, indices = zip(*map(_index_labels, columns), strict=True)
-        return list(classes), namespace_of(columns[0]).stack(indices, axis=1).astype(np.float64)
+        return list(classes), _side_by_side(indices)
+
+
+def _side_by_side(columns: Sequence[Array]) -> Array:
+    table = namespace_of(columns[0]).empty((len(columns[0]), len(columns)))
+    for output, column in enumerate(columns):
+        table[:, output] = column
+    return table
 
 
 def index_among(known: list[Array], y: Any, n_rows: int) -> Array:
@@ -81,10 +89,9 @@ def read_targets(y: Any, n_rows: int) -> Array:
     columns = _read_columns(y, n_rows)
     with device_of(columns[0]):
         try:
-            floats = [column.astype(np.float64) for column in columns]
+            targets = _side_by_side(columns)
         except (TypeError, ValueError) as error:
             raise ValueError(f"y must hold numbers, none of them missing: {error}") from None
-        targets = namespace_of(columns[0]).stack(floats, axis=1)
         targets += 0.0  # -0.0 and 0.0 must be one target
         if not float(abs(targets).max()) <= MAX_TARGET:
             raise ValueError(

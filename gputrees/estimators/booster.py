@@ -66,7 +66,7 @@ class Booster(TreeEstimator):
             self._seed = int(check_random_state(self.random_state).randint(2**32 - 1, dtype="u8"))
 
     def _hold_out(self, data: Data, size: float) -> list[Array]:
-        """The training rows and the validation rows, with the classes in proportion if they can be."""
+        """The training and the validation rows, with the classes in proportion if possible."""
         rows, labels = np.arange(len(data.targets)), None
         if data.n_classes[0]:
             labels = to_host(data.targets)[:, 0].astype(np.intp)
@@ -84,7 +84,7 @@ class Booster(TreeEstimator):
     def _boost(
         self, sets: list[Data], starts: list[Array] | None, schedule: Schedule, is_warm: bool
     ) -> None:
-        """`sets` are the training rows and any validation rows; `starts`, raw scores from `init`."""
+        """`sets` are the training and any validation rows; `starts`, raw scores from `init`."""
         data, kept = sets[0], self._forest if is_warm else None
         recipe = self._recipe(data)._replace(function_takes_gpu=gpu_of(data.values) is not None)
         first_round = len(kept) // self._objective.n_trees if kept else 0

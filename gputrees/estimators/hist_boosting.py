@@ -87,6 +87,13 @@ class _HistBoosting(Booster):
 
         return self._fit_atomically(fit, is_warm)
 
+    def get_metadata_routing(self) -> Any:
+        """As in scikit-learn 1.10 and later, a pipeline can pass the validation rows on unasked."""
+        requests = super().get_metadata_routing()
+        if hasattr(requests.fit, "add_auto_request"):
+            requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val")
+        return requests
+
     def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
         has_no_measure = callable(self.loss) and self.scoring == "loss"
         stops = self.early_stopping
@@ -153,7 +160,8 @@ def _interacting_groups(constraints: Any, n_features: int) -> Array:
         if not all(isinstance(index, Integral) and 0 <= int(index) < n_features for index in group):
             raise ValueError(
                 "Interaction constraints must consist of integer indices in "
-                f"[0, n_features - 1] = [0, {n_features - 1}], got: {group!r}."
+                f"[0, n_features - 1] = [0, {n_features - 1}], specifying the position of "
+                f"features, got: {group!r}."
             )
         own[group] = True
     members[-1] = ~members.any(axis=0)

@@ -147,6 +147,7 @@ def count_rows(amount: Any, n_rows: int) -> int:
 
 
 def categorical_mask(chosen: Any, table: Table) -> Array:
+    """Its errors are worded as scikit-learn's, which callers match."""
     if isinstance(chosen, str):
         return categorical_by_dtype(table)
     items, mask = np.asarray(() if chosen is None else chosen), np.zeros(table.shape[1], bool)
@@ -155,21 +156,39 @@ def categorical_mask(chosen: Any, table: Table) -> Array:
     if items.dtype.kind == "b":
         if items.shape != mask.shape:
             raise ValueError(
-                f"categorical_features as a boolean mask must have shape {mask.shape}, "
-                f"not {items.shape}."
+                "categorical_features set as a boolean mask must have shape (n_features,), "
+                f"got: {items.shape}"
             )
         return items
     if items.dtype.kind in "iu":
         if items.min() < 0 or items.max() >= len(mask):
-            raise ValueError("categorical_features as indices must be in [0, n_features - 1].")
+            raise ValueError(
+                "categorical_features set as integer indices must be in [0, n_features - 1]"
+            )
         mask[items] = True
         return mask
-    if not all(isinstance(item, str) for item in items.ravel().tolist()):
-        raise ValueError("categorical_features must be an array-like of bool, int or str.")
     names = set(items.ravel().tolist())
-    if unknown := sorted(names.difference(table.names or ())):
-        raise ValueError(f"categorical_features names {unknown}, but X has no such columns.")
-    return np.array([name in names for name in table.names or ()])
+    if not all(isinstance(name, str) for name in names):
+        kinds = (
+            sorted({type(name).__name__ for name in names})
+            if items.dtype == object
+            else [items.dtype.name]
+        )
+        raise ValueError(
+            "categorical_features must be an array-like of bool, int or str, "
+            f"got: {', '.join(kinds)}."
+        )
+    if table.names is None:
+        raise ValueError(
+            "categorical_features should be passed as an array of integers or as a boolean mask "
+            "when the model is fitted on data without feature names."
+        )
+    if unknown := sorted(names.difference(table.names)):
+        raise ValueError(
+            f"categorical_features has an item value {unknown[0]!r} which is not a valid feature "
+            "name of the training data."
+        )
+    return np.array([name in names for name in table.names])
 
 
 def monotonic_directions(monotonic_cst: Any, data: Data, names: list[Any] | None) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.layout import Array, Task
+from gputrees.kernels.layout import Array, Levels, Task
 
 # Losses. GIVEN takes gradients and hessians that a user's function computed.
 SQUARED, PINBALL, HUBER, POISSON_LOSS, GAMMA, LOGISTIC, SOFTMAX, EXPONENTIAL, GIVEN = range(9)
@@ -66,7 +66,8 @@ class Scores(NamedTuple):
 
 
 class BoostTask(NamedTuple):
-    task: Task  # its `levels` and `directions` are never None
+    task: Task  # its `directions` are never None
+    levels: Levels
     boosting: Boosting
     groups: Array  # [feature, word]: a bit for each group of interacting features that holds it
 
@@ -83,7 +84,7 @@ class Grove(NamedTuple):
 
 def new_grove(boost: BoostTask, n_buds: int) -> Grove:
     n_features = boost.task.settings.n_features
-    n_words = (int(boost.task.levels.counts.max()) + 63) >> 6  # type: ignore[union-attr]
+    n_words = (int(boost.levels.counts.max()) + 63) >> 6
     return Grove(
         np.empty(n_buds, BUD),
         np.empty((n_buds, n_features), np.bool_),

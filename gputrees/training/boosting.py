@@ -161,12 +161,12 @@ class Rounds:
             array = adopt(result) if hasattr(result, "shape") else np.asarray(result)
             if array.shape != arguments[1].shape:
                 raise ValueError(
-                    f"The loss function returned shape {array.shape} for raw scores of shape {arguments[1].shape}."
+                    f"The loss function returned shape {array.shape}, not {arguments[1].shape}."
                 )
             out[:] = backend.upload(array).T
         if not bool(backend.xp.isfinite(scores.given).all()) or float(scores.given[1].min()) < 0:
             raise ValueError(
-                "A loss function's gradients and hessians must be finite, and its hessians not negative."
+                "A loss function's results must be finite, and its hessians not negative."
             )
 
     def _search_leaves(self, number: int, tree: Tree) -> None:
@@ -240,9 +240,6 @@ def _new_task(backend: Backend, recipe: Recipe, n_levels: Array, part: Part) -> 
         orders._replace(features=backend.upload(orders.features)),
         Sampling(recipe.seed, table.n_rows, 0, xp.empty(0, np.int64)),
         settings,
-        levels=Levels(
-            backend.upload(n_levels), backend.upload(zeros), least_ranked_rows(n_counted)
-        ),
         directions=backend.upload(zeros if recipe.directions is None else recipe.directions),
     )
     boosting = Boosting(
@@ -259,7 +256,10 @@ def _new_task(backend: Backend, recipe: Recipe, n_levels: Array, part: Part) -> 
         is_monotonic=recipe.directions is not None,
         count_bits=table.n_rows.bit_length(),
     )
-    return BoostTask(task, boosting, backend.upload(_group_bits(recipe.groups, table.n_features)))
+    levels = Levels(backend.upload(n_levels), backend.upload(zeros), least_ranked_rows(n_counted))
+    return BoostTask(
+        task, levels, boosting, backend.upload(_group_bits(recipe.groups, table.n_features))
+    )
 
 
 def _group_bits(groups: Array, n_features: int) -> Array:

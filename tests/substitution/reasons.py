@@ -15,6 +15,20 @@ PRIVATE = {
     "test_random_splitter_categorical": "_utils.SPLIT_CATEGORICAL_HASH",
     "test_random_splitter_high_cardinality_categorical": "_utils.SPLIT_CATEGORICAL_HASH",
     "test_validate_y_class_weight": "_validate_y_class_weight",
+    # Boosting.
+    "test_binning_train_validation_are_separated": "_bin_mapper",
+    "test_categorical_different_order_same_model": "_predictors",
+    "test_categorical_encoding_strategies": "_predictors",
+    "test_check_interaction_cst": "_check_interaction_cst",
+    "test_custom_loss": "objects from sklearn._loss",
+    "test_dataframe_categorical_results_same_as_ndarray": "_preprocessor",
+    "test_early_stopping_with_sample_weights": "_raw_predict",
+    "test_max_depth_max_leaf_nodes": "_predictors",
+    "test_raw_predict_is_called_with_custom_scorer": "_raw_predict",
+    "test_sample_weight_effect": "_raw_predict",
+    "test_should_stop": "_should_stop",
+    "test_single_node_trees": "_predictors",
+    "test_small_trainset": "_get_small_trainset",
 }
 
 _NO_TREE = "tree_ refuses splits on categories, which its consumers would misread"
@@ -25,6 +39,8 @@ DIFFERENT = {
     "test_almost_constant_feature": "differences under 1e-7 are split on",
     "test_big_input": "values beyond float32 are accepted",
     "test_categorical_absolute_error_unsupported": "absolute error takes categories",
+    "test_categorical_bad_encoding_errors": "max_bins does not limit categories",
+    "test_dataframe_categorical_errors": "max_bins does not limit categories",
     "test_classifier_error_oob_score_multiclass_multioutput": "any outputs have out-of-bag values",
     "test_decision_tree_best_splitter_rejects_categorical_limits": "any target takes categories",
     "test_error": "more than 256 categories are accepted",

@@ -10,19 +10,25 @@ import sklearn
 
 from tests.substitution.reasons import DIFFERENT, PRIVATE
 
-MODULES = [
+TREES = [
     "tree/tests/test_tree.py",
     "tree/tests/test_monotonic_tree.py",
     "ensemble/tests/test_forest.py",
 ]
+BOOSTING = ["ensemble/_hist_gradient_boosting/tests/test_gradient_boosting.py"]
 
 
+@pytest.mark.parametrize(
+    ("modules", "least_cases", "least_share"),
+    [(TREES, 800, 0.95), (BOOSTING, 90, 0.9)],
+    ids=["trees", "boosting"],
+)
 @pytest.mark.skipif(
     not sklearn.__version__.startswith(("1.9.", "1.10.")),
     reason="the reasons are listed for scikit-learn 1.9 and 1.10",
 )
-def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path):
-    paths = [Path(sklearn.__file__).parent / module for module in MODULES]
+def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_cases, least_share):
+    paths = [Path(sklearn.__file__).parent / module for module in modules]
     options = ["-q", "--tb=line", "-p", "no:cacheprovider", "-p", "tests.substitution.plugin"]
     record = tmp_path / "outcomes.json"
     command = [sys.executable, "-m", "pytest", *options, f"--outcomes={record}", *paths]
@@ -38,5 +44,5 @@ def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path):
     assert {name for name, passed in outcomes if not passed} - {*PRIVATE, *DIFFERENT} == set()
     public = [passed for name, passed in outcomes if name not in PRIVATE]
     print(f"{sum(public)} of {len(public)} public cases pass, of {len(outcomes)} in all")
-    assert len(public) > 800
-    assert sum(public) >= 0.95 * len(public)
+    assert len(public) > least_cases
+    assert sum(public) >= least_share * len(public)

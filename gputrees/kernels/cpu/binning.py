@@ -1,13 +1,14 @@
 """Finding each column's bins, and coding a table with them."""
 
 import math
+import threading
 
 import numpy as np
 from numba import uint64
 
 from gputrees.kernels.compilation import cpu_kernel, inlined
 from gputrees.kernels.cpu import lanes
-from gputrees.kernels.cpu.memory import aligned
+from gputrees.kernels.cpu.memory import aligned, transient
 from gputrees.kernels.cpu.threads import Workers
 from gputrees.kernels.layout import MISSING, Array, Bins, Codes, code_layout
 from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
@@ -21,21 +22,25 @@ _WIDE_ROW_BYTES = 256
 def find_bins(values: Array, max_bins: int, workers: Workers) -> list[Bins]:
     n_rows, n_features = values.shape
 
+    widest, local = max(_BLOCK_BYTES // (n_rows * values.itemsize), 1), threading.local()
+
     def bin_block(block: slice) -> Bins:
-        columns = np.empty((block.stop - block.start, n_rows), values.dtype)
+        if not hasattr(local, "cells"):  # a thread's first block is as wide as any later one
+            local.cells = transient((block.stop - block.start) * n_rows * values.itemsize)
+            local.ranks = transient(4 * n_rows).view(np.int32)
+        columns = local.cells.view(values.dtype).reshape(-1, n_rows)[: block.stop - block.start]
         _transpose(values, block.start, columns)
         columns.sort(axis=1)
-        return bin_sorted_columns(columns, max_bins)
+        return bin_sorted_columns(columns, max_bins, local.ranks)
 
-    widest = max(_BLOCK_BYTES // (n_rows * values.itemsize), 1)
     return workers.over_slices(bin_block, n_features, values.size, widest)
 
 
-def bin_sorted_columns(columns: Array, max_bins: int) -> Bins:
+def bin_sorted_columns(columns: Array, max_bins: int, ranks: Array) -> Bins:
     n_columns, n_rows = columns.shape
     room = n_columns * (min(max_bins, n_rows) + 1)
     bins = Bins(np.empty(room), np.empty(room), np.zeros(n_columns + 1, np.int64))
-    _bin_columns(columns, max_bins, np.empty(n_rows, np.int32), bins)
+    _bin_columns(columns, max_bins, ranks, bins)
     used = slice(bins.offsets[-1])
     return Bins(bins.lowest[used].copy(), bins.highest[used].copy(), bins.offsets)
 

@@ -34,9 +34,9 @@ def open_buds(
     first: int,
     root: tuple[int, int, int],
 ) -> Array:
-    """Open the children of `parents` from `first` on, or, at 0, the root of a tree's number and sums.
+    """Open the children of `parents` from `first` on; return whether each may split.
 
-    Return whether each new bud may split.
+    If `first` is 0, open the root instead, from its tree's number and its sums.
     """
     if first == 0:
         open_root(boost, terms, grove, root[0], root[1:])
@@ -130,7 +130,7 @@ def harvest_grove(
         )
         if bud.gap == IN_RANKS:
             split.test, split.threshold = split.test | IN_SET, n_words
-            for word in grove.sets[index, : set_words(task.levels.counts[cut.feature])]:
+            for word in grove.sets[index, : set_words(boost.levels.counts[cut.feature])]:
                 sets[n_words] = word
                 n_words += 1
         else:

@@ -163,7 +163,7 @@ def load_some(context: Any, builder: Any, array: Any, index: Any, count: Any) ->
     """As `load`, of float64, but it reads only the first `count` and has 0 in any other lanes."""
     vector, integers = ir.VectorType(ir.DoubleType(), WIDTH), context.get_value_type(_INTEGERS)
     pointer = builder.bitcast(_pointer(context, builder, array, index, 1), vector.as_pointer())
-    limit = broadcast(context, builder, *count, _INTEGERS)
+    limit = broadcast(context, builder, count[0], count[1], _INTEGERS)
     mask = builder.icmp_signed("<", integers(list(range(WIDTH))), limit)
     kind = ir.FunctionType(vector, [pointer.type, _INDEX, mask.type, vector])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.masked.load.v8f64.p0")

@@ -1,6 +1,7 @@
 """Arrays that own their cache lines."""
 
 import math
+import mmap
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from gputrees.kernels.layout import Array
 
 _LINE = 64
+_LEAST_MAPPED = 1 << 22
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any, zeroed: bool = False) -> Array:
@@ -15,3 +17,11 @@ def aligned(shape: int | tuple[int, ...], dtype: Any, zeroed: bool = False) -> A
     n_bytes = np.dtype(dtype).itemsize * (shape if isinstance(shape, int) else math.prod(shape))
     memory = (np.zeros if zeroed else np.empty)(n_bytes + 2 * _LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _LINE)
+
+
+def transient(n_bytes: int) -> Array:
+    """Bytes that go back to the system when dropped; `malloc` would keep them for their thread."""
+    if n_bytes < _LEAST_MAPPED:
+        return np.empty(n_bytes, np.uint8)
+    private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+    return np.frombuffer(mmap.mmap(-1, n_bytes, **private), np.uint8)

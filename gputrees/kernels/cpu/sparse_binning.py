@@ -25,7 +25,7 @@ def find_bins(values: Any, max_bins: int, workers: Workers) -> list[Bins]:
             n_below = stored.searchsorted(0)
             column[:n_below] = stored[:n_below]
             column[n_rows - len(stored) + n_below :] = stored[n_below:]
-        return bin_sorted_columns(columns, max_bins)
+        return bin_sorted_columns(columns, max_bins, np.empty(n_rows, np.int32))
 
     widest = max(_BLOCK_BYTES // (n_rows * values.dtype.itemsize), 1)
     return workers.over_slices(bin_block, n_features, n_rows * n_features, widest)

@@ -4,6 +4,8 @@ Rows, gradients and histograms stay on the device. The host waits once a level, 
 buds, and opens their children by the rules that the CPU uses.
 """
 
+from typing import Any
+
 import cupy as cp
 import numpy as np
 
@@ -18,10 +20,11 @@ from gputrees.kernels.boosting_layout import (
     new_grove,
 )
 from gputrees.kernels.cpu import groves
-from gputrees.kernels.cuda import boosting
-from gputrees.kernels.cuda.boosting import PARENT, RUN, SIBLING, START, TREE, Desks, Level
+from gputrees.kernels.cuda import pairs, slopes
 from gputrees.kernels.cuda.compiler import SHARED_BYTES, as_argument
 from gputrees.kernels.cuda.memory import upload_records
+from gputrees.kernels.cuda.pairs import PARENT, SIBLING, START, TREE, Desks, Level
+from gputrees.kernels.cuda.slopes import RUN
 from gputrees.kernels.cuda.warp import LANES
 from gputrees.kernels.layout import Array, Codes, Tree, divide_up
 from gputrees.kernels.rules.levels import MAX_RANK
@@ -50,7 +53,7 @@ class CudaBooster:
         self.shared = _PAIR_BYTES * int(
             (np.diff(task.bins.offsets[groups[:, :2]])[:, 0] * groups[:, 2]).max()
         )
-        counts = task.levels.counts  # type: ignore[union-attr]
+        counts = self.on_host.levels.counts
         places = np.cumsum([[0, 0], *np.c_[counts > 0, counts + (counts > 0)]], axis=0)
         self.places, self.room = as_argument(cp.asarray(places)), places[-1].tolist()
 
@@ -60,17 +63,17 @@ class CudaBooster:
 
     def _normalise(self, scores: Scores) -> None:
         if self.loss == SOFTMAX:
-            boosting.normalise.launch_threads(len(scores.targets), scores)
+            slopes.normalise.launch_threads(len(scores.targets), scores)
 
     def derivatives(self, number: int) -> Array:
         out = cp.empty((3, self.n_rows))
-        boosting.write_derivatives.launch_threads(self.n_rows, self.boost, self.scores, number, out)
+        slopes.write_derivatives.launch_threads(self.n_rows, self.boost, self.scores, number, out)
         return out
 
     def partial_losses(self, scores: Scores) -> Array:
         self._normalise(scores)
         out = cp.empty((divide_up(len(scores.targets), LOSS_BLOCK), LOSS_LANES))
-        boosting.sum_losses.launch_threads(out.size, self.loss, scores, out)
+        slopes.sum_losses.launch_threads(out.size, self.loss, scores, out)
         return out.get()
 
 
@@ -80,11 +83,11 @@ class _Round:
     def __init__(self, booster: CudaBooster, trees: range) -> None:
         self._booster, self._boost, n_trees = booster, booster.on_host, len(trees)
         extremes, sums = cp.zeros((n_trees, 2)), cp.zeros((n_trees, 3), np.int64)
-        self._extremes, slopes = as_argument(extremes), (booster.boost, booster.scores, extremes)
-        boosting.measure_slopes.launch(n_trees * divide_up(booster.n_rows, LOSS_BLOCK), *slopes)
+        self._extremes, measured = as_argument(extremes), (booster.boost, booster.scores, extremes)
+        slopes.measure_slopes.launch(n_trees * divide_up(booster.n_rows, LOSS_BLOCK), *measured)
         planted = (trees.start // n_trees, booster.pairs, booster.rows[0], sums)
-        boosting.plant_rows.launch_threads(
-            n_trees * divide_up(booster.n_rows, RUN) * LANES, *slopes, *planted
+        slopes.plant_rows.launch_threads(
+            n_trees * divide_up(booster.n_rows, RUN) * LANES, *measured, *planted
         )
         self._terms = [groves.terms_for(self._boost, *own) for own in extremes.get().tolist()]
         self._groves = [new_grove(self._boost, 64) for _ in trees]
@@ -93,7 +96,8 @@ class _Round:
             self._open(tree, np.empty(0, np.int64), 0, (trees[tree], gradient, hessian))
         # The level's buds: their links, their places in their groves, and their priorities.
         self._links = np.array([(tree, tree * booster.n_rows, -1, -1) for tree in range(n_trees)])
-        self._indices, self._floors = np.zeros(n_trees, np.int64), np.full(n_trees, 2**31)
+        self._indices: Array = np.zeros(n_trees, np.int64)
+        self._floors = np.full(n_trees, 2**31)
         self._depth, self._before = 0, cp.empty((0, 0), np.int64)
 
     def _open(self, tree: int, parents: Array, first: int, root: tuple[int, int, int]) -> Array:
@@ -146,11 +150,11 @@ class _Round:
             chunks,
             booster.groups,
         )
-        boosting.fill_pairs.launch(
+        pairs.fill_pairs.launch(
             len(chunks) * len(booster.groups), *arguments, shared=booster.shared
         )
         if len(filled) < n_buds:
-            boosting.subtract_siblings.launch_threads(histograms.size, self._level, self._before)
+            pairs.subtract_siblings.launch_threads(histograms.size, self._level, self._before)
         n_ranked, n_tallies = booster.room
         tallies, ranks = (
             cp.empty((n_buds, n_tallies, 2), np.int64),
@@ -169,8 +173,8 @@ class _Round:
             as_argument(desks),
             cp.zeros(n_buds, np.int64),
         )
-        boosting.scan_pairs.launch_threads(drawn.size, *search)
-        boosting.offer_splits.launch_threads(n_buds, *search)
+        pairs.scan_pairs.launch_threads(drawn.size, *search)
+        pairs.offer_splits.launch_threads(n_buds, *search)
         self._before = histograms
         return records.memory.get().view(BUD), sets.get() if sets.size else np.empty(
             sets.shape, np.int64
@@ -222,10 +226,10 @@ class _Round:
             self._links[parents, TREE, None],
             np.c_[starts, starts + n_left],
         )
-        pairs, larger = np.arange(len(parents)), (2 * n_left <= n_rows).astype(np.int64)
-        links[pairs, larger, PARENT], links[pairs, larger, SIBLING] = (
+        twins, larger = np.arange(len(parents)), (2 * n_left <= n_rows).astype(np.int64)
+        links[twins, larger, PARENT], links[twins, larger, SIBLING] = (
             parents,
-            2 * pairs + 1 - larger,
+            2 * twins + 1 - larger,
         )
         if len(parents):
             cursors = np.zeros((len(buds), 2), np.int64)
@@ -235,7 +239,7 @@ class _Round:
                 booster.rows[self._depth & 1],
                 booster.rows[~self._depth & 1],
             )
-            boosting.divide_rows.launch_threads(
+            pairs.divide_rows.launch_threads(
                 len(chunks) * LANES, booster.boost, self._level, chunks, *moves
             )
         self._links, self._depth = links.reshape(-1, 4), self._depth + 1
@@ -248,14 +252,14 @@ class _Round:
 def _on_host(boost: BoostTask) -> BoostTask:
     """Everything but the rows' own arrays."""
 
-    def fetch(part: object) -> object:
-        if isinstance(part, tuple):
-            return type(part)(*map(fetch, part))
+    def fetch(part: Any) -> Any:
+        if hasattr(part, "_make"):
+            return part._make(map(fetch, part))
         return part.get() if isinstance(part, cp.ndarray) else part
 
     no_codes = np.empty((0, 0), np.uint8)
     task = boost.task._replace(codes=Codes(no_codes, no_codes), targets=np.empty(0))
-    return fetch(boost._replace(task=task))  # type: ignore[return-value]
+    return fetch(boost._replace(task=task))
 
 
 def _group_features(offsets: Array) -> Array:
@@ -270,7 +274,7 @@ def _group_features(offsets: Array) -> Array:
 
 def _chunks(buds: Array, starts: Array, n_rows: Array, size: int) -> Array:
     """(bud, start, stop) for each `size` rows of each bud, on the device."""
-    counts = divide_up(n_rows, size)
+    counts = -(-n_rows // size)
     firsts = starts.repeat(counts) + size * (
         np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     )

@@ -112,7 +112,7 @@ def rank_pairs(
     cells: Array,
     room: tuple[Array, Array, Array],
 ) -> bool:
-    """Merge a bud's cells of a feature by rank, if it has ranks. `room` gets tallies, ranks, cells."""
+    """Merge a bud's cells of a feature by rank, if it has ranks, into the last of `room`."""
     (bud, feature), (tallies, ranks, merged) = tested, room
     node, n_codes = _as_node(bud.seed, rows_in(terms, bud.hessian)), levels.counts[feature] + 1
     if not may_rank(levels, node, feature):

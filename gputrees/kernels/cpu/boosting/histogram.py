@@ -125,12 +125,17 @@ def cells_to_scan(
     if shared >= 0:
         for start in range(0, 2 * (n_codes + WIDTH), WIDTH):
             lanes.store(desk.own, start, lanes.repeat(0))
-        codes = strands.own_codes[shared]
-        for cell in range(strands.n_codes[strand]):
+        codes, cells_by_rarity = strands.own_codes[shared], strands.rare_first[shared]
+        gradient, hessian = tested[0].gradient, tested[0].hessian
+        for index in range(strands.n_rare[shared]):
+            cell = int64(cells_by_rarity[index])
             lanes.add_pair(desk.own, 2 * int64(codes[cell]), own[2 * cell], own[2 * cell + 1])
+            gradient, hessian = gradient - own[2 * cell], hessian - own[2 * cell + 1]
+        usual = int64(codes[cells_by_rarity[strands.n_rare[shared]]])
+        lanes.add_pair(desk.own, 2 * usual, gradient, hessian)
         own = desk.own
     room = (desk.tallies, desk.ranks, desk.merged)
-    if task.levels.counts[feature] and rank_pairs(task.levels, terms, tested, own, room):  # type: ignore[union-attr,arg-type]
+    if boost.levels.counts[feature] and rank_pairs(boost.levels, terms, tested, own, room):
         return desk.merged, MAX_RANK + 1, desk.ranks[:n_codes]
     return own, n_codes, desk.ranks[:0]
 

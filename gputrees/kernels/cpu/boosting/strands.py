@@ -33,6 +33,8 @@ class Strands(NamedTuple):
     members: Array  # features
     places: Array  # [feature, its strand or its row of `own_codes`]; -1 if it has a strand alone
     own_codes: Array  # [shared feature, code of the strand]
+    rare_first: Array  # [shared feature]: the strand's codes, with those of its usual own code last
+    n_rare: Array
 
 
 class _Strand(NamedTuple):
@@ -61,12 +63,13 @@ def plan_strands(codes: Codes, n_codes: Array, workers: Workers) -> Strands:
             n_rows,
             by_row.size,
         )
-    places, own_codes = np.full((n_features, 2), -1), []
+    places, own_codes = np.full((n_features, 2), -1), list[Array]()
     for number, strand in enumerate(strands):
         places[strand.members, 0] = number
         if len(strand.members) > 1:
             places[strand.members, 1] = len(own_codes) + np.arange(len(strand.members))
-            own_codes += [np.resize(own, 256) for own in strand.own_codes]
+            own_codes += strand.own_codes
+    is_rare = [own != np.bincount(own).argmax() for own in own_codes]
     sizes = [max(8 * divide_up(strand.n_codes, 8), BYTE_CELLS) for strand in strands]
     return Strands(
         # `aligned` leaves a line free after its array, so a word can be loaded at any byte.
@@ -80,13 +83,19 @@ def plan_strands(codes: Codes, n_codes: Array, workers: Workers) -> Strands:
         first_members=np.cumsum([0, *(len(strand.members) for strand in strands)]),
         members=np.concatenate([strand.members for strand in strands]),
         places=places,
-        own_codes=np.array(own_codes, np.uint8).reshape(-1, 256),
+        own_codes=_as_rows(own_codes),
+        rare_first=_as_rows([np.argsort(~own) for own in is_rare]),
+        n_rare=np.array([own.sum() for own in is_rare], np.int64),
     )
+
+
+def _as_rows(lists: list[Array]) -> Array:
+    return np.array([np.resize(own, 256) for own in lists], np.uint8).reshape(-1, 256)
 
 
 def _share(by_feature: Array, n_codes: Array, most_cells: int) -> list[_Strand]:
     """Add each column of few codes to the last shared strand, while the combinations fit."""
-    alone, shared = [], []
+    alone, shared = list[_Strand](), list[_Strand]()
     for feature, count in enumerate(n_codes.tolist()):
         strand = _Strand(by_feature[feature], count, [feature], [np.arange(count)])
         if count > min(_MOST_SHARED_CODES, most_cells):
@@ -104,8 +113,8 @@ def _join(first: _Strand, second: _Strand, most_cells: int) -> _Strand | None:
         np.empty((most_cells, 2), np.int64),
     )
     numbers = np.full((first.n_codes, second.n_codes), -1)
-    columns = (np.ascontiguousarray(strand.column) for strand in (first, second))
-    count = _number_pairs(*columns, numbers, pairs, joined)
+    a, b = (np.ascontiguousarray(strand.column) for strand in (first, second))
+    count = _number_pairs(a, b, numbers, pairs, joined)
     if not count:
         return None
     own_codes = [own[pairs[:count, 0]] for own in first.own_codes] + [pairs[:count, 1]]

@@ -17,7 +17,7 @@ from gputrees.kernels.compilation import inlined
 from gputrees.kernels.cpu.memory import aligned
 from gputrees.kernels.layout import Array
 
-# `board[row, 0]` gives each counter a cache line. Part `p` has the rows FIRST_PART + 2 * p and after.
+# A counter has a row, one cache line: the phase, then what each part claimed and ended.
 _ANNOUNCED, _FIRST_PART = 0, 1
 _SPINS, _IDLE_YIELDS = 2000, 1000
 GONE = -1

@@ -1,33 +1,26 @@
-"""Kernels for boosted trees. The trees of a round advance together, a level at a time.
+"""Histograms of pairs. The trees of a round advance together, a level at a time.
 
 A level's buds are in one array, each with a row of `Level.links`. Histograms have every feature's
 pairs at twice its `Bins.offsets`.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint32, uint64
 
 from gputrees.kernels.boosting_layout import (
-    GIVEN,
-    LOSS_BLOCK,
-    LOSS_LANES,
-    SOFTMAX,
     BoostTask,
-    Scores,
 )
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
+from gputrees.kernels.cuda.slopes import terms_of
 from gputrees.kernels.cuda.warp import (
     LANES,
     ballot,
-    block_max,
     count_lanes,
     count_lower_lanes,
     from_first_lane,
     lane_id,
-    warp_sum,
 )
 from gputrees.kernels.layout import Array
 from gputrees.kernels.rules.buds import (
@@ -37,21 +30,14 @@ from gputrees.kernels.rules.buds import (
     offer_split,
     rank_pairs,
 )
-from gputrees.kernels.rules.losses import Row, derivatives, log, loss_of
 from gputrees.kernels.rules.monotonic import direction_at
 from gputrees.kernels.rules.newton import (
     Terms,
     cut_key,
-    is_sampled,
-    plan_terms,
-    quantise_pair,
-    weighted,
     whole_of,
 )
-from gputrees.kernels.rules.primitives import exp, multiply
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, slot_in, tag_of
 
-RUN = 32 * LANES  # the rows that a warp plants or divides
 # A bud's tree in the round; where its rows start; and its parent in the level before, and its
 # sibling, if its histogram is their difference, or else -1.
 TREE, START, PARENT, SIBLING = range(4)
@@ -72,138 +58,6 @@ class Desks(NamedTuple):
     tallies: Array  # [bud, tally]
     ranks: Array
     merged: Array  # [bud, categorical feature]
-
-
-@device_function
-def _row_at(loss: int, scores: Scores, tree: int, row: int) -> Row:
-    return (
-        scores.targets[row],
-        scores.raw[tree, row],
-        scores.normalisers[row] if loss == SOFTMAX else 0.0,
-    )
-
-
-@device_function
-def _weight_at(scores: Scores, row: int) -> float:
-    return scores.weights[row] if scores.weights.size else 1.0
-
-
-@device_function
-def _derivatives_at(loss: int, scores: Scores, tree: int, row: int) -> tuple[float, float]:
-    if loss == GIVEN:
-        return scores.given[0, tree, row], scores.given[1, tree, row]
-    return derivatives(loss, scores.parameter[0], tree, _row_at(loss, scores, tree, row))
-
-
-@device_function
-def _terms(boost: BoostTask, extremes: Array, tree: int) -> Terms:
-    return plan_terms(boost, extremes[tree, 0], extremes[tree, 1])
-
-
-@Kernel
-def normalise(scores: Scores) -> None:
-    row, raw = cuda.grid(1), scores.raw
-    if row < raw.shape[1]:
-        top, total = raw[0, row], 0.0
-        for tree in range(1, raw.shape[0]):
-            top = max(top, raw[tree, row])
-        for tree in range(raw.shape[0]):
-            total += exp(raw[tree, row] - top)
-        scores.normalisers[row] = top + log(total)
-
-
-@Kernel
-def sum_losses(loss: int, scores: Scores, totals: Array) -> None:
-    block, lane = divmod(int64(cuda.grid(1)), LOSS_LANES)
-    if block < totals.shape[0]:
-        total, stop = 0.0, min((block + 1) * LOSS_BLOCK, scores.targets.size)
-        for tree in range(scores.raw.shape[0]):
-            for row in range(block * LOSS_BLOCK + lane, stop, LOSS_LANES):
-                own = loss_of(loss, scores.parameter[0], tree, _row_at(loss, scores, tree, row))
-                total += multiply(own, _weight_at(scores, row))
-        totals[block, lane] = total
-
-
-@Kernel
-def write_derivatives(boost: BoostTask, scores: Scores, number: int, totals: Array) -> None:
-    row, (round_, tree) = cuda.grid(1), divmod(number, boost.boosting.n_trees)
-    if row < scores.targets.size:
-        (gradient, hessian), weight = (
-            _derivatives_at(boost.boosting.loss, scores, tree, row),
-            _weight_at(scores, row),
-        )
-        totals[0, row], totals[1, row] = multiply(gradient, weight), multiply(hessian, weight)
-        totals[2, row] = (
-            weight if is_sampled(boost.task.sampling, boost.boosting, round_, row) else 0.0
-        )
-
-
-@device_function
-def _slope(boost: BoostTask, scores: Scores, tree: int, row: int) -> tuple[float, float]:
-    own = _derivatives_at(boost.boosting.loss, scores, tree, row)
-    return weighted(boost.boosting, own, _weight_at(scores, row))
-
-
-@Kernel
-def measure_slopes(boost: BoostTask, scores: Scores, extremes: Array) -> None:
-    """Raise `extremes[tree]` to its largest gradient and hessian. A block takes LOSS_BLOCK rows."""
-    n_rows = scores.targets.size
-    tree, block = divmod(int64(cuda.blockIdx.x), (n_rows + LOSS_BLOCK - 1) // LOSS_BLOCK)
-    if tree >= extremes.shape[0]:
-        return
-    steepest = sharpest = 0.0
-    for row in range(
-        block * LOSS_BLOCK + cuda.threadIdx.x,
-        min((block + 1) * LOSS_BLOCK, n_rows),
-        cuda.blockDim.x,
-    ):
-        gradient, hessian = _slope(boost, scores, tree, row)
-        steepest, sharpest = max(steepest, math.fabs(gradient)), max(sharpest, hessian)
-    steepest, sharpest = block_max(steepest), block_max(sharpest)
-    if cuda.threadIdx.x == 0:
-        cuda.atomic.max(extremes, (tree, 0), steepest)
-        cuda.atomic.max(extremes, (tree, 1), sharpest)
-
-
-@Kernel
-def plant_rows(
-    boost: BoostTask,
-    scores: Scores,
-    extremes: Array,
-    round_: int,
-    pairs: Array,
-    rows: Array,
-    sums: Array,
-) -> None:
-    """Quantise a run of rows and list those that are drawn; `sums[tree]` gets their pair and count."""
-    n_rows, boosting = scores.targets.size, boost.boosting
-    tree, run = divmod(int64(cuda.grid(1)) >> 5, (n_rows + RUN - 1) // RUN)
-    if tree >= sums.shape[0]:
-        return
-    terms, drawn_bits, n_drawn, gradient, hessian = _terms(boost, extremes, tree), 0, 0, 0, 0
-    for step in range(RUN // LANES):
-        row = run * RUN + step * LANES + lane_id()
-        drawn = row < n_rows and _weight_at(scores, row) > 0
-        drawn = drawn and is_sampled(boost.task.sampling, boosting, round_, row)
-        if drawn:
-            pair = quantise_pair(terms, _slope(boost, scores, tree, row))
-            pairs[tree, row, 0], pairs[tree, row, 1] = pair
-            gradient, hessian = gradient + pair[0], hessian + pair[1]
-        drawn_bits, n_drawn = (
-            drawn_bits | (int64(drawn) << step),
-            n_drawn + count_lanes(ballot(drawn)),
-        )
-    gradient, hessian, place = warp_sum(gradient), warp_sum(hessian), 0
-    if lane_id() == 0:
-        cuda.atomic.add(sums, (tree, 0), gradient)
-        cuda.atomic.add(sums, (tree, 1), hessian)
-        place = tree * n_rows + cuda.atomic.add(sums, (tree, 2), n_drawn)
-    place = from_first_lane(place)
-    for step in range(RUN // LANES):
-        lanes = ballot((drawn_bits >> step) & 1 == 1)
-        if (drawn_bits >> step) & 1:
-            rows[place + count_lower_lanes(lanes)] = run * RUN + step * LANES + lane_id()
-        place += count_lanes(lanes)
 
 
 @device_function
@@ -273,9 +127,9 @@ def _cells_to_scan(
     )
     cells = level.histograms[index, 2 * offsets[feature] : 2 * offsets[feature + 1]]
     ranks = desks.ranks[index, first : first + (cells.size >> 1)]
-    if boost.task.levels.counts[feature]:  # type: ignore[union-attr]
+    if boost.levels.counts[feature]:
         room = (desks.tallies[index, first:], ranks, desks.merged[index, number])
-        if rank_pairs(boost.task.levels, terms, (level.buds[index], feature), cells, room):  # type: ignore[arg-type]
+        if rank_pairs(boost.levels, terms, (level.buds[index], feature), cells, room):
             return desks.merged[index, number], ranks
     return cells, ranks[:0]
 
@@ -287,7 +141,7 @@ def scan_pairs(boost: BoostTask, extremes: Array, level: Level, desks: Desks, ke
     index, feature = divmod(int64(cuda.grid(1)), settings.n_features)
     if index >= keys.size or not level.drawn[index, feature]:
         return
-    terms, bud = _terms(boost, extremes, level.links[index, TREE]), level.buds[index]
+    terms, bud = terms_of(boost, extremes, level.links[index, TREE]), level.buds[index]
     if not bud_may_split(settings, terms, bud):
         return
     cells, whole, best = (
@@ -312,7 +166,7 @@ def offer_splits(
 ) -> None:
     index, settings = int64(cuda.grid(1)), boost.task.settings
     if index < keys.size and keys[index] != NO_SPLIT:
-        terms = _terms(boost, extremes, level.links[index, TREE])
+        terms = terms_of(boost, extremes, level.links[index, TREE])
         cells, ranks = _cells_to_scan(
             boost, terms, level, desks, index, slot_in(settings, keys[index])
         )
