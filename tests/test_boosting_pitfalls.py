@@ -118,3 +118,19 @@ def test_a_class_of_one_row_does_not_stop_a_validation_split():
     model = gputrees.HistGradientBoostingClassifier(max_iter=5, random_state=0).fit(X, y)
     assert model.do_early_stopping_
     assert model.score(X, y) > 0.99
+
+
+@pytest.mark.parametrize("prefix", ["Hist", ""])
+def test_rare_classes_do_not_make_the_defaults_diverge(prefix):
+    X = np.random.default_rng(0).normal(size=(9000, 4))
+    y = np.digitize(X[:, 0], [-3.1, -1, 1, 3.1])
+    model = getattr(gputrees, f"{prefix}GradientBoostingClassifier")(max_bins=9000).fit(X, y)
+    assert np.abs(np.diff(list(model.staged_decision_function(X)), axis=0)).max() <= 3 + 1e-9
+    assert model.score(X, y) == 1
+
+
+def test_the_scale_of_poisson_rates_does_not_matter(regressor):
+    x = np.arange(1000)[:, None] % 10
+    assert (
+        regressor(loss="poisson").fit(x, 1e-9 * (x[:, 0] + 1)).score(x, 1e-9 * (x[:, 0] + 1)) > 0.99
+    )

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from gputrees import HistGradientBoostingClassifier
 from gputrees.kernels.cpu import threads
 from tests.models import assert_same_model, classifier, noisy_table, regressor
 
@@ -70,3 +71,14 @@ def test_where_codes_are_read_from_changes_nothing(kind, monkeypatch):
     monkeypatch.setattr("gputrees.kernels.cpu.binning._WIDE_ROW_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.binning._BLOCK_BYTES", 0)
     assert_same_model(in_place, classifier(kind).fit(X, y))
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_ctrl_c_stops_boosting(n_classes):
+    X, y = noisy_table(100_000, 10, n_classes)
+    model = HistGradientBoostingClassifier(max_iter=2, early_stopping=False, device="cpu").fit(X, y)
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(max_iter=10**6).fit(X, y)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("gputrees")]
+    assert model.n_iter_ == 2

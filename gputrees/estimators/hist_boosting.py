@@ -116,6 +116,8 @@ class _HistBoosting(Booster):
         if data.weights is not None:  # tiny weights must not stop every split
             weights = to_host(data.weights)
             unit = min(float(weights[weights > 0].mean()), 1.0)
+        if self.loss == "poisson":  # nor tiny rates, which are its hessians
+            unit *= min(float(to_host(data.targets).mean()), 1.0)
         tree_features = math.ceil(self.colsample_bytree * n_features)
         return Recipe(
             seed=self._seed,

@@ -46,6 +46,7 @@ class Boosting(NamedTuple):
     l1: float
     l2: float
     min_hessian: float
+    max_step: float  # of a leaf, before the learning rate
     ccp_gain: float  # that a subtree must have for each leaf that it adds
     subsample: float
     tree_features: int  # drawn for each tree; a node draws `max_features` of those

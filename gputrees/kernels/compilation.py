@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import hashlib
+import signal
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -42,8 +44,29 @@ def cpu_kernel(function: Function) -> Function:
 
 
 def allocating_kernel(function: Function) -> Function:
-    """Compile an entry point that makes arrays or lists of its own."""
-    return cast(Function, cached(numba.njit(nogil=True, error_model="numpy")(function)))
+    """Compile an entry point that makes arrays or lists of its own.
+
+    Numba runs Python code to hand those over, and a KeyboardInterrupt raised there comes out as a
+    SystemError. Ctrl-C is therefore held back until the call has returned.
+    """
+    dispatcher = cached(numba.njit(nogil=True, error_model="numpy")(function))
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        is_main = threading.current_thread() is threading.main_thread()
+        handler = signal.getsignal(signal.SIGINT) if is_main else None
+        if not callable(handler) or not dispatcher.overloads:  # compiling must stay interruptible
+            return dispatcher(*arguments)
+        held: list[tuple[int, Any]] = []
+        signal.signal(signal.SIGINT, lambda *received: held.append(received))
+        try:
+            return dispatcher(*arguments)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if held:
+                handler(*held[0])
+
+    return cast(Function, call)
 
 
 def cached(dispatcher: Any) -> Any:

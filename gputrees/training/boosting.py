@@ -1,5 +1,6 @@
 """The one boosting loop: it serves every loss on every backend."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -198,6 +199,7 @@ class Rounds:
             groups = group_rows(leaves, counts, rows)
             curvatures = group_sums(groups, hessians)
             steps = -group_sums(groups, gradients) / np.where(curvatures > 0, curvatures, np.inf)
+            steps = steps.clip(-objective.max_step, objective.max_step)
             steps *= 1 - 1 / objective.n_trees if objective.n_trees > 1 else 1
         tree.shares["value"] = steps * self._recipe.learning_rate
         if self._recipe.directions is not None:
@@ -249,6 +251,7 @@ def _new_task(backend: Backend, recipe: Recipe, n_levels: Array, part: Part) -> 
         l1=recipe.l1,
         l2=recipe.l2,
         min_hessian=recipe.min_hessian,
+        max_step=math.inf if recipe.first_order else objective.max_step,
         ccp_gain=recipe.ccp_gain,
         subsample=recipe.subsample,
         tree_features=recipe.tree_features,

@@ -1,5 +1,6 @@
 """What boosting needs of a loss beyond its derivatives: where to start, and what scores mean."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,11 +15,13 @@ from gputrees.kernels.boosting_layout import (
     PINBALL,
     POISSON_LOSS,
     SOFTMAX,
+    SQUARED,
 )
 from gputrees.kernels.layout import Array
 from gputrees.training.line_search import quantile_of
 
 _LEAST_SHARE = 1e-15
+_MOST_LOG_STEP = 30.0
 
 
 class Objective(NamedTuple):
@@ -27,6 +30,13 @@ class Objective(NamedTuple):
     quantile: float = 0.5  # PINBALL's own, or that of the residuals which gives HUBER's width
     factor: float = 1.0  # of the loss that is reported
     function: Callable[..., Any] | None = None
+
+    @property
+    def max_step(self) -> float:
+        """Where a score is a logarithm, the loss is nearly flat far from its minimum, and a full
+        Newton step from there overshoots by thousands.
+        """
+        return math.inf if self.kind in (SQUARED, PINBALL, HUBER) else _MOST_LOG_STEP
 
     def baseline(self, targets: Array, weights: Array) -> Array:
         """The best constant raw score of each tree of a round, from host arrays."""

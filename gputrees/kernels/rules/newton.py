@@ -35,6 +35,7 @@ class Terms(NamedTuple):
     l2: float
     min_hessian: float  # with `l2` added
     min_gain: float
+    max_step: float
     min_rows: int
     count_bits: int
     is_monotonic: bool
@@ -53,7 +54,7 @@ class Whole(NamedTuple):
 
 @inlined
 def _scale(largest: float, bits: int) -> float:
-    return power_of_two(min(max(min(bits, _MOST_BITS) - 1 - exponent_of(largest), -500), 500))
+    return power_of_two(min(max(min(bits, _MOST_BITS) - 1 - exponent_of(largest), -1000), 1000))
 
 
 @inlined
@@ -70,6 +71,7 @@ def plan_terms(boost: BoostTask, largest_gradient: float, largest_hessian: float
         l2,
         multiply(boosting.min_hessian, hessian_scale) + l2,
         settings.min_gain * gradient_scale / hessian_scale * gradient_scale,
+        boosting.max_step * gradient_scale / hessian_scale,
         settings.min_rows_leaf,
         boosting.count_bits,
         boosting.is_monotonic,
@@ -127,8 +129,8 @@ def _worth_at(sums: Pair, value: Numbers) -> Numbers:
 @inlined
 def bud_value(terms: Terms, bud: Record) -> float:
     gradient, hessian = _regularised(terms, bud.gradient, bud.hessian)
-    # Only a root can be lighter than the limit, and a nearly flat loss must not fling it far.
-    return _step((gradient, max(hessian, terms.min_hessian, 1.0)), bud.lower, bud.upper)
+    step = _step((gradient, max(hessian, 1.0)), -terms.max_step, terms.max_step)
+    return min(max(step, bud.lower), bud.upper)
 
 
 @inlined
