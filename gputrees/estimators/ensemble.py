@@ -37,7 +37,7 @@ _SHARED_WITH_TREES = (
 
 
 def _checksum(data: Data) -> int:
-    return zlib.crc32(np.ascontiguousarray(to_host(data.targets)))
+    return zlib.crc32(np.ascontiguousarray(to_host(data.targets)).data)
 
 
 class Ensemble(TreeEstimator):
