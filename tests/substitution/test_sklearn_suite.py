@@ -30,6 +30,7 @@ BOOSTING = ["ensemble/_hist_gradient_boosting/tests/test_gradient_boosting.py"]
 def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_cases, least_share):
     paths = [Path(sklearn.__file__).parent / module for module in modules]
     options = ["-q", "--tb=line", "-p", "no:cacheprovider", "-p", "tests.substitution.plugin"]
+    options += ["-o", "filterwarnings="]  # our own tests take warnings for errors
     record = tmp_path / "outcomes.json"
     command = [sys.executable, "-m", "pytest", *options, f"--outcomes={record}", *paths]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
