@@ -2,10 +2,13 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
@@ -34,6 +37,7 @@ from gputrees.training.objectives import Objective
 
 _SECONDS_PER_CELL = 1.5e-9  # of a tree on one core, roughly; it only steers device="auto"
 _MOST_SCORED_ROWS = 10_000
+_POISSON_DOMAIN = "loss='poisson' requires non-negative y and sum(y) > 0."
 
 
 class Schedule(NamedTuple):
@@ -43,6 +47,7 @@ class Schedule(NamedTuple):
     scoring: Any = "loss"
     scores_training: bool = False
     patience: int | None = None  # None for no early stopping
+    tol: float = 0.0
     monitor: Callable[[int], bool] | None = None
 
 
@@ -59,27 +64,31 @@ class Booster(TreeEstimator):
 
     def _begin(self, data: Data, is_warm: bool) -> None:
         objective = self._new_objective(data)
-        if is_warm and objective.kind != self._objective.kind:
+        if is_warm and not objective.is_like(self._objective):
             raise ValueError("A warm start cannot change the loss.")
         self._objective, self.n_trees_per_iteration_ = objective, objective.n_trees
         if not is_warm:  # drawn as scikit-learn does, so the same rows are held out
             self._seed = int(check_random_state(self.random_state).randint(2**32 - 1, dtype="u8"))
 
     def _hold_out(self, data: Data, size: float) -> list[Array]:
-        """The training and the validation rows, with the classes in proportion if possible."""
-        rows, labels = np.arange(len(data.targets)), None
+        """The training and the validation rows. Each part has some of the weight."""
+        parts = self._split_rows(data, np.arange(len(data.targets)), size)
+        weights = to_host(data.weights)
+        if weights is not None and not all(weights[rows].any() for rows in parts):
+            return self._split_rows(data, np.flatnonzero(weights), size)
+        return parts
+
+    def _split_rows(self, data: Data, rows: Array, size: float) -> list[Array]:
+        """With the classes in proportion, if possible."""
+        labels = None
         if data.n_classes[0]:
-            labels = to_host(data.targets)[:, 0].astype(np.intp)
+            labels = to_host(data.targets)[rows, 0].astype(np.intp)
             n_held = size if isinstance(size, int) else size * len(rows)
             counts = np.bincount(labels)
             if 1 in counts or min(n_held, len(rows) - n_held - 1) < len(counts):
                 labels = None
-        return list(
-            map(
-                np.sort,
-                train_test_split(rows, test_size=size, stratify=labels, random_state=self._seed),
-            )
-        )
+        parts = train_test_split(rows, test_size=size, stratify=labels, random_state=self._seed)
+        return list(map(np.sort, parts))
 
     def _boost(
         self, sets: list[Data], starts: list[Array] | None, schedule: Schedule, is_warm: bool
@@ -122,37 +131,46 @@ class Booster(TreeEstimator):
         )
 
     def _run(self, backend: Backend, rounds: Rounds, trees: list[Tree], schedule: Schedule) -> None:
-        watched = rounds.parts if schedule.scores_training else []
-
-        def note_scores() -> None:
-            for index, part in enumerate(watched):
-                by_loss = schedule.scoring == "loss"
-                score = (
-                    -rounds.loss(part)
-                    if by_loss
-                    else self._score(part, trees, schedule.scoring, index)
-                )
-                self._history[index].append(score)
-
-        if not self._history[len(watched) - 1]:
-            note_scores()
+        measures = self._measures(rounds, schedule.scoring) if schedule.scores_training else []
         numbers = range(len(trees) // self._objective.n_trees, schedule.n_rounds)
+        recent: list[float] = []
+        for history, measure in zip(self._history, measures, strict=False):
+            recent = _resume(history, numbers.start, measure())
         with self._progress(numbers, backend) as bar:
             for number in numbers:
                 trees += rounds.grow(number)
-                note_scores()
-                scores = self._history[len(watched) - 1]
+                for history, measure in zip(self._history, measures, strict=False):
+                    history.append(measure())
+                recent += self._history[len(measures) - 1][-1:]
                 if bar is not None:
                     bar.set_postfix_str(
-                        _describe(scores, len(watched), schedule.scoring), refresh=False
+                        _describe(recent, len(measures), schedule.scoring), refresh=False
                     )
                     bar.update()
                 if schedule.monitor:
                     self._keep(trees)
-                if (schedule.monitor and schedule.monitor(number)) or self._has_stalled(
-                    scores, schedule
-                ):
+                    if schedule.monitor(number):
+                        break
+                if _has_stalled(recent, schedule):
                     break
+
+    def _measures(self, rounds: Rounds, scoring: Any) -> list[Callable[[], float]]:
+        if scoring == "loss":
+            return [partial(lambda own: -rounds.loss(own), part) for part in rounds.parts]
+        rows = [self._scored_rows(rounds.parts[0]), slice(None)]
+        return [
+            partial(self._score, scoring, *own) for own in zip(rounds.parts, rows, strict=False)
+        ]
+
+    def _scored_rows(self, part: Part) -> Any:
+        """A sample of the training rows, with every class in it."""
+        targets, weights = to_host(part.scores.targets), to_host(part.scores.weights)
+        if len(targets) <= _MOST_SCORED_ROWS:
+            return slice(None)
+        rows = np.flatnonzero(weights) if len(weights) else np.arange(len(targets))
+        rows = np.random.default_rng(self._seed).permutation(rows)
+        firsts = np.unique(targets[rows], return_index=True)[1] if is_classifier(self) else [0]
+        return np.union1d(rows[:_MOST_SCORED_ROWS], rows[firsts])
 
     def _progress(self, numbers: range, backend: Backend) -> Any:
         if not self.verbose:
@@ -161,20 +179,11 @@ class Booster(TreeEstimator):
 
         return tqdm(total=len(numbers), desc=f"Boosting on {backend.name}", unit="round")
 
-    def _has_stalled(self, scores: list[float], schedule: Schedule) -> bool:
-        patience = schedule.patience
-        if patience is None or len(scores) <= patience:
-            return False
-        return not max(scores[-patience:]) > scores[-patience - 1] + self.tol
-
-    def _score(self, part: Part, trees: list[Tree], scoring: Any, index: int) -> float:
+    def _score(self, scoring: Any, part: Part, rows: Any) -> float:
         """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
-        rows = slice(None, None, 1 if index else -(-len(part.scores.targets) // _MOST_SCORED_ROWS))
-        X, raw, stand_in = (
-            part.values[rows],
-            to_host(part.scores.raw)[:, rows].T.copy(),
-            copy.copy(self),
-        )
+        with device_of(part.values):
+            X = part.values[rows if isinstance(rows, slice) else beside(rows, part.values)]
+        raw, stand_in = to_host(part.scores.raw)[:, rows].T.copy(), copy.copy(self)
 
         def raw_scores(given: Any) -> Array:
             if given is not X:
@@ -184,9 +193,9 @@ class Booster(TreeEstimator):
             return raw
 
         stand_in._raw_scores, stand_in._forest = raw_scores, None  # type: ignore[method-assign,assignment]
-        y, weights = to_host(part.scores.targets)[rows], to_host(part.scores.weights)[rows]
+        y, weights = to_host(part.scores.targets)[rows], to_host(part.scores.weights)
         y = self.classes_[y.astype(np.intp)] if isinstance(self, Classifier) else y
-        options = {"sample_weight": weights} if len(weights) else {}
+        options = {"sample_weight": weights[rows]} if len(weights) else {}
         return float(check_scoring(stand_in, scoring)(stand_in, X, y, **options))
 
     def _keep(self, trees: list[Tree]) -> None:
@@ -241,6 +250,22 @@ class Booster(TreeEstimator):
         )
 
 
+def _resume(history: list[float], n_rounds: int, score: float) -> list[float]:
+    """Give `history` an entry for each round so far. Return those comparable with `score`."""
+    if len(history) <= n_rounds:
+        history += [math.nan] * (n_rounds - len(history)) + [score]
+    if not math.isclose(history[-1], score, rel_tol=1e-9):  # other data, or another scorer
+        return [score]
+    return [earlier for earlier in history if not math.isnan(earlier)]
+
+
+def _has_stalled(scores: list[float], schedule: Schedule) -> bool:
+    patience = schedule.patience
+    if patience is None or len(scores) <= patience:
+        return False
+    return not max(scores[-patience:]) > scores[-patience - 1] + schedule.tol
+
+
 def _describe(scores: list[float], n_watched: int, scoring: Any) -> str:
     if not n_watched:
         return ""
@@ -258,6 +283,10 @@ def some_rows(data: Data, rows: Array) -> Data:
 
 
 class BoostedClassifier(SingleOutput, Classifier, Booster):
+    def _check_domain(self, targets: Array) -> None:
+        if targets.min() < 0:
+            raise ValueError("y_val has classes that y does not.")
+
     def _new_objective(self, data: Data) -> Objective:
         function = self.loss if callable(self.loss) else None
         if data.n_classes[0] <= 2:
@@ -295,17 +324,20 @@ def _squeezed(raw: Array) -> Array:
 
 
 class BoostedRegressor(SingleOutput, Regressor, Booster):
+    def _check_domain(self, targets: Array) -> None:
+        if self.loss == "gamma" and to_host(targets).min() <= 0:
+            raise ValueError("loss='gamma' requires strictly positive y.")
+        if self.loss == "poisson" and to_host(targets).min() < 0:
+            raise ValueError(_POISSON_DOMAIN)
+
     def _objective_at(self, data: Data, quantile: float | None) -> Objective:
         if callable(self.loss):
             return Objective(SQUARED, function=self.loss)
         if self.loss == "quantile" and quantile is None:
             raise ValueError("loss='quantile' needs `quantile`.")
-        if self.loss in ("poisson", "gamma"):
-            targets = to_host(data.targets)
-            if self.loss == "gamma" and targets.min() <= 0:
-                raise ValueError("loss='gamma' requires strictly positive y.")
-            if targets.min() < 0 or not targets.any():
-                raise ValueError("loss='poisson' requires non-negative y and sum(y) > 0.")
+        self._check_domain(data.targets)
+        if self.loss == "poisson" and not to_host(data.targets).any():
+            raise ValueError(_POISSON_DOMAIN)
         return {
             "squared_error": Objective(SQUARED),
             "absolute_error": Objective(PINBALL, factor=2.0),

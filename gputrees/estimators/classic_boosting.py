@@ -59,21 +59,25 @@ class _ClassicBoosting(Booster):
                 start = np.broadcast_to(
                     model._init_scores(X), (len(data.targets), model.n_trees_per_iteration_)
                 )
+                model._objective.check_start(start, to_host(data.targets))
                 starts = [start[own] for own in rows]
             watch = monitor and (lambda number: monitor(number, model._with_attributes(), {}))
+            tol = model.tol / model._loss_factor()
             schedule = Schedule(
-                model.n_estimators, "loss", not callable(model.loss), patience, watch
+                model.n_estimators, "loss", not callable(model.loss), patience, tol, watch
             )
             model._boost(sets, starts, schedule, is_warm)
             model._with_attributes()
 
         return self._fit_atomically(fit, is_warm)
 
+    def _loss_factor(self) -> int:
+        """scikit-learn reports the squared error and the binary deviance, not their halves."""
+        return 2 if self._objective.kind in (SQUARED, LOGISTIC) else 1
+
     def _with_attributes(self) -> Self:
-        # scikit-learn reports the squared error, and the deviance of two classes, not their halves.
-        factor = -2 if self._objective.kind in (SQUARED, LOGISTIC) else -1
         self.train_score_, self.validation_score_ = (
-            factor * np.array(own[1:]) for own in self._history
+            -self._loss_factor() * np.array(own[1:]) for own in self._history
         )
         self.n_estimators_ = len(self._forest) // self.n_trees_per_iteration_
         self.max_features_ = features_per_node(self.max_features, self.n_features_in_)
@@ -89,9 +93,13 @@ class _ClassicBoosting(Booster):
     def _init_scores(self, X: Any) -> Array:
         if isinstance(self.init_, str):
             return np.zeros(self.n_trees_per_iteration_)
-        predicted = to_host(
-            self.init_.predict_proba(X) if is_classifier(self) else self.init_.predict(X)
-        )
+        if is_classifier(self):
+            known = to_host(self.init_.predict_proba(X))  # a rare class may have been held out
+            predicted = np.zeros((len(known), max(self.n_classes_, 2)))
+            classes = getattr(self.init_, "classes_", np.arange(known.shape[1]))
+            predicted[:, np.asarray(classes, np.intp)] = known
+        else:
+            predicted = to_host(self.init_.predict(X))
         return self._objective.link(np.reshape(predicted, (len(predicted), -1)).astype(float))
 
     def _start_of(self, X: Any) -> Array:

@@ -78,9 +78,8 @@ class _HistBoosting(Booster):
                     for rows in model._hold_out(data, model.validation_fraction)
                 ]
             del data
-            schedule = Schedule(
-                model.max_iter, model.scoring, stops, model.n_iter_no_change if stops else None
-            )
+            patience = model.n_iter_no_change if stops else None
+            schedule = Schedule(model.max_iter, model.scoring, stops, patience, model.tol)
             model._boost(sets, None, schedule, is_warm)
             model.train_score_, model.validation_score_ = map(np.array, model._history)
             model.n_iter_ = len(model._forest) // model.n_trees_per_iteration_
@@ -106,8 +105,7 @@ class _HistBoosting(Booster):
     def _read_validation(self, data: Data, X: Any, y: Any, sample_weight: Any) -> Data:
         values = self._read_values(X, is_fitting=True)
         targets = self._validation_targets(y, values.shape[0])
-        if data.n_classes[0] and targets.min() < 0:
-            raise ValueError("y_val has classes that y does not.")
+        self._check_domain(targets)
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
         return data._replace(values=values, targets=targets, weights=weights)
 

@@ -169,6 +169,12 @@ class Rounds:
             raise ValueError(
                 "A loss function's results must be finite, and its hessians not negative."
             )
+        gradients, hessians = scores.given
+        if bool((gradients.any(axis=1) & ~hessians.any(axis=1)).any()):
+            raise ValueError(
+                "The loss function's hessians are all 0, which gives no step. "
+                "Return 1 where the loss has no curvature."
+            )
 
     def _search_leaves(self, number: int, tree: Tree) -> None:
         backend, objective, (values, scores, _) = self._backend, self._objective, self.parts[0]

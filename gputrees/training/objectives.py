@@ -21,6 +21,7 @@ from gputrees.kernels.layout import Array
 from gputrees.training.line_search import quantile_of
 
 _LEAST_SHARE = 1e-15
+_LEAST_RATE = 1e-300
 _MOST_LOG_STEP = 30.0
 
 
@@ -37,6 +38,16 @@ class Objective(NamedTuple):
         Newton step from there overshoots by thousands.
         """
         return math.inf if self.kind in (SQUARED, PINBALL, HUBER) else _MOST_LOG_STEP
+
+    def is_like(self, other: "Objective") -> bool:
+        """Any two of a user's functions count as one loss."""
+        return self[:-1] == other[:-1] and (self.function is None) == (other.function is None)
+
+    def check_start(self, raw: Array, targets: Array) -> None:
+        if self.kind in (POISSON_LOSS, GAMMA) and (raw[targets > 0] <= math.log(_LEAST_RATE)).any():
+            raise ValueError(
+                "With this loss, `init` must predict a positive number wherever y is positive."
+            )
 
     def baseline(self, targets: Array, weights: Array) -> Array:
         """The best constant raw score of each tree of a round, from host arrays."""
@@ -55,7 +66,7 @@ class Objective(NamedTuple):
     def link(self, predictions: Array) -> Array:
         """Raw scores from host predictions, or from the probabilities of the classes."""
         if self.kind in (POISSON_LOSS, GAMMA):
-            return np.log(np.maximum(predictions, 1e-300))
+            return np.log(np.maximum(predictions, _LEAST_RATE))
         if self.kind not in (LOGISTIC, EXPONENTIAL, SOFTMAX):
             return predictions
         logs = np.log(np.maximum(predictions, _LEAST_SHARE))

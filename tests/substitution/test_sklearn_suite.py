@@ -28,9 +28,11 @@ BOOSTING = ["ensemble/_hist_gradient_boosting/tests/test_gradient_boosting.py"]
     reason="the reasons are listed for scikit-learn 1.9 and 1.10",
 )
 def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_cases, least_share):
-    paths = [Path(sklearn.__file__).parent / module for module in modules]
+    package = Path(sklearn.__file__).parent
+    paths = [package / module for module in modules]
     options = ["-q", "--tb=line", "-p", "no:cacheprovider", "-p", "tests.substitution.plugin"]
     options += ["-o", "filterwarnings="]  # our own tests take warnings for errors
+    options += [f"--confcutdir={package}"]  # its fixtures
     record = tmp_path / "outcomes.json"
     command = [sys.executable, "-m", "pytest", *options, f"--outcomes={record}", *paths]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
