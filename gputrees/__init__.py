@@ -1,6 +1,6 @@
 """Trees, forests and boosting behind scikit-learn's API, with the same model on CPU and CUDA."""
 
-from gputrees import explain, impurity
+from gputrees import explain, export, impurity, plot
 from gputrees.estimators.classic_boosting import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,
@@ -15,8 +15,10 @@ from gputrees.estimators.hist_boosting import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
+from gputrees.estimators.loading import load
 from gputrees.estimators.quinlan import C45Classifier, ID3Classifier
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
+from gputrees.importing import import_model
 
 __version__ = "0.2.0"
 
@@ -34,5 +36,9 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "explain",
+    "export",
+    "import_model",
     "impurity",
+    "load",
+    "plot",
 ]

@@ -10,6 +10,7 @@ from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.threads import thread_count
 from gputrees.kernels.cuda import probe
 from gputrees.kernels.layout import Array, Bins, Codes, Sampling, Task, Tree, Trees
+from gputrees.kernels.rules.shapley import Plan
 
 Result = TypeVar("Result")
 
@@ -122,16 +123,19 @@ class Backend(Protocol):
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         """How often each tree's bootstrap drew each row."""
 
-    def load_trees(self, trees: Trees) -> Trees:
+    def load_trees(self, trees: Trees) -> Any:
         """Host trees in the form that the next two methods take; worth keeping between calls."""
 
     def add_predictions(
-        self, trees: Trees, values: Array, totals: Array, hard_vote: bool, skip: Array = None
+        self, trees: Any, values: Array, totals: Array, hard_vote: bool, skip: Array = None
     ) -> None:
         """Add the leaves of each row to `totals[row]`, in tree order, unless `skip[tree, row]`."""
 
-    def find_leaves(self, trees: Trees, values: Array) -> Array:
+    def find_leaves(self, trees: Any, values: Array) -> Array:
         """The depth-first number of each row's leaf in each tree."""
+
+    def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
+        """Add each row's Shapley values to `out[column, feature, row]`; `plan` is on the host."""
 
 
 class Job(NamedTuple):

@@ -25,3 +25,10 @@ def device(request):
 @pytest.fixture(scope="session")
 def data_folder(request):
     return request.config.getoption("--data") or pytest.skip("needs --data")
+
+
+@pytest.fixture
+def always_coded(monkeypatch):
+    """The CPU codes a model's trees at its first prediction, however small."""
+    for cost in ("_CODING_CELL", "_CODING_SPLIT", "_CODING_MODEL"):
+        monkeypatch.setattr(f"gputrees.kernels.cpu.predictor.{cost}", 0)

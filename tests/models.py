@@ -110,3 +110,81 @@ def _small(estimator_class, parameters):
     if hasattr(estimator, "n_estimators"):
         estimator.set_params(n_estimators=5)
     return estimator.set_params(**parameters)
+
+
+def messy_frame(n_rows=400, seed=0):
+    """Every kind of column, with gaps; and a number that depends on them all."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    towns, days = rng.integers(12, size=n_rows), rng.integers(300, size=n_rows)
+    frame = pd.DataFrame(
+        {
+            "age": rng.integers(18, 80, n_rows).astype(float),
+            "town": pd.Categorical([f"town {number:02}" for number in towns]),
+            "plan": rng.choice(["basic", "plus"], n_rows),
+            "joined": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D"),
+            "noise": rng.normal(size=n_rows),
+        }
+    )
+    y = frame.age / 20 + np.sin(towns * 5) + (frame.plan == "plus") + days / 150
+    for name in ("age", "town", "joined"):
+        frame.loc[rng.random(n_rows) < 0.05, name] = None
+    return frame, y.to_numpy() + 0.2 * rng.normal(size=n_rows)
+
+
+def as_labels(y, n_classes):
+    return np.array(["low", "middle", "high", "top"], object)[
+        y.argsort().argsort() * n_classes // len(y)
+    ]
+
+
+# An estimator of each shape, and its number of classes.
+MODELS = {
+    "tree": (gputrees.DecisionTreeClassifier(max_depth=6), 3),
+    "regression tree": (gputrees.DecisionTreeRegressor(max_depth=6), 0),
+    "multiway tree": (gputrees.ID3Classifier(max_depth=3), 2),
+    "forest": (gputrees.RandomForestClassifier(5), 2),
+    "voting forest": (gputrees.RandomForestClassifier(5, voting="hard", max_depth=4), 3),
+    "extra trees": (gputrees.ExtraTreesRegressor(4), 0),
+    "booster": (gputrees.HistGradientBoostingClassifier(max_iter=6), 2),
+    "multiclass booster": (gputrees.HistGradientBoostingClassifier(max_iter=4), 3),
+    "poisson booster": (gputrees.HistGradientBoostingRegressor("poisson", max_iter=6), 0),
+    "exponential booster": (
+        gputrees.GradientBoostingClassifier(loss="exponential", n_estimators=6),
+        2,
+    ),
+}
+
+
+def fit_model(name, X, y, **parameters):
+    """One of MODELS, and the targets that it was given."""
+    estimator, n_classes = MODELS[name]
+    y = as_labels(y, n_classes) if n_classes else 3000 + 100 * y
+    return clone(estimator).set_params(random_state=0, **parameters).fit(X, y), y
+
+
+def outputs_of(model, X):
+    return model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
+
+
+def rows_at_thresholds(X, features, thresholds):
+    """Rows on each threshold, a float32 and a float64 step either side, and with NaN there."""
+    rows = []
+    for number, (feature, threshold) in enumerate(zip(features, thresholds, strict=True)):
+        near = [
+            np.nextafter(kind(threshold), kind(side))
+            for kind in (np.float32, np.float64)
+            for side in (-np.inf, np.inf)
+        ]
+        for value in (
+            (threshold, np.float32(threshold), np.nan, *near) if abs(threshold) < 1e30 else ()
+        ):
+            rows.append(X[np.arange(number, number + 12) % len(X)].astype(float))
+            rows[-1][:, feature] = value
+    return np.concatenate(rows)
+
+
+def edge_rows(model, X):
+    splits = model._forest.trees.splits[:400]
+    return rows_at_thresholds(X, splits["test"] >> 1, splits["threshold"])

@@ -19,6 +19,7 @@ from gputrees.kernels.cuda.general import Room
 from gputrees.kernels.cuda.large import Rankings, Summaries
 from gputrees.kernels.cuda.pairs import Desks, Level
 from gputrees.kernels.cuda.queues import Queues
+from gputrees.kernels.rules.shapley import STEP, Plan, Stacks
 
 NEEDS_CUPY = {"backend", "booster", "growth", "memory"}
 KERNELS = {
@@ -55,6 +56,9 @@ def example_arguments(code, value):
             array("f8"), array("f8"), array("f8", 2), array("f8"), array("f8", 3), array("f8")
         ),
         "desks": Desks(array("i8", 2), array("i8", 3), array("u1", 2), array("i8", 3)),
+        "plan": Plan(array(STEP), array("i8"), array("i8", 2), array("f8", 2)),
+        "stacks": Stacks(array("f8", 2), array("f8", 3), array("f8", 3)),
+        ("explain", "out"): array("f8", 3),
         "extremes": array("f8", 2),
         "pairs": array("i8", 3),
         **{

@@ -80,6 +80,13 @@ class _Instant(NamedTuple):
         return f"{self.moment} UTC"
 
 
+class OtherLevel(NamedTuple):
+    """As a column's last level, it takes the values that would otherwise count as missing."""
+
+    def __str__(self) -> str:
+        return "any other"
+
+
 def kind_of(label: Any) -> str:
     for kind, types in (
         ("text", _TEXT),

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gputrees.data.arrays import device_of, namespace_of, to_host
-from gputrees.data.columns import Column, kind_of
+from gputrees.data.columns import Column, OtherLevel, kind_of
 from gputrees.data.tables import EXACT_INTEGERS, Table
 from gputrees.kernels.layout import MAX_CODE, Array
 
@@ -91,7 +91,8 @@ class _LevelFinder:
     def __init__(self, levels: list[Any]) -> None:
         self._places = {level: place for place, level in enumerate(levels)}
         self._narrow_places = {_narrowed(level): place for level, place in self._places.items()}
-        self._kinds = set(map(kind_of, levels))
+        self._kinds = set(map(kind_of, levels)) - {kind_of(OtherLevel())}
+        self._other = self._places.get(OtherLevel())
 
     def encode(self, column: Column) -> Array:
         found = [self._places.get(label) for label in column.labels or ()]
@@ -102,7 +103,7 @@ class _LevelFinder:
                     raise ValueError(
                         column.fault(f"holds {kind_of(label)}, but its categories are {fitted}.")
                     )
-                found[index] = self._narrow_places.get(_narrowed(label))
+                found[index] = self._narrow_places.get(_narrowed(label), self._other)
         return np.array([*found, None], np.float32)[column.values]
 
 

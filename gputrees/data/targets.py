@@ -1,6 +1,7 @@
 """Labels, regression targets and row weights."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -45,6 +46,11 @@ def index_among(known: list[Array], y: Any, n_rows: int) -> Array:
         found = np.array([places.get(label, -1) for label in own.tolist()], float)
         columns.append(found[column.astype(np.intp)])
     return np.stack(columns, axis=1)
+
+
+def checksum(targets: Array) -> int:
+    """It tells other rows, or another order, from those of a fit."""
+    return zlib.crc32(np.ascontiguousarray(to_host(targets)).data)
 
 
 def check_outputs(given: int, fitted: int) -> None:

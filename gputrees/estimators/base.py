@@ -1,7 +1,7 @@
 """What all the estimators share: reading data, one way to grow, and one way to infer."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gputrees.backend import Backend, Job, Result, run_job
-from gputrees.data.arrays import beside, dense_blocks, gpu_of, to_host
+from gputrees.data.arrays import beside, dense_blocks, device_of, gpu_of, to_host
 from gputrees.data.binning import by_column
 from gputrees.data.schema import Schema
 from gputrees.data.tables import Table, as_table, read_row, read_table
-from gputrees.data.targets import read_weights
+from gputrees.data.targets import checksum, read_weights
 from gputrees.estimators.migrations import upgrade
 from gputrees.estimators.parameters import (
     categorical_mask,
@@ -27,12 +27,16 @@ from gputrees.estimators.sklearn_private import validate_parameters
 from gputrees.kernels.layout import ABSOLUTE, MAX_CODE, Array
 from gputrees.model.forest import Forest
 from gputrees.model.nodes import Nodes
+from gputrees.model.sums import TreeSum
+from gputrees.storage.archive import write_archive
+from gputrees.storage.files import PathLike
 from gputrees.training.fitting import UNLIMITED, Data, Design
 from gputrees.training.pruning import prune_by_cost_complexity
 
 # What one core needs for a row and tree, roughly; they only steer device="auto".
 _SECONDS_TO_SEARCH_FEATURE = 15e-9
 _SECONDS_TO_WALK = 30e-9
+_FEW_ROWS = 4
 
 
 class TreeEstimator(BaseEstimator):
@@ -62,7 +66,7 @@ class TreeEstimator(BaseEstimator):
         n_rows, n_features = table.shape
         targets, n_classes = self._read_targets(y, n_rows, reset)
         weights = None if sample_weight is None else read_weights(sample_weight, n_rows)
-        weights = self._weigh_classes(targets, weights)
+        weights, self._targets_checksum = self._weigh_classes(targets, weights), checksum(targets)
         if reset:
             mask = categorical_mask(self.categorical_features, table)
             self._schema = Schema.of(table, mask, None if weights is None else to_host(weights) > 0)
@@ -128,8 +132,13 @@ class TreeEstimator(BaseEstimator):
         check_is_fitted(self)
         return self._forest.importances()
 
+    def _name_of(self, feature: int) -> str:
+        return str(self._names[feature]) if self._names else f"x{feature}"
+
     def _read_table(self, X: Any, reset: bool) -> Table:
         table = read_table(X := as_table(X))
+        if not reset and (table.shape[1], table.names) == (self.n_features_in_, self._names):
+            return table
         named = X if gpu_of(table.matrix) is None else table.matrix
         validate_data(self, named, reset=reset, skip_check_array=True)
         # scikit-learn ignores names that are not text, even if they come in another order.
@@ -143,7 +152,7 @@ class TreeEstimator(BaseEstimator):
         return table
 
     def _read_values(self, X: Any, is_fitting: bool = False) -> Array:
-        if not is_fitting:
+        if not is_fitting and not self.__sklearn_is_fitted__():  # scikit-learn's check is slow
             check_is_fitted(self)
         if isinstance(X, Mapping) and not hasattr(X, "shape"):  # SciPy's DOK format is a dict
             return self._schema.values_of(read_row(X, self._names))
@@ -166,8 +175,57 @@ class TreeEstimator(BaseEstimator):
         # A fitted model predicts the same anywhere, so it need not insist on its GPU.
         return run_job(Job(self.device, self.n_jobs, seconds, gpu_of(values), insists=False), run)
 
-    def _mean_leaves(self, X: Any) -> Array:
-        return self._infer(X, lambda on, values: self._forest.predict(on, values, self._hard_vote))
+    def _sum_leaves(self, values: Array, forest: Forest) -> Array:
+        hard_vote = self._hard_vote
+        if type(values) is np.ndarray and len(values) <= _FEW_ROWS:
+            return forest.sum_few(values, hard_vote)
+        return self._infer_values(
+            values, lambda on, part: forest.sum_leaves(on, part, hard_vote), len(forest)
+        )
+
+    def _raw_scores(self, X: Any) -> Array:
+        """[row, column], where `X` is: the mean of a forest's leaves, or a booster's sum."""
+        sums = self._sum_leaves(self._read_values(X), self._forest)
+        return self._raw_from(sums, len(self._forest), self._start_of(X))
+
+    def _start_of(self, X: Any) -> Array:
+        """The raw scores that a booster's trees add to."""
+
+    def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
+        with device_of(sums):
+            return sums / n_trees
+
+    def _staged_raw_scores(self, X: Any) -> Iterator[Array]:
+        """After each tree, or each round of boosting."""
+        values, size = self._read_values(X), getattr(self, "n_trees_per_iteration_", 1)
+        sums, start = 0.0, self._start_of(X)
+        for stop in range(size, len(self._forest) + 1, size):
+            added = self._sum_leaves(values, self._forest.part(range(stop - size, stop)))
+            with device_of(added):
+                sums = sums + added
+            yield self._raw_from(sums, stop, start)
+
+    def _predictions(self, raw: Array) -> Array:
+        return raw
+
+    def _predict_columns(self, X: Any) -> Array:
+        return self._predictions(self._raw_scores(X))
+
+    def _knowing(self, X: Any, raw: Array) -> Self:
+        """A stand-in for scorers, which has the raw scores of `X` already."""
+
+        def raw_scores(given: Any) -> Array:
+            if given is not X:
+                raise ValueError("Here a scorer can predict only the X that it is given.")
+            return raw
+
+        stand_in: Any = copy.copy(self)
+        vars(stand_in).update(_raw_scores=raw_scores, _forest=vars(self).get("_forest"))
+        return stand_in
+
+    def _as_y(self, targets: Array) -> Array:
+        """Targets in the form that `predict` gives."""
+        return targets[:, 0] if self.n_outputs_ == 1 else targets
 
     def _leaves(self, X: Any) -> Array:
         return self._infer(X, lambda on, values: on.find_leaves(self._forest.loaded_on(on), values))
@@ -175,6 +233,18 @@ class TreeEstimator(BaseEstimator):
     @property
     def _hard_vote(self) -> bool:
         return getattr(self, "voting", "soft") == "hard"
+
+    def _as_sum(self) -> TreeSum:
+        check_is_fitted(self)
+        forest = self._forest
+        return TreeSum(forest, np.zeros(forest.n_columns), len(forest), hard_vote=self._hard_vote)
+
+    def save(self, path: PathLike) -> None:
+        """Write the fitted model to one file, whole or not at all. `gputrees.load` opens it."""
+        check_is_fitted(self)
+        saved: Any = copy.copy(self)
+        vars(saved).pop("_metadata_request", None)  # it configures pipelines, not the model
+        write_archive(path, saved)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -187,3 +257,14 @@ class TreeEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
+
+
+def fitted(model: Any) -> TreeEstimator:
+    """For the functions that take a model."""
+    if not isinstance(model, TreeEstimator):
+        raise TypeError(
+            f"This takes a gputrees estimator, not a {type(model).__name__}. Pass the last step of "
+            "a pipeline, or use gputrees.import_model for another library's model."
+        )
+    check_is_fitted(model)
+    return model

@@ -1,7 +1,6 @@
 """What every boosted estimator does: rounds, early stopping, and predictions from raw scores."""
 
 import contextlib
-import copy
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -31,6 +30,7 @@ from gputrees.kernels.boosting_layout import (
 )
 from gputrees.kernels.layout import Array, Tree
 from gputrees.model.forest import FACTS, Forest, join_trees
+from gputrees.model.sums import TreeSum
 from gputrees.training.boosting import Part, Recipe, Rounds, add_trees, new_part
 from gputrees.training.fitting import Data
 from gputrees.training.objectives import Objective
@@ -183,18 +183,11 @@ class Booster(TreeEstimator):
         """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
         with device_of(part.values):
             X = part.values[rows if isinstance(rows, slice) else beside(rows, part.values)]
-        raw, stand_in = to_host(part.scores.raw)[:, rows].T.copy(), copy.copy(self)
-
-        def raw_scores(given: Any) -> Array:
-            if given is not X:
-                raise ValueError(
-                    "During early stopping, a scorer can predict only the X that it is given."
-                )
-            return raw
-
-        stand_in._raw_scores, stand_in._forest = raw_scores, None  # type: ignore[method-assign,assignment]
-        y, weights = to_host(part.scores.targets)[rows], to_host(part.scores.weights)
-        y = self.classes_[y.astype(np.intp)] if isinstance(self, Classifier) else y
+        stand_in = self._knowing(X, to_host(part.scores.raw)[:, rows].T.copy())
+        y, weights = (
+            self._as_y(to_host(part.scores.targets)[rows, None]),
+            to_host(part.scores.weights),
+        )
         options = {"sample_weight": weights[rows]} if len(weights) else {}
         return float(check_scoring(stand_in, scoring)(stand_in, X, y, **options))
 
@@ -209,33 +202,19 @@ class Booster(TreeEstimator):
         check_is_fitted(self)
         return self._forest.gain_shares()
 
+    def _as_sum(self) -> TreeSum:
+        check_is_fitted(self)
+        link, factor = self._objective.inverse_link
+        return TreeSum(self._forest, self._baseline, link=link, link_factor=factor)
+
     def _start_of(self, X: Any) -> Array:
         return self._baseline
 
-    def _raw_scores(self, X: Any) -> Array:
-        """[row, tree of a round], where `X` is."""
-        check_is_fitted(self)
-        return self._add_start(X, self._infer(X, self._forest.sum_leaves))
-
-    def _add_start(self, X: Any, sums: Array) -> Array:
+    def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
+        if type(sums) is np.ndarray:
+            return sums + start
         with device_of(sums):
-            return sums + namespace_of(sums).asarray(self._start_of(X))
-
-    def _staged_raw_scores(self, X: Any) -> Iterator[Array]:
-        values, size = self._read_values(X), self._objective.n_trees
-        with device_of(values):
-            sums = beside(np.zeros((values.shape[0], size)), values)
-        start = self._add_start(X, sums)
-        for first in range(0, len(self._forest), size):
-            trees = self._forest.part(range(first, first + size))
-            added = self._infer_values(values, trees.sum_leaves, size)
-            with device_of(sums):
-                sums = sums + added
-                raw = sums + start
-            yield raw
-
-    def _mean_leaves(self, X: Any) -> Array:
-        return self._predictions(self._raw_scores(X))
+            return sums + beside(start, sums)
 
     def _predictions(self, raw: Array) -> Array:
         return self._objective.predictions(raw)

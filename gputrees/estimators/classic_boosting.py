@@ -24,6 +24,7 @@ from gputrees.estimators.parameters import (
 from gputrees.estimators.sklearn_private import take_rows
 from gputrees.kernels.boosting_layout import LOGISTIC, SQUARED
 from gputrees.kernels.layout import Array
+from gputrees.model.sums import TreeSum
 from gputrees.training.boosting import Recipe
 from gputrees.training.fitting import UNLIMITED, Data
 from gputrees.training.objectives import Objective
@@ -101,6 +102,15 @@ class _ClassicBoosting(Booster):
         else:
             predicted = to_host(self.init_.predict(X))
         return self._objective.link(np.reshape(predicted, (len(predicted), -1)).astype(float))
+
+    def _as_sum(self) -> TreeSum:
+        total = super()._as_sum()
+        if self.init_ is not None and not isinstance(self.init_, str):
+            raise ValueError(
+                f"This model adds its trees to the predictions of init={self.init_!r}, which "
+                "cannot be exported or explained."
+            )
+        return total
 
     def _start_of(self, X: Any) -> Array:
         return self._baseline if self.init_ is None else self._init_scores(X)

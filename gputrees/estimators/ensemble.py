@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-import zlib
 from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any, Self
@@ -14,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from gputrees.backend import Backend, Job, run_job
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import forest_bins
+from gputrees.data.targets import checksum
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.parameters import features_per_node
 from gputrees.estimators.trees import DecisionTreeRegressor
@@ -34,10 +34,6 @@ _SHARED_WITH_TREES = (
     "is_categorical_",
     "device_",
 )
-
-
-def _checksum(data: Data) -> int:
-    return zlib.crc32(np.ascontiguousarray(to_host(data.targets)).data)
 
 
 class Ensemble(TreeEstimator):
@@ -131,7 +127,7 @@ class Ensemble(TreeEstimator):
                 forest, sampling = fit_forest(backend, data, design, bar.update)
         else:
             forest, sampling = fit_forest(backend, data, design)
-        return forest, Bag(design.trees, sampling, _checksum(data))
+        return forest, Bag(design.trees, sampling, checksum(data.targets))
 
     def _after_growth(self, backend: Backend, data: Data) -> None:
         if not self.oob_score:
@@ -157,8 +153,12 @@ class Ensemble(TreeEstimator):
         """Store the out-of-bag values; return the default metric and its two arguments."""
         raise NotImplementedError
 
+    def _was_fitted_on(self, targets: Array) -> bool:
+        marks = {(bag.sampling.n_rows, bag.checksum) for bag in self._recorded_bags()}
+        return marks == {(len(targets), checksum(targets))}
+
     def _require_same_rows(self, data: Data, parameter: str) -> None:
-        if {bag.checksum for bag in self._recorded_bags()} != {_checksum(data)}:
+        if not self._was_fitted_on(data.targets):
             raise ValueError(
                 f"With warm_start, {parameter} needs the same rows, in the same order."
             )

@@ -45,7 +45,7 @@ class _ForestClassifier(Classifier, Ensemble):
             for output, part in enumerate(self._split_outputs(means)):
                 padded[:, : part.shape[1], output] = part
             self.oob_decision_function_, metric = padded, share_all_right
-        return metric, self._labels(list(targets.astype(np.intp).T)), self._likeliest(means)
+        return metric, self._as_y(targets), self._likeliest(means)
 
     def _state_of_trees(self) -> dict[str, Any]:
         """As in scikit-learn, a forest's trees predict the indices of its classes."""

@@ -13,7 +13,7 @@ from gputrees.model.nodes import write_nodes
 
 def upgrade(estimator: Any) -> None:
     state = vars(estimator)
-    if "categorical_features" in state:
+    if "categorical_features" in state or "source" in state:
         return
     for name, parameter in inspect.signature(type(estimator)).parameters.items():
         state.setdefault(name, parameter.default)

@@ -103,12 +103,12 @@ class Classifier(ClassifierMixin, TreeEstimator):
 
         Several outputs give a list of such arrays.
         """
-        probabilities = self._mean_leaves(X)
+        probabilities = self._predict_columns(X)
         return probabilities if self.n_outputs_ == 1 else self._split_outputs(probabilities)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba(X)`."""
-        probabilities = self._mean_leaves(X)
+        probabilities = self._predict_columns(X)
         with device_of(probabilities), np.errstate(divide="ignore"):
             logs = namespace_of(probabilities).log(probabilities)
         return logs if self.n_outputs_ == 1 else self._split_outputs(logs)
@@ -118,7 +118,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
 
         Labels that are not numbers come back on the host, even for input on a GPU.
         """
-        return self._likeliest(self._mean_leaves(X))
+        return self._likeliest(self._predict_columns(X))
 
     def _likeliest(self, probabilities: Array) -> Array:
         with device_of(probabilities):
@@ -127,6 +127,9 @@ class Classifier(ClassifierMixin, TreeEstimator):
             return self._labels(
                 [part.argmax(axis=1) for part in self._split_outputs(probabilities)]
             )
+
+    def _as_y(self, targets: Array) -> Array:
+        return self._labels(list(targets.astype(np.intp).T))
 
     def _labels(self, indices: list[Array]) -> Array:
         classes = self._class_lists
@@ -184,7 +187,7 @@ class Regressor(RegressorMixin, PartialDependenceHook, TreeEstimator):
 
     def predict(self, X: Any) -> Array:
         """The mean of the values of each row's leaves; a column for each output, if several."""
-        means = self._mean_leaves(X)
+        means = self._predict_columns(X)
         return means[:, 0] if self.n_outputs_ == 1 else means
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

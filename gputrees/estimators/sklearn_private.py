@@ -1,14 +1,17 @@
 """The private scikit-learn names and contracts that this package relies on."""
 
+import copy
 from typing import Any
 
 import numpy as np
+from sklearn.ensemble._hist_gradient_boosting import common, predictor
 from sklearn.tree import _tree
 from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 
 from gputrees.kernels.layout import Array
 from gputrees.model.nodes import Nodes
+from gputrees.model.sums import TreeSum
 
 __all__ = [
     "HasMethods",
@@ -16,9 +19,11 @@ __all__ = [
     "PartialDependenceHook",
     "RealNotInt",
     "StrOptions",
+    "fill_booster",
     "native_tree",
     "take_rows",
     "validate_parameters",
+    "without_encoder",
 ]
 
 
@@ -61,3 +66,34 @@ def native_tree(nodes: Nodes, unit: float, origins: Array) -> Any:
     state = {"max_depth": int(nodes.depth.max()), "node_count": len(nodes)}
     tree.__setstate__(state | {"nodes": records, "values": values})
     return tree
+
+
+def fill_booster(booster: Any, total: TreeSum) -> None:
+    """Replace the trees of a fitted `HistGradientBoosting*`."""
+    size, trees = total.forest.n_columns, []
+    no_sets = np.zeros((0, 8), common.X_BITSET_INNER_DTYPE)
+    for number in range(len(total.forest)):
+        nodes = total.nodes(number)
+        records, is_split = np.zeros(len(nodes), common.PREDICTOR_RECORD_DTYPE), ~nodes.is_leaf
+        records["value"] = nodes.value[:, number % size] * total.link_factor
+        records["left"], records["right"] = np.arange(1, len(nodes) + 1) * is_split, nodes.right
+        records["feature_idx"], records["num_threshold"] = nodes.feature, nodes.threshold
+        records["missing_go_to_left"], records["is_leaf"] = nodes.test & 1, nodes.is_leaf
+        records["count"], records["gain"], records["depth"] = nodes.n_rows, nodes.gain, nodes.depth
+        trees.append(predictor.TreePredictor(records, no_sets, no_sets))
+    booster._predictors = [trees[first : first + size] for first in range(0, len(trees), size)]
+    booster._baseline_prediction = total.baseline[None] * total.link_factor
+    booster.max_iter = len(booster._predictors)
+
+
+def without_encoder(booster: Any) -> tuple[Any, Array, dict[int, list[Any]]]:
+    """A `HistGradientBoosting*` that takes codes, the user's column for each of its own (it puts
+    the categorical ones first), and the levels of those.
+    """
+    if booster._preprocessor is None:
+        return booster, None, {}
+    columns = np.argsort(~booster.is_categorical_, kind="stable")
+    known = booster._preprocessor.named_transformers_["encoder"].categories_
+    bare = copy.copy(booster)
+    bare._preprocessor = None
+    return bare, columns, {j: own.tolist() for j, own in zip(columns.tolist(), known, strict=False)}

@@ -48,6 +48,9 @@ def allocating_kernel(function: Function) -> Function:
 
     Numba runs Python code to hand those over, and a KeyboardInterrupt raised there comes out as a
     SystemError. Ctrl-C is therefore held back until the call has returned.
+
+    It must not call an `inlined` function that returns an array: it would release a reference
+    that the other never took.
     """
     dispatcher = cached(numba.njit(nogil=True, error_model="numpy")(function))
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gputrees.backend import Backend
+from gputrees.kernels.cpu.inference import add_few
 from gputrees.kernels.layout import MULTIWAY, NO_SETS, SHARE, SPLIT, VARIANCE, Array, Tree, Trees
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.nodes import Nodes, Outputs, read_nodes
@@ -15,6 +16,18 @@ FORMAT = 2
 FACTS = np.dtype([("criterion", "i8"), ("notes_splits", "?"), ("unit", "f8")])
 
 Derived = TypeVar("Derived")
+
+
+class NewerFormatError(ValueError):
+    pass
+
+
+def check_format(version: int) -> None:
+    if version > FORMAT:
+        raise NewerFormatError(
+            f"This model has format {version}, and this version of gputrees reads "
+            f"formats up to {FORMAT}. Upgrade gputrees."
+        )
 
 
 class Forest:
@@ -36,11 +49,7 @@ class Forest:
         return {"format": FORMAT, **shape, "facts": self.facts, **self.trees._asdict()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > FORMAT:
-            raise ValueError(
-                f"This model has format {state['format']}, and this version of gputrees reads "
-                f"formats up to {FORMAT}. Upgrade gputrees."
-            )
+        check_format(state["format"])
         if state["format"] == 1:  # `estimators.migrations` corrects the criterion and the classes
             starts = np.pad(state["starts"], ((0, 0), (0, 1)))
             facts = np.array([(VARIANCE, False, 1.0)] * (len(starts) - 1), FACTS)
@@ -58,13 +67,13 @@ class Forest:
             self._derived[name] = make()
         return self._derived[name]
 
-    def loaded_on(self, backend: Backend) -> Trees:
+    def loaded_on(self, backend: Backend) -> Any:
         return self.derived(backend.name, lambda: backend.load_trees(self.trees))
 
-    def predict(self, backend: Backend, values: Array, hard_vote: bool) -> Array:
-        """The mean over the trees of each row's leaves, or of their votes."""
-        totals = self.sum_leaves(backend, values, hard_vote)
-        totals /= len(self)
+    def sum_few(self, values: Array, hard_vote: bool) -> Array:
+        """`sum_leaves` of a few rows on the host, where setting up a backend would take longer."""
+        totals = np.zeros((len(values), self.n_columns))
+        add_few(*self.trees, np.ascontiguousarray(values, float), hard_vote, totals)
         return totals
 
     def sum_leaves(self, backend: Backend, values: Array, hard_vote: bool = False) -> Array:
@@ -107,7 +116,8 @@ class Forest:
             counts[number] = np.count_nonzero(nodes.is_leaf & ~nodes.hidden)
         return counts
 
-    def depths(self) -> Array:
+    def depths(self, binary: bool = False) -> Array:
+        """A multiway split is one level, or with `binary` as many as it has inside."""
         depths = np.zeros(len(self), np.int64)
         for number in range(len(self)):
             splits = self.tree(number).splits
@@ -115,7 +125,7 @@ class Forest:
             while len(links := links[links >= 0]):
                 links = np.concatenate([splits["left"][links], splits["right"][links]])
                 depths[number] += 1
-        for number in self._multiway_trees():
+        for number in () if binary else self._multiway_trees():
             depths[number] = self.nodes(number).depth.max()
         return depths
 

@@ -54,9 +54,9 @@ class Neighbours(NamedTuple):
 
 
 def _leaves_by_tree(backend: Backend, forest: Forest, values: Array) -> Iterator[Array]:
-    trees, step = forest.loaded_on(backend), max(_LEAVES_AT_ONCE // values.shape[0], 1)
+    step = max(_LEAVES_AT_ONCE // values.shape[0], 1)
     for start in range(0, len(forest), step):
-        some = trees._replace(starts=trees.starts[start : start + step + 1])
+        some = backend.load_trees(forest.part(range(start, start + step)).trees)
         blocks = (
             backend.find_leaves(some, backend.upload(block)) for _, block in dense_blocks(values)
         )

@@ -98,10 +98,9 @@ class Nodes:
 
     def levels_left(self, node: int, n_levels: int) -> Array:
         """Whether each level goes left at a split on a categorical column."""
-        levels = np.arange(n_levels)
         if not self.test[node] & IN_SET:
-            return levels <= self.threshold[node]
-        return self.sets[int(self.threshold[node]) + (levels >> 6)] >> (levels & 63) & 1 == 1
+            return np.arange(n_levels) <= self.threshold[node]
+        return levels_in_set(self.sets, int(self.threshold[node]), n_levels)
 
     def take(self, nodes: Array) -> "Nodes":
         return replace(self, **{name: getattr(self, name)[nodes] for name in _PER_NODE})
@@ -116,6 +115,11 @@ class Nodes:
         nodes.is_leaf[new_leaves[kept]] = True
         nodes.test[nodes.is_leaf] = 0
         return nodes
+
+
+def levels_in_set(sets: Array, start: int, n_levels: int) -> Array:
+    levels = np.arange(n_levels)
+    return sets[start + (levels >> 6)] >> (levels & 63) & 1 == 1
 
 
 def read_nodes(tree: Tree, outputs: Outputs) -> Nodes:

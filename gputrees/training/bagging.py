@@ -8,7 +8,7 @@ import numpy as np
 from gputrees.backend import Backend
 from gputrees.data.arrays import dense_blocks
 from gputrees.data.targets import integer_weights
-from gputrees.kernels.layout import Array, Sampling, Trees
+from gputrees.kernels.layout import Array, Sampling
 from gputrees.model.forest import Forest
 
 MAX_DRAWS = 2**31 - 1
@@ -84,11 +84,11 @@ def draw_counts(backend: Backend, bags: list[Bag]) -> Iterator[tuple[range, Arra
 def predict_out_of_bag(
     backend: Backend, forest: Forest, bags: list[Bag], values: Array, hard_vote: bool
 ) -> Array:
-    """As `Forest.predict`, on the host, with NaN for the rows that every tree drew."""
-    xp, trees, n_rows = backend.xp, forest.loaded_on(backend), values.shape[0]
+    """The mean of those trees' leaves, on the host, with NaN for the rows that every tree drew."""
+    xp, n_rows = backend.xp, values.shape[0]
     totals, n_voters = xp.zeros((n_rows, forest.n_columns)), xp.zeros(n_rows, np.int64)
     for run, counts in draw_counts(backend, bags):
-        some = Trees(trees.splits, trees.shares, trees.sets, trees.starts[run.start : run.stop + 1])
+        some = backend.load_trees(forest.part(run).trees)
         for rows, block in dense_blocks(values):
             skip = xp.ascontiguousarray(counts[:, rows])
             backend.add_predictions(some, backend.upload(block), totals[rows], hard_vote, skip)

@@ -18,11 +18,19 @@ from gputrees.kernels.boosting_layout import (
     SQUARED,
 )
 from gputrees.kernels.layout import Array
+from gputrees.model.sums import Link
 from gputrees.training.line_search import quantile_of
 
 _LEAST_SHARE = 1e-15
 _LEAST_RATE = 1e-300
 _MOST_LOG_STEP = 30.0
+_LINKS: dict[int, Link] = {
+    POISSON_LOSS: "exp",
+    GAMMA: "exp",
+    LOGISTIC: "logistic",
+    EXPONENTIAL: "logistic",
+    SOFTMAX: "softmax",
+}
 
 
 class Objective(NamedTuple):
@@ -38,6 +46,11 @@ class Objective(NamedTuple):
         Newton step from there overshoots by thousands.
         """
         return math.inf if self.kind in (SQUARED, PINBALL, HUBER) else _MOST_LOG_STEP
+
+    @property
+    def inverse_link(self) -> tuple[Link, float]:
+        """What makes predictions of raw scores, once they are multiplied by the factor."""
+        return _LINKS.get(self.kind, "identity"), 2.0 if self.kind == EXPONENTIAL else 1.0
 
     def is_like(self, other: "Objective") -> bool:
         """Any two of a user's functions count as one loss."""

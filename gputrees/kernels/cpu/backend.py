@@ -7,9 +7,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gputrees.kernels.boosting_layout import BoostTask, Scores
-from gputrees.kernels.cpu import binning, inference, sparse_binning
+from gputrees.kernels.cpu import binning, shapley, sparse_binning
 from gputrees.kernels.cpu.boosting.booster import CpuBooster
 from gputrees.kernels.cpu.growth import BYTES_PER_SLOT, CpuGrowth
+from gputrees.kernels.cpu.memory import read_only
+from gputrees.kernels.cpu.predictor import Predictor
 from gputrees.kernels.cpu.sampling import count_draws
 from gputrees.kernels.cpu.threads import Workers
 from gputrees.kernels.layout import (
@@ -22,10 +24,10 @@ from gputrees.kernels.layout import (
     divide_up,
     slots_per_tree,
 )
+from gputrees.kernels.rules.shapley import Plan
 
 _GROWTH_BYTES = 4 << 30  # for all the trees in flight
 _BATCH_SLOTS = 1 << 16  # small trees go to a thread several at a time
-_NO_ROWS_SKIPPED = np.empty((0, 0), np.uint32)
 
 
 class CpuBackend:
@@ -55,12 +57,12 @@ class CpuBackend:
     def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
         if issparse(values):
             return sparse_binning.find_bins(values, max_bins, self._workers)
-        return binning.find_bins(_read_only(values), max_bins, self._workers)
+        return binning.find_bins(read_only(values), max_bins, self._workers)
 
     def encode(self, values: Array, bins: Bins) -> Codes:
         if issparse(values):
             return sparse_binning.encode(values, bins, self._workers)
-        return binning.encode(_read_only(values), bins, self._workers)
+        return binning.encode(read_only(values), bins, self._workers)
 
     def map_batches(
         self, grow: Callable[[range], Trees], task: Task, trees: range
@@ -94,38 +96,16 @@ class CpuBackend:
         )
         return counts
 
-    def load_trees(self, trees: Trees) -> Trees:
-        return Trees(*map(_read_only, trees))
+    def load_trees(self, trees: Trees) -> Predictor:
+        return Predictor(trees)
 
     def add_predictions(
-        self, trees: Trees, values: Array, totals: Array, hard_vote: bool, skip: Array = None
+        self, trees: Predictor, values: Array, totals: Array, hard_vote: bool, skip: Array = None
     ) -> None:
-        values = _read_only(values)
+        trees.add(values, totals, hard_vote, skip, self._workers)
 
-        def add(rows: slice) -> None:
-            skipped = _NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, rows])
-            flight = np.empty(inference.FLIGHT_SHAPE, np.int64)
-            inference.add_predictions(trees, values[rows], hard_vote, skipped, flight, totals[rows])
+    def find_leaves(self, trees: Predictor, values: Array) -> Array:
+        return trees.find_leaves(values, self._workers)
 
-        self._over_rows(add, trees, values)
-
-    def find_leaves(self, trees: Trees, values: Array) -> Array:
-        values = _read_only(values)
-        leaves = np.empty((len(values), len(trees.starts) - 1), np.int64)
-        self._over_rows(
-            lambda rows: inference.find_leaves(trees, values[rows], leaves[rows]), trees, values
-        )
-        return leaves
-
-    def _over_rows(self, function: Callable[[slice], None], trees: Trees, values: Array) -> None:
-        n_trees = len(trees.starts) - 1
-        # Enough rows to repay reading each tree, but few enough that Ctrl-C is soon seen.
-        longest = min(max((1 << 23) // n_trees, 1024), 1 << 16)
-        self._workers.over_slices(function, len(values), 5 * n_trees * len(values), longest, 1)
-
-
-def _read_only(array: Array) -> Array:
-    """Numba compiles apart for read-only arrays, so let it see no other kind of input."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
+    def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
+        shapley.add_shapley(plan, values, out, self._workers)

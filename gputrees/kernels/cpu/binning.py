@@ -15,7 +15,7 @@ from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
 from gputrees.kernels.rules.primitives import Numbers, select
 
 _BLOCK_BYTES = 16 << 20  # of the columns that one thread sorts at a time
-_TILE_ROWS = 256
+TILE_ROWS = 256
 _WIDE_ROW_BYTES = 256
 
 
@@ -54,7 +54,7 @@ def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
     codes = Codes(by_row, np.empty((n_features, 0 if is_wide else n_rows), dtype))
     workers.over_slices(
         lambda rows: _encode(
-            values, bins, rows.start, rows.stop, codes, np.empty(_TILE_ROWS, dtype)
+            values, bins, rows.start, rows.stop, codes, np.empty(TILE_ROWS, dtype)
         ),
         n_rows,
         values.size,
@@ -65,9 +65,9 @@ def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
 
 @cpu_kernel
 def _transpose(values: Array, first_column: int, columns: Array) -> None:
-    for start in range(0, values.shape[0], _TILE_ROWS):
+    for start in range(0, values.shape[0], TILE_ROWS):
         for column in range(columns.shape[0]):
-            for row in range(start, min(start + _TILE_ROWS, values.shape[0])):
+            for row in range(start, min(start + TILE_ROWS, values.shape[0])):
                 index = uint64(row)
                 columns[column, index] = values[index, uint64(first_column + column)]
 
@@ -97,17 +97,22 @@ def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: Bins) -> None
 def _encode(
     values: Array, bins: Bins, first_row: int, stop_row: int, codes: Codes, spare: Array
 ) -> None:
-    for start in range(first_row, stop_row, _TILE_ROWS):
-        tile = values[start : min(start + _TILE_ROWS, stop_row)]
+    for start in range(first_row, stop_row, TILE_ROWS):
+        tile = values[start : min(start + TILE_ROWS, stop_row)]
         for feature in range(values.shape[1]):
             out = codes.by_feature[feature, start:] if codes.by_feature.size else spare
-            if out.itemsize == 1:
-                _encode_bytes(tile[:, feature], bins, feature, out)
-            else:
-                for row in range(tile.shape[0]):
-                    out[row] = code_of(bins, feature, tile[row, feature])
+            encode_column(tile[:, feature], bins, feature, out)
             for row in range(tile.shape[0]):
                 codes.by_row[uint64(start + row), feature] = out[row]
+
+
+@inlined
+def encode_column(column: Array, bins: Bins, feature: int, out: Array) -> None:
+    if out.itemsize == 1 or bins.offsets[feature + 1] - bins.offsets[feature] <= 256:
+        _encode_bytes(column, bins, feature, out)
+    else:
+        for row in range(column.size):
+            out[row] = code_of(bins, feature, column[row])
 
 
 @inlined

@@ -2,11 +2,12 @@
 
 from numba import int64, uint64
 
-from gputrees.kernels.compilation import cpu_kernel, separate
+from gputrees.kernels.compilation import cpu_kernel, inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import set_bits
-from gputrees.kernels.layout import Array, Trees
-from gputrees.kernels.rules.routing import add_leaf, leaf_number, next_link, parts_of
+from gputrees.kernels.layout import Array, Record, Trees
+from gputrees.kernels.rules.primitives import select
+from gputrees.kernels.rules.routing import add_leaf, add_tree, leaf_number, next_link, parts_of
 
 ROWS_IN_FLIGHT = 256
 FLIGHT_SHAPE = (2, ROWS_IN_FLIGHT + lanes.WIDTH)
@@ -34,6 +35,29 @@ def add_predictions(
                 add_leaf(shares, ~link, hard_vote, totals[row])
 
 
+@inlined
+def step_from(split: Record, sets: Array, row: Array) -> int:
+    """`next_link`, for raw values or for the codes of `coding`."""
+    if row.itemsize > 2:
+        return next_link(split, sets, row)
+    return select(row[uint64(split.test)] <= split.threshold, int64(split.left), int64(split.right))
+
+
+@inlined
+def land(walking: Array, count: int, landed: Array, n_landed: int) -> tuple[int, int]:
+    """Move the entries that are at a leaf to `landed`. Returns the new lengths of both."""
+    remaining = 0
+    for start in range(0, count, lanes.WIDTH):
+        entries, inside = lanes.load(walking, start), lanes.numbers() < count - start
+        at_split = lanes.bitmask(inside & (entries >= 0))
+        at_leaf = lanes.bitmask(inside & (entries < 0))
+        lanes.store(walking, remaining, lanes.permute(entries, set_bits(at_split)))
+        lanes.store(landed, n_landed, lanes.permute(entries, set_bits(at_leaf)))
+        remaining += lanes.count_bits(at_split)
+        n_landed += lanes.count_bits(at_leaf)
+    return remaining, n_landed
+
+
 @separate
 def _descend(
     tree: tuple[Array, Array], values: Array, walking: Array, count: int, landed: Array
@@ -41,21 +65,29 @@ def _descend(
     """Rows go down together, so their cache misses overlap and no branch depends on the data."""
     (splits, sets), n_landed = tree, 0
     while count:
-        remaining = 0
-        for start in range(0, count, lanes.WIDTH):
-            entries, inside = lanes.load(walking, start), lanes.numbers() < count - start
-            at_split = lanes.bitmask(inside & (entries >= 0))
-            at_leaf = lanes.bitmask(inside & (entries < 0))
-            lanes.store(walking, remaining, lanes.permute(entries, set_bits(at_split)))
-            lanes.store(landed, n_landed, lanes.permute(entries, set_bits(at_leaf)))
-            remaining += lanes.count_bits(at_split)
-            n_landed += lanes.count_bits(at_leaf)
-        count = remaining
+        count, n_landed = land(walking, count, landed, n_landed)
         for index in range(count):
             row = walking[index] & 0xFFFFFFFF
-            link = next_link(splits[uint64(walking[index] >> 32)], sets, values[row])
+            link = step_from(splits[uint64(walking[index] >> 32)], sets, values[row])
             walking[index] = (link << 32) | row
             lanes.prefetch(splits, link)
+
+
+@cpu_kernel
+def add_few(
+    splits: Array,
+    shares: Array,
+    sets: Array,
+    starts: Array,
+    values: Array,
+    hard_vote: bool,
+    totals: Array,
+) -> None:
+    """Numba takes bare arrays a few microseconds sooner than it takes `Trees`."""
+    for tree in range(starts.shape[0] - 1):
+        own = parts_of(Trees(splits, shares, sets, starts), tree)
+        for row in range(values.shape[0]):
+            add_tree(own, values[row], hard_vote, totals[row])
 
 
 @cpu_kernel

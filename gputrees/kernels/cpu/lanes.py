@@ -88,7 +88,7 @@ for _function in (min, max):
     _define_binary(_function, _function.__name__)
 
 
-def _instruction(result: Callable[..., Any], *, name: str = "") -> Callable[[Emitter], Emitter]:
+def instruction(result: Callable[..., Any], *, name: str = "") -> Callable[[Emitter], Emitter]:
     """Make `emit(context, builder, *operands)` callable from kernels; `result` gives its type.
 
     Each operand is a pair of an LLVM value and its Numba type.
@@ -114,7 +114,7 @@ def _widened(dtype: Any) -> Lanes:
     return Lanes(dtype) if isinstance(dtype, types.Float) else _INTEGERS
 
 
-def _pointer(context: Any, builder: Any, array: Any, index: Any, count: int) -> Any:
+def pointer_to(context: Any, builder: Any, array: Any, index: Any, count: int) -> Any:
     """The address of `count` consecutive elements of a contiguous one-dimensional array."""
     view = context.make_array(array[1])(context, builder, array[0])
     position = context.cast(builder, *index, types.intp)
@@ -131,26 +131,26 @@ def _widen(builder: Any, vector: Any) -> Any:
     return builder.zext(vector, ir.VectorType(ir.IntType(64), WIDTH)) if narrow else vector
 
 
-@_instruction(lambda value: _widened(value))
+@instruction(lambda value: _widened(value))
 def repeat(context: Any, builder: Any, value: Any) -> Any:
     return broadcast(context, builder, value[0], value[1], _widened(value[1]))
 
 
-@_instruction(lambda: _INTEGERS)
+@instruction(lambda: _INTEGERS)
 def numbers(context: Any, builder: Any) -> Any:
     """0, 1, ... 7."""
     return context.get_value_type(_INTEGERS)(list(range(WIDTH)))
 
 
-@_instruction(lambda array, index: _widened(array.dtype))
+@instruction(lambda array, index: _widened(array.dtype))
 def load(context: Any, builder: Any, array: Any, index: Any) -> Any:
     """`array[index:index + 8]`; narrow integers count as unsigned."""
-    return _widen(builder, builder.load(_pointer(context, builder, array, index, WIDTH), align=1))
+    return _widen(builder, builder.load(pointer_to(context, builder, array, index, WIDTH), align=1))
 
 
-@_instruction(lambda array, index, value: types.none)
+@instruction(lambda array, index, value: types.none)
 def store(context: Any, builder: Any, array: Any, index: Any, value: Any) -> None:
-    pointer = _pointer(context, builder, array, index, WIDTH)
+    pointer = pointer_to(context, builder, array, index, WIDTH)
     element = context.get_data_type(array[1].dtype)
     vector = value[0]
     if vector.type.element != element:
@@ -158,11 +158,11 @@ def store(context: Any, builder: Any, array: Any, index: Any, value: Any) -> Non
     builder.store(vector, pointer, align=1)
 
 
-@_instruction(lambda array, index, count: _widened(array.dtype))
+@instruction(lambda array, index, count: _widened(array.dtype))
 def load_some(context: Any, builder: Any, array: Any, index: Any, count: Any) -> Any:
     """As `load`, of float64, but it reads only the first `count` and has 0 in any other lanes."""
     vector, integers = ir.VectorType(ir.DoubleType(), WIDTH), context.get_value_type(_INTEGERS)
-    pointer = builder.bitcast(_pointer(context, builder, array, index, 1), vector.as_pointer())
+    pointer = builder.bitcast(pointer_to(context, builder, array, index, 1), vector.as_pointer())
     limit = broadcast(context, builder, count[0], count[1], _INTEGERS)
     mask = builder.icmp_signed("<", integers(list(range(WIDTH))), limit)
     kind = ir.FunctionType(vector, [pointer.type, _INDEX, mask.type, vector])
@@ -170,56 +170,56 @@ def load_some(context: Any, builder: Any, array: Any, index: Any, count: Any) ->
     return builder.call(function, [pointer, _INDEX(8), mask, vector(None)])
 
 
-@_instruction(lambda array, index: types.int64)
+@instruction(lambda array, index: types.int64)
 def load_word(context: Any, builder: Any, array: Any, index: Any) -> Any:
     """Eight bytes as one integer, with the first lowest."""
     return builder.bitcast(
-        builder.load(_pointer(context, builder, array, index, 8), align=1), ir.IntType(64)
+        builder.load(pointer_to(context, builder, array, index, 8), align=1), ir.IntType(64)
     )
 
 
-@_instruction(lambda array, index: types.UniTuple(_INTEGERS, 2))
+@instruction(lambda array, index: types.UniTuple(_INTEGERS, 2))
 def load_pairs(context: Any, builder: Any, array: Any, index: Any) -> Any:
     """The even and the odd elements of sixteen int64."""
-    both = builder.load(_pointer(context, builder, array, index, 2 * WIDTH), align=1)
+    both = builder.load(pointer_to(context, builder, array, index, 2 * WIDTH), align=1)
     places = (ir.VectorType(_INDEX, WIDTH)(list(range(odd, 2 * WIDTH, 2))) for odd in range(2))
     halves = [builder.shuffle_vector(both, both, own) for own in places]
     return context.make_tuple(builder, types.UniTuple(_INTEGERS, 2), halves)
 
 
-@_instruction(lambda array, index, evens, odds: types.none)
+@instruction(lambda array, index, evens, odds: types.none)
 def store_pairs(context: Any, builder: Any, array: Any, index: Any, evens: Any, odds: Any) -> None:
     places = ir.VectorType(_INDEX, 2 * WIDTH)([i // 2 + i % 2 * WIDTH for i in range(2 * WIDTH)])
     both = builder.shuffle_vector(evens[0], odds[0], places)
-    builder.store(both, _pointer(context, builder, array, index, 2 * WIDTH), align=1)
+    builder.store(both, pointer_to(context, builder, array, index, 2 * WIDTH), align=1)
 
 
-@_instruction(lambda array, index, first, second: types.none)
+@instruction(lambda array, index, first, second: types.none)
 def add_pair(context: Any, builder: Any, array: Any, index: Any, first: Any, second: Any) -> None:
     """Add to two neighbouring int64 with one instruction."""
-    pointer, pair = _pointer(context, builder, array, index, 2), ir.VectorType(ir.IntType(64), 2)
+    pointer, pair = pointer_to(context, builder, array, index, 2), ir.VectorType(ir.IntType(64), 2)
     amounts = builder.insert_element(pair(ir.Undefined), first[0], _INDEX(0))
     amounts = builder.insert_element(amounts, second[0], _INDEX(1))
     builder.store(builder.add(builder.load(pointer, align=1), amounts), pointer, align=1)
 
 
-@_instruction(lambda array, base, offsets: _widened(array.dtype))
+@instruction(lambda array, base, offsets: _widened(array.dtype))
 def gather(context: Any, builder: Any, array: Any, base: Any, offsets: Any) -> Any:
     """`array[base + offsets]`, by scalar loads: hardware cannot gather bytes."""
     result = ir.VectorType(context.get_data_type(array[1].dtype), WIDTH)(ir.Undefined)
     for lane in map(_INDEX, range(WIDTH)):
         index = builder.add(base[0], builder.extract_element(offsets[0], lane))
-        element = builder.load(_pointer(context, builder, array, (index, types.intp), 1), align=1)
+        element = builder.load(pointer_to(context, builder, array, (index, types.intp), 1), align=1)
         result = builder.insert_element(result, builder.extract_element(element, _INDEX(0)), lane)
     return _widen(builder, result)
 
 
-@_instruction(lambda value, lane: value.dtype)
+@instruction(lambda value, lane: value.dtype)
 def at(context: Any, builder: Any, value: Any, lane: Any) -> Any:
     return builder.extract_element(value[0], lane[0])
 
 
-@_instruction(lambda value, positions: value)
+@instruction(lambda value, positions: value)
 def permute(context: Any, builder: Any, value: Any, positions: Any) -> Any:
     """`value[positions]`; LLVM finds the one instruction that does this, where there is one."""
     result = value[0].type(ir.Undefined)
@@ -229,7 +229,7 @@ def permute(context: Any, builder: Any, value: Any, positions: Any) -> Any:
     return result
 
 
-@_instruction(lambda array, index: types.none)
+@instruction(lambda array, index: types.none)
 def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
     """Start to fetch `array[index]`; the index need not be valid."""
     address = builder.gep(context.make_array(array[1])(context, builder, array[0]).data, [index[0]])
@@ -239,7 +239,7 @@ def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
     builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
 
 
-@_instruction(lambda target, source: types.none)
+@instruction(lambda target, source: types.none)
 def copy(context: Any, builder: Any, target: Any, source: Any) -> None:
     """Between contiguous arrays of one size; Numba's slice assignment needs its runtime."""
     to, origin = (
@@ -249,7 +249,7 @@ def copy(context: Any, builder: Any, target: Any, source: Any) -> None:
 
 
 def _reduction(name: str) -> Emitter:
-    @_instruction(lambda value: value.dtype, name=f"reduce_{name}")
+    @instruction(lambda value: value.dtype, name=f"reduce_{name}")
     def reduce(context: Any, builder: Any, value: Any) -> Any:
         vector, lanes = value
         for step in (4, 2, 1):
@@ -261,7 +261,7 @@ def _reduction(name: str) -> Emitter:
     return reduce
 
 
-@_instruction(lambda value: value)
+@instruction(lambda value: value)
 def running_total(context: Any, builder: Any, value: Any) -> Any:
     vector = value[0]
     for step in (1, 2, 4):
@@ -276,13 +276,13 @@ def running_total(context: Any, builder: Any, value: Any) -> Any:
 total, least, greatest, union = map(_reduction, ("add", "min", "max", "or_"))
 
 
-@_instruction(lambda mask: types.int64)
+@instruction(lambda mask: types.int64)
 def bitmask(context: Any, builder: Any, mask: Any) -> Any:
     """A bit for each true lane."""
     return builder.zext(builder.bitcast(mask[0], ir.IntType(WIDTH)), ir.IntType(64))
 
 
-@_instruction(lambda value: types.unliteral(value))
+@instruction(lambda value: types.unliteral(value))
 def count_bits(context: Any, builder: Any, value: Any) -> Any:
     """Of an int64, or of each lane."""
     kind = value[0].type
@@ -291,16 +291,16 @@ def count_bits(context: Any, builder: Any, value: Any) -> Any:
     return builder.call(function, [value[0]])
 
 
-@_instruction(lambda array, index: types.int64)
+@instruction(lambda array, index: types.int64)
 def take_marks(context: Any, builder: Any, array: Any, index: Any) -> Any:
     """A bit for each of 64 bytes that is not zero. The bytes are cleared."""
-    pointer = _pointer(context, builder, array, index, 64)
+    pointer = pointer_to(context, builder, array, index, 64)
     marks = builder.load(pointer, align=1)
     builder.store(marks.type(None), pointer, align=1)
     return builder.bitcast(builder.icmp_unsigned("!=", marks, marks.type(None)), ir.IntType(64))
 
 
-@_instruction(lambda array: array.copy(ndim=1))
+@instruction(lambda array: array.copy(ndim=1))
 def flat(context: Any, builder: Any, array: Any) -> Any:
     """A one-dimensional view of a C-contiguous array; Numba's `ravel` needs its runtime."""
     source = context.make_array(array[1])(context, builder, array[0])

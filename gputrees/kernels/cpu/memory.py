@@ -25,3 +25,10 @@ def transient(n_bytes: int) -> Array:
         return np.empty(n_bytes, np.uint8)
     private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     return np.frombuffer(mmap.mmap(-1, n_bytes, **private), np.uint8)
+
+
+def read_only(array: Array) -> Array:
+    """Numba compiles apart for read-only arrays, so let it see no other kind of input."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -126,6 +126,50 @@ def weakest_links(parent: Array, stop: Array, subtrees: Array, limit: float) -> 
 
 
 @allocating_kernel
+def part_by_column(right: Array, value: Array) -> tuple[Array, Array, Array, Array]:
+    """A tree for each column that is not all 0, with a leaf wherever the column is constant.
+
+    Returns, for each of their nodes in turn: the original, the column, whether it is a leaf, and
+    its value if so.
+    """
+    kept = [(0, 0, 0.0)][:0]
+    constant, stop = np.empty(right.size), np.empty(right.size, np.int64)
+    for column in range(value.shape[1]):
+        for node in range(right.size - 1, -1, -1):
+            constant[node], stop[node] = value[node, column], node + 1
+            if right[node]:
+                same = constant[node + 1] == constant[right[node]]
+                constant[node], stop[node] = (
+                    constant[node + 1] if same else math.nan,
+                    stop[right[node]],
+                )
+        node = 0
+        while node < right.size and constant[0] != 0:
+            kept.append((node, column, constant[node]))
+            node = node + 1 if math.isnan(constant[node]) else stop[node]
+    nodes, columns = np.empty(len(kept), np.int64), np.empty(len(kept), np.int64)
+    values = np.empty(len(kept))
+    for place, entry in enumerate(kept):
+        nodes[place], columns[place], values[place] = entry
+    return nodes, columns, ~np.isnan(values), values
+
+
+@allocating_kernel
+def order_depth_first(left: Array, right: Array) -> Array:
+    """The nodes of another library's tree, in which node 0 is the root and a leaf's link is -1."""
+    order, stack = [0][:0], [0]
+    while stack:
+        node = stack.pop()
+        if not 0 <= node < left.size or len(order) == left.size:
+            raise ValueError("The model's nodes do not form a tree.")
+        order.append(node)
+        if left[node] != -1:
+            stack.append(int64(right[node]))
+            stack.append(int64(left[node]))
+    return np.array(order)
+
+
+@allocating_kernel
 def sum_subtrees(right: Array, own: Array) -> Array:
     totals = own.copy()
     for node in range(right.size - 1, -1, -1):

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cuda import binning, inference
+from gputrees.kernels.cuda import binning, inference, shapley
 from gputrees.kernels.cuda.booster import CudaBooster
 from gputrees.kernels.cuda.compiler import SHARED_BYTES, Records
 from gputrees.kernels.cuda.growth import CudaGrowth, bytes_per_slot, count_draws
@@ -29,10 +29,12 @@ from gputrees.kernels.layout import (
     divide_up,
     slots_per_tree,
 )
+from gputrees.kernels.rules.shapley import Plan, Stacks, stack_shape
 
 OutOfMemoryError = cp.cuda.memory.OutOfMemoryError
 
 _BATCH_SLOTS = 1 << 26  # ample to fill a card; past it, a download overlaps the next batch
+_EXPLAINED_ROWS = 1 << 18  # at once; likewise
 _SORTED_CELLS = 1 << 24
 _ROWS_SORTED_ALONE = 1 << 17  # CuPy sorts along an axis by comparing pairs of (column, value)
 
@@ -144,6 +146,21 @@ class CudaBackend:
         inference.find_leaves.launch_threads(leaves.size, trees, values, leaves)
         return leaves
 
+    def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
+        n_depths, n_points = stack_shape(plan)
+        on_device = Plan(upload_records(plan.steps), *map(cp.asarray, plan[1:]))
+        row_bytes = 8 * (n_depths * (2 * n_points + 1) + out[:, :, 0].size + values.shape[1])
+        step = max(min(free_bytes() // 2 // row_bytes, _EXPLAINED_ROWS), 1)
+        for start in range(0, len(values), step):
+            rows = slice(start, start + step)
+            columns, own = values[rows].T.astype(np.float64, order="C"), out[:, :, rows].copy()
+            n_rows = columns.shape[1]
+            stacks = Stacks(
+                cp.empty((n_depths, n_rows)), *cp.empty((2, n_depths, n_points, n_rows))
+            )
+            shapley.explain.launch_threads(n_rows, on_device, columns, stacks, own)
+            out[:, :, rows] = own
+
 
 def _bin_block(columns: Array, max_bins: int) -> Bins:
     n_columns, n_rows = columns.shape
@@ -160,6 +177,15 @@ def _bin_block(columns: Array, max_bins: int) -> Bins:
     coded = ~np.isnan(lowest)
     coded[:, MISSING] = True
     return Bins(lowest[coded], highest[coded], np.cumsum([0, *coded.sum(axis=1)]))
+
+
+def describe_devices() -> list[str]:
+    lines = []
+    for index in range(cp.cuda.runtime.getDeviceCount()):
+        name = cp.cuda.runtime.getDeviceProperties(index)["name"].decode()
+        free, total = (size / 2**30 for size in cp.cuda.Device(index).mem_info)
+        lines.append(f"cuda:{index}: {name}, with {free:.1f} of {total:.1f} GiB free")
+    return lines
 
 
 def run_trial(index: int | None) -> None:

@@ -6,7 +6,7 @@ from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import IN_SET, MAX_FEATURES, Array, Record, Trees
-from gputrees.kernels.rules.primitives import select
+from gputrees.kernels.rules.primitives import multiply, select
 
 
 @inlined
@@ -23,16 +23,22 @@ def parts_of(trees: Trees, tree: int) -> tuple[Array, Array, Array]:
 
 
 @inlined
-def goes_left(split: Record, sets: Array, row: Array) -> int:
+def value_goes_left(split: tuple[float, int], sets: Array, value: float) -> int:
     """1 or 0. This and `next_link` use arithmetic, as LLVM would turn logic into branches."""
-    value = row[uint64(feature_in(split.test))]
-    missing, left = math.isnan(value), int64(value <= split.threshold)
+    threshold, test = split
+    missing, left = math.isnan(value), int64(value <= threshold)
     if sets.size:
-        looks_up = ((split.test & IN_SET) != 0) & (not missing)
+        looks_up = ((test & IN_SET) != 0) & (not missing)
         level = int64(select(looks_up, value, 0.0))
-        word = sets[uint64(int64(select(looks_up, split.threshold, 0.0)) + (level >> 6))]
+        word = sets[uint64(int64(select(looks_up, threshold, 0.0)) + (level >> 6))]
         left = select(looks_up, (word >> (level & 63)) & 1, left)
-    return left + (int64(missing) & split.test)
+    return left + (int64(missing) & test)
+
+
+@inlined
+def goes_left(split: Record, sets: Array, row: Array) -> int:
+    value = row[uint64(feature_in(split.test))]
+    return value_goes_left((split.threshold, split.test), sets, value)
 
 
 @inlined
@@ -41,20 +47,29 @@ def next_link(split: Record, sets: Array, row: Array) -> int:
 
 
 @inlined
-def add_leaf(shares: Array, index: int, hard_vote: bool, totals: Array) -> None:
+def add_leaf(shares: Array, index: int, hard_vote: bool, totals: Array, sign: float = 1.0) -> None:
     """Add the leaf that starts at `shares[index]`: its values, or a vote for its heaviest class."""
     best = index
     while True:
         share = shares[uint64(index)]
         if not hard_vote:
-            totals[uint64(share.place >> 1)] += share.value
+            totals[uint64(share.place >> 1)] += multiply(share.value, sign)
         elif share.value > shares[best].value:
             best = index
         if not share.place & 1:
             break
         index += 1
     if hard_vote:
-        totals[shares[best].place >> 1] += 1.0
+        totals[shares[best].place >> 1] += sign
+
+
+@inlined
+def add_tree(tree: tuple[Array, Array, Array], row: Array, hard_vote: bool, totals: Array) -> None:
+    splits, shares, sets = tree
+    link = int64(splits[0].left)
+    while link >= 0:
+        link = next_link(splits[uint64(link)], sets, row)
+    add_leaf(shares, ~link, hard_vote, totals)
 
 
 @inlined

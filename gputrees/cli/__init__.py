@@ -1,0 +1,18 @@
+"""The `gputrees` command."""
+
+import sys
+
+from gputrees.explain.wording import printable
+from gputrees.extras import require
+
+
+def main() -> None:
+    """Any failure is one line on stderr, and a status that is not 0."""
+    try:
+        for library in ("typer", "duckdb", "polars"):
+            require(library, "cli")
+        from gputrees.cli.commands import run
+
+        sys.exit(run(sys.argv[1:]))
+    except ImportError as error:
+        sys.exit(f"error: {printable(str(error))}")

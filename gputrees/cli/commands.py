@@ -1,0 +1,289 @@
+"""The commands and their options."""
+
+import ast
+import contextlib
+import os
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import polars as pl
+import typer
+from sklearn import metrics
+from sklearn.base import is_classifier
+
+import gputrees
+from gputrees.cli.cells import Spelling
+from gputrees.cli.tables import (
+    LetterCase,
+    Roles,
+    Task,
+    note,
+    read_for_model,
+    read_for_scoring,
+    read_for_training,
+    write_table,
+)
+from gputrees.explain.wording import counted
+from gputrees.kernels.cpu.threads import thread_count
+from gputrees.kernels.cuda import probe
+from gputrees.storage.files import replacing
+
+app = typer.Typer(help=gputrees.__doc__, add_completion=False, rich_markup_mode=None)
+
+_ESTIMATORS = {
+    "forest": "RandomForest",
+    "extra-trees": "ExtraTrees",
+    "boosting": "HistGradientBoosting",
+    "tree": "DecisionTree",
+    "id3": "ID3",
+    "c45": "C45",
+}
+_PAGE_HEAD = """<!doctype html><meta charset="utf-8"><title>gputrees</title>
+<body style="font-family:sans-serif">"""
+
+Data = Annotated[Path, typer.Argument(help="A CSV, TSV or Parquet file.")]
+Model = Annotated[Path, typer.Argument(help="A file from `train`, or from `model.save`.")]
+Target = Annotated[
+    str | None, typer.Option(help="The column of true values, if not as in `train`.")
+]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Encoding = Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")]
+Decimal = Annotated[
+    str | None, typer.Option(help="The decimal mark, '.' or ',', if it is unclear.")
+]
+DateFormat = Annotated[str | None, typer.Option(help="Such as %d/%m/%Y, if it is unclear.")]
+Missing = Annotated[
+    list[str] | None, typer.Option(help="Another text that marks a gap; repeatable.")
+]
+_UTF8 = Spelling().encoding
+
+
+@app.command()
+def train(
+    data: Data,
+    target: Annotated[str, typer.Option(help="The column to predict.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    model: Literal["forest", "extra-trees", "boosting", "tree", "id3", "c45"] = "forest",
+    task: Annotated[
+        Task, typer.Option(help="auto: classes, unless it has fractions or over 20 numbers.")
+    ] = "auto",
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", help="NAME=VALUE of a parameter; repeatable.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None, typer.Option(help="A column to leave out; repeatable.")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, typer.Option(help="A column to take as categories; repeatable.")
+    ] = None,
+    letter_case: Annotated[
+        LetterCase, typer.Option(help="Whether 'Yes' and 'yes' are one category.")
+    ] = "ask",
+    seed: int = 0,
+    device: Device = "auto",
+    encoding: Encoding = _UTF8,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    missing: Missing = None,
+) -> None:
+    """Fit a model to a table, and save it."""
+    _check_output(output, data)
+    roles = Roles(target, task, drop or (), categorical or (), letter_case)
+    table = read_for_training(data, Spelling(encoding, decimal, date_format, missing or ()), roles)
+    kind = getattr(
+        gputrees, _ESTIMATORS[model] + ("Classifier" if table.are_classes else "Regressor"), None
+    )
+    if kind is None:
+        raise ValueError(
+            f"--model {model} predicts classes. Pass --task classification, or another model."
+        )
+    estimator = kind(
+        random_state=seed, device=device, categorical_features=table.categorical or None
+    )
+    if "verbose" in estimator.get_params():
+        estimator.set_params(verbose=int(sys.stderr.isatty()))
+    estimator.set_params(**dict(map(_parse_setting, settings or ())))
+    size = f"{counted(len(table.y), 'row')} of {counted(table.X.width, 'column')}"
+    note(f"Fitting a {kind.__name__} to {size}.")
+    if table.categorical:
+        note(f"Categories: {', '.join(table.categorical)}.")
+    start = time.perf_counter()
+    estimator.fit(table.X, table.y).target_name_ = table.target
+    estimator.save(output)
+    seconds = time.perf_counter() - start
+    note(f"Fitted on {estimator.device_} in {seconds:.2f} s, and saved to {output}.")
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    name, is_pair, text = setting.partition("=")
+    if not is_pair:
+        raise ValueError(f"--set takes NAME=VALUE, not {setting!r}.")
+    with contextlib.suppress(ValueError, SyntaxError):
+        return name, ast.literal_eval(
+            text.capitalize() if text in ("true", "false", "none") else text
+        )
+    return name, text
+
+
+def _check_output(output: Path | None, *inputs: Path) -> None:
+    if output and (output.is_dir() or not output.resolve().parent.is_dir()):
+        raise ValueError(f"{output} is a folder, or is in one that does not exist.")
+    if output and output.exists() and any(own.exists() and output.samefile(own) for own in inputs):
+        raise ValueError(f"{output} is an input, and would be overwritten.")
+
+
+@app.command()
+def predict(
+    model: Model,
+    data: Data,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file.")
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for each class.")
+    ] = False,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A column to copy, such as an ID; repeatable.")
+    ] = None,
+    device: Device = "auto",
+    encoding: Encoding = _UTF8,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    missing: Missing = None,
+) -> None:
+    """Write a prediction for each row, as CSV on stdout or to a file."""
+    _check_output(output, model, data)
+    estimator = _open(model, device)
+    if probabilities and (not is_classifier(estimator) or estimator.n_outputs_ > 1):
+        raise ValueError("--probabilities needs a classifier with one output.")
+    sheet, X = read_for_model(
+        estimator, data, Spelling(encoding, decimal, date_format, missing or ()), None
+    )
+    predicted = estimator.predict(X).reshape(X.height, -1)
+    names = [
+        f"prediction{f'_{j}' * (estimator.n_outputs_ > 1)}" for j in range(estimator.n_outputs_)
+    ]
+    columns = [sheet.frame[sheet.find(name)] for name in keep or ()]
+    columns += [
+        pl.Series(name, own.tolist() if own.dtype == object else own)
+        for name, own in zip(names, predicted.T, strict=True)
+    ]
+    if probabilities:
+        shares = zip(estimator.classes_, estimator.predict_proba(X).T, strict=True)
+        columns += [pl.Series(f"probability_{label}", own) for label, own in shares]
+    write_table(pl.DataFrame(columns), output)
+
+
+def _open(path: Path, device: str) -> Any:
+    warnings.filterwarnings("ignore", "X has feature names")  # a file always has them
+    return gputrees.load(path).set_params(device=device)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    target: Target = None,
+    device: Device = "auto",
+    encoding: Encoding = _UTF8,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    missing: Missing = None,
+) -> None:
+    """Score a model on rows whose true values are known."""
+    estimator = _open(model, device)
+    X, y, *_ = read_for_scoring(
+        estimator, data, Spelling(encoding, decimal, date_format, missing or ()), target
+    )
+    print(f"rows\t{len(y)}")
+    for name, score in _scores(estimator, X, y).items():
+        print(f"{name}\t{score:.6g}")
+
+
+def _scores(estimator: Any, X: pl.DataFrame, y: np.ndarray) -> dict[str, float]:
+    if not is_classifier(estimator):
+        predicted = estimator.predict(X)
+        return {
+            "r2": metrics.r2_score(y, predicted),
+            "rmse": metrics.root_mean_squared_error(y, predicted),
+            "mae": metrics.mean_absolute_error(y, predicted),
+        }
+    truth = estimator._validation_targets(y, len(y))[:, 0].astype(int)
+    if (truth < 0).any():
+        note(f"{y[truth.argmin()]!s} is no class of the model; such rows count as wrong.")
+    shares = np.pad(estimator.predict_proba(X), ((0, 0), (0, 1)))
+    is_right = shares.argmax(axis=1) == truth
+    scores = {
+        "accuracy": is_right.mean(),
+        "balanced_accuracy": np.mean([is_right[truth == own].mean() for own in np.unique(truth)]),
+        "log_loss": -np.log(shares[np.arange(len(y)), truth].clip(1e-15)).mean(),
+    }
+    if estimator.n_classes_ == 2 and set(truth.tolist()) == {0, 1}:
+        scores["roc_auc"] = metrics.roc_auc_score(truth, shares[:, 1])
+    return scores
+
+
+@app.command()
+def describe(
+    model: Model,
+    data: Annotated[
+        Path | None, typer.Argument(help="Rows with true values, for scores and warnings.")
+    ] = None,
+    target: Target = None,
+    html: Annotated[
+        Path | None, typer.Option(help="Also write the description to this page.")
+    ] = None,
+    device: Device = "auto",
+    encoding: Encoding = _UTF8,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    missing: Missing = None,
+) -> None:
+    """Say on one screen what a model learnt, and whether to trust it."""
+    _check_output(html, model, *filter(None, [data]))
+    estimator, spelling = (
+        _open(model, device),
+        Spelling(encoding, decimal, date_format, missing or ()),
+    )
+    rows = read_for_scoring(estimator, data, spelling, target)[:2] if data else ()
+    description = gputrees.explain.describe(estimator, *rows)
+    print(description)
+    if html:
+        with replacing(html) as file:
+            file.write((_PAGE_HEAD + description._repr_html_()).encode())
+
+
+@app.command()
+def info() -> None:
+    """Show the backends, and why CUDA is or is not in use."""
+    problem = probe.find_problem(None)
+    print(f"gputrees {gputrees.__version__}")
+    print(f"CPU: {counted(thread_count(None), 'thread')}")
+    if problem:
+        print(f"CUDA: not in use. {problem}")
+        print("Backend: cpu")
+        return
+    from gputrees.kernels.cuda.backend import describe_devices
+
+    print(*describe_devices(), sep="\n")
+    print("Backend: cuda for jobs that would take the CPU over a second, and cpu for the rest")
+
+
+def run(arguments: list[str]) -> int:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *where: note(f"warning: {message}")
+        try:
+            return app(arguments or ["--help"], "gputrees", standalone_mode=False) or 0
+        except BrokenPipeError:  # as after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except (KeyboardInterrupt, typer.Abort):
+            return 130
+        except Exception as error:
+            message = error.format_message() if hasattr(error, "format_message") else str(error)
+            note(f"error: {' '.join(message.split()) or type(error).__name__}")
+            return getattr(error, "exit_code", 1)

@@ -1,0 +1,130 @@
+"""How much each column of a row moved its prediction."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import roots_legendre
+
+from gputrees.backend import Backend, Job, run_job
+from gputrees.data.arrays import beside, dense_blocks, gpu_of, to_host
+from gputrees.estimators.base import TreeEstimator, fitted
+from gputrees.explain.wording import cell_text
+from gputrees.kernels.cpu.shapley import list_steps
+from gputrees.kernels.layout import Array
+from gputrees.kernels.rules.shapley import Plan
+from gputrees.model.sums import ScalarTrees, TreeSum
+
+_SPLITS_AT_ONCE = 1 << 19
+_SECONDS_PER_SPLIT = 4e-9  # for a row on one core, roughly; it only steers device="auto"
+
+
+@dataclass(frozen=True)
+class ShapValues:
+    """For each row, `base_values + values.sum(axis=1)` is the model's output.
+
+    That is `predict_proba` or `predict` for trees and forests, and the raw score for boosters.
+    Where it has several columns, both arrays have a last axis for them.
+    """
+
+    values: Array  # [row, feature]
+    base_values: Array  # [row]
+    feature_names: list[str]
+    _model: TreeEstimator = field(repr=False)
+    _encoded: Array = field(repr=False)
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation`, whose plots show categories and times by name."""
+        import shap
+
+        data = np.concatenate([to_host(block) for _, block in dense_blocks(self._encoded)])
+        schema, shown = self._model._schema, None
+        if special := {*schema.levels, *schema.units, *schema.origins}:
+            shown = data.astype(object)
+            for j in special:
+                shown[:, j] = [cell_text(schema, j, cell) for cell in data[:, j].tolist()]
+        return shap.Explanation(
+            to_host(self.values),
+            to_host(self.base_values),
+            data,
+            shown,
+            feature_names=self.feature_names,
+        )
+
+
+def shap_values(model: TreeEstimator, X: Any) -> ShapValues:
+    """Exact path-dependent TreeSHAP, on the model's device. Results are where `X` is.
+
+    Examples
+    --------
+    >>> from gputrees import DecisionTreeRegressor
+    >>> tree = DecisionTreeRegressor().fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 10, 11])
+    >>> shap_values(tree, [[1, 0]]).values.round(9).tolist()
+    [[5.0, -0.5]]
+    """
+    total, encoded = fitted(model)._as_sum(), model._read_values(X)
+    forest, n_rows = total.forest, encoded.shape[0]
+    width = forest.n_columns - total.is_complementary
+
+    def explain(backend: Backend) -> tuple[Array, Array]:
+        xp, means = backend.xp, np.zeros(width)
+        out = xp.zeros((width, forest.n_features, n_rows))
+        for plan, mean in _plans(total, width):
+            means += mean
+            for rows, block in dense_blocks(encoded) if len(plan.steps) else ():
+                backend.add_shapley(plan, backend.upload(block), out[:, :, rows])
+        out /= total.divisor
+        base = total.baseline[-width:] + means / total.divisor
+        if total.is_complementary:
+            out, base = xp.concatenate([0.0 - out, out]), np.append(1 - base, base)
+        values, base = out.T, np.tile(base, (n_rows, 1))
+        if forest.n_columns == 1 and not forest.n_classes[0]:
+            values, base = values[:, :, 0], base[:, 0]
+        return beside(values, encoded), beside(base, encoded)
+
+    seconds = n_rows * len(forest.trees.splits) * _SECONDS_PER_SPLIT
+    job = Job(model.device, model.n_jobs, seconds, gpu_of(encoded), insists=False)
+    names = list(map(model._name_of, range(forest.n_features)))
+    return ShapValues(*run_job(job, explain), names, model, encoded)
+
+
+def _plans(total: TreeSum, width: int) -> Iterator[tuple[Plan, Array]]:
+    """For runs of trees, with the mean that they add to each column. A lone one is kept."""
+    forest = total.forest
+
+    def plan(numbers: Array) -> tuple[Plan, Array]:
+        trees = total.scalar_trees(numbers.tolist())
+        return _plan(trees, forest.n_features), _means(trees, width)
+
+    changes = np.diff(forest.trees.starts[:-1, 0] // _SPLITS_AT_ONCE)
+    runs = np.split(np.arange(len(forest)), np.flatnonzero(changes) + 1)
+    if len(runs) == 1:
+        yield forest.derived(f"shap {total.hard_vote}", lambda: plan(runs[0]))
+    else:
+        yield from map(plan, runs)
+
+
+def _plan(trees: ScalarTrees, n_features: int) -> Plan:
+    steps, tours = list_steps(trees[:5], trees.roots, n_features)
+    counts, which = np.unique_inverse((tours[:, 2] + 1) // 2)
+    points = np.concatenate([np.empty((0, 2)), *map(_legendre_rule, counts[counts > 0].tolist())])
+    firsts = np.cumsum(counts) - counts
+    tours = np.column_stack([tours[:, :2], firsts[which], counts[which], trees.columns])
+    return Plan(steps, trees.sets, tours, points)
+
+
+@functools.cache
+def _legendre_rule(n_points: int) -> Array:
+    """On [0, 1]; exact for a path of up to twice as many features."""
+    places, weights = roots_legendre(n_points)
+    return np.column_stack([(places + 1) / 2, weights / 2])
+
+
+def _means(trees: ScalarTrees, width: int) -> Array:
+    owners = np.repeat(np.arange(len(trees.roots)), np.diff(trees.roots, append=len(trees.right)))
+    shares = trees.weight / trees.weight[trees.roots][owners]
+    return np.bincount(
+        trees.columns[owners], np.where(trees.right, 0.0, trees.value * shares), width
+    )

@@ -1,0 +1,96 @@
+"""One tree of any model as users see it: named, and with a multiway split as one node."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.estimators.base import TreeEstimator, fitted
+from gputrees.estimators.booster import Booster
+from gputrees.explain.wording import Condition, counted, printable
+from gputrees.kernels.layout import MULTIWAY, Array
+from gputrees.kernels.rules.routing import feature_in
+
+
+class Branch(NamedTuple):
+    node: int
+    parent: int  # -1 for the root
+    depth: int
+    condition: Condition | None
+    is_end: bool  # a leaf, or a split at the greatest depth that is shown
+
+
+class TreeView:
+    def __init__(self, model: TreeEstimator, tree: int | None, digits: int | None = 6) -> None:
+        n_trees = len(fitted(model)._forest)
+        if tree is None and n_trees > 1:
+            raise TypeError(f"This model has {n_trees:,} trees. Choose one, as in `tree=0`.")
+        if tree is not None and not (isinstance(tree, Integral) and -n_trees <= tree < n_trees):
+            raise ValueError(f"tree must be a number from 0 to {n_trees - 1}, not {tree!r}.")
+        self.model, self.number, self._digits = model, (tree or 0) % n_trees, digits
+        self.nodes = model._forest.nodes(self.number)
+        self.adds_scores = isinstance(model, Booster)
+
+    def branches(self, max_depth: int | None = None) -> Iterator[Branch]:
+        """Depth first, from the root."""
+        if max_depth is not None and max_depth < 1:
+            raise ValueError(f"max_depth must be None or at least 1, not {max_depth}.")
+        nodes, waiting = self.nodes, {-1: [None]}
+        shown = np.flatnonzero(~nodes.hidden & (nodes.depth <= (max_depth or len(nodes))))
+        facts = (own[shown].tolist() for own in (nodes.parent, nodes.depth, nodes.is_leaf))
+        for node, parent, depth, is_leaf in zip(shown.tolist(), *facts, strict=True):
+            is_end = is_leaf or depth == max_depth
+            if not is_end:
+                waiting[node] = self._conditions(node)[::-1]
+            yield Branch(node, parent, depth, waiting[parent].pop(), is_end)
+
+    def _conditions(self, node: int) -> list[Any]:
+        nodes, test = self.nodes, int(self.nodes.test[node])
+        feature, missing_left = feature_in(test), bool(test & 1)
+        levels = self.model._schema.levels.get(feature)
+        if levels is None:
+            threshold = float(nodes.threshold[node])
+            return [
+                Condition(feature, missing_left, high=threshold),
+                Condition(feature, not missing_left, threshold),
+            ]
+        left = nodes.levels_left(node, len(levels))
+        if not test & MULTIWAY:
+            return [
+                Condition(feature, missing_left, levels=left),
+                Condition(feature, not missing_left, levels=~left),
+            ]
+        each = [
+            Condition(feature, False, levels=np.arange(len(left)) == own)
+            for own in np.flatnonzero(left)
+        ]
+        return each + [Condition(feature, True, levels=np.zeros_like(left))] * missing_left
+
+    def text_of(self, condition: Condition) -> str:
+        name = self.model._name_of(condition.feature)
+        return printable(condition.text(name, self.model._schema, self._digits))
+
+    @property
+    def predictions(self) -> Array:
+        """[node], or [node, output]. A booster's tree predicts an addition to one raw score."""
+        model, values = self.model, self.nodes.value
+        if self.adds_scores:
+            return values[:, self.number % values.shape[1]]
+        return model._likeliest(values) if self.nodes.outputs.are_classes else model._as_y(values)
+
+    def outcome(self, prediction: Any) -> str:
+        model = self.model
+        if not self.adds_scores:
+            form = "{}" if self.nodes.outputs.are_classes else "{:.6g}"
+            return printable(", ".join(form.format(part) for part in np.ravel(prediction)))
+        classes = getattr(model, "classes_", ())
+        label = (
+            classes[self.number % len(classes) if len(classes) > 2 else -1]
+            if len(classes)
+            else None
+        )
+        return printable(f"{prediction:+.6g}" + ("" if label is None else f" for {label}"))
+
+    def size(self, node: int) -> str:
+        return counted(self.nodes.n_rows[node], "row")

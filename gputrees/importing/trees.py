@@ -1,0 +1,96 @@
+"""One of Treelite's trees as `Nodes`, with the same decisions on float64 values."""
+
+from typing import Any
+
+import numpy as np
+
+from gputrees.importing.sources import Source
+from gputrees.kernels.cpu import walks
+from gputrees.kernels.layout import IN_SET, Array
+from gputrees.kernels.rules.levels import set_words
+
+_LEAF, _CATEGORICAL = 0, 2
+_LESS, _AT_MOST = 2, 3
+_LIGHTGBM_ZERO = float(np.float32(1e-35))  # it takes anything this small for 0
+
+
+class ForeignTree:
+    """Its fields, in depth-first order. A set that Treelite sends right is turned round."""
+
+    def __init__(self, source: Source, number: int) -> None:
+        self._source, self._accessor = source, source.trees.get_tree_accessor(number)
+        left, right = map(self._accessor.get_field, ("cleft", "cright"))
+        self._order = walks.order_depth_first(left.astype(np.int64), right.astype(np.int64))
+        self.is_leaf = self.field("node_type") == _LEAF
+        self.feature = np.where(self.is_leaf, 0, self.field("split_index"))
+        if source.columns is not None:
+            self.feature = source.columns[self.feature]
+
+    def field(self, name: str) -> Array:
+        """Zeros if the source left it empty."""
+        values = self._accessor.get_field(name)
+        return values[self._order] if len(values) else np.zeros(len(self._order))
+
+    def categories(self) -> dict[int, Array]:
+        """The codes that each categorical split lists."""
+        codes = self._accessor.get_field("category_list")
+        starts, stops = self.field("category_list_begin"), self.field("category_list_end")
+        nodes = np.flatnonzero(self.field("node_type") == _CATEGORICAL).tolist()
+        return {node: codes[starts[node] : stops[node]] for node in nodes}
+
+    def leaf_values(self, width: int) -> Array:
+        """[node, column], with 0 at the splits."""
+        vectors, values = (
+            self._accessor.get_field("leaf_vector"),
+            np.zeros((len(self._order), width)),
+        )
+        if len(vectors):
+            starts = self.field("leaf_vector_begin")[self.is_leaf].astype(np.intp)
+            values[self.is_leaf] = vectors[starts[:, None] + np.arange(width)]
+        else:
+            values[self.is_leaf, 0] = self.field("leaf_value")[self.is_leaf]
+        return values
+
+    def weights(self) -> Array:
+        """Those that the source's own SHAP values rest on."""
+        hessians, counts = self.field("sum_hess"), self.field("data_count")
+        by_count = self._source.library == "LightGBM" or not hessians.any()
+        return np.where(self.is_leaf, counts if by_count else hessians, 0.0).astype(float)
+
+    def tests(self, n_levels: Array) -> tuple[Array, Array, Array]:
+        """`test`, `threshold` and `sets`, as `layout.SPLIT` has them."""
+        test = np.where(self.is_leaf, 0, self.feature << 1 | self.field("default_left"))
+        threshold, sets, n_words = self._thresholds(), [np.empty(0, np.int64)], 0
+        lists_right = self.field("category_list_right_child")
+        for node, codes in self.categories().items():
+            bits = np.zeros(64 * set_words(n_levels[self.feature[node]]), bool)
+            bits[codes[codes < len(bits)]] = True
+            sets.append(np.packbits(bits ^ bool(lists_right[node]), bitorder="little").view("<i8"))
+            test[node], threshold[node] = test[node] | IN_SET, n_words
+            n_words += len(sets[-1])
+        return test, threshold, np.concatenate(sets)
+
+    def _thresholds(self) -> Array:
+        threshold, comparison = self.field("threshold"), self.field("cmp")
+        is_numeric = ~self.is_leaf & (self.field("node_type") != _CATEGORICAL)
+        if not np.isin(comparison[is_numeric], (_LESS, _AT_MOST)).all():
+            raise ValueError("Only splits by < and <= can be imported.")
+        threshold, is_strict = np.where(is_numeric, threshold, 0).astype(float), comparison == _LESS
+        if self._source.library == "LightGBM":
+            is_strict = is_strict | (threshold == -_LIGHTGBM_ZERO)
+        threshold = np.where(is_strict, np.nextafter(threshold, -np.inf), threshold)
+        return _before_rounding(threshold) if self._source.in_float32 else threshold
+
+
+def float32_at_most(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        nearest = values.astype(np.float32)
+        return np.where(nearest > values, np.nextafter(nearest, -np.inf), nearest)
+
+
+def _before_rounding(threshold: Array) -> Any:
+    """The greatest float64 that is at most `threshold` once it is rounded to float32."""
+    below = float32_at_most(threshold)
+    with np.errstate(over="ignore"):
+        middle = (below.astype(float) + np.nextafter(below, np.inf)) / 2
+        return np.where(middle.astype(np.float32) > below, np.nextafter(middle, -np.inf), middle)

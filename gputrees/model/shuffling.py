@@ -1,0 +1,82 @@
+"""A forest's sums with each column shuffled in turn."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gputrees.kernels.cpu import detours
+from gputrees.kernels.cpu.backend import CpuBackend
+from gputrees.kernels.cpu.binning import TILE_ROWS
+from gputrees.kernels.cpu.coding import code_rows
+from gputrees.kernels.cpu.memory import read_only
+from gputrees.kernels.cpu.sweeps import new_tile
+from gputrees.kernels.cpu.threads import Workers
+from gputrees.kernels.layout import Array
+from gputrees.kernels.rules.routing import feature_in
+from gputrees.model.sums import TreeSum
+
+_CHANGE_CELLS = 1 << 26
+_BLOCK_CELLS = 1 << 20
+_NO_ROWS_SKIPPED = np.empty((0, 0), bool)
+
+
+class Trial(NamedTuple):
+    values: Array  # on the host; dense, or SciPy's CSR
+    lenders: Array  # [row, repeat]: the row whose value it takes
+    skip: Array = None  # [tree, row]
+
+
+def shuffled_changes(
+    total: TreeSum, trial: Trial, n_jobs: int | None
+) -> Iterator[tuple[int, Array]]:
+    """For each feature that the trees use, what it adds to their sums: [row, repeat, column]."""
+    forest = total.forest
+    tests = np.delete(forest.trees.splits["test"], forest.trees.starts[:-1, 0])
+    used = np.flatnonzero(np.bincount(feature_in(tests)))
+    step = max(_CHANGE_CELLS // (trial.lenders.size * forest.n_columns), 1)
+    with closing(Workers(n_jobs)) as workers:
+        for start in range(0, len(used), step):
+            features = used[start : start + step]
+            changes = _changes(total, trial, features, workers)
+            yield from zip(features.tolist(), changes, strict=True)
+
+
+def _changes(total: TreeSum, trial: Trial, features: Array, workers: Workers) -> Array:
+    forest, (n_rows, n_repeats) = total.forest, trial.lenders.shape
+    predictor, shape = forest.loaded_on(CpuBackend()), (forest.n_features, forest.n_columns)
+    coded = predictor.coded if predictor.prefers_codes(trial.lenders.size, *shape) else None
+    sweeps = coded and trial.skip is None and not total.hard_vote and predictor.sweeps
+    slots = np.full(forest.n_features, -1)
+    slots[features] = np.arange(len(features))
+    changes = np.empty((len(features), n_rows, n_repeats, forest.n_columns))
+    if sweeps:
+        uses = np.zeros((len(features) + 1, len(forest)), bool)
+        owners = np.repeat(np.arange(len(forest)), np.diff(sweeps.starts))
+        uses[slots[feature_in(forest.trees.splits["test"])], owners] = True
+    else:
+        depth = int(forest.derived("depths", lambda: forest.depths(binary=True)).max())
+
+    def fill(rows: slice) -> None:
+        table = trial.values[np.c_[np.arange(rows.start, rows.stop), trial.lenders[rows]].ravel()]
+        table = read_only(np.ascontiguousarray(table.toarray() if issparse(table) else table))
+        table = code_rows(coded, table) if coded and not sweeps else table
+        skip = _NO_ROWS_SKIPPED if trial.skip is None else np.ascontiguousarray(trial.skip[:, rows])
+        shuffles = detours.Shuffles(
+            table.reshape(-1, 1 + n_repeats, table.shape[1]), slots, skip, total.hard_vote
+        )
+        own = np.zeros((rows.stop - rows.start, len(features), *changes.shape[2:]))
+        if coded and sweeps:
+            detours.sweep_changes(sweeps, shuffles, uses, new_tile(*shape, coded.dtype), own)
+        else:
+            desk = detours.new_desk(forest.n_features, n_repeats, depth)
+            detours.add_changes((coded or predictor).trees, shuffles, desk, own)
+        changes[:, rows] = own.swapaxes(0, 1)
+
+    longest = (
+        TILE_ROWS if sweeps else min(max(_BLOCK_CELLS // (n_repeats * forest.n_features), 1), 4096)
+    )
+    workers.over_slices(fill, n_rows, 20 * len(forest) * trial.lenders.size, longest)
+    return changes

@@ -1,0 +1,33 @@
+"""What the pictures share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gputrees.explain.wording import printable
+from gputrees.extras import require
+
+PLAIN = {"parse_math": False, "usetex": False}  # names and labels are not formulas
+
+
+def matplotlib(module: str) -> Any:
+    return require(f"matplotlib.{module}", "plot")
+
+
+def axes(ax: Any, size: tuple[float, float] | None = None, n_columns: int = 1) -> Any:
+    if ax is not None:
+        return ax
+    return matplotlib("pyplot").subplots(1, n_columns, figsize=size, layout="constrained")[1]
+
+
+def class_colours(n_classes: int) -> Any:
+    """RGBA, [class, 4]."""
+    colour_map = matplotlib("pyplot").get_cmap(
+        "tab10" if n_classes <= 10 else "turbo", max(n_classes, 10)
+    )
+    return colour_map(range(n_classes))
+
+
+def add_legend(ax: Any, handles: Sequence[Any], labels: Sequence[Any]) -> None:
+    legend = ax.legend(handles, ["-"] * len(handles))  # it would drop labels that start with "_"
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=printable(str(label)), **PLAIN)

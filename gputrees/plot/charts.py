@@ -1,0 +1,57 @@
+"""Importances, and scores against the size of an ensemble."""
+
+from typing import Any
+
+import numpy as np
+
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.booster import Booster
+from gputrees.explain.permutation import permutation_importance
+from gputrees.explain.scores import score_name, scores_by_trees
+from gputrees.explain.wording import printable
+from gputrees.plot.canvas import PLAIN, axes, class_colours, matplotlib
+
+
+def importances(
+    model: TreeEstimator, X: Any, y: Any, *, top: int = 15, ax: Any = None, **options: Any
+) -> Any:
+    """Impurity importance beside `explain.permutation_importance`, which gets the `options`.
+
+    `ax` is a pair of axes. Error bars are one standard deviation over the repeats.
+    """
+    shuffled, impurity = permutation_importance(model, X, y, **options), model.feature_importances_
+    means = shuffled.importances_mean
+    prominence = np.maximum(impurity / (impurity.max() or 1), means / (abs(means).max() or 1))
+    shown = np.argsort(-prominence, kind="stable")[:top]
+    shown, places = shown[np.argsort(means[shown], kind="stable")], np.arange(len(shown))
+    left, right = ax = axes(ax, (8, 1 + 0.28 * len(shown)), 2)
+    colours = class_colours(2)
+    left.barh(places, impurity[shown], color=colours[0])
+    left.set_yticks(places, [printable(shuffled.feature_names[j]) for j in shown], **PLAIN)
+    left.set(title="Impurity", xlabel="share of the gain in training")
+    right.barh(places, means[shown], xerr=shuffled.importances_std[shown], color=colours[1])
+    right.axvline(0, color="0.3", linewidth=0.8)
+    score = score_name(model) if options.get("scoring") is None else "score"
+    right.set(
+        title="Permutation",
+        xlabel=f"fall in {score} when shuffled",
+        yticks=[],
+        ylim=left.get_ylim(),
+    )
+    return ax
+
+
+def score_by_trees(
+    model: TreeEstimator, X: Any, y: Any, *, label: str | None = None, ax: Any = None
+) -> Any:
+    """The score of the first 1, 2, ... trees of a forest, or rounds of a booster."""
+    scores, ax = scores_by_trees(model, X, y), axes(ax)
+    ax.plot(
+        np.arange(1, len(scores) + 1), scores, label=label, marker="o" if len(scores) < 3 else ""
+    )
+    ax.set(xlabel="rounds" if isinstance(model, Booster) else "trees", ylabel=score_name(model))
+    ax.xaxis.set_major_locator(matplotlib("ticker").MaxNLocator(integer=True))
+    if label:
+        for text in ax.legend().get_texts():
+            text.set(**PLAIN)
+    return ax

@@ -1,0 +1,53 @@
+"""The container: an uncompressed ZIP of `model.json` and NumPy's `.npy` arrays."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from gputrees.kernels.layout import Array
+from gputrees.model.forest import FORMAT, check_format
+from gputrees.storage.files import PathLike, replacing
+from gputrees.storage.state import decode, encode
+
+_MANIFEST = "model.json"
+_MOST_MANIFEST_BYTES = 1 << 30
+
+
+def write_archive(path: PathLike, model: Any) -> None:
+    arrays: list[Array] = []
+    manifest = {"format": FORMAT, "model": encode(model, arrays)}
+    text = json.dumps(manifest, allow_nan=False)
+    if len(text) > _MOST_MANIFEST_BYTES:
+        raise ValueError("The names of this model's columns and categories pass 1 GiB.")
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_archive(file: BinaryIO, classes: Mapping[str, type]) -> Any:
+    """Each member is read once and to its end, where its checksum is tested."""
+    size = file.seek(0, 2)
+    with zipfile.ZipFile(file) as archive:
+        members = {member.filename: member for member in archive.infolist()}
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members.values()):
+            raise ValueError("it has compressed members")
+        if sum(member.file_size for member in members.values()) > size:
+            raise ValueError("its members are larger than the file")
+        if members[_MANIFEST].file_size > _MOST_MANIFEST_BYTES:
+            raise ValueError(f"{_MANIFEST} passes the limit of 1 GiB")
+        manifest = json.loads(archive.read(members.pop(_MANIFEST)))
+        check_format(manifest["format"])
+
+        def read_array(number: int) -> Array:
+            with archive.open(members.pop(f"{number}.npy")) as member:
+                array = np.lib.format.read_array(member, allow_pickle=False)
+                if member.read(1):
+                    raise ValueError("an array is shorter than its member")
+            return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+        return decode(manifest["model"], read_array, classes)
