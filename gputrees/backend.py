@@ -1,8 +1,10 @@
 """What a device must do for the layers above it, and the choice of device."""
 
+import itertools
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gputrees.kernels.boosting_layout import BoostTask, Scores
@@ -10,6 +12,7 @@ from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.threads import thread_count
 from gputrees.kernels.cuda import probe
 from gputrees.kernels.layout import Array, Bins, Codes, Sampling, Task, Tree, Trees
+from gputrees.kernels.levelwise import Choices, Frontier
 from gputrees.kernels.rules.shapley import Plan
 
 Result = TypeVar("Result")
@@ -66,14 +69,7 @@ class RoundGrowth(Growth, Protocol):
         """On the host; the leaves of tree `i` add to column `i`."""
 
 
-class Booster(Protocol):
-    """The memory that boosting keeps from round to round."""
-
-    updates_scores: bool  # whether growth itself adds the new leaves to the raw scores
-
-    def plant(self, trees: range) -> RoundGrowth:
-        """Take the gradients at the present scores, draw the rows, and open a round's roots."""
-
+class Losses(Protocol):
     def derivatives(self, number: int) -> Array:
         """[weighted gradient, weighted hessian or weight, row] of a tree of the present round.
 
@@ -82,6 +78,28 @@ class Booster(Protocol):
 
     def partial_losses(self, scores: Scores) -> Array:
         """Weighted sums that add up to the loss of some rows, on the host."""
+
+
+class Booster(Losses, Protocol):
+    """The memory that boosting keeps from round to round."""
+
+    updates_scores: bool  # whether growth itself adds the new leaves to the raw scores
+
+    def plant(self, trees: range) -> RoundGrowth:
+        """Take the gradients at the present scores, draw the rows, and open a round's roots."""
+
+
+class Shard(Losses, Protocol):
+    """Some of the training rows: `levelwise.Rows`, with `fill` in place of `search`."""
+
+    def measure(self) -> Array: ...
+
+    def plant(self, extremes: Array, round_: int) -> Array: ...
+
+    def fill(self, frontier: Frontier) -> Array:
+        """The histograms of the buds that are not differences, on the host."""
+
+    def divide(self, choices: Choices, parents: Array) -> None: ...
 
 
 class Backend(Protocol):
@@ -94,10 +112,19 @@ class Backend(Protocol):
 
     def __exit__(self, *exception: object) -> None: ...
 
+    def abandon(self) -> None:
+        """From another thread: make the work in hand stop soon."""
+
+    def block_cells(self) -> int:
+        """How much of a host table to upload at a time."""
+
+    def upload_codes(self, codes: Codes) -> Codes:
+        """Codes that any backend made."""
+
     def upload(self, array: Array) -> Array:
         """A NumPy or CuPy array as a C-contiguous array of this backend; no copy if it is one.
 
-        A SciPy sparse table stays as it is, and only `find_bins` and `encode` take it.
+        A SciPy sparse table stays as it is, and only the CPU's `find_bins` and `encode` take it.
         """
 
     def download(self, array: Array, out: Array = None) -> Array:
@@ -120,6 +147,8 @@ class Backend(Protocol):
     def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> Booster:
         """`may_update` says that every row is in every tree, and that its leaves are final."""
 
+    def start_shard(self, boost: BoostTask, scores: Scores) -> Shard: ...
+
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         """How often each tree's bootstrap drew each row."""
 
@@ -141,36 +170,82 @@ class Backend(Protocol):
 class Job(NamedTuple):
     """What the choice of a device rests on."""
 
-    device: str
+    device: str | Sequence[str]
     n_jobs: int | None
     cpu_seconds: float  # that one core would need
     data_gpu: int | None  # the GPU that already holds the input, if one does
     insists: bool = True  # if not, a named GPU that fails gives way to the CPU, as with "auto"
 
 
-def run_job(job: Job, work: Callable[[Backend], Result]) -> Result:
-    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", job.device)
-    if match is None:
-        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {job.device!r}.")
-    if job.device.startswith("cuda") or (job.device == "auto" and _gpu_would_gain(job)):
-        insists = job.insists and job.device != "auto"
-        index = job.data_gpu if match[1] is None else int(match[1])
-        problem = probe.find_problem(index)
-        if problem is None:
-            from gputrees.kernels.cuda.backend import CudaBackend, OutOfMemoryError
+def device_names(device: Any) -> Sequence[str]:
+    if device in ("auto", "cpu", "cuda"):
+        return [device]
+    names = device if isinstance(device, list | tuple) else [device]
+    if not (names and all(re.fullmatch(r"cuda:\d+", str(name)) for name in names)):
+        raise ValueError(
+            f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or a list of the last, not {device!r}."
+        )
+    return names
 
-            try:
-                with CudaBackend(index, job.n_jobs) as gpu:
-                    return work(gpu)
-            except OutOfMemoryError:
-                if insists:
-                    raise
-            problem = "The job does not fit in the GPU's free memory."
-        elif insists:
-            raise RuntimeError(f"device={job.device!r} cannot be used. {problem}")
-        _warn_once(problem)
+
+def _choose_gpu(job: Job) -> Any:
+    """A backend for the job's first device, or None if that is the CPU or gives way to it."""
+    device = device_names(job.device)[0]
+    if device == "cpu" or (device == "auto" and not _gpu_would_gain(job)):
+        return None
+    index = int(device[5:]) if ":" in device else job.data_gpu
+    if problem := probe.find_problem(index):
+        return _give_way(job, problem)
+    from gputrees.kernels.cuda.backend import CudaBackend
+
+    return CudaBackend(index)
+
+
+def _give_way(job: Job, problem: str) -> None:
+    if job.insists and job.device != "auto":
+        error = MemoryError if "memory" in problem else RuntimeError
+        raise error(f"device={job.device!r} cannot be used. {problem}")
+    _warn_once(problem)
+
+
+def open_backend(job: Job) -> Backend:
+    """For work that spans many calls, and so cannot start again on the CPU."""
+    return _choose_gpu(job) or CpuBackend(job.n_jobs)
+
+
+def run_job(job: Job, work: Callable[[Backend], Result]) -> Result:
+    if gpu := _choose_gpu(job):
+        try:
+            with gpu:
+                return work(gpu)
+        except gpu.OutOfMemoryError as error:
+            message = str(error)  # its traceback holds the job's arrays
+        _give_way(job, gpu.describe_shortage(message))
     with CpuBackend(job.n_jobs) as cpu:
         return work(cpu)
+
+
+def share_job(job: Job, work: Callable[[Backend, range], Result], items: range) -> list[Result]:
+    """Give each of the job's devices a run of the items, and a thread."""
+    devices = device_names(job.device)[: len(items)]
+    if len(devices) <= 1:
+        return [run_job(job, lambda on: work(on, items))]
+    backends: list[Backend] = []
+
+    def run(device: str, own: range) -> Result:
+        return run_job(job._replace(device=device), lambda on: backends.append(on) or work(on, own))  # type: ignore[func-returns-value]
+
+    with ThreadPoolExecutor(len(devices), "gputrees") as executor:
+        try:
+            return list(executor.map(run, devices, runs_of(items, len(devices))))
+        finally:  # after a failure or Ctrl-C, the others must not run on
+            for backend in backends:
+                backend.abandon()
+
+
+def runs_of(items: range, count: int) -> list[range]:
+    bounds = [len(items) * part // count for part in range(count + 1)]
+    return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 def _gpu_would_gain(job: Job) -> bool:
@@ -184,8 +259,8 @@ _reported: set[str] = set()
 
 
 def _warn_once(problem: str) -> None:
-    if problem not in _reported:
-        _reported.add(problem)
+    if (kind := re.sub(r"[\d,]+", "", problem)) not in _reported:
+        _reported.add(kind)
         if probe.has_card():
             message = f"This machine has an NVIDIA GPU, but gputrees is using the CPU. {problem}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -6,6 +6,8 @@ from gputrees.kernels.cuda import probe
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
     if item.get_closest_marker("gpu") and (problem := probe.find_problem(None)):
         if item.config.getoption("--require-gpu"):
             pytest.fail(problem)
@@ -14,6 +16,7 @@ def pytest_runtest_setup(item):
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+    parser.addoption("--slow", action="store_true", help="run the tests that need 8 GB too")
     parser.addoption("--data", type=Path, help="the folder of public tables that benchmarks take")
 
 

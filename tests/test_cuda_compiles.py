@@ -17,8 +17,8 @@ from gputrees.kernels.boosting_layout import BUD, Boosting, BoostTask, Scores
 from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.cuda.general import Room
 from gputrees.kernels.cuda.large import Rankings, Summaries
-from gputrees.kernels.cuda.pairs import Desks, Level
 from gputrees.kernels.cuda.queues import Queues
+from gputrees.kernels.rules.level_search import Desks, Level
 from gputrees.kernels.rules.shapley import STEP, Plan, Stacks
 
 NEEDS_CUPY = {"backend", "booster", "growth", "memory"}
@@ -53,12 +53,20 @@ def example_arguments(code, value):
     return {
         "boost": BoostTask(task._replace(directions=array("i8")), levels, boosting, array("i8", 2)),
         "scores": Scores(
-            array("f8"), array("f8"), array("f8", 2), array("f8"), array("f8", 3), array("f8")
+            array("f8"),
+            array("f8"),
+            array("f8", 2),
+            array("f8"),
+            array("f8", 3),
+            array("f8"),
+            array("i8"),
         ),
         "desks": Desks(array("i8", 2), array("i8", 3), array("u1", 2), array("i8", 3)),
         "plan": Plan(array(STEP), array("i8"), array("i8", 2), array("f8", 2)),
         "stacks": Stacks(array("f8", 2), array("f8", 3), array("f8", 3)),
         ("explain", "out"): array("f8", 3),
+        "buds": array(BUD),
+        "raw": array("f8", 2),
         "extremes": array("f8", 2),
         "pairs": array("i8", 3),
         **{
@@ -67,7 +75,9 @@ def example_arguments(code, value):
             if kernel.function.__module__.endswith("pairs")
         },
         **dict.fromkeys(["rows", "moved"], array("u4")),
-        **dict.fromkeys(["sums", "chunks", "groups", "before", "cursors"], array("i8", 2)),
+        **dict.fromkeys(
+            ["sums", "chunks", "groups", "before", "cursors", "links", "sets"], array("i8", 2)
+        ),
         "task": task,
         "arena": layout.Arena(
             array("i8", 2),

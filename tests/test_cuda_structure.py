@@ -14,9 +14,9 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture
 def calls(monkeypatch):
     from gputrees.kernels.cuda.backend import CudaBackend
-    from gputrees.kernels.cuda.booster import _Round
     from gputrees.kernels.cuda.compiler import Kernel
     from gputrees.kernels.cuda.growth import CudaGrowth
+    from gputrees.kernels.levelwise import LevelRound
 
     counts = Counter()
 
@@ -31,19 +31,20 @@ def calls(monkeypatch):
 
     count(Kernel, "launch", lambda blocks, *arguments: blocks > 0)
     count(CudaGrowth, "open_level", lambda: 1)
-    count(_Round, "choose_splits", lambda: 1)
+    count(LevelRound, "choose_splits", lambda: 1)
     count(CudaBackend, "upload", lambda array: array.nbytes * isinstance(array, np.ndarray))
     return counts
 
 
 @pytest.mark.parametrize("n_trees", [1, 12])
-def test_launches_and_waits_follow_depth_and_data_goes_up_once(calls, n_trees):
+def test_launches_and_waits_follow_depth_and_only_codes_go_up_once(calls, n_trees):
     X, y = noisy_table(20_000, 9, 2)
     depth = 10
     classifier("RandomForest", n_estimators=n_trees, max_depth=depth, device="cuda").fit(X, y)
     assert calls["open_level"] <= depth + 2
     assert calls["launch"] <= 7 + 5 * depth
-    assert X.nbytes + y.nbytes <= calls["upload"] < X.nbytes + y.nbytes + 100_000
+    codes = 16 * len(X)  # a row of nine is padded to that
+    assert codes + y.nbytes <= calls["upload"] < codes + y.nbytes + 100_000
 
 
 @pytest.mark.parametrize(("n_classes", "max_leaf_nodes"), [(2, None), (2, 60), (6, None)])
@@ -58,4 +59,4 @@ def test_a_rounds_launches_and_waits_follow_depth_not_leaves_or_classes(
     assert model.fit(X, y)._forest.n_leaves().max() >= 60
     assert calls["choose_splits"] <= n_rounds * depth
     assert calls["launch"] <= 3 + n_rounds * (4 + 5 * depth)
-    assert calls["upload"] < X.nbytes + y.nbytes + 100_000
+    assert calls["upload"] < 16 * len(X) + y.nbytes + 100_000

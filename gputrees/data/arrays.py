@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from gputrees.data import chunked
+from gputrees.data.chunked import Chunked, subset_of
 from gputrees.kernels.layout import Array
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
@@ -43,6 +45,8 @@ def beside(array: Array, model: Array) -> Array:
     """`array` on the host, or on the GPU, where `model` is."""
     if gpu_of(model) is None:
         return to_host(array)
+    if gpu_of(array) not in (None, gpu_of(model)):
+        array = to_host(array)
     with model.device:
         return _cupy().asarray(array)
 
@@ -51,14 +55,28 @@ def to_host(array: Array) -> Array:
     return array if gpu_of(array) is None else array.get()
 
 
-def dense_blocks(values: Array) -> Iterator[tuple[slice, Array]]:
-    """A dense table whole; a sparse one some rows at a time."""
-    if not issparse(values):
-        yield slice(None), values
-        return
-    by_row, step = values.tocsr(), max(_BLOCK_CELLS // values.shape[1], 1)
-    for start in range(0, values.shape[0], step):
-        yield slice(start, start + step), by_row[start : start + step].toarray()
+def dense_blocks(
+    values: Array, cells: int = _BLOCK_CELLS, rows: range | None = None
+) -> Iterator[tuple[slice, Array]]:
+    """A host table some rows at a time; one on a GPU whole."""
+    rows = range(values.shape[0]) if rows is None else rows
+    step = max(cells // values.shape[1], 1) if gpu_of(values) is None else len(rows)
+    values = values.tocsr() if issparse(values) else values
+    for start in rows[::step]:
+        own = slice(start, min(start + step, rows.stop))
+        yield own, values[own].toarray() if issparse(values) else values[own]
+
+
+def some_rows(values: Array, rows: Array) -> Array:
+    """`values[rows]` for rows on the host, but with no copy of a large table."""
+    if (
+        isinstance(values, np.ndarray | Chunked)
+        and len(values.shape) == 2
+        and len(rows) * values.shape[1] >= chunked.LEAST_CELLS
+    ):
+        return subset_of(values, rows)
+    with device_of(values):
+        return values[beside(rows, values)]
 
 
 def _cupy() -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gputrees.backend import Backend
+from gputrees.data.arrays import some_rows
 from gputrees.kernels.layout import BINS_PADDING, MAX_CODE, Array, Bins, Codes
 from gputrees.kernels.rules.levels import MAX_RANK
 
@@ -14,13 +15,18 @@ _BYTE_BINS = 255
 
 
 class BinnedTable(NamedTuple):
-    """On a backend; any number of tasks can be grown from it."""
+    """Any number of tasks can be grown from it, once it is `on` their backend."""
 
     codes: Codes
     bins: Bins
     n_rows: int
     n_features: int
     code_bits: int
+
+    def on(self, backend: Backend) -> "BinnedTable":
+        return self._replace(
+            codes=backend.upload_codes(self.codes), bins=Bins(*map(backend.upload, self.bins))
+        )
 
 
 def forest_bins(n_rows: int, n_features: int) -> int:
@@ -38,8 +44,15 @@ def bin_table(
     """Rows of no weight are coded, but do not shape the bins. Each level gets a bin."""
     counted = values
     if weights is not None and not weights.all():
-        counted = values[backend.download(weights > 0) if issparse(values) else weights > 0]
-    runs = backend.find_bins(counted, max_bins)
+        counted = some_rows(values, np.flatnonzero(backend.download(weights)))
+    bins, code_bits = join_bins(backend.find_bins(counted, max_bins), n_levels)
+    return BinnedTable(
+        backend.encode(values, bins), bins, values.shape[0], values.shape[1], code_bits
+    )
+
+
+def join_bins(runs: list[Bins], n_levels: Array) -> tuple[Bins, int]:
+    """The bins of a whole table, and the bits of its largest code."""
     n_codes = np.concatenate([np.diff(run.offsets) for run in runs])
     lowest = np.concatenate([run.lowest for run in runs])
     highest = np.concatenate([run.highest for run in runs])
@@ -55,11 +68,7 @@ def bin_table(
             "2**31 bins in all. Lower max_bins."
         )
     lowest = np.concatenate([lowest, np.full(BINS_PADDING, np.nan)])
-    bins = Bins(lowest, highest, np.concatenate([[0], np.cumsum(n_codes)]))
-    codes = backend.encode(values, bins)
-    return BinnedTable(
-        codes, Bins(*map(backend.upload, bins)), values.shape[0], len(n_codes), code_bits
-    )
+    return Bins(lowest, highest, np.concatenate([[0], np.cumsum(n_codes)])), code_bits
 
 
 def _with_levels(edges: Array, n_codes: Array, n_levels: Array) -> Array:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gputrees.data.arrays import device_of, namespace_of, to_host
+from gputrees.data import chunked
+from gputrees.data.arrays import beside, device_of, to_host
+from gputrees.data.chunked import Chunked
 from gputrees.data.columns import Column, OtherLevel, kind_of
 from gputrees.data.tables import EXACT_INTEGERS, Table
 from gputrees.kernels.layout import MAX_CODE, Array
@@ -38,7 +40,7 @@ class Schema:
                 column = table.column(index).measured()
                 if column.values.dtype.kind in "mM":
                     schema.units[index] = _unit_of(column)
-                if origin := _find_origin(column):
+                if origin := find_origin(column):
                     schema.origins[index] = origin
         return schema
 
@@ -50,22 +52,34 @@ class Schema:
         counts[list(self.levels)] = list(map(len, self.levels.values()))
         return counts
 
-    def values_of(self, table: Table) -> Array:
-        """float32 where that rounds nothing, else float64; sparse or on a GPU if the table is."""
+    def values_of(self, table: Table, lazily: bool = False) -> Array:
+        """float32 where that rounds nothing, else float64; sparse or on a GPU if the table is.
+
+        With `lazily`, a large host table that needs converting comes back `Chunked`.
+        """
+        lazily = lazily and math.prod(table.shape) >= chunked.LEAST_CELLS
         if table.columns is not None:
             columns = [self.encode(*column) for column in enumerate(table.columns)]
-            return np.array(columns, np.result_type(*{column.dtype for column in columns})).T
-        special = sorted({*self.levels, *self.units, *self.origins})
-        if special and sparse.issparse(table.matrix):
+            dtype = np.result_type(*{column.dtype for column in columns})
+            return (
+                Chunked(table.shape, dtype, None, dict(enumerate(columns)))
+                if lazily
+                else np.array(columns, dtype).T
+            )
+        matrix, special = table.matrix, {*self.levels, *self.units, *self.origins}
+        if special and sparse.issparse(matrix):
             _refuse_sparse_categories(bool(self.levels))
             raise ValueError("X is sparse, but the model was fitted on times or huge integers.")
-        with device_of(table.matrix):
-            if not special:
-                return _as_floats(table.matrix)
-            values = table.matrix.astype(np.float64)
-            for index in special:
-                column = self.encode(index, table.column(index))
-                values[:, index] = namespace_of(values).asarray(column)
+        dtype = np.dtype(float) if special else _float_type(matrix.dtype)
+        if dtype == matrix.dtype and not special:
+            return matrix
+        encoded = {index: self.encode(index, table.column(index)) for index in sorted(special)}
+        if lazily and isinstance(matrix, np.ndarray):
+            return Chunked(table.shape, dtype, matrix, encoded)
+        with device_of(matrix):
+            values = matrix.astype(dtype)
+            for index, column in encoded.items():
+                values[:, index] = beside(column, values)
         return values
 
     def encode(self, index: int, column: Column) -> Array:
@@ -78,7 +92,9 @@ class Schema:
                 return np.full(len(numbers), np.nan, np.float32)
             numbers, missing = _ticks(column, unit), column.gaps()
         floats = (
-            _minus(numbers, self.origins[index]) if index in self.origins else _as_floats(numbers)
+            _minus(numbers, self.origins[index])
+            if index in self.origins
+            else numbers.astype(_float_type(numbers.dtype), copy=False)
         )
         return floats if missing is None else np.where(missing, np.nan, floats)
 
@@ -138,9 +154,11 @@ def _find_levels(column: Column, counted: Array) -> list[Any]:
     labels = [*(column.labels or ()), None]
     seen = np.zeros(len(labels), bool)
     seen[column.values if counted is None else column.values[counted]] = True
-    levels = {label for label, is_seen in zip(labels, seen.tolist(), strict=True) if is_seen} - {
-        None
-    }
+    levels = {label for label, is_seen in zip(labels, seen.tolist(), strict=True) if is_seen}
+    return sorted_levels(column, levels - {None})
+
+
+def sorted_levels(column: Column, levels: set[Any]) -> list[Any]:
     if len(levels) > MAX_CODE:
         raise ValueError(
             column.fault(f"has {len(levels):,} categories; the limit is {MAX_CODE:,}. ")
@@ -165,7 +183,7 @@ def _may_need_conversion(table: Table) -> list[int]:
     return np.flatnonzero(reach >= EXACT_INTEGERS).tolist()
 
 
-def _find_origin(column: Column) -> int:
+def find_origin(column: Column) -> int:
     """The median, if float64 tells more of the column's integers apart once that is taken off."""
     integers = column.values
     if integers.dtype.kind not in "iumM" or integers.dtype.itemsize < 8:
@@ -200,10 +218,9 @@ def _ticks(column: Column, unit: str | None) -> Array:
     return times.astype(fitted).view(np.int64)
 
 
-def _as_floats(values: Array) -> Array:
+def _float_type(dtype: np.dtype) -> np.dtype:
     """float32 where that holds every value of the dtype, and float64 otherwise."""
-    fits_float32 = values.dtype.itemsize <= (4 if values.dtype.kind == "f" else 2)
-    return values.astype(np.float32 if fits_float32 else np.float64, copy=False)
+    return np.dtype(np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64)
 
 
 def _minus(numbers: Array, origin: int) -> Array:

@@ -1,16 +1,20 @@
 """What all the estimators share: reading data, one way to grow, and one way to infer."""
 
 import copy
+import itertools
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gputrees.backend import Backend, Job, Result, run_job
-from gputrees.data.arrays import beside, dense_blocks, device_of, gpu_of, to_host
+from gputrees.backend import Backend, Job, device_names, share_job
+from gputrees.data.arrays import beside, dense_blocks, device_of, gpu_of, namespace_of, to_host
 from gputrees.data.binning import by_column
+from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema
 from gputrees.data.tables import Table, as_table, read_row, read_table
 from gputrees.data.targets import checksum, read_weights
@@ -52,6 +56,7 @@ class TreeEstimator(BaseEstimator):
     def _fit_atomically(self, fit: Callable[[Self], None], keeps_model: bool = False) -> Self:
         """Fit a copy, so that a failure or an interruption leaves the estimator as it was."""
         validate_parameters(self)
+        device_names(self.device)
         fitted = copy.copy(self)
         if not keeps_model:
             for name in [name for name in vars(fitted) if name.endswith("_")]:
@@ -62,17 +67,26 @@ class TreeEstimator(BaseEstimator):
 
     def _read_data(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Data:
         """With `reset`, learn the schema and the classes; otherwise hold the data to them."""
-        table = self._read_table(X, reset)
-        n_rows, n_features = table.shape
+        remote = X if isinstance(X, RemoteTable) else None
+        table = self._read_table(remote.example if remote else X, reset)
+        n_rows, n_features = (remote or table).shape
         targets, n_classes = self._read_targets(y, n_rows, reset)
         weights = None if sample_weight is None else read_weights(sample_weight, n_rows)
         weights, self._targets_checksum = self._weigh_classes(targets, weights), checksum(targets)
         if reset:
-            mask = categorical_mask(self.categorical_features, table)
-            self._schema = Schema.of(table, mask, None if weights is None else to_host(weights) > 0)
+            counted = None if weights is None else to_host(weights) > 0
+            find_mask = partial(categorical_mask, self.categorical_features)
+            if remote:
+                self._schema, mask = remote.learn_schema(find_mask, counted)
+            else:
+                self._schema = Schema.of(table, mask := find_mask(table), counted)
             self._names = table.names
             self.is_categorical_, self.n_outputs_ = mask if mask.any() else None, len(n_classes)
-        values = by_column(self._schema.values_of(table))
+        values = (
+            remote.encode(self._schema)
+            if remote
+            else by_column(self._schema.values_of(table, lazily=True))
+        )
         return Data(values, self._schema.n_levels(n_features), targets, n_classes, weights)
 
     def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
@@ -107,24 +121,17 @@ class TreeEstimator(BaseEstimator):
             random_cuts=self.splitter == "random",
         )
 
-    def _train(self, data: Data, design: Design, work: Callable[[Backend, Data], Result]) -> Result:
-        """Run `work` on the best device for the design, with the values uploaded."""
+    def _job(self, data: Data, design: Design) -> Job:
         device = self.device
         if design.criterion == ABSOLUTE:
-            if device.startswith("cuda"):
+            if device not in ("auto", "cpu"):
                 raise ValueError(
                     "criterion='absolute_error' runs only on the CPU, as medians have no "
                     "histogram. Use device='auto' or device='cpu'."
                 )
-            device = "cpu" if device == "auto" else device
-
-        def on_backend(backend: Backend) -> Result:
-            self.device_ = backend.name
-            return work(backend, data._replace(values=backend.upload(data.values)))
-
+            device = "cpu"
         cells = len(design.trees) * data.values.shape[0] * design.max_features
-        job = Job(device, self.n_jobs, cells * _SECONDS_TO_SEARCH_FEATURE, gpu_of(data.values))
-        return run_job(job, on_backend)
+        return Job(device, self.n_jobs, cells * _SECONDS_TO_SEARCH_FEATURE, gpu_of(data.values))
 
     @property
     def feature_importances_(self) -> Array:
@@ -151,41 +158,48 @@ class TreeEstimator(BaseEstimator):
             raise ValueError(f"The feature names should be in the order of fit: {self._names}.")
         return table
 
-    def _read_values(self, X: Any, is_fitting: bool = False) -> Array:
+    def _read_values(self, X: Any, is_fitting: bool = False, lazily: bool = False) -> Array:
         if not is_fitting and not self.__sklearn_is_fitted__():  # scikit-learn's check is slow
             check_is_fitted(self)
         if isinstance(X, Mapping) and not hasattr(X, "shape"):  # SciPy's DOK format is a dict
             return self._schema.values_of(read_row(X, self._names))
-        return self._schema.values_of(self._read_table(X, reset=False))
+        return self._schema.values_of(self._read_table(X, reset=False), lazily)
 
-    def _infer(self, X: Any, operation: Callable[[Backend, Array], Array]) -> Array:
-        """Run `operation` on the best device, and return its result where `X` is."""
-        return self._infer_values(self._read_values(X), operation, len(self._forest))
-
-    def _infer_values(
-        self, values: Array, operation: Callable[[Backend, Array], Array], n_trees: int
+    def _infer(
+        self, values: Array, operation: Callable[[Backend, Array], Array], n_trees: int, width: int
     ) -> Array:
-        def run(on: Backend) -> Array:
-            parts = [
-                beside(operation(on, on.upload(part)), part) for _, part in dense_blocks(values)
+        """Run `operation`, which gives `width` numbers a row, and return them where `values` is."""
+        by_row = values.tocsr() if issparse(values) else values
+
+        def run(on: Backend, rows: range) -> list[Array]:
+            # A block's results need room too.
+            cells = on.block_cells() * values.shape[1] // max(values.shape[1], width)
+            return [
+                beside(operation(on, on.upload(own)), own)
+                for _, own in dense_blocks(by_row, cells, rows)
             ]
-            return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
         seconds = values.shape[0] * n_trees * _SECONDS_TO_WALK
         # A fitted model predicts the same anywhere, so it need not insist on its GPU.
-        return run_job(Job(self.device, self.n_jobs, seconds, gpu_of(values), insists=False), run)
+        job = Job(self.device, self.n_jobs, seconds, gpu_of(values), insists=False)
+        parts = list(itertools.chain(*share_job(job, run, range(values.shape[0]))))
+        with device_of(values):
+            return parts[0] if len(parts) == 1 else namespace_of(values).concatenate(parts)
 
     def _sum_leaves(self, values: Array, forest: Forest) -> Array:
         hard_vote = self._hard_vote
         if type(values) is np.ndarray and len(values) <= _FEW_ROWS:
             return forest.sum_few(values, hard_vote)
-        return self._infer_values(
-            values, lambda on, part: forest.sum_leaves(on, part, hard_vote), len(forest)
+        return self._infer(
+            values,
+            lambda on, part: forest.sum_leaves(on, part, hard_vote),
+            len(forest),
+            forest.n_columns,
         )
 
     def _raw_scores(self, X: Any) -> Array:
         """[row, column], where `X` is: the mean of a forest's leaves, or a booster's sum."""
-        sums = self._sum_leaves(self._read_values(X), self._forest)
+        sums = self._sum_leaves(self._read_values(X, lazily=True), self._forest)
         return self._raw_from(sums, len(self._forest), self._start_of(X))
 
     def _start_of(self, X: Any) -> Array:
@@ -228,7 +242,13 @@ class TreeEstimator(BaseEstimator):
         return targets[:, 0] if self.n_outputs_ == 1 else targets
 
     def _leaves(self, X: Any) -> Array:
-        return self._infer(X, lambda on, values: on.find_leaves(self._forest.loaded_on(on), values))
+        values, forest = self._read_values(X, lazily=True), self._forest
+        return self._infer(
+            values,
+            lambda on, own: on.find_leaves(forest.loaded_on(on), own),
+            len(forest),
+            len(forest),
+        )
 
     @property
     def _hard_vote(self) -> bool:

@@ -13,8 +13,9 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from gputrees.backend import Backend, Job, run_job
-from gputrees.data.arrays import beside, device_of, gpu_of, namespace_of, to_host
+from gputrees.backend import Job
+from gputrees.data.arrays import beside, device_of, gpu_of, namespace_of, some_rows, to_host
+from gputrees.data.remote import RemoteValues
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.responses import Classifier, Regressor, SingleOutput
@@ -28,12 +29,14 @@ from gputrees.kernels.boosting_layout import (
     SOFTMAX,
     SQUARED,
 )
-from gputrees.kernels.layout import Array, Tree
-from gputrees.model.forest import FACTS, Forest, join_trees
+from gputrees.kernels.layout import Array, Tree, join_trees
+from gputrees.model.forest import FACTS, Forest
 from gputrees.model.sums import TreeSum
-from gputrees.training.boosting import Part, Recipe, Rounds, add_trees, new_part
+from gputrees.training.boosting import Outset, Recipe, Rounds
 from gputrees.training.fitting import Data
+from gputrees.training.local_rounds import Part
 from gputrees.training.objectives import Objective
+from gputrees.training.placement import run_rounds
 
 _SECONDS_PER_CELL = 1.5e-9  # of a tree on one core, roughly; it only steers device="auto"
 _MOST_SCORED_ROWS = 10_000
@@ -106,19 +109,12 @@ class Booster(TreeEstimator):
                 to_host(data.targets)[:, 0], to_host(data.weights)
             )
             self._baseline, self._history = self._baseline * (starts is None), [[], []]
-        self._history = [list(scores) for scores in self._history]
+        history = self._history
 
-        def train(backend: Backend) -> None:
-            firsts = starts or [self._baseline[None]] * len(sets)
-            parts = [
-                new_part(backend, own, self._objective, start)
-                for own, start in zip(sets, firsts, strict=True)
-            ]
+        def train(rounds: Rounds) -> None:
             trees = [kept.tree(number) for number in range(len(kept))] if kept else []
-            for part in parts if kept else ():
-                add_trees(backend, join_trees(trees), part)
-            self.device_ = backend.name
-            self._run(backend, Rounds(backend, recipe, data.n_levels, parts), trees, schedule)
+            self.device_, self._history = rounds.devices, list(map(list, history))
+            self._run(rounds, self._measures(rounds, len(sets), schedule), trees, schedule)
             self._keep(trees)
 
         cells = (
@@ -126,17 +122,27 @@ class Booster(TreeEstimator):
             * self._objective.n_trees
             * np.prod(data.values.shape, dtype=float)
         )
-        run_job(
-            Job(self.device, self.n_jobs, cells * _SECONDS_PER_CELL, gpu_of(data.values)), train
+        outset = Outset(
+            recipe, sets, starts or [self._baseline[None]] * len(sets), kept.trees if kept else None
+        )
+        run_rounds(
+            Job(self.device, self.n_jobs, cells * _SECONDS_PER_CELL, gpu_of(data.values)),
+            outset,
+            train,
         )
 
-    def _run(self, backend: Backend, rounds: Rounds, trees: list[Tree], schedule: Schedule) -> None:
-        measures = self._measures(rounds, schedule.scoring) if schedule.scores_training else []
+    def _run(
+        self,
+        rounds: Rounds,
+        measures: list[Callable[[], float]],
+        trees: list[Tree],
+        schedule: Schedule,
+    ) -> None:
         numbers = range(len(trees) // self._objective.n_trees, schedule.n_rounds)
         recent: list[float] = []
         for history, measure in zip(self._history, measures, strict=False):
             recent = _resume(history, numbers.start, measure())
-        with self._progress(numbers, backend) as bar:
+        with self._progress(numbers) as bar:
             for number in numbers:
                 trees += rounds.grow(number)
                 for history, measure in zip(self._history, measures, strict=False):
@@ -154,12 +160,16 @@ class Booster(TreeEstimator):
                 if _has_stalled(recent, schedule):
                     break
 
-    def _measures(self, rounds: Rounds, scoring: Any) -> list[Callable[[], float]]:
-        if scoring == "loss":
-            return [partial(lambda own: -rounds.loss(own), part) for part in rounds.parts]
+    def _measures(self, rounds: Any, n_sets: int, schedule: Schedule) -> list[Callable[[], float]]:
+        """A function for each set of rows that is watched."""
+        if not schedule.scores_training:
+            return []
+        if schedule.scoring == "loss":
+            return [partial(lambda own: -rounds.loss(own), index) for index in range(n_sets)]
         rows = [self._scored_rows(rounds.parts[0]), slice(None)]
         return [
-            partial(self._score, scoring, *own) for own in zip(rounds.parts, rows, strict=False)
+            partial(self._score, schedule.scoring, *own)
+            for own in zip(rounds.parts, rows, strict=False)
         ]
 
     def _scored_rows(self, part: Part) -> Any:
@@ -172,12 +182,12 @@ class Booster(TreeEstimator):
         firsts = np.unique(targets[rows], return_index=True)[1] if is_classifier(self) else [0]
         return np.union1d(rows[:_MOST_SCORED_ROWS], rows[firsts])
 
-    def _progress(self, numbers: range, backend: Backend) -> Any:
+    def _progress(self, numbers: range) -> Any:
         if not self.verbose:
             return contextlib.nullcontext()
         from tqdm.auto import tqdm
 
-        return tqdm(total=len(numbers), desc=f"Boosting on {backend.name}", unit="round")
+        return tqdm(total=len(numbers), desc=f"Boosting on {self.device_}", unit="round")
 
     def _score(self, scoring: Any, part: Part, rows: Any) -> float:
         """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
@@ -252,13 +262,18 @@ def _describe(scores: list[float], n_watched: int, scoring: Any) -> str:
     return f"{'validation' if n_watched > 1 else 'training'} {name} {value:.5g}"
 
 
-def some_rows(data: Data, rows: Array) -> Data:
-    def take(array: Array) -> Array:
-        with device_of(array):
-            return array[namespace_of(array).asarray(rows)]
-
-    weights = None if data.weights is None else read_weights(take(data.weights), len(rows))
-    return data._replace(values=take(data.values), targets=take(data.targets), weights=weights)
+def subset(data: Data, rows: Array) -> Data:
+    values = (
+        data.values.subset(rows)
+        if isinstance(data.values, RemoteValues)
+        else some_rows(data.values, rows)
+    )
+    weights = (
+        None if data.weights is None else read_weights(some_rows(data.weights, rows), len(rows))
+    )
+    return data._replace(
+        values=values, targets=some_rows(data.targets[:, 0], rows)[:, None], weights=weights
+    )
 
 
 class BoostedClassifier(SingleOutput, Classifier, Booster):

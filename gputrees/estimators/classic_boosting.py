@@ -12,7 +12,7 @@ from gputrees.estimators.booster import (
     BoostedRegressor,
     Booster,
     Schedule,
-    some_rows,
+    subset,
 )
 from gputrees.estimators.parameters import (
     BOOSTED_CLASSIFIER_CONSTRAINTS,
@@ -52,7 +52,7 @@ class _ClassicBoosting(Booster):
                 if callable(model.loss):
                     raise ValueError("A loss function gives no loss for n_iter_no_change to watch.")
                 rows = model._hold_out(data, model.validation_fraction)
-                sets = [some_rows(data, own) for own in rows]
+                sets = [subset(data, own) for own in rows]
             if not is_warm:
                 model._fit_init(X, sets[0], rows[0])
             starts = None
@@ -171,7 +171,7 @@ class GradientBoostingClassifier(BoostedClassifier, _ClassicBoosting):
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
-        device: str = "auto",
+        device: str | list[str] = "auto",
     ) -> None:
         self._store(locals())
 
@@ -208,7 +208,7 @@ class GradientBoostingRegressor(BoostedRegressor, _ClassicBoosting):
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
-        device: str = "auto",
+        device: str | list[str] = "auto",
     ) -> None:
         self._store(locals())
 

@@ -19,9 +19,11 @@ from gputrees.estimators.parameters import features_per_node
 from gputrees.estimators.trees import DecisionTreeRegressor
 from gputrees.kernels.layout import Array
 from gputrees.kernels.rules.draws import tree_seed
+from gputrees.model.forest import join_forests
 from gputrees.model.paths import decision_paths
-from gputrees.training.bagging import Bag, draw_counts, predict_out_of_bag
-from gputrees.training.fitting import Data, Design, fit_forest
+from gputrees.training.bagging import Bag, draw_counts
+from gputrees.training.fitting import Data, Design
+from gputrees.training.placement import Grown, grow_forest, predict_out_of_bag
 
 _OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 _SHARED_PARAMETERS = tuple(inspect.signature(DecisionTreeRegressor).parameters)
@@ -74,16 +76,15 @@ class Ensemble(TreeEstimator):
         data = self._read_data(X, y, sample_weight, reset=not n_kept)
         design = self._design(data)._replace(trees=range(n_kept, self.n_estimators))
         self._tree_parameters = self._shared_parameters() | {"max_bins": design.max_bins}
-        kept = (self._forest, self._bags) if n_kept else None
-
-        def train(backend: Backend, data: Data) -> None:
-            if design.trees:
-                forest, bag = self._grow(backend, data, design)
-                self._forest = kept[0].followed_by(forest) if kept else forest
-                self._bags = [*kept[1], bag] if kept else [bag]
-            self._after_growth(backend, data)
-
-        self._train(data, design, train)
+        job = self._job(data, design)
+        if design.trees:
+            forest, sampling, self.device_ = self._grow(job, data, design)
+            self._forest = join_forests([self._forest, forest]) if n_kept else forest
+            self._bags = [
+                *(self._bags if n_kept else ()),
+                Bag(design.trees, sampling, checksum(data.targets)),
+            ]
+        self._after_growth(job, data)
 
     def _lacks_results(self) -> bool:
         """Whether a warm start that adds no trees still has something to compute."""
@@ -117,23 +118,19 @@ class Ensemble(TreeEstimator):
             )
         return n_draws
 
-    def _grow(self, backend: Backend, data: Data, design: Design) -> tuple[Any, Bag]:
-        if self.verbose:
-            from tqdm.auto import tqdm
+    def _grow(self, job: Job, data: Data, design: Design) -> Grown:
+        if not self.verbose:
+            return grow_forest(job, data, design)
+        from tqdm.auto import tqdm
 
-            with tqdm(
-                total=len(design.trees), desc=f"Growing on {backend.name}", unit="tree"
-            ) as bar:
-                forest, sampling = fit_forest(backend, data, design, bar.update)
-        else:
-            forest, sampling = fit_forest(backend, data, design)
-        return forest, Bag(design.trees, sampling, checksum(data.targets))
+        with tqdm(total=len(design.trees), desc="Growing", unit="tree") as bar:
+            return grow_forest(job, data, design, bar.update)
 
-    def _after_growth(self, backend: Backend, data: Data) -> None:
+    def _after_growth(self, job: Job, data: Data) -> None:
         if not self.oob_score:
             return
         self._require_same_rows(data, "oob_score")
-        means = predict_out_of_bag(backend, self._forest, self._bags, data.values, self._hard_vote)
+        means = predict_out_of_bag(job, self._forest, self._bags, data.values, self._hard_vote)
         scored = ~np.isnan(means[:, 0])
         if not scored.all():
             warnings.warn(

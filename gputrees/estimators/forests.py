@@ -8,7 +8,7 @@ import sklearn.ensemble
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from gputrees.backend import Backend
+from gputrees.backend import Job, run_job
 from gputrees.data.arrays import beside, to_host
 from gputrees.estimators.ensemble import Ensemble
 from gputrees.estimators.parameters import (
@@ -66,15 +66,14 @@ class _ForestRegressor(Regressor, Ensemble):
     def _lacks_results(self) -> bool:
         return super()._lacks_results() or bool(self.keep_targets) != (self._neighbours is not None)
 
-    def _after_growth(self, backend: Backend, data: Data) -> None:
-        super()._after_growth(backend, data)
+    def _after_growth(self, job: Job, data: Data) -> None:
+        super()._after_growth(job, data)
         self._neighbours = None
         if self.keep_targets:
             self._require_same_rows(data, "keep_targets")
             weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
-            self._neighbours = Neighbours.of(
-                backend, self._forest, data.values, to_host(data.targets), weights
-            )
+            rows = (data.values, to_host(data.targets), weights)
+            self._neighbours = run_job(job, lambda on: Neighbours.of(on, self._forest, *rows))
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
         """Quantiles of the training targets that share each row's leaves. Needs `keep_targets`.
@@ -132,7 +131,7 @@ class RandomForestClassifier(_ForestClassifier):
         categorical_features: Any = "from_dtype",
         max_samples: int | float | None = None,
         voting: str = "soft",
-        device: str = "auto",
+        device: str | list[str] = "auto",
         max_bins: int | str = "auto",
     ) -> None:
         self._store(locals())
@@ -170,7 +169,7 @@ class RandomForestRegressor(_ForestRegressor):
         categorical_features: Any = "from_dtype",
         max_samples: int | float | None = None,
         keep_targets: bool = False,
-        device: str = "auto",
+        device: str | list[str] = "auto",
         max_bins: int | str = "auto",
     ) -> None:
         self._store(locals())
@@ -209,7 +208,7 @@ class ExtraTreesClassifier(_ForestClassifier):
         categorical_features: Any = "from_dtype",
         max_samples: int | float | None = None,
         voting: str = "soft",
-        device: str = "auto",
+        device: str | list[str] = "auto",
         max_bins: int | str = "auto",
     ) -> None:
         self._store(locals())
@@ -247,7 +246,7 @@ class ExtraTreesRegressor(_ForestRegressor):
         categorical_features: Any = "from_dtype",
         max_samples: int | float | None = None,
         keep_targets: bool = False,
-        device: str = "auto",
+        device: str | list[str] = "auto",
         max_bins: int | str = "auto",
     ) -> None:
         self._store(locals())

@@ -15,7 +15,7 @@ from gputrees.estimators.booster import (
     BoostedRegressor,
     Booster,
     Schedule,
-    some_rows,
+    subset,
 )
 from gputrees.estimators.parameters import (
     BOOSTED_CLASSIFIER_CONSTRAINTS,
@@ -74,8 +74,7 @@ class _HistBoosting(Booster):
                 sets.append(model._read_validation(data, X_val, y_val, sample_weight_val))
             elif stops and model.validation_fraction is not None:
                 sets = [
-                    some_rows(data, rows)
-                    for rows in model._hold_out(data, model.validation_fraction)
+                    subset(data, rows) for rows in model._hold_out(data, model.validation_fraction)
                 ]
             del data
             patience = model.n_iter_no_change if stops else None
@@ -211,7 +210,7 @@ class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
         colsample_bytree: float = 1.0,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
-        device: str = "auto",
+        device: str | list[str] = "auto",
     ) -> None:
         self._store(locals())
 
@@ -251,7 +250,7 @@ class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
         colsample_bytree: float = 1.0,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
-        device: str = "auto",
+        device: str | list[str] = "auto",
     ) -> None:
         self._store(locals())
 

@@ -12,7 +12,9 @@ from gputrees.estimators.responses import Classifier, Regressor
 
 
 class Imported(TreeEstimator):
-    def __init__(self, source: str, *, n_jobs: int | None = None, device: str = "auto") -> None:
+    def __init__(
+        self, source: str, *, n_jobs: int | None = None, device: str | list[str] = "auto"
+    ) -> None:
         self._store(locals())
 
     def fit(self, X: Any, y: Any) -> NoReturn:

@@ -44,7 +44,7 @@ TREE_CONSTRAINTS: dict[str, Any] = {
     "confidence": [Interval(Real, 0.0, 0.5, closed="right"), None],
     "random_state": ["random_state"],
     "n_jobs": [_at_least(1), Interval(Integral, None, -1, closed="right"), None],
-    "device": [str],
+    "device": [str, list, tuple],
     "max_bins": [Interval(Integral, 2, MAX_CODE, closed="both"), StrOptions({"auto"})],
 }
 FOREST_CONSTRAINTS: dict[str, Any] = {

@@ -56,7 +56,7 @@ class ID3Classifier(_MultiwayTree):
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         random_state: Any = None,
-        device: str = "auto",
+        device: str | list[str] = "auto",
         max_bins: int | str = "auto",
     ) -> None:
         self._store(locals())
@@ -84,7 +84,7 @@ class C45Classifier(_MultiwayTree):
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         random_state: Any = None,
-        device: str = "auto",
+        device: str | list[str] = "auto",
         max_bins: int | str = "auto",
     ) -> None:
         self._store(locals())

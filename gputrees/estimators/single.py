@@ -15,7 +15,7 @@ from gputrees.estimators.sklearn_private import native_tree
 from gputrees.kernels.layout import Array
 from gputrees.model.nodes import Nodes, write_nodes
 from gputrees.model.paths import decision_paths
-from gputrees.training.fitting import fit_forest
+from gputrees.training.placement import grow_forest
 from gputrees.training.pruning import (
     Validation,
     cost_complexity_path,
@@ -51,9 +51,7 @@ class SingleTree(TreeEstimator):
         def fit(tree: Self) -> None:
             data = tree._read_data(X, y, sample_weight)
             design = tree._design(data)
-            tree._forest = tree._train(
-                data, design, lambda on, data: fit_forest(on, data, design)[0]
-            )
+            tree._forest, _, tree.device_ = grow_forest(tree._job(data, design), data, design)
             tree.max_features_ = design.max_features
             if X_val is not None:
                 validation = tree._validation(X_val, y_val, sample_weight_val)

@@ -47,7 +47,7 @@ class DecisionTreeClassifier(Classifier, SingleTree):
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         random_state: Any = None,
-        device: str = "auto",
+        device: str | list[str] = "auto",
         max_bins: int | str = "auto",
     ) -> None:
         self._store(locals())
@@ -85,7 +85,7 @@ class DecisionTreeRegressor(Regressor, SingleTree):
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         random_state: Any = None,
-        device: str = "auto",
+        device: str | list[str] = "auto",
         max_bins: int | str = "auto",
     ) -> None:
         self._store(locals())

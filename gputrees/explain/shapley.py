@@ -73,7 +73,9 @@ def shap_values(model: TreeEstimator, X: Any) -> ShapValues:
         out = xp.zeros((width, forest.n_features, n_rows))
         for plan, mean in _plans(total, width):
             means += mean
-            for rows, block in dense_blocks(encoded) if len(plan.steps) else ():
+            for rows, block in (
+                dense_blocks(encoded, backend.block_cells()) if len(plan.steps) else ()
+            ):
                 backend.add_shapley(plan, backend.upload(block), out[:, :, rows])
         out /= total.divisor
         base = total.baseline[-width:] + means / total.divisor

@@ -11,8 +11,8 @@ from gputrees.estimators import imported
 from gputrees.importing.sources import Source, read_source
 from gputrees.importing.trees import ForeignTree
 from gputrees.kernels.boosting_layout import LOGISTIC, POISSON_LOSS, SOFTMAX, SQUARED
-from gputrees.kernels.layout import GINI, MAX_CODE, VARIANCE, Array, Tree
-from gputrees.model.forest import FACTS, Forest, join_trees
+from gputrees.kernels.layout import GINI, MAX_CODE, VARIANCE, Array, Tree, join_trees
+from gputrees.model.forest import FACTS, Forest
 from gputrees.model.nodes import Nodes, Outputs, write_nodes
 from gputrees.training.objectives import Objective
 

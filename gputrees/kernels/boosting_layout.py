@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.layout import Array, Levels, Task
+from gputrees.kernels.layout import Array, Codes, Levels, Task
 
 # Losses. GIVEN takes gradients and hessians that a user's function computed.
 SQUARED, PINBALL, HUBER, POISSON_LOSS, GAMMA, LOGISTIC, SOFTMAX, EXPONENTIAL, GIVEN = range(9)
@@ -64,6 +64,7 @@ class Scores(NamedTuple):
     normalisers: Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
     given: Array  # [gradient or hessian, tree of a round, row], for GIVEN
     parameter: Array  # [0]: PINBALL's quantile, or HUBER's width
+    row_numbers: Array  # in the whole table; empty if these rows are the whole table
 
 
 class BoostTask(NamedTuple):
@@ -81,6 +82,13 @@ class Grove(NamedTuple):
     groups: Array  # [bud, word]: the groups that hold every feature on its path
     sets: Array  # [bud, word]
     in_tree: Array  # [feature]
+
+
+def without_rows(boost: BoostTask) -> BoostTask:
+    no_codes = np.empty((0, 0), np.uint8)
+    return boost._replace(
+        task=boost.task._replace(codes=Codes(no_codes, no_codes), targets=np.empty(0))
+    )
 
 
 def new_grove(boost: BoostTask, n_buds: int) -> Grove:

@@ -1,5 +1,6 @@
 """The records and bundles of arrays that kernels exchange with each other and with Python."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +105,9 @@ class Codes(NamedTuple):
     """A binned table, of uint8 or uint16."""
 
     by_row: Array  # [row, feature], with rows padded so that few straddle cache lines
-    by_feature: Array  # [feature, row]; empty where a backend has no use for it
+    by_feature: (
+        Array  # [feature, row]; empty where a backend has no use for it, and None in transit
+    )
     nonzeros: Nonzeros | None = None
 
 
@@ -195,6 +198,16 @@ class Tree(NamedTuple):
 
 
 NO_SETS = np.empty(0, np.int64)
+
+
+def join_trees(trees: Sequence[Tree]) -> Trees:
+    starts = np.cumsum([(0, 0, 0), *(tuple(map(len, tree)) for tree in trees)], axis=0)
+    # As bytes: NumPy would copy records field by field.
+    splits, shares, sets = (
+        np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
+        for parts in zip(*trees, strict=True)
+    )
+    return Trees(splits, shares, sets, starts)
 
 
 def divide_up(total: int, size: int) -> int:

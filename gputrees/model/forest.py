@@ -7,7 +7,17 @@ import numpy as np
 
 from gputrees.backend import Backend
 from gputrees.kernels.cpu.inference import add_few
-from gputrees.kernels.layout import MULTIWAY, NO_SETS, SHARE, SPLIT, VARIANCE, Array, Tree, Trees
+from gputrees.kernels.layout import (
+    MULTIWAY,
+    NO_SETS,
+    SHARE,
+    SPLIT,
+    VARIANCE,
+    Array,
+    Tree,
+    Trees,
+    join_trees,
+)
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.nodes import Nodes, Outputs, read_nodes
 
@@ -103,11 +113,6 @@ class Forest:
     def with_trees(self, trees: Sequence[Tree]) -> "Forest":
         return Forest(join_trees(trees), self.facts, self.n_features, self.n_classes)
 
-    def followed_by(self, other: "Forest") -> "Forest":
-        trees = [forest.tree(number) for forest in (self, other) for number in range(len(forest))]
-        facts = np.concatenate([self.facts, other.facts])
-        return Forest(join_trees(trees), facts, self.n_features, self.n_classes)
-
     def n_leaves(self) -> Array:
         """A multiway split's leaf for the levels that it never saw does not count."""
         counts = np.diff(self.trees.starts[:, 0])
@@ -156,14 +161,13 @@ def tree_in(trees: Trees, number: int) -> Tree:
     return Tree(*(trees[kind][starts[kind] : stops[kind]] for kind in range(3)))
 
 
-def join_trees(trees: Sequence[Tree]) -> Trees:
-    starts = np.cumsum([(0, 0, 0), *(tuple(map(len, tree)) for tree in trees)], axis=0)
-    # As bytes: NumPy would copy records field by field.
-    splits, shares, sets = (
-        np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
-        for parts in zip(*trees, strict=True)
-    )
-    return Trees(splits, shares, sets, starts)
+def join_forests(forests: Sequence[Forest]) -> Forest:
+    first = forests[0]
+    if len(forests) == 1:
+        return first
+    trees = [forest.tree(number) for forest in forests for number in range(len(forest))]
+    facts = np.concatenate([forest.facts for forest in forests])
+    return Forest(join_trees(trees), facts, first.n_features, first.n_classes)
 
 
 def gather_trees(backend: Backend, batches: Iterable[Trees], n_trees: int) -> Trees:

@@ -58,6 +58,7 @@ def _leaves_by_tree(backend: Backend, forest: Forest, values: Array) -> Iterator
     for start in range(0, len(forest), step):
         some = backend.load_trees(forest.part(range(start, start + step)).trees)
         blocks = (
-            backend.find_leaves(some, backend.upload(block)) for _, block in dense_blocks(values)
+            backend.find_leaves(some, backend.upload(block))
+            for _, block in dense_blocks(values, backend.block_cells())
         )
         yield from np.concatenate(list(map(backend.download, blocks))).T

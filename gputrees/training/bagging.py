@@ -82,14 +82,23 @@ def draw_counts(backend: Backend, bags: list[Bag]) -> Iterator[tuple[range, Arra
 
 
 def predict_out_of_bag(
-    backend: Backend, forest: Forest, bags: list[Bag], values: Array, hard_vote: bool
+    backend: Backend,
+    forest: Forest,
+    bags: list[Bag],
+    values: Array,
+    hard_vote: bool,
+    row_numbers: Array = None,
 ) -> Array:
-    """The mean of those trees' leaves, on the host, with NaN for the rows that every tree drew."""
+    """The mean of those trees' leaves, on the host, with NaN for the rows that every tree drew.
+
+    If `values` are only some of the training rows, `row_numbers` says which.
+    """
     xp, n_rows = backend.xp, values.shape[0]
     totals, n_voters = xp.zeros((n_rows, forest.n_columns)), xp.zeros(n_rows, np.int64)
     for run, counts in draw_counts(backend, bags):
         some = backend.load_trees(forest.part(run).trees)
-        for rows, block in dense_blocks(values):
+        counts = counts if row_numbers is None else counts[:, backend.upload(row_numbers)]
+        for rows, block in dense_blocks(values, backend.block_cells()):
             skip = xp.ascontiguousarray(counts[:, rows])
             backend.add_predictions(some, backend.upload(block), totals[rows], hard_vote, skip)
         n_voters += (counts == 0).sum(axis=0)

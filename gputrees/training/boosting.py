@@ -1,32 +1,37 @@
 """The one boosting loop: it serves every loss on every backend."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backend import Backend
-from gputrees.data.arrays import adopt, dense_blocks
-from gputrees.data.binning import bin_table
+from gputrees.backend import Backend, RoundGrowth
+from gputrees.data.binning import BinnedTable
 from gputrees.kernels.boosting_layout import (
     GIVEN,
     HUBER,
     PINBALL,
-    SOFTMAX,
     SQUARED,
     Boosting,
     BoostTask,
-    Scores,
 )
-from gputrees.kernels.layout import VARIANCE, Array, Levels, Sampling, Settings, Task, Tree, Trees
+from gputrees.kernels.layout import (
+    VARIANCE,
+    Array,
+    Levels,
+    Sampling,
+    Settings,
+    Task,
+    Tree,
+    Trees,
+)
 from gputrees.kernels.rules.draws import shuffled_features
 from gputrees.kernels.rules.levels import least_ranked_rows
-from gputrees.model.forest import join_trees
 from gputrees.model.nodes import Outputs, read_nodes
 from gputrees.training.finishing import clip_to_bounds
 from gputrees.training.fitting import UNLIMITED, Data
 from gputrees.training.grower import advance
-from gputrees.training.line_search import group_quantiles, group_rows, group_sums, quantile_of
 from gputrees.training.objectives import Objective
 
 
@@ -55,158 +60,57 @@ class Recipe(NamedTuple):
     function_takes_gpu: bool = False
 
 
-class Part(NamedTuple):
-    """Training or validation rows on a backend."""
+class Outset(NamedTuple):
+    """What rounds start from."""
 
-    values: Array
-    scores: Scores
-    weight: float
-
-
-def new_part(backend: Backend, data: Data, objective: Objective, start: Array) -> Part:
-    """`start` holds the first raw scores, [row or 1, tree of a round]."""
-    xp, n_rows = backend.xp, len(data.targets)
-    raw = xp.empty((objective.n_trees, n_rows))
-    raw[:] = backend.upload(start.T)
-    scores = Scores(
-        targets=backend.upload(data.targets[:, 0]),
-        weights=xp.empty(0) if data.weights is None else backend.upload(data.weights),
-        raw=raw,
-        normalisers=xp.empty(n_rows + 8 if objective.kind == SOFTMAX else 0),
-        given=xp.empty((2, *raw.shape) if objective.function else (0, 0, 0)),
-        parameter=xp.full(1, float(objective.quantile)),
-    )
-    weight = n_rows if data.weights is None else backend.download(scores.weights).sum()
-    return Part(backend.upload(data.values), scores, float(weight))
+    recipe: Recipe
+    sets: list[Data]  # the training rows, and any validation rows
+    starts: list[Array]  # the first raw scores of each, [row or 1, tree of a round]
+    kept: Trees | None  # of a warm start
 
 
-def add_trees(backend: Backend, trees: Trees, part: Part) -> None:
-    loaded = backend.load_trees(trees)
-    for rows, block in dense_blocks(part.values):
-        backend.add_predictions(loaded, backend.upload(block), part.scores.raw[:, rows].T, False)
+class Rounds(ABC):
+    """Adds rounds of trees, and keeps the raw scores of each set of rows up to date."""
 
+    devices: str
 
-class Rounds:
-    """Adds rounds of trees, and keeps the raw scores of each part up to date. The first trains."""
-
-    def __init__(
-        self, backend: Backend, recipe: Recipe, n_levels: Array, parts: list[Part]
-    ) -> None:
-        self._backend, self._recipe, self._objective, self.parts = (
-            backend,
-            recipe,
-            recipe.objective,
-            parts,
-        )
-        scores, kind = parts[0].scores, recipe.objective.kind
-        self._searches = kind in (PINBALL, HUBER) or (recipe.first_order and kind != SQUARED)
-        self._searches |= recipe.first_order and recipe.objective.function is not None
-        has_all_rows = recipe.subsample == 1 and bool(scores.weights.all())
-        may_update = has_all_rows and not (self._searches or recipe.ccp_gain)
-        self._booster = backend.start_boosting(
-            _new_task(backend, recipe, n_levels, parts[0]), scores, may_update
-        )
-        self._set_width()
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._objective, kind = recipe, recipe.objective, recipe.objective.kind
+        is_curved = kind != SQUARED or recipe.objective.function is not None
+        self._searches = kind in (PINBALL, HUBER) or (recipe.first_order and is_curved)
 
     def grow(self, round_: int) -> list[Tree]:
         n_trees = self._objective.n_trees
         numbers = range(round_ * n_trees, (round_ + 1) * n_trees)
-        self._set_width()
-        if self._objective.function:
-            self._call_function()
-        growth = self._booster.plant(numbers)
+        growth = self._plant(numbers)
         advance(growth)
         trees = growth.finished_trees()
-        if self._searches:
-            for number, tree in zip(numbers, trees, strict=True):
-                self._search_leaves(number, tree)
-        if stale := self.parts[self._booster.updates_scores :]:
-            joined = join_trees(trees)
-            for part in stale:
-                add_trees(self._backend, joined, part)
+        for number, tree in zip(numbers, trees, strict=True) if self._searches else ():
+            if tree.shares["weight"].any():
+                self._set_leaves(tree, self._best_steps(number, tree))
+        self._add(trees)
         return trees
 
-    def loss(self, part: Part) -> float:
-        return (
-            float(self._booster.partial_losses(part.scores).sum())
-            / part.weight
-            * self._objective.factor
-        )
+    @abstractmethod
+    def loss(self, index: int) -> float:
+        """Of one of the sets."""
 
-    def _set_width(self) -> None:
-        if self._objective.kind == HUBER:
-            scores = self.parts[0].scores
-            weights = (
-                scores.weights
-                if len(scores.weights)
-                else self._backend.xp.ones(len(scores.targets))
-            )
-            width = quantile_of(
-                abs(scores.targets - scores.raw[0]), weights, self._objective.quantile
-            )
-            for part in self.parts:
-                part.scores.parameter[0] = width
+    @abstractmethod
+    def _plant(self, numbers: range) -> RoundGrowth: ...
 
-    def _call_function(self) -> None:
-        backend, scores, function = self._backend, self.parts[0].scores, self._objective.function
-        arguments = (scores.targets, scores.raw.T if len(scores.raw) > 1 else scores.raw[0])
-        if not self._recipe.function_takes_gpu:
-            arguments = (
-                backend.download(scores.targets),
-                backend.download(backend.upload(arguments[1])),
-            )
-        results = function(*(array.copy() for array in arguments))  # type: ignore[misc]
-        if not isinstance(results, tuple | list) or len(results) != 2:
-            raise ValueError("A loss function must return (gradients, hessians).")
-        for out, result in zip(scores.given, results, strict=True):
-            array = adopt(result) if hasattr(result, "shape") else np.asarray(result)
-            if array.shape != arguments[1].shape:
-                raise ValueError(
-                    f"The loss function returned shape {array.shape}, not {arguments[1].shape}."
-                )
-            out[:] = backend.upload(array).T
-        if not bool(backend.xp.isfinite(scores.given).all()) or float(scores.given[1].min()) < 0:
-            raise ValueError(
-                "A loss function's results must be finite, and its hessians not negative."
-            )
-        gradients, hessians = scores.given
-        if bool((gradients.any(axis=1) & ~hessians.any(axis=1)).any()):
-            raise ValueError(
-                "The loss function's hessians are all 0, which gives no step. "
-                "Return 1 where the loss has no curvature."
-            )
+    @abstractmethod
+    def _best_steps(self, number: int, tree: Tree) -> Array:
+        """Of each leaf, from its own rows."""
 
-    def _search_leaves(self, number: int, tree: Tree) -> None:
-        backend, objective, (values, scores, _) = self._backend, self._objective, self.parts[0]
-        xp, loaded = backend.xp, backend.load_trees(join_trees([tree]))
-        blocks = (
-            backend.find_leaves(loaded, backend.upload(block)) for _, block in dense_blocks(values)
-        )
-        leaves, (gradients, hessians, weights) = (
-            xp.concatenate(list(blocks))[:, 0],
-            self._booster.derivatives(number),
-        )
-        rows, counts = xp.flatnonzero(weights), tree.shares["weight"]
-        if not len(rows):
-            return
-        if objective.kind in (PINBALL, HUBER):
-            residuals = scores.targets - scores.raw[0]
-            groups = group_rows(leaves, counts, rows, residuals)
-            steps = group_quantiles(
-                groups, residuals, weights, 0.5 if objective.kind == HUBER else objective.quantile
-            )
-            if objective.kind == HUBER:  # one step from the median
-                width, places = float(scores.parameter[0]), np.arange(len(counts)).repeat(counts)
-                residuals[groups.order] -= backend.upload(steps[places])
-                steps += group_sums(
-                    groups, xp.clip(residuals, -width, width) * weights
-                ) / group_sums(groups, weights).clip(1e-300)
-        else:
-            groups = group_rows(leaves, counts, rows)
-            curvatures = group_sums(groups, hessians)
-            steps = -group_sums(groups, gradients) / np.where(curvatures > 0, curvatures, np.inf)
-            steps = steps.clip(-objective.max_step, objective.max_step)
-            steps *= 1 - 1 / objective.n_trees if objective.n_trees > 1 else 1
+    @abstractmethod
+    def _add(self, trees: list[Tree]) -> None: ...
+
+    def _newton_steps(self, gradients: Array, hessians: Array) -> Array:
+        most, n_trees = self._objective.max_step, self._objective.n_trees
+        steps = (-gradients / np.where(hessians > 0, hessians, np.inf)).clip(-most, most)
+        return steps * (1 - 1 / n_trees if n_trees > 1 else 1)
+
+    def _set_leaves(self, tree: Tree, steps: Array) -> None:
         tree.shares["value"] = steps * self._recipe.learning_rate
         if self._recipe.directions is not None:
             nodes = clip_to_bounds(
@@ -215,12 +119,11 @@ class Rounds:
             tree.shares["value"] = nodes.value[nodes.is_leaf, 0]
 
 
-def _new_task(backend: Backend, recipe: Recipe, n_levels: Array, part: Part) -> BoostTask:
-    xp, weights, objective = backend.xp, part.scores.weights, recipe.objective
-    table = bin_table(
-        backend, part.values, recipe.max_bins, weights if len(weights) else None, n_levels
-    )
-    n_counted = int(xp.count_nonzero(weights)) if len(weights) else table.n_rows
+def new_task(
+    backend: Backend, recipe: Recipe, table: BinnedTable, n_levels: Array, n_counted: int
+) -> BoostTask:
+    """`table` is on the backend; it may hold only some rows, but counts them all."""
+    xp, objective = backend.xp, recipe.objective
     reachable = min(table.n_rows // recipe.min_rows_leaf, 1 << min(recipe.max_depth, 31))
     settings = Settings(
         criterion=VARIANCE,
@@ -244,7 +147,7 @@ def _new_task(backend: Backend, recipe: Recipe, n_levels: Array, part: Part) -> 
     task = Task(
         table.codes,
         table.bins,
-        part.scores.targets,
+        xp.empty(0),
         orders._replace(features=backend.upload(orders.features)),
         Sampling(recipe.seed, table.n_rows, 0, xp.empty(0, np.int64)),
         settings,

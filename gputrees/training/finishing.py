@@ -29,9 +29,9 @@ def fill_leaves(tree: Tree, samples: Array, targets: Targets) -> Tree:
 
 
 def add_gates(
-    nodes: Nodes, samples: Array, n_levels: Array, read_cells: Callable[[Array, Array], Array]
+    nodes: Nodes, samples: Array, n_levels: Array, read_levels: Callable[[Array, Array], Array]
 ) -> Nodes:
-    """Put a gate before each multiway split. `read_cells` takes rows and features."""
+    """Put a gate before each multiway split. `read_levels` takes rows and features."""
     is_top = (nodes.test & MULTIWAY != 0) & ~nodes.hidden
     tops = np.flatnonzero(is_top)
     if not len(tops):
@@ -42,7 +42,7 @@ def add_gates(
     rows = row_in(samples[(np.cumsum(own_rows) - own_rows)[branches]])
     owners = np.searchsorted(tops, nodes.parent[branches])
     features = nodes.feature[tops]
-    levels = read_cells(rows, features[owners])
+    levels = read_levels(rows, features[owners])
     missing = np.isnan(levels)
     places = np.cumsum(np.append(0, set_words(n_levels[features])))
     sets, levels = np.zeros(places[-1], np.int64), levels[~missing].astype(np.int64)

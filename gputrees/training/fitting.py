@@ -9,9 +9,19 @@ import numpy as np
 
 from gputrees.backend import Backend
 from gputrees.data.arrays import to_host
-from gputrees.data.binning import BinnedTable, bin_table
+from gputrees.data.binning import BinnedTable
 from gputrees.kernels.cpu.leaves import Targets
-from gputrees.kernels.layout import ABSOLUTE, POISSON, Array, Levels, Sampling, Settings, Task, Tree
+from gputrees.kernels.layout import (
+    ABSOLUTE,
+    MISSING,
+    POISSON,
+    Array,
+    Levels,
+    Sampling,
+    Settings,
+    Task,
+    Tree,
+)
 from gputrees.kernels.rules.draws import shuffled_features
 from gputrees.kernels.rules.levels import least_ranked_rows, shelf_words
 from gputrees.model.forest import FACTS, Forest
@@ -24,7 +34,7 @@ UNLIMITED = 2**31 - 1
 
 
 class Data(NamedTuple):
-    values: Array  # dense, on the host or a GPU, or SciPy's CSC
+    values: Array  # dense, on the host or a GPU; SciPy's CSC; `Chunked`; or `RemoteValues`
     n_levels: Array  # [feature]; 0 for a column of numbers
     targets: Array  # [row, output]
     n_classes: tuple[int, ...]
@@ -58,9 +68,9 @@ class Design(NamedTuple):
 def fit_forest(
     backend: Backend, data: Data, design: Design, report: Callable[[int], object] = int
 ) -> tuple[Forest, Sampling]:
-    """`data.values` is already on the backend. The sampling is returned on the host."""
+    """`data.values` is a `BinnedTable` on the backend. The sampling is returned on the host."""
     weights = None if data.weights is None else backend.upload(data.weights)
-    table = bin_table(backend, data.values, design.max_bins, weights, data.n_levels)
+    table = data.values
     sampling, weighing = plan_sampling(backend, design.seed, table.n_rows, design.n_draws, weights)
     weigh = None
     if design.balances_draws:
@@ -156,8 +166,11 @@ def _finisher(
         )
     reshapes = design.multiway or design.prune or design.directions is not None
 
-    def read_cells(rows: Array, features: Array) -> Array:
-        return backend.download(data.values[backend.upload(rows), backend.upload(features)])
+    def read_levels(rows: Array, features: Array) -> Array:
+        codes = backend.download(
+            data.values.codes.by_row[backend.upload(rows), backend.upload(features)]
+        )
+        return np.where(codes == MISSING, np.nan, codes - 1.0)
 
     def finish(tree: Tree, samples: Array) -> Tree:
         if targets:
@@ -166,7 +179,7 @@ def _finisher(
             return tree
         nodes = read_nodes(tree, outputs)
         if design.multiway:
-            nodes = add_gates(nodes, samples, data.n_levels, read_cells)
+            nodes = add_gates(nodes, samples, data.n_levels, read_levels)
             nodes = nodes.cut(~nodes.hidden & (nodes.depth >= design.max_depth))
         for prune in design.prune:
             nodes = prune(nodes, weighing.unit)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.backend import Backend, ForestGrowth, Growth
-from gputrees.kernels.layout import IN_SET, NO_SETS, Array, Task, Tree, Trees
+from gputrees.kernels.layout import IN_SET, NO_SETS, Array, Task, Tree, Trees, join_trees
 from gputrees.kernels.rules.levels import set_words
 from gputrees.kernels.rules.routing import feature_in
-from gputrees.model.forest import gather_trees, join_trees, tree_in
+from gputrees.model.forest import gather_trees, tree_in
 from gputrees.training.best_first import LeafBudget, best_first_leaves
 
 

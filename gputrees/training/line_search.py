@@ -31,11 +31,22 @@ def group_rows(leaves: Array, counts: Array, rows: Array, residuals: Array = Non
 
 def group_sums(groups: Groups, values: Array) -> Array:
     """Of `values[row]`, on the host."""
-    xp, ordered = namespace_of(values), values[groups.order]
-    exponent = 61 - len(ordered).bit_length() - math.frexp(float(abs(ordered).max()))[1]
-    running = xp.rint(xp.ldexp(ordered, exponent)).astype(np.int64).cumsum()
-    ends = to_host(running[xp.asarray(groups.bounds[1:] - 1)])
-    return np.ldexp(np.diff(ends, prepend=0), -exponent)
+    ordered = values[groups.order]
+    exponent = summing_exponent(len(ordered), float(abs(ordered).max()))
+    return np.ldexp(integer_sums(ordered, groups.bounds, exponent), -exponent)
+
+
+def summing_exponent(n_values: int, largest: float) -> int:
+    return 61 - n_values.bit_length() - math.frexp(largest)[1]
+
+
+def integer_sums(ordered: Array, bounds: Array, exponent: int) -> Array:
+    """Of runs of values times 2**exponent, on the host."""
+    xp = namespace_of(ordered)
+    running = xp.concatenate(
+        [xp.zeros(1, np.int64), xp.rint(xp.ldexp(ordered, exponent)).astype(np.int64)]
+    ).cumsum()
+    return np.diff(to_host(running[xp.asarray(bounds)]))
 
 
 def group_quantiles(groups: Groups, residuals: Array, weights: Array, quantile: float) -> Array:

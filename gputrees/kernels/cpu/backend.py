@@ -9,8 +9,8 @@ from scipy.sparse import issparse
 from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu import binning, shapley, sparse_binning
 from gputrees.kernels.cpu.boosting.booster import CpuBooster
+from gputrees.kernels.cpu.boosting.shard import CpuShard
 from gputrees.kernels.cpu.growth import BYTES_PER_SLOT, CpuGrowth
-from gputrees.kernels.cpu.memory import read_only
 from gputrees.kernels.cpu.predictor import Predictor
 from gputrees.kernels.cpu.sampling import count_draws
 from gputrees.kernels.cpu.threads import Workers
@@ -26,7 +26,8 @@ from gputrees.kernels.layout import (
 )
 from gputrees.kernels.rules.shapley import Plan
 
-_GROWTH_BYTES = 4 << 30  # for all the trees in flight
+_BLOCK_CELLS = 1 << 23
+_GROWTH_BYTES = 1 << 30  # for all the trees in flight
 _BATCH_SLOTS = 1 << 16  # small trees go to a thread several at a time
 
 
@@ -43,10 +44,13 @@ class CpuBackend:
     def __exit__(self, *exception: object) -> None:
         self._workers.close()
 
+    def abandon(self) -> None:
+        self._workers.stop[0] = 1
+
     def upload(self, array: Array) -> Array:
         if issparse(array):
             return array
-        return np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.get())
+        return np.ascontiguousarray(array.get() if hasattr(array, "get") else array)
 
     def download(self, array: Array, out: Array = None) -> Array:
         if out is None:
@@ -57,12 +61,20 @@ class CpuBackend:
     def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
         if issparse(values):
             return sparse_binning.find_bins(values, max_bins, self._workers)
-        return binning.find_bins(read_only(values), max_bins, self._workers)
+        return binning.find_bins(values, max_bins, self._workers)
 
     def encode(self, values: Array, bins: Bins) -> Codes:
         if issparse(values):
             return sparse_binning.encode(values, bins, self._workers)
-        return binning.encode(read_only(values), bins, self._workers)
+        return binning.encode(values, bins, self._workers)
+
+    def upload_codes(self, codes: Codes) -> Codes:
+        if isinstance(codes.by_feature, np.ndarray):
+            return codes
+        return binning.with_columns(self.upload(codes.by_row), self._workers)
+
+    def block_cells(self) -> int:
+        return _BLOCK_CELLS
 
     def map_batches(
         self, grow: Callable[[range], Trees], task: Task, trees: range
@@ -86,6 +98,9 @@ class CpuBackend:
 
     def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> CpuBooster:
         return CpuBooster(boost, scores, may_update, self._workers)
+
+    def start_shard(self, boost: BoostTask, scores: Scores) -> CpuShard:
+        return CpuShard(boost, scores, self._workers)
 
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         counts = np.empty((len(trees), sampling.n_rows), np.uint32)

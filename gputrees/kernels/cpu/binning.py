@@ -8,7 +8,7 @@ from numba import uint64
 
 from gputrees.kernels.compilation import cpu_kernel, inlined
 from gputrees.kernels.cpu import lanes
-from gputrees.kernels.cpu.memory import aligned, transient
+from gputrees.kernels.cpu.memory import aligned, read_only, transient
 from gputrees.kernels.cpu.threads import Workers
 from gputrees.kernels.layout import MISSING, Array, Bins, Codes, code_layout
 from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
@@ -16,24 +16,28 @@ from gputrees.kernels.rules.primitives import Numbers, select
 
 _BLOCK_BYTES = 16 << 20  # of the columns that one thread sorts at a time
 TILE_ROWS = 256
-_WIDE_ROW_BYTES = 256
+_WIDE_ROW_BYTES, _MOST_DOUBLED_BYTES = 256, 256 << 20
+_BLOCK_CELLS = 1 << 20
 
 
 def find_bins(values: Array, max_bins: int, workers: Workers) -> list[Bins]:
-    n_rows, n_features = values.shape
-
-    widest, local = max(_BLOCK_BYTES // (n_rows * values.itemsize), 1), threading.local()
+    (n_rows, n_features), itemsize = values.shape, values.dtype.itemsize
+    widest, local = max(_BLOCK_BYTES // (n_rows * itemsize), 1), threading.local()
 
     def bin_block(block: slice) -> Bins:
         if not hasattr(local, "cells"):  # a thread's first block is as wide as any later one
-            local.cells = transient((block.stop - block.start) * n_rows * values.itemsize)
+            local.cells = transient((block.stop - block.start) * n_rows * itemsize)
             local.ranks = transient(4 * n_rows).view(np.int32)
         columns = local.cells.view(values.dtype).reshape(-1, n_rows)[: block.stop - block.start]
-        _transpose(values, block.start, columns)
+        if isinstance(values, np.ndarray) and values.flags.c_contiguous:
+            _transpose(read_only(values), block.start, columns)
+        else:
+            for feature, column in enumerate(columns, block.start):
+                column[:] = values[:, feature]
         columns.sort(axis=1)
         return bin_sorted_columns(columns, max_bins, local.ranks)
 
-    return workers.over_slices(bin_block, n_features, values.size, widest)
+    return workers.over_slices(bin_block, n_features, n_rows * n_features, widest)
 
 
 def bin_sorted_columns(columns: Array, max_bins: int, ranks: Array) -> Bins:
@@ -48,18 +52,37 @@ def bin_sorted_columns(columns: Array, max_bins: int, ranks: Array) -> Bins:
 def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
     n_rows, n_features = values.shape
     dtype, row_length = code_layout(bins)
-    by_row = aligned((n_rows, row_length), dtype)
-    # A second copy by feature would make a wide fit a fifth faster, but double its memory.
-    is_wide = by_row.strides[0] > _WIDE_ROW_BYTES and by_row.nbytes > _BLOCK_BYTES
-    codes = Codes(by_row, np.empty((n_features, 0 if is_wide else n_rows), dtype))
+    codes = _new_codes((n_rows, row_length), n_features, dtype)
+
+    def encode_rows(rows: slice) -> None:
+        block = read_only(np.ascontiguousarray(values[rows]))
+        _encode(block, bins, rows.start, codes, np.empty(TILE_ROWS, dtype))
+
     workers.over_slices(
-        lambda rows: _encode(
-            values, bins, rows.start, rows.stop, codes, np.empty(TILE_ROWS, dtype)
-        ),
-        n_rows,
-        values.size,
-        longest=max((1 << 24) // n_features, 1),
+        encode_rows, n_rows, n_rows * n_features, max(_BLOCK_CELLS // n_features, 1)
     )
+    return codes
+
+
+def _new_codes(shape: tuple[int, int], n_features: int, dtype: np.dtype) -> Codes:
+    """A second copy by feature makes a fit a fifth faster, which a large table cannot afford."""
+    by_row = aligned(shape, dtype)
+    is_wide = by_row.strides[0] > _WIDE_ROW_BYTES
+    is_large = by_row.nbytes > (_BLOCK_BYTES if is_wide else _MOST_DOUBLED_BYTES)
+    return Codes(by_row, np.empty((n_features, 0 if is_large else shape[0]), dtype))
+
+
+def with_columns(by_row: Array, workers: Workers) -> Codes:
+    """Codes from another device or machine."""
+    codes = _new_codes(by_row.shape, by_row.shape[1], by_row.dtype)
+    codes.by_row[:] = by_row
+    if codes.by_feature.size:
+        workers.over_slices(
+            lambda part: _transpose(read_only(by_row), part.start, codes.by_feature[part]),
+            by_row.shape[1],
+            by_row.size,
+            each=1,
+        )
     return codes
 
 
@@ -94,11 +117,9 @@ def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: Bins) -> None
 
 
 @cpu_kernel
-def _encode(
-    values: Array, bins: Bins, first_row: int, stop_row: int, codes: Codes, spare: Array
-) -> None:
-    for start in range(first_row, stop_row, TILE_ROWS):
-        tile = values[start : min(start + TILE_ROWS, stop_row)]
+def _encode(values: Array, bins: Bins, first_row: int, codes: Codes, spare: Array) -> None:
+    for start in range(first_row, first_row + values.shape[0], TILE_ROWS):
+        tile = values[start - first_row : start - first_row + TILE_ROWS]
         for feature in range(values.shape[1]):
             out = codes.by_feature[feature, start:] if codes.by_feature.size else spare
             encode_column(tile[:, feature], bins, feature, out)

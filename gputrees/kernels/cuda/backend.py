@@ -13,10 +13,10 @@ from scipy.sparse import issparse
 from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import binning, inference, shapley
-from gputrees.kernels.cuda.booster import CudaBooster
+from gputrees.kernels.cuda.booster import CudaBooster, CudaShard
 from gputrees.kernels.cuda.compiler import SHARED_BYTES, Records
 from gputrees.kernels.cuda.growth import CudaGrowth, bytes_per_slot, count_draws
-from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records
+from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records, upload_trees
 from gputrees.kernels.layout import (
     MISSING,
     Array,
@@ -31,19 +31,18 @@ from gputrees.kernels.layout import (
 )
 from gputrees.kernels.rules.shapley import Plan, Stacks, stack_shape
 
-OutOfMemoryError = cp.cuda.memory.OutOfMemoryError
-
 _BATCH_SLOTS = 1 << 26  # ample to fill a card; past it, a download overlaps the next batch
 _EXPLAINED_ROWS = 1 << 18  # at once; likewise
+_BLOCK_CELLS = 1 << 26
 _SORTED_CELLS = 1 << 24
 _ROWS_SORTED_ALONE = 1 << 17  # CuPy sorts along an axis by comparing pairs of (column, value)
 
 
 class CudaBackend:
     xp: Any = cp
+    OutOfMemoryError = cp.cuda.memory.OutOfMemoryError
 
-    def __init__(self, index: int | None = None, n_jobs: int | None = None) -> None:
-        self._n_jobs = n_jobs
+    def __init__(self, index: int | None = None) -> None:
         self._index = cp.cuda.Device(index).id
         self.name = f"cuda:{self._index}"
         self._stop = threading.Event()
@@ -60,10 +59,22 @@ class CudaBackend:
         self._stop.set()
         self._exits.close()
 
+    def describe_shortage(self, message: str) -> str:
+        with cp.cuda.Device(self._index):
+            free = f"{free_bytes():,} bytes are free"
+        return f"The job does not fit in the memory of {self.name}, where {free}. {message}"
+
+    def abandon(self) -> None:
+        self._stop.set()
+
     def upload(self, array: Array) -> Array:
         if issparse(array):
             return array
-        if isinstance(array, np.ndarray):  # a GPU transposes far faster than the host
+        if getattr(getattr(array, "device", None), "id", self._index) != self._index:
+            with array.device:  # by way of the host, as not every pair of GPUs can reach each other
+                array = array.get()
+        if not hasattr(array, "__cuda_array_interface__"):  # a GPU transposes faster than the host
+            array = np.asarray(array)
             array = copy_to_device(array.T).T if array.flags.fnc else copy_to_device(array)
         return cp.ascontiguousarray(cp.asarray(array))
 
@@ -79,22 +90,22 @@ class CudaBackend:
         return out
 
     def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
-        if issparse(values):
-            with CpuBackend(self._n_jobs) as host:
-                return host.find_bins(values, max_bins)
         step = max(_SORTED_CELLS // len(values), 1)
         blocks = (values[:, start : start + step] for start in range(0, values.shape[1], step))
         return [_bin_block(block.T.copy(order="C"), max_bins) for block in blocks]
 
     def encode(self, values: Array, bins: Bins) -> Codes:
-        if issparse(values):
-            with CpuBackend(self._n_jobs) as host:
-                by_row = self.upload(host.encode(values, bins).by_row)
-            return Codes(by_row, by_row[:0])
         dtype, row_length = code_layout(bins)
         by_row = cp.empty((len(values), row_length), dtype)
         binning.encode.launch_threads(values.size, values, Bins(*map(cp.asarray, bins)), by_row)
         return Codes(by_row, by_row[:0])
+
+    def upload_codes(self, codes: Codes) -> Codes:
+        by_row = self.upload(codes.by_row)
+        return Codes(by_row, by_row[:0])
+
+    def block_cells(self) -> int:
+        return min(_BLOCK_CELLS, free_bytes() // 32)
 
     def map_batches(
         self, grow: Callable[[range], Trees], task: Task, trees: range
@@ -106,28 +117,40 @@ class CudaBackend:
         size = divide_up(len(trees), divide_up(len(trees), most))  # evens the batches out
 
         def grow_from(start: int) -> Trees:
+            """A batch that finds too little memory is halved, and so are all after it."""
+            nonlocal size
             with cp.cuda.Device(self._index):
-                return grow(trees[start : start + size])
+                while True:
+                    try:
+                        return grow(trees[start : start + size])
+                    except self.OutOfMemoryError:
+                        if size == 1:
+                            raise
+                    size //= 2
 
         executor = self._exits.enter_context(ThreadPoolExecutor(1, "gputrees"))
-        pending = executor.submit(grow_from, 0)
-        for start in range(size, len(trees), size):
-            finished, pending = pending.result(), executor.submit(grow_from, start)
+        pending, done = executor.submit(grow_from, 0), 0
+        while done < len(trees):
+            finished = pending.result()
+            done += len(finished.starts) - 1
+            if done < len(trees):
+                pending = executor.submit(grow_from, done)
             yield finished
-        yield pending.result()
 
     def plant(self, task: Task, trees: range, weights: Array = None) -> CudaGrowth:
         return CudaGrowth(task, trees, weights, self._stop)
 
     def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> CudaBooster:
-        return CudaBooster(boost, scores)
+        return CudaBooster(boost, scores, may_update)
+
+    def start_shard(self, boost: BoostTask, scores: Scores) -> CudaShard:
+        return CudaShard(boost, scores)
 
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         return count_draws(sampling, trees)
 
     def load_trees(self, trees: Trees) -> Trees:
-        splits, shares = upload_records(trees.splits), upload_records(trees.shares)
-        return Trees(splits, shares, cp.asarray(trees.sets), cp.asarray(trees.starts))
+        return upload_trees(trees)
 
     def add_predictions(
         self, trees: Trees, values: Array, totals: Array, hard_vote: bool, skip: Array = None

@@ -1,8 +1,4 @@
-"""A GPU's side of the `Booster` protocol.
-
-Rows, gradients and histograms stay on the device. The host waits once a level, for the level's
-buds, and opens their children by the rules that the CPU uses.
-"""
+"""A GPU's side of the `Booster` and `Shard` protocols. Rows and gradients stay on the device."""
 
 from typing import Any
 
@@ -15,238 +11,186 @@ from gputrees.kernels.boosting_layout import (
     LOSS_LANES,
     SOFTMAX,
     BoostTask,
-    Grove,
     Scores,
-    new_grove,
+    without_rows,
 )
-from gputrees.kernels.cpu import groves
-from gputrees.kernels.cuda import pairs, slopes
+from gputrees.kernels.cuda import inference, pairs, slopes
 from gputrees.kernels.cuda.compiler import SHARED_BYTES, as_argument
-from gputrees.kernels.cuda.memory import upload_records
-from gputrees.kernels.cuda.pairs import PARENT, SIBLING, START, TREE, Desks, Level
+from gputrees.kernels.cuda.memory import upload_records, upload_trees
 from gputrees.kernels.cuda.slopes import RUN
 from gputrees.kernels.cuda.warp import LANES
-from gputrees.kernels.layout import Array, Codes, Tree, divide_up
-from gputrees.kernels.rules.levels import MAX_RANK
+from gputrees.kernels.layout import Array, Tree, divide_up, join_trees
+from gputrees.kernels.levelwise import (
+    Choices,
+    Frontier,
+    LevelRound,
+    child_spans,
+    count_rows,
+    desk_places,
+    new_desks,
+)
+from gputrees.kernels.rules.level_search import PARENT, Level
 
 _CHUNK_ROWS = 8192
 _PAIR_BYTES = 16
 
 
-class CudaBooster:
-    updates_scores = False
-
+class CudaShard:
     def __init__(self, boost: BoostTask, scores: Scores) -> None:
-        self.boost, self.scores, self.on_host = (
+        self._boost, self._scores, self._on_host = (
             as_argument(boost),
             as_argument(scores),
             _on_host(boost),
         )
-        self.n_rows, self.loss = len(scores.targets), boost.boosting.loss
-        self.pairs = as_argument(cp.empty((boost.boosting.n_trees, self.n_rows, 2), np.int64))
-        self.rows = [
-            as_argument(cp.empty(boost.boosting.n_trees * self.n_rows, np.uint32)) for _ in range(2)
-        ]
-        task = self.on_host.task
-        groups = _group_features(task.bins.offsets)
-        self.groups, self.n_words = as_argument(cp.asarray(groups)), 2 * int(task.bins.offsets[-1])
-        self.shared = _PAIR_BYTES * int(
-            (np.diff(task.bins.offsets[groups[:, :2]])[:, 0] * groups[:, 2]).max()
+        self._n_trees, self._n_rows = scores.raw.shape
+        self._pairs = as_argument(cp.empty((*scores.raw.shape, 2), np.int64))
+        self._rows = [as_argument(cp.empty(scores.raw.size, np.uint32)) for _ in range(2)]
+        offsets = self._on_host.task.bins.offsets
+        groups = _group_features(offsets)
+        self._groups, self._n_words = as_argument(cp.asarray(groups)), 2 * int(offsets[-1])
+        self._shared = _PAIR_BYTES * int(
+            (np.diff(offsets[groups[:, :2]])[:, 0] * groups[:, 2]).max()
         )
-        counts = self.on_host.levels.counts
-        places = np.cumsum([[0, 0], *np.c_[counts > 0, counts + (counts > 0)]], axis=0)
-        self.places, self.room = as_argument(cp.asarray(places)), places[-1].tolist()
-
-    def plant(self, trees: range) -> "_Round":
-        self._normalise(self.scores)
-        return _Round(self, trees)
 
     def _normalise(self, scores: Scores) -> None:
-        if self.loss == SOFTMAX:
+        if self._boost.boosting.loss == SOFTMAX:
             slopes.normalise.launch_threads(len(scores.targets), scores)
 
     def derivatives(self, number: int) -> Array:
-        out = cp.empty((3, self.n_rows))
-        slopes.write_derivatives.launch_threads(self.n_rows, self.boost, self.scores, number, out)
+        out = cp.empty((3, self._n_rows))
+        slopes.write_derivatives.launch_threads(
+            self._n_rows, self._boost, self._scores, number, out
+        )
         return out
 
     def partial_losses(self, scores: Scores) -> Array:
         self._normalise(scores)
         out = cp.empty((divide_up(len(scores.targets), LOSS_BLOCK), LOSS_LANES))
-        slopes.sum_losses.launch_threads(out.size, self.loss, scores, out)
+        slopes.sum_losses.launch_threads(out.size, self._boost.boosting.loss, scores, out)
         return out.get()
 
+    def measure(self) -> Array:
+        self._normalise(self._scores)
+        extremes, n_blocks = cp.zeros((self._n_trees, 2)), divide_up(self._n_rows, LOSS_BLOCK)
+        slopes.measure_slopes.launch(self._n_trees * n_blocks, self._boost, self._scores, extremes)
+        return extremes.get()
 
-class _Round:
-    """A `Growth` of one round's trees. Under a limit on leaves it overgrows, and cuts back."""
-
-    def __init__(self, booster: CudaBooster, trees: range) -> None:
-        self._booster, self._boost, n_trees = booster, booster.on_host, len(trees)
-        extremes, sums = cp.zeros((n_trees, 2)), cp.zeros((n_trees, 3), np.int64)
-        self._extremes, measured = as_argument(extremes), (booster.boost, booster.scores, extremes)
-        slopes.measure_slopes.launch(n_trees * divide_up(booster.n_rows, LOSS_BLOCK), *measured)
-        planted = (trees.start // n_trees, booster.pairs, booster.rows[0], sums)
+    def plant(self, extremes: Array, round_: int) -> Array:
+        self._extremes, sums = (
+            as_argument(cp.asarray(extremes)),
+            cp.zeros((self._n_trees, 3), np.int64),
+        )
+        n_threads = self._n_trees * divide_up(self._n_rows, RUN) * LANES
+        outputs = (self._pairs, self._rows[0], sums)
         slopes.plant_rows.launch_threads(
-            n_trees * divide_up(booster.n_rows, RUN) * LANES, *measured, *planted
+            n_threads, self._boost, self._scores, self._extremes, round_, *outputs
         )
-        self._terms = [groves.terms_for(self._boost, *own) for own in extremes.get().tolist()]
-        self._groves = [new_grove(self._boost, 64) for _ in trees]
-        self._counts, self._priorities = [1] * n_trees, [np.empty(0, np.int64)] * n_trees
-        for tree, (gradient, hessian, _) in enumerate(sums.get().tolist()):
-            self._open(tree, np.empty(0, np.int64), 0, (trees[tree], gradient, hessian))
-        # The level's buds: their links, their places in their groves, and their priorities.
-        self._links = np.array([(tree, tree * booster.n_rows, -1, -1) for tree in range(n_trees)])
-        self._indices: Array = np.zeros(n_trees, np.int64)
-        self._floors = np.full(n_trees, 2**31)
-        self._depth, self._before = 0, cp.empty((0, 0), np.int64)
+        sums, starts = sums.get(), np.arange(self._n_trees) * self._n_rows
+        self._spans = np.c_[starts, starts + sums[:, 2]]
+        return sums[:, :2]
 
-    def _open(self, tree: int, parents: Array, first: int, root: tuple[int, int, int]) -> Array:
-        grove, self._counts[tree] = self._groves[tree], first + max(2 * len(parents), 1)
-        if self._counts[tree] > len(grove.buds):
-            longer = (
-                np.resize(part, (2 * self._counts[tree], *part.shape[1:])) for part in grove[:-1]
-            )
-            grove = self._groves[tree] = Grove(*longer, grove.in_tree)  # type: ignore[call-arg]
-        return groves.open_buds(self._boost, self._terms[tree], grove, parents, first, root)
-
-    def _by_tree(self) -> list[tuple[int, Array]]:
-        return [
-            (tree, np.flatnonzero(self._links[:, TREE] == tree))
-            for tree in np.unique(self._links[:, TREE]).tolist()
-        ]
-
-    def _count_rows(self, hessians: Array) -> Array:
-        return hessians & ((1 << self._boost.boosting.count_bits) - 1)
-
-    def open_level(self) -> bool:
-        return len(self._links) > 0
-
-    def grow_small_nodes(self) -> None:
-        return None
-
-    def choose_splits(self) -> Array:
-        booster, links, n_buds = self._booster, self._links, len(self._links)
-        own = [(self._groves[tree], self._indices[places]) for tree, places in self._by_tree()]
-        buds, drawn = (
-            np.concatenate([grove[part][indices] for grove, indices in own]) for part in range(2)
+    def _fill(self, links: Array, on_device: Array) -> Array:
+        """A histogram for each bud; those that are differences are left at 0."""
+        histograms, filled = (
+            cp.zeros((len(links), self._n_words), np.int64),
+            np.flatnonzero(links[:, PARENT] < 0),
         )
-        records, sets = (
-            upload_records(buds),
-            cp.empty((n_buds, self._groves[0].sets.shape[1]), np.int64),
-        )
-        histograms = cp.zeros((n_buds, booster.n_words), np.int64)
-        self._level = as_argument(
-            Level(records, cp.asarray(drawn), sets, cp.asarray(links), histograms)
-        )
-        filled = np.flatnonzero(links[:, PARENT] < 0)
-        chunks = _chunks(
-            filled, links[filled, START], self._count_rows(buds["hessian"][filled]), _CHUNK_ROWS
-        )
+        chunks = _chunks(filled, self._spans[filled], _CHUNK_ROWS)
         arguments = (
-            booster.boost,
-            booster.pairs,
-            booster.rows[self._depth & 1],
-            self._level,
+            self._boost,
+            self._pairs,
+            self._rows[0],
+            on_device,
+            histograms,
             chunks,
-            booster.groups,
+            self._groups,
         )
-        pairs.fill_pairs.launch(
-            len(chunks) * len(booster.groups), *arguments, shared=booster.shared
+        pairs.fill_pairs.launch(len(chunks) * len(self._groups), *arguments, shared=self._shared)
+        return histograms
+
+    def fill(self, frontier: Frontier) -> Array:
+        links = frontier.links
+        return self._fill(links, cp.asarray(links))[
+            cp.asarray(np.flatnonzero(links[:, PARENT] < 0))
+        ].get()
+
+    def _divide(self, buds: Any, sets: Array, parents: Array) -> Array:
+        """Returns where each bud's two sides meet, on the device."""
+        cursors, chunks = cp.asarray(self._spans), _chunks(parents, self._spans[parents], RUN)
+        pairs.divide_rows.launch_threads(
+            len(chunks) * LANES, self._boost, buds, sets, chunks, cursors, *self._rows
         )
-        if len(filled) < n_buds:
-            pairs.subtract_siblings.launch_threads(histograms.size, self._level, self._before)
-        n_ranked, n_tallies = booster.room
-        tallies, ranks = (
-            cp.empty((n_buds, n_tallies, 2), np.int64),
-            cp.empty((n_buds, n_tallies), np.uint8),
+        self._rows.reverse()
+        return cursors[:, 0]
+
+    def divide(self, choices: Choices, parents: Array) -> None:
+        middles = self._divide(
+            upload_records(choices.buds), cp.asarray(choices.sets), parents
+        ).get()
+        self._spans = child_spans(self._spans[parents], (middles - self._spans[:, 0])[parents])
+
+
+class _AllRows(CudaShard):
+    """A shard that is the whole table, and so can search its own histograms."""
+
+    def __init__(self, boost: BoostTask, scores: Scores) -> None:
+        super().__init__(boost, scores)
+        places = desk_places(self._on_host)
+        self._places, self._room = as_argument(cp.asarray(places)), places[-1]
+        self._n_set_words = (int(self._on_host.levels.counts.max()) + 63) >> 6
+
+    def search(self, frontier: Frontier) -> Choices:
+        (buds, drawn, links), n_buds = frontier, len(frontier.buds)
+        records, sets, linked = (
+            upload_records(buds),
+            cp.empty((n_buds, self._n_set_words), np.int64),
+            cp.asarray(links),
         )
-        desks = Desks(
-            booster.places,
-            tallies,
-            ranks,
-            cp.empty((n_buds, n_ranked, 2 * (MAX_RANK + 1)), np.int64),
-        )
-        search = (
-            booster.boost,
-            self._extremes,
-            self._level,
-            as_argument(desks),
-            cp.zeros(n_buds, np.int64),
-        )
+        histograms = self._fill(links, linked)
+        level = as_argument(Level(records, cp.asarray(drawn), sets, linked, histograms))
+        if links[:, PARENT].max() >= 0:
+            pairs.subtract_siblings.launch_threads(histograms.size, level, self._level.histograms)
+        self._level: Level = level
+        desks = as_argument(new_desks(cp, self._places, self._room, n_buds))
+        search = (self._boost, self._extremes, level, desks, cp.zeros(n_buds, np.int64))
         pairs.scan_pairs.launch_threads(drawn.size, *search)
         pairs.offer_splits.launch_threads(n_buds, *search)
-        self._before = histograms
-        return records.memory.get().view(BUD), sets.get() if sets.size else np.empty(
-            sets.shape, np.int64
+        return Choices(
+            records.memory.get().view(BUD),
+            sets.get() if sets.size else np.empty(sets.shape, np.int64),
         )
 
-    def partition(self, choices: tuple[Array, Array]) -> None:
-        (buds, sets), parents, firsts = choices, [], []
-        priorities = np.minimum(buds["key"] >> 32, self._floors)
-        for tree, places in self._by_tree():
-            grove = self._groves[tree]
-            grove.buds[self._indices[places]], grove.sets[self._indices[places]] = (
-                buds[places],
-                sets[places],
-            )
-            places = self._within_budget(tree, places[buds["key"][places] != 0], priorities)
-            if len(places):
-                first = self._counts[tree]
-                goes_on = (
-                    self._open(tree, self._indices[places], first, (0, 0, 0))
-                    .reshape(-1, 2)
-                    .any(axis=1)
-                )
-                parents += places[goes_on].tolist()
-                firsts += (first + 2 * np.flatnonzero(goes_on)).tolist()
-        self._descend(buds, np.array(parents, np.int64))
-        self._indices, self._floors = (
-            (np.array(firsts, np.int64)[:, None] + [0, 1]).ravel(),
-            priorities[parents].repeat(2),
+    def divide(self, choices: Choices, parents: Array) -> None:
+        """The buds are still on the device, and tell how many rows go left without a wait."""
+        self._divide(self._level.buds, self._level.sets, parents)
+        n_left = count_rows(self._on_host, choices.buds["left_hessian"][parents])
+        self._spans = child_spans(self._spans[parents], n_left)
+
+    def add_trees(self, trees: list[Tree]) -> None:
+        task, on_device = self._boost.task, upload_trees(join_trees(trees))
+        inference.add_from_codes.launch_threads(
+            self._scores.raw.size, on_device, task.codes.by_row, task.bins, self._scores.raw
         )
 
-    def _within_budget(self, tree: int, places: Array, priorities: Array) -> Array:
-        """Best-first growth takes splits in falling order of the least gain on their paths."""
-        max_splits = self._boost.task.settings.max_leaves - 1
-        if max_splits < 0:
-            return places
-        best = self._priorities[tree] = np.sort(
-            np.append(self._priorities[tree], priorities[places])
-        )[-max_splits:]
-        return places[priorities[places] >= best[0]] if len(best) else places
 
-    def _descend(self, buds: Array, parents: Array) -> None:
-        """Divide the rows of the buds whose children will be searched, and link those."""
-        booster, starts = self._booster, self._links[parents, START]
-        n_rows, n_left = (
-            self._count_rows(buds[name][parents]) for name in ("hessian", "left_hessian")
+class CudaBooster:
+    def __init__(self, boost: BoostTask, scores: Scores, updates_scores: bool) -> None:
+        self._rows, self.updates_scores = _AllRows(boost, scores), updates_scores
+        self.derivatives, self.partial_losses = self._rows.derivatives, self._rows.partial_losses
+
+    def plant(self, trees: range) -> LevelRound:
+        return (_UpdatingRound if self.updates_scores else LevelRound)(
+            self._rows._on_host, self._rows, trees
         )
-        links = np.full((len(parents), 2, 4), -1)
-        links[:, :, TREE], links[:, :, START] = (
-            self._links[parents, TREE, None],
-            np.c_[starts, starts + n_left],
-        )
-        twins, larger = np.arange(len(parents)), (2 * n_left <= n_rows).astype(np.int64)
-        links[twins, larger, PARENT], links[twins, larger, SIBLING] = (
-            parents,
-            2 * twins + 1 - larger,
-        )
-        if len(parents):
-            cursors = np.zeros((len(buds), 2), np.int64)
-            cursors[parents], chunks = links[:, :, START], _chunks(parents, starts, n_rows, RUN)
-            moves = (
-                cp.asarray(cursors),
-                booster.rows[self._depth & 1],
-                booster.rows[~self._depth & 1],
-            )
-            pairs.divide_rows.launch_threads(
-                len(chunks) * LANES, booster.boost, self._level, chunks, *moves
-            )
-        self._links, self._depth = links.reshape(-1, 4), self._depth + 1
+
+
+class _UpdatingRound(LevelRound):
+    _rows: _AllRows
 
     def finished_trees(self) -> list[Tree]:
-        grown = enumerate(zip(self._terms, self._groves, self._counts, strict=True))
-        return [Tree(*groves.harvest_overgrown(self._boost, *own, column)) for column, own in grown]
+        trees = super().finished_trees()
+        self._rows.add_trees(trees)
+        return trees
 
 
 def _on_host(boost: BoostTask) -> BoostTask:
@@ -257,9 +201,7 @@ def _on_host(boost: BoostTask) -> BoostTask:
             return part._make(map(fetch, part))
         return part.get() if isinstance(part, cp.ndarray) else part
 
-    no_codes = np.empty((0, 0), np.uint8)
-    task = boost.task._replace(codes=Codes(no_codes, no_codes), targets=np.empty(0))
-    return fetch(boost._replace(task=task))
+    return fetch(without_rows(boost))
 
 
 def _group_features(offsets: Array) -> Array:
@@ -272,14 +214,13 @@ def _group_features(offsets: Array) -> Array:
     return np.array(groups, np.int64)
 
 
-def _chunks(buds: Array, starts: Array, n_rows: Array, size: int) -> Array:
+def _chunks(buds: Array, spans: Array, size: int) -> Array:
     """(bud, start, stop) for each `size` rows of each bud, on the device."""
-    counts = -(-n_rows // size)
+    starts, stops = spans.T
+    counts = -((starts - stops) // size)
     firsts = starts.repeat(counts) + size * (
         np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     )
     return cp.asarray(
-        np.c_[
-            buds.repeat(counts), firsts, np.minimum(firsts + size, (starts + n_rows).repeat(counts))
-        ]
+        np.c_[buds.repeat(counts), firsts, np.minimum(firsts + size, stops.repeat(counts))]
     )

@@ -4,8 +4,14 @@ import numpy as np
 from numba import int64, uint32
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
-from gputrees.kernels.layout import Array, Trees
-from gputrees.kernels.rules.routing import add_tree, leaf_number, parts_of
+from gputrees.kernels.layout import Array, Bins, Trees
+from gputrees.kernels.rules.routing import (
+    add_tree,
+    feature_in,
+    leaf_number,
+    parts_of,
+    value_goes_left,
+)
 
 TILE_ROWS = 128
 
@@ -57,3 +63,23 @@ def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
     tree, row = divmod(int64(cuda.grid(1)), values.shape[0])
     if tree < leaves.shape[1]:
         leaves[row, tree] = leaf_number(trees, tree, values[row])
+
+
+@Kernel
+def add_from_codes(trees: Trees, codes: Array, bins: Bins, raw: Array) -> None:
+    """For the rows that a round's trees grew from: any value of a row's bin goes its way."""
+    tree, row = divmod(int64(cuda.grid(1)), raw.shape[1])
+    if tree < raw.shape[0]:
+        splits, shares, sets = parts_of(trees, tree)
+        link = int64(splits[0].left)
+        while link >= 0:
+            split = splits[link]
+            value = bins.lowest[
+                bins.offsets[feature_in(split.test)] + codes[row, feature_in(split.test)]
+            ]
+            link = (
+                split.left
+                if value_goes_left((split.threshold, split.test), sets, value)
+                else split.right
+            )
+        raw[tree, row] += shares[~link].value

@@ -4,7 +4,7 @@ import cupy as cp
 import numpy as np
 
 from gputrees.kernels.cuda.compiler import Records
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout import Array, Trees
 
 
 def empty_records(length: int, dtype: np.dtype) -> Records:
@@ -20,6 +20,11 @@ def copy_to_device(array: Array) -> Array:
 
 def upload_records(records: Array) -> Records:
     return Records(copy_to_device(records.view(np.uint8)), records.dtype)
+
+
+def upload_trees(trees: Trees) -> Trees:
+    splits, shares = upload_records(trees.splits), upload_records(trees.shares)
+    return Trees(splits, shares, cp.asarray(trees.sets), cp.asarray(trees.starts))
 
 
 def free_bytes() -> int:

@@ -24,11 +24,10 @@ from gputrees.kernels.cuda.warp import (
     warp_sum,
 )
 from gputrees.kernels.layout import Array
+from gputrees.kernels.rules.level_search import terms_of
 from gputrees.kernels.rules.losses import Row, derivatives, log, loss_of
 from gputrees.kernels.rules.newton import (
-    Terms,
     is_sampled,
-    plan_terms,
     quantise_pair,
     weighted,
 )
@@ -56,11 +55,6 @@ def _derivatives_at(loss: int, scores: Scores, tree: int, row: int) -> tuple[flo
     if loss == GIVEN:
         return scores.given[0, tree, row], scores.given[1, tree, row]
     return derivatives(loss, scores.parameter[0], tree, _row_at(loss, scores, tree, row))
-
-
-@device_function
-def terms_of(boost: BoostTask, extremes: Array, tree: int) -> Terms:
-    return plan_terms(boost, extremes[tree, 0], extremes[tree, 1])
 
 
 @Kernel
@@ -96,9 +90,7 @@ def write_derivatives(boost: BoostTask, scores: Scores, number: int, totals: Arr
             _weight_at(scores, row),
         )
         totals[0, row], totals[1, row] = multiply(gradient, weight), multiply(hessian, weight)
-        totals[2, row] = (
-            weight if is_sampled(boost.task.sampling, boost.boosting, round_, row) else 0.0
-        )
+        totals[2, row] = weight if is_sampled(boost, scores, round_, row) else 0.0
 
 
 @device_function
@@ -139,7 +131,7 @@ def plant_rows(
     sums: Array,
 ) -> None:
     """Quantise and list the drawn rows of a run; `sums[tree]` gets their pair and their count."""
-    n_rows, boosting = scores.targets.size, boost.boosting
+    n_rows = scores.targets.size
     tree, run = divmod(int64(cuda.grid(1)) >> 5, (n_rows + RUN - 1) // RUN)
     if tree >= sums.shape[0]:
         return
@@ -147,7 +139,7 @@ def plant_rows(
     for step in range(RUN // LANES):
         row = run * RUN + step * LANES + lane_id()
         drawn = row < n_rows and _weight_at(scores, row) > 0
-        drawn = drawn and is_sampled(boost.task.sampling, boosting, round_, row)
+        drawn = drawn and is_sampled(boost, scores, round_, row)
         if drawn:
             pair = quantise_pair(terms, _slope(boost, scores, tree, row))
             pairs[tree, row, 0], pairs[tree, row, 1] = pair

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from gputrees.kernels.boosting_layout import Boosting, BoostTask
+from gputrees.kernels.boosting_layout import Boosting, BoostTask, Scores
 from gputrees.kernels.compilation import inlined
-from gputrees.kernels.layout import Record, Sampling
+from gputrees.kernels.layout import Record
 from gputrees.kernels.rules.draws import bootstrap_seed, draw_fraction
 from gputrees.kernels.rules.primitives import (
     Numbers,
@@ -99,8 +99,12 @@ def quantise_pair(terms: Terms, derivatives: Pair) -> Pair:
 
 
 @inlined
-def is_sampled(sampling: Sampling, boosting: Boosting, round_: int, row: int) -> bool:
-    return draw_fraction(bootstrap_seed(sampling, round_), row) < boosting.subsample
+def is_sampled(boost: BoostTask, scores: Scores, round_: int, row: int) -> bool:
+    number = scores.row_numbers[row] if scores.row_numbers.size else row
+    return (
+        draw_fraction(bootstrap_seed(boost.task.sampling, round_), number)
+        < boost.boosting.subsample
+    )
 
 
 @inlined

@@ -5,9 +5,6 @@ from concurrent.futures import Future
 import numpy as np
 
 from gputrees.kernels.boosting_layout import (
-    LOSS_BLOCK,
-    LOSS_LANES,
-    SOFTMAX,
     BoostTask,
     Scores,
 )
@@ -15,23 +12,22 @@ from gputrees.kernels.cpu.boosting import slopes, team
 from gputrees.kernels.cpu.boosting.bench import Plot, new_memory
 from gputrees.kernels.cpu.boosting.strands import plan_strands
 from gputrees.kernels.cpu.boosting.tree import work
-from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.threads import Workers
-from gputrees.kernels.layout import Array, Codes, Tree, divide_up
+from gputrees.kernels.layout import Tree
 
 _CELLS_PER_THREAD = 20_000  # rows x strands
 
 
-class CpuBooster:
+class CpuBooster(slopes.CpuLosses):
     """With enough trees in a round, each thread grows its own. Otherwise they form one team."""
 
     def __init__(
         self, boost: BoostTask, scores: Scores, updates_scores: bool, workers: Workers
     ) -> None:
-        task, self._workers, self.updates_scores = boost.task, workers, updates_scores
+        super().__init__(boost, scores, workers)
+        task, self.updates_scores = boost.task, updates_scores
         strands = plan_strands(task.codes, np.diff(task.bins.offsets), workers)
-        no_codes = np.empty((0, 0), np.uint8)  # the strands have what is needed of them
-        boost = boost._replace(task=task._replace(codes=Codes(no_codes, no_codes)))
+        boost = self._boost  # the strands have what is needed of the codes
         n_cells, n_trees = len(scores.targets) * len(strands.n_codes), boost.boosting.n_trees
         n_threads = max(min(workers.count, n_cells * n_trees // _CELLS_PER_THREAD), 1)
         apart = n_trees % n_threads == 0 or n_trees >= 3 * n_threads
@@ -46,13 +42,13 @@ class CpuBooster:
             for _ in range(n_threads if apart else 1)
         ]
         self._helpers: dict[int, Future] = {}
-        self._loss, self._turns = boost.boosting.loss, team.new_board(n_trees)
+        self._turns = team.new_board(n_trees)
 
     def plant(self, trees: range) -> "_Round":
         return _Round(self, trees)
 
     def grow(self, trees: range) -> list[Tree]:
-        self._normalise(self._plots[0].scores)
+        self.normalise(self._scores)
         plot, turn = self._plots[0], (trees.start, self._turns)
         for part in range(1, len(plot.bench.sums)):
             if part not in self._helpers or self._helpers[part].done():
@@ -62,33 +58,6 @@ class CpuBooster:
         for other in others:
             grown += [] if other.cancel() else other.result()
         return [Tree(*arrays) for _, *arrays in sorted(grown, key=lambda own: own[0])]
-
-    def _normalise(self, scores: Scores) -> None:
-        if self._loss == SOFTMAX:
-            n_blocks = divide_up(len(scores.targets), LOSS_BLOCK)
-            self._workers.over_slices(
-                lambda part: slopes.normalise(scores, part.start, part.stop),
-                n_blocks,
-                scores.raw.size // 2,
-                each=1,
-            )
-
-    def derivatives(self, number: int) -> Array:
-        boost, scores = self._plots[0][:2]
-        out = np.empty((3, len(scores.targets) + WIDTH))
-        slopes.write_derivatives(boost.task.sampling, boost.boosting, scores, number, out)
-        return out[:, :-WIDTH]
-
-    def partial_losses(self, scores: Scores) -> Array:
-        self._normalise(scores)
-        out = np.empty((divide_up(len(scores.targets), LOSS_BLOCK), LOSS_LANES))
-        self._workers.over_slices(
-            lambda part: slopes.sum_losses(self._loss, scores, part.start, part.stop, out),
-            len(out),
-            scores.raw.size // 2,
-            each=1,
-        )
-        return out
 
 
 class _Round:

@@ -6,6 +6,7 @@ it scans. Of two siblings only the smaller is filled; the other is the differenc
 
 from numba import int64, uint64
 
+from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.boosting.bench import (
@@ -82,31 +83,33 @@ def do_phase(plot: Plot, part: int) -> None:
 
 @inlined
 def _plant(plot: Plot, part: int, rows: range) -> None:
-    boost, bench, weights = plot.boost, plot.bench, plot.scores.weights
+    bench, round_ = plot.bench, plot.bench.orders[NUMBER] // plot.boost.boosting.n_trees
     quantise_slopes(terms_of(plot), rows, bench.slopes, bench.pairs)
-    listed, stop, gradient, hessian = bench.rows[0], rows.start, 0, 0
-    round_, takes_all = (
-        bench.orders[NUMBER] // boost.boosting.n_trees,
-        boost.boosting.subsample == 1,
-    )
+    drawn = list_drawn_rows(plot.boost, plot.scores, round_, rows, (bench.pairs, bench.rows[0]))
+    bench.spans[part, 0, 1], bench.sums[part, 0], bench.sums[part, 1] = drawn
+    bench.spans[part, 0, 0], plot.grove.buds[0].depth = rows.start, 0
+
+
+@inlined
+def list_drawn_rows(
+    boost: BoostTask, scores: Scores, round_: int, rows: range, arrays: tuple[Array, Array]
+) -> tuple[int, int, int]:
+    """From `rows.start` on, in the second array. Returns their stop, and their pairs' sums."""
+    (pairs, listed), weights, takes_all = arrays, scores.weights, boost.boosting.subsample == 1
+    stop, gradient, hessian = rows.start, 0, 0
     if takes_all and not weights.size:
         for row in range(rows.start, rows.stop):
             listed[uint64(row)] = row
-            gradient, hessian = (
-                gradient + bench.pairs[uint64(2 * row)],
-                hessian + bench.pairs[uint64(2 * row + 1)],
-            )
-        stop = rows.stop
-    else:
-        for row in range(rows.start, rows.stop):
-            counts = not weights.size or weights[uint64(row)] > 0
-            counts &= takes_all or is_sampled(boost.task.sampling, boost.boosting, round_, row)
-            listed[uint64(stop)] = row
-            gradient += bench.pairs[uint64(2 * row)] * counts
-            hessian, stop = hessian + bench.pairs[uint64(2 * row + 1)] * counts, stop + counts
-    bench.spans[part, 0, 0], bench.spans[part, 0, 1] = rows.start, stop
-    bench.sums[part, 0], bench.sums[part, 1] = gradient, hessian
-    plot.grove.buds[0].depth = 0
+            gradient += pairs[uint64(2 * row)]
+            hessian += pairs[uint64(2 * row + 1)]
+        return rows.stop, gradient, hessian
+    for row in range(rows.start, rows.stop):
+        counts = not weights.size or weights[uint64(row)] > 0
+        counts &= takes_all or is_sampled(boost, scores, round_, row)
+        listed[uint64(stop)] = row
+        gradient += pairs[uint64(2 * row)] * counts
+        hessian, stop = hessian + pairs[uint64(2 * row + 1)] * counts, stop + counts
+    return stop, gradient, hessian
 
 
 @inlined
@@ -120,13 +123,13 @@ def _divide(plot: Plot, part: int) -> None:
         strands.columns[strand * strands.steps[1] :],
     )
     rows, moved = bench.rows[bud.depth & 1, start:stop], bench.rows[~bud.depth & 1, start:stop]
-    middle = start + _partition(rows, (column, strands.steps[0]), bench.sides, moved)
+    middle = start + partition(rows, (column, strands.steps[0]), bench.sides, moved)
     spans[bud.child, 0], spans[bud.child, 1] = start, middle
     spans[bud.child + 1, 0], spans[bud.child + 1, 1] = middle, stop
 
 
 @separate
-def _partition(rows: Array, codes: tuple[Array, int], sides: Array, moved: Array) -> int:
+def partition(rows: Array, codes: tuple[Array, int], sides: Array, moved: Array) -> int:
     """Left rows fill from the front and right ones from the back, so neither are shuffled."""
     (column, step), n_left, n_single = codes, 0, rows.size & (_RUN - 1)
     for position in range(n_single):

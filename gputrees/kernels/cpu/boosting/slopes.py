@@ -1,13 +1,58 @@
 """Losses and their derivatives over a range of rows, eight at a time."""
 
-from gputrees.kernels.boosting_layout import GIVEN, LOSS_BLOCK, SOFTMAX, Boosting, Scores
+import numpy as np
+
+from gputrees.kernels.boosting_layout import (
+    GIVEN,
+    LOSS_BLOCK,
+    LOSS_LANES,
+    SOFTMAX,
+    Boosting,
+    BoostTask,
+    Scores,
+    without_rows,
+)
 from gputrees.kernels.compilation import cpu_kernel, inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.lanes import WIDTH
-from gputrees.kernels.layout import Array, Sampling
+from gputrees.kernels.cpu.threads import Workers
+from gputrees.kernels.layout import Array, divide_up
 from gputrees.kernels.rules.losses import Row, derivatives, log, loss_of
 from gputrees.kernels.rules.newton import Pair, Terms, is_sampled, quantise_pair, weighted
 from gputrees.kernels.rules.primitives import Numbers, exp, multiply, select
+
+
+class CpuLosses:
+    """The part of the `Booster` and `Shard` protocols that needs no codes."""
+
+    def __init__(self, boost: BoostTask, scores: Scores, workers: Workers) -> None:
+        self._boost, self._scores, self._workers = without_rows(boost), scores, workers
+
+    def normalise(self, scores: Scores) -> None:
+        if self._boost.boosting.loss == SOFTMAX:
+            n_blocks = divide_up(len(scores.targets), LOSS_BLOCK)
+            self._workers.over_slices(
+                lambda part: normalise(scores, part.start, part.stop),
+                n_blocks,
+                scores.raw.size // 2,
+                each=1,
+            )
+
+    def derivatives(self, number: int) -> Array:
+        out = np.empty((3, len(self._scores.targets) + WIDTH))
+        write_derivatives(self._boost, self._scores, number, out)
+        return out[:, :-WIDTH]
+
+    def partial_losses(self, scores: Scores) -> Array:
+        self.normalise(scores)
+        out = np.empty((divide_up(len(scores.targets), LOSS_BLOCK), LOSS_LANES))
+        self._workers.over_slices(
+            lambda part: sum_losses(self._boost.boosting.loss, scores, part.start, part.stop, out),
+            len(out),
+            scores.raw.size // 2,
+            each=1,
+        )
+        return out
 
 
 @inlined
@@ -59,10 +104,9 @@ def quantise_slopes(terms: Terms, rows: range, slopes: Array, pairs: Array) -> N
 
 
 @cpu_kernel
-def write_derivatives(
-    sampling: Sampling, boosting: Boosting, scores: Scores, number: int, out: Array
-) -> None:
+def write_derivatives(boost: BoostTask, scores: Scores, number: int, out: Array) -> None:
     """`out` is padded to whole vectors."""
+    boosting = boost.boosting
     round_, tree = divmod(number, boosting.n_trees)
     for start in range(0, scores.targets.size, WIDTH):
         (gradients, hessians), weights = (
@@ -73,7 +117,7 @@ def write_derivatives(
         lanes.store(out[1], start, multiply(hessians, weights))
         lanes.store(out[2], start, weights)
     for row in range(scores.targets.size if boosting.subsample < 1 else 0):
-        out[2, row] *= is_sampled(sampling, boosting, round_, row)
+        out[2, row] *= is_sampled(boost, scores, round_, row)
 
 
 @cpu_kernel

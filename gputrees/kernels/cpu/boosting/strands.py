@@ -44,10 +44,10 @@ class _Strand(NamedTuple):
     own_codes: list[Array]
 
 
-def plan_strands(codes: Codes, n_codes: Array, workers: Workers) -> Strands:
+def plan_strands(codes: Codes, n_codes: Array, workers: Workers, may_share: bool = True) -> Strands:
     n_rows, n_features = len(codes.by_row), len(n_codes)
     by_feature = codes.by_feature if codes.by_feature.size else codes.by_row.T
-    strands = _share(by_feature, n_codes, min(256, n_rows // _ROWS_PER_CELL))
+    strands = _share(by_feature, n_codes, min(256, n_rows // _ROWS_PER_CELL) * may_share)
     n_narrow = sum(strand.n_codes <= 256 for strand in strands)
     if len(strands) == n_features and by_feature.itemsize == 1:
         strands.sort(key=lambda strand: strand.members)

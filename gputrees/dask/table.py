@@ -1,0 +1,129 @@
+"""A Dask collection's partitions, and its schema from summaries that ignore where they are cut."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import Client, futures_of
+
+from gputrees.dask.values import ClusterValues, Piece
+from gputrees.data.columns import Column
+from gputrees.data.remote import RemoteTable
+from gputrees.data.schema import Schema, find_origin, sorted_levels
+from gputrees.data.tables import EXACT_INTEGERS, MAX_ROWS, Table, read_table
+from gputrees.kernels.layout import Array
+
+
+class _Survey(NamedTuple):
+    schema: Schema
+    huge: list[int]  # the columns whose integers or times float64 could round
+
+
+class ClusterTable(RemoteTable):
+    def __init__(self, client: Client, collection: Any) -> None:
+        """`collection` has been persisted, and is partitioned by rows alone."""
+        blocks = sorted(futures_of(collection), key=lambda block: block.key[1])
+        lengths = client.gather([client.submit(_count_rows, block) for block in blocks])
+        starts = np.cumsum([0, *lengths]).tolist()
+        self._client, self.shape = client, (starts[-1], collection.shape[1])
+        self._pieces = [
+            Piece(own, range(start, start + n))
+            for own, start, n in zip(blocks, starts, lengths, strict=False)
+            if n
+        ]
+        if not 0 < starts[-1] <= MAX_ROWS:
+            raise ValueError(f"X has {starts[-1]:,} rows; it must have from 1 to {MAX_ROWS:,}.")
+        self.example = client.submit(_first_row, self._pieces[0].block).result()
+
+    def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return [
+            self._client.submit(function, piece.block, *arguments, pure=False)
+            for piece in self._pieces
+        ]
+
+    def learn_schema(
+        self, find_mask: Callable[[Table], Array], counted: Array
+    ) -> tuple[Schema, Array]:
+        client, names = self._client, read_table(self.example).names or range(self.shape[1])
+        mask = np.any(client.gather(self._each(_mask_of, find_mask)), axis=0)
+        surveys = client.gather(
+            [
+                client.submit(
+                    _survey,
+                    block,
+                    mask,
+                    None if counted is None else counted[rows.start : rows.stop],
+                    pure=False,
+                )
+                for block, rows in self._pieces
+            ]
+        )
+        schema = Schema()
+        for index in np.flatnonzero(mask).tolist():
+            levels = set().union(*(own.schema.levels[index] for own in surveys))
+            schema.levels[index] = sorted_levels(Column(names[index], None), levels)
+        for own in surveys:
+            schema.units |= own.schema.units
+        for index in sorted({index for own in surveys for index in own.huge}):
+            if origin := client.submit(_merged_origin, self._each(_distinct, index)).result():
+                schema.origins[index] = origin
+        return schema, mask
+
+    def encode(self, schema: Schema) -> ClusterValues:
+        blocks = self._each(_values_of, self._client.submit(_same, schema, pure=False))
+        pieces = [
+            piece._replace(block=own) for piece, own in zip(self._pieces, blocks, strict=True)
+        ]
+        return ClusterValues(self._client, pieces, self.shape[1])
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _count_rows(block: Any) -> int:
+    return int(block.shape[0])
+
+
+def _first_row(block: Any) -> Any:
+    return getattr(block, "iloc", block)[:1].copy()
+
+
+def _mask_of(block: Any, find_mask: Callable[[Table], Array]) -> Array:
+    return find_mask(read_table(block))
+
+
+def _survey(block: Any, mask: Array, counted: Array) -> _Survey:
+    table = read_table(block)
+    candidates = (
+        np.flatnonzero(~mask).tolist()
+        if table.matrix is None or table.matrix.dtype.kind in "iu"
+        else []
+    )
+    ends = {
+        j: own[[0, -1]].tolist()
+        for j in candidates
+        if len(own := _integers(table.column(j), np.sort))
+    }
+    huge = [j for j, (low, high) in ends.items() if max(-low, high) >= EXACT_INTEGERS]
+    return _Survey(Schema.of(table, mask, counted), huge)
+
+
+def _integers(column: Column, arrange: Callable[[Array], Array]) -> Array:
+    column = column.measured()
+    if column.values.dtype.kind not in "iumM":
+        return np.empty(0, np.int8)
+    present = column.values[~column.gaps()]
+    return arrange(present.view(np.int64) if present.dtype.kind in "mM" else present)
+
+
+def _distinct(block: Any, index: int) -> Array:
+    return _integers(read_table(block).column(index), np.unique)
+
+
+def _merged_origin(parts: list[Array]) -> int:
+    return find_origin(Column(None, np.concatenate([own for own in parts if len(own)])))
+
+
+def _values_of(block: Any, schema: Schema) -> Array:
+    return schema.values_of(read_table(block))

@@ -1,0 +1,58 @@
+"""A large host table that is converted a piece at a time, and so never copied whole."""
+
+import mmap
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gputrees.kernels.layout import Array
+
+LEAST_CELLS = 1 << 23  # a smaller table is simply copied
+
+
+@dataclass(frozen=True)
+class Chunked:
+    """It can be indexed as `[rows]` or `[:, column]`, which give ordinary arrays."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    matrix: Array = None  # of any dtype and layout
+    columns: dict[int, Array] = field(default_factory=dict)  # in place of the matrix's
+    rows: Array = None  # those of the sources that it holds, if not all
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Array:
+        if isinstance(key, tuple):
+            column = self.columns[key[1]] if key[1] in self.columns else self.matrix[:, key[1]]
+            return (column if self.rows is None else column[self.rows]).astype(
+                self.dtype, copy=False
+            )
+        rows = key if self.rows is None else self.rows[key]
+        if self.matrix is None:
+            return np.stack(
+                [self.columns[j][rows] for j in range(self.shape[1])], 1, dtype=self.dtype
+            )
+        block = self.matrix[rows].astype(self.dtype, order="C", copy=bool(self.columns))
+        for index, column in self.columns.items():
+            block[:, index] = column[rows]
+        return block
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+
+def subset_of(values: Array, rows: Array) -> Chunked:
+    table = values if isinstance(values, Chunked) else Chunked(values.shape, values.dtype, values)
+    rows = rows if table.rows is None else table.rows[rows]
+    return replace(table, shape=(len(rows), table.shape[1]), rows=rows)
+
+
+def is_mapped(values: Any) -> bool:
+    """Whether the cells lie in a file."""
+    owner = getattr(values, "matrix", values)
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return isinstance(owner, mmap.mmap)

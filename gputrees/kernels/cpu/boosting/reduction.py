@@ -1,0 +1,61 @@
+"""The rows of many shards as one `Rows`: their integer sums are added, and searched here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gputrees.kernels.boosting_layout import BoostTask
+from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.layout import Array
+from gputrees.kernels.levelwise import Choices, Frontier, desk_places, new_desks
+from gputrees.kernels.rules.level_search import PARENT, SIBLING, Desks, Level, best_key, offer_key
+from gputrees.kernels.rules.splits import NO_SPLIT
+
+Call = tuple[str, tuple[Any, ...]]
+
+
+class SummedRows:
+    """`ask` makes a list of calls on every `Shard`, and returns each shard's last result."""
+
+    def __init__(self, boost: BoostTask, ask: Callable[[list[Call]], list[Any]]) -> None:
+        self._boost, self._ask, self._places = boost, ask, desk_places(boost)
+
+    def measure(self) -> Array:
+        return np.max(self._ask([("measure", ())]), axis=0)
+
+    def plant(self, extremes: Array, round_: int) -> Array:
+        self._extremes, self._division = extremes, list[Call]()
+        return np.sum(self._ask([("plant", (extremes, round_))]), axis=0)
+
+    def search(self, frontier: Frontier) -> Choices:
+        buds, drawn, links = frontier
+        filled = sum(
+            self._ask([*self._division, ("fill", (Frontier(buds[:0], drawn[:0], links),))])
+        )
+        histograms, derived = (
+            np.empty((len(buds), 2 * self._boost.task.bins.offsets[-1]), np.int64),
+            links[:, PARENT] >= 0,
+        )
+        histograms[~derived] = filled
+        if derived.any():
+            histograms[derived] = (
+                self._before[links[derived, PARENT]] - histograms[links[derived, SIBLING]]
+            )
+        self._before: Array = histograms
+        sets = np.zeros((len(buds), (self._boost.levels.counts.max() + 63) >> 6), np.int64)
+        desks = new_desks(np, self._places, self._places[-1], len(buds))
+        _search(self._boost, self._extremes, Level(buds, drawn, sets, links, histograms), desks)
+        return Choices(buds, sets)
+
+    def divide(self, choices: Choices, parents: Array) -> None:
+        self._division = [("divide", (choices, parents))]  # it goes with the next request
+
+
+@cpu_kernel
+def _search(boost: BoostTask, extremes: Array, level: Level, desks: Desks) -> None:
+    for index in range(level.buds.size):
+        key = NO_SPLIT
+        for feature in range(boost.task.settings.n_features):
+            key = max(key, best_key(boost, extremes, level, desks, index, feature))
+        offer_key(boost, extremes, level, desks, index, key)

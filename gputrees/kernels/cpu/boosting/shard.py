@@ -1,0 +1,126 @@
+"""Some of a table's rows on the CPU, as the `Shard` of a round that grows by levels."""
+
+import numpy as np
+from numba import int64, uint64
+
+from gputrees.kernels.boosting_layout import BoostTask, Scores
+from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.cpu.boosting import histogram, slopes
+from gputrees.kernels.cpu.boosting.phases import list_drawn_rows, partition
+from gputrees.kernels.cpu.boosting.strands import Strands, plan_strands
+from gputrees.kernels.cpu.lanes import WIDTH
+from gputrees.kernels.cpu.threads import Workers
+from gputrees.kernels.layout import MAX_CODE, Array
+from gputrees.kernels.levelwise import Choices, Frontier, child_spans
+from gputrees.kernels.rules.buds import bud_sends_left, cut_of_bud
+from gputrees.kernels.rules.level_search import PARENT, TREE, terms_of
+
+
+class CpuShard(slopes.CpuLosses):
+    def __init__(self, boost: BoostTask, scores: Scores, workers: Workers) -> None:
+        super().__init__(boost, scores, workers)
+        n_codes, n_rows, n_trees = (
+            np.diff(boost.task.bins.offsets),
+            len(scores.targets),
+            len(scores.raw),
+        )
+        self._strands = strands = plan_strands(boost.task.codes, n_codes, workers, may_share=False)
+        shifts = strands.first_cells[strands.places[:, 0]] - boost.task.bins.offsets[:-1]
+        self._words = np.arange(2 * n_codes.sum()) + 2 * shifts.repeat(2 * n_codes)
+        self._pairs = np.empty((n_trees, 2 * (n_rows + WIDTH)), np.int64)
+        self._rows = [np.empty(n_trees * n_rows, np.uint32) for _ in range(2)]
+
+    def measure(self) -> Array:
+        self.normalise(self._scores)
+        extremes = np.empty((len(self._pairs), 2))
+        _measure(self._boost, self._scores, self._pairs.view(float), extremes)
+        return extremes
+
+    def plant(self, extremes: Array, round_: int) -> Array:
+        sums, self._spans = np.empty((2, len(extremes), 2), np.int64)
+        arrays = (self._pairs.view(float), self._pairs, self._rows[0], sums, self._spans)
+        _plant(self._boost, self._scores, np.array(extremes), round_, arrays)
+        return sums
+
+    def fill(self, frontier: Frontier) -> Array:
+        filled = frontier.links[:, PARENT] < 0
+        trees, (starts, stops), n_parts = (
+            frontier.links[filled, TREE],
+            self._spans[filled].T,
+            self._workers.count,
+        )
+
+        def fill_part(part: slice) -> Array:
+            spans = starts[:, None] + (stops - starts)[:, None] * [part.start, part.stop] // n_parts
+            cells = np.zeros((len(trees), 2 * self._strands.first_cells[-1]), np.int64)
+            _fill(self._strands, self._pairs, self._rows[0], np.c_[trees, spans], cells)
+            return cells
+
+        work = int((stops - starts).sum()) * len(self._strands.n_codes)
+        return sum(self._workers.over_slices(fill_part, n_parts, work))[:, self._words]  # type: ignore[index]
+
+    def divide(self, choices: Choices, parents: Array) -> None:
+        spans, n_left = self._spans[parents], np.empty(len(parents), np.int64)
+        own, rows = (choices.buds[parents], choices.sets[parents], spans, n_left), tuple(self._rows)
+
+        def divide_some(part: slice) -> None:
+            sides = np.empty(MAX_CODE + 1, np.uint8)
+            _divide(self._boost, self._strands, tuple(array[part] for array in own), sides, rows)
+
+        self._workers.over_slices(divide_some, len(parents), int(np.diff(spans).sum()))
+        self._spans, self._rows = child_spans(spans, n_left), self._rows[::-1]
+
+
+@cpu_kernel
+def _measure(boost: BoostTask, scores: Scores, out: Array, extremes: Array) -> None:
+    for tree in range(len(out)):
+        found = slopes.measure_slopes(
+            boost.boosting, scores, tree, range(scores.targets.size), out[tree]
+        )
+        extremes[tree, 0], extremes[tree, 1] = found
+
+
+@cpu_kernel
+def _plant(
+    boost: BoostTask, scores: Scores, extremes: Array, round_: int, arrays: tuple[Array, ...]
+) -> None:
+    (measured, pairs, listed, sums, spans), n_rows = arrays, scores.targets.size
+    for tree in range(len(pairs)):
+        slopes.quantise_slopes(
+            terms_of(boost, extremes, tree), range(n_rows), measured[tree], pairs[tree]
+        )
+        own = (pairs[tree], listed[tree * n_rows :])
+        stop, sums[tree, 0], sums[tree, 1] = list_drawn_rows(
+            boost, scores, round_, range(n_rows), own
+        )
+        spans[tree, 0], spans[tree, 1] = tree * n_rows, tree * n_rows + stop
+
+
+@cpu_kernel
+def _fill(strands: Strands, pairs: Array, rows: Array, jobs: Array, cells: Array) -> None:
+    for index, (tree, start, stop) in enumerate(jobs):
+        histogram.fill(
+            strands, range(strands.n_codes.size), pairs[tree], rows[start:stop], cells[index]
+        )
+
+
+@cpu_kernel
+def _divide(
+    boost: BoostTask,
+    strands: Strands,
+    level: tuple[Array, ...],
+    sides: Array,
+    rows: tuple[Array, ...],
+) -> None:
+    buds, sets, spans, n_left = level
+    for index in range(buds.size):
+        cut, start, stop = (
+            cut_of_bud(boost.task.settings, buds[index]),
+            spans[index, 0],
+            spans[index, 1],
+        )
+        strand = strands.places[cut.feature, 0]
+        for code in range(strands.n_codes[strand]):
+            sides[uint64(code)] = bud_sends_left(cut, buds[index], sets[index], int64(code))
+        column = (strands.columns[strand * strands.steps[1] :], strands.steps[0])
+        n_left[index] = partition(rows[0][start:stop], column, sides, rows[1][start:stop])

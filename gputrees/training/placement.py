@@ -1,0 +1,72 @@
+"""Where each stage of a fit runs. Tables are binned where they lie, and only codes travel."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gputrees.backend import Backend, Job, run_job, share_job
+from gputrees.data.binning import BinnedTable, bin_table
+from gputrees.data.remote import RemoteValues
+from gputrees.kernels.layout import Array, Sampling
+from gputrees.model.forest import Forest, join_forests
+from gputrees.training import bagging
+from gputrees.training.boosting import Outset, Rounds
+from gputrees.training.fitting import Data, Design, fit_forest
+from gputrees.training.local_rounds import LocalRounds
+
+
+class Grown(NamedTuple):
+    forest: Forest
+    sampling: Sampling
+    devices: str
+
+
+def _bin(job: Job, data: Data, max_bins: int) -> BinnedTable:
+    def bin_on(backend: Backend) -> BinnedTable:
+        values = data.values if job.data_gpu is None else backend.upload(data.values)
+        weights = None if data.weights is None else backend.upload(data.weights)
+        return bin_table(backend, values, max_bins, weights, data.n_levels)
+
+    return run_job(job._replace(device="cpu") if job.data_gpu is None else job, bin_on)
+
+
+def grow_forest(
+    job: Job, data: Data, design: Design, report: Callable[[int], object] = int
+) -> Grown:
+    if isinstance(data.values, RemoteValues):
+        return data.values.grow_forest(job, data, design, report)
+    return grow_from_codes(
+        job, data._replace(values=_bin(job, data, design.max_bins)), design, report
+    )
+
+
+def grow_from_codes(
+    job: Job, data: Data, design: Design, report: Callable[[int], object] = int
+) -> Grown:
+    def grow(backend: Backend, trees: range) -> Grown:
+        own = data._replace(values=data.values.on(backend))
+        return Grown(*fit_forest(backend, own, design._replace(trees=trees), report), backend.name)
+
+    return join_grown(share_job(job, grow, design.trees))
+
+
+def join_grown(parts: Sequence[Grown]) -> Grown:
+    devices = ", ".join(dict.fromkeys(part.devices for part in parts))
+    return Grown(join_forests([part.forest for part in parts]), parts[0].sampling, devices)
+
+
+def predict_out_of_bag(
+    job: Job, forest: Forest, bags: list[bagging.Bag], values: Array, hard_vote: bool
+) -> Array:
+    if isinstance(values, RemoteValues):
+        return values.predict_out_of_bag(job, forest, bags, hard_vote)
+    return run_job(job, lambda on: bagging.predict_out_of_bag(on, forest, bags, values, hard_vote))
+
+
+def run_rounds(job: Job, outset: Outset, work: Callable[[Rounds], None]) -> None:
+    data = outset.sets[0]
+    if isinstance(data.values, RemoteValues):
+        return data.values.run_rounds(job, outset, work)
+    # Only the rounds hold the codes, so that a backend can free those it has recast.
+    return run_job(
+        job, lambda on: work(LocalRounds(on, outset, _bin(job, data, outset.recipe.max_bins)))
+    )

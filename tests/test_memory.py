@@ -1,0 +1,188 @@
+"""Large tables in bounded memory, full GPUs, and several GPUs."""
+
+import contextlib
+import gc
+import tracemalloc
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gputrees
+from gputrees import backend
+from gputrees.kernels.cuda import probe
+from tests.models import (
+    assert_same_model,
+    classifier,
+    fit_model,
+    messy_frame,
+    noisy_table,
+    regressor,
+)
+
+ESTIMATORS = [
+    gputrees.RandomForestClassifier(30, oob_score=True, max_depth=4, categorical_features=[2]),
+    gputrees.HistGradientBoostingClassifier(max_iter=3, early_stopping=True, subsample=0.5),
+    gputrees.HistGradientBoostingClassifier(max_iter=3, early_stopping=True, scoring="accuracy"),
+]
+
+
+def mapped(path, array):
+    np.save(path / "table.npy", array)
+    return np.load(path / "table.npy", mmap_mode="r")
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize(("dtype", "order"), [("f4", "C"), ("f8", "F"), ("i1", "C"), (">i4", "F")])
+def test_a_table_read_in_pieces_gives_the_same_model(
+    estimator, dtype, order, tmp_path, monkeypatch
+):
+    X, y = noisy_table(3000, 5, 2, levels=30)
+    X, weights = X.astype(dtype, order=order), np.arange(3000) % 5
+    whole = clone(estimator).set_params(random_state=0).fit(X, y, weights)
+    expected = whole.predict_proba(X), whole.apply(X)
+    monkeypatch.setattr("gputrees.data.chunked.LEAST_CELLS", 1)
+    for module in ("backend", "binning"):
+        monkeypatch.setattr(f"gputrees.kernels.cpu.{module}._BLOCK_CELLS", 3500)
+    pieces = clone(whole).fit(X := mapped(tmp_path, X), y, weights)
+    assert_same_model(pieces, whole)
+    np.testing.assert_equal((pieces.predict_proba(X), pieces.apply(X)), expected)
+
+
+def test_a_large_frame_is_read_in_pieces_too(monkeypatch):
+    frame, y = messy_frame()
+    whole = fit_model("forest", frame, y)[0]
+    expected = whole.predict_proba(frame)
+    monkeypatch.setattr("gputrees.data.chunked.LEAST_CELLS", 1)
+    pieces = fit_model("forest", frame, y)[0]
+    assert_same_model(pieces, whole)
+    np.testing.assert_array_equal(pieces.predict_proba(frame), expected)
+
+
+@pytest.mark.parametrize(("dtype", "order"), [("f8", "C"), ("f8", "F"), ("i8", "C")])
+@pytest.mark.parametrize(
+    "estimator", [classifier("RandomForest"), gputrees.HistGradientBoostingClassifier(max_iter=2)]
+)
+def test_a_mapped_table_is_never_copied_whole(estimator, dtype, order, tmp_path):
+    rng = np.random.default_rng(0)
+    X = mapped(
+        tmp_path, rng.integers(100, size=(100_000, 400), dtype=np.int8).astype(dtype, order=order)
+    )
+    estimator, y = clone(estimator).set_params(max_depth=3, n_jobs=2), X[:, 0] > 50
+    estimator.fit(X[:20_000], y[:20_000]).predict(X[:20_000])
+    tracemalloc.start()
+    try:
+        assert estimator.fit(X, y).score(X, y) > 0.5
+        assert tracemalloc.get_traced_memory()[1] < 0.7 * X.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.slow
+def test_more_than_2_to_the_31_cells(device):
+    X, y = np.zeros((1_100_000, 2000), np.uint8), np.arange(1_100_000) % 3 == 0
+    X[:, -1] = y
+    for model in (classifier("DecisionTree"), gputrees.HistGradientBoostingClassifier(max_iter=10)):
+        model.set_params(device=device).fit(X, y)
+        np.testing.assert_array_equal(model.predict(X)[-1000:], y[-1000:])
+
+
+@pytest.mark.slow
+def test_more_than_2_to_the_24_rows(device):
+    x = (np.arange(20_000_000) % 10 == 0).astype(np.float32)[:, None]
+    tree = regressor("DecisionTree", device=device).fit(x, 0.1 + x[:, 0])
+    np.testing.assert_allclose(tree.predict([[0], [1]]), [0.1, 1.1], atol=1e-6)
+    assert tree.tree_.n_node_samples.tolist() == [20_000_000, 18_000_000, 2_000_000]
+
+
+@pytest.mark.parametrize("name", ["forest", "booster"])
+def test_memory_is_flat_over_many_fits(name, device):
+    X, y = noisy_table(200, 3, 0)
+    pool = pytest.importorskip("cupy").get_default_memory_pool() if device == "cuda" else None
+
+    def in_use(n_fits):
+        for _ in range(n_fits):
+            fit_model(name, X, y, device=device, max_depth=2)[0].predict(X)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0], pool and pool.used_bytes()
+
+    in_use(3)
+    tracemalloc.start()
+    try:
+        before, after = in_use(5), in_use(15 if pool else 200)
+    finally:
+        tracemalloc.stop()
+    assert after[0] - before[0] < 200_000
+    assert after[1] == before[1]
+
+
+@contextlib.contextmanager
+def room_on_the_gpu(n_bytes):
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+    gc.collect()
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.total_bytes() + n_bytes)
+    try:
+        yield
+    finally:
+        pool.set_limit(size=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_misjudged", [False, True])
+def test_a_capped_pool_gives_smaller_batches_and_the_same_model(is_misjudged, monkeypatch):
+    X, y = noisy_table(6000, 60, 2)
+    forest = classifier("RandomForest", n_estimators=9, max_depth=3, max_features=2)
+    expected = clone(forest).set_params(device="cpu").fit(X, y)
+    if is_misjudged:  # as when another process takes memory meanwhile
+        monkeypatch.setattr("gputrees.kernels.cuda.backend.bytes_per_slot", lambda task: 1)
+    with room_on_the_gpu(X.nbytes * 9 // 10):
+        assert_same_model(forest.set_params(device="cuda").fit(X, y), expected)
+        np.testing.assert_array_equal(forest.predict_proba(X), expected.predict_proba(X))
+        assert "cuda:0" in forest._forest._derived
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["forest", "booster"])
+def test_codes_that_do_not_fit_name_the_bytes_or_move_to_the_cpu(name, monkeypatch):
+    X, y = noisy_table(20_000, 16, 0)
+    fit_model(name, X[:50], y[:50], device="cuda")
+    monkeypatch.setattr(backend, "_CPU_SECONDS_WORTH_A_GPU", 0)
+    monkeypatch.setattr(backend, "_reported", set())
+    monkeypatch.setattr(probe, "has_card", lambda: True)
+    with room_on_the_gpu(100_000):
+        with pytest.raises(MemoryError, match=r"[\d,]+ bytes are free.*allocating [\d,]+ bytes"):
+            fit_model(name, X, y, device="cuda")
+        with pytest.warns(RuntimeWarning, match="does not fit"):
+            assert fit_model(name, X, y, device="auto")[0].device_ == "cpu"
+    assert fit_model(name, X[:50], y[:50], device="cuda")[0].device_ == "cuda:0"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("on_device", [False, True])
+def test_two_gpus_share_out_trees_and_rows(on_device):
+    import cupy
+
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    X, y = noisy_table(500, 4, 3, missing=0.05)
+    single, table = (
+        classifier("RandomForest", device="cpu").fit(X, y),
+        cupy.asarray(X) if on_device else X,
+    )
+    shared = classifier("RandomForest", device=["cuda:1", "cuda:0"]).fit(table, y)
+    assert shared.device_ == "cuda:1, cuda:0"
+    assert_same_model(shared, single)
+    np.testing.assert_array_equal(
+        cupy.asnumpy(shared.predict_proba(table)), single.predict_proba(X)
+    )
+    assert {"cuda:0", "cuda:1"} <= shared._forest._derived.keys()
+
+
+@pytest.mark.parametrize("device", [[], ["cpu", "cuda:0"], "gpu", ["cuda"]])
+def test_a_list_holds_numbered_gpus_only(device):
+    with pytest.raises(ValueError, match="device must be"):
+        classifier("RandomForest", device=device).fit([[0], [1]], [0, 1])
