@@ -4,16 +4,15 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import report
 from benchmarks.cases import boosting_cases, cpu_cases, feature_cases
-from benchmarks.contenders import CONTENDERS
-from benchmarks.measure import Protocol, measure
+from benchmarks.peers import ALL
+from gputrees.bench import page, report
+from gputrees.bench.measure import Protocol, measure
+from gputrees.bench.study import new_report
 from gputrees.kernels.cpu.threads import thread_count
-from gputrees.kernels.cuda.probe import has_card
 
 
 def main() -> None:
-    usable = ["gputrees-cpu", *["gputrees-cuda"] * has_card(), "onedal", "scikit-learn"]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, help="a folder of Parquet or CSV tables, each with its target last")
@@ -21,8 +20,8 @@ def main() -> None:
     add("--keep-missing", action="store_true", help="leave NaN in the tables; oneDAL drops out")
     add("--features", action="store_true", help="weights, categories, sparse input and so on")
     add("--boosting", action="store_true", help="boosters, whose score is the held-out loss")
-    add("--cases", nargs="+", help="run only the cases with these names")
-    add("--contenders", nargs="+", choices=CONTENDERS)
+    add("--cases", nargs="+", help="run only the cases whose names start so")
+    add("--contenders", nargs="+", choices=ALL)
     add("--threads", type=int, default=thread_count(None))
     add("--trees", type=int, default=100)
     add("--cells", type=float, default=1e8, help="limits trees x rows x drawn features")
@@ -31,20 +30,27 @@ def main() -> None:
     add("--output", type=Path, default=Path("results/benchmark.json"))
     options = parser.parse_args()
 
-    protocol = Protocol(options.threads, options.trees, options.cells, options.seconds, 200)
-    results = []
-    cases = cpu_cases(options.data, options.fashion, options.keep_missing)
+    protocol = Protocol(
+        options.threads, options.trees, options.cells, options.seconds, timeout=options.timeout
+    )
+    cases, peers = (
+        cpu_cases(options.data, options.fashion, options.keep_missing),
+        ["onedal", "scikit-learn", "cuml"],
+    )
     if options.features:
         cases = feature_cases(options.data)
     if options.boosting:
-        cases, usable = boosting_cases(options.data), [*usable[:-2], "lightgbm", "xgboost"]
+        cases, peers = boosting_cases(options.data), ["lightgbm", "xgboost", "xgboost-cuda"]
+    results = new_report(protocol)
+    options.output.parent.mkdir(parents=True, exist_ok=True)
     for case in cases:
-        if case.name in (options.cases or [case.name]):
+        if any(case.name.startswith(name) for name in options.cases or [""]):
             print(case.name, file=sys.stderr)
-            names = options.contenders or [*usable, *case.peers]
-            results += [measure(case, name, protocol, options.timeout) for name in names]
-            report.write_json(options.output, protocol, results)
-    print(report.table(results))
+            names = options.contenders or ["gputrees-cpu", "gputrees-cuda", *peers, *case.peers]
+            results["results"] += [measure(case, ALL[name], protocol) for name in names]
+            options.output.write_text(report.to_json(results))
+    options.output.with_suffix(".html").write_text(page.to_html(results), "utf-8")
+    print(report.to_markdown(results))
 
 
 if __name__ == "__main__":

@@ -4,55 +4,15 @@ import gzip
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from gputrees.bench.cases import Case, Split, generate, hold_out
+
 _MOST_CLASSES = 50  # a numeric target with more values than this is a regression
 _CSV_TARGETS = {"titanic": "survived"}
 _LEAKING_COLUMNS = ["alive"]  # Titanic's copy of its label
-
-
-class Split(NamedTuple):
-    X: Any  # an array, a sparse matrix or a data frame
-    y: np.ndarray
-    X_test: Any
-    y_test: np.ndarray
-    weights: np.ndarray | None = None
-
-
-class Case(NamedTuple):
-    name: str
-    load: Callable[[], Split]
-    max_depth: int | None = None
-    criterion: str | None = None
-    single_tree: bool = False
-    peers: tuple[str, ...] = ()  # worth trying beside the usual ones
-    rounds: int = 0  # of boosting; 0 for a forest
-    max_leaves: int | None = None
-
-
-def is_regression(y: np.ndarray) -> bool:
-    return y.dtype.kind == "f"
-
-
-def generate(n_rows: int, n_features: int, n_classes: int, n_flags: int = 0) -> Split:
-    """A noisy target with interactions; the last `n_flags` columns are one one-hot code."""
-    rng = np.random.default_rng(0)
-    total = n_rows + min(n_rows // 4, 100_000)
-    X = rng.standard_normal((total, n_features), np.float32)
-    y = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + X[:, 3] - X[:, 4] ** 2 / 2
-    y += X[:, 5:10] @ np.float32([0.5, -0.4, 0.3, -0.2, 0.1]) + rng.standard_normal(
-        total, np.float32
-    )
-    if n_flags:
-        level = rng.integers(n_flags, size=total)
-        X[:, -n_flags:] = level[:, None] == np.arange(n_flags)
-        y += rng.standard_normal(n_flags, np.float32)[level]
-    if n_classes:
-        y = np.searchsorted(np.quantile(y[:100_000], np.arange(1, n_classes) / n_classes), y)
-    return Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
 
 
 def generate_weighted() -> Split:
@@ -92,8 +52,7 @@ def read_frame(path: Path, text: bool = False) -> Split:
         frame[name] = frame[name].astype("str" if text else "category")
     numeric = pd.api.types.is_numeric_dtype(target) and target.nunique() > _MOST_CLASSES
     y = target.to_numpy(np.float64) if numeric else pd.factorize(target)[0]
-    train, test = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) * 4 // 5])
-    return Split(frame.iloc[train], y[train], frame.iloc[test], y[test])
+    return hold_out(frame, y)
 
 
 def read_table(path: Path, keep_missing: bool) -> Split:
@@ -147,11 +106,11 @@ def feature_cases(data: Path | None) -> list[Case]:
         Case("4 regression outputs", partial(generate_outputs, 4, 0)),
         Case("8 labels", partial(generate_outputs, 8, 2)),
         Case("3 outputs of 5 classes", partial(generate_outputs, 3, 5)),
-        Case("sparse", partial(generate_sparse, 30_000, 3000), peers=("lightgbm",)),
+        Case("sparse", partial(generate_sparse, 30_000, 3000), peers=("lightgbm-forest",)),
         Case("one tree", plain, single_tree=True),
         Case("one regression tree", partial(generate, 200_000, 28, 0), single_tree=True),
     ]
-    peers = ("lightgbm", "ydf", "onedal-encoded", "scikit-learn-encoded")
+    peers = ("lightgbm-forest", "ydf", "onedal-encoded", "scikit-learn-encoded")
     for name in ("adult", "ames", "flights") if data else ():
         load = partial(read_frame, data / f"{name}.parquet")
         cases.append(Case(f"{name}, categories", load, peers=peers))

@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import gputrees
-from benchmarks.cases import Split, generate
+from gputrees.bench.cases import Split, generate
 
 
 def compare(title: str, data: Split, n_trees: int) -> None:

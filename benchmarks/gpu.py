@@ -4,19 +4,25 @@ It runs from a checkout that is not installed, uses no network, and carries on p
 """
 
 import argparse
-import math
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from benchmarks import report
 from benchmarks.cases import gpu_cases
-from benchmarks.measure import Protocol, measure
+from benchmarks.peers import ALL
+from gputrees.bench import report
+from gputrees.bench.measure import Protocol, measure
+from gputrees.bench.study import new_report
 from gputrees.kernels.cpu.threads import thread_count
 
 _ROOT = Path(__file__).parent.parent
-_CONTENDERS = ("gputrees-cuda", "xgboost-cuda", "gputrees-cpu")  # the last go if time is short
+_CONTENDERS = (
+    "gputrees-cuda",
+    "xgboost-cuda",
+    "cuml",
+    "gputrees-cpu",
+)  # the last go if time is short
 
 
 def run_module(arguments: list[str], log: Path, timeout: float) -> bool:
@@ -38,15 +44,18 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=460, help="the limit for everything")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
     parser.add_argument("--trees", type=int, default=100)
-    parser.add_argument("--only", choices=["tests", "kernels", "times"], help="run one stage")
+    parser.add_argument(
+        "--only", choices=["tests", "kernels", "prediction", "times"], help="run one stage"
+    )
     options = parser.parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + options.seconds
 
     size = [f"--scale={options.scale}", f"--trees={options.trees}"]
     stages = [
-        ("tests", ["pytest", "-q", "--tb=short", "-m", "gpu", "--require-gpu"], 0.5, 12),
+        ("tests", ["pytest", "-q", "--tb=short", "-m", "gpu", "--require-gpu"], 0.4, 12),
         ("kernels", ["benchmarks.kernel_times", *size], 0.15, 45),
+        ("prediction", ["benchmarks.prediction", "--gpu", size[0]], 0.12, 20),
     ]
     passed = True
     for name, arguments, share, n_lines in stages:
@@ -57,15 +66,16 @@ def main() -> int:
     if options.only not in (None, "times"):
         return 0 if passed else 1
 
-    protocol = Protocol(thread_count(None), options.trees, math.inf, seconds=3, most_fits=5)
-    cases, results = gpu_cases(options.scale), []
-    for contender in _CONTENDERS:
-        for case in cases:
+    protocol = Protocol(thread_count(None), options.trees, seconds=3, most_fits=5)
+    cases, study = gpu_cases(options.scale), new_report(protocol)
+    results = study["results"]
+    for contender in map(ALL.get, _CONTENDERS):
+        for case in filter(contender.enters, cases):
             if (left := deadline - time.monotonic()) > 5:
-                results.append(measure(case, contender, protocol, min(left, options.seconds / 6)))
-                report.write_json(options.output / "gpu.json", protocol, results)
-    names = [case.name for case in cases]
-    print(report.table(sorted(results, key=lambda result: names.index(result["case"]))))
+                limited = protocol._replace(timeout=min(left, options.seconds / 6))
+                results.append(measure(case, contender, limited))
+                (options.output / "gpu.json").write_text(report.to_json(study))
+    print(report.to_markdown(study))
     timed = [run for run in results if run["contender"] == _CONTENDERS[0] and "skipped" not in run]
     return 0 if passed and len(timed) == len(cases) else 1
 

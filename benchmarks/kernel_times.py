@@ -8,7 +8,8 @@ from unittest import mock
 import cupy
 
 import gputrees
-from benchmarks.cases import Case, gpu_cases
+from benchmarks.cases import gpu_cases
+from gputrees.bench.cases import Case
 from gputrees.kernels.cuda.compiler import Kernel
 
 

@@ -1,16 +1,17 @@
 """Compare the boosters' held-out loss over the folds of each table, to tell a gap from noise."""
 
 import argparse
-import importlib
 from pathlib import Path
 
 import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from benchmarks.boosters import build_booster, held_out_loss
-from benchmarks.cases import Case, Split, boosting_cases, is_regression
+from benchmarks.cases import boosting_cases
+from gputrees.bench.cases import Case, Split, is_regression
+from gputrees.bench.contenders import CONTENDERS
+from gputrees.bench.measure import held_out_score
 
-_LIBRARIES = ("gputrees", "lightgbm", "xgboost")
+_LIBRARIES = ("gputrees-cpu", "lightgbm", "xgboost")
 
 
 def fold_losses(case: Case, n_folds: int) -> np.ndarray:
@@ -21,11 +22,8 @@ def fold_losses(case: Case, n_folds: int) -> np.ndarray:
     for train, test in folds.split(X, y):
         data = Split(rows[train], y[train], rows[test], y[test])
         parameters = {"n_estimators": case.rounds, "max_depth": case.max_depth}
-        models = (
-            build_booster(importlib.import_module(name), data, case, parameters)
-            for name in _LIBRARIES
-        )
-        losses.append([held_out_loss(model.fit(data.X, data.y), data) for model in models])
+        models = (CONTENDERS[name].build(data, case, parameters) for name in _LIBRARIES)
+        losses.append([held_out_score(model.fit(data.X, data.y), data, case) for model in models])
     return np.transpose(losses)
 
 

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gputrees.kernels.boosting_layout import BoostTask, Scores
@@ -111,6 +112,9 @@ class Backend(Protocol):
     def __enter__(self) -> "Backend": ...
 
     def __exit__(self, *exception: object) -> None: ...
+
+    def in_this_thread(self) -> AbstractContextManager[None]:
+        """As `with backend`, for one of many calls that may come on any thread."""
 
     def abandon(self) -> None:
         """From another thread: make the work in hand stop soon."""

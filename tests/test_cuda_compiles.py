@@ -18,10 +18,11 @@ from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.cuda.general import Room
 from gputrees.kernels.cuda.large import Rankings, Summaries
 from gputrees.kernels.cuda.queues import Queues
+from gputrees.kernels.cuda.small_trees import SmallTrees
 from gputrees.kernels.rules.level_search import Desks, Level
 from gputrees.kernels.rules.shapley import STEP, Plan, Stacks
 
-NEEDS_CUPY = {"backend", "booster", "growth", "memory"}
+NEEDS_CUPY = {"backend", "booster", "growth", "memory", "predictor"}
 KERNELS = {
     name: value
     for module in pkgutil.iter_modules(gputrees.kernels.cuda.__path__)
@@ -67,6 +68,8 @@ def example_arguments(code, value):
         ("explain", "out"): array("f8", 3),
         "buds": array(BUD),
         "raw": array("f8", 2),
+        "small": SmallTrees(array("i8"), array("f8"), *[array("i8")] * 4),
+        "narrow_values": array("f4", 2),
         "extremes": array("f8", 2),
         "pairs": array("i8", 3),
         **{

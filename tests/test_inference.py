@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gputrees
-from tests.models import MODELS, edge_rows, fit_model, noisy_table, outputs_of
+from tests.models import MODELS, edge_rows, fit_model, messy_frame, noisy_table, outputs_of
 
 
 def row_by_row(model, X):
@@ -39,3 +39,51 @@ def test_too_many_thresholds_stay_raw(always_coded):
     model = gputrees.ExtraTreesRegressor(4, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X[:500]), row_by_row(model, X[:500]))
     assert model._forest.derived("cpu", None).coded is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("multiclass booster", {"max_iter": 30}),
+        ("poisson booster", {"max_leaf_nodes": 400, "min_samples_leaf": 1}),
+        ("poisson booster", {"min_samples_leaf": 600}),
+        ("extra trees", {"max_depth": 5}),
+    ],
+)
+def test_small_trees_in_shared_memory_reach_the_same_leaves(name, parameters, monkeypatch):
+    monkeypatch.setattr("gputrees.kernels.cuda.memory._STAGED_BYTES", 1000)
+    X, y = noisy_table(1000, 3, 0, missing=0.05)
+    X[::17, 0], X[::19, 1] = np.inf, -np.inf
+    model, _ = fit_model(name, X, y, device="cpu", **parameters)
+    rows = np.concatenate(
+        [X, edge_rows(model, X)[::9] if model._forest.depths().any() else X]
+    ).astype(np.float32)
+    expected = outputs_of(model, rows)
+    np.testing.assert_array_equal(outputs_of(model.set_params(device="cuda"), rows), expected)
+    assert model._forest.derived("cuda:0", None).small is not None
+
+
+@pytest.mark.parametrize("library", ["dict", "pandas", "polars"])
+@pytest.mark.parametrize("name", ["forest", "multiclass booster"])
+def test_one_named_row_predicts_as_it_does_in_a_batch(name, library):
+    frame, y = messy_frame(60)
+    frame = frame.assign(
+        flag=y > 4,
+        count=np.arange(60) % 7,
+        tick=2**60 + np.arange(60),
+        noise=frame.noise.astype("f4"),
+    )
+    model, _ = fit_model(
+        name, frame, y, min_samples_leaf=1, categorical_features=["town", "plan", "count"]
+    )
+    frame.loc[3, "plan"] = "unseen"
+    table = pytest.importorskip("polars").from_pandas(frame) if library == "polars" else frame
+    rows = (
+        frame.to_dict("records")
+        if library == "dict"
+        else [table[row : row + 1] for row in range(60)]
+    )
+    np.testing.assert_array_equal(
+        [outputs_of(model, row)[0] for row in rows], outputs_of(model, frame)
+    )

@@ -16,11 +16,25 @@ from sklearn import metrics
 from sklearn.base import is_classifier
 
 import gputrees
+from gputrees.cli.benchmark import bench
 from gputrees.cli.cells import Spelling
+from gputrees.cli.options import (
+    UTF8,
+    Categorical,
+    Data,
+    DateFormat,
+    Decimal,
+    Device,
+    Drop,
+    Encoding,
+    Folding,
+    Missing,
+    Model,
+    Target,
+    TaskOption,
+)
 from gputrees.cli.tables import (
-    LetterCase,
     Roles,
-    Task,
     note,
     read_for_model,
     read_for_scoring,
@@ -45,22 +59,6 @@ _ESTIMATORS = {
 _PAGE_HEAD = """<!doctype html><meta charset="utf-8"><title>gputrees</title>
 <body style="font-family:sans-serif">"""
 
-Data = Annotated[Path, typer.Argument(help="A CSV, TSV or Parquet file.")]
-Model = Annotated[Path, typer.Argument(help="A file from `train`, or from `model.save`.")]
-Target = Annotated[
-    str | None, typer.Option(help="The column of true values, if not as in `train`.")
-]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Encoding = Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")]
-Decimal = Annotated[
-    str | None, typer.Option(help="The decimal mark, '.' or ',', if it is unclear.")
-]
-DateFormat = Annotated[str | None, typer.Option(help="Such as %d/%m/%Y, if it is unclear.")]
-Missing = Annotated[
-    list[str] | None, typer.Option(help="Another text that marks a gap; repeatable.")
-]
-_UTF8 = Spelling().encoding
-
 
 @app.command()
 def train(
@@ -68,24 +66,16 @@ def train(
     target: Annotated[str, typer.Option(help="The column to predict.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     model: Literal["forest", "extra-trees", "boosting", "tree", "id3", "c45"] = "forest",
-    task: Annotated[
-        Task, typer.Option(help="auto: classes, unless it has fractions or over 20 numbers.")
-    ] = "auto",
+    task: TaskOption = "auto",
     settings: Annotated[
         list[str] | None, typer.Option("--set", help="NAME=VALUE of a parameter; repeatable.")
     ] = None,
-    drop: Annotated[
-        list[str] | None, typer.Option(help="A column to leave out; repeatable.")
-    ] = None,
-    categorical: Annotated[
-        list[str] | None, typer.Option(help="A column to take as categories; repeatable.")
-    ] = None,
-    letter_case: Annotated[
-        LetterCase, typer.Option(help="Whether 'Yes' and 'yes' are one category.")
-    ] = "ask",
+    drop: Drop = None,
+    categorical: Categorical = None,
+    letter_case: Folding = "ask",
     seed: int = 0,
     device: Device = "auto",
-    encoding: Encoding = _UTF8,
+    encoding: Encoding = UTF8,
     decimal: Decimal = None,
     date_format: DateFormat = None,
     missing: Missing = None,
@@ -150,7 +140,7 @@ def predict(
         list[str] | None, typer.Option(help="A column to copy, such as an ID; repeatable.")
     ] = None,
     device: Device = "auto",
-    encoding: Encoding = _UTF8,
+    encoding: Encoding = UTF8,
     decimal: Decimal = None,
     date_format: DateFormat = None,
     missing: Missing = None,
@@ -189,7 +179,7 @@ def evaluate(
     data: Data,
     target: Target = None,
     device: Device = "auto",
-    encoding: Encoding = _UTF8,
+    encoding: Encoding = UTF8,
     decimal: Decimal = None,
     date_format: DateFormat = None,
     missing: Missing = None,
@@ -238,7 +228,7 @@ def describe(
         Path | None, typer.Option(help="Also write the description to this page.")
     ] = None,
     device: Device = "auto",
-    encoding: Encoding = _UTF8,
+    encoding: Encoding = UTF8,
     decimal: Decimal = None,
     date_format: DateFormat = None,
     missing: Missing = None,
@@ -271,6 +261,9 @@ def info() -> None:
 
     print(*describe_devices(), sep="\n")
     print("Backend: cuda for jobs that would take the CPU over a second, and cpu for the rest")
+
+
+app.command()(bench)
 
 
 def run(arguments: list[str]) -> int:

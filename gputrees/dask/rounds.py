@@ -67,9 +67,6 @@ class ClusterRounds(Rounds):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if exception[0] is None:
-            self._deferred = []
-            self._ask([("close", ())])
         self._client.cancel(self._futures)
 
     def _ask(self, calls: list[Call]) -> list[Any]:

@@ -1,6 +1,5 @@
 """The rows that one worker holds during boosting. It is a Dask actor."""
 
-import contextlib
 import pickle
 from typing import Any
 
@@ -32,17 +31,21 @@ class WorkerShard:
         ]
         with CpuBackend(job.n_jobs) as host:
             table = table._replace(codes=host.encode(values[0], table.bins))
-        self._exits = contextlib.ExitStack()
-        self._backend = backend = self._exits.enter_context(open_backend(job))
-        self._parts = [
-            Part.of(
-                backend, data._replace(values=backend.upload(own)), recipe.objective, start, kept
-            )
-            for data, own, start in zip(sets, values, starts, strict=True)
-        ]
-        scores = self._parts[0].scores._replace(row_numbers=backend.upload(row_numbers))
-        task = new_task(backend, recipe, table.on(backend), sets[0].n_levels, n_counted)
-        self._shard = backend.start_shard(task, scores)
+        self._backend = backend = open_backend(job)
+        with backend.in_this_thread():
+            self._parts = [
+                Part.of(
+                    backend,
+                    data._replace(values=backend.upload(own)),
+                    recipe.objective,
+                    start,
+                    kept,
+                )
+                for data, own, start in zip(sets, values, starts, strict=True)
+            ]
+            scores = self._parts[0].scores._replace(row_numbers=backend.upload(row_numbers))
+            task = new_task(backend, recipe, table.on(backend), sets[0].n_levels, n_counted)
+            self._shard = backend.start_shard(task, scores)
 
     def serve(self, number: int, calls: bytes) -> Any:
         """Make each call, here or on the backend's shard, and return the last result."""
@@ -50,16 +53,13 @@ class WorkerShard:
             raise ConnectionError("its rows were rebuilt on another worker, without their scores")
         self._n_requests += 1
         requested: list[Call] = pickle.loads(calls)
-        return [
-            getattr(self if hasattr(self, name) else self._shard, name)(*arguments)
-            for name, arguments in requested
-        ][-1]
+        with self._backend.in_this_thread():
+            for name, arguments in requested:
+                result = getattr(self if hasattr(self, name) else self._shard, name)(*arguments)
+        return result
 
     def device(self) -> str:
         return self._backend.name
-
-    def close(self) -> None:
-        self._exits.close()
 
     def add_trees(self, trees: Trees) -> None:
         for part in self._parts:

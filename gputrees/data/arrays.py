@@ -13,6 +13,7 @@ from gputrees.kernels.layout import Array
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 _BLOCK_CELLS = 1 << 23
+_HOST = contextlib.nullcontext()
 
 
 def adopt(data: Any) -> Any:
@@ -38,7 +39,7 @@ def namespace_of(array: Array) -> Any:
 
 def device_of(array: Array) -> Any:
     """A context in which `namespace_of(array)` can work on it."""
-    return contextlib.nullcontext() if gpu_of(array) is None else array.device
+    return array.device if hasattr(array, "__cuda_array_interface__") else _HOST
 
 
 def beside(array: Array, model: Array) -> Array:

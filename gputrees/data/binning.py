@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 
 from gputrees.backend import Backend
 from gputrees.data.arrays import some_rows
-from gputrees.kernels.layout import BINS_PADDING, MAX_CODE, Array, Bins, Codes
+from gputrees.kernels.layout import MAX_CODE, Array, Bins, Codes
 from gputrees.kernels.rules.levels import MAX_RANK
 
 MAX_SPARSE_CELLS = 2**34
@@ -67,7 +67,6 @@ def join_bins(runs: list[Bins], n_levels: Array) -> tuple[Bins, int]:
             f"{len(n_codes):,} columns of up to {largest_code:,} bins pass the limit of "
             "2**31 bins in all. Lower max_bins."
         )
-    lowest = np.concatenate([lowest, np.full(BINS_PADDING, np.nan)])
     return Bins(lowest, highest, np.concatenate([[0], np.cumsum(n_codes)])), code_bits
 
 

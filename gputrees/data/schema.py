@@ -1,6 +1,7 @@
 """How a table's columns become the floats that bins and thresholds refer to."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from scipy import sparse
 from gputrees.data import chunked
 from gputrees.data.arrays import beside, device_of, to_host
 from gputrees.data.chunked import Chunked
-from gputrees.data.columns import Column, OtherLevel, kind_of
+from gputrees.data.columns import Column, OtherLevel, from_objects, kind_of
 from gputrees.data.tables import EXACT_INTEGERS, Table
 from gputrees.kernels.layout import MAX_CODE, Array
 
@@ -82,6 +83,28 @@ class Schema:
                 values[:, index] = beside(column, values)
         return values
 
+    def values_of_row(self, cells: Sequence[Any], names: Sequence[Any]) -> Array:
+        """Plain numbers and known levels need no `Column`, which takes microseconds to make."""
+        values = []
+        for index, cell in enumerate(cells):
+            kind, value = type(cell), None
+            if index in self.levels:
+                value = self._finders[index].places.get(cell) if kind in (str, int) else None
+            elif (
+                kind in (float, int, bool) and index not in self.units and index not in self.origins
+            ):
+                value = cell
+            values.append(
+                self.encode(index, from_objects(names[index], [cell]))[0]
+                if value is None
+                else value
+            )
+        return np.array([values], float)
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.levels or self.units or self.origins)
+
     def encode(self, index: int, column: Column) -> Array:
         if index in self.levels:
             return self._finders[index].encode(column.labelled())
@@ -105,13 +128,13 @@ class Schema:
 
 class _LevelFinder:
     def __init__(self, levels: list[Any]) -> None:
-        self._places = {level: place for place, level in enumerate(levels)}
-        self._narrow_places = {_narrowed(level): place for level, place in self._places.items()}
+        self.places = {level: place for place, level in enumerate(levels)}
+        self._narrow_places = {_narrowed(level): place for level, place in self.places.items()}
         self._kinds = set(map(kind_of, levels)) - {kind_of(OtherLevel())}
-        self._other = self._places.get(OtherLevel())
+        self._other = self.places.get(OtherLevel())
 
     def encode(self, column: Column) -> Array:
-        found = [self._places.get(label) for label in column.labels or ()]
+        found = [self.places.get(label) for label in column.labels or ()]
         for index, label in enumerate(column.labels or () if None in found else ()):
             if found[index] is None and label is not None:
                 if self._kinds and kind_of(label) not in self._kinds:

@@ -1,7 +1,7 @@
 """Whatever users pass as `X`, checked, as one matrix of numbers or as separate columns."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from gputrees.data.arrays import adopt, device_of, gpu_of, to_host
-from gputrees.data.columns import Column, from_array, from_objects, from_series
+from gputrees.data.columns import Column, from_array, from_series
 from gputrees.kernels.layout import MAX_FEATURES, Array
 
 MAX_ROWS = 2**30 - 1
@@ -48,18 +48,25 @@ def read_table(data: Any) -> Table:
     return table
 
 
-def read_row(row: Mapping[Any, Any], names: list[Any] | None) -> Table:
+def cells_of_row(data: Any, names: list[Any] | None) -> Sequence[Any] | None:
+    """Of a dict, or of a frame of one row that has these columns. None for anything else."""
+    library = type(data).__module__.partition(".")[0]
+    if library in ("pandas", "polars") and names and getattr(data, "shape", ()) == (1, len(names)):
+        if library == "pandas":
+            return data.to_numpy(object)[0].tolist() if data.columns.tolist() == names else None
+        has_nanoseconds = any(getattr(own, "time_unit", "") == "ns" for own in data.dtypes)
+        return data.row(0) if data.columns == names and not has_nanoseconds else None
+    if not isinstance(data, Mapping) or hasattr(data, "shape"):  # SciPy's DOK format is a dict
+        return None
     if names is None:
         raise ValueError("A row can be a dict only if the model was fitted with column names.")
-    missing, unknown = [name for name in names if name not in row], row.keys() - names
-    if missing or unknown:
+    if data.keys() != set(names):
         raise ValueError(
             "The row's keys should be the feature names that were passed during fit. "
-            f"Missing: {missing}. Unknown: {sorted(unknown, key=str)}."
+            f"Missing: {[name for name in names if name not in data]}. "
+            f"Unknown: {sorted(data.keys() - names, key=str)}."
         )
-    return Table(
-        (1, len(names)), names, columns=[from_objects(name, [row[name]]) for name in names]
-    )
+    return [data[name] for name in names]
 
 
 def _read(data: Any) -> Table:

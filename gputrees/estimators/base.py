@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from gputrees.data.arrays import beside, dense_blocks, device_of, gpu_of, namesp
 from gputrees.data.binning import by_column
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema
-from gputrees.data.tables import Table, as_table, read_row, read_table
+from gputrees.data.tables import Table, as_table, cells_of_row, read_table
 from gputrees.data.targets import checksum, read_weights
 from gputrees.estimators.migrations import upgrade
 from gputrees.estimators.parameters import (
@@ -41,6 +41,7 @@ from gputrees.training.pruning import prune_by_cost_complexity
 _SECONDS_TO_SEARCH_FEATURE = 15e-9
 _SECONDS_TO_WALK = 30e-9
 _FEW_ROWS = 4
+_FLOATS = (np.dtype("f4"), np.dtype("f8"))
 
 
 class TreeEstimator(BaseEstimator):
@@ -159,10 +160,14 @@ class TreeEstimator(BaseEstimator):
         return table
 
     def _read_values(self, X: Any, is_fitting: bool = False, lazily: bool = False) -> Array:
-        if not is_fitting and not self.__sklearn_is_fitted__():  # scikit-learn's check is slow
+        if not is_fitting and not hasattr(self, "_forest"):  # scikit-learn's own check is slow
             check_is_fitted(self)
-        if isinstance(X, Mapping) and not hasattr(X, "shape"):  # SciPy's DOK format is a dict
-            return self._schema.values_of(read_row(X, self._names))
+        if type(X) is np.ndarray:
+            is_ready = X.shape[1:] == (self.n_features_in_,) and X.dtype in _FLOATS and len(X)
+            if is_ready and self._names is None and self._schema.is_plain:
+                return X
+        elif (cells := cells_of_row(X, self._names)) is not None:
+            return self._schema.values_of_row(cells, self._names or ())
         return self._schema.values_of(self._read_table(X, reset=False), lazily)
 
     def _infer(
@@ -200,14 +205,14 @@ class TreeEstimator(BaseEstimator):
     def _raw_scores(self, X: Any) -> Array:
         """[row, column], where `X` is: the mean of a forest's leaves, or a booster's sum."""
         sums = self._sum_leaves(self._read_values(X, lazily=True), self._forest)
-        return self._raw_from(sums, len(self._forest), self._start_of(X))
+        return self._raw_from(sums, len(self._forest.facts), self._start_of(X))
 
     def _start_of(self, X: Any) -> Array:
         """The raw scores that a booster's trees add to."""
 
     def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
         with device_of(sums):
-            return sums / n_trees
+            return sums / float(n_trees)
 
     def _staged_raw_scores(self, X: Any) -> Iterator[Array]:
         """After each tree, or each round of boosting."""

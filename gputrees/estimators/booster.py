@@ -292,9 +292,10 @@ class BoostedClassifier(SingleOutput, Classifier, Booster):
         return Objective(SOFTMAX, data.n_classes[0], function=function)
 
     def _predictions(self, raw: Array) -> Array:
-        probabilities = super()._predictions(raw)
+        if self.n_classes_ > 1:
+            return self._objective.predictions(raw)
         with device_of(raw):
-            return probabilities if self.n_classes_ > 1 else namespace_of(raw).ones_like(raw)
+            return namespace_of(raw).ones_like(raw)
 
     def decision_function(self, X: Any) -> Array:
         """The raw scores: of the second of two classes, or a column for each of more."""

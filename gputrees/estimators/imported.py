@@ -3,12 +3,14 @@
 from typing import Any, NoReturn
 
 import narwhals.stable.v2 as nw
+import numpy as np
 from scipy.sparse import issparse
 
-from gputrees.data.tables import Table, as_table
+from gputrees.data.tables import as_table
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.booster import BoostedClassifier, BoostedRegressor
 from gputrees.estimators.responses import Classifier, Regressor
+from gputrees.kernels.layout import Array
 
 
 class Imported(TreeEstimator):
@@ -20,17 +22,32 @@ class Imported(TreeEstimator):
     def fit(self, X: Any, y: Any) -> NoReturn:
         raise TypeError(f"An imported model cannot be fitted. Fit it in {self.source}.")
 
-    def _read_table(self, X: Any, reset: bool) -> Table:
+    def _read_values(self, X: Any, is_fitting: bool = False, lazily: bool = False) -> Array:
+        return super()._read_values(
+            X if type(X) is np.ndarray else self._as_stored(X), False, lazily
+        )
+
+    def _as_stored(self, X: Any) -> Any:
         if self.source == "XGBoost" and issparse(X):
             raise TypeError(
                 "XGBoost takes the absent cells of a sparse table for missing, and gputrees for "
                 "zero. Pass a dense table."
             )
+        if self.source != "LightGBM" or not self._names:
+            return X
+        if isinstance(X, dict):
+            return {_without_spaces(name): cell for name, cell in X.items()}
         frame = nw.from_native(X := as_table(X), eager_only=True, pass_through=True)
-        if self.source == "LightGBM" and frame is not X:  # it has stored the names this way
-            X = frame.rename({name: str(name).replace(" ", "_") for name in frame.columns})
-            X = X.to_native()
-        return super()._read_table(X, reset)
+        return (
+            X
+            if frame is X
+            else frame.rename({own: _without_spaces(own) for own in frame.columns}).to_native()
+        )
+
+
+def _without_spaces(name: Any) -> str:
+    """As LightGBM stores a column's name."""
+    return str(name).replace(" ", "_")
 
 
 class ImportedForestClassifier(Imported, Classifier):

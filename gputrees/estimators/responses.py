@@ -122,11 +122,8 @@ class Classifier(ClassifierMixin, TreeEstimator):
 
     def _likeliest(self, probabilities: Array) -> Array:
         with device_of(probabilities):
-            if self.n_outputs_ == 1:
-                return self._labels([probabilities.argmax(axis=1)])
-            return self._labels(
-                [part.argmax(axis=1) for part in self._split_outputs(probabilities)]
-            )
+            parts = [probabilities] if self.n_outputs_ == 1 else self._split_outputs(probabilities)
+            return self._labels(list(map(likeliest_column, parts)))
 
     def _as_y(self, targets: Array) -> Array:
         return self._labels(list(targets.astype(np.intp).T))
@@ -158,6 +155,13 @@ class Classifier(ClassifierMixin, TreeEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = tags.target_tags.multi_output
         return tags
+
+
+def likeliest_column(shares: Array) -> Array:
+    """Along the last axis. `argmax` is slow on so short a one."""
+    if shares.shape[-1] == 2:
+        return (shares[..., 1] > shares[..., 0]).view(np.uint8)
+    return shares.argmax(axis=-1)
 
 
 def balancing_factors(labels: Array, weights: Array) -> Array:

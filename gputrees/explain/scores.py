@@ -8,7 +8,7 @@ from sklearn.metrics import r2_score
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.estimators.booster import Booster
-from gputrees.estimators.responses import Classifier
+from gputrees.estimators.responses import Classifier, likeliest_column
 from gputrees.kernels.layout import Array
 
 
@@ -37,8 +37,7 @@ def _are_right(model: Classifier, raw: Array, targets: Array) -> Array:
         return ((raw[:, :, 0] > 0) & (model.n_classes_ == 2)) == targets
     right, start = True, 0
     for output, classes in enumerate(model._class_lists):
-        own = raw[:, :, start : start + len(classes)]
-        likeliest = own[:, :, 1] > own[:, :, 0] if len(classes) == 2 else own.argmax(axis=2)
+        likeliest = likeliest_column(raw[:, :, start : start + len(classes)])
         right, start = right & (likeliest == targets[:, [output]]), start + len(classes)
     return right
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputrees.importing.sources import Source
 from gputrees.kernels.cpu import walks
-from gputrees.kernels.layout import IN_SET, Array
+from gputrees.kernels.layout import IN_SET, Array, float32_at_most
 from gputrees.kernels.rules.levels import set_words
 
 _LEAF, _CATEGORICAL = 0, 2
@@ -80,12 +80,6 @@ class ForeignTree:
             is_strict = is_strict | (threshold == -_LIGHTGBM_ZERO)
         threshold = np.where(is_strict, np.nextafter(threshold, -np.inf), threshold)
         return _before_rounding(threshold) if self._source.in_float32 else threshold
-
-
-def float32_at_most(values: Array) -> Array:
-    with np.errstate(over="ignore"):
-        nearest = values.astype(np.float32)
-        return np.where(nearest > values, np.nextafter(nearest, -np.inf), nearest)
 
 
 def _before_rounding(threshold: Array) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -80,7 +81,24 @@ def cached(dispatcher: Any) -> Any:
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
         dispatcher.enable_caching()
         dispatcher._cache._cache_file._source_stamp = _source_digest()
+    load = dispatcher._cache.load_overload
+
+    def load_or_announce(*key: Any) -> Any:
+        if (found := load(*key)) is None:
+            _announce_compiling()
+        return found
+
+    dispatcher._cache.load_overload = load_or_announce
     return dispatcher
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print(
+            "gputrees is compiling its kernels. Later runs will load them from disk.",
+            file=sys.stderr,
+        )
 
 
 @functools.cache

@@ -13,7 +13,6 @@ VARIANCE, GINI, ENTROPY, POISSON, ABSOLUTE = range(5)
 
 MISSING = 0  # the code of NaN; values take codes 1, 2, ... in increasing order
 MAX_CODE = 65_535
-BINS_PADDING = 16  # NaN at the end of a whole table's `Bins.lowest`, for vector loads
 
 # Flags in a split's `test`.
 IN_SET = 1 << 30  # the levels of a set go left; `threshold` is where it starts in the tree's sets
@@ -208,6 +207,12 @@ def join_trees(trees: Sequence[Tree]) -> Trees:
         for parts in zip(*trees, strict=True)
     )
     return Trees(splits, shares, sets, starts)
+
+
+def float32_at_most(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        nearest = values.astype(np.float32)
+        return np.where(nearest > values, np.nextafter(nearest, -np.inf), nearest)
 
 
 def divide_up(total: int, size: int) -> int:

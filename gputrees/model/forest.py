@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gputrees.backend import Backend
-from gputrees.kernels.cpu.inference import add_few
+from gputrees.kernels.cpu.inference import SLACK, add_few
 from gputrees.kernels.layout import (
     MULTIWAY,
     NO_SETS,
@@ -83,7 +83,8 @@ class Forest:
     def sum_few(self, values: Array, hard_vote: bool) -> Array:
         """`sum_leaves` of a few rows on the host, where setting up a backend would take longer."""
         totals = np.zeros((len(values), self.n_columns))
-        add_few(*self.trees, np.ascontiguousarray(values, float), hard_vote, totals)
+        flight = np.empty((2, len(self.facts) + SLACK), np.int64)
+        add_few(*self.trees, values.astype(float, "C"), hard_vote, flight, totals)
         return totals
 
     def sum_leaves(self, backend: Backend, values: Array, hard_vote: bool = False) -> Array:

@@ -9,13 +9,14 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu import detours
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cpu.binning import TILE_ROWS
 from gputrees.kernels.cpu.coding import code_rows
 from gputrees.kernels.cpu.memory import read_only
 from gputrees.kernels.cpu.sweeps import new_tile
 from gputrees.kernels.cpu.threads import Workers
+from gputrees.kernels.cpu.tiles import TILE_ROWS
 from gputrees.kernels.layout import Array
 from gputrees.kernels.rules.routing import feature_in
+from gputrees.model.forest import Forest
 from gputrees.model.sums import TreeSum
 
 _CHANGE_CELLS = 1 << 26
@@ -53,9 +54,7 @@ def _changes(total: TreeSum, trial: Trial, features: Array, workers: Workers) ->
     slots[features] = np.arange(len(features))
     changes = np.empty((len(features), n_rows, n_repeats, forest.n_columns))
     if sweeps:
-        uses = np.zeros((len(features) + 1, len(forest)), bool)
-        owners = np.repeat(np.arange(len(forest)), np.diff(sweeps.starts))
-        uses[slots[feature_in(forest.trees.splits["test"])], owners] = True
+        uses = _trees_using(forest, slots, sweeps.order)
     else:
         depth = int(forest.derived("depths", lambda: forest.depths(binary=True)).max())
 
@@ -69,7 +68,9 @@ def _changes(total: TreeSum, trial: Trial, features: Array, workers: Workers) ->
         )
         own = np.zeros((rows.stop - rows.start, len(features), *changes.shape[2:]))
         if coded and sweeps:
-            detours.sweep_changes(sweeps, shuffles, uses, new_tile(*shape, coded.dtype), own)
+            detours.sweep_changes(
+                sweeps, shuffles, uses, new_tile(coded, table, forest.n_columns), own
+            )
         else:
             desk = detours.new_desk(forest.n_features, n_repeats, depth)
             detours.add_changes((coded or predictor).trees, shuffles, desk, own)
@@ -80,3 +81,11 @@ def _changes(total: TreeSum, trial: Trial, features: Array, workers: Workers) ->
     )
     workers.over_slices(fill, n_rows, 20 * len(forest) * trial.lenders.size, longest)
     return changes
+
+
+def _trees_using(forest: Forest, slots: Array, order: Array) -> Array:
+    is_used = np.zeros((slots.max() + 2, len(forest)), bool)
+    owners = np.repeat(np.arange(len(forest)), np.diff(forest.trees.starts[:, 0]))
+    is_split = np.diff(owners, prepend=-1) == 0
+    is_used[slots[feature_in(forest.trees.splits["test"][is_split])], owners[is_split]] = True
+    return np.c_[is_used.sum(axis=1), order[np.argsort(~is_used[:, order], kind="stable")]]

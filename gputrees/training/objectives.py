@@ -24,6 +24,8 @@ from gputrees.training.line_search import quantile_of
 _LEAST_SHARE = 1e-15
 _LEAST_RATE = 1e-300
 _MOST_LOG_STEP = 30.0
+_MOST_LOG_ODDS = 709.0  # whose exponential is a float64
+_SIGNS = {LOGISTIC: np.array([[1.0], [-1.0]]), EXPONENTIAL: np.array([[2.0], [-2.0]])}
 _LINKS: dict[int, Link] = {
     POISSON_LOSS: "exp",
     GAMMA: "exp",
@@ -89,15 +91,16 @@ class Objective(NamedTuple):
 
     def predictions(self, raw: Array) -> Array:
         """The inverse of `link`, where `raw` is."""
+        link = _LINKS.get(self.kind)
+        if link is None:
+            return raw
         xp = namespace_of(raw)
         with device_of(raw):
-            if self.kind in (POISSON_LOSS, GAMMA):
+            if link == "exp":
                 return xp.exp(raw)
-            if self.kind in (LOGISTIC, EXPONENTIAL):
-                log_odds = raw * (2 if self.kind == EXPONENTIAL else 1)
-                with np.errstate(over="ignore"):
-                    return 1 / (1 + xp.exp(xp.concatenate([log_odds, -log_odds], axis=1)))
-            if self.kind == SOFTMAX:
-                shares = xp.exp(raw - raw.max(axis=1, keepdims=True))
-                return shares / shares.sum(axis=1, keepdims=True)
-        return raw
+            if link == "logistic":  # with the classes first, NumPy's loops run along the rows
+                signs = xp.asarray(_SIGNS[self.kind])
+                odds = xp.exp(xp.minimum(signs * raw.T, _MOST_LOG_ODDS))
+                return (1.0 / (odds + 1.0)).T
+            shares = xp.exp(raw - raw.max(axis=1, keepdims=True))
+            return shares / shares.sum(axis=1, keepdims=True)

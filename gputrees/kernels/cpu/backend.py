@@ -1,6 +1,7 @@
 """The CPU's side of the `Backend` protocol."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,9 @@ class CpuBackend:
 
     def __exit__(self, *exception: object) -> None:
         self._workers.close()
+
+    def in_this_thread(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def abandon(self) -> None:
         self._workers.stop[0] = 1

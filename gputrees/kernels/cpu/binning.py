@@ -6,16 +6,15 @@ import threading
 import numpy as np
 from numba import uint64
 
-from gputrees.kernels.compilation import cpu_kernel, inlined
-from gputrees.kernels.cpu import lanes
+from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.cpu.lookup import Lookup, encode_column, new_lookup
 from gputrees.kernels.cpu.memory import aligned, read_only, transient
 from gputrees.kernels.cpu.threads import Workers
-from gputrees.kernels.layout import MISSING, Array, Bins, Codes, code_layout
-from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
-from gputrees.kernels.rules.primitives import Numbers, select
+from gputrees.kernels.layout import Array, Bins, Codes, code_layout
+from gputrees.kernels.rules.bins import bin_start, describe_column
 
 _BLOCK_BYTES = 16 << 20  # of the columns that one thread sorts at a time
-TILE_ROWS = 256
+_TILE_ROWS = 256
 _WIDE_ROW_BYTES, _MOST_DOUBLED_BYTES = 256, 256 << 20
 _BLOCK_CELLS = 1 << 20
 
@@ -52,11 +51,14 @@ def bin_sorted_columns(columns: Array, max_bins: int, ranks: Array) -> Bins:
 def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
     n_rows, n_features = values.shape
     dtype, row_length = code_layout(bins)
-    codes = _new_codes((n_rows, row_length), n_features, dtype)
+    codes, lookup = (
+        _new_codes((n_rows, row_length), n_features, dtype),
+        new_lookup(bins, values.dtype),
+    )
 
     def encode_rows(rows: slice) -> None:
         block = read_only(np.ascontiguousarray(values[rows]))
-        _encode(block, bins, rows.start, codes, np.empty(TILE_ROWS, dtype))
+        _encode(block, lookup, rows.start, codes, np.empty(_TILE_ROWS, dtype))
 
     workers.over_slices(
         encode_rows, n_rows, n_rows * n_features, max(_BLOCK_CELLS // n_features, 1)
@@ -88,9 +90,9 @@ def with_columns(by_row: Array, workers: Workers) -> Codes:
 
 @cpu_kernel
 def _transpose(values: Array, first_column: int, columns: Array) -> None:
-    for start in range(0, values.shape[0], TILE_ROWS):
+    for start in range(0, values.shape[0], _TILE_ROWS):
         for column in range(columns.shape[0]):
-            for row in range(start, min(start + TILE_ROWS, values.shape[0])):
+            for row in range(start, min(start + _TILE_ROWS, values.shape[0])):
                 index = uint64(row)
                 columns[column, index] = values[index, uint64(first_column + column)]
 
@@ -117,47 +119,11 @@ def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: Bins) -> None
 
 
 @cpu_kernel
-def _encode(values: Array, bins: Bins, first_row: int, codes: Codes, spare: Array) -> None:
-    for start in range(first_row, first_row + values.shape[0], TILE_ROWS):
-        tile = values[start - first_row : start - first_row + TILE_ROWS]
+def _encode(values: Array, lookup: Lookup, first_row: int, codes: Codes, spare: Array) -> None:
+    for start in range(first_row, first_row + values.shape[0], _TILE_ROWS):
+        tile = values[start - first_row : start - first_row + _TILE_ROWS]
         for feature in range(values.shape[1]):
             out = codes.by_feature[feature, start:] if codes.by_feature.size else spare
-            encode_column(tile[:, feature], bins, feature, out)
+            encode_column(tile[:, feature], lookup, feature, out)
             for row in range(tile.shape[0]):
                 codes.by_row[uint64(start + row), feature] = out[row]
-
-
-@inlined
-def encode_column(column: Array, bins: Bins, feature: int, out: Array) -> None:
-    if out.itemsize == 1 or bins.offsets[feature + 1] - bins.offsets[feature] <= 256:
-        _encode_bytes(column, bins, feature, out)
-    else:
-        for row in range(column.size):
-            out[row] = code_of(bins, feature, column[row])
-
-
-@inlined
-def _encode_bytes(column: Array, bins: Bins, feature: int, out: Array) -> None:
-    """`code_of` in two steps of sixteen comparisons each."""
-    first = bins.offsets[feature] + 1
-    n_bins = bins.offsets[feature + 1] - first
-    coarse_low = _every_sixteenth(bins.lowest, first, n_bins, 1)
-    coarse_high = _every_sixteenth(bins.lowest, first, n_bins, 1 + lanes.WIDTH)
-    for row in range(column.size):
-        value = column[row]
-        start = 16 * (_count(coarse_low <= value) + _count(coarse_high <= value))
-        below = lanes.bitmask(lanes.load(bins.lowest, first + start) <= value)
-        below |= lanes.bitmask(lanes.load(bins.lowest, first + start + 8) <= value) << 8
-        # Counting stops at the next column's first entry, a NaN, if not before.
-        count = lanes.count_bits((below | 1) & ~((below | 1) + 1))
-        out[row] = select(math.isnan(value), MISSING, start + count)
-
-
-@inlined
-def _every_sixteenth(lowest: Array, first: int, n_bins: int, multiple: int) -> Numbers:
-    return lanes.gather(lowest, first, min((lanes.numbers() + multiple) << 4, n_bins))
-
-
-@inlined
-def _count(mask: Numbers) -> int:
-    return lanes.count_bits(lanes.bitmask(mask))

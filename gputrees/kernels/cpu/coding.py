@@ -11,14 +11,15 @@ import numpy as np
 from numba import int64, uint64
 
 from gputrees.kernels.compilation import allocating_kernel, cpu_kernel, inlined
-from gputrees.kernels.cpu.binning import TILE_ROWS, encode_column
-from gputrees.kernels.layout import BINS_PADDING, MAX_CODE, Array, Bins, Trees, code_layout
+from gputrees.kernels.cpu.lookup import Lookup, encode_column, new_lookup
+from gputrees.kernels.layout import MAX_CODE, Array, Bins, Trees, code_layout
 from gputrees.kernels.rules.draws import draw
 from gputrees.kernels.rules.primitives import bits_of, select
 from gputrees.kernels.rules.routing import feature_in
 
 MOST_FEATURES = 1 << 15
 _MOST_THRESHOLDS = 1 << 20
+_TILE_ROWS = 256
 
 CODED_SPLIT = np.dtype(
     [("test", "u2"), ("threshold", "u2"), ("left", "i4"), ("right", "i4")], align=True
@@ -27,7 +28,7 @@ CODED_SPLIT = np.dtype(
 
 class CodedTrees(NamedTuple):
     trees: Trees
-    bins: Bins
+    lookups: dict[np.dtype, Lookup]  # by the dtype of the values
     dtype: np.dtype
 
 
@@ -48,7 +49,7 @@ def code_trees(trees: Trees, n_features: int) -> CodedTrees | None:
     ranks = np.empty(len(order), np.uint16)
     ranks[order] = np.arange(len(order)) - np.searchsorted(features, features)
     offsets = np.cumsum([0, *(counts + 2)])
-    lowest = np.full(offsets[-1] + BINS_PADDING, np.nan)
+    lowest = np.full(offsets[-1], np.nan)
     lowest[offsets[:-1] + 1] = -np.inf
     places = offsets[features] + 2 + ranks[order]
     lowest[places[is_cut]] = np.nextafter(thresholds[is_cut], np.inf)
@@ -56,7 +57,8 @@ def code_trees(trees: Trees, n_features: int) -> CodedTrees | None:
     _fill_splits(
         trees, numbers, ranks, np.empty(int(trees.shares["place"].max()) + 1, np.int64), splits
     )
-    return CodedTrees(trees._replace(splits=splits), bins, code_layout(bins)[0])
+    lookups = {dtype: new_lookup(bins, dtype) for dtype in map(np.dtype, ("f4", "f8"))}
+    return CodedTrees(trees._replace(splits=splits), lookups, code_layout(bins)[0])
 
 
 @allocating_kernel
@@ -112,16 +114,16 @@ def _shared_link(link: int, shares: Array, first_pure: Array) -> int:
 def code_rows(coded: CodedTrees, values: Array) -> Array:
     """[row, test]"""
     codes = np.empty((len(values), 2 * values.shape[1]), coded.dtype)
-    _code_rows(coded.bins, values, np.empty(TILE_ROWS, coded.dtype), codes)
+    _code_rows(coded.lookups[values.dtype], values, np.empty(_TILE_ROWS, coded.dtype), codes)
     return codes
 
 
 @cpu_kernel
-def _code_rows(bins: Bins, values: Array, spare: Array, codes: Array) -> None:
-    for start in range(0, values.shape[0], TILE_ROWS):
-        tile = values[start : start + TILE_ROWS]
+def _code_rows(lookup: Lookup, values: Array, spare: Array, codes: Array) -> None:
+    for start in range(0, values.shape[0], _TILE_ROWS):
+        tile = values[start : start + _TILE_ROWS]
         for feature in range(values.shape[1]):
-            encode_column(tile[:, feature], bins, feature, spare)
+            encode_column(tile[:, feature], lookup, feature, spare)
             for row in range(tile.shape[0]):
                 own = codes[uint64(start + row)]
                 own[uint64(2 * feature)], own[uint64(2 * feature + 1)] = spare[row] - 1, spare[row]

@@ -11,9 +11,9 @@ from numba import int64, uint64
 
 from gputrees.kernels.compilation import cpu_kernel, inlined, separate
 from gputrees.kernels.cpu import lanes
-from gputrees.kernels.cpu.binning import TILE_ROWS
-from gputrees.kernels.cpu.inference import land, step_from
-from gputrees.kernels.cpu.sweeps import Sweeps, Tile, code_in_tile, sweep_tree
+from gputrees.kernels.cpu.inference import SLACK, land, step_from
+from gputrees.kernels.cpu.sweeps import Sweeps, Tile, code_in_tile, sweep_trees
+from gputrees.kernels.cpu.tiles import TILE_ROWS
 from gputrees.kernels.layout import Array, Trees
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.routing import add_leaf, feature_in, parts_of
@@ -38,7 +38,7 @@ class Desk(NamedTuple):
 
 
 def new_desk(n_features: int, n_repeats: int, depth: int) -> Desk:
-    room = _FLIGHT + min(n_features, depth) * n_repeats + lanes.WIDTH
+    room = _FLIGHT + min(n_features, depth) * n_repeats + SLACK
     lists, tickets = np.empty((2, room), np.int64), np.empty((room, 4), np.int32)
     return Desk(
         lists[0], lists[1], tickets, np.zeros(n_features, np.int64), np.empty(depth + 1, np.int64)
@@ -103,6 +103,8 @@ def _finish_detours(tree: tuple[Array, Array], table: Array, desk: Desk, count: 
 @separate
 def _add_landed(shares: Array, shuffles: Shuffles, desk: Desk, count: int, changes: Array) -> None:
     for index in range(count):
+        lanes.prefetch(shares, ~(desk.landed[index] >> 32))
+    for index in range(count):
         link, ticket = (
             desk.landed[index] >> 32,
             desk.tickets[uint64(desk.landed[index] & 0xFFFFFFFF)],
@@ -118,15 +120,18 @@ def _add_landed(shares: Array, shuffles: Shuffles, desk: Desk, count: int, chang
 def sweep_changes(
     sweeps: Sweeps, shuffles: Shuffles, uses: Array, tile: Tile, changes: Array
 ) -> None:
-    """As `add_changes` for one tile of small trees, by sweeping those that use each column."""
+    """As `add_changes` for one tile of small trees, by sweeping those that use each column.
+
+    `uses[slot]` is their count, and then their numbers.
+    """
     table = shuffles.table
     for feature in range(table.shape[2]):
-        code_in_tile(sweeps.bins, feature, table[:, 0, feature], tile.codes)
+        code_in_tile(tile, feature, table[:, 0, feature])
     for feature in range(table.shape[2]):
         slot = shuffles.slots[feature]
         # Version 0 comes last, which leaves the column as it was.
         for version in range(table.shape[1] - 1 if slot >= 0 else -1, -1, -1):
-            code_in_tile(sweeps.bins, feature, table[:, version, feature], tile.codes)
+            code_in_tile(tile, feature, table[:, version, feature])
             _sweep_some(sweeps, uses[slot], tile)
             for row in range(table.shape[0]):
                 for column in range(changes.shape[3]):
@@ -141,6 +146,4 @@ def _sweep_some(sweeps: Sweeps, chosen: Array, tile: Tile) -> None:
     for column in range(tile.totals.shape[0]):
         for row in range(TILE_ROWS):
             tile.totals[column, row] = 0.0
-    for tree in range(chosen.size):
-        if chosen[tree]:
-            sweep_tree(sweeps, tree, tile)
+    sweep_trees(sweeps, chosen[1 : 1 + chosen[0]], tile)

@@ -6,11 +6,12 @@ from gputrees.kernels.compilation import cpu_kernel, inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.layout import Array, Record, Trees
-from gputrees.kernels.rules.primitives import select
-from gputrees.kernels.rules.routing import add_leaf, add_tree, leaf_number, next_link, parts_of
+from gputrees.kernels.rules.primitives import Numbers, select
+from gputrees.kernels.rules.routing import add_leaf, leaf_number, next_link, parts_of
 
 ROWS_IN_FLIGHT = 256
-FLIGHT_SHAPE = (2, ROWS_IN_FLIGHT + lanes.WIDTH)
+SLACK = 4 * lanes.WIDTH  # past the end of the lists that `land` works on
+FLIGHT_SHAPE = (2, ROWS_IN_FLIGHT + SLACK)
 
 
 @cpu_kernel
@@ -31,8 +32,10 @@ def add_predictions(
                 count += skip.size == 0 or skip[tree, row] == 0
             _descend((splits, sets), values, walking, count, landed)
             for index in range(count):
+                lanes.prefetch(shares, ~(landed[index] >> 32))
+            for index in range(count):
                 link, row = landed[index] >> 32, landed[index] & 0xFFFFFFFF
-                add_leaf(shares, ~link, hard_vote, totals[row])
+                add_leaf(shares, ~link, hard_vote, totals[uint64(row)])
 
 
 @inlined
@@ -46,16 +49,40 @@ def step_from(split: Record, sets: Array, row: Array) -> int:
 @inlined
 def land(walking: Array, count: int, landed: Array, n_landed: int) -> tuple[int, int]:
     """Move the entries that are at a leaf to `landed`. Returns the new lengths of both."""
-    remaining = 0
-    for start in range(0, count, lanes.WIDTH):
-        entries, inside = lanes.load(walking, start), lanes.numbers() < count - start
-        at_split = lanes.bitmask(inside & (entries >= 0))
-        at_leaf = lanes.bitmask(inside & (entries < 0))
-        lanes.store(walking, remaining, lanes.permute(entries, set_bits(at_split)))
-        lanes.store(landed, n_landed, lanes.permute(entries, set_bits(at_leaf)))
-        remaining += lanes.count_bits(at_split)
-        n_landed += lanes.count_bits(at_leaf)
-    return remaining, n_landed
+    lengths = (0, n_landed)
+    for start in range(0, count, SLACK):
+        # All the loads come first: they would wait for each store whose address is not yet known.
+        a, b = _sorted(walking, start, count), _sorted(walking, start + lanes.WIDTH, count)
+        c, d = _sorted(walking, start + 16, count), _sorted(walking, start + 24, count)
+        lengths = _append(b, walking, landed, _append(a, walking, landed, lengths))
+        lengths = _append(d, walking, landed, _append(c, walking, landed, lengths))
+    return lengths
+
+
+@inlined
+def _sorted(walking: Array, start: int, count: int) -> tuple[Numbers, Numbers, int, int]:
+    entries, inside = lanes.load(walking, start), lanes.numbers() < count - start
+    at_split, at_leaf = (
+        lanes.bitmask(inside & (entries >= 0)),
+        lanes.bitmask(inside & (entries < 0)),
+    )
+    going, done = (
+        lanes.permute(entries, set_bits(at_split)),
+        lanes.permute(entries, set_bits(at_leaf)),
+    )
+    return going, done, lanes.count_bits(at_split), lanes.count_bits(at_leaf)
+
+
+@inlined
+def _append(
+    entries: tuple[Numbers, Numbers, int, int],
+    walking: Array,
+    landed: Array,
+    lengths: tuple[int, int],
+) -> tuple[int, int]:
+    lanes.store(walking, lengths[0], entries[0])
+    lanes.store(landed, lengths[1], entries[1])
+    return lengths[0] + entries[2], lengths[1] + entries[3]
 
 
 @separate
@@ -81,13 +108,31 @@ def add_few(
     starts: Array,
     values: Array,
     hard_vote: bool,
+    flight: Array,
     totals: Array,
 ) -> None:
-    """Numba takes bare arrays a few microseconds sooner than it takes `Trees`."""
-    for tree in range(starts.shape[0] - 1):
-        own = parts_of(Trees(splits, shares, sets, starts), tree)
-        for row in range(values.shape[0]):
-            add_tree(own, values[row], hard_vote, totals[row])
+    """A row goes down all the trees together. Numba takes bare arrays sooner than `Trees`.
+
+    `flight` is working memory: two lists of `link << 32 | tree`.
+    """
+    walking, landed, n_trees = flight[0], flight[1], starts.shape[0] - 1
+    for row in range(values.shape[0]):
+        for tree in range(n_trees):
+            walking[tree] = (int64(splits[uint64(starts[tree, 0])].left) << 32) | tree
+        count, n_landed = land(walking, n_trees, landed, 0)
+        while count:
+            for index in range(count):
+                tree = uint64(walking[index] & 0xFFFFFFFF)
+                split = splits[uint64(starts[tree, 0] + (walking[index] >> 32))]
+                link = next_link(split, sets[uint64(starts[tree, 2]) :], values[row])
+                walking[index] = (link << 32) | int64(tree)
+            count, n_landed = land(walking, count, landed, n_landed)
+        for index in range(n_trees):
+            tree = uint64(landed[index] & 0xFFFFFFFF)
+            walking[tree] = leaf = starts[tree, 1] + ~(landed[index] >> 32)
+            lanes.prefetch(shares, leaf)
+        for tree in range(n_trees):
+            add_leaf(shares, walking[tree], hard_vote, totals[row])
 
 
 @cpu_kernel

@@ -300,6 +300,21 @@ def take_marks(context: Any, builder: Any, array: Any, index: Any) -> Any:
     return builder.bitcast(builder.icmp_unsigned("!=", marks, marks.type(None)), ir.IntType(64))
 
 
+@instruction(lambda array, index, value, skipped: types.int64)
+def count_at_most(
+    context: Any, builder: Any, array: Any, index: Any, value: Any, skipped: Any
+) -> Any:
+    """How many of sixteen floats, not counting the first `skipped`, are <= `value`."""
+    bounds = builder.load(pointer_to(context, builder, array, index, 16), align=1)
+    first = builder.insert_element(bounds.type(ir.Undefined), value[0], _INDEX(0))
+    repeated = builder.shuffle_vector(first, first, ir.VectorType(_INDEX, 16)(None))
+    bits = builder.bitcast(builder.fcmp_ordered("<=", bounds, repeated), ir.IntType(16))
+    bits = builder.lshr(
+        builder.zext(bits, ir.IntType(64)), context.cast(builder, *skipped, types.int64)
+    )
+    return builder.ctpop(bits)
+
+
 @instruction(lambda array: array.copy(ndim=1))
 def flat(context: Any, builder: Any, array: Any) -> Any:
     """A one-dimensional view of a C-contiguous array; Numba's `ravel` needs its runtime."""

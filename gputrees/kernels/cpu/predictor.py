@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from gputrees.kernels.cpu import inference
-from gputrees.kernels.cpu.binning import TILE_ROWS
 from gputrees.kernels.cpu.coding import MOST_FEATURES, CodedTrees, code_rows, code_trees
 from gputrees.kernels.cpu.memory import read_only
 from gputrees.kernels.cpu.sweeps import Sweeps, add_by_sweeps, new_tile, plan_sweeps
 from gputrees.kernels.cpu.threads import Workers
+from gputrees.kernels.cpu.tiles import TILE_ROWS
 from gputrees.kernels.layout import Array, Trees
 
 # In nanoseconds on one core, roughly.
@@ -66,14 +66,14 @@ class Predictor:
             inference.add_predictions(trees, table, hard_vote, skipped, flight, totals[rows])
 
         def sweep(rows: slice) -> None:
-            tile = new_tile(*self._shape, coded.dtype)  # type: ignore[union-attr]
+            tile = new_tile(coded, values, totals.shape[1])  # type: ignore[arg-type]
             add_by_sweeps(self.sweeps, values[rows], tile, totals[rows])  # type: ignore[arg-type]
 
         if (
             coded
             and skip is None
             and not hard_vote
-            and 8 * len(values) >= TILE_ROWS
+            and 12 * len(values) >= TILE_ROWS
             and self.sweeps
         ):
             self._over_rows(sweep, len(values), len(self.trees.splits) / 200, workers)

@@ -1,7 +1,9 @@
 """Small trees without any walking: each split is tested on a whole tile of rows at once.
 
-A row's state is a byte, the first leaf that it can still reach. Splits come depth first, and one
-moves the rows that are at its own first leaf, and go right, to the first leaf of its right side.
+A row's state is a byte: the first leaf that it can still reach, counted from the first leaf of the
+present split, and wrapping round. Splits come depth first. The rows at one have a state of 0, and
+those that go right rise to the number of leaves on its left. Every other row's is higher already,
+so a maximum leaves it alone.
 """
 
 from typing import NamedTuple
@@ -9,19 +11,21 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.compilation import allocating_kernel, cpu_kernel, inlined
+from gputrees.kernels.compilation import allocating_kernel, cpu_kernel, inlined, separate
 from gputrees.kernels.cpu import lanes, tiles
-from gputrees.kernels.cpu.binning import TILE_ROWS, encode_column
 from gputrees.kernels.cpu.coding import CodedTrees
+from gputrees.kernels.cpu.lookup import Lookup, encode_column
 from gputrees.kernels.cpu.memory import aligned
-from gputrees.kernels.layout import Array, Bins, Trees
+from gputrees.kernels.cpu.tiles import TILE_ROWS
+from gputrees.kernels.layout import Array, Trees
 from gputrees.kernels.rules.routing import add_leaf
 
 MOST_LEAVES = 256
+_GROUP = 4  # trees whose leaves are added in one pass
 _MOST_COLUMNS = 8  # that one tree adds to; each costs a pass
 
 _MOVE = np.dtype(
-    [("start", "i4"), ("threshold", "u2"), ("source", "u1"), ("target", "u1")], align=True
+    [("start", "i4"), ("threshold", "u2"), ("least", "u1"), ("shift", "u1")], align=True
 )
 
 
@@ -30,7 +34,8 @@ class Sweeps(NamedTuple):
     values: Array  # [column from the tree's first, leaf]; likewise, but from the header on
     starts: Array  # [tree]
     first_columns: Array  # [tree]
-    bins: Bins
+    is_mixed: bool  # whether `order` has to interleave the columns
+    order: Array  # of the trees by column, which keeps the order of each column's own sum
 
 
 def plan_sweeps(coded: CodedTrees, n_columns: int) -> Sweeps | None:
@@ -44,8 +49,16 @@ def plan_sweeps(coded: CodedTrees, n_columns: int) -> Sweeps | None:
     if width > _MOST_COLUMNS:
         return None
     first = np.minimum(first, n_columns - width)
+    order = np.argsort(first * (width == 1), kind="stable")
     moves, values = _list_moves(trees, first, width, n_columns)
-    return Sweeps(moves, values, trees.starts[:, 0].copy(), first, coded.bins)
+    return Sweeps(
+        moves,
+        values,
+        trees.starts[:, 0].copy(),
+        first,
+        bool((np.diff(first[order]) < 0).any()),
+        order,
+    )
 
 
 @allocating_kernel
@@ -68,7 +81,8 @@ def _list_moves(
                 continue
             split, move = splits[link], moves[start + count]
             move.start, move.threshold = split.test * TILE_ROWS, split.threshold
-            move.source, move.target = first_leaf, link
+            move.least, move.shift = link - first_leaf, -first_leaf & 255
+            moves[start + count - 1].shift += first_leaf
             stack.append((int64(split.right), link))
             stack.append((int64(split.left), first_leaf))
             count += 1
@@ -76,14 +90,18 @@ def _list_moves(
 
 
 class Tile(NamedTuple):
+    lookup: Lookup
     codes: Array  # [test, row]
-    leaves: Array
+    leaves: Array  # [tree of a group, row]
     totals: Array  # [column, row]
 
 
-def new_tile(n_features: int, n_columns: int, dtype: np.dtype) -> Tile:
-    codes = aligned((2 * n_features, TILE_ROWS), dtype)
-    return Tile(codes, np.empty(TILE_ROWS, np.uint8), np.zeros((n_columns, TILE_ROWS)))
+def new_tile(coded: CodedTrees, values: Array, n_columns: int) -> Tile:
+    codes, leaves = (
+        aligned((2 * values.shape[-1], TILE_ROWS), coded.dtype),
+        aligned((_GROUP, TILE_ROWS), np.uint8),
+    )
+    return Tile(coded.lookups[values.dtype], codes, leaves, np.zeros((n_columns, TILE_ROWS)))
 
 
 @cpu_kernel
@@ -91,40 +109,65 @@ def add_by_sweeps(sweeps: Sweeps, values: Array, tile: Tile, totals: Array) -> N
     for start in range(0, values.shape[0], TILE_ROWS):
         rows = values[start : start + TILE_ROWS]
         for feature in range(values.shape[1]):
-            code_in_tile(sweeps.bins, feature, rows[:, feature], tile.codes)
+            code_in_tile(tile, feature, rows[:, feature])
         for column in range(totals.shape[1]):
             for row in range(rows.shape[0]):
                 tile.totals[column, row] = totals[uint64(start + row), column]
-        for tree in range(sweeps.first_columns.size):
-            sweep_tree(sweeps, tree, tile)
+        sweep_trees(sweeps, sweeps.order, tile)
         for column in range(totals.shape[1]):
             for row in range(rows.shape[0]):
                 totals[uint64(start + row), column] = tile.totals[column, row]
 
 
-@inlined
-def code_in_tile(bins: Bins, feature: int, column: Array, codes: Array) -> None:
-    wrapped, plain = codes[2 * feature], codes[2 * feature + 1]
-    encode_column(column, bins, feature, plain)
+@separate
+def code_in_tile(tile: Tile, feature: int, column: Array) -> None:
+    wrapped, plain = tile.codes[2 * feature], tile.codes[2 * feature + 1]
+    encode_column(column, tile.lookup, feature, plain)
     for row in range(TILE_ROWS):
         wrapped[row] = plain[row] - 1
 
 
-@inlined
-def sweep_tree(sweeps: Sweeps, tree: int, tile: Tile) -> None:
+@separate
+def sweep_trees(sweeps: Sweeps, trees: Array, tile: Tile) -> None:
     """Rows past the end of a table hold stale codes, which still lead to some leaf."""
-    start, codes, leaves = sweeps.starts[tree], lanes.flat(tile.codes), tile.leaves
-    state = tiles.zeros()
-    for index in range(start + 1, sweeps.starts[tree + 1]):
-        move = sweeps.moves[uint64(index)]
-        state = tiles.move_if_above(
-            state, codes, move.start, (move.threshold, move.source, move.target)
-        )
-    tiles.store(leaves, state)
-    for column in range(sweeps.values.shape[0]):
-        values, totals = (
-            sweeps.values[column, start:],
-            tile.totals[sweeps.first_columns[tree] + column],
-        )
+    codes, done = lanes.flat(tile.codes), 0
+    while done < trees.size:
+        group = trees[done : done + _GROUP]
+        column, size = sweeps.first_columns[group[0]], group.size
+        if size < _GROUP or sweeps.first_columns[group[-1]] != column or sweeps.is_mixed:
+            size = 1
+        for place in range(size):
+            state = tiles.zeros()
+            for index in range(sweeps.starts[group[place]] + 1, sweeps.starts[group[place] + 1]):
+                move = sweeps.moves[uint64(index)]
+                state = tiles.move_if_above(
+                    state, codes, move.start, (move.threshold, move.least, move.shift)
+                )
+            tiles.store(tile.leaves[place], state)
+        for offset in range(sweeps.values.shape[0]):
+            _add_group(
+                sweeps.values[offset],
+                sweeps.starts,
+                group[:size],
+                tile.leaves,
+                tile.totals[column + offset],
+            )
+        done += size
+
+
+@inlined
+def _add_group(values: Array, starts: Array, group: Array, leaves: Array, totals: Array) -> None:
+    a = values[starts[group[0]] :]
+    if group.size == 1:
         for row in range(TILE_ROWS):
-            totals[row] += values[leaves[row]]
+            totals[row] += a[leaves[0, row]]
+        return
+    b, c, d = values[starts[group[1]] :], values[starts[group[2]] :], values[starts[group[3]] :]
+    for row in range(TILE_ROWS):
+        totals[row] = (
+            totals[row]
+            + a[leaves[0, row]]
+            + b[leaves[1, row]]
+            + c[leaves[2, row]]
+            + d[leaves[3, row]]
+        )

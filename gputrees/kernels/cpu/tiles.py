@@ -1,14 +1,15 @@
-"""A byte for each of a tile's 256 rows, as one vector that stays in registers."""
+"""A byte for each of a tile's rows, as one vector that stays in registers."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import models, register_model
 
-from gputrees.kernels.cpu.binning import TILE_ROWS
 from gputrees.kernels.cpu.lanes import instruction, pointer_to
 
+TILE_ROWS = 512
 _VECTOR = ir.VectorType(ir.IntType(8), TILE_ROWS)
 
 
@@ -40,13 +41,18 @@ def zeros(context: Any, builder: Any) -> Any:
 
 @instruction(lambda state, codes, start, move: _BYTES)
 def move_if_above(context: Any, builder: Any, state: Any, codes: Any, start: Any, move: Any) -> Any:
-    """`move` is (threshold, source, target): sources whose code is above become targets."""
-    threshold, source, target = ((builder.extract_value(move[0], i), move[1][i]) for i in range(3))
+    """`move` is (threshold, least, shift): raise the state to `least` where the code is above the
+    threshold, then take `shift` off everywhere.
+    """
+    threshold, least, shift = ((builder.extract_value(move[0], i), move[1][i]) for i in range(3))
     own = builder.load(pointer_to(context, builder, codes, start, TILE_ROWS), align=1)
     above = builder.icmp_unsigned(">", own, _repeated(context, builder, threshold, codes[1].dtype))
-    here = builder.icmp_unsigned("==", state[0], _repeated(context, builder, source, types.uint8))
-    moved = _repeated(context, builder, target, types.uint8)
-    return builder.select(builder.and_(above, here), moved, state[0])
+    least, shift = (_repeated(context, builder, own, types.uint8) for own in (least, shift))
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 2)
+    larger = cgutils.get_or_insert_function(builder.module, kind, f"llvm.umax.v{TILE_ROWS}i8")
+    return builder.sub(
+        builder.select(above, builder.call(larger, [state[0], least]), state[0]), shift
+    )
 
 
 @instruction(lambda array, state: types.none)

@@ -12,11 +12,12 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cuda import binning, inference, shapley
+from gputrees.kernels.cuda import binning, shapley
 from gputrees.kernels.cuda.booster import CudaBooster, CudaShard
-from gputrees.kernels.cuda.compiler import SHARED_BYTES, Records
+from gputrees.kernels.cuda.compiler import Records
 from gputrees.kernels.cuda.growth import CudaGrowth, bytes_per_slot, count_draws
-from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records, upload_trees
+from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records
+from gputrees.kernels.cuda.predictor import CudaPredictor
 from gputrees.kernels.layout import (
     MISSING,
     Array,
@@ -49,11 +50,18 @@ class CudaBackend:
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> "CudaBackend":
-        self._exits.enter_context(cp.cuda.Device(self._index))
-        cp.cuda.get_current_stream().synchronize()  # it may still be writing the input
-        self._exits.enter_context(cp.cuda.Stream.null)
-        self._exits.callback(cp.cuda.Stream.null.synchronize)
+        self._exits.enter_context(self.in_this_thread())
         return self
+
+    @contextlib.contextmanager
+    def in_this_thread(self) -> Iterator[None]:
+        with cp.cuda.Device(self._index):
+            cp.cuda.get_current_stream().synchronize()  # it may still be writing the input
+            with cp.cuda.Stream.null:
+                try:
+                    yield
+                finally:
+                    cp.cuda.Stream.null.synchronize()
 
     def __exit__(self, *exception: object) -> None:
         self._stop.set()
@@ -149,25 +157,21 @@ class CudaBackend:
     def count_draws(self, sampling: Sampling, trees: range) -> Array:
         return count_draws(sampling, trees)
 
-    def load_trees(self, trees: Trees) -> Trees:
-        return upload_trees(trees)
+    def load_trees(self, trees: Trees) -> CudaPredictor:
+        return CudaPredictor(trees)
 
     def add_predictions(
-        self, trees: Trees, values: Array, totals: Array, hard_vote: bool, skip: Array = None
+        self,
+        trees: CudaPredictor,
+        values: Array,
+        totals: Array,
+        hard_vote: bool,
+        skip: Array = None,
     ) -> None:
-        skip = cp.empty((0, 0), np.uint32) if skip is None else skip
-        arguments = (trees, values, hard_vote, skip, totals)
-        shared, rows = inference.tile_bytes(values, totals), inference.TILE_ROWS
-        if shared <= SHARED_BYTES:
-            blocks = divide_up(len(values), rows)
-            inference.add_from_shared.launch(blocks, *arguments, threads=rows, shared=shared)
-        else:
-            inference.add_from_global.launch_threads(len(values), *arguments)
+        trees.add(values, totals, hard_vote, skip)
 
-    def find_leaves(self, trees: Trees, values: Array) -> Array:
-        leaves = cp.empty((len(values), len(trees.starts) - 1), np.int64)
-        inference.find_leaves.launch_threads(leaves.size, trees, values, leaves)
-        return leaves
+    def find_leaves(self, trees: CudaPredictor, values: Array) -> Array:
+        return trees.find_leaves(values)
 
     def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
         n_depths, n_points = stack_shape(plan)

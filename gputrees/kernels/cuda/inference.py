@@ -1,14 +1,15 @@
 """Walking raw rows through finished trees: a thread a row, so that trees are summed in order."""
 
 import numpy as np
-from numba import int64, uint32
+from numba import int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
 from gputrees.kernels.layout import Array, Bins, Trees
 from gputrees.kernels.rules.routing import (
-    add_tree,
+    add_leaf,
     feature_in,
     leaf_number,
+    next_link,
     parts_of,
     value_goes_left,
 )
@@ -23,8 +24,13 @@ def tile_bytes(values: Array, totals: Array) -> int:
 @device_function
 def _add_row(trees: Trees, row: Array, hard_vote: bool, skip: Array, totals: Array) -> None:
     for tree in range(trees.starts.shape[0] - 1):
-        if not (skip.size and skip[tree, cuda.grid(1)]):
-            add_tree(parts_of(trees, tree), row, hard_vote, totals)
+        if skip.size and skip[tree, cuda.grid(1)]:
+            continue
+        splits, shares, sets = parts_of(trees, tree)
+        link = int64(splits[0].left)
+        while link >= 0:
+            link = next_link(splits[uint64(link)], sets, row)
+        add_leaf(shares, ~link, hard_vote, totals)
 
 
 @Kernel

@@ -64,15 +64,6 @@ def add_leaf(shares: Array, index: int, hard_vote: bool, totals: Array, sign: fl
 
 
 @inlined
-def add_tree(tree: tuple[Array, Array, Array], row: Array, hard_vote: bool, totals: Array) -> None:
-    splits, shares, sets = tree
-    link = int64(splits[0].left)
-    while link >= 0:
-        link = next_link(splits[uint64(link)], sets, row)
-    add_leaf(shares, ~link, hard_vote, totals)
-
-
-@inlined
 def leaf_number(trees: Trees, tree: int, row: Array) -> int:
     """The number of a row's leaf when nodes are counted depth first, left before right."""
     splits, _, sets = parts_of(trees, tree)

@@ -1,0 +1,108 @@
+"""Ten million rows in one process, and fits on a local Dask cluster."""
+
+import argparse
+import pickle
+from functools import partial
+from unittest import mock
+
+import gputrees
+from benchmarks.timing import print_header, print_row
+from gputrees.bench.cases import generate
+from gputrees.bench.measure import isolated, peak_memory, reset_peak_memory, seconds
+
+_MODELS = {
+    "forest, 4 trees": gputrees.RandomForestClassifier(4, random_state=0),
+    "boosting, 20 rounds": gputrees.HistGradientBoostingClassifier(max_iter=20, random_state=0),
+}
+
+
+def fit_alone(name, n_rows):
+    data, model = generate(n_rows, 28, 2), _MODELS[name]
+    model.fit(data.X[:400_000], data.y[:400_000])
+    before, fit = reset_peak_memory(), partial(model.fit, data.X, data.y)
+    times = [seconds(fit)]
+    extra = peak_memory() - before - sum(array.nbytes for array in model._forest.trees)
+    times += [seconds(fit) for _ in range(2)]
+    return {"seconds": sorted(times)[1], "share": extra / data.X.nbytes}
+
+
+def one_process():
+    print_header(
+        "28 float32 columns",
+        "1M rows, s",
+        "10M rows, s",
+        "Ratio",
+        "Extra memory over the input's size, 10M rows",
+    )
+    for name in _MODELS:
+        small, large = (
+            isolated(partial(fit_alone, name, n_rows), None) for n_rows in (10**6, 10**7)
+        )
+        ratio = large["seconds"] / small["seconds"]
+        print_row(
+            name,
+            f"{small['seconds']:.2f}",
+            f"{large['seconds']:.1f}",
+            f"{ratio:.1f}",
+            f"{large['share']:.2f}",
+        )
+
+
+def cluster():
+    import dask.array as da
+    from distributed import Client
+
+    import gputrees.dask
+
+    data, times = generate(1_000_000, 28, 2), []
+    forest = gputrees.RandomForestClassifier(128, min_samples_leaf=5)
+    for n_workers in (1, 2):
+        with Client(
+            n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as client:
+            blocks = client.scatter([data.X[start::8] for start in range(8)])
+            X = da.concatenate(
+                [da.from_delayed(own, (125_000, 28), data.X.dtype) for own in blocks]
+            )
+            y = data.y.reshape(-1, 8).T.ravel()
+            gputrees.dask.fit(gputrees.RandomForestClassifier(8, max_depth=2), X, y)
+            times.append(seconds(partial(gputrees.dask.fit, forest, X, y)))
+            if n_workers == 2:
+                traffic(X, y, forest)
+    print(
+        f"\n128 trees on 1M x 28: {times[0]:.1f} s on one worker, {times[1]:.1f} s on two: "
+        f"{times[0] / times[1]:.2f}x."
+    )
+
+
+def traffic(X, y, forest):
+    from gputrees.dask.rounds import ClusterRounds
+
+    log, ask = [], ClusterRounds._ask
+
+    def counting(rounds, calls):
+        sent = len(pickle.dumps([*rounds._deferred, *calls]))
+        answers = ask(rounds, calls)
+        log.append((calls[-1][0], sent, len(pickle.dumps(answers[0]))))
+        return answers
+
+    booster = gputrees.HistGradientBoostingClassifier(
+        max_iter=20, max_depth=10, max_leaf_nodes=None, early_stopping=False
+    )
+    with mock.patch.object(ClusterRounds, "_ask", counting):
+        taken = seconds(partial(gputrees.dask.fit, booster, X, y))
+    last = log[max(place for place, entry in enumerate(log) if entry[0] == "measure") :]
+    print_header("A boosted tree of depth 10, one worker", "Bytes to it", "Bytes from it")
+    for step, (name, sent, received) in enumerate(last):
+        print_row(f"level {step - 2}" if name == "fill" else name, f"{sent:,}", f"{received:,}")
+    print_row("whole tree", *(f"{sum(entry[side] for entry in last):,}" for side in (1, 2)))
+    print(
+        f"\n20 such rounds took {taken:.1f} s. A tree of the forest is "
+        f"{len(pickle.dumps(forest._forest)) // 128:,} bytes."
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__)
+    parser.add_argument("part", choices=["memory", "cluster"])
+    one_process() if parser.parse_args().part == "memory" else cluster()

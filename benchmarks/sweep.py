@@ -1,0 +1,213 @@
+"""Every method, through each way in, on shapes that nothing was tuned on; the worst ratio first."""
+
+import argparse
+import pickle
+import subprocess
+import sys
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import polars as pl
+import sklearn.ensemble
+import sklearn.tree
+import sklearnex.ensemble
+import xgboost
+from scipy import sparse
+from sklearn.base import clone
+
+import gputrees
+from benchmarks.timing import duration, median_seconds, print_header, print_row
+from gputrees.bench.measure import seconds
+
+# Rows, columns, classes, and levels in the first column.
+SHAPES = {
+    "tiny": (60, 4, 2, 0),
+    "tall": (200_000, 6, 2, 0),
+    "wide": (300, 20_000, 2, 0),
+    "many classes": (4000, 12, 150, 0),
+    "many levels": (30_000, 8, 2, 5000),
+    "mostly zero": (8000, 2000, 3, 0),
+}
+_SMALL = {"n_estimators": 20, "n_jobs": -1, "random_state": 0}
+_BOOSTED = {"n_estimators": 10, "learning_rate": 0.1}
+FAMILIES = {
+    "tree": [gputrees.DecisionTreeClassifier(), sklearn.tree.DecisionTreeClassifier()],
+    **{
+        name: [
+            getattr(module, kind)(**_SMALL)
+            for module in (gputrees, sklearnex.ensemble, sklearn.ensemble)
+        ]
+        for name, kind in (
+            ("forest", "RandomForestClassifier"),
+            ("extra trees", "ExtraTreesClassifier"),
+        )
+    },
+    "boosting": [
+        gputrees.HistGradientBoostingClassifier(max_iter=10, early_stopping=False),
+        lightgbm.LGBMClassifier(**_BOOSTED, verbose=-1),
+        xgboost.XGBClassifier(
+            **_BOOSTED, max_leaves=31, max_depth=0, grow_policy="lossguide", enable_categorical=True
+        ),
+    ],
+}
+
+
+def make_table(shape, scale):
+    n_rows, n_columns, n_classes, n_levels = SHAPES[shape]
+    rng, n_rows = np.random.default_rng(7), int(n_rows * scale)
+    X = rng.gamma(2, size=(n_rows, n_columns)).astype(np.float32)
+    if shape == "mostly zero":
+        X *= rng.random(X.shape, np.float32) < 0.01
+    y = np.log1p(X[:, 1 : max(n_columns // 10, 4)]).sum(axis=1) + rng.normal(size=n_rows) / 3
+    if n_levels:
+        X[:, 0] = rng.zipf(1.2, n_rows) % n_levels
+        y += rng.normal(size=n_levels)[X[:, 0].astype(int)]
+    return X, y.argsort().argsort() * n_classes // n_rows
+
+
+def ways_in(X, shape):
+    """Ours, and what the peers get. Their forests cannot take so many levels, so they get codes."""
+    frame = pd.DataFrame(X).add_prefix("c")
+    if shape == "many levels":
+        named = frame.astype({"c0": int}).astype({"c0": "str"}).astype({"c0": "category"})
+        return {"pandas": (named, frame), "Polars": (pl.from_pandas(named), pl.from_pandas(frame))}
+    ways = {"array": X, "pandas": frame, "Polars": pl.from_pandas(frame)}
+    if shape == "mostly zero":
+        ways = {"array": X, "sparse": sparse.csr_matrix(X)}
+    return {name: (own, own) for name, own in ways.items()}
+
+
+def operations(model, X, y, is_first_way):
+    yield "fit", partial(model.fit, X, y)
+    for method in (
+        ("predict", "predict_proba", "apply", "decision_path") if is_first_way else ["predict"]
+    ):
+        if hasattr(model, method):
+            yield method, partial(getattr(model, method), X)
+    if is_first_way:
+        yield "feature_importances_", lambda: model.feature_importances_
+        yield "pickle", lambda: pickle.loads(pickle.dumps(model))
+
+
+def quickly(function):
+    """A slow call is made once, except that ours may have had to load its kernels."""
+    first = seconds(function)
+    return first if first > 1 else median_seconds(function, 0.1, 1)
+
+
+def time_methods(shape, family, scale):
+    X, y = make_table(shape, scale)
+    for number, (way, (own, theirs)) in enumerate(ways_in(X, shape).items()):
+        ours, *peers = map(clone, FAMILIES[family])
+        times = {
+            name: median_seconds(call, 0.1, 1)
+            for name, call in operations(ours, own, y, not number)
+        }
+        best = {}
+        for peer in peers:
+            table = own if family == "boosting" else theirs
+            if "lightgbm" in type(peer).__module__ and way == "Polars" and shape == "many levels":
+                continue  # it aborts the process
+            for name, call in operations(peer, table, y, not number):
+                best[name] = min(
+                    best.get(name, (np.inf,)),
+                    (quickly(call), type(peer).__module__.partition(".")[0]),
+                )
+        for name in times.keys() & best.keys():
+            yield f"{family}, {shape}, {way}: {name}", times[name], *best[name]
+
+
+_SCRIPT = """
+import sys, joblib, pandas, sklearn.ensemble
+X = pandas.read_csv(sys.argv[1]); y = X.pop("y")
+joblib.dump(sklearn.ensemble.RandomForestClassifier(20, n_jobs=-1).fit(X, y), sys.argv[2])
+"""
+
+
+def time_command(shape, scale):
+    X, y = make_table(shape, scale)
+    with tempfile.TemporaryDirectory() as folder:
+        data, model = Path(folder, "data.csv"), Path(folder, "model")
+        pl.DataFrame(X).with_columns(y=y).write_csv(data)
+        ours = [
+            "-m",
+            "gputrees",
+            "train",
+            data,
+            "--target=y",
+            "--task=classification",
+            "-o",
+            model,
+            "--set=n_estimators=20",
+        ]
+        times = [
+            median_seconds(
+                partial(subprocess.run, [sys.executable, *own], check=True, capture_output=True),
+                0,
+                1,
+            )
+            for own in (ours, ["-c", _SCRIPT, data, model])
+        ]
+    return f"command, {shape}: train", *times, "pandas and sklearn"
+
+
+def time_dask(shape, scale):
+    import dask.array as da
+    from distributed import Client
+    from xgboost.dask import DaskXGBClassifier
+
+    import gputrees.dask
+
+    X, y = make_table(shape, scale)
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+    ) as client:
+        X, y = client.persist([da.from_array(own, (len(y) // 4, -1)[: own.ndim]) for own in (X, y)])
+        ours, theirs = clone(FAMILIES["boosting"][0]), DaskXGBClassifier(**_BOOSTED, max_depth=5)
+        fits = (
+            partial(gputrees.dask.fit, ours.set_params(max_depth=5), X, y),
+            partial(theirs.fit, X, y),
+        )
+        yield (
+            f"Dask boosting, {shape}: fit",
+            *(median_seconds(own, 0, 1) for own in fits),
+            "xgboost",
+        )
+        lazy = (partial(gputrees.dask.predict, ours, X), partial(theirs.predict, X))
+        yield (
+            f"Dask boosting, {shape}: predict",
+            *(median_seconds(lambda own=own: own().compute(), 0, 1) for own in lazy),
+            "xgboost",
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
+    everything = [*FAMILIES, "command", "dask"]
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--families", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the rows")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    results = []
+    for shape in options.shapes:
+        for family in options.families:
+            print(shape, family, file=sys.stderr)
+            if family == "command":
+                results.append(time_command(shape, options.scale))
+            elif family == "dask":
+                results += time_dask(shape, options.scale) if shape == "tall" else []
+            else:
+                results += time_methods(shape, family, options.scale)
+    print_header("Case", "gputrees", "Best peer", "", "Lead")
+    for name, ours, theirs, peer in sorted(results, key=lambda own: own[2] / own[1]):
+        print_row(name, duration(ours), duration(theirs), peer, f"{theirs / ours:.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Who takes part, and when a library's time would not be its own."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.bench import boosters, forests
+from gputrees.bench.cases import Case, Split
+from gputrees.bench.forests import Setup
+from gputrees.kernels.cuda import probe
+
+Builder = Callable[[Any, Setup], Any]
+
+
+class Contender(NamedTuple):
+    name: str
+    module: str
+    forest: Builder | None
+    booster: Builder | None = None
+    device: str | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        return self.module == "gputrees"
+
+    def enters(self, case: Case) -> bool:
+        """XGBoost's forests are compared only at a limited depth."""
+        is_too_deep = self.forest is forests.xgboost and (case.max_depth or 99) > 16
+        return bool(self.booster if case.rounds else self.forest and not is_too_deep)
+
+    def absence(self) -> str | None:
+        if importlib.util.find_spec(self.module.partition(".")[0]) is None:
+            return "not installed"
+        return (
+            "no GPU"
+            if self.device == "cuda" and not probe.has_card() and probe.find_problem(None)
+            else None
+        )
+
+    def objection(self, data: Split, case: Case) -> str | None:
+        if self.name == "onedal" and not _is_plain(data, case):
+            return "falls back to scikit-learn's code"
+        return None
+
+    def build(self, data: Split, case: Case, parameters: dict[str, Any]) -> Any:
+        builder, device = self.booster if case.rounds else self.forest, {"device": self.device}
+        assert builder
+        options = (
+            {"max_depth": case.max_depth, "random_state": 0}
+            | parameters
+            | (device if self.device else {})
+        )
+        return builder(importlib.import_module(self.module), Setup(data, case, options))
+
+    def fell_back(self, model: Any) -> bool:
+        """XGBoost moves to the CPU when it finds no GPU."""
+        if self.module != "xgboost" or self.device != "cuda":
+            return False
+        return '"device":"cuda' not in model.get_booster().save_config()
+
+
+def _is_plain(data: Split, case: Case) -> bool:
+    if not isinstance(data.X, np.ndarray) or case.criterion or case.single_tree:
+        return False
+    return data.y.ndim == 1 and data.weights is None and bool(np.isfinite(data.X).all())
+
+
+CONTENDERS = {
+    contender.name: contender
+    for contender in [
+        Contender("gputrees-cpu", "gputrees", forests.like_sklearn, boosters.like_sklearn, "cpu"),
+        Contender("gputrees-cuda", "gputrees", forests.like_sklearn, boosters.like_sklearn, "cuda"),
+        Contender("onedal", "sklearnex.ensemble", forests.like_sklearn),
+        Contender("scikit-learn", "sklearn.ensemble", forests.like_sklearn, boosters.like_sklearn),
+        Contender("lightgbm", "lightgbm", None, boosters.lightgbm),
+        Contender("xgboost", "xgboost", forests.xgboost, boosters.xgboost),
+        Contender("xgboost-cuda", "xgboost", forests.xgboost, boosters.xgboost, "cuda"),
+    ]
+}

@@ -1,0 +1,40 @@
+"""How long a small program takes in a new process: the first time ever, and afterwards."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+from gputrees.bench.measure import seconds
+
+_PROGRAM = """
+import numpy as np
+from {module} import {estimator}
+X = np.random.default_rng(0).normal(size=(1000, 10))
+{estimator}({options}).fit(X, X[:, 0] + X[:, 1] ** 2 > 1).predict(X)
+"""
+
+
+def time_startup(estimator: str, device: str) -> dict[str, float]:
+    """Seconds for the whole process. Compiled kernels go to an empty folder of their own."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"NUMBA_CACHE_DIR": folder, "CUPY_CACHE_DIR": folder}
+
+        def run(module: str, options: str = "") -> float:
+            program = _PROGRAM.format(module=module, estimator=estimator, options=options)
+            return seconds(
+                partial(
+                    subprocess.run,
+                    [sys.executable, "-c", program],
+                    env=environment,
+                    check=True,
+                    capture_output=True,
+                )
+            )
+
+        ours = partial(run, "gputrees", f"device={device!r}")
+        first, later = ours(), [(ours(), run("sklearn.ensemble")) for _ in range(3)]
+    medians = map(statistics.median, zip(*later, strict=True))
+    return {"first": first} | dict(zip(("later", "scikit-learn"), medians, strict=True))

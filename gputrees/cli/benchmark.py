@@ -1,0 +1,105 @@
+"""The `bench` command."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from gputrees.cli.cells import Spelling
+from gputrees.cli.options import (
+    UTF8,
+    Categorical,
+    DateFormat,
+    Decimal,
+    Drop,
+    Encoding,
+    Folding,
+    Missing,
+    TaskOption,
+)
+from gputrees.cli.tables import Labelled, Roles, note, read_for_training
+from gputrees.data.schema import Schema
+from gputrees.data.tables import read_table
+from gputrees.extras import require
+from gputrees.kernels.cpu.threads import thread_count
+from gputrees.storage.files import replacing
+
+Count = Annotated[int, typer.Option(min=1)]
+
+
+def bench(
+    data: Annotated[
+        Path | None, typer.Argument(help="A table to use in place of the generated ones.")
+    ] = None,
+    target: Annotated[str | None, typer.Option(help="Its column to predict.")] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder for the reports.")
+    ] = Path("results"),
+    rows: Annotated[int, typer.Option(min=100, help="Of the generated tables.")] = 50_000,
+    trees: Count = 50,
+    threads: Annotated[int | None, typer.Option(min=1, help="By default, every core.")] = None,
+    seconds: Annotated[
+        float, typer.Option(help="Repeat each fit for this long, and three times.")
+    ] = 2,
+    contender: Annotated[
+        list[str] | None, typer.Option(help="Run only this one; repeatable.")
+    ] = None,
+    section: Annotated[
+        list[str] | None, typer.Option(help="Only times, scaling or startup; repeatable.")
+    ] = None,
+    task: TaskOption = "auto",
+    drop: Drop = None,
+    categorical: Categorical = None,
+    letter_case: Folding = "ask",
+    encoding: Encoding = UTF8,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    missing: Missing = None,
+) -> None:
+    """Time both backends and the installed peers; write JSON, Markdown and HTML."""
+    require("matplotlib", "cli")
+    from gputrees.bench import cases, page, report, study
+    from gputrees.bench.contenders import CONTENDERS
+    from gputrees.bench.measure import Protocol
+
+    for given, known in ((contender, CONTENDERS), (section, study.SECTIONS)):
+        if unknown := set(given or ()) - set(known):
+            raise ValueError(f"{min(unknown)!r} is not one of {', '.join(known)}.")
+    if (data is None) != (target is None):
+        raise ValueError("A table and --target go together.")
+    chosen = cases.built_in_cases(rows, trees)
+    if data and target:
+        roles = Roles(target, task, drop or (), categorical or (), letter_case)
+        table = read_for_training(
+            data, Spelling(encoding, decimal, date_format, missing or ()), roles
+        )
+        chosen = cases.both_families(data.stem, partial(cases.hold_out, *_as_numbers(table)), trees)
+    output.mkdir(parents=True, exist_ok=True)
+    protocol = Protocol(threads or thread_count(None), trees, seconds=seconds, least_fits=3)
+    entered = [CONTENDERS[name] for name in contender or CONTENDERS]
+    results = study.run_study(chosen, entered, protocol, section or study.SECTIONS, note)
+    for suffix, render in (
+        ("json", report.to_json),
+        ("md", report.to_markdown),
+        ("html", page.to_html),
+    ):
+        with replacing(output / f"benchmark.{suffix}") as file:
+            file.write(render(results).encode())
+    print(report.to_markdown(results))
+    note(f"Wrote benchmark.json, benchmark.md and benchmark.html in {output}.")
+
+
+def _as_numbers(labelled: Labelled) -> tuple[np.ndarray, np.ndarray]:
+    """Every library gets the same float32 matrix, with categories as codes."""
+    table = read_table(labelled.X)
+    values = Schema.of(table, np.isin(labelled.X.columns, labelled.categorical), None).values_of(
+        table
+    )
+    y = (
+        np.unique_inverse(labelled.y).inverse_indices
+        if labelled.are_classes
+        else labelled.y.astype(float)
+    )
+    return np.ascontiguousarray(values, np.float32), y
