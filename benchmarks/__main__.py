@@ -33,10 +33,8 @@ def main() -> None:
     protocol = Protocol(
         options.threads, options.trees, options.cells, options.seconds, timeout=options.timeout
     )
-    cases, peers = (
-        cpu_cases(options.data, options.fashion, options.keep_missing),
-        ["onedal", "scikit-learn", "cuml"],
-    )
+    cases = cpu_cases(options.data, options.fashion, options.keep_missing)
+    peers = ["onedal", "scikit-learn", "cuml"]
     if options.features:
         cases = feature_cases(options.data)
     if options.boosting:

@@ -34,10 +34,8 @@ def shap_values(data):
             partial(explain.shap_values, gputrees.import_model(source), X),
             partial(booster.predict, xgboost.DMatrix(X), pred_contribs=True),
         )
-    forest, X = (
-        gputrees.RandomForestClassifier(10, random_state=0).fit(data.X, data.y),
-        data.X_test[:100],
-    )
+    forest = gputrees.RandomForestClassifier(10, random_state=0).fit(data.X, data.y)
+    X = data.X_test[:100]
     title = (
         f"10 full trees of depth {forest.get_depth().max()}, 100 rows; shap, which has one thread"
     )

@@ -41,10 +41,7 @@ def main() -> None:
             error = excess.std(ddof=1) / np.sqrt(options.folds)
             means = " | ".join(f"{loss:.5g}" for loss in losses.mean(axis=1))
             name = case.name.partition(",")[0]
-            print(
-                f"| {name} | {means} | {excess.mean():+.2f}% ± {error:.2f} |",
-                flush=True,
-            )
+            print(f"| {name} | {means} | {excess.mean():+.2f}% ± {error:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

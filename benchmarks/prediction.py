@@ -57,10 +57,8 @@ def boosters(data, kind):
     source = getattr(xgboost, f"XGB{kind}")(n_estimators=100, max_depth=6, learning_rate=0.1).fit(
         data.X, data.y
     )
-    ours, method = (
-        gputrees.import_model(source),
-        "predict" if kind == "Regressor" else "predict_proba",
-    )
+    ours = gputrees.import_model(source)
+    method = "predict" if kind == "Regressor" else "predict_proba"
     return {
         "gputrees": getattr(ours, method),
         "daal4py": getattr(daal4py.mb.convert_model(source.get_booster()), method),
@@ -74,10 +72,10 @@ def compare(title, runtimes, table, sizes):
     print_header(title, *runtimes, "Lead")
     runtimes["gputrees"](table[:100_000])  # it recodes its trees once that pays
     for size in sizes:
-        batches, times = (
-            [table[start : start + size] for start in range(0, min(len(table), 200 * size), size)],
-            [],
-        )
+        batches = [
+            table[start : start + size] for start in range(0, min(len(table), 200 * size), size)
+        ]
+        times = []
         for predict in runtimes.values():
             turns = iter(batches * 10_000)
             is_hopeless = (

@@ -1,6 +1,7 @@
 """Every method, through each way in, on shapes that nothing was tuned on; the worst ratio first."""
 
 import argparse
+import itertools
 import pickle
 import subprocess
 import sys
@@ -75,7 +76,9 @@ def ways_in(X, shape):
     frame = pd.DataFrame(X).add_prefix("c")
     if shape == "many levels":
         named = frame.astype({"c0": int}).astype({"c0": "str"}).astype({"c0": "category"})
-        return {"pandas": (named, frame), "Polars": (pl.from_pandas(named), pl.from_pandas(frame))}
+        levels = pl.Enum(named.c0.cat.categories.tolist())
+        in_polars = pl.from_pandas(named).cast({"c0": levels})
+        return {"pandas": (named, frame), "Polars": (in_polars, pl.from_pandas(frame))}
     ways = {"array": X, "pandas": frame, "Polars": pl.from_pandas(frame)}
     if shape == "mostly zero":
         ways = {"array": X, "sparse": sparse.csr_matrix(X)}
@@ -186,6 +189,14 @@ def time_dask(shape, scale):
         )
 
 
+def time_family(shape, family, scale):
+    if family == "command":
+        return [time_command(shape, scale)]
+    if family == "dask":
+        return time_dask(shape, scale) if shape == "tall" else []
+    return time_methods(shape, family, scale)
+
+
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
     everything = [*FAMILIES, "command", "dask"]
@@ -195,18 +206,14 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     results = []
-    for shape in options.shapes:
-        for family in options.families:
-            print(shape, family, file=sys.stderr)
-            if family == "command":
-                results.append(time_command(shape, options.scale))
-            elif family == "dask":
-                results += time_dask(shape, options.scale) if shape == "tall" else []
-            else:
-                results += time_methods(shape, family, options.scale)
+    for shape, family in itertools.product(options.shapes, options.families):
+        for name, ours, theirs, peer in time_family(shape, family, options.scale):
+            row = (name, duration(ours), duration(theirs), peer, f"{theirs / ours:.2f}x")
+            print(*row, sep="\t", file=sys.stderr)
+            results.append((theirs / ours, row))
     print_header("Case", "gputrees", "Best peer", "", "Lead")
-    for name, ours, theirs, peer in sorted(results, key=lambda own: own[2] / own[1]):
-        print_row(name, duration(ours), duration(theirs), peer, f"{theirs / ours:.2f}x")
+    for _, row in sorted(results):
+        print_row(*row)
 
 
 if __name__ == "__main__":

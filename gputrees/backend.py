@@ -108,6 +108,7 @@ class Backend(Protocol):
 
     name: str
     xp: Any  # NumPy or CuPy
+    reads_sparse: bool  # whether `add_predictions` and `find_leaves` take canonical CSR
 
     def __enter__(self) -> "Backend": ...
 
@@ -128,7 +129,7 @@ class Backend(Protocol):
     def upload(self, array: Array) -> Array:
         """A NumPy or CuPy array as a C-contiguous array of this backend; no copy if it is one.
 
-        A SciPy sparse table stays as it is, and only the CPU's `find_bins` and `encode` take it.
+        A SciPy sparse table stays as it is, and only the CPU takes it.
         """
 
     def download(self, array: Array, out: Array = None) -> Array:

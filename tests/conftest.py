@@ -35,3 +35,9 @@ def always_coded(monkeypatch):
     """The CPU codes a model's trees at its first prediction, however small."""
     for cost in ("_CODING_CELL", "_CODING_SPLIT", "_CODING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predictor.{cost}", 0)
+
+
+@pytest.fixture(params=["pandas.DataFrame", "polars.DataFrame", "pyarrow.table"])
+def frame_of(request):
+    library, constructor = request.param.split(".")
+    return getattr(pytest.importorskip(library), constructor)

@@ -98,6 +98,8 @@ def family(name, parameters):
 
 
 KINDS = ("DecisionTree", "RandomForest", "ExtraTrees")
+BOOSTERS = ("HistGradientBoosting", "GradientBoosting")
+QUINLAN = ("ID3", "C45")  # classifiers only
 
 
 def classifier(kind, **parameters):
@@ -110,7 +112,13 @@ def regressor(kind, **parameters):
 
 def _small(estimator_class, parameters):
     estimator = estimator_class(random_state=0)
-    if hasattr(estimator, "n_estimators"):
+    if hasattr(estimator, "learning_rate"):  # a few bold rounds, so that emulated GPUs finish soon
+        rounds = {"max_iter": 10, "early_stopping": False}
+        estimator.set_params(**rounds if hasattr(estimator, "max_iter") else {"n_estimators": 10})
+        estimator.set_params(
+            learning_rate=0.8, max_depth=None, max_leaf_nodes=31, min_samples_leaf=1
+        )
+    elif hasattr(estimator, "n_estimators"):
         estimator.set_params(n_estimators=5)
     return estimator.set_params(**parameters)
 

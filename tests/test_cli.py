@@ -22,10 +22,8 @@ from gputrees.cli.commands import run  # noqa: E402
 def clean_rows():
     rng, rows = np.random.default_rng(0), [["price", "day", "town", "member", "bought"]]
     for number in range(90):
-        price, day = (
-            round(rng.uniform(5, 3000), 2),
-            datetime.date(2024, 1, 1) + datetime.timedelta(4 * number),
-        )
+        price = round(rng.uniform(5, 3000), 2)
+        day = datetime.date(2024, 1, 1) + datetime.timedelta(4 * number)
         town, member = rng.choice(["Oslo", "Köln", "St. John's, NL"]), rng.choice(["true", "false"])
         score = price / 3000 + number / 90 + (town == "Oslo") + (member == "true")
         rows.append(

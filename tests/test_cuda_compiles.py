@@ -42,10 +42,8 @@ def example_arguments(code, value):
     settings = layout.Settings(*(kind() for kind in layout.Settings.__annotations__.values()))
     levels = layout.Levels(array("i8"), array("i8"), 0)
     sampling = layout.Sampling(0, 0, 0, array("i8"))
-    codes, orders = (
-        layout.Codes(array(code, 2), array(code, 2), ()),
-        layout.FeatureOrders(array("u4"), 0),
-    )
+    codes = layout.Codes(array(code, 2), array(code, 2), ())
+    orders = layout.FeatureOrders(array("u4"), 0)
     splits, shares = array(layout.SPLIT), array(layout.SHARE)
     queues = Queues(array(layout.NODE), (0, 0, 0, 0), array("i4"), array("i4", 2), 0, 0)
     task = layout.Task(codes, bins, array("f8"), orders, sampling, settings, (), (), ())

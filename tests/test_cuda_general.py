@@ -109,10 +109,8 @@ def test_categories_and_outputs_that_are_on_the_gpu():
     import cupy
 
     X, y = mixed_table(500, 3)
-    y, forest = (
-        np.c_[y, y % 2],
-        classifier("RandomForest", categorical_features=[0], class_weight="balanced"),
-    )
+    y = np.c_[y, y % 2]
+    forest = classifier("RandomForest", categorical_features=[0], class_weight="balanced")
     expected = forest.fit(X, y).predict(X)
     predicted = forest.fit(cupy.asarray(X), cupy.asarray(y)).predict(cupy.asarray(X))
     assert forest.device_ == "cuda:0"

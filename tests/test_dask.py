@@ -68,10 +68,8 @@ CASES = {
 
 def assert_cluster_agrees(client, name, X, y, weights=None, device="auto"):
     estimator, n_classes = CASES[name]
-    estimator, y = (
-        clone(estimator).set_params(random_state=0),
-        as_labels(y, n_classes) if n_classes else y,
-    )
+    estimator = clone(estimator).set_params(random_state=0)
+    y = as_labels(y, n_classes) if n_classes else y
     single = clone(estimator).set_params(device="cpu").fit(X, y, weights)
     estimator.set_params(device=device)
 

@@ -82,10 +82,8 @@ def test_several_outputs(kind):
         X := X.astype(np.float32), np.c_[y, y > 0]
     )
     np.testing.assert_allclose(to_sklearn(forest).predict(X), forest.predict(X))
-    found, table = (
-        in_onnx(forest, {"X": X.astype(float)}),
-        treelite.gtil.predict(to_treelite(forest), X.astype(float)),
-    )
+    found = in_onnx(forest, {"X": X.astype(float)})
+    table = treelite.gtil.predict(to_treelite(forest), X.astype(float))
     if kind == "Classifier":
         np.testing.assert_allclose(np.hstack(found[1::2]), np.hstack(forest.predict_proba(X)))
         np.testing.assert_allclose(table[:, 1, :2], forest.predict_proba(X)[1])

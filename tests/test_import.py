@@ -98,10 +98,8 @@ def test_codes_that_no_split_lists(library):
 
 def test_files_and_shap_values(tmp_path):
     X, y = noisy_table(400, 4, 0, missing=0.05)
-    first, second = (
-        xgboost.XGBRegressor(**FEW).fit(X, y, sample_weight=np.abs(y)),
-        lightgbm.LGBMRegressor(**QUIET).fit(X, y),
-    )
+    first = xgboost.XGBRegressor(**FEW).fit(X, y, sample_weight=np.abs(y))
+    second = lightgbm.LGBMRegressor(**QUIET).fit(X, y)
     contributions = first.get_booster().predict(xgboost.DMatrix(X), pred_contribs=True)
     for booster, name, expected in [
         (first, "model.json", contributions),

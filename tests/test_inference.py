@@ -1,9 +1,13 @@
 """Every way through a model's trees gives the same bits."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
+from scipy import sparse
 
 import gputrees
+from gputrees.kernels.cpu import predictor
 from tests.models import MODELS, edge_rows, fit_model, messy_frame, noisy_table, outputs_of
 
 
@@ -29,9 +33,9 @@ def test_sweeps_take_wide_codes(always_coded):
     X, y = noisy_table(5000, 1, 0)
     model = gputrees.ExtraTreesRegressor(30, max_depth=5, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X), row_by_row(model, X))
-    predictor = model._forest.derived("cpu", None)
-    assert predictor.sweeps is not None
-    assert predictor.coded.dtype == np.uint16
+    loaded = model._forest.derived("cpu", None)
+    assert loaded.sweeps is not None
+    assert loaded.coded.dtype == np.uint16
 
 
 def test_too_many_thresholds_stay_raw(always_coded):
@@ -39,6 +43,21 @@ def test_too_many_thresholds_stay_raw(always_coded):
     model = gputrees.ExtraTreesRegressor(4, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X[:500]), row_by_row(model, X[:500]))
     assert model._forest.derived("cpu", None).coded is None
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("filled", [0.03, 0.9])
+def test_sparse_rows_reach_the_same_leaves(name, filled):
+    X, y = noisy_table(1500, 60, 0, missing=0.1)
+    X[np.random.default_rng(0).random(X.shape) > filled] = 0
+    model, _ = fit_model(name, X, y + np.nansum(X, axis=1))
+    X = np.r_[X, edge_rows(model, X)[::20]]
+    halves = sparse.csr_array(X / 2)  # each cell is stored twice
+    table = sparse.csr_array((halves.data.repeat(2), halves.indices.repeat(2), 2 * halves.indptr))
+    with mock.patch.object(predictor, "follow_chains", wraps=predictor.follow_chains) as chains:
+        np.testing.assert_array_equal(outputs_of(model, table), outputs_of(model, table.toarray()))
+        np.testing.assert_array_equal(model.apply(table), model.apply(table.toarray()))
+    assert chains.called or filled > 0.5
 
 
 @pytest.mark.gpu

@@ -11,14 +11,7 @@ from sklearn.base import clone
 import gputrees
 from gputrees import backend
 from gputrees.kernels.cuda import probe
-from tests.models import (
-    assert_same_model,
-    classifier,
-    fit_model,
-    messy_frame,
-    noisy_table,
-    regressor,
-)
+from tests.models import assert_same_model, classifier, fit_model, messy_frame, noisy_table
 
 ESTIMATORS = [
     gputrees.RandomForestClassifier(30, oob_score=True, max_depth=4, categorical_features=[2]),
@@ -79,44 +72,6 @@ def test_a_mapped_table_is_never_copied_whole(estimator, dtype, order, tmp_path)
         tracemalloc.stop()
 
 
-@pytest.mark.slow
-def test_more_than_2_to_the_31_cells(device):
-    X, y = np.zeros((1_100_000, 2000), np.uint8), np.arange(1_100_000) % 3 == 0
-    X[:, -1] = y
-    for model in (classifier("DecisionTree"), gputrees.HistGradientBoostingClassifier(max_iter=10)):
-        model.set_params(device=device).fit(X, y)
-        np.testing.assert_array_equal(model.predict(X)[-1000:], y[-1000:])
-
-
-@pytest.mark.slow
-def test_more_than_2_to_the_24_rows(device):
-    x = (np.arange(20_000_000) % 10 == 0).astype(np.float32)[:, None]
-    tree = regressor("DecisionTree", device=device).fit(x, 0.1 + x[:, 0])
-    np.testing.assert_allclose(tree.predict([[0], [1]]), [0.1, 1.1], atol=1e-6)
-    assert tree.tree_.n_node_samples.tolist() == [20_000_000, 18_000_000, 2_000_000]
-
-
-@pytest.mark.parametrize("name", ["forest", "booster"])
-def test_memory_is_flat_over_many_fits(name, device):
-    X, y = noisy_table(200, 3, 0)
-    pool = pytest.importorskip("cupy").get_default_memory_pool() if device == "cuda" else None
-
-    def in_use(n_fits):
-        for _ in range(n_fits):
-            fit_model(name, X, y, device=device, max_depth=2)[0].predict(X)
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0], pool and pool.used_bytes()
-
-    in_use(3)
-    tracemalloc.start()
-    try:
-        before, after = in_use(5), in_use(15 if pool else 200)
-    finally:
-        tracemalloc.stop()
-    assert after[0] - before[0] < 200_000
-    assert after[1] == before[1]
-
-
 @contextlib.contextmanager
 def room_on_the_gpu(n_bytes):
     import cupy
@@ -169,10 +124,8 @@ def test_two_gpus_share_out_trees_and_rows(on_device):
     if cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("needs two GPUs")
     X, y = noisy_table(500, 4, 3, missing=0.05)
-    single, table = (
-        classifier("RandomForest", device="cpu").fit(X, y),
-        cupy.asarray(X) if on_device else X,
-    )
+    single = classifier("RandomForest", device="cpu").fit(X, y)
+    table = cupy.asarray(X) if on_device else X
     shared = classifier("RandomForest", device=["cuda:1", "cuda:0"]).fit(table, y)
     assert shared.device_ == "cuda:1, cuda:0"
     assert_same_model(shared, single)

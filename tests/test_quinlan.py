@@ -64,10 +64,8 @@ def test_every_node_takes_the_best_test(name, seed, device):
 
 
 def test_a_level_without_a_branch_gets_the_splits_own_classes(device):
-    X, y = (
-        [["a", "x"], ["a", "x"], ["a", "y"], ["b", "z"], ["b", "x"], ["b", "x"]],
-        [0, 0, 1, 2, 2, 2],
-    )
+    X = [["a", "x"], ["a", "x"], ["a", "y"], ["b", "z"], ["b", "x"], ["b", "x"]]
+    y = [0, 0, 1, 2, 2, 2]
     tree = gputrees.ID3Classifier(device=device).fit(X, y)
     fresh = [["a", "z"], ["a", "new"], [None, "x"]]
     np.testing.assert_allclose(

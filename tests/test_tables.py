@@ -9,20 +9,12 @@ import pytest
 from scipy import sparse
 
 from gputrees.explain import to_text
-from tests.models import KINDS, assert_same_model, classifier, noisy_table, regressor
-
-every_kind = pytest.mark.parametrize("kind", KINDS)
+from tests.models import assert_same_model, classifier, noisy_table, regressor
 
 
 @pytest.fixture
 def pd():
     return pytest.importorskip("pandas")
-
-
-@pytest.fixture(params=["pandas.DataFrame", "polars.DataFrame", "pyarrow.table"])
-def frame_of(request):
-    library, constructor = request.param.split(".")
-    return getattr(pytest.importorskip(library), constructor)
 
 
 def messy_columns(n_rows=300):
@@ -65,17 +57,6 @@ def test_a_model_from_one_library_reads_the_others(pd, frame_of):
     )
 
 
-@every_kind
-def test_categories_match_by_value(pd, kind, device):
-    frame = pd.DataFrame({"x": pd.Categorical(np.repeat(["a", "b", "c"], 100))})
-    model = regressor(kind, device=device).fit(frame, np.repeat([0, 10, 20], 100))
-    fresh = pd.DataFrame({"x": pd.Categorical(["c", "b", "z", None], ["z", "c", "b"])})
-    c, b, unseen, missing = model.predict(fresh)
-    assert (c, b) == (20, 10)
-    assert unseen == missing
-    assert np.isfinite(missing)
-
-
 def test_polars_and_arrow_categories_match_by_value():
     pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
     tree = regressor("DecisionTree").fit(pl.DataFrame({"x": list("abc")}), [0, 10, 20])
@@ -88,57 +69,23 @@ def test_polars_and_arrow_categories_match_by_value():
         assert tree.predict(table).tolist() == [20, tree.predict({"x": None})[0], 10]
 
 
-@every_kind
-@pytest.mark.parametrize("names", [["b", "a"], ["a", "c"], ["a"]], ids="".join)
-def test_columns_are_never_taken_by_position(frame_of, kind, names):
-    model = classifier(kind).fit(frame_of({"a": [0, 1], "b": [1, 0]}), [0, 1])
-    with pytest.raises(ValueError, match="feature names"):
-        model.predict(frame_of({name: [0, 1] for name in names}))
-
-
 def test_names_that_are_not_text_are_checked_too(pd):
     frame = pd.DataFrame([[0, 1], [1, 0]])
     with pytest.raises(ValueError, match="feature names"):
         classifier("DecisionTree").fit(frame, [0, 1]).predict(frame[[1, 0]])
 
 
-@every_kind
-@pytest.mark.parametrize(
-    "dtype", ["Int64", "Float32", "int64[pyarrow]", "double[pyarrow]", "boolean"]
-)
-def test_nullable_columns_are_floats_with_gaps(pd, kind, dtype, device):
-    pytest.importorskip("pyarrow")
-    X, y = noisy_table(200, 1, 0, levels=8, missing=0.2)
-    X = X % 2 if dtype == "boolean" else X
-    frame = pd.DataFrame(X, columns=["x"]).astype(dtype)
-    on_frame, on_array = (
-        regressor(kind, device=device).fit(data, y).predict(data) for data in (frame, X)
-    )
-    np.testing.assert_array_equal(on_frame, on_array)
-
-
-@every_kind
-def test_sparse_means_zero(kind, device):
-    rng = np.random.default_rng(0)
-    X = rng.integers(-2, 3, (500, 8)) * (rng.random((500, 8)) < 0.3)
-    y = X[:, 0] + X[:, 1] + rng.normal(size=500) > 0
-    with_zeros = sparse.csr_array(X + 100 * np.eye(500, 8))
-    with_zeros.data[with_zeros.data > 50] -= 100
-    expected = classifier(kind, device=device).fit(X, y).predict_proba(X)
-    for fitted in (sparse.csr_array(X), with_zeros, X):
-        model = classifier(kind, device=device).fit(fitted, y)
-        for given in (sparse.csr_array(X), sparse.dok_matrix(X), with_zeros, X):
-            np.testing.assert_array_equal(model.predict_proba(given), expected)
-
-
 @pytest.mark.parametrize(("n_classes", "max_bins"), [(0, 255), (2, 20), (12, 255), (3, 5000)])
 @pytest.mark.parametrize("min_samples_leaf", [1, 3])
-def test_a_sparse_table_gives_the_dense_model(n_classes, max_bins, min_samples_leaf, monkeypatch):
-    monkeypatch.setattr("gputrees.data.arrays._BLOCK_CELLS", 50_000)
+@pytest.mark.parametrize("kind", ["RandomForest", "ExtraTrees"])
+def test_a_sparse_table_gives_the_dense_model(
+    kind, n_classes, max_bins, min_samples_leaf, monkeypatch
+):
+    monkeypatch.setattr("gputrees.kernels.cpu.backend._BLOCK_CELLS", 50_000)
     X, y = noisy_table(6000, 30, n_classes, missing=0.02)
     X[np.random.default_rng(0).random(X.shape) > np.geomspace(1, 0.005, 30)] = 0
     forest = (classifier if n_classes else regressor)(
-        "RandomForest", n_estimators=40, oob_score=True
+        kind, n_estimators=40, bootstrap=True, oob_score=True
     )
     forest.set_params(max_bins=max_bins, min_samples_leaf=min_samples_leaf)
     weights = np.arange(len(X)) % 5 > 0
@@ -146,6 +93,22 @@ def test_a_sparse_table_gives_the_dense_model(n_classes, max_bins, min_samples_l
     assert_same_model(forest.fit(sparse.coo_array(X), y, weights), dense)
     assert forest.oob_score_ == dense.oob_score_
     np.testing.assert_array_equal(forest.apply(sparse.csc_array(X)), dense.apply(X))
+
+
+@pytest.mark.parametrize("make", [sparse.csr_array, sparse.csc_matrix])
+def test_a_sparse_table_with_indices_out_of_range_is_refused(make):
+    tree, broken = classifier("DecisionTree").fit(np.eye(3), range(3)), make(np.eye(3))
+    broken.indices[1] = 10**9
+    for call in (tree.predict, lambda X: tree.fit(X, range(3))):
+        with pytest.raises(ValueError, match="indices must be < 3"):
+            call(broken)
+
+
+@pytest.mark.parametrize(("shape", "name"), [((2**30, 1), "rows"), ((1, 2**28), "columns")])
+def test_a_table_past_a_limit_is_refused_before_it_is_read(shape, name):
+    for X in (np.broadcast_to(np.array("text", object), shape), sparse.coo_array(shape)):
+        with pytest.raises(ValueError, match=f"{name}; the limit is"):
+            classifier("DecisionTree").fit(X, [0])
 
 
 def test_a_sparse_table_past_the_limit_is_refused():

@@ -235,10 +235,8 @@ def describe(
 ) -> None:
     """Say on one screen what a model learnt, and whether to trust it."""
     _check_output(html, model, *filter(None, [data]))
-    estimator, spelling = (
-        _open(model, device),
-        Spelling(encoding, decimal, date_format, missing or ()),
-    )
+    estimator = _open(model, device)
+    spelling = Spelling(encoding, decimal, date_format, missing or ())
     rows = read_for_scoring(estimator, data, spelling, target)[:2] if data else ()
     description = gputrees.explain.describe(estimator, *rows)
     print(description)

@@ -32,10 +32,8 @@ class ClusterRounds(Rounds):
         self._boost = without_rows(
             new_task(CpuBackend(), outset.recipe, table, data.n_levels, n_counted)
         )
-        self._rows, self._weights = (
-            SummedRows(self._boost, self._ask),
-            list(map(total_weight, outset.sets)),
-        )
+        self._rows = SummedRows(self._boost, self._ask)
+        self._weights = list(map(total_weight, outset.sets))
         self._futures = []
         for worker, pieces in self._pieces_by_worker(outset).items():
             rows = [

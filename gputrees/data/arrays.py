@@ -56,6 +56,17 @@ def to_host(array: Array) -> Array:
     return array if gpu_of(array) is None else array.get()
 
 
+def by_row(values: Array) -> Array:
+    """A sparse table as CSR with no repeated cell."""
+    if not issparse(values):
+        return values
+    rows = values.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
 def dense_blocks(
     values: Array, cells: int = _BLOCK_CELLS, rows: range | None = None
 ) -> Iterator[tuple[slice, Array]]:

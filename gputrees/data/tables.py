@@ -1,5 +1,6 @@
 """Whatever users pass as `X`, checked, as one matrix of numbers or as separate columns."""
 
+import copy
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from gputrees.kernels.layout import MAX_FEATURES, Array
 
 MAX_ROWS = 2**30 - 1
 EXACT_INTEGERS = 2**53
+_INTEGERS = (nw.Boolean, nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.UInt8, nw.UInt16, nw.UInt32)
 
 
 class Table(NamedTuple):
@@ -40,12 +42,14 @@ def as_table(data: Any) -> Any:
 
 
 def read_table(data: Any) -> Table:
-    table = _read(adopt(data))
-    if table.shape[0] > MAX_ROWS:
-        raise ValueError(f"X has {table.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
-    if table.shape[1] > MAX_FEATURES:
-        raise ValueError(f"X has {table.shape[1]:,} columns; the limit is {MAX_FEATURES:,}.")
-    return table
+    _check_shape(getattr(data := adopt(data), "shape", ()))
+    return _read(data)
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    for size, most, name in zip(shape, (MAX_ROWS, MAX_FEATURES), ("rows", "columns"), strict=False):
+        if isinstance(size, int) and size > most:
+            raise ValueError(f"X has {size:,} {name}; the limit is {most:,}.")
 
 
 def cells_of_row(data: Any, names: list[Any] | None) -> Sequence[Any] | None:
@@ -75,7 +79,7 @@ def _read(data: Any) -> Table:
     if gpu_of(data) is not None:
         return _read_on_device(data)
     if sparse.issparse(data):
-        return _read_sparse(_checked(data, accept_sparse=("csr", "csc")))
+        return _read_sparse(data)
     if isinstance(data, Mapping) or (
         isinstance(data, list) and data and isinstance(data[0], Mapping)
     ):
@@ -91,6 +95,9 @@ def _checked(data: Any, **options: Any) -> Any:
 
 
 def _read_sparse(matrix: Any) -> Table:
+    if hasattr(matrix, "check_format"):  # SciPy does not test the indices that it is given
+        copy.copy(matrix).check_format()
+    matrix = _checked(matrix, accept_sparse=("csr", "csc"))
     if matrix.dtype.kind in "iu" and (abs(matrix.data.astype(float)) > EXACT_INTEGERS).any():
         raise ValueError("X is sparse and has integers beyond 2**53, which float64 would round.")
     return Table(matrix.shape, matrix=matrix)
@@ -107,11 +114,15 @@ def _read_on_device(data: Array) -> Table:
 def _read_frame(frame: Any) -> Table:
     if 0 in frame.shape:
         _checked(np.empty(frame.shape))
-    dtypes = set(frame.schema.values())
-    if len(dtypes) == 1 and dtypes.pop().is_float():
-        matrix = frame.to_numpy()
-        if matrix.dtype.kind == "f":
-            return Table(frame.shape, frame.columns, matrix)
+    # The library's own dtypes are far quicker to list than Narwhals's.
+    dtypes = getattr(frame.to_native(), "dtypes", None)
+    if len(set(frame.schema.values() if dtypes is None else dtypes)) == 1:
+        dtype = frame[:, 0].dtype
+        kinds = "f" if dtype.is_float() else "iub"  # a gap would make integers into floats
+        if dtype.is_float() or dtype in _INTEGERS:
+            matrix = frame.to_numpy()
+            if matrix.dtype.kind in kinds:
+                return Table(frame.shape, frame.columns, matrix)
     return Table(frame.shape, frame.columns, columns=list(map(from_series, frame.iter_columns())))
 
 

@@ -12,7 +12,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gputrees.backend import Backend, Job, device_names, share_job
-from gputrees.data.arrays import beside, dense_blocks, device_of, gpu_of, namespace_of, to_host
+from gputrees.data.arrays import (
+    beside,
+    by_row,
+    dense_blocks,
+    device_of,
+    gpu_of,
+    namespace_of,
+    to_host,
+)
 from gputrees.data.binning import by_column
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema
@@ -174,14 +182,16 @@ class TreeEstimator(BaseEstimator):
         self, values: Array, operation: Callable[[Backend, Array], Array], n_trees: int, width: int
     ) -> Array:
         """Run `operation`, which gives `width` numbers a row, and return them where `values` is."""
-        by_row = values.tocsr() if issparse(values) else values
+        table = by_row(values)
 
         def run(on: Backend, rows: range) -> list[Array]:
+            if on.reads_sparse and issparse(table):
+                return [operation(on, table if len(rows) == table.shape[0] else table[rows])]
             # A block's results need room too.
             cells = on.block_cells() * values.shape[1] // max(values.shape[1], width)
             return [
                 beside(operation(on, on.upload(own)), own)
-                for _, own in dense_blocks(by_row, cells, rows)
+                for _, own in dense_blocks(table, cells, rows)
             ]
 
         seconds = values.shape[0] * n_trees * _SECONDS_TO_WALK

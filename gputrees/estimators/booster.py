@@ -194,10 +194,8 @@ class Booster(TreeEstimator):
         with device_of(part.values):
             X = part.values[rows if isinstance(rows, slice) else beside(rows, part.values)]
         stand_in = self._knowing(X, to_host(part.scores.raw)[:, rows].T.copy())
-        y, weights = (
-            self._as_y(to_host(part.scores.targets)[rows, None]),
-            to_host(part.scores.weights),
-        )
+        y = self._as_y(to_host(part.scores.targets)[rows, None])
+        weights = to_host(part.scores.weights)
         options = {"sample_weight": weights[rows]} if len(weights) else {}
         return float(check_scoring(stand_in, scoring)(stand_in, X, y, **options))
 

@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from gputrees.backend import Backend, Job, run_job
@@ -237,8 +236,7 @@ class Ensemble(TreeEstimator):
     def decision_path(self, X: Any) -> tuple[Any, Array]:
         """The trees' `decision_path` side by side, and the column at which each tree starts."""
         leaves = to_host(self._leaves(X))
-        paths = [decision_paths(self._forest.nodes(n), own) for n, own in enumerate(leaves.T)]
-        return sparse.hstack(paths, "csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
+        return decision_paths(list(map(self._forest.nodes, range(len(self)))), leaves)
 
     def get_depth(self) -> Array:
         """The depth of each tree."""

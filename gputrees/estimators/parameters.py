@@ -26,6 +26,7 @@ def _at_least(least: int) -> Any:
     return Interval(Integral, least, None, closed="left")
 
 
+_N_TREES = Interval(Integral, 1, 2**24, closed="both")
 _FRACTION = Interval(RealNotInt, 0.0, 1.0, closed="right")
 _NOT_NEGATIVE = Interval(Real, 0.0, None, closed="left")
 
@@ -49,7 +50,7 @@ TREE_CONSTRAINTS: dict[str, Any] = {
 }
 FOREST_CONSTRAINTS: dict[str, Any] = {
     **TREE_CONSTRAINTS,
-    "n_estimators": [_at_least(1)],
+    "n_estimators": [_N_TREES],
     "bootstrap": ["boolean"],
     "oob_score": ["boolean", callable],
     "max_samples": [_at_least(1), Interval(RealNotInt, 0.0, None, closed="neither"), None],
@@ -84,7 +85,7 @@ _BOOSTING_CONSTRAINTS = {
 }
 HIST_CONSTRAINTS = {
     **_BOOSTING_CONSTRAINTS,
-    "max_iter": [_at_least(1)],
+    "max_iter": [_N_TREES],
     "min_samples_leaf": [_at_least(1)],
     "max_features": [_FRACTION],
     "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],

@@ -107,7 +107,7 @@ class SingleTree(TreeEstimator):
 
     def decision_path(self, X: Any) -> Any:
         """A CSR matrix with a 1 for each row at each node that it passes."""
-        return decision_paths(self._nodes, to_host(self._leaves(X))[:, 0])
+        return decision_paths([self._nodes], to_host(self._leaves(X)))[0]
 
     def get_depth(self) -> int:
         """The most splits on a path from the root to a leaf."""

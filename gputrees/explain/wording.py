@@ -33,10 +33,8 @@ class Condition(NamedTuple):
             passes_all = self.low is None and self.high == math.inf
             passes_none = self.low is not None and self.low >= self.high
         else:
-            passes_all, passes_none = (
-                self.levels.all() and len(self.levels) > 1,
-                not self.levels.any(),
-            )
+            passes_all = self.levels.all() and len(self.levels) > 1
+            passes_none = not self.levels.any()
         if passes_none:
             return f"{name} is missing"
         if passes_all:

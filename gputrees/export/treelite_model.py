@@ -114,11 +114,9 @@ def _structure(nodes: Nodes, unit: float) -> dict[str, Array]:
 
 
 def _sets(nodes: Nodes, n_levels: Array) -> dict[str, Array]:
-    owners, features, sizes = (
-        np.flatnonzero(nodes.test & IN_SET),
-        nodes.feature,
-        np.zeros(len(nodes), int),
-    )
+    owners = np.flatnonzero(nodes.test & IN_SET)
+    features = nodes.feature
+    sizes = np.zeros(len(nodes), int)
     lists = [
         np.flatnonzero(nodes.levels_left(node, n_levels[features[node]]))
         for node in owners.tolist()

@@ -100,15 +100,11 @@ def _forest(source: Source, foreign: list[ForeignTree], schema: Schema) -> Any:
     outputs = Outputs((0,) * len(widths), VARIANCE, False)
     if source.classes is not None:
         model = imported.ImportedForestClassifier(source.library)
-        model.classes_, model.n_classes_ = (
-            source.classes,
-            widths if len(widths) > 1 else int(widths[0]),
-        )
+        model.classes_ = source.classes
+        model.n_classes_ = widths if len(widths) > 1 else int(widths[0])
         outputs = Outputs(tuple(widths.tolist()), GINI, False)
-    used, n_levels = (
-        (np.arange(widths.max()) < widths[:, None]).ravel(),
-        schema.n_levels(n_features),
-    )
+    used = (np.arange(widths.max()) < widths[:, None]).ravel()
+    n_levels = schema.n_levels(n_features)
     parts = [
         _convert(tree, tree.leaf_values(len(used))[:, used], outputs, n_levels) for tree in foreign
     ]

@@ -91,10 +91,8 @@ def _lightgbm(treelite: Any, model: Any) -> Source:
     if re.search(r"^objective=.*\bsqrt\b", text, re.MULTILINE):
         raise ValueError("LightGBM's reg_sqrt cannot be imported.")
     listed = re.findall(r"^\[categorical_feature: (.*)\]$", text, re.MULTILINE)
-    columns, named = (
-        sorted(map(int, re.findall(r"\d+", "".join(listed)))),
-        booster.pandas_categorical,
-    )
+    columns = sorted(map(int, re.findall(r"\d+", "".join(listed))))
+    named = booster.pandas_categorical
     if named and len(named) != len(columns):
         raise ValueError(
             "LightGBM has not recorded which columns its lists of categories belong to. That "

@@ -40,10 +40,8 @@ class ForeignTree:
 
     def leaf_values(self, width: int) -> Array:
         """[node, column], with 0 at the splits."""
-        vectors, values = (
-            self._accessor.get_field("leaf_vector"),
-            np.zeros((len(self._order), width)),
-        )
+        vectors = self._accessor.get_field("leaf_vector")
+        values = np.zeros((len(self._order), width))
         if len(vectors):
             starts = self.field("leaf_vector_begin")[self.is_leaf].astype(np.intp)
             values[self.is_leaf] = vectors[starts[:, None] + np.arange(width)]

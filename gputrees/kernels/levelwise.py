@@ -59,10 +59,8 @@ def desk_places(boost: BoostTask) -> Array:
 
 def new_desks(xp: Any, places: Array, totals: Array, n_buds: int) -> Desks:
     n_ranked, n_tallies = map(int, totals)
-    tallies, ranks = (
-        xp.empty((n_buds, n_tallies, 2), np.int64),
-        xp.empty((n_buds, n_tallies), np.uint8),
-    )
+    tallies = xp.empty((n_buds, n_tallies, 2), np.int64)
+    ranks = xp.empty((n_buds, n_tallies), np.uint8)
     return Desks(places, tallies, ranks, xp.empty((n_buds, n_ranked, 2 * (MAX_RANK + 1)), np.int64))
 
 
@@ -115,10 +113,8 @@ class LevelRound:
         priorities = np.minimum(buds["key"] >> 32, self._floors)
         for tree, places in self._by_tree():
             grove = self._groves[tree]
-            grove.buds[self._indices[places]], grove.sets[self._indices[places]] = (
-                buds[places],
-                sets[places],
-            )
+            grove.buds[self._indices[places]] = buds[places]
+            grove.sets[self._indices[places]] = sets[places]
             places = self._within_budget(tree, places[buds["key"][places] != 0], priorities)
             if len(places):
                 first = self._counts[tree]
@@ -130,10 +126,8 @@ class LevelRound:
                 parents += places[goes_on].tolist()
                 firsts += (first + 2 * np.flatnonzero(goes_on)).tolist()
         self._descend(choices, np.array(parents, np.int64))
-        self._indices, self._floors = (
-            (np.array(firsts, np.int64)[:, None] + [0, 1]).ravel(),
-            priorities[parents].repeat(2),
-        )
+        self._indices = (np.array(firsts, np.int64)[:, None] + [0, 1]).ravel()
+        self._floors = priorities[parents].repeat(2)
 
     def _within_budget(self, tree: int, places: Array, priorities: Array) -> Array:
         """Best-first growth takes splits in falling order of the least gain on their paths."""
@@ -154,10 +148,8 @@ class LevelRound:
         links = np.full((len(parents), 2, 3), -1)
         links[:, :, TREE] = self._links[parents, TREE, None]
         twins, larger = np.arange(len(parents)), (2 * n_left <= n_rows).astype(np.int64)
-        links[twins, larger, PARENT], links[twins, larger, SIBLING] = (
-            parents,
-            2 * twins + 1 - larger,
-        )
+        links[twins, larger, PARENT] = parents
+        links[twins, larger, SIBLING] = 2 * twins + 1 - larger
         if len(parents):
             self._rows.divide(choices, parents)
         self._links = links.reshape(-1, 3)

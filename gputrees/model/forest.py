@@ -88,7 +88,7 @@ class Forest:
         return totals
 
     def sum_leaves(self, backend: Backend, values: Array, hard_vote: bool = False) -> Array:
-        totals = backend.xp.zeros((len(values), self.n_columns))
+        totals = backend.xp.zeros((values.shape[0], self.n_columns))
         backend.add_predictions(self.loaded_on(backend), values, totals, hard_vote)
         return totals
 
@@ -105,10 +105,8 @@ class Forest:
         splits, shares, sets = (
             self.trees[kind][starts[0, kind] : starts[-1, kind]] for kind in range(3)
         )
-        trees, facts = (
-            Trees(splits, shares, sets, starts - starts[0]),
-            self.facts[numbers.start : numbers.stop],
-        )
+        trees = Trees(splits, shares, sets, starts - starts[0])
+        facts = self.facts[numbers.start : numbers.stop]
         return Forest(trees, facts, self.n_features, self.n_classes)
 
     def with_trees(self, trees: Sequence[Tree]) -> "Forest":

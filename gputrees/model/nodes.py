@@ -132,10 +132,8 @@ def read_nodes(tree: Tree, outputs: Outputs) -> Nodes:
     table[
         np.repeat(np.arange(len(splits)), np.diff(firsts, append=len(shares))), shares["place"] >> 1
     ] = shares["value"]
-    rounded, exact = (
-        np.add.reduceat(shares["weight"], firsts, dtype=np.int64),
-        table[:, n_columns + 1],
-    )
+    rounded = np.add.reduceat(shares["weight"], firsts, dtype=np.int64)
+    exact = table[:, n_columns + 1]
     weights[is_leaf] = np.where(exact > 0, exact, rounded)
     n_rows = np.zeros(len(items))
     n_rows[is_leaf] = np.diff(leaf_starts(splits))

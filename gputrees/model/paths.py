@@ -1,4 +1,6 @@
-"""What follows from the paths through one tree."""
+"""What follows from the paths through trees."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -8,17 +10,21 @@ from gputrees.kernels.layout import MAX_FEATURES, SPLIT, Array
 from gputrees.model.nodes import Nodes
 
 
-def decision_paths(nodes: Nodes, leaves: Array) -> sparse.csr_matrix:
-    """A 1 for each row at each node that it passes, numbered as `nodes.numbers`."""
-    node = np.where(nodes.hidden[leaves], nodes.parent[leaves], leaves)
-    starts = np.cumsum(np.append(0, nodes.depth[node] + 1))
-    passed, places = np.empty(starts[-1], np.int64), starts[1:] - 1
-    while len(node):
-        passed[places] = nodes.numbers[node]
-        node = nodes.parent[node]
-        node, places = node[node >= 0], places[node >= 0] - 1
-    shape = (len(leaves), np.count_nonzero(~nodes.hidden))
-    return sparse.csr_matrix((np.ones(len(passed), np.int64), passed, starts), shape)
+def decision_paths(trees: Sequence[Nodes], leaves: Array) -> tuple[sparse.csr_matrix, Array]:
+    """A 1 for each row at each node that it passes, and the column at which each tree starts."""
+    firsts = np.cumsum([0, *(np.count_nonzero(~nodes.hidden) for nodes in trees)])
+    ends = [np.where(nodes.hidden, nodes.parent, np.arange(len(nodes))) for nodes in trees]
+    lengths = sum(
+        (nodes.depth[end] + 1)[own] for nodes, end, own in zip(trees, ends, leaves.T, strict=True)
+    )
+    starts = np.cumsum(np.append(0, lengths))
+    index = np.int32 if max(starts[-1], firsts[-1]) < 2**31 else np.int64
+    passed, stops = np.empty(starts[-1], index), starts[1:].copy()
+    for number, nodes in reversed(list(enumerate(trees))):
+        numbers = firsts[number] + nodes.numbers
+        walks.list_paths(nodes.parent, numbers, ends[number][leaves[:, number]], stops, passed)
+    arrays = (np.ones(len(passed), np.int64), passed, starts.astype(index))
+    return sparse.csr_matrix(arrays, (len(leaves), firsts[-1])), firsts
 
 
 def average_over_others(nodes: Nodes, grid: Array, features: Array) -> Array:

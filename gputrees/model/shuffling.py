@@ -11,6 +11,7 @@ from gputrees.kernels.cpu import detours
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.coding import code_rows
 from gputrees.kernels.cpu.memory import read_only
+from gputrees.kernels.cpu.predictor import NO_ROWS_SKIPPED
 from gputrees.kernels.cpu.sweeps import new_tile
 from gputrees.kernels.cpu.threads import Workers
 from gputrees.kernels.cpu.tiles import TILE_ROWS
@@ -21,7 +22,6 @@ from gputrees.model.sums import TreeSum
 
 _CHANGE_CELLS = 1 << 26
 _BLOCK_CELLS = 1 << 20
-_NO_ROWS_SKIPPED = np.empty((0, 0), bool)
 
 
 class Trial(NamedTuple):
@@ -62,7 +62,7 @@ def _changes(total: TreeSum, trial: Trial, features: Array, workers: Workers) ->
         table = trial.values[np.c_[np.arange(rows.start, rows.stop), trial.lenders[rows]].ravel()]
         table = read_only(np.ascontiguousarray(table.toarray() if issparse(table) else table))
         table = code_rows(coded, table) if coded and not sweeps else table
-        skip = _NO_ROWS_SKIPPED if trial.skip is None else np.ascontiguousarray(trial.skip[:, rows])
+        skip = NO_ROWS_SKIPPED if trial.skip is None else np.ascontiguousarray(trial.skip[:, rows])
         shuffles = detours.Shuffles(
             table.reshape(-1, 1 + n_repeats, table.shape[1]), slots, skip, total.hard_vote
         )

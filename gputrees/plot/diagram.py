@@ -37,10 +37,8 @@ def tree(
         branches, labels, _colours(view, branches), strict=True
     ):
         if depth:
-            xs, ys = (
-                [depth - 1, depth - 0.5, depth - 0.5, depth],
-                [rows[parent]] * 2 + [rows[node]] * 2,
-            )
+            xs = [depth - 1, depth - 0.5, depth - 0.5, depth]
+            ys = [rows[parent]] * 2 + [rows[node]] * 2
             ax.plot(xs, ys, color="0.55", linewidth=0.8)
         style = {
             "boxstyle": f"round,pad={_PAD}",

@@ -8,24 +8,8 @@ import numpy as np
 
 from gputrees.backend import Backend, RoundGrowth
 from gputrees.data.binning import BinnedTable
-from gputrees.kernels.boosting_layout import (
-    GIVEN,
-    HUBER,
-    PINBALL,
-    SQUARED,
-    Boosting,
-    BoostTask,
-)
-from gputrees.kernels.layout import (
-    VARIANCE,
-    Array,
-    Levels,
-    Sampling,
-    Settings,
-    Task,
-    Tree,
-    Trees,
-)
+from gputrees.kernels.boosting_layout import GIVEN, HUBER, PINBALL, SQUARED, Boosting, BoostTask
+from gputrees.kernels.layout import VARIANCE, Array, Levels, Sampling, Settings, Task, Tree, Trees
 from gputrees.kernels.rules.draws import shuffled_features
 from gputrees.kernels.rules.levels import least_ranked_rows
 from gputrees.model.nodes import Outputs, read_nodes

@@ -55,10 +55,8 @@ class Part(NamedTuple):
             )
 
     def leaves_in(self, backend: Backend, tree: Tree) -> Array:
-        loaded, blocks = (
-            backend.load_trees(join_trees([tree])),
-            dense_blocks(self.values, backend.block_cells()),
-        )
+        loaded = backend.load_trees(join_trees([tree]))
+        blocks = dense_blocks(self.values, backend.block_cells())
         return backend.xp.concatenate(
             [backend.find_leaves(loaded, backend.upload(own)) for _, own in blocks]
         )[:, 0]
@@ -78,11 +76,9 @@ class LocalRounds(Rounds):
     def __init__(self, backend: Backend, outset: Outset, table: BinnedTable) -> None:
         recipe, sets, starts, kept = outset
         super().__init__(recipe)
-        self._backend, self.devices, self._weights = (
-            backend,
-            backend.name,
-            list(map(total_weight, sets)),
-        )
+        self._backend = backend
+        self.devices = backend.name
+        self._weights = list(map(total_weight, sets))
         self.parts = [
             Part.of(backend, own, recipe.objective, start, kept)
             for own, start in zip(sets, starts, strict=True)

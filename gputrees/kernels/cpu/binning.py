@@ -51,10 +51,8 @@ def bin_sorted_columns(columns: Array, max_bins: int, ranks: Array) -> Bins:
 def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
     n_rows, n_features = values.shape
     dtype, row_length = code_layout(bins)
-    codes, lookup = (
-        _new_codes((n_rows, row_length), n_features, dtype),
-        new_lookup(bins, values.dtype),
-    )
+    codes = _new_codes((n_rows, row_length), n_features, dtype)
+    lookup = new_lookup(bins, values.dtype)
 
     def encode_rows(rows: slice) -> None:
         block = read_only(np.ascontiguousarray(values[rows]))

@@ -37,10 +37,8 @@ def code_trees(trees: Trees, n_features: int) -> CodedTrees | None:
     numbers, owners = _number_thresholds(trees.splits, min(len(trees.splits), _MOST_THRESHOLDS))
     if not len(owners):
         return None
-    features, thresholds = (
-        feature_in(trees.splits["test"][owners]),
-        trees.splits["threshold"][owners],
-    )
+    features = feature_in(trees.splits["test"][owners])
+    thresholds = trees.splits["threshold"][owners]
     order = np.lexsort((thresholds, features))
     features, thresholds, is_cut = features[order], thresholds[order], thresholds[order] < np.inf
     counts = np.bincount(features[is_cut], minlength=n_features)
@@ -70,10 +68,8 @@ def _number_thresholds(splits: Array, most: int) -> tuple[Array, Array]:
     table, numbers = np.full(size, -1, np.int32), np.empty(splits.size, np.int32)
     keys, owners, count = np.empty((most, 2), np.int64), np.empty(most, np.int64), 0
     for index in range(splits.size):
-        feature, bits = (
-            int64(feature_in(splits[index].test)),
-            bits_of(splits[index].threshold + 0.0),
-        )
+        feature = int64(feature_in(splits[index].test))
+        bits = bits_of(splits[index].threshold + 0.0)
         slot = draw(bits, feature) & (size - 1)
         while table[slot] >= 0 and (
             keys[table[slot], 0] != bits or keys[table[slot], 1] != feature

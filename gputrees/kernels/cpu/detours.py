@@ -105,10 +105,8 @@ def _add_landed(shares: Array, shuffles: Shuffles, desk: Desk, count: int, chang
     for index in range(count):
         lanes.prefetch(shares, ~(desk.landed[index] >> 32))
     for index in range(count):
-        link, ticket = (
-            desk.landed[index] >> 32,
-            desk.tickets[uint64(desk.landed[index] & 0xFFFFFFFF)],
-        )
+        link = desk.landed[index] >> 32
+        ticket = desk.tickets[uint64(desk.landed[index] & 0xFFFFFFFF)]
         own = changes[
             uint64(ticket[0]), uint64(shuffles.slots[uint64(ticket[2])]), uint64(ticket[1] - 1)
         ]

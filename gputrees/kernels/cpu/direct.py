@@ -6,6 +6,7 @@ A small node tries each row's own code as the cut. An extra tree's node, of any 
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.lanes import WIDTH
+from gputrees.kernels.cpu.nonzeros import locate_rows, spell_out_codes
 from gputrees.kernels.cpu.packing import Packing, amount_in_word, best_candidate
 from gputrees.kernels.cpu.scratch import Rows, Scratch
 from gputrees.kernels.layout import MAX_CODE, MISSING, Node, Settings, Task
@@ -22,6 +23,7 @@ def search_directly(
     """The best key among `scratch.features[members]`, and the bits of the constant ones."""
     settings = task.settings
     best, constant = NO_SPLIT, lanes.repeat(0)
+    located = settings.random_cuts and locate_rows(task.codes.nonzeros, rows, scratch.sparse)
     for first in range(members.start, members.stop, WIDTH):
         if scratch.stop[0]:
             break
@@ -29,7 +31,10 @@ def search_directly(
         inside = lanes.numbers() < members.stop - first
         features = select(inside, lanes.load(scratch.features, first), scratch.features[first])
         slots = select(inside, lanes.load(scratch.slots, first), scratch.slots[first])
-        least, most = _gather_codes(rows, features, scratch)
+        if located:
+            least, most = spell_out_codes(task.codes.nonzeros, rows, features, scratch)
+        else:
+            least, most = _gather_codes(rows, features, scratch)
         constant |= select((least == most) & (features < 64), 1 << (features & 63), 0)
         has_missing = lanes.bitmask(least == MISSING) != 0
         if settings.random_cuts:

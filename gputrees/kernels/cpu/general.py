@@ -81,11 +81,7 @@ def prepare_node(task: Task, rows: Rows, summary: Summary, scratch: Scratch) -> 
 
 @separate
 def search_generally(
-    task: Task,
-    arena: Arena,
-    measured: tuple[Node, Rows, Summary],
-    scratch: Scratch,
-    members: range,
+    task: Task, arena: Arena, measured: tuple[Node, Rows, Summary], scratch: Scratch, members: range
 ) -> tuple[int, int]:
     """As `search_sorted`; for gain ratio it also fills `merits`."""
     (node, rows, summary), settings, general = measured, task.settings, scratch.general
@@ -111,10 +107,8 @@ def search_generally(
                 weight = _weight_left(cuts, cut_in(task, node, side_key))
                 information = split_information(weight, summary.weight, scale)
             key = max(key, side_key)
-        general.merits[slot - node.tried, 0], general.merits[slot - node.tried, 1] = (
-            key,
-            information,
-        )
+        general.merits[slot - node.tried, 0] = key
+        general.merits[slot - node.tried, 1] = information
         best = max(best, key)
     return best, constant
 
@@ -215,10 +209,8 @@ def _entropy_terms(rows: Rows, order: Array, scale: float, totals: Array) -> tup
     for position in order:
         label = uint64(truncate(rows.targets[position]))
         if totals[label]:
-            weight, terms = (
-                weight + totals[label],
-                terms + class_term(ENTROPY, totals[label], scale),
-            )
+            weight = weight + totals[label]
+            terms = terms + class_term(ENTROPY, totals[label], scale)
             totals[label] = 0
     return weight, terms
 

@@ -12,12 +12,7 @@ from gputrees.kernels.layout import IN_SET, SHARE, SPLIT, Array
 from gputrees.kernels.rules.buds import bud_may_split, cut_of_bud, open_children, open_root, urgency
 from gputrees.kernels.rules.levels import set_words
 from gputrees.kernels.rules.newton import Terms, plan_terms, rows_in, value_unit
-from gputrees.kernels.rules.splits import (
-    Parting,
-    packed_test,
-    score_in,
-    threshold_between,
-)
+from gputrees.kernels.rules.splits import Parting, packed_test, score_in, threshold_between
 
 
 @allocating_kernel
@@ -124,10 +119,8 @@ def harvest_grove(
         split, cut = splits[links[index]], cut_of_bud(task.settings, bud)
         split.left, split.right, split.rows_before = links[bud.child], links[bud.child + 1], n_rows
         parting = Parting(rows_in(terms, bud.left_hessian), int64(bud.gap), bud.has_missing != 0)
-        split.test, split.gain = (
-            packed_test(cut, parting, rows_in(terms, bud.hessian)),
-            score_in(bud.key) * gain_unit,
-        )
+        split.test = packed_test(cut, parting, rows_in(terms, bud.hessian))
+        split.gain = score_in(bud.key) * gain_unit
         if bud.gap == IN_RANKS:
             split.test, split.threshold = split.test | IN_SET, n_words
             for word in grove.sets[index, : set_words(boost.levels.counts[cut.feature])]:

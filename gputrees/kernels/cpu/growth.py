@@ -40,10 +40,8 @@ class CpuGrowth:
         self._small = self._large = self._opened[:0]
 
         def plant_some(part: slice) -> None:
-            given, n_counts = (
-                weights is not None,
-                task.sampling.n_rows * bool(task.sampling.n_draws),
-            )
+            given = weights is not None
+            n_counts = task.sampling.n_rows * bool(task.sampling.n_draws)
             counts = weights if given else np.empty((1, n_counts), np.uint32)
             plant(*planting, (part.start, part.stop, self._slots), counts, given, self._opened)
 

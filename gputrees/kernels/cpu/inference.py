@@ -7,7 +7,13 @@ from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.layout import Array, Record, Trees
 from gputrees.kernels.rules.primitives import Numbers, select
-from gputrees.kernels.rules.routing import add_leaf, leaf_number, next_link, parts_of
+from gputrees.kernels.rules.routing import (
+    add_leaf,
+    next_link,
+    number_after,
+    parts_of,
+    step_with_trail,
+)
 
 ROWS_IN_FLIGHT = 256
 SLACK = 4 * lanes.WIDTH  # past the end of the lists that `land` works on
@@ -62,14 +68,10 @@ def land(walking: Array, count: int, landed: Array, n_landed: int) -> tuple[int,
 @inlined
 def _sorted(walking: Array, start: int, count: int) -> tuple[Numbers, Numbers, int, int]:
     entries, inside = lanes.load(walking, start), lanes.numbers() < count - start
-    at_split, at_leaf = (
-        lanes.bitmask(inside & (entries >= 0)),
-        lanes.bitmask(inside & (entries < 0)),
-    )
-    going, done = (
-        lanes.permute(entries, set_bits(at_split)),
-        lanes.permute(entries, set_bits(at_leaf)),
-    )
+    at_split = lanes.bitmask(inside & (entries >= 0))
+    at_leaf = lanes.bitmask(inside & (entries < 0))
+    going = lanes.permute(entries, set_bits(at_split))
+    done = lanes.permute(entries, set_bits(at_leaf))
     return going, done, lanes.count_bits(at_split), lanes.count_bits(at_leaf)
 
 
@@ -136,7 +138,24 @@ def add_few(
 
 
 @cpu_kernel
-def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
-    for tree in range(leaves.shape[1]):
-        for row in range(values.shape[0]):
-            leaves[row, tree] = leaf_number(trees, tree, values[row])
+def find_leaves(trees: Trees, values: Array, flight: Array, leaves: Array) -> None:
+    """Write the depth-first numbers, `leaves[tree, row]`, which hold the trails meanwhile."""
+    walking, landed = flight[0], flight[1]
+    for tree in range(leaves.shape[0]):
+        (splits, _, sets), trails = parts_of(trees, tree), leaves[tree]
+        for start in range(0, values.shape[0], ROWS_IN_FLIGHT):
+            rows = range(start, min(start + ROWS_IN_FLIGHT, values.shape[0]))
+            for row in rows:
+                walking[row - start], trails[row] = (int64(splits[0].left) << 32) | row, 0
+            count = land(walking, len(rows), landed, 0)[0]
+            while count:
+                for index in range(count):
+                    link, row = walking[index] >> 32, uint64(walking[index] & 0xFFFFFFFF)
+                    link, trails[row] = step_with_trail(
+                        splits, sets, link, trails[row], values[row]
+                    )
+                    walking[index] = (link << 32) | int64(row)
+                    lanes.prefetch(splits, link)
+                count = land(walking, count, landed, 0)[0]
+            for row in rows:
+                trails[row] = number_after(trails[row])

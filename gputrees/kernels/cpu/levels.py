@@ -90,11 +90,9 @@ def rank_histogram(
         and may_rank(levels, node, feature)
     ):
         return False
-    n_codes, tallies, ranks = (
-        levels.counts[feature] + 1,
-        scratch.levels.tallies,
-        scratch.levels.ranks,
-    )
+    n_codes = levels.counts[feature] + 1
+    tallies = scratch.levels.tallies
+    ranks = scratch.levels.ranks
     for code in range(n_codes):
         first = scratch.cells[0, place, code]
         n_rows, weight, total = unpack_variance(packing, first, scratch.cells[1, place, code])

@@ -3,11 +3,13 @@
 from numba import int64, uint64
 
 from gputrees.kernels.compilation import inlined, separate
+from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import mark
 from gputrees.kernels.cpu.packing import Packing
 from gputrees.kernels.cpu.scratch import COLUMN, TABLE, Rows, Scratch, SparseScratch
 from gputrees.kernels.layout import Array, Nonzeros
 from gputrees.kernels.rules.nodes import row_in
+from gputrees.kernels.rules.primitives import Numbers
 
 _CELLS_PER_ROW = 8  # stored cells that cost as much to visit as one row of a wide table
 
@@ -54,6 +56,27 @@ def fill_from_nonzeros(
             mark(scratch.marks, rows.codes, member, zero)
         _move_from_zero(scratch.sparse.cells[:count], rows, (member, zero), packing, scratch)
     return True
+
+
+@inlined
+def spell_out_codes(
+    nonzeros: Nonzeros | None, rows: Rows, features: Numbers, scratch: Scratch
+) -> tuple[Numbers, Numbers]:
+    """Write `row_codes`, and return the least and the greatest in each lane."""
+    if nonzeros is None:
+        return features, features
+    zeros = lanes.gather(nonzeros.zero_codes, 0, features)
+    for position in range(rows.n_rows):
+        lanes.store(scratch.row_codes, position * lanes.WIDTH, zeros)
+    for lane in range(lanes.WIDTH):
+        count = _list_cells(nonzeros, lanes.at(features, lane), scratch.sparse)
+        for entry in scratch.sparse.cells[:count]:
+            scratch.row_codes[uint64((entry >> 16) * lanes.WIDTH + lane)] = entry & 0xFFFF
+    least = most = lanes.load(scratch.row_codes, 0)
+    for position in range(1, rows.n_rows):
+        codes = lanes.load(scratch.row_codes, position * lanes.WIDTH)
+        least, most = min(least, codes), max(most, codes)
+    return least, most
 
 
 @separate

@@ -70,11 +70,9 @@ def list_steps(
             step.threshold, step.test, step.is_left = threshold[node], test[node], child == node + 1
             step.share = weight[child] / weight[node] if weight[node] > 0 else 0.5
             step.before, step.earlier = passing[feature], last_depth[feature]
-            step.value, step.depth, step.moves = (
-                value[child],
-                depth,
-                DOWN if right[child] else DOWN | UP,
-            )
+            step.value = value[child]
+            step.depth = depth
+            step.moves = DOWN if right[child] else DOWN | UP
             tours[tree, 2] = max(tours[tree, 2], n_distinct + (step.earlier == 0))
             if right[child]:
                 n_distinct += step.earlier == 0

@@ -110,12 +110,7 @@ def _choose(
 
 @inlined
 def _settle(
-    task: Task,
-    arena: Arena,
-    scratch: Scratch,
-    measured: Measured,
-    key: int,
-    opened: Array,
+    task: Task, arena: Arena, scratch: Scratch, measured: Measured, key: int, opened: Array
 ) -> int:
     """Split a node, reopen it for more features or close it. Return how many nodes it opened."""
     node, rows, summary = measured

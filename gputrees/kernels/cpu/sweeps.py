@@ -97,10 +97,8 @@ class Tile(NamedTuple):
 
 
 def new_tile(coded: CodedTrees, values: Array, n_columns: int) -> Tile:
-    codes, leaves = (
-        aligned((2 * values.shape[-1], TILE_ROWS), coded.dtype),
-        aligned((_GROUP, TILE_ROWS), np.uint8),
-    )
+    codes = aligned((2 * values.shape[-1], TILE_ROWS), coded.dtype)
+    leaves = aligned((_GROUP, TILE_ROWS), np.uint8)
     return Tile(coded.lookups[values.dtype], codes, leaves, np.zeros((n_columns, TILE_ROWS)))
 
 

@@ -20,13 +20,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _LEAST_WORK = 100_000  # table cells, or the like, that repay handing a job to another thread
+_MOST_THREADS_A_CORE = 4  # more would only cost memory
 
 
 def thread_count(n_jobs: int | None) -> int:
     """`n_jobs` as in scikit-learn, except that None means every core that the process may use."""
-    if n_jobs is not None and n_jobs > 0:
-        return n_jobs
     usable = _usable_cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
+    if n_jobs is not None and n_jobs > 0:
+        return min(n_jobs, _MOST_THREADS_A_CORE * usable)
     limit = os.environ.get("OMP_NUM_THREADS", "")  # how joblib and Dask share out cores
     if limit.isdecimal() and int(limit) > 0:
         usable = min(usable, int(limit))

@@ -7,9 +7,9 @@ import heapq
 import math
 
 import numpy as np
-from numba import int64
+from numba import int64, uint64
 
-from gputrees.kernels.compilation import allocating_kernel
+from gputrees.kernels.compilation import allocating_kernel, cpu_kernel
 from gputrees.kernels.layout import POISSON, Array
 from gputrees.kernels.rules.monotonic import child_bounds
 from gputrees.kernels.rules.routing import goes_left
@@ -48,6 +48,17 @@ def find_ancestry(right: Array, hidden: Array) -> tuple[Array, Array]:
                 parent[child] = parent[node] if hidden[node] else node
                 depth[child] = depth[node] + (not hidden[node])
     return parent, depth
+
+
+@cpu_kernel
+def list_paths(parent: Array, numbers: Array, ends: Array, stops: Array, out: Array) -> None:
+    """Write the numbers on the path to each of `ends` before its stop, which moves back."""
+    for row in range(ends.size):
+        node, stop = ends[row], stops[row]
+        while node >= 0:
+            stop -= 1
+            out[uint64(stop)], node = numbers[uint64(node)], parent[uint64(node)]
+        stops[row] = stop
 
 
 @allocating_kernel
@@ -139,10 +150,8 @@ def part_by_column(right: Array, value: Array) -> tuple[Array, Array, Array, Arr
             constant[node], stop[node] = value[node, column], node + 1
             if right[node]:
                 same = constant[node + 1] == constant[right[node]]
-                constant[node], stop[node] = (
-                    constant[node + 1] if same else math.nan,
-                    stop[right[node]],
-                )
+                constant[node] = constant[node + 1] if same else math.nan
+                stop[node] = stop[right[node]]
         node = 0
         while node < right.size and constant[0] != 0:
             kept.append((node, column, constant[node]))

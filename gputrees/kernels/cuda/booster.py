@@ -37,11 +37,9 @@ _PAIR_BYTES = 16
 
 class CudaShard:
     def __init__(self, boost: BoostTask, scores: Scores) -> None:
-        self._boost, self._scores, self._on_host = (
-            as_argument(boost),
-            as_argument(scores),
-            _on_host(boost),
-        )
+        self._boost = as_argument(boost)
+        self._scores = as_argument(scores)
+        self._on_host = _on_host(boost)
         self._n_trees, self._n_rows = scores.raw.shape
         self._pairs = as_argument(cp.empty((*scores.raw.shape, 2), np.int64))
         self._rows = [as_argument(cp.empty(scores.raw.size, np.uint32)) for _ in range(2)]
@@ -76,10 +74,8 @@ class CudaShard:
         return extremes.get()
 
     def plant(self, extremes: Array, round_: int) -> Array:
-        self._extremes, sums = (
-            as_argument(cp.asarray(extremes)),
-            cp.zeros((self._n_trees, 3), np.int64),
-        )
+        self._extremes = as_argument(cp.asarray(extremes))
+        sums = cp.zeros((self._n_trees, 3), np.int64)
         n_threads = self._n_trees * divide_up(self._n_rows, RUN) * LANES
         outputs = (self._pairs, self._rows[0], sums)
         slopes.plant_rows.launch_threads(
@@ -91,10 +87,8 @@ class CudaShard:
 
     def _fill(self, links: Array, on_device: Array) -> Array:
         """A histogram for each bud; those that are differences are left at 0."""
-        histograms, filled = (
-            cp.zeros((len(links), self._n_words), np.int64),
-            np.flatnonzero(links[:, PARENT] < 0),
-        )
+        histograms = cp.zeros((len(links), self._n_words), np.int64)
+        filled = np.flatnonzero(links[:, PARENT] < 0)
         chunks = _chunks(filled, self._spans[filled], _CHUNK_ROWS)
         arguments = (
             self._boost,
@@ -141,11 +135,9 @@ class _AllRows(CudaShard):
 
     def search(self, frontier: Frontier) -> Choices:
         (buds, drawn, links), n_buds = frontier, len(frontier.buds)
-        records, sets, linked = (
-            upload_records(buds),
-            cp.empty((n_buds, self._n_set_words), np.int64),
-            cp.asarray(links),
-        )
+        records = upload_records(buds)
+        sets = cp.empty((n_buds, self._n_set_words), np.int64)
+        linked = cp.asarray(links)
         histograms = self._fill(links, linked)
         level = as_argument(Level(records, cp.asarray(drawn), sets, linked, histograms))
         if links[:, PARENT].max() >= 0:

@@ -256,10 +256,8 @@ def _score(
 ) -> float:
     if settings.criterion != POISSON:
         return widen(score_cut(settings.criterion, cells, planes, cut, whole)[0])
-    weight, left_sum = (
-        left_of(cells, planes, 0, cut[0], cut[1]),
-        sum_left_of(cells, planes, cut[0], cut[1]),
-    )
+    weight = left_of(cells, planes, 0, cut[0], cut[1])
+    left_sum = sum_left_of(cells, planes, cut[0], cut[1])
     floor = multiply(planes.low, planes.scale)
     return widen(poisson_score(weight, left_sum, planes.weight, whole[1], floor))
 
@@ -275,10 +273,8 @@ def _in_order(
 ) -> bool:
     """`cut` is a cell, the side of the missing rows, and the node's sum."""
     (node, summary, feature), (cell, side, total) = tested, cut
-    weight, left_sum = (
-        weight_left_of(cells, planes, cell, side),
-        sum_left_of(cells, planes, cell, side),
-    )
+    weight = weight_left_of(cells, planes, cell, side)
+    left_sum = sum_left_of(cells, planes, cell, side)
     direction = direction_at(room.directions[feature], cell)
     return keeps_order(
         arena.bounds[node.start], direction, side_values(summary, weight, left_sum, total)
@@ -332,11 +328,9 @@ def note_split(
     for slot in range(node.start + cuda.threadIdx.x, node.stop, cuda.blockDim.x):
         weight, is_left = weight_in(samples[slot]), slot < node.start + n_left
         amount = quantise(targets[slot], summary.low, scale) * weight
-        left_weight, left_sum, total = (
-            left_weight + weight * is_left,
-            left_sum + amount * is_left,
-            total + amount,
-        )
+        left_weight = left_weight + weight * is_left
+        left_sum = left_sum + amount * is_left
+        total = total + amount
     values = side_values(summary, block_sum(left_weight), block_sum(left_sum), block_sum(total))
     if cuda.threadIdx.x == 0:
         record_bounds(arena.bounds, node, n_left, room.directions[cut.feature], values)

@@ -8,9 +8,10 @@ from gputrees.kernels.layout import Array, Bins, Trees
 from gputrees.kernels.rules.routing import (
     add_leaf,
     feature_in,
-    leaf_number,
     next_link,
+    number_after,
     parts_of,
+    step_with_trail,
     value_goes_left,
 )
 
@@ -68,7 +69,11 @@ def add_from_global(
 def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
     tree, row = divmod(int64(cuda.grid(1)), values.shape[0])
     if tree < leaves.shape[1]:
-        leaves[row, tree] = leaf_number(trees, tree, values[row])
+        splits, _, sets = parts_of(trees, tree)
+        link, trail = int64(splits[0].left), 0
+        while link >= 0:
+            link, trail = step_with_trail(splits, sets, link, trail, values[row])
+        leaves[row, tree] = number_after(trail)
 
 
 @Kernel

@@ -100,10 +100,8 @@ def tally_chunks(
         return
     # Few levels would make all blocks contend for the same few addresses.
     n_staged = levels.counts[feature] + 1 if levels.counts[feature] < _STAGED_CODES else 0
-    staged, codes = (
-        cuda.shared.array((_STAGED_CODES, 2), np.int64),
-        range(cuda.threadIdx.x, n_staged, cuda.blockDim.x),
-    )
+    staged = cuda.shared.array((_STAGED_CODES, 2), np.int64)
+    codes = range(cuda.threadIdx.x, n_staged, cuda.blockDim.x)
     clear_tallies(staged, codes)
     cuda.syncthreads()
     summary, own = _summary(summaries, index), staged if n_staged else tallies[index, drawn]

@@ -15,18 +15,9 @@ from gputrees.kernels.cuda.general import (
     search_generally,
     summarise_outputs,
 )
-from gputrees.kernels.cuda.histogram import (
-    Planes,
-    best_cut,
-    plan_planes,
-)
+from gputrees.kernels.cuda.histogram import Planes, best_cut, plan_planes
 from gputrees.kernels.cuda.queues import Queues
-from gputrees.kernels.cuda.rows import (
-    N_COUNTERS,
-    N_LEFT,
-    open_children,
-    partition,
-)
+from gputrees.kernels.cuda.rows import N_COUNTERS, N_LEFT, open_children, partition
 from gputrees.kernels.cuda.tiles import Source, fill_tile, first_tile, next_tile
 from gputrees.kernels.cuda.warp import (
     LANES,
@@ -115,10 +106,8 @@ def _advance(
     """Each phase loads the node from `record` anew, which keeps it out of the scan's registers."""
     settings, (stride, warp_cells), node = task.settings, level[2:], load_node(record)
     summary = summarise_outputs(room, arena, node)
-    planes, key = (
-        plan_planes(settings, node, summary, stride),
-        continue_multiway(room, task, arena, node),
-    )
+    planes = plan_planes(settings, node, summary, stride)
+    key = continue_multiway(room, task, arena, node)
     searching = key == NO_SPLIT and may_split(settings, arena, node, summary)
     while searching:
         slot = node.tried + warp_id()
@@ -158,10 +147,8 @@ def _search(
 ) -> int:
     """A warp raises `best` to the greatest key of one feature, a tile of codes at a time."""
     feature = feature_at(task, load_node(record), slot)
-    source, n_codes = (
-        Source(feature, None, None),
-        task.bins.offsets[feature + 1] - task.bins.offsets[feature],
-    )
+    source = Source(feature, None, None)
+    n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
     first_code, tile = first_tile(task, arena, load_node(record), source, planes.stride)
     while first_code < n_codes:
         window = (min(n_codes - first_code + 1, tile), first_code - 1)

@@ -3,9 +3,7 @@
 import numpy as np
 from numba import int64, uint32, uint64
 
-from gputrees.kernels.boosting_layout import (
-    BoostTask,
-)
+from gputrees.kernels.boosting_layout import BoostTask
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
 from gputrees.kernels.cuda.warp import (
     LANES,
@@ -54,11 +52,9 @@ def fill_pairs(
     if chunk >= chunks.shape[0]:
         return
     index, first, stop = chunks[chunk, 0], groups[group, 0], groups[group, 1]
-    offsets, codes, own = (
-        boost.task.bins.offsets,
-        boost.task.codes.by_row,
-        pairs[links[index, TREE]],
-    )
+    offsets = boost.task.bins.offsets
+    codes = boost.task.codes.by_row
+    own = pairs[links[index, TREE]]
     cells, halves = sums[index], cuda.shared.array(0, np.uint32)
     n_staged = 2 * (offsets[stop] - offsets[first]) * groups[group, 2]
     for half in range(cuda.threadIdx.x, 2 * n_staged, cuda.blockDim.x):

@@ -31,10 +31,8 @@ class CudaPredictor:
         self._shape = (values.shape[1], totals.shape[1])
         is_plain = values.dtype == np.float32 and skip is None and not hard_vote
         if is_plain and self._n_trees >= _LEAST_SMALL_TREES and self.small:
-            blocks, shared = (
-                divide_up(len(values), THREADS) * totals.shape[1],
-                small_trees.shared_bytes(values.shape[1]),
-            )
+            blocks = divide_up(len(values), THREADS) * totals.shape[1]
+            shared = small_trees.shared_bytes(values.shape[1])
             small_trees.add_small_trees.launch(blocks, self.small, values, totals, shared=shared)
             return
         skip = cp.empty((0, 0), np.uint32) if skip is None else skip

@@ -26,11 +26,7 @@ from gputrees.kernels.cuda.warp import (
 from gputrees.kernels.layout import Array
 from gputrees.kernels.rules.level_search import terms_of
 from gputrees.kernels.rules.losses import Row, derivatives, log, loss_of
-from gputrees.kernels.rules.newton import (
-    is_sampled,
-    quantise_pair,
-    weighted,
-)
+from gputrees.kernels.rules.newton import is_sampled, quantise_pair, weighted
 from gputrees.kernels.rules.primitives import exp, multiply
 
 RUN = 32 * LANES  # the rows that a warp plants or divides
@@ -85,10 +81,8 @@ def sum_losses(loss: int, scores: Scores, totals: Array) -> None:
 def write_derivatives(boost: BoostTask, scores: Scores, number: int, totals: Array) -> None:
     row, (round_, tree) = cuda.grid(1), divmod(number, boost.boosting.n_trees)
     if row < scores.targets.size:
-        (gradient, hessian), weight = (
-            _derivatives_at(boost.boosting.loss, scores, tree, row),
-            _weight_at(scores, row),
-        )
+        gradient, hessian = _derivatives_at(boost.boosting.loss, scores, tree, row)
+        weight = _weight_at(scores, row)
         totals[0, row], totals[1, row] = multiply(gradient, weight), multiply(hessian, weight)
         totals[2, row] = weight if is_sampled(boost, scores, round_, row) else 0.0
 
@@ -144,10 +138,8 @@ def plant_rows(
             pair = quantise_pair(terms, _slope(boost, scores, tree, row))
             pairs[tree, row, 0], pairs[tree, row, 1] = pair
             gradient, hessian = gradient + pair[0], hessian + pair[1]
-        drawn_bits, n_drawn = (
-            drawn_bits | (int64(drawn) << step),
-            n_drawn + count_lanes(ballot(drawn)),
-        )
+        drawn_bits = drawn_bits | (int64(drawn) << step)
+        n_drawn = n_drawn + count_lanes(ballot(drawn))
     gradient, hessian, place = warp_sum(gradient), warp_sum(hessian), 0
     if lane_id() == 0:
         cuda.atomic.add(sums, (tree, 0), gradient)

@@ -52,10 +52,8 @@ def compact(trees: Trees, n_features: int, n_columns: int) -> SmallTrees | None:
         first = first_trees[-1]
         if columns[tree] != columns[first] or starts[tree + 1] - starts[first] > RUN_NODES:
             first_trees.append(tree)
-    first_runs, first_trees = (
-        np.searchsorted(columns[first_trees], np.arange(n_columns + 1)),
-        np.array([*first_trees, len(order)]),
-    )
+    first_runs = np.searchsorted(columns[first_trees], np.arange(n_columns + 1))
+    first_trees = np.array([*first_trees, len(order)])
     own = np.arange(starts[-1]) - starts[:-1].repeat(sizes)
     sources = own + trees.starts[order, 0].repeat(sizes)
     shifts = (starts[:-1] - starts[first_trees[:-1]].repeat(np.diff(first_trees))).repeat(sizes)

@@ -37,12 +37,10 @@ def _as_node(seed: int, n_rows: int) -> Node:
 @inlined
 def open_root(boost: BoostTask, terms: Terms, grove: Grove, number: int, sums: Pair) -> None:
     root, task = grove.buds[0], boost.task
-    root.depth, root.seed, root.lower, root.upper = (
-        0,
-        root_seed(task.sampling, number),
-        -math.inf,
-        math.inf,
-    )
+    root.depth = 0
+    root.seed = root_seed(task.sampling, number)
+    root.lower = -math.inf
+    root.upper = math.inf
     tree = _as_node(draw(root.seed, OUTPUT_DRAW), 0)
     for slot in range(task.settings.n_features):
         grove.in_tree[feature_at(task, tree, slot)] = slot < boost.boosting.tree_features
@@ -121,10 +119,8 @@ def rank_pairs(
     for code in range(n_codes):
         hessian = cells[2 * code + 1]
         weight = max(hessian >> shift, 1) if hessian else 0
-        tallies[code, 0], tallies[code, 1] = (
-            sample_of(rows_in(terms, hessian), weight),
-            cells[2 * code],
-        )
+        tallies[code, 0] = sample_of(rows_in(terms, hessian), weight)
+        tallies[code, 1] = cells[2 * code]
     # Every round would fit the same noise again, so many levels need more rows than in a forest.
     least_rows = max(frequent_rows(levels, node, feature), levels.counts[feature] >> 4)
     ranking = plan_ranking(

@@ -41,11 +41,9 @@ def terms_of(boost: BoostTask, extremes: Array, tree: int) -> Terms:
 def _cells_to_scan(
     boost: BoostTask, terms: Terms, level: Level, desks: Desks, index: int, feature: int
 ) -> tuple[Array, Array]:
-    offsets, number, first = (
-        boost.task.bins.offsets,
-        desks.places[feature, 0],
-        desks.places[feature, 1],
-    )
+    offsets = boost.task.bins.offsets
+    number = desks.places[feature, 0]
+    first = desks.places[feature, 1]
     cells = level.histograms[index, 2 * offsets[feature] : 2 * offsets[feature + 1]]
     ranks = desks.ranks[index, first : first + (cells.size >> 1)]
     if boost.levels.counts[feature]:
@@ -63,10 +61,8 @@ def best_key(
     settings, best = boost.task.settings, NO_SPLIT
     if not (level.drawn[index, feature] and bud_may_split(settings, terms, bud)):
         return best
-    cells, whole = (
-        _cells_to_scan(boost, terms, level, desks, index, feature)[0],
-        whole_of(terms, bud),
-    )
+    cells = _cells_to_scan(boost, terms, level, desks, index, feature)[0]
+    whole = whole_of(terms, bud)
     for missing_right in range(2 if cells[1] else 1):
         gradient, hessian = -cells[0] * missing_right, -cells[1] * missing_right
         for code in range(cells.size >> 1):

@@ -149,10 +149,8 @@ def whole_of(terms: Terms, bud: Record) -> Whole:
 def cut_key(terms: Terms, whole: Whole, direction: Numbers, left: Pair, tag: Numbers) -> Numbers:
     right_hessian = whole.hessian - left[1]
     allowed = min(rows_in(terms, left[1]), rows_in(terms, right_hessian)) >= terms.min_rows
-    a, b = (
-        _regularised(terms, left[0], left[1]),
-        _regularised(terms, whole.gradient - left[0], right_hessian),
-    )
+    a = _regularised(terms, left[0], left[1])
+    b = _regularised(terms, whole.gradient - left[0], right_hessian)
     allowed = allowed & (min(a[1], b[1]) >= terms.min_hessian)
     if terms.is_monotonic:
         first, second = _step(a, whole.lower, whole.upper), _step(b, whole.lower, whole.upper)

@@ -8,13 +8,7 @@ from gputrees.kernels.compilation import inlined
 from gputrees.kernels.layout import Arena, Array, Node, Record, Settings, Summary, Task
 from gputrees.kernels.rules.draws import draw, root_seed
 from gputrees.kernels.rules.gains import finest_scale, gain_of
-from gputrees.kernels.rules.primitives import (
-    Numbers,
-    multiply,
-    select,
-    to_float,
-    truncate,
-)
+from gputrees.kernels.rules.primitives import Numbers, multiply, select, to_float, truncate
 from gputrees.kernels.rules.splits import (
     NO_SPLIT,
     Cut,

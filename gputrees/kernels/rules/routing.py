@@ -64,15 +64,18 @@ def add_leaf(shares: Array, index: int, hard_vote: bool, totals: Array, sign: fl
 
 
 @inlined
-def leaf_number(trees: Trees, tree: int, row: Array) -> int:
-    """The number of a row's leaf when nodes are counted depth first, left before right."""
-    splits, _, sets = parts_of(trees, tree)
-    link, leaves_before, left_turns = int64(splits[0].left), 0, 0
-    while link >= 0:
-        split = splits[uint64(link)]
-        if goes_left(split, sets, row):
-            link, left_turns = int64(split.left), left_turns + 1
-        else:
-            link, leaves_before = int64(split.right), link
+def step_with_trail(
+    splits: Array, sets: Array, link: int, trail: int, row: Array
+) -> tuple[int, int]:
+    """The next link and trail. A trail is the leaves left of a path << 32 | its left turns."""
+    split = splits[uint64(link)]
+    left = goes_left(split, sets, row)
+    turned_right = (link << 32) | (trail & 0xFFFFFFFF)
+    return next_link(split, sets, row), turned_right + (trail + 1 - turned_right) * left
+
+
+@inlined
+def number_after(trail: int) -> int:
+    """Of the node at the end of a path, when nodes are counted depth first, left before right."""
     # Before it come those leaves, the split after each, and the splits where it turned left.
-    return 2 * leaves_before + left_turns
+    return 2 * (trail >> 32) + (trail & 0xFFFFFFFF)

@@ -4,17 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.boosting_layout import (
-    BUD,
-    BoostTask,
-    Grove,
-    Scores,
-    new_grove,
-)
+from gputrees.kernels.boosting_layout import BUD, BoostTask, Grove, Scores, new_grove
 from gputrees.kernels.cpu.boosting import team
-from gputrees.kernels.cpu.boosting.histogram import (
-    Desk,
-)
+from gputrees.kernels.cpu.boosting.histogram import Desk
 from gputrees.kernels.cpu.boosting.strands import BYTE_CELLS, Strands
 from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.memory import aligned
@@ -66,10 +58,8 @@ def new_memory(
     n_leaves = settings.max_leaves or max(
         min(n_rows // settings.min_rows_leaf, 1 << min(settings.max_depth, 31)), 1
     )
-    grove, n_slots = (
-        new_grove(boost, 2 * n_leaves),
-        (settings.max_leaves or n_rows.bit_length()) + 2,
-    )
+    grove = new_grove(boost, 2 * n_leaves)
+    n_slots = (settings.max_leaves or n_rows.bit_length()) + 2
     pairs, n_cells = aligned(2 * (n_rows + WIDTH), np.int64), 2 * int(strands.first_cells[-1])
     n_codes = max(int(strands.n_codes.max()), BYTE_CELLS) + 2 * WIDTH
     first_rows = np.minimum(

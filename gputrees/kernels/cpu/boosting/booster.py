@@ -4,10 +4,7 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from gputrees.kernels.boosting_layout import (
-    BoostTask,
-    Scores,
-)
+from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu.boosting import slopes, team
 from gputrees.kernels.cpu.boosting.bench import Plot, new_memory
 from gputrees.kernels.cpu.boosting.strands import plan_strands

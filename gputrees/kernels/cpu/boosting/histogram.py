@@ -7,13 +7,14 @@ from numba import int64, uint64
 from gputrees.kernels.boosting_layout import BoostTask
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
+from gputrees.kernels.cpu.boosting.oddities import Oddities
 from gputrees.kernels.cpu.boosting.strands import BYTE_CELLS, Strands
 from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.layout import Array, Record, Settings
 from gputrees.kernels.rules.buds import rank_pairs
 from gputrees.kernels.rules.levels import MAX_RANK
 from gputrees.kernels.rules.monotonic import direction_at
-from gputrees.kernels.rules.newton import Terms, Whole, cut_key
+from gputrees.kernels.rules.newton import Terms, Whole, cut_key, rows_in
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
 
@@ -33,18 +34,19 @@ class Desk(NamedTuple):
 def fill(strands: Strands, part: range, pairs: Array, rows: Array, cells: Array) -> None:
     """Add `rows` to the cells of some strands."""
     narrow_stop = min(part.stop, strands.n_narrow)
+    is_listed = strands.oddities.usual.size > 0
+    if is_listed:
+        _fill_listed(strands.oddities, range(part.start, narrow_stop), pairs, rows, cells)
     for start in range(0, rows.size, _TILE_ROWS):
         tile = rows[start : start + _TILE_ROWS]
-        for first in range(part.start, narrow_stop, _BLOCK_STRANDS):
+        for first in range(part.start, 0 if is_listed else narrow_stop, _BLOCK_STRANDS):
             shape = (strands.row_step, min(narrow_stop - first, _BLOCK_STRANDS))
             _fill_narrow(
                 strands.by_row[first:], shape, pairs, tile, cells[2 * BYTE_CELLS * first :]
             )
         for strand in range(max(part.start, narrow_stop), part.stop):
-            column, own = (
-                strands.columns[strand * strands.steps[1] :],
-                cells[2 * strands.first_cells[strand] :],
-            )
+            column = strands.columns[strand * strands.steps[1] :]
+            own = cells[2 * strands.first_cells[strand] :]
             for row in tile:
                 code = int64(column[uint64(row * strands.steps[0])])
                 lanes.add_pair(own, 2 * code, pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)])
@@ -71,6 +73,39 @@ def _fill_narrow(
                     break
                 code = (word >> (8 * byte)) & 0xFF
                 lanes.add_pair(cells, 2 * (BYTE_CELLS * (first + byte) + code), gradient, hessian)
+
+
+@separate
+def _fill_listed(oddities: Oddities, part: range, pairs: Array, rows: Array, cells: Array) -> None:
+    """Every row is added to the usual cells, and its oddities are moved from there."""
+    gradients, hessians, first, stop = 0, 0, part.start << 8, part.stop << 8
+    for row in rows:
+        gradient, hessian = pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)]
+        gradients, hessians = gradients + gradient, hessians + hessian
+        for index in range(oddities.starts[row], oddities.starts[row + 1]):
+            entry = int64(oddities.entries[uint64(index)])
+            if first <= entry < stop:
+                own, usual = BYTE_CELLS * (entry >> 8), int64(oddities.usual[uint64(entry >> 8)])
+                lanes.add_pair(cells, 2 * (own + (entry & 0xFF)), gradient, hessian)
+                lanes.add_pair(cells, 2 * (own + usual), -gradient, -hessian)
+    for strand in part:
+        usual = int64(oddities.usual[strand])
+        lanes.add_pair(cells, 2 * (BYTE_CELLS * strand + usual), gradients, hessians)
+
+
+@inlined
+def is_too_uniform(strands: Strands, strand: int, terms: Terms, bud: Record, cells: Array) -> bool:
+    """Whether the rows outside the strand's usual cell are too few for a leaf."""
+    if strand >= strands.oddities.usual.size:
+        return False
+    usual = cells[2 * (BYTE_CELLS * strand + int64(strands.oddities.usual[strand])) + 1]
+    return rows_in(terms, bud.hessian - usual) < terms.min_rows
+
+
+@inlined
+def members_of(strands: Strands, strand: int) -> range:
+    """Their places in `strands.members`."""
+    return range(strands.first_members[strand], strands.first_members[strand + 1])
 
 
 @inlined
@@ -118,10 +153,8 @@ def cells_to_scan(
     """A bud's cells of one feature, zero up to a whole vector; their number; and any ranks."""
     feature, task = tested[1], boost.task
     strand, shared = strands.places[feature, 0], strands.places[feature, 1]
-    n_codes, own = (
-        task.bins.offsets[feature + 1] - task.bins.offsets[feature],
-        cells[2 * strands.first_cells[strand] :],
-    )
+    n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
+    own = cells[2 * strands.first_cells[strand] :]
     if shared >= 0:
         for start in range(0, 2 * (n_codes + WIDTH), WIDTH):
             lanes.store(desk.own, start, lanes.repeat(0))
@@ -147,10 +180,8 @@ def best_cut(
     """`feature` is its number, its direction and its number of cells."""
     (number, direction, n_codes), best = feature, lanes.repeat(NO_SPLIT)
     for missing_right in range(2 if cells[1] else 1):
-        gradient, hessian = (
-            lanes.repeat(-cells[0] * missing_right),
-            lanes.repeat(-cells[1] * missing_right),
-        )
+        gradient = lanes.repeat(-cells[0] * missing_right)
+        hessian = lanes.repeat(-cells[1] * missing_right)
         codes, last = lanes.numbers(), whole.hessian - cells[1] * missing_right
         for start in range(0, 2 * n_codes, 2 * WIDTH):
             gradients, hessians = lanes.load_pairs(cells, start)
@@ -158,10 +189,8 @@ def best_cut(
             if lanes.bitmask(occupied):
                 gradients, hessians = lanes.running_total(gradients), lanes.running_total(hessians)
                 left = (gradient + gradients, hessian + hessians)
-                gradient, hessian = (
-                    lanes.repeat(lanes.at(left[0], WIDTH - 1)),
-                    lanes.repeat(lanes.at(left[1], WIDTH - 1)),
-                )
+                gradient = lanes.repeat(lanes.at(left[0], WIDTH - 1))
+                hessian = lanes.repeat(lanes.at(left[1], WIDTH - 1))
                 tags = tag_of(settings, number, codes) + missing_right * MISSING_RIGHT
                 keys = cut_key(terms, whole, direction_at(direction, codes), left, tags)
                 best = max(best, select(occupied & (left[1] != last), keys, NO_SPLIT))

@@ -30,22 +30,15 @@ from gputrees.kernels.cpu.boosting.histogram import (
     clear,
     fill,
     gather,
+    is_too_uniform,
+    members_of,
     subtract,
 )
 from gputrees.kernels.cpu.boosting.slopes import measure_slopes, quantise_slopes
 from gputrees.kernels.cpu.marks import set_bits
 from gputrees.kernels.layout import Array
-from gputrees.kernels.rules.buds import (
-    bud_may_split,
-    offer_split,
-)
-from gputrees.kernels.rules.newton import (
-    Terms,
-    is_sampled,
-    plan_terms,
-    value_unit,
-    whole_of,
-)
+from gputrees.kernels.rules.buds import bud_may_split, offer_split
+from gputrees.kernels.rules.newton import Terms, is_sampled, plan_terms, value_unit, whole_of
 from gputrees.kernels.rules.splits import NO_SPLIT, slot_in
 
 _RUN = 32
@@ -117,11 +110,9 @@ def _divide(plot: Plot, part: int) -> None:
     bench, strands, index = plot.bench, plot.strands, plot.bench.orders[PARENT]
     bud, spans = plot.grove.buds[index], bench.spans[part]
     strand = strands.places[slot_in(plot.boost.task.settings, bud.key), 0]
-    start, stop, column = (
-        spans[index, 0],
-        spans[index, 1],
-        strands.columns[strand * strands.steps[1] :],
-    )
+    start = spans[index, 0]
+    stop = spans[index, 1]
+    column = strands.columns[strand * strands.steps[1] :]
     rows, moved = bench.rows[bud.depth & 1, start:stop], bench.rows[~bud.depth & 1, start:stop]
     middle = start + partition(rows, (column, strands.steps[0]), bench.sides, moved)
     spans[bud.child, 0], spans[bud.child, 1] = start, middle
@@ -146,10 +137,8 @@ def partition(rows: Array, codes: tuple[Array, int], sides: Array, moved: Array)
             ordered = lanes.permute(lanes.load(rows, position), set_bits(left_bits & 0xFF))
             lanes.store(moved, n_left, ordered)
             lanes.store(moved, n_left + rows.size - lanes.WIDTH - position, ordered)
-            n_left, left_bits = (
-                n_left + lanes.count_bits(left_bits & 0xFF),
-                left_bits >> lanes.WIDTH,
-            )
+            n_left = n_left + lanes.count_bits(left_bits & 0xFF)
+            left_bits = left_bits >> lanes.WIDTH
     return n_left
 
 
@@ -170,10 +159,8 @@ def _search(plot: Plot, part: int) -> None:
     boost, bench, strands, orders = plot.boost, plot.bench, plot.strands, plot.bench.orders
     settings, terms, desks = boost.task.settings, terms_of(plot), bench.desks
     desk = Desk(desks.own[part], desks.tallies[part], desks.ranks[part], desks.merged[part])
-    own, smaller = (
-        range(bench.first_strands[part], bench.first_strands[part + 1]),
-        bench.pool[bench.slots[orders[SMALL]]],
-    )
+    own = range(bench.first_strands[part], bench.first_strands[part + 1])
+    smaller = bench.pool[bench.slots[orders[SMALL]]]
     if not orders[BY_ROWS]:
         _fill_bud(plot, range(len(bench.sums)), own, smaller)
     for size in range(2 if orders[LARGE] >= 0 else 1):
@@ -185,10 +172,11 @@ def _search(plot: Plot, part: int) -> None:
                 subtract(strands, strand, smaller, cells)
             elif orders[BY_ROWS]:
                 gather(strands, strand, bench.private, cells)
-            for feature in strands.members[
-                strands.first_members[strand] : strands.first_members[strand + 1]
-            ]:
-                if searches and plot.grove.drawn[index, feature]:
+            if not searches or is_too_uniform(strands, strand, terms, bud, cells):
+                continue
+            for member in members_of(strands, strand):
+                feature = strands.members[member]
+                if plot.grove.drawn[index, feature]:
                     scanned, n_codes, _ = cells_to_scan(
                         boost, strands, terms, (bud, feature), cells, desk
                     )

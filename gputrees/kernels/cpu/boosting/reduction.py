@@ -33,10 +33,8 @@ class SummedRows:
         filled = sum(
             self._ask([*self._division, ("fill", (Frontier(buds[:0], drawn[:0], links),))])
         )
-        histograms, derived = (
-            np.empty((len(buds), 2 * self._boost.task.bins.offsets[-1]), np.int64),
-            links[:, PARENT] >= 0,
-        )
+        histograms = np.empty((len(buds), 2 * self._boost.task.bins.offsets[-1]), np.int64)
+        derived = links[:, PARENT] >= 0
         histograms[~derived] = filled
         if derived.any():
             histograms[derived] = (

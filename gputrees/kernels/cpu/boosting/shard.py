@@ -19,11 +19,9 @@ from gputrees.kernels.rules.level_search import PARENT, TREE, terms_of
 class CpuShard(slopes.CpuLosses):
     def __init__(self, boost: BoostTask, scores: Scores, workers: Workers) -> None:
         super().__init__(boost, scores, workers)
-        n_codes, n_rows, n_trees = (
-            np.diff(boost.task.bins.offsets),
-            len(scores.targets),
-            len(scores.raw),
-        )
+        n_codes = np.diff(boost.task.bins.offsets)
+        n_rows = len(scores.targets)
+        n_trees = len(scores.raw)
         self._strands = strands = plan_strands(boost.task.codes, n_codes, workers, may_share=False)
         shifts = strands.first_cells[strands.places[:, 0]] - boost.task.bins.offsets[:-1]
         self._words = np.arange(2 * n_codes.sum()) + 2 * shifts.repeat(2 * n_codes)
@@ -44,11 +42,9 @@ class CpuShard(slopes.CpuLosses):
 
     def fill(self, frontier: Frontier) -> Array:
         filled = frontier.links[:, PARENT] < 0
-        trees, (starts, stops), n_parts = (
-            frontier.links[filled, TREE],
-            self._spans[filled].T,
-            self._workers.count,
-        )
+        trees = frontier.links[filled, TREE]
+        starts, stops = self._spans[filled].T
+        n_parts = self._workers.count
 
         def fill_part(part: slice) -> Array:
             spans = starts[:, None] + (stops - starts)[:, None] * [part.start, part.stop] // n_parts
@@ -114,11 +110,9 @@ def _divide(
 ) -> None:
     buds, sets, spans, n_left = level
     for index in range(buds.size):
-        cut, start, stop = (
-            cut_of_bud(boost.task.settings, buds[index]),
-            spans[index, 0],
-            spans[index, 1],
-        )
+        cut = cut_of_bud(boost.task.settings, buds[index])
+        start = spans[index, 0]
+        stop = spans[index, 1]
         strand = strands.places[cut.feature, 0]
         for code in range(strands.n_codes[strand]):
             sides[uint64(code)] = bud_sends_left(cut, buds[index], sets[index], int64(code))

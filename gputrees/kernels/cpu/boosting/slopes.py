@@ -109,10 +109,8 @@ def write_derivatives(boost: BoostTask, scores: Scores, number: int, out: Array)
     boosting = boost.boosting
     round_, tree = divmod(number, boosting.n_trees)
     for start in range(0, scores.targets.size, WIDTH):
-        (gradients, hessians), weights = (
-            _derivatives_at(boosting.loss, scores, tree, start),
-            _weights_at(scores, start),
-        )
+        gradients, hessians = _derivatives_at(boosting.loss, scores, tree, start)
+        weights = _weights_at(scores, start)
         lanes.store(out[0], start, multiply(gradients, weights))
         lanes.store(out[1], start, multiply(hessians, weights))
         lanes.store(out[2], start, weights)

@@ -10,6 +10,7 @@ import numpy as np
 from numba import uint64
 
 from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.cpu.boosting.oddities import Oddities, list_oddities
 from gputrees.kernels.cpu.memory import aligned
 from gputrees.kernels.cpu.threads import Workers
 from gputrees.kernels.layout import Array, Codes, divide_up
@@ -20,9 +21,7 @@ _ROWS_PER_CELL = 64  # with fewer, visiting a shared strand's cells costs more t
 
 
 class Strands(NamedTuple):
-    by_row: (
-        Array  # flat bytes, `row_step` a row, of the first `n_narrow` strands; 8 more at the end
-    )
+    by_row: Array  # flat bytes, `row_step` a row, of the first `n_narrow` strands; then 8 more
     row_step: int
     n_narrow: int
     columns: Array  # flat; a strand's code is at `row * steps[0] + strand * steps[1]`
@@ -35,6 +34,7 @@ class Strands(NamedTuple):
     own_codes: Array  # [shared feature, code of the strand]
     rare_first: Array  # [shared feature]: the strand's codes, with those of its usual own code last
     n_rare: Array
+    oddities: Oddities  # of the narrow strands
 
 
 class _Strand(NamedTuple):
@@ -86,6 +86,7 @@ def plan_strands(codes: Codes, n_codes: Array, workers: Workers, may_share: bool
         own_codes=_as_rows(own_codes),
         rare_first=_as_rows([np.argsort(~own) for own in is_rare]),
         n_rare=np.array([own.sum() for own in is_rare], np.int64),
+        oddities=list_oddities(by_row[:, :n_narrow], workers),
     )
 
 
@@ -108,10 +109,8 @@ def _share(by_feature: Array, n_codes: Array, most_cells: int) -> list[_Strand]:
 
 
 def _join(first: _Strand, second: _Strand, most_cells: int) -> _Strand | None:
-    joined, pairs = (
-        np.empty(len(first.column), first.column.dtype),
-        np.empty((most_cells, 2), np.int64),
-    )
+    joined = np.empty(len(first.column), first.column.dtype)
+    pairs = np.empty((most_cells, 2), np.int64)
     numbers = np.full((first.n_codes, second.n_codes), -1)
     a, b = (np.ascontiguousarray(strand.column) for strand in (first, second))
     count = _number_pairs(a, b, numbers, pairs, joined)

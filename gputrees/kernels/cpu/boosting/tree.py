@@ -30,10 +30,7 @@ from gputrees.kernels.rules.buds import (
     open_root,
     urgency,
 )
-from gputrees.kernels.rules.newton import (
-    Terms,
-    rows_in,
-)
+from gputrees.kernels.rules.newton import Terms, rows_in
 from gputrees.kernels.rules.splits import NO_SPLIT
 
 _LEAST_SHARED_ROWS = 1500
@@ -88,13 +85,11 @@ def _lead(plot: Plot, number: int) -> tuple[int, Terms]:
     n_free, n_waiting, n_buds = bench.free_slots.size - 1, 0, 1
     for slot in range(n_free):
         bench.free_slots[slot] = n_free - slot
-    orders[NUMBER], orders[SMALL], orders[LARGE], orders[BY_ROWS], bench.slots[0] = (
-        number,
-        0,
-        -1,
-        1,
-        0,
-    )
+    orders[NUMBER] = number
+    orders[SMALL] = 0
+    orders[LARGE] = -1
+    orders[BY_ROWS] = 1
+    bench.slots[0] = 0
     _share(plot, MEASURE, True)
     _share(plot, PLANT, True)
     terms, gradient, hessian = terms_of(plot), 0, 0
@@ -159,11 +154,9 @@ def _take_best_offer(plot: Plot, index: int, size: int) -> bool:
     for part in range(1, len(offers)):
         best = part if offers[part, size].key > offers[best, size].key else best
     offer = offers[best, size]
-    bud.key, bud.left_gradient, bud.left_hessian = (
-        offer.key,
-        offer.left_gradient,
-        offer.left_hessian,
-    )
+    bud.key = offer.key
+    bud.left_gradient = offer.left_gradient
+    bud.left_hessian = offer.left_hessian
     bud.gap, bud.has_missing = offer.gap, offer.has_missing
     for word in range(plot.grove.sets.shape[1]):
         plot.grove.sets[index, word] = plot.bench.offered_sets[best, size, word]
