@@ -50,7 +50,7 @@ FAMILIES = {
     },
     "boosting": [
         gputrees.HistGradientBoostingClassifier(max_iter=10, early_stopping=False),
-        lightgbm.LGBMClassifier(**_BOOSTED, verbose=-1),
+        lightgbm.LGBMClassifier(**_BOOSTED, min_data_in_bin=1, verbose=-1),
         xgboost.XGBClassifier(
             **_BOOSTED, max_leaves=31, max_depth=0, grow_policy="lossguide", enable_categorical=True
         ),

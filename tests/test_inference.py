@@ -46,10 +46,11 @@ def test_too_many_thresholds_stay_raw(always_coded):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("filled", [0.03, 0.9])
-def test_sparse_rows_reach_the_same_leaves(name, filled):
+@pytest.mark.parametrize("by_chains", [False, True])
+def test_sparse_rows_reach_the_same_leaves(name, by_chains, monkeypatch):
+    monkeypatch.setattr(predictor, "_SPELLING_CELL", 1e6 if by_chains else -1e6)
     X, y = noisy_table(1500, 60, 0, missing=0.1)
-    X[np.random.default_rng(0).random(X.shape) > filled] = 0
+    X[np.random.default_rng(0).random(X.shape) > np.geomspace(1, 0.01, 60)] = 0
     model, _ = fit_model(name, X, y + np.nansum(X, axis=1))
     X = np.r_[X, edge_rows(model, X)[::20]]
     halves = sparse.csr_array(X / 2)  # each cell is stored twice
@@ -57,7 +58,7 @@ def test_sparse_rows_reach_the_same_leaves(name, filled):
     with mock.patch.object(predictor, "follow_chains", wraps=predictor.follow_chains) as chains:
         np.testing.assert_array_equal(outputs_of(model, table), outputs_of(model, table.toarray()))
         np.testing.assert_array_equal(model.apply(table), model.apply(table.toarray()))
-    assert chains.called or filled > 0.5
+    assert chains.called == by_chains
 
 
 @pytest.mark.gpu

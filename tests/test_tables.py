@@ -126,7 +126,7 @@ def test_time_zones_and_units_do_not_move_a_threshold(pd):
         tree.score(pd.DataFrame({"t": times.dt.tz_convert("Asia/Tokyo").dt.as_unit("s")}), y) == 1
     )
     assert tree.predict({"t": datetime.datetime(9999, 1, 1, tzinfo=datetime.UTC)}).all()
-    assert to_text(tree).startswith("t <= 2024-03-31T05:30:00.000000000 UTC")
+    assert to_text(tree).startswith("t <= 2024-03-31T05:30 UTC")
     with pytest.raises(ValueError, match=r"Column 't' .* fitted on datetime64\[ns\] UTC"):
         tree.predict(pd.DataFrame({"t": times.dt.tz_localize(None)}))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import signal
 import sys
@@ -13,6 +14,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import register_jitable
 
+from gputrees.kernels.linking import CalleeCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Hot kernels never allocate, so they can do without Numba's atomic reference counts.
@@ -21,14 +24,14 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 def inlined(function: Function) -> Function:
     """Make `function` callable from CPU kernels, CUDA kernels and plain Python."""
-    compile_ = register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)
+    compile_ = register_jitable(forceinline=True, pipeline_class=CalleeCompiler, **_OPTIONS)
     return cast(Function, compile_(function))
 
 
 def separate(function: Function) -> Function:
     """As `inlined`, for a long loop that needs all the registers, or code that seldom runs."""
     # Left unsaid, `forceinline` would be inherited from the caller.
-    compile_ = register_jitable(forceinline=False, no_cfunc_wrapper=True, **_OPTIONS)
+    compile_ = register_jitable(forceinline=False, pipeline_class=CalleeCompiler, **_OPTIONS)
     return cast(Function, compile_(function))
 
 
@@ -81,14 +84,25 @@ def cached(dispatcher: Any) -> Any:
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
         dispatcher.enable_caching()
         dispatcher._cache._cache_file._source_stamp = _source_digest()
-    load = dispatcher._cache.load_overload
+    load, compile_ = dispatcher._cache.load_overload, dispatcher.compile
 
     def load_or_announce(*key: Any) -> Any:
         if (found := load(*key)) is None:
             _announce_compiling()
         return found
 
+    def compile_without_collecting(signature: Any) -> Any:
+        """Compiling makes millions of objects, and each collection would visit them all."""
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return compile_(signature)
+        finally:
+            if was_enabled:
+                gc.enable()
+
     dispatcher._cache.load_overload = load_or_announce
+    dispatcher.compile = compile_without_collecting
     return dispatcher
 
 

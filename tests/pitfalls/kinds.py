@@ -30,4 +30,5 @@ def predictor(kind, **parameters):
 def one_full_tree(estimator):
     rounds = {"n_estimators": 1, "max_iter": 1, "learning_rate": 1}
     limits = {"max_leaf_nodes": None, "min_samples_leaf": 1, "confidence": None}
+    limits["min_child_weight"] = 0
     return with_any_of(estimator, bootstrap=False, **rounds, **limits)
