@@ -5,6 +5,8 @@ import pickle
 from functools import partial
 from unittest import mock
 
+import numpy as np
+
 import gputrees
 from benchmarks.timing import print_header, print_row
 from gputrees.bench.cases import generate
@@ -18,7 +20,7 @@ _MODELS = {
 
 def fit_alone(name, n_rows):
     data, model = generate(n_rows, 28, 2), _MODELS[name]
-    model.fit(data.X[:400_000], data.y[:400_000])
+    model.fit(data.X[:2_000_000], data.y[:2_000_000])
     before, fit = reset_peak_memory(), partial(model.fit, data.X, data.y)
     times = [seconds(fit)]
     extra = peak_memory() - before - sum(array.nbytes for array in model._forest.trees)
@@ -54,28 +56,28 @@ def cluster():
 
     import gputrees.dask
 
-    data, times = generate(1_000_000, 28, 2), []
-    forest = gputrees.RandomForestClassifier(128, min_samples_leaf=5)
+    data = generate(1_000_000, 28, 2)
+    forests = [gputrees.RandomForestClassifier(128, min_samples_leaf=size) for size in (5, 50)]
+    times = {forest: [] for forest in forests}
     for n_workers in (1, 2):
         with Client(
             n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
         ) as client:
-            blocks = client.scatter([data.X[start::8] for start in range(8)])
-            X = da.concatenate(
-                [da.from_delayed(own, (125_000, 28), data.X.dtype) for own in blocks]
-            )
-            y = data.y.reshape(-1, 8).T.ravel()
-            gputrees.dask.fit(gputrees.RandomForestClassifier(8, max_depth=2), X, y)
-            times.append(seconds(partial(gputrees.dask.fit, forest, X, y)))
+            blocks = client.scatter(np.split(data.X, 8))
+            X = da.concatenate([da.from_delayed(own, (125_000, 28), "f4") for own in blocks])
+            gputrees.dask.fit(gputrees.RandomForestClassifier(8, max_depth=2), X, data.y)
+            for forest in forests:
+                times[forest].append(seconds(partial(gputrees.dask.fit, forest, X, data.y)))
             if n_workers == 2:
-                traffic(X, y, forest)
-    print(
-        f"\n128 trees on 1M x 28: {times[0]:.1f} s on one worker, {times[1]:.1f} s on two: "
-        f"{times[0] / times[1]:.2f}x."
-    )
+                traffic(X, data.y)
+    print_header("128 trees on 1M x 28", "Bytes a tree", "One worker, s", "Two, s", "Ratio")
+    for forest, (one, two) in times.items():
+        size = len(pickle.dumps(forest._forest)) // 128
+        title = f"min_samples_leaf={forest.min_samples_leaf}"
+        print_row(title, f"{size:,}", f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}")
 
 
-def traffic(X, y, forest):
+def traffic(X, y):
     from gputrees.dask.rounds import ClusterRounds
 
     log, ask = [], ClusterRounds._ask
@@ -96,10 +98,7 @@ def traffic(X, y, forest):
     for step, (name, sent, received) in enumerate(last):
         print_row(f"level {step - 2}" if name == "fill" else name, f"{sent:,}", f"{received:,}")
     print_row("whole tree", *(f"{sum(entry[side] for entry in last):,}" for side in (1, 2)))
-    print(
-        f"\n20 such rounds took {taken:.1f} s. A tree of the forest is "
-        f"{len(pickle.dumps(forest._forest)) // 128:,} bytes."
-    )
+    print(f"\n20 such rounds took {taken:.1f} s.")
 
 
 if __name__ == "__main__":

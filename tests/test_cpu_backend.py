@@ -7,7 +7,7 @@ import pytest
 from sklearn.base import clone
 
 from gputrees.kernels.cpu.boosting import oddities
-from tests.models import assert_same_model, classifier, noisy_table, regressor
+from tests.models import BOOSTERS, KINDS, assert_same_model, classifier, noisy_table, regressor
 
 
 @pytest.mark.parametrize("kind", ["DecisionTree", "ExtraTrees"])
@@ -43,3 +43,16 @@ def test_listing_a_boosters_oddities_changes_nothing(n_jobs, min_samples_leaf, m
     assert lister.called
     monkeypatch.setattr(oddities, "_STRANDS", ())
     assert_same_model(listed, model.fit(X, y))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("kind", KINDS + BOOSTERS)
+def test_the_ways_of_a_table_that_no_cache_holds_change_nothing(kind, n_jobs, monkeypatch):
+    X, y = noisy_table(20_000, 6, 3, levels=40, missing=0.1)
+    model = classifier(kind, n_jobs=n_jobs, categorical_features=[1])
+    expected = clone(model).fit(X, y)
+    monkeypatch.setattr("gputrees.kernels.cpu.binning._MOST_DOUBLED_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.excerpts._LEAST_TABLE_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.excerpts._EXCERPT_BYTES", 20_000)
+    monkeypatch.setattr("gputrees.kernels.cpu.scratch._NEAR_BYTES", 4000)
+    assert_same_model(model.fit(X, y), expected)

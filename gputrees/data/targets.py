@@ -80,7 +80,7 @@ def _index_array(labels: Array) -> tuple[Array, Array]:
         check_classification_targets(np.repeat(host_classes, 3))
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
-    return host_classes, xp.searchsorted(classes, labels)
+    return host_classes, xp.searchsorted(classes, labels).astype(np.int32)
 
 
 def _check_object_labels(labels: Array) -> None:

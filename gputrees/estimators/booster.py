@@ -75,7 +75,7 @@ class Booster(TreeEstimator):
 
     def _hold_out(self, data: Data, size: float) -> list[Array]:
         """The training and the validation rows. Each part has some of the weight."""
-        parts = self._split_rows(data, np.arange(len(data.targets)), size)
+        parts = self._split_rows(data, np.arange(len(data.targets), dtype=np.int32), size)
         weights = to_host(data.weights)
         if weights is not None and not all(weights[rows].any() for rows in parts):
             return self._split_rows(data, np.flatnonzero(weights), size)

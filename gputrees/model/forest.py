@@ -187,6 +187,7 @@ def gather_trees(backend: Backend, batches: Iterable[Trees], n_trees: int) -> Tr
                 records[kind] = larger
             if start < stop:
                 backend.download(part, records[kind][start:stop])
+        del batch, part  # before the next one grows
     for array, length in zip(records, starts[-1], strict=True):
         array.resize(length, refcheck=False)
     return Trees(records[0], records[1], records[2], starts)

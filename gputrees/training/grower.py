@@ -31,6 +31,7 @@ def grow_trees(backend: Backend, task: Task, trees: range, hooks: Hooks) -> Tree
         for batch in backend.map_batches(grow, task, trees):
             yield batch
             hooks.report(len(batch.starts) - 1)
+            del batch  # before the next one grows
 
     return gather_trees(backend, batches(), len(trees))
 

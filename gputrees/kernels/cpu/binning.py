@@ -77,13 +77,15 @@ def with_columns(by_row: Array, workers: Workers) -> Codes:
     codes = _new_codes(by_row.shape, by_row.shape[1], by_row.dtype)
     codes.by_row[:] = by_row
     if codes.by_feature.size:
-        workers.over_slices(
-            lambda part: _transpose(read_only(by_row), part.start, codes.by_feature[part]),
-            by_row.shape[1],
-            by_row.size,
-            each=1,
-        )
+        transpose_codes(by_row, codes.by_feature, workers)
     return codes
+
+
+def transpose_codes(by_row: Array, out: Array, workers: Workers) -> None:
+    def transpose(part: slice) -> None:
+        _transpose(read_only(by_row), part.start, out[part])
+
+    workers.over_slices(transpose, len(out), out.size, each=1)
 
 
 @cpu_kernel

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gputrees.kernels.cpu import steps
+from gputrees.kernels.cpu.excerpts import excerpt_rows, grow_from_excerpts
 from gputrees.kernels.cpu.harvest import harvest
 from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.sampling import plant
@@ -82,7 +83,10 @@ class CpuGrowth:
         nodes = self._small
 
         def grow(part: slice) -> None:
-            steps.grow_subtrees(self._task, self._arena, self._scratch(), nodes[part])
+            if excerpt_rows(self._task):
+                grow_from_excerpts(self._task, self._arena, self._scratch(), nodes[part])
+            else:
+                steps.grow_subtrees(self._task, self._arena, self._scratch(), nodes[part])
 
         typical_depth = 10
         self._workers.over_slices(grow, len(nodes), typical_depth * self._work(nodes))
@@ -149,7 +153,7 @@ class CpuGrowth:
             rows = max(balanced, _LEAST_SHARED_CELLS // settings.max_features)
         if settings.max_leaves:  # floors rise between levels, and spare most of the tree
             rows = min(rows, self._slots // (8 * settings.max_leaves))
-        return rows
+        return min(rows, excerpt_rows(self._task) or rows)
 
     def _scratch(self) -> Scratch:
         local = self._workers.local

@@ -3,9 +3,12 @@
 from numba import uint64
 
 from gputrees.kernels.compilation import cpu_kernel, inlined
+from gputrees.kernels.cpu import lanes
 from gputrees.kernels.layout import Arena, Array, Sampling, Task
 from gputrees.kernels.rules.draws import bootstrap_seed, draw_row, sampled_weight
 from gputrees.kernels.rules.nodes import open_root, sample_of, store_node
+
+_CACHED_ROWS, _AHEAD = 1 << 21, 32
 
 
 @inlined
@@ -13,7 +16,10 @@ def _count_draws(sampling: Sampling, tree: int, counts: Array) -> None:
     for row in range(counts.size):
         counts[row] = 0
     seed = bootstrap_seed(sampling, tree)
+    is_far = counts.size > _CACHED_ROWS and not sampling.weights.size
     for counter in range(sampling.n_draws):
+        if is_far:
+            lanes.prefetch(counts, draw_row(sampling, seed, counter + _AHEAD))
         counts[uint64(draw_row(sampling, seed, counter))] += 1
 
 

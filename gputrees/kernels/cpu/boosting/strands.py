@@ -10,6 +10,7 @@ import numpy as np
 from numba import uint64
 
 from gputrees.kernels.compilation import cpu_kernel
+from gputrees.kernels.cpu.binning import transpose_codes
 from gputrees.kernels.cpu.boosting.oddities import Oddities, list_oddities
 from gputrees.kernels.cpu.memory import aligned
 from gputrees.kernels.cpu.threads import Workers
@@ -17,6 +18,7 @@ from gputrees.kernels.layout import Array, Codes, divide_up
 
 BYTE_CELLS = 264  # of a strand of bytes; 256 would put each code of all strands in one cache set
 _MOST_SHARED_CODES = 48
+_WIDEST_DOUBLED_BYTES = 64  # in a tall table, dividing rows by a copy in columns halves the time
 _ROWS_PER_CELL = 64  # with fewer, visiting a shared strand's cells costs more than sharing saves
 
 
@@ -47,6 +49,9 @@ class _Strand(NamedTuple):
 def plan_strands(codes: Codes, n_codes: Array, workers: Workers, may_share: bool = True) -> Strands:
     n_rows, n_features = len(codes.by_row), len(n_codes)
     by_feature = codes.by_feature if codes.by_feature.size else codes.by_row.T
+    if not codes.by_feature.size and codes.by_row.strides[0] <= _WIDEST_DOUBLED_BYTES:
+        by_feature = np.empty((n_features, n_rows), by_feature.dtype)
+        transpose_codes(codes.by_row, by_feature, workers)
     strands = _share(by_feature, n_codes, min(256, n_rows // _ROWS_PER_CELL) * may_share)
     n_narrow = sum(strand.n_codes <= 256 for strand in strands)
     if len(strands) == n_features and by_feature.itemsize == 1:
