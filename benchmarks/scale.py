@@ -20,7 +20,7 @@ _MODELS = {
 
 def fit_alone(name, n_rows):
     data, model = generate(n_rows, 28, 2), _MODELS[name]
-    model.fit(data.X[:2_000_000], data.y[:2_000_000])
+    model.fit(data.X[:50_000], data.y[:50_000])
     before, fit = reset_peak_memory(), partial(model.fit, data.X, data.y)
     times = [seconds(fit)]
     extra = peak_memory() - before - sum(array.nbytes for array in model._forest.trees)
@@ -57,7 +57,8 @@ def cluster():
     import gputrees.dask
 
     data = generate(1_000_000, 28, 2)
-    forests = [gputrees.RandomForestClassifier(128, min_samples_leaf=size) for size in (5, 50)]
+    shapes = ((128, 5), (400, 50))
+    forests = [gputrees.RandomForestClassifier(n, min_samples_leaf=size) for n, size in shapes]
     times = {forest: [] for forest in forests}
     for n_workers in (1, 2):
         with Client(
@@ -70,10 +71,10 @@ def cluster():
                 times[forest].append(seconds(partial(gputrees.dask.fit, forest, X, data.y)))
             if n_workers == 2:
                 traffic(X, data.y)
-    print_header("128 trees on 1M x 28", "Bytes a tree", "One worker, s", "Two, s", "Ratio")
+    print_header("1M x 28", "Bytes a tree", "One worker, s", "Two, s", "Ratio")
     for forest, (one, two) in times.items():
-        size = len(pickle.dumps(forest._forest)) // 128
-        title = f"min_samples_leaf={forest.min_samples_leaf}"
+        size = len(pickle.dumps(forest._forest)) // len(forest)
+        title = f"{len(forest)} trees, min_samples_leaf={forest.min_samples_leaf}"
         print_row(title, f"{size:,}", f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}")
 
 

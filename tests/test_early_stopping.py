@@ -90,3 +90,14 @@ def test_a_loss_without_curvature_is_refused():
     model = HistGradientBoostingRegressor(lambda y, raw: (np.sign(raw - y), 0 * raw))
     with pytest.raises(ValueError, match="hessians are all 0"):
         model.fit(X, y)
+
+
+def test_a_large_table_holds_out_each_class_in_proportion():
+    y = np.repeat([0, 1, 2, 3], [50_000, 9000, 998, 2])
+    model = HistGradientBoostingClassifier(random_state=0)
+    data = model._read_data(np.zeros((len(y), 1)), y, None)
+    model._begin(data, False)
+    kept, held = model._hold_out(data, 0.1)
+    np.testing.assert_array_equal(np.sort(np.r_[kept, held]), np.arange(len(y)))
+    assert np.bincount(y[held], minlength=4).tolist() == [5000, 900, 100, 0]
+    assert len(set(np.diff(held))) > 20

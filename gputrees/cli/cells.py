@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 import polars as pl
 
 from gputrees.cli.dates import readings_of
-from gputrees.cli.numbers import decimal_evidence, read_numbers
+from gputrees.cli.numbers import decimal_evidence, read_numbers, read_plain_numbers
 from gputrees.cli.sheets import Sheet
 from gputrees.data.columns import kind_of
 from gputrees.estimators.base import TreeEstimator
@@ -40,11 +40,19 @@ class CellReader:
     def _present(self, cells: pl.Series) -> pl.Series:
         return cells.set(cells.str.to_lowercase().is_in(self._markers).fill_null(False), None)
 
+    def _plain(self, cells: pl.Series) -> pl.Series | None:
+        """Numbers that need no second look, which would take milliseconds a column."""
+        if self._spelling.missing or self._spelling.decimal == ",":
+            return None
+        return read_plain_numbers(cells)
+
     def guess(self, name: str) -> pl.Series:
         """Numbers, dates or text. A column that is mostly of one of the first two must be all."""
         cells = self.column(name)
         if self._sheet.separator is None:
             return cells
+        if (plain := self._plain(cells)) is not None:
+            return plain
         cells = self._present(cells)
         n_present, distinct = cells.count(), cells.drop_nulls().unique()
         numbers = self._number_readings(cells)
@@ -77,6 +85,8 @@ class CellReader:
         cells = self.column(name)
         if cells.dtype != pl.String:
             return cells
+        if (plain := self._plain(cells)) is not None:
+            return plain
         cells = self._present(cells)
         return self._numbers(cells, self._number_readings(cells))
 

@@ -3,6 +3,16 @@
 import polars as pl
 
 
+def read_plain_numbers(cells: pl.Series) -> pl.Series | None:
+    """Integers, or floats whose points cannot be marks of thousands; otherwise None."""
+    if (integers := cells.cast(pl.Int64, strict=False)).null_count() == cells.null_count():
+        return integers
+    floats = cells.cast(pl.Float64, strict=False)
+    fractions = (cell.partition(".")[2] for cell in cells.head(20).to_list() if cell)
+    is_clear = any(own.isdigit() and len(own) != 3 for own in fractions)
+    return floats if is_clear and floats.null_count() == cells.null_count() else None
+
+
 def read_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     """Null where a cell is no number with this decimal mark. Integers stay exact."""
     for dtype in (pl.Int64, pl.Float64) if decimal == "." else (pl.Int64,):

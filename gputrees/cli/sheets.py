@@ -26,10 +26,10 @@ class Sheet(NamedTuple):
 
     def find(self, name: str) -> str:
         """A column's name as the file spells it."""
+        if self.frame.get_column(name, default=None) is not None:
+            return name
         columns = self.frame.columns
-        alike = (
-            [name] if name in columns else [own for own in columns if _folded(own) == _folded(name)]
-        )
+        alike = [own for own in columns if _folded(own) == _folded(name)]
         if len(alike) != 1:
             listed = ", ".join(map(repr, (alike or columns)[:20])) + ", ..." * (
                 len(alike or columns) > 20

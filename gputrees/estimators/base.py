@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gputrees.backend import Backend, Job, device_names, share_job
@@ -35,7 +34,7 @@ from gputrees.estimators.parameters import (
     monotonic_directions,
     seed_from,
 )
-from gputrees.estimators.sklearn_private import validate_parameters
+from gputrees.estimators.sklearn_private import Estimator, validate_parameters
 from gputrees.kernels.layout import ABSOLUTE, MAX_CODE, Array
 from gputrees.model.forest import Forest
 from gputrees.model.nodes import Nodes
@@ -52,7 +51,7 @@ _FEW_ROWS = 4
 _FLOATS = (np.dtype("f4"), np.dtype("f8"))
 
 
-class TreeEstimator(BaseEstimator):
+class TreeEstimator(Estimator):
     _forest: Forest
     _schema: Schema
 
@@ -145,8 +144,14 @@ class TreeEstimator(BaseEstimator):
     @property
     def feature_importances_(self) -> Array:
         """Each feature's share of the decrease in impurity. They sum to 1, or are all 0."""
-        check_is_fitted(self)
-        return self._forest.importances()
+        forest = self._fitted_forest
+        return forest.derived("importances", forest.importances).copy()
+
+    @property
+    def _fitted_forest(self) -> Forest:
+        if not hasattr(self, "_forest"):  # scikit-learn's own check is slow
+            check_is_fitted(self)
+        return self._forest
 
     def _name_of(self, feature: int) -> str:
         return str(self._names[feature]) if self._names else f"x{feature}"

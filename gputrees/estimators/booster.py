@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ from gputrees.training.placement import run_rounds
 
 _SECONDS_PER_CELL = 1.5e-9  # of a tree on one core, roughly; it only steers device="auto"
 _MOST_SCORED_ROWS = 10_000
+_MOST_LISTED_ROWS = 50_000  # scikit-learn's split makes a Python object of each
 _POISSON_DOMAIN = "loss='poisson' requires non-negative y and sum(y) > 0."
 
 
@@ -90,6 +92,8 @@ class Booster(TreeEstimator):
             counts = np.bincount(labels)
             if 1 in counts or min(n_held, len(rows) - n_held - 1) < len(counts):
                 labels = None
+        if len(rows) > _MOST_LISTED_ROWS:
+            return _split_many(rows, labels, size, self._seed)
         parts = train_test_split(rows, test_size=size, stratify=labels, random_state=self._seed)
         return list(map(np.sort, parts))
 
@@ -207,8 +211,8 @@ class Booster(TreeEstimator):
     @property
     def feature_importances_(self) -> Array:
         """Each feature's share of the gain of all the splits. They sum to 1, or are all 0."""
-        check_is_fitted(self)
-        return self._forest.gain_shares()
+        forest = self._fitted_forest
+        return forest.derived("gain shares", forest.gain_shares).copy()
 
     def _as_sum(self) -> TreeSum:
         check_is_fitted(self)
@@ -235,6 +239,19 @@ class Booster(TreeEstimator):
             if isinstance(self, Classifier)
             else leaves
         )
+
+
+def _split_many(rows: Array, labels: Array, size: float, seed: int) -> list[Array]:
+    """Hold out evenly spaced rows of an order that is random within each class."""
+    n_held = size if isinstance(size, Integral) else math.ceil(size * len(rows))
+    if n_held >= len(rows):
+        raise ValueError(f"validation_fraction={size} leaves none of the {len(rows):,} rows.")
+    order = np.random.default_rng(seed).permutation(np.arange(len(rows), dtype=np.int32))
+    if labels is not None:
+        order = order[np.argsort(labels.astype(np.uint16)[order], kind="stable")]
+    is_held = np.zeros(len(rows), bool)
+    is_held[order[(2 * np.arange(n_held) + 1) * len(rows) // (2 * n_held)]] = True
+    return [rows[~is_held], rows[is_held]]
 
 
 def _resume(history: list[float], n_rounds: int, score: float) -> list[float]:

@@ -236,7 +236,7 @@ class Ensemble(TreeEstimator):
     def decision_path(self, X: Any) -> tuple[Any, Array]:
         """The trees' `decision_path` side by side, and the column at which each tree starts."""
         leaves = to_host(self._leaves(X))
-        return decision_paths(list(map(self._forest.nodes, range(len(self)))), leaves)
+        return decision_paths(list(map(self._forest.outline, range(len(self)))), leaves)
 
     def get_depth(self) -> Array:
         """The depth of each tree."""

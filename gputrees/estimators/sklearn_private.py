@@ -1,9 +1,11 @@
 """The private scikit-learn names and contracts that this package relies on."""
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.ensemble._hist_gradient_boosting import common, predictor
 from sklearn.tree import _tree
 from sklearn.utils import _safe_indexing as take_rows
@@ -14,6 +16,7 @@ from gputrees.model.nodes import Nodes
 from gputrees.model.sums import TreeSum
 
 __all__ = [
+    "Estimator",
     "HasMethods",
     "Interval",
     "PartialDependenceHook",
@@ -25,6 +28,14 @@ __all__ = [
     "validate_parameters",
     "without_encoder",
 ]
+
+
+class Estimator(BaseEstimator):
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """Reading the constructor's signature took a fifth of a small fit."""
+        return super()._get_param_names()
 
 
 def validate_parameters(estimator: Any) -> None:

@@ -99,6 +99,13 @@ class Forest:
         criterion, notes_splits, _ = self.facts[number].tolist()
         return read_nodes(self.tree(number), Outputs(self.n_classes, criterion, notes_splits))
 
+    def outline(self, number: int) -> Nodes:
+        """`nodes` with no values, which for many classes are most of the work."""
+        splits, shares, sets = self.tree(number)
+        blank = Tree(splits, np.zeros(len(shares), SHARE), sets)
+        blank.shares["weight"] = shares["weight"]
+        return read_nodes(blank, Outputs((0,), VARIANCE, False))
+
     def part(self, numbers: range) -> "Forest":
         """Some of the trees, in the same memory."""
         starts = self.trees.starts[numbers.start : numbers.stop + 1]
@@ -116,7 +123,7 @@ class Forest:
         """A multiway split's leaf for the levels that it never saw does not count."""
         counts = np.diff(self.trees.starts[:, 0])
         for number in self._multiway_trees():
-            nodes = self.nodes(number)
+            nodes = self.outline(number)
             counts[number] = np.count_nonzero(nodes.is_leaf & ~nodes.hidden)
         return counts
 
@@ -130,7 +137,7 @@ class Forest:
                 links = np.concatenate([splits["left"][links], splits["right"][links]])
                 depths[number] += 1
         for number in () if binary else self._multiway_trees():
-            depths[number] = self.nodes(number).depth.max()
+            depths[number] = self.outline(number).depth.max()
         return depths
 
     def _multiway_trees(self) -> list[int]:

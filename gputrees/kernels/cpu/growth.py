@@ -23,6 +23,7 @@ from gputrees.kernels.layout import (
 
 BYTES_PER_SLOT = 100  # in the arena and in scratch
 _LEAST_SHARED_CELLS = 100_000  # rows x features of a node that threads search together
+_MOST_REUSED_SLOTS = 1 << 23  # a larger tree gives back its memory between steps
 
 
 class CpuGrowth:
@@ -157,6 +158,8 @@ class CpuGrowth:
 
     def _scratch(self) -> Scratch:
         local = self._workers.local
+        if self._slots > _MOST_REUSED_SLOTS:
+            return new_scratch(self._task, self._workers.stop)
         if getattr(local, "scratch_key", None) is not self._scratch_key:
             local.scratch = new_scratch(self._task, self._workers.stop)
             local.scratch_key = self._scratch_key
@@ -165,8 +168,9 @@ class CpuGrowth:
     def _reused_arena(self) -> Arena:
         """This thread's last arena, if large enough: fresh pages cost more than a small tree."""
         local, n_slots = self._workers.local, self._n_trees * self._slots
-        if not hasattr(local, "arena") or len(local.arena.splits) < n_slots:
-            local.arena = Arena(
+        arena = getattr(local, "arena", None)
+        if arena is None or len(arena.splits) < n_slots:
+            arena = Arena(
                 samples=np.empty((2, n_slots + WIDTH), np.int64),
                 targets=np.empty((2, n_slots + WIDTH)),
                 splits=np.empty(n_slots, SPLIT),
@@ -174,4 +178,5 @@ class CpuGrowth:
                 used=np.zeros((2, n_slots), np.uint8),
                 floors=None,
             )
-        return local.arena._replace(floors=np.zeros(self._n_trees))
+        local.arena = arena if self._slots <= _MOST_REUSED_SLOTS else None
+        return arena._replace(floors=np.zeros(self._n_trees))

@@ -20,6 +20,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _LEAST_WORK = 100_000  # table cells, or the like, that repay handing a job to another thread
+# joblib and Dask set this for their workers. It is read once, as OpenMP does: starting a local Dask
+# cluster also leaves it set in the parent.
+_SHARE_OF_CORES = os.environ.get("OMP_NUM_THREADS", "")
 _MOST_THREADS_A_CORE = 4  # more would only cost memory
 
 
@@ -28,9 +31,8 @@ def thread_count(n_jobs: int | None) -> int:
     usable = _usable_cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
     if n_jobs is not None and n_jobs > 0:
         return min(n_jobs, _MOST_THREADS_A_CORE * usable)
-    limit = os.environ.get("OMP_NUM_THREADS", "")  # how joblib and Dask share out cores
-    if limit.isdecimal() and int(limit) > 0:
-        usable = min(usable, int(limit))
+    if _SHARE_OF_CORES.isdecimal() and int(_SHARE_OF_CORES) > 0:
+        usable = min(usable, int(_SHARE_OF_CORES))
     return max(usable + 1 + (n_jobs or -1), 1)
 
 
