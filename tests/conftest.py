@@ -17,6 +17,7 @@ def pytest_runtest_setup(item):
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
     parser.addoption("--slow", action="store_true", help="run the tests that need 8 GB too")
+    parser.addoption("--python", action="append", default=[], help="one to install under")
     parser.addoption("--data", type=Path, help="the folder of public tables that benchmarks take")
 
 

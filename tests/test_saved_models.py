@@ -1,5 +1,6 @@
-"""A pickled model opens in every later version."""
+"""A saved model opens in every later version."""
 
+import json
 import pickle
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 from sklearn.base import clone, is_classifier
 
+import gputrees
 from gputrees.model.forest import FORMAT, Forest
-from tests.models import classifier, noisy_table
+from tests.models import classifier, noisy_table, outputs_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -19,6 +21,17 @@ def test_a_model_of_each_format_predicts_as_it_did(version):
     saved = pickle.loads((FIXTURES / f"format-{version}.pickle").read_bytes())
     for model, X, method, expected in saved:
         np.testing.assert_array_equal(getattr(model, method)(X), expected)
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT + 1))
+def test_a_file_of_each_format_predicts_as_it_did(version):
+    saved = json.loads((FIXTURES / f"format-{version}.json").read_text())
+    X = pytest.importorskip("pandas").DataFrame(saved["rows"], columns=saved["columns"])
+    X = X.astype({"joined": "datetime64[s]"})
+    for name, expected in saved["outputs"].items():
+        model = gputrees.load(FIXTURES / f"format-{version}-{name}.gputrees")
+        np.testing.assert_allclose(outputs_of(model, X), expected, rtol=1e-14)  # `exp` varies
+        assert len(gputrees.explain.node_table(model)) > len(model._forest)
 
 
 def test_a_model_of_format_1_gains_what_came_later():
