@@ -96,6 +96,7 @@ SAVED = {
     ),
     "header in capitals": as_text([[name.upper() for name in clean_rows()[0]], *clean_rows()[1:]]),
     "truths in capitals": as_text(with_column(3, str.upper)),
+    "a line of spaces": CLEAN.replace("\n", "\n   \n", 9),
     "marked gaps": as_text(with_column(0, lambda cell: cell or "#N/A")),
     **{
         form: as_text(days(form))
@@ -137,6 +138,7 @@ def test_a_file_as_saved_gives_the_same_model_and_predictions(form, command):
             "--decimal ,",
         ),
         (as_text(days("%m/0%u/%Y")), "which can be 2024-", "--date-format %d/%m/%Y"),
+        (as_text(days("%y-%m-1%u")), "which can be 20", "--date-format %y-%m-%d"),
         (CLEAN.replace("Oslo", "OSLO", 1), "both 'Oslo' and 'OSLO'", "--letter-case fold"),
         (CLEAN + "1,2024-01-01,Oslo,true,yes,surplus\n", "Row 91 has 'surplus'", None),
         (CLEAN + "Total,,,,\n", "looks like a sum", None),
@@ -205,3 +207,30 @@ def test_mistakes_are_one_line_and_lose_nothing(command, tmp_path):
 def test_info_says_why_cuda_is_or_is_not_in_use(device):
     printed = subprocess.check_output([sys.executable, "-m", "gputrees", "info"], text=True)
     assert "cuda:0: " in printed or (device == "cpu" and "CUDA: not in use. " in printed)
+
+
+@pytest.mark.parametrize("labels", [["0.0", "1.0"], ["+1", "-1"], ["01", "02"], ["None", "mild"]])
+def test_labels_of_any_spelling_with_gaps(labels, command):
+    rows = [["x", "y"], *([n, labels[n % 2]] for n in range(8)), [8, ""], [9, "NA"], [10, "?"]]
+    command("train data.csv --target y -o model --model tree", as_text(rows))
+    assert command("predict model data.csv", "x\n0\n1\n").split() == ["prediction", *labels]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_short_row_has_gaps_and_an_empty_one_is_noted(separator, command, capsys, tmp_path):
+    command("train data.csv --target y -o model --model tree", "x,z,y\n1,1,a\n30,1,b\n")
+    (tmp_path / "data.csv").write_text("x,z\n1,1\n,\n30\n".replace(",", separator))
+    assert run(["predict", "model", "data.csv"]) == 0
+    out, err = capsys.readouterr()
+    assert (out.split(), "Skipped 1 row" in err) == (["prediction", "a", "b"], True)
+
+
+def test_a_pandas_index_and_a_number_that_marks_gaps_are_not_learnt(command):
+    frame = pytest.importorskip("pandas").DataFrame({"x": [1, 2, -999.0, 3], "y": list("aaba")})
+    frame.iloc[[3, 0, 2, 1]].to_parquet("data.parquet")
+    frame.to_csv("data.csv")
+    for name in ("data.parquet", "data.csv"):
+        command(f"train {name} --target y -o model --model tree --missing -999")
+        tree = gputrees.load("model")
+        assert tree.feature_names_in_.tolist() == ["x"]
+        assert "x is missing: b" in gputrees.explain.to_text(tree)

@@ -175,3 +175,14 @@ def test_a_killed_worker_costs_a_forest_nothing_and_stops_boosting(monkeypatch):
         with pytest.raises(ConnectionError, match="A worker was lost during boosting"):
             gputrees.dask.fit(booster, chunked.rechunk((1000, 5)), y, client=client)
         assert not hasattr(booster, "n_iter_")
+
+
+def test_some_columns_of_parquet_files(client, tmp_path):
+    X, y = noisy_table(600, 4, 2)
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(y=y)
+    dd.from_pandas(frame, npartitions=6).to_parquet(tmp_path)
+    lazy, forest = dd.read_parquet(tmp_path), gputrees.RandomForestClassifier(3, random_state=0)
+    fitted = gputrees.dask.fit(clone(forest), lazy[["a", "b"]], lazy.y, client=client)
+    assert_same_model(fitted, forest.fit(frame[["a", "b"]], y))
+    with pytest.raises(ValueError, match="by position"):
+        gputrees.dask.fit(forest, lazy[["a", "b"]], frame.y[::-1], client=client)

@@ -23,7 +23,7 @@ def titanic(request, tmp_path, monkeypatch):
     """In the working folder: the real table under `--data`, or else made-up passengers."""
     monkeypatch.chdir(tmp_path)
     if folder := request.config.getoption("--data"):
-        return shutil.copy(folder / "titanic.csv", ".")
+        return shutil.copy(request.config.invocation_params.dir / folder / "titanic.csv", ".")
     rng = np.random.default_rng(0)
     counts = {name: rng.integers(1, 4, 300) for name in ("pclass", "sibsp", "parch")}
     frame = pytest.importorskip("pandas").DataFrame(counts)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gputrees
+from gputrees import explain
 from gputrees.explain import describe, node_table, rules, scores_by_trees, to_graphviz, to_text
 from tests.models import MODELS, as_labels, edge_rows, fit_model, messy_frame, noisy_table
 
@@ -147,3 +148,20 @@ def test_users_text_stays_text():
     assert not re.search("<script>|<b>|</td>\\\\x1b", page)
     assert "\x1b" not in str(describe(tree)) + to_text(tree)
     assert '[label="<script>\\"\\\\N&amp;lt; = <b>' in to_graphviz(tree)
+
+
+@pytest.mark.parametrize("step", [1e-4, np.pi * 1e-7])
+def test_close_thresholds_are_told_apart(step):
+    x = -122.419 + step * np.arange(6)[:, None]
+    found = explain.rules(gputrees.DecisionTreeClassifier().fit(x, np.arange(6) % 2))
+    ends = {word for rule in found for word in rule.conditions[0].split() if word.startswith("-")}
+    assert len(ends) == 5
+
+
+def test_other_rows_with_the_same_labels_are_not_taken_for_the_training_rows():
+    X, y = np.random.default_rng(0).normal(size=(120, 3)), np.arange(120) // 60
+    forest = gputrees.RandomForestClassifier(10).fit(X[::2], y[::2])
+    assert "training rows" in str(explain.describe(forest, X[::2], y[::2]).scores)
+    assert "training rows" not in str(explain.describe(forest, X[1::2], y[1::2]).scores)
+    with pytest.raises(ValueError, match="needs the training rows"):
+        explain.permutation_importance(forest, X[1::2], y[1::2], out_of_bag=True)

@@ -124,3 +124,19 @@ def test_an_init_estimator_is_refused_by_name():
     model = gputrees.GradientBoostingRegressor(n_estimators=2, init=LinearRegression())
     with pytest.raises(ValueError, match="init=LinearRegression"):
         to_onnx(model.fit(*noisy_table(50, 2, 0)))
+
+
+def test_decimals_keep_their_sides_in_float32():
+    X, y = noisy_table(4000, 3, 2)
+    forest = gputrees.RandomForestClassifier(5, random_state=0).fit(X[:500].round(1), y[:500])
+    for rows in (X.round(1), X.round(2)):
+        np.testing.assert_allclose(
+            to_sklearn(forest).predict_proba(rows), forest.predict_proba(rows)
+        )
+
+
+def test_a_fractional_level_matches_in_either_float():
+    X = np.array([[0.1], [0.2], [0.3]])
+    for fitted, given in ((X.astype("f4"), X), (X, X.astype("f4").astype(float))):
+        tree = gputrees.DecisionTreeRegressor(categorical_features=[0]).fit(fitted, range(3))
+        assert in_onnx(tree, {"x0": given[:, 0]})[0].tolist() == [0, 1, 2]

@@ -142,3 +142,26 @@ def test_an_xgboost_model_refuses_sparse_rows():
     X, y = noisy_table(100, 2, 0)
     with pytest.raises(TypeError, match="absent cells"):
         gputrees.import_model(xgboost.XGBRegressor(**FEW).fit(X, y)).predict(sparse.csr_array(X))
+
+
+def test_a_model_does_not_change_its_kind():
+    X, y = noisy_table(100, 3, 2)
+    for source in (
+        xgboost.XGBRegressor(objective="reg:logistic", n_estimators=2),
+        xgboost.XGBClassifier(objective="binary:logitraw", n_estimators=2),
+        lightgbm.LGBMRegressor(objective="cross_entropy", n_estimators=2, verbose=-1),
+    ):
+        with pytest.raises(ValueError, match="Import its booster"):
+            gputrees.import_model(source.fit(X, y))
+
+
+def test_files_that_stopped_early_or_are_cut_short(tmp_path):
+    X, y = noisy_table(300, 3, 0)
+    source = xgboost.XGBRegressor(early_stopping_rounds=5)
+    source.fit(X[:200], y[:200], eval_set=[(X[200:], y[200:])], verbose=False)
+    source.save_model(path := tmp_path / "model.json")
+    np.testing.assert_allclose(gputrees.import_model(path).predict(X), source.predict(X), atol=1e-5)
+    text = lightgbm.LGBMRegressor(verbose=-1).fit(X, y).booster_.model_to_string()
+    path.write_text(text[: len(text) // 3])
+    with pytest.raises(ValueError, match="cut short"):
+        gputrees.import_model(path)

@@ -46,9 +46,18 @@ class CellReader:
             return None
         return read_plain_numbers(cells)
 
+    def _unmarked(self, cells: pl.Series) -> pl.Series:
+        """A number that marks a gap does so however it is written."""
+        if not (self._spelling.missing and cells.dtype.is_numeric()):
+            return cells
+        marks = pl.Series(self._spelling.missing).cast(pl.Float64, strict=False).drop_nulls()
+        return cells.set(cells.cast(pl.Float64).is_in(marks.to_list()).fill_null(False), None)
+
     def guess(self, name: str) -> pl.Series:
         """Numbers, dates or text. A column that is mostly of one of the first two must be all."""
-        cells = self.column(name)
+        return self._unmarked(self._guess(self.column(name)))
+
+    def _guess(self, cells: pl.Series) -> pl.Series:
         if self._sheet.separator is None:
             return cells
         if (plain := self._plain(cells)) is not None:
@@ -84,11 +93,11 @@ class CellReader:
     def numbers(self, name: str) -> pl.Series:
         cells = self.column(name)
         if cells.dtype != pl.String:
-            return cells
+            return self._unmarked(cells)
         if (plain := self._plain(cells)) is not None:
             return plain
         cells = self._present(cells)
-        return self._numbers(cells, self._number_readings(cells))
+        return self._unmarked(self._numbers(cells, self._number_readings(cells)))
 
     def as_fitted(self, model: TreeEstimator, feature: int, name: str) -> pl.Series:
         schema, cells = model._schema, self.column(name)

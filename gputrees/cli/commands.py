@@ -165,6 +165,8 @@ def predict(
     if probabilities:
         shares = zip(estimator.classes_, estimator.predict_proba(X).T, strict=True)
         columns += [pl.Series(f"probability_{label}", own) for label, own in shares]
+    if len({column.name for column in columns}) < len(columns):
+        raise ValueError("--keep names a column twice, or one that the output already has.")
     write_table(pl.DataFrame(columns), output)
 
 

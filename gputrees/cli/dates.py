@@ -7,6 +7,7 @@ import polars as pl
 _NUMERIC = [
     f"%{a}{mark}%{b}{mark}%{c}" for mark in "-/." for a, b, c in ("Ymd", "dmY", "mdY", "dmy", "mdy")
 ]
+_NUMERIC.append("%y-%m-%d")
 _WORDED = [
     *(f"%d{mark}%B{mark}%{year}" for mark in " -" for year in "Yy"),
     *(f"{weekday}%B %d{comma} %Y" for weekday in ("", "%A, ") for comma in (",", "")),

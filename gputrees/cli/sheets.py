@@ -11,10 +11,12 @@ from typing import NamedTuple
 import duckdb
 import polars as pl
 
-_DIALECT = """header=false, all_varchar=true, comment='', quote='"', escape='"' """
+_DIALECT = """header=false, all_varchar=true, null_padding=true, parallel=false,
+    comment='', quote='"', escape='"' """
 _SEPARATOR_QUERY = f"SELECT Delimiter FROM sniff_csv($path, strict_mode=false, {_DIALECT})"
-_CELLS_QUERY = f"""FROM read_csv($path, delim=$separator, null_padding=true,
-    parallel=false, {_DIALECT})"""
+_CELLS_QUERY = f"FROM read_csv($path, delim=$separator, {_DIALECT})"
+_PARQUET_QUERY = "FROM read_parquet($path, hive_partitioning=false)"
+_PANDAS_INDEX = r"^__index_level_\d+__$"
 _ROWS_ABOVE_HEADER = 100
 _OFFLINE: dict = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _SUMS = ("total", "totals", "grand total", "sum")
@@ -23,6 +25,7 @@ _SUMS = ("total", "totals", "grand total", "sum")
 class Sheet(NamedTuple):
     frame: pl.DataFrame
     separator: str | None  # None if the file has types of its own; otherwise every cell is text
+    n_empty_rows: int = 0  # that were skipped, below the header
 
     def find(self, name: str) -> str:
         """A column's name as the file spells it."""
@@ -46,6 +49,8 @@ def _folded(name: str) -> str:
 
 def read_sheet(path: Path, encoding: str, expected: Sequence[str] = ()) -> Sheet:
     """The header of a text file is the first row with one of the `expected` names."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is a folder or a pipe. Save the table as a file.")
     with path.open("rb") as file:
         start = file.read(4)
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or start[:2] == b"\x1f\x8b":
@@ -54,16 +59,12 @@ def read_sheet(path: Path, encoding: str, expected: Sequence[str] = ()) -> Sheet
         with duckdb.connect(config=_OFFLINE) as database:
             database.execute("SET enable_progress_bar=false")
             if start == b"PAR1":
-                query = "FROM read_parquet($path, hive_partitioning=false)"
-                sheet = Sheet(
-                    pl.DataFrame(
-                        database.sql(query, params={"path": glob.escape(str(path.resolve()))})
-                    ),
-                    None,
+                rows = database.sql(
+                    _PARQUET_QUERY, params={"path": glob.escape(str(path.resolve()))}
                 )
+                sheet = Sheet(pl.DataFrame(rows).select(pl.exclude(_PANDAS_INDEX)), None)
             else:
-                cells, separator = _read_cells(database, path, encoding)
-                sheet = Sheet(_below_header(cells, expected), separator)
+                sheet = _sheet_in(*_read_cells(database, path, encoding), expected)
     except duckdb.Error as error:
         raise ValueError(
             f"{path} cannot be read as a table: {str(error).splitlines()[0]}"
@@ -91,8 +92,14 @@ def _read_cells(
             ) from None
         [(separator,)] = database.execute(_SEPARATOR_QUERY, plain).fetchall()
         cells = pl.DataFrame(database.sql(_CELLS_QUERY, params=plain | {"separator": separator}))
-    cells = cells.select(pl.all().str.strip_chars().replace("", None))
-    return cells.filter(pl.any_horizontal(pl.all().is_not_null())), separator
+    return cells.select(pl.all().str.strip_chars().replace("", None)), separator
+
+
+def _sheet_in(cells: pl.DataFrame, separator: str, expected: Sequence[str]) -> Sheet:
+    filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().arg_true()
+    body = _below_header(cells[filled], expected)
+    n_rows = filled[-1] - filled[-body.height - 1] if body.height else 0
+    return Sheet(body, separator, n_rows - body.height)
 
 
 def _below_header(cells: pl.DataFrame, expected: Sequence[str]) -> pl.DataFrame:
@@ -102,10 +109,14 @@ def _below_header(cells: pl.DataFrame, expected: Sequence[str]) -> pl.DataFrame:
     top, wanted = cells.head(_ROWS_ABOVE_HEADER).rows(), set(map(_folded, expected))
     filled = [sum(cell is not None for cell in row) for row in top]
     wide = [number for number, count in enumerate(filled) if 2 * count > max(filled)]
-    named = [number for number in wide if wanted & {_folded(cell) for cell in top[number] if cell}]
-    first = (named or wide)[0]
+    named = (number for number in wide if wanted & {_folded(cell) for cell in top[number] if cell})
+    header = next(named, None)
+    first = wide[0] if header is None else header
     names, body = list(top[first]), cells.slice(first + 1)
-    if not named and pl.Series(names).drop_nulls().cast(pl.Float64, strict=False).null_count() == 0:
+    if (
+        header is None
+        and pl.Series(names).drop_nulls().cast(pl.Float64, strict=False).null_count() == 0
+    ):
         raise ValueError(
             "The file's first row holds numbers. Put the names of the columns above it."
         )

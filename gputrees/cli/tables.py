@@ -21,6 +21,7 @@ Task = Literal["auto", "classification", "regression"]
 LetterCase = Literal["ask", "fold", "keep"]
 
 _MOST_NUMBERED_CLASSES = 20
+_NO_LABEL = ["na", "n/a", "#n/a", "nan", "null", "?"]  # "None" and "-" are often classes
 _FORMULA = r"^\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|^[\t\r\n]"
 
 
@@ -84,13 +85,14 @@ def _read_target(
         labels = labels.set(guess.is_null(), None)
     if labels.dtype != pl.String:
         return labels, True
-    labels = labels.set(labels.is_in(list(spelling.missing)).fill_null(False), None)
+    markers = [*_NO_LABEL, *map(str.lower, spelling.missing)]
+    labels = labels.set(labels.str.to_lowercase().is_in(markers).fill_null(False), None)
     integers = labels.cast(pl.Int64, strict=False)
     if integers.cast(pl.String).equals(labels):
         return integers, True
     numbers = labels.cast(pl.Float64, strict=False)
     if numbers.count() == labels.count():  # "1" and "1.0" are one class
-        labels = pl.select(pl.lit(labels).first().over(numbers)).to_series()
+        labels = labels.to_frame().select(pl.first().first().over(numbers)).to_series()
     return labels, True
 
 
@@ -132,6 +134,8 @@ def read_for_model(
             raise ValueError(
                 f"The model takes {model.n_features_in_} unnamed columns, not {len(names)}."
             )
+    if sheet.n_empty_rows:
+        note(f"Skipped {counted(sheet.n_empty_rows, 'row')} with nothing in any cell.")
     reader = CellReader(sheet, spelling)
     X = pl.DataFrame([reader.as_fitted(model, *column) for column in enumerate(names)])
     for feature in model._schema.levels:
@@ -166,6 +170,8 @@ def read_for_scoring(
 def write_table(table: pl.DataFrame, path: Path | None) -> None:
     """In CSV, text that a spreadsheet would take for a formula gets an apostrophe before it."""
     suffix = path.suffix.lower() if path else ""
+    if suffix in (".xlsx", ".xls", ".ods", ".json", ".gz", ".zip"):
+        raise ValueError(f"The output can be CSV, TSV or Parquet, not {suffix}.")
     if suffix != ".parquet":
         names = _as_text(pl.Series(table.columns))
         table = pl.DataFrame(
@@ -185,5 +191,7 @@ def _as_text(column: pl.Series) -> pl.Series:
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return column
     text = column.cast(pl.String)
-    is_inert = ~text.str.contains(_FORMULA) | text.str.contains(r"^[+-](\d[\d.,]*)?$")
+    is_inert = ~text.str.contains(_FORMULA) | text.str.contains(
+        r"^[+-](\d[\d.,]*([eE][+-]?\d+)?)?$"
+    )
     return text.zip_with(is_inert.fill_null(True), "'" + text)

@@ -1,5 +1,6 @@
 """What users call."""
 
+import copy
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,11 @@ def fit(
     if not isinstance(estimator, TreeEstimator):
         raise TypeError(f"This takes a gputrees estimator, not a {type(estimator).__name__}.")
     _refuse_what_needs_all_rows(estimator.get_params(deep=False))
+    if _is_lazy_frame(X) and any(map(_is_shuffled_series, (y, sample_weight))):
+        raise ValueError(
+            "y and sample_weight are matched to X by position, and Dask may have sorted X by its "
+            "index. Take them from the same Dask frame, or pass arrays in X's order."
+        )
     client = client or default_client()
     # Computed together, so that steps which they share, random ones above all, run once.
     X, y, sample_weight = _persisted(client, _by_rows(X), y, sample_weight)
@@ -37,7 +43,18 @@ def fit(
         return estimator.fit(ClusterTable(client, X), y, sample_weight)
 
 
+def _is_lazy_frame(item: Any) -> bool:
+    return dask.is_dask_collection(item) and hasattr(item, "divisions")
+
+
+def _is_shuffled_series(item: Any) -> bool:
+    index = None if _is_lazy_frame(item) else getattr(item, "index", None)
+    return not getattr(index, "is_monotonic_increasing", True)
+
+
 def _persisted(client: Client, *items: Any) -> list[Any]:
+    # Dask loses partitions of a frame whose reading it fuses while it persists it.
+    items = tuple(own.optimize() if _is_lazy_frame(own) else own for own in items)
     collections = iter(client.persist([own for own in items if dask.is_dask_collection(own)]))
     return [next(collections) if dask.is_dask_collection(own) else own for own in items]
 
@@ -81,7 +98,7 @@ def predict_proba(model: TreeEstimator, X: Any) -> Any:
 
 
 def _lazily(model: TreeEstimator, method: str, X: Any, example: Array, columns: Array) -> Any:
-    X, shared = _by_rows(X), dask.delayed(model, pure=False, traverse=False)
+    X, shared = _by_rows(X), dask.delayed(copy.copy(model), pure=False, traverse=False)
     apply = partial(_apply, method=method, example=example)
     if isinstance(X, da.Array):
         shape = (

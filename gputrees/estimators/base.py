@@ -24,7 +24,7 @@ from gputrees.data.binning import by_column
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema
 from gputrees.data.tables import Table, as_table, cells_of_row, read_table
-from gputrees.data.targets import checksum, read_weights
+from gputrees.data.targets import checksum, checksum_of_first_rows, read_weights
 from gputrees.estimators.migrations import upgrade
 from gputrees.estimators.parameters import (
     categorical_mask,
@@ -95,7 +95,14 @@ class TreeEstimator(Estimator):
             if remote
             else by_column(self._schema.values_of(table, lazily=True))
         )
+        self._rows_checksum = None if remote else checksum_of_first_rows(values)
         return Data(values, self._schema.n_levels(n_features), targets, n_classes, weights)
+
+    def _has_seen(self, values: Array, targets: Array) -> bool:
+        """Whether these are the rows of the last fit, in the same order."""
+        if getattr(self, "_targets_checksum", None) != checksum(targets):
+            return False
+        return getattr(self, "_rows_checksum", None) in (None, checksum_of_first_rows(values))
 
     def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
         """`targets[row, output]` as float64, and the number of classes of each output."""

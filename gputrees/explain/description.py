@@ -11,7 +11,6 @@ from scipy.sparse import issparse
 from sklearn.base import is_classifier
 
 from gputrees.data.arrays import to_host
-from gputrees.data.targets import checksum
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.estimators.booster import Booster
 from gputrees.estimators.single import SingleTree
@@ -123,7 +122,7 @@ def _evidence(model: TreeEstimator, X: Any, y: Any, values: Array) -> Evidence:
     score, constant = float(default_scores(model, raw[:, None], targets, None)[0]), 0.0
     if is_classifier(model):
         constant = np.unique(targets, axis=0, return_counts=True)[1].max() / len(targets)
-    is_training = getattr(model, "_targets_checksum", None) == checksum(targets)
+    is_training = model._has_seen(values, targets)
     return Evidence(X, y, values, targets, score, float(constant), is_training)
 
 

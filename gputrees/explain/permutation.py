@@ -46,7 +46,7 @@ def permutation_importance(
     values, n_rows = values.tocsr() if issparse(values) else values, values.shape[0]
     targets = model._validation_targets(y, n_rows)
     weights = None if sample_weight is None else to_host(read_weights(sample_weight, n_rows))
-    skip = _in_bag(model, targets) if out_of_bag else None
+    skip = _in_bag(model, values, targets) if out_of_bag else None
     n_voters = np.full(n_rows, total.divisor) if skip is None else (skip == 0).sum(axis=0)
     if not n_voters.any():
         raise ValueError("Every tree drew every row, so none is out of bag.")
@@ -74,10 +74,10 @@ def permutation_importance(
     )
 
 
-def _in_bag(model: TreeEstimator, targets: Array) -> Array:
+def _in_bag(model: TreeEstimator, values: Array, targets: Array) -> Array:
     if not isinstance(model, Ensemble):
         raise TypeError("out_of_bag needs a forest that was fitted with a bootstrap.")
-    if not model._was_fitted_on(targets):
+    if not (model._was_fitted_on(targets) and model._has_seen(values, targets)):
         raise ValueError("out_of_bag needs the training rows, in the same order.")
     with CpuBackend(model.n_jobs) as backend:
         return np.concatenate([counts > 0 for _, counts in draw_counts(backend, model._bags)])

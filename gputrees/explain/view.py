@@ -31,6 +31,7 @@ class TreeView:
         self.model, self.number, self._digits = model, (tree or 0) % n_trees, digits
         self.nodes = model._forest.nodes(self.number)
         self.adds_scores = isinstance(model, Booster)
+        self._found_digits: dict[int, int] = {}
 
     def branches(self, max_depth: int | None = None) -> Iterator[Branch]:
         """Depth first, from the root."""
@@ -69,7 +70,19 @@ class TreeView:
 
     def text_of(self, condition: Condition) -> str:
         name = self.model._name_of(condition.feature)
-        return printable(condition.text(name, self.model._schema, self._digits))
+        return printable(
+            condition.text(name, self.model._schema, self._digits_of(condition.feature))
+        )
+
+    def _digits_of(self, feature: int) -> int | None:
+        """Enough to tell the feature's thresholds in this tree apart."""
+        if self._digits and feature not in self._found_digits:
+            nodes = self.nodes
+            own = np.unique(nodes.threshold[~nodes.is_leaf & (nodes.feature == feature)])
+            own = own[np.isfinite(own)]
+            finest = (np.diff(own) / np.maximum(abs(own[1:]), abs(own[:-1]))).min(initial=1)
+            self._found_digits[feature] = max(self._digits, 2 - int(np.log10(finest)))
+        return self._found_digits.get(feature)
 
     @property
     def predictions(self) -> Array:

@@ -66,7 +66,10 @@ def number_text(schema: Schema, feature: int, value: float, digits: int | None) 
     origin, unit = schema.origins.get(feature), schema.units.get(feature)
     if (origin is None and unit is None) or not math.isfinite(value):
         is_long = digits is None or abs(value) >= 10 ** (digits - 1)  # it may be a date or an ID
-        return repr(float(value)).removesuffix(".0") if is_long else f"{value:.{digits}g}"
+        if is_long:
+            return repr(float(value)).removesuffix(".0")
+        is_decimal = math.isclose(float(short := f"{value:.10g}"), value, rel_tol=1e-14)
+        return short if is_decimal else f"{value:.{digits}g}"
     whole = math.floor(value) + (origin or 0)
     if unit is None:
         return str(whole)

@@ -96,8 +96,8 @@ def _read_column(graph: _Graph, column: dict[str, Any]) -> str:
     """[row, 1], as the schema encodes it."""
     name, double = column["name"], graph.type_code(np.float64)
     if "levels" in column:
-        keys = _level_keys(column["levels"])
-        lookup = {"keys_tensor": keys, "values_tensor": np.arange(len(keys))}
+        keys, places = _level_keys(column["levels"])
+        lookup = {"keys_tensor": keys, "values_tensor": places}
         given = graph.input(name, keys.dtype)
         codes = graph.add(
             "LabelEncoder", given, domain=_ML, default_tensor=np.array([-1]), **lookup
@@ -119,10 +119,17 @@ def _read_column(graph: _Graph, column: dict[str, Any]) -> str:
     return graph.add("Unsqueeze", values, np.array([1]))
 
 
-def _level_keys(levels: list[Any]) -> Array:
+def _level_keys(levels: list[Any]) -> tuple[Array, Array]:
+    """And their places. As in the schema, a fraction matches in either width of float."""
+    places = {level: place for place, level in enumerate(levels or [""])}
+    for level in [own for own in levels if isinstance(own, float) and own % 1 > 0]:
+        for alias in (np.float32(level), str(np.float32(level))):
+            places.setdefault(float(alias), places[level])
     if not levels or isinstance(levels[0], str):
-        return np.array(levels or [""], object)
-    return np.array(levels, float if all(float(level) == level for level in levels) else np.int64)
+        dtype: Any = object
+    else:
+        dtype = float if all(float(level) == level for level in levels) else np.int64
+    return np.array(list(places), dtype), np.array(list(places.values()))
 
 
 def _predictions(graph: _Graph, total: TreeSum, values: str, n_levels: Array) -> str:

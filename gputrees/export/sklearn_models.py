@@ -1,6 +1,7 @@
 """A model as one of scikit-learn's own, which then predicts without gputrees."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,9 @@ def to_sklearn(model: TreeEstimator) -> Any:
     trees, blurred = [], set()
     for number in range(len(total.forest)):
         nodes, tree = total.nodes(number), getattr(sklearn.tree, f"DecisionTree{kind}")()
-        native = native_tree(
-            nodes, total.forest.facts["unit"][number], np.zeros(model.n_features_in_)
-        )
+        rounded = replace(nodes, threshold=_for_float32(nodes.threshold))
+        unit = total.forest.facts["unit"][number]
+        native = native_tree(rounded, unit, np.zeros(model.n_features_in_))
         vars(tree).update(state, tree_=native, is_categorical_=None)
         blurred.update(_blurred_by_float32(nodes).tolist())
         trees.append(tree)
@@ -57,6 +58,17 @@ def to_sklearn(model: TreeEstimator) -> Any:
             stacklevel=2,
         )
     return trees[0] if isinstance(model, SingleTree) else _forest(trees, kind, state)
+
+
+def _for_float32(thresholds: Array) -> Array:
+    """Halfway between two decimals lies a third. It must go the same way once it is a float32."""
+    with np.errstate(all="ignore"):
+        scale = 10 ** np.clip(6 - np.floor(np.log10(abs(thresholds))), 0, 22)
+        decimals = np.rint(thresholds * scale) / scale
+        rounded = decimals.astype(np.float32)
+        is_decimal = (abs(decimals - thresholds) <= 1e-12 * abs(thresholds)) & (scale > 1)
+    moved = np.where(decimals <= thresholds, rounded, np.nextafter(rounded, np.float32(-np.inf)))
+    return np.where(is_decimal, moved, thresholds)
 
 
 def _blurred_by_float32(nodes: Nodes) -> Array:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from gputrees.data.columns import OtherLevel, from_objects
 from gputrees.data.schema import Schema
@@ -38,6 +39,11 @@ def import_model(model_or_path: Any) -> Any:
     schema = _schema_of(source, foreign)
     is_forest = source.library == "scikit-learn" and _header(source, "average_tree_output")[0]
     model = (_forest if is_forest else _booster)(source, foreign, schema)
+    if source.predicts_classes not in (None, is_classifier(model)):
+        raise ValueError(
+            "A regressor with a logistic objective, or a classifier without one, cannot be "
+            "imported. Import its booster, which is a classifier if its objective is logistic."
+        )
     model._schema, model._names = schema, source.names
     model.n_features_in_ = source.trees.num_feature
     mask = schema.n_levels(model.n_features_in_) > 0

@@ -26,6 +26,7 @@ class Source(NamedTuple):
     levels: dict[int, list[Any]]  # in the order of their codes, for the columns that name them
     in_float32: bool  # the library rounds values to float32 before it compares them
     columns: Array = None  # the user's column for each of Treelite's, if they differ
+    predicts_classes: bool | None = None  # None for a bare booster, which gives only scores
 
 
 def read_source(model: Any) -> Source:
@@ -34,7 +35,15 @@ def read_source(model: Any) -> Source:
     libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     for library, read in (("xgboost", _xgboost), ("lightgbm", _lightgbm), ("sklearn", _sklearn)):
         if library in libraries and "gputrees" not in libraries:
-            return read(require("treelite", "export"), model)
+            treelite = require("treelite", "export")
+            try:
+                source = read(treelite, model)
+            except (treelite.TreeliteError, NotImplementedError) as error:
+                raise ValueError(
+                    f"This {type(model).__name__} cannot be imported: {error}"
+                ) from error
+            is_estimator = hasattr(model, "get_params")
+            return source._replace(predicts_classes=is_classifier(model) if is_estimator else None)
     raise TypeError(
         f"import_model takes a model of scikit-learn, XGBoost or LightGBM, not a {type(model)}."
     )
@@ -46,11 +55,15 @@ def _open(path: Path) -> Any:
     if start.startswith(b"tree"):
         import lightgbm
 
-        return lightgbm.Booster(model_str=path.read_text("utf-8"))
+        if "\nend of parameters" not in (text := path.read_text("utf-8")):
+            raise ValueError(f"{path} is cut short.")  # LightGBM would abort the process
+        return lightgbm.Booster(model_str=text)
     if start.startswith(b"{"):
         import xgboost
 
-        return xgboost.Booster(model_file=bytearray(path.read_bytes()))
+        booster = xgboost.Booster(model_file=bytearray(path.read_bytes()))
+        best = booster.attr("scikit_learn") and booster.attr("best_iteration")
+        return booster[: int(best) + 1] if best else booster  # as the estimator that saved it
     raise ValueError(
         f"{path} is neither LightGBM's text format nor XGBoost's JSON or UBJSON. Open a gputrees "
         "file with gputrees.load. Unpickle a pickle that you trust, and pass the model."
@@ -93,7 +106,9 @@ def _lightgbm(treelite: Any, model: Any) -> Source:
     listed = re.findall(r"^\[categorical_feature: (.*)\]$", text, re.MULTILINE)
     columns = sorted(map(int, re.findall(r"\d+", "".join(listed))))
     named = booster.pandas_categorical
-    if named and len(named) != len(columns):
+    seen = re.findall(r"^feature_infos=(.*)$", text, re.MULTILINE)[0].split()
+    sizes = [max(map(int, re.findall(r"-?\d+", seen[j])), default=0) + 1 for j in columns]
+    if named and (len(named) != len(columns) or any(map(int.__gt__, sizes, map(len, named)))):
         raise ValueError(
             "LightGBM has not recorded which columns its lists of categories belong to. That "
             "happens with ordered categories, or if categorical_feature differs from the dtypes."

@@ -30,22 +30,18 @@ ExtraTreeRegressor = with_defaults(
     gputrees.DecisionTreeRegressor, splitter="random", max_features=1.0
 )
 
-for ours in (
-    gputrees.DecisionTreeClassifier,
-    gputrees.DecisionTreeRegressor,
-    ExtraTreeClassifier,
-    ExtraTreeRegressor,
-):
-    setattr(sklearn.tree, ours.__name__, ours)
-for ours in (
-    gputrees.RandomForestClassifier,
-    gputrees.RandomForestRegressor,
-    gputrees.ExtraTreesClassifier,
-    gputrees.ExtraTreesRegressor,
-    gputrees.HistGradientBoostingClassifier,
-    gputrees.HistGradientBoostingRegressor,
-):
-    setattr(sklearn.ensemble, ours.__name__, ours)
+
+def pytest_configure():
+    for ours in (
+        gputrees.DecisionTreeClassifier,
+        gputrees.DecisionTreeRegressor,
+        ExtraTreeClassifier,
+        ExtraTreeRegressor,
+    ):
+        setattr(sklearn.tree, ours.__name__, ours)
+    for family in ("RandomForest", "ExtraTrees", "HistGradientBoosting"):
+        for name in (f"{family}Classifier", f"{family}Regressor"):
+            setattr(sklearn.ensemble, name, getattr(gputrees, name))
 
 
 def pytest_addoption(parser):
