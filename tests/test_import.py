@@ -36,10 +36,9 @@ SOURCES = [
 
 
 def assert_same_predictions(source, model, X):
-    is_single_precision = "xgboost" in type(source).__module__
-    np.testing.assert_allclose(
-        outputs_of(model, X), outputs_of(source, X), rtol=1e-5 if is_single_precision else 1e-9
-    )
+    # XGBoost adds in float32, so a sum near 0 has the error of its terms.
+    slack = {"rtol": 1e-5, "atol": 1e-7} if "xgboost" in type(source).__module__ else {"rtol": 1e-9}
+    np.testing.assert_allclose(outputs_of(model, X), outputs_of(source, X), **slack)
 
 
 @pytest.mark.parametrize(("source", "n_classes"), SOURCES, ids=lambda own: type(own).__name__)

@@ -133,12 +133,9 @@ def _points(
         return values[:0, features], np.empty(0)
     generator = np.random.default_rng(0)
     rows = generator.permutation(len(values))[:_MOST_POINTS]
-    spread = generator.uniform(-0.3, 0.3, (len(rows), len(features))) * np.isin(
-        features, list(model._schema.levels)
-    )
-    return values[np.ix_(rows, features)] + spread, model._validation_targets(y, len(values))[
-        rows, 0
-    ]
+    is_category = np.isin(features, list(model._schema.levels))
+    spread = generator.uniform(-0.3, 0.3, (len(rows), len(features))) * is_category
+    return values[rows][:, features] + spread, model._validation_targets(y, len(values))[rows, 0]
 
 
 def _name_axis(axis: Any, model: TreeEstimator, feature: int) -> None:
