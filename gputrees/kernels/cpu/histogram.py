@@ -8,8 +8,7 @@ from gputrees.kernels.cpu.levels import rank_histogram
 from gputrees.kernels.cpu.marks import bit_if_constant, list_occupied, mark, set_bits
 from gputrees.kernels.cpu.nonzeros import fill_from_nonzeros, locate_rows
 from gputrees.kernels.cpu.packing import Packing, best_candidate
-from gputrees.kernels.cpu.rows import prefetch_row
-from gputrees.kernels.cpu.scratch import BYTE_CELLS, FAR, GROUP, RANKED, Rows, Scratch
+from gputrees.kernels.cpu.scratch import BYTE_CELLS, GROUP, RANKED, Rows, Scratch
 from gputrees.kernels.layout import MISSING, Array, Node, Task
 from gputrees.kernels.rules.levels import MAX_RANK
 from gputrees.kernels.rules.nodes import row_in
@@ -98,8 +97,6 @@ def _fill_group(
     for position in range(rows.n_rows):
         row = row_in(rows.samples[position]) * rows.row_step
         amount = amounts[position]
-        if rows.kind == FAR:
-            prefetch_row(rows, position)
         first = 0 if words is None else words[position] * GROUP * stride
         for member in range(size):
             code = codes[uint64(row + columns[member])]

@@ -6,7 +6,7 @@ from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import mark
 from gputrees.kernels.cpu.packing import Packing
-from gputrees.kernels.cpu.scratch import COLUMN, FAR, TABLE, Rows, Scratch, SparseScratch
+from gputrees.kernels.cpu.scratch import COLUMN, TABLE, Rows, Scratch, SparseScratch
 from gputrees.kernels.layout import Array, Nonzeros
 from gputrees.kernels.rules.nodes import row_in
 from gputrees.kernels.rules.primitives import Numbers
@@ -16,7 +16,7 @@ _CELLS_PER_ROW = 8  # stored cells that cost as much to visit as one row of a wi
 
 @inlined
 def _repays(nonzeros: Nonzeros, rows: Rows, n_cells: int, n_features: int) -> bool:
-    return rows.kind in (TABLE, FAR) and n_cells < _CELLS_PER_ROW * rows.n_rows * n_features
+    return rows.kind == TABLE and n_cells < _CELLS_PER_ROW * rows.n_rows * n_features
 
 
 @inlined

@@ -24,7 +24,7 @@ from gputrees.kernels.cpu.tiles import TILE_ROWS
 from gputrees.kernels.layout import Array, Trees, divide_up
 
 # In nanoseconds on one core, roughly.
-_STEP, _SAVED_BY_CODES, _CODING_CELL, _CODING_SPLIT, _CODING_MODEL = 1.5, 0.7, 2, 15, 2_000_000
+_STEP, _SAVED_BY_CODES, _CODING_CELL, _CODING_SPLIT, _CODING_MODEL = 1.5, 0.7, 2, 50, 2_000_000
 _SPELLING_CELL, _CHAINING_SPLIT = 0.3, 15
 _SPELT_CELLS = 1 << 21  # of a sparse table, that a thread makes dense at a time
 NO_ROWS_SKIPPED = np.empty((0, 0), bool)

@@ -7,13 +7,11 @@ from numba import int64, uint64
 from gputrees.kernels.compilation import inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import set_bits
-from gputrees.kernels.cpu.scratch import FAR, NEAR, TABLE, Rows
+from gputrees.kernels.cpu.scratch import NEAR, TABLE, Rows
 from gputrees.kernels.layout import MAX_CODE, MISSING, Arena, Array, Node, Summary, Task
 from gputrees.kernels.rules.nodes import row_in, sample_of, weight_in
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.splits import Cut, Parting, code_goes_left, distance_right
-
-_LEAST_FAR_CELLS, _AHEAD = 1 << 25, 48
 
 
 @inlined
@@ -26,14 +24,7 @@ def rows_of(task: Task, arena: Arena, node: Node) -> Rows:
     lines_of_row = min(n_searched, (by_row.shape[1] + 63) >> 6)
     if by_feature.size and n_rows * lines_of_row * 128 > n_searched * by_row.shape[0]:
         return Rows(samples, targets, n_rows, lanes.flat(by_feature), 1, by_feature.shape[1], TABLE)
-    kind = FAR if by_row.size >= _LEAST_FAR_CELLS and by_row.shape[1] <= 64 else TABLE
-    return Rows(samples, targets, n_rows, lanes.flat(by_row), by_row.shape[1], 1, kind)
-
-
-@inlined
-def prefetch_row(rows: Rows, position: int) -> None:
-    later = uint64(min(position + _AHEAD, rows.n_rows - 1))
-    lanes.prefetch(rows.codes, row_in(rows.samples[later]) * rows.row_step)
+    return Rows(samples, targets, n_rows, lanes.flat(by_row), by_row.shape[1], 1, TABLE)
 
 
 @separate
@@ -92,8 +83,6 @@ def partition(arena: Arena, node: Node, rows: Rows, cut: Cut) -> Parting:
         return Parting(n_left, gap, least == MISSING)
     gaps, leasts = lanes.repeat(gap), lanes.repeat(least)
     for position in range(n_single, rows.n_rows, lanes.WIDTH):
-        for lane in range(lanes.WIDTH if rows.kind == FAR else 0):
-            prefetch_row(rows, position + lane)
         starts = row_in(lanes.load(rows.samples, position)) * (rows.row_step & 0xFFFFFFFF)
         codes = lanes.gather(rows.codes, cut.feature * rows.feature_step, starts)
         left_lanes = lanes.bitmask(code_goes_left(cut, codes))

@@ -174,9 +174,8 @@ def _near_rows(task: Task) -> int:
     return _NEAR_BYTES // by_row.strides[0]
 
 
-# What `Rows.codes` holds: the whole table; the same, but too large for any cache; a subtree's
-# renumbered rows; one column; or its ranks.
-TABLE, FAR, NEAR, COLUMN, RANKED = range(5)
+# What `Rows.codes` holds: the whole table; a subtree's renumbered rows; one column; or its ranks.
+TABLE, NEAR, COLUMN, RANKED = range(4)
 
 
 class Rows(NamedTuple):
