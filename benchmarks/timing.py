@@ -10,8 +10,8 @@ def median_seconds(function, budget=0.5, least=3):
     """After one call to warm up, and a pause in which another library's threads stop spinning."""
     time.sleep(0.05)
     function()
-    times = []
-    while len(times) < least or sum(times) < budget:
+    times, deadline = [], time.perf_counter() + budget
+    while len(times) < least or time.perf_counter() < deadline:
         times.append(seconds(function))
     return statistics.median(times)
 
