@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import gputrees
+from gputrees.kernels.compilation import cpu_kernel
 
 pty = pytest.importorskip("pty")
 
@@ -57,3 +58,15 @@ def test_an_install_with_no_writable_folder_works(package):
     nowhere = str(package / "__init__.py")
     for _ in range(2):
         assert run(package, HOME=nowhere, XDG_CACHE_HOME=nowhere) == ["1", "2", "0"]
+
+
+def test_processes_that_compile_at_once_do_not_swap_their_kernels(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    files = cpu_kernel(run)._cache._cache_file
+    Path(files._cache_path).mkdir(parents=True, exist_ok=True)
+    files.save("first", "its code")
+    index = files._load_index()
+    files.flush()  # as the other process found it
+    files.save("second", "other code")
+    files._save_index(index)
+    assert files.load("first") == "its code"

@@ -83,7 +83,8 @@ def cached(dispatcher: Any) -> Any:
     """
     with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
         dispatcher.enable_caching()
-        dispatcher._cache._cache_file._source_stamp = _source_digest()
+        files = dispatcher._cache._cache_file
+        files._source_stamp, files.save = _source_digest(), functools.partial(_save, files)
     load, compile_ = dispatcher._cache.load_overload, dispatcher.compile
 
     def load_or_announce(*key: Any) -> Any:
@@ -104,6 +105,16 @@ def cached(dispatcher: Any) -> Any:
     dispatcher._cache.load_overload = load_or_announce
     dispatcher.compile = compile_without_collecting
     return dispatcher
+
+
+def _save(files: Any, key: Any, code: Any) -> None:
+    """Numba would number the files, and list one before writing it. Two processes that compile at
+    once could then give one number to two signatures, or load the code of an older version.
+    """
+    digest = hashlib.sha256(f"{key!r} {numba.config.BOUNDSCHECK}".encode()).hexdigest()
+    name = files._data_name(int(digest[:15], 16))
+    files._save_data(name, code)
+    files._save_index(files._load_index() | {key: name})
 
 
 @functools.cache
