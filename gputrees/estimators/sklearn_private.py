@@ -66,7 +66,7 @@ def native_tree(nodes: Nodes, unit: float, origins: Array) -> Any:
     records["impurity"], records["n_node_samples"] = nodes.impurity, nodes.n_rows
     records["weighted_n_node_samples"] = nodes.weight * unit
     values = np.zeros((len(nodes), len(widths), widths.max()))
-    values[:, np.arange(widths.max()) < widths[:, None]] = _exact_shares(nodes)
+    values[:, np.arange(widths.max()) < widths[:, None]] = nodes.value
     shape: tuple[Any, ...] = (len(origins), widths.astype(np.intp), len(widths))
     if "split_kind" in records.dtype.fields:  # scikit-learn 1.10 has categorical splits
         from sklearn.tree._utils import SPLIT_LEAF, SPLIT_NUMERIC
@@ -77,16 +77,6 @@ def native_tree(nodes: Nodes, unit: float, origins: Array) -> Any:
     state = {"max_depth": int(nodes.depth.max()), "node_count": len(nodes)}
     tree.__setstate__(state | {"nodes": records, "values": values})
     return tree
-
-
-def _exact_shares(nodes: Nodes) -> Array:
-    """Displays multiply a class's share by the weight, and expect a whole count back."""
-    if not nodes.outputs.are_classes:
-        return nodes.value
-    weight = np.maximum(nodes.weight, 1e-300)[:, None]
-    shares = np.rint(nodes.value * weight) / weight
-    is_rounding = (abs(shares - nodes.value) <= 1e-13 * shares) & ~nodes.is_leaf[:, None]
-    return np.where(is_rounding, shares, nodes.value)
 
 
 def fill_booster(booster: Any, total: TreeSum) -> None:

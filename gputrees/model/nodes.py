@@ -148,6 +148,7 @@ def read_nodes(tree: Tree, outputs: Outputs) -> Nodes:
     else:
         walks.merge_upwards(outputs.criterion, right, weights, value, impurity)
     if outputs.are_classes and not outputs.notes_splits:
+        value[~is_leaf] = _exact_shares(value[~is_leaf], weights[~is_leaf, None])
         parts = entr(value) / np.log(2) if outputs.criterion == ENTROPY else value * (1 - value)
         impurity = parts.sum(axis=1) / len(outputs.n_classes) + 0.0
     test, threshold, gain = (own[name].copy() for name in ("test", "threshold", "gain"))
@@ -163,6 +164,12 @@ def read_nodes(tree: Tree, outputs: Outputs) -> Nodes:
         sets,
         outputs,
     )
+
+
+def _exact_shares(merged: Array, weight: Array) -> Array:
+    """Without the rounding of means of means, so that tied classes stay tied and counts whole."""
+    shares = np.rint(merged * weight) / np.maximum(weight, 1e-300)
+    return np.where(abs(shares - merged) <= 1e-13 * shares, shares, merged)
 
 
 def write_nodes(nodes: Nodes) -> Tree:
