@@ -160,6 +160,14 @@ def test_an_inconsistent_file_never_reaches_a_kernel(name, path):
     assert 30 < n_refused < 150
 
 
+def test_a_negative_weight_is_refused(path):
+    model, _ = fit_model("tree", *noisy_table(50, 2, 0))
+    model._forest.trees.shares["weight"][0] = -1
+    model.save(path)
+    with pytest.raises(ValueError, match="weights are inconsistent"):
+        gputrees.load(path)
+
+
 def test_other_files_and_later_formats_are_named(path):
     model, _ = fit_model("tree", *noisy_table(50, 2, 0))
     path.write_bytes(pickle.dumps(model))

@@ -125,6 +125,8 @@ def _check_trees(forest: Forest, schema: Schema) -> None:
         0 <= shares["place"].min() <= shares["place"].max() < 4 * forest.n_columns + 6, "leaves"
     )
     _expect(np.isfinite(shares["value"][shares["place"] >> 1 < forest.n_columns]).all(), "leaves")
+    exact_weights = shares["value"][shares["place"] >> 1 == forest.n_columns + 1]
+    _expect(shares["weight"].min() >= 0 and (exact_weights >= 0).all(), "the leaves' weights")
     tree = first_unsound_tree(forest.trees, schema.n_levels(forest.n_features), forest.n_columns)
     _expect(tree < 0, f"the nodes of tree {tree}")
 
