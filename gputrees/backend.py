@@ -51,10 +51,7 @@ class ForestGrowth(Growth, Protocol):
         """From now on, make no split in tree `i` whose priority is below `floors[i]`."""
 
     def harvest(self) -> Trees:
-        """The finished trees. Their records are in the backend's memory, `starts` on the host."""
-
-    def take_sets(self, addresses: Array) -> Array:
-        """The words of `Arena.sets` that harvested splits point to, on the host."""
+        """The finished trees. Records may be in the backend's memory; the rest is on the host."""
 
     def leaf_rows(self) -> Array:
         """Under `keeps_rows`, each tree's samples from its first leaf to its last, on the host."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
+import gputrees
 from gputrees.kernels.cpu.boosting import oddities
 from tests.models import BOOSTERS, KINDS, assert_same_model, classifier, noisy_table, regressor
 
@@ -55,4 +56,26 @@ def test_the_ways_of_a_table_that_no_cache_holds_change_nothing(kind, n_jobs, mo
     monkeypatch.setattr("gputrees.kernels.cpu.excerpts._LEAST_TABLE_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.excerpts._EXCERPT_BYTES", 20_000)
     monkeypatch.setattr("gputrees.kernels.cpu.scratch._NEAR_BYTES", 4000)
+    assert_same_model(model.fit(X, y), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"max_depth": 3},
+        {"max_depth": 7, "min_impurity_decrease": 1e-3},
+        {"max_samples": 500},
+        {"monotonic_cst": [1, 0, 0, -1, 0, 0]},
+    ],
+    ids=str,
+)
+def test_subtrees_that_grow_apart_join_to_the_same_trees(options, monkeypatch):
+    X, y = noisy_table(20_000, 6, 0)
+    X[:, 1] = np.random.default_rng(0).integers(300, size=len(X))
+    y = np.where(X[:, 0] > 0.5, 9.0, y + X[:, 1] % 7)  # a pure leaf near the root
+    model = gputrees.RandomForestRegressor(3, random_state=0, categorical_features=[1], **options)
+    expected = clone(model).fit(X, y)
+    monkeypatch.setattr("gputrees.kernels.cpu.excerpts._LEAST_TABLE_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.excerpts._EXCERPT_BYTES", 20_000)
     assert_same_model(model.fit(X, y), expected)

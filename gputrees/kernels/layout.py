@@ -209,6 +209,12 @@ def join_trees(trees: Sequence[Tree]) -> Trees:
     return Trees(splits, shares, sets, starts)
 
 
+def first_shares(splits: Array) -> Array:
+    """Where each of a tree's leaves starts."""
+    links = np.concatenate([splits["left"], splits["right"]])
+    return np.sort(~links[links < 0])
+
+
 def float32_at_most(values: Array) -> Array:
     with np.errstate(over="ignore"):
         nearest = values.astype(np.float32)

@@ -8,7 +8,16 @@ import numpy as np
 from scipy.special import entr
 
 from gputrees.kernels.cpu import walks
-from gputrees.kernels.layout import ENTROPY, IN_SET, MULTIWAY, SHARE, SPLIT, Array, Tree
+from gputrees.kernels.layout import (
+    ENTROPY,
+    IN_SET,
+    MULTIWAY,
+    SHARE,
+    SPLIT,
+    Array,
+    Tree,
+    first_shares,
+)
 from gputrees.kernels.rules.routing import feature_in
 
 _PER_NODE = ("is_leaf", "test", "threshold", "gain", "n_rows", "weight", "value", "impurity")
@@ -127,7 +136,7 @@ def read_nodes(tree: Tree, outputs: Outputs) -> Nodes:
     items = walks.list_depth_first(splits)
     is_leaf, n_columns = items < 0, outputs.first_columns[-1]
     own = splits[np.where(is_leaf, 0, items)]
-    firsts, weights = _first_shares(splits), np.zeros(len(items))
+    firsts, weights = first_shares(splits), np.zeros(len(items))
     table = np.zeros((len(splits), _n_columns_with_notes(outputs)))
     table[
         np.repeat(np.arange(len(splits)), np.diff(firsts, append=len(shares))), shares["place"] >> 1
@@ -210,15 +219,10 @@ def leaf_starts(splits: Array) -> Array:
     return np.concatenate([[0], splits["rows_before"][1:], splits["rows_before"][:1]])
 
 
-def link_leaves(splits: Array, first_shares: Array) -> None:
+def link_leaves(splits: Array, firsts: Array) -> None:
     """Point the negative links at their leaves: split `k` lies between leaves `k - 1` and `k`."""
-    for side, firsts in (("left", np.roll(first_shares, 1)), ("right", first_shares)):
-        splits[side] = np.where(splits[side] < 0, ~firsts, splits[side])
-
-
-def _first_shares(splits: Array) -> Array:
-    links = np.concatenate([splits["left"], splits["right"]])
-    return np.sort(~links[links < 0])
+    for side, shares in (("left", np.roll(firsts, 1)), ("right", firsts)):
+        splits[side] = np.where(splits[side] < 0, ~shares, splits[side])
 
 
 def _n_columns_with_notes(outputs: Outputs) -> int:

@@ -3,12 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from gputrees.backend import Backend, ForestGrowth, Growth
-from gputrees.kernels.layout import IN_SET, NO_SETS, Array, Task, Tree, Trees, join_trees
-from gputrees.kernels.rules.levels import set_words
-from gputrees.kernels.rules.routing import feature_in
+from gputrees.backend import Backend, Growth
+from gputrees.kernels.layout import Array, Task, Tree, Trees, join_trees
 from gputrees.model.forest import gather_trees, tree_in
 from gputrees.training.best_first import LeafBudget, best_first_leaves
 
@@ -46,9 +42,6 @@ def _grow_batch(backend: Backend, task: Task, trees: range, hooks: Hooks) -> Tre
         growth.cut_back(best_first_leaves(splits, overgrown.starts, task))
     advance(growth)
     grown = growth.harvest()
-    if task.levels is not None:
-        grown = grown._replace(splits=backend.download(grown.splits))
-        grown = _with_sets(grown, growth, backend.download(task.levels.counts))
     if hooks.finish is None:
         return grown
     grown = Trees(*map(backend.download, grown))
@@ -61,17 +54,3 @@ def advance(growth: Growth, on_level: Callable[[], object] = int) -> None:
         on_level()
         growth.grow_small_nodes()
         growth.partition(growth.choose_splits())
-
-
-def _with_sets(trees: Trees, growth: ForestGrowth, n_levels: Array) -> Trees:
-    """Collect the sets from their addresses in the arena."""
-    splits, starts = trees.splits, trees.starts
-    owners = np.flatnonzero(splits["test"] & IN_SET)
-    sizes = set_words(n_levels[feature_in(splits["test"][owners])])
-    places = np.concatenate([[0], np.cumsum(sizes)])
-    shifts = np.repeat(splits["threshold"][owners].astype(np.int64) - places[:-1], sizes)
-    sets = growth.take_sets(np.arange(places[-1]) + shifts) if len(owners) else NO_SETS
-    first_owners = np.searchsorted(owners, starts[:, 0])
-    starts[:, 2] = places[first_owners]
-    splits["threshold"][owners] = places[:-1] - np.repeat(starts[:-1, 2], np.diff(first_owners))
-    return trees._replace(sets=sets)

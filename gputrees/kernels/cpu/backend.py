@@ -11,7 +11,8 @@ from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu import binning, shapley, sparse_binning
 from gputrees.kernels.cpu.boosting.booster import CpuBooster
 from gputrees.kernels.cpu.boosting.shard import CpuShard
-from gputrees.kernels.cpu.growth import BYTES_PER_SLOT, CpuGrowth
+from gputrees.kernels.cpu.excerpts import ExcerptGrowth, needs_excerpts
+from gputrees.kernels.cpu.growth import CpuGrowth
 from gputrees.kernels.cpu.predictor import Predictor
 from gputrees.kernels.cpu.sampling import count_draws
 from gputrees.kernels.cpu.threads import Workers
@@ -28,7 +29,7 @@ from gputrees.kernels.layout import (
 from gputrees.kernels.rules.shapley import Plan
 
 _BLOCK_CELLS = 1 << 23
-_GROWTH_BYTES = 1 << 30  # for all the trees in flight
+_GROWTH_BYTES = 1 << 30  # for all the trees in flight, unless the table is larger still
 _BATCH_SLOTS = 1 << 16  # small trees go to a thread several at a time
 
 
@@ -86,12 +87,15 @@ class CpuBackend:
     ) -> Iterator[Trees]:
         """Give each thread its own trees if there are enough; otherwise threads share them."""
         workers, slots = self._workers, slots_per_tree(task.sampling)
-        in_flight = max(_GROWTH_BYTES // (slots * BYTES_PER_SLOT), 1)
+        budget, kind = max(_GROWTH_BYTES, 3 * task.codes.by_row.nbytes), _growth_for(task)
+        in_flight = max(budget // (slots * kind.BYTES_PER_SLOT), 1)
         work = len(trees) * slots * task.settings.max_features * 10
         apart = len(trees) >= 4 * workers.count or len(trees) % workers.count == 0
         apart = apart and in_flight >= workers.count
         size = in_flight
-        if apart:
+        if kind is ExcerptGrowth:
+            size = 1
+        elif apart:
             # Under a limit on leaves every level passes through Python, so make each one count.
             wanted = _BATCH_SLOTS * (16 if task.settings.max_leaves else 1) // slots
             size = max(min(wanted, divide_up(len(trees), workers.count)), 1)
@@ -99,7 +103,7 @@ class CpuBackend:
         return workers.map(grow, batches, work) if apart else map(grow, batches)
 
     def plant(self, task: Task, trees: range, weights: Array = None) -> CpuGrowth:
-        return CpuGrowth(task, trees, weights, self._workers)
+        return _growth_for(task)(task, trees, weights, self._workers)
 
     def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> CpuBooster:
         return CpuBooster(boost, scores, may_update, self._workers)
@@ -129,3 +133,7 @@ class CpuBackend:
 
     def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
         shapley.add_shapley(plan, values, out, self._workers)
+
+
+def _growth_for(task: Task) -> type[CpuGrowth]:
+    return ExcerptGrowth if needs_excerpts(task) else CpuGrowth

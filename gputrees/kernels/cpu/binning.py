@@ -21,7 +21,9 @@ _BLOCK_CELLS = 1 << 20
 
 def find_bins(values: Array, max_bins: int, workers: Workers) -> list[Bins]:
     (n_rows, n_features), itemsize = values.shape, values.dtype.itemsize
-    widest, local = max(_BLOCK_BYTES // (n_rows * itemsize), 1), threading.local()
+    # Each block is a pass over the table. Together they may take as much room as the codes will.
+    block_bytes = max(_BLOCK_BYTES, n_rows * n_features // workers.count)
+    widest, local = max(block_bytes // (n_rows * itemsize), 1), threading.local()
 
     def bin_block(block: slice) -> Bins:
         if not hasattr(local, "cells"):  # a thread's first block is as wide as any later one

@@ -5,14 +5,16 @@ from numba import int64, uint64
 
 from gputrees.kernels.compilation import cpu_kernel
 from gputrees.kernels.cpu import lanes
-from gputrees.kernels.layout import NO_SETS, SHARE, SPLIT, Arena, Array, Trees
+from gputrees.kernels.layout import NO_SETS, SHARE, SPLIT, Arena, Array, Task, Trees
 from gputrees.kernels.rules.harvest import harvest_share, harvest_split
+from gputrees.kernels.sets import with_sets
 
 _AHEAD = 24
 
 
-def harvest(arena: Arena, n_trees: int, slots_per_tree: int, spare: Array) -> Trees:
-    """This overwrites `spare`, which is shaped like the samples, and marks every slot unused."""
+def harvest(task: Task, arena: Arena, n_trees: int, slots_per_tree: int) -> Trees:
+    """This marks every slot unused, and overwrites the samples unless the task keeps them."""
+    spare = np.empty_like(arena.samples) if task.settings.keeps_rows else arena.samples
     n_slots = n_trees * slots_per_tree
     n_splits, n_shares = (np.count_nonzero(used[:n_slots]) for used in arena.used)
     starts = np.zeros((n_trees + 1, 3), np.int64)
@@ -20,7 +22,7 @@ def harvest(arena: Arena, n_trees: int, slots_per_tree: int, spare: Array) -> Tr
     trees = Trees(np.empty(n_splits, SPLIT), np.empty(n_shares, SHARE), NO_SETS, starts)
     ranks, listed = spare.view(np.int32).reshape(2, 2, -1)
     _harvest(arena._replace(sets=None, bounds=None), slots_per_tree, ranks, listed, trees)
-    return trees
+    return trees if task.levels is None else with_sets(trees, task.levels.counts, arena.sets.take)
 
 
 @cpu_kernel

@@ -8,11 +8,14 @@ from gputrees.kernels.cpu.levels import rank_histogram
 from gputrees.kernels.cpu.marks import bit_if_constant, list_occupied, mark, set_bits
 from gputrees.kernels.cpu.nonzeros import fill_from_nonzeros, locate_rows
 from gputrees.kernels.cpu.packing import Packing, best_candidate
+from gputrees.kernels.cpu.rows import fetch_ahead
 from gputrees.kernels.cpu.scratch import BYTE_CELLS, GROUP, RANKED, Rows, Scratch
 from gputrees.kernels.layout import MISSING, Array, Node, Task
 from gputrees.kernels.rules.levels import MAX_RANK
 from gputrees.kernels.rules.nodes import row_in
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
+
+Tallies = tuple[Array, Array]  # cells and marks
 
 
 @inlined
@@ -54,35 +57,42 @@ def search_histograms(
 
 @inlined
 def _fill_each_word(rows: Rows, features: Array, packing: Packing, scratch: Scratch) -> None:
+    cells, marks, ahead = scratch.cells, scratch.marks, scratch.ahead
     if packing.n_words == 1 or packing.wide_sums:
         for word in range(packing.n_words):
             amounts = scratch.wide_sums[word - 1] if word else scratch.amounts
-            _fill(rows, features, amounts, None, scratch.cells[word:], scratch.marks)
+            _fill(rows, features, amounts, None, (cells[word:], marks), ahead)
     else:
-        _fill(rows, features, scratch.amounts, scratch.words, scratch.cells, scratch.marks)
+        _fill(rows, features, scratch.amounts, scratch.words, (cells, marks), ahead)
 
 
 @separate
 def _fill(
-    rows: Rows, features: Array, amounts: Array, words: Array, cells: Array, marks: Array
+    rows: Rows, features: Array, amounts: Array, words: Array, out: Tallies, ahead: int | None
 ) -> None:
     """Add the rows to the histograms of a group of features; with no `words`, to the first word."""
     # A loop for each size, with no test left inside it.
     if features.size == 5:
-        _fill_group(rows, features, amounts, words, (cells, marks), 5)
+        _fill_group(rows, features, amounts, words, out, 5, ahead)
     elif features.size == 4:
-        _fill_group(rows, features, amounts, words, (cells, marks), 4)
+        _fill_group(rows, features, amounts, words, out, 4, ahead)
     elif features.size == 3:
-        _fill_group(rows, features, amounts, words, (cells, marks), 3)
+        _fill_group(rows, features, amounts, words, out, 3, ahead)
     elif features.size == 2:
-        _fill_group(rows, features, amounts, words, (cells, marks), 2)
+        _fill_group(rows, features, amounts, words, out, 2, ahead)
     else:
-        _fill_group(rows, features, amounts, words, (cells, marks), 1)
+        _fill_group(rows, features, amounts, words, out, 1, ahead)
 
 
 @inlined
 def _fill_group(
-    rows: Rows, features: Array, amounts: Array, words: Array, out: tuple[Array, Array], size: int
+    rows: Rows,
+    features: Array,
+    amounts: Array,
+    words: Array,
+    out: Tallies,
+    size: int,
+    ahead: int | None,
 ) -> None:
     (cells, marks), codes, step = out, rows.codes, rows.feature_step
     columns = (
@@ -97,6 +107,7 @@ def _fill_group(
     for position in range(rows.n_rows):
         row = row_in(rows.samples[position]) * rows.row_step
         amount = amounts[position]
+        fetch_ahead(ahead, rows, position, features[0])
         first = 0 if words is None else words[position] * GROUP * stride
         for member in range(size):
             code = codes[uint64(row + columns[member])]

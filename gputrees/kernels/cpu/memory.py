@@ -9,7 +9,7 @@ import numpy as np
 from gputrees.kernels.layout import Array
 
 _LINE = 64
-_LEAST_MAPPED = 1 << 22
+_KEPT_BY_MALLOC = range(4 << 20, 32 << 20)  # and large enough to matter
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any, zeroed: bool = False) -> Array:
@@ -21,8 +21,11 @@ def aligned(shape: int | tuple[int, ...], dtype: Any, zeroed: bool = False) -> A
 
 def transient(n_bytes: int) -> Array:
     """Bytes that go back to the system when dropped; `malloc` would keep them for their thread."""
-    if n_bytes < _LEAST_MAPPED:
-        return np.empty(n_bytes, np.uint8)
+    return mapped(n_bytes) if n_bytes in _KEPT_BY_MALLOC else np.empty(n_bytes, np.uint8)
+
+
+def mapped(n_bytes: int) -> Array:
+    """Bytes that take memory a small page at a time, where NumPy would ask for huge pages."""
     private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     return np.frombuffer(mmap.mmap(-1, n_bytes, **private), np.uint8)
 

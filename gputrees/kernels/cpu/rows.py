@@ -54,6 +54,13 @@ def code_at(rows: Rows, position: int, feature: int) -> int:
 
 
 @inlined
+def fetch_ahead(ahead: int | None, rows: Rows, position: int, feature: int) -> None:
+    if ahead is not None:
+        row = row_in(rows.samples[uint64(min(position + ahead, rows.n_rows))])
+        lanes.prefetch(rows.codes, row * rows.row_step + feature * rows.feature_step)
+
+
+@inlined
 def summarise(rows: Rows) -> Summary:
     weight, low, high = lanes.repeat(0), lanes.repeat(math.inf), lanes.repeat(-math.inf)
     for start in range(0, rows.n_rows, lanes.WIDTH):
@@ -66,7 +73,7 @@ def summarise(rows: Rows) -> Summary:
 
 
 @inlined
-def partition(arena: Arena, node: Node, rows: Rows, cut: Cut) -> Parting:
+def partition(arena: Arena, node: Node, rows: Rows, cut: Cut, ahead: int | None) -> Parting:
     """Move the rows to the next depth's buffer: left ones from the front, right from the back."""
     side = (node.depth + 1) & 1
     samples, targets = arena.samples[side, node.start :], arena.targets[side, node.start :]
@@ -83,6 +90,8 @@ def partition(arena: Arena, node: Node, rows: Rows, cut: Cut) -> Parting:
         return Parting(n_left, gap, least == MISSING)
     gaps, leasts = lanes.repeat(gap), lanes.repeat(least)
     for position in range(n_single, rows.n_rows, lanes.WIDTH):
+        for lane in range(lanes.WIDTH):
+            fetch_ahead(ahead, rows, position + lane, cut.feature)
         starts = row_in(lanes.load(rows.samples, position)) * (rows.row_step & 0xFFFFFFFF)
         codes = lanes.gather(rows.codes, cut.feature * rows.feature_step, starts)
         left_lanes = lanes.bitmask(code_goes_left(cut, codes))

@@ -81,6 +81,7 @@ class Scratch(NamedTuple):
     outputs: Any
     sparse: Any
     general: Any
+    ahead: Any = None  # how many rows ahead to fetch codes, in a table that no cache holds
 
 
 def uses_general_search(task: Task) -> bool:

@@ -119,7 +119,7 @@ def _settle(
     if gain != REFUSED:
         cut = cut_in(task, node, key)
         source = _rows_to_cut(task.levels, task, measured, cut, scratch)
-        parting = partition(arena, node, source, cut)
+        parting = partition(arena, node, source, cut, scratch.ahead)
         _record(task.levels, task, arena, (node, source), (cut, parting, gain), scratch)
         note_split(
             scratch.general, task, arena, (node, source, summary), (cut, parting.n_left), scratch

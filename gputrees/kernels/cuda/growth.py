@@ -40,6 +40,7 @@ from gputrees.kernels.layout import (
     needs_general_search,
     slots_per_tree,
 )
+from gputrees.kernels.sets import with_sets
 
 _BYTES_PER_LEVEL = 17  # its tally and its rank
 _HISTOGRAM_BYTES = 2 << 30
@@ -267,10 +268,13 @@ class CudaGrowth:
             ranks.shape[1], self._arena, ranks, self._slots, trees._replace(sets=None, starts=None)
         )
         cp.cuda.Stream.null.synchronize()  # another stream downloads them
-        return trees
-
-    def take_sets(self, addresses: Array) -> Array:
-        return self._memory.sets.take(cp.asarray(addresses)).get()
+        if self._whole_task.levels is None:
+            return trees
+        return with_sets(
+            trees._replace(splits=trees.splits.memory.get().view(SPLIT)),
+            self._levels.counts.get(),
+            lambda addresses: self._memory.sets.take(cp.asarray(addresses)).get(),
+        )
 
     def leaf_rows(self) -> Array:
         return self._memory.samples[0].get().reshape(self._n_trees, -1)

@@ -58,13 +58,18 @@ def store_node(record: Record, node: Node) -> None:
 
 
 @inlined
+def write_header(arena: Arena, slot: int, n_rows: int) -> None:
+    header = arena.splits[slot]
+    header.threshold, header.right, header.test = math.inf, 0, 0
+    header.rows_before, header.gain = n_rows, 0.0
+    arena.used[0, slot] = 1
+
+
+@inlined
 def open_root(task: Task, arena: Arena, first_tree: int, tree: int, rows: tuple[int, int]) -> Node:
     """Write a tree's header, and return the root that holds the slots `rows`."""
     start, stop = rows
-    header = arena.splits[start]
-    header.threshold, header.right, header.test = math.inf, 0, 0
-    header.rows_before, header.gain = stop - start, 0.0
-    arena.used[0, start] = 1
+    write_header(arena, start, stop - start)
     seed = root_seed(task.sampling, first_tree + tree)
     return Node(start, stop, 0, tree, start << 1, 0, seed, math.inf, 0)
 
