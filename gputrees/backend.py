@@ -105,7 +105,8 @@ class Backend(Protocol):
 
     name: str
     xp: Any  # NumPy or CuPy
-    reads_sparse: bool  # whether `add_predictions` and `find_leaves` take canonical CSR
+    # Whether `add_predictions` and `find_leaves` take whole host tables: CSR, or `Chunked` too.
+    reads_host_tables: bool
 
     def __enter__(self) -> "Backend": ...
 

@@ -34,8 +34,16 @@ def data_folder(request):
 @pytest.fixture
 def always_coded(monkeypatch):
     """The CPU codes a model's trees at its first prediction, however small."""
-    for cost in ("_CODING_CELL", "_CODING_SPLIT", "_CODING_MODEL"):
+    for cost in ("_CODING_CELL", "_CODING_SPLIT", "_RECASTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predictor.{cost}", 0)
+
+
+@pytest.fixture
+def always_keyed(monkeypatch):
+    """As `always_coded`, for the form that serves where codes cannot."""
+    for cost in ("_KEYING_CELL", "_KEYING_SPLIT", "_RECASTING_MODEL"):
+        monkeypatch.setattr(f"gputrees.kernels.cpu.predictor.{cost}", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.predictor.Predictor.coded", None)
 
 
 @pytest.fixture(params=["pandas.DataFrame", "polars.DataFrame", "pyarrow.table"])

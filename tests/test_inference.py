@@ -1,8 +1,10 @@
 """Every way through a model's trees gives the same bits."""
 
+import copy
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -29,16 +31,43 @@ def test_coded_trees_reach_the_same_leaves(name, n_rows, dtype, always_coded):
     assert model._forest.derived("cpu", None).coded is not None
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("form", ["always_coded", "always_keyed"])
+def test_recast_trees_give_the_same_leaf_numbers(name, dtype, form, request):
+    X, y = noisy_table(1000, 3, 0, missing=0.05)
+    X[:, 1] *= 1e300 if dtype == np.float64 else 1e-42
+    X[::17, 0], X[::19, 1], X[::23, 2] = np.inf, -np.inf, -0.0
+    model, _ = fit_model(name, X, y)
+    with np.errstate(over="ignore"):
+        rows = np.r_[X, edge_rows(model, X)[::5]].astype(dtype)
+    raw = copy.deepcopy(model)
+    expected = raw.apply(rows[-500:]), row_by_row(raw, rows)
+    request.getfixturevalue(form)
+    np.testing.assert_equal((model.apply(rows)[-500:], outputs_of(model, rows)), expected)
+    assert bool(model._forest.derived("cpu", None)._keyed) == (form == "always_keyed")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_keyed_trees_follow_sets_of_levels(name, always_keyed):
+    frame, y = messy_frame(3000)
+    frame["street"] = pd.Series(np.arange(3000) % 150).where(frame.noise < 1).astype("category")
+    model, _ = fit_model(name, frame, y + np.arange(3000) % 150 % 7)
+    assert len(model._forest.trees.sets)
+    np.testing.assert_array_equal(outputs_of(model, frame)[:400], row_by_row(model, frame[:400]))
+    assert model._forest.derived("cpu", None)._keyed
+
+
 def test_sweeps_take_wide_codes(always_coded):
     X, y = noisy_table(5000, 1, 0)
     model = gputrees.ExtraTreesRegressor(30, max_depth=5, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X), row_by_row(model, X))
     loaded = model._forest.derived("cpu", None)
-    assert loaded.sweeps is not None
+    assert loaded.sweeps(1) is not None
     assert loaded.coded.dtype == np.uint16
 
 
-def test_too_many_thresholds_stay_raw(always_coded):
+def test_too_many_thresholds_are_not_coded(always_coded):
     X, y = noisy_table(30_000, 1, 0)
     model = gputrees.ExtraTreesRegressor(4, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X[:500]), row_by_row(model, X[:500]))

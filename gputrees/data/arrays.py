@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from gputrees.backend import Backend
 from gputrees.data import chunked
 from gputrees.data.chunked import Chunked, subset_of
 from gputrees.kernels.layout import Array
@@ -73,10 +74,23 @@ def dense_blocks(
     """A host table some rows at a time; one on a GPU whole."""
     rows = range(values.shape[0]) if rows is None else rows
     step = max(cells // values.shape[1], 1) if gpu_of(values) is None else len(rows)
-    values = values.tocsr() if issparse(values) else values
+    values = by_row(values)
     for start in rows[::step]:
         own = slice(start, min(start + step, rows.stop))
         yield own, values[own].toarray() if issparse(values) else values[own]
+
+
+def blocks_for_trees(
+    backend: Backend, values: Array, rows: range | None = None, width: int = 0
+) -> Iterator[tuple[slice, Array]]:
+    """As the backend walks them, with room for `width` results a row."""
+    is_whole = rows is None or len(rows) == values.shape[0]
+    if backend.reads_host_tables and is_whole and gpu_of(values) is None:
+        yield slice(None), by_row(values)
+        return
+    cells = backend.block_cells() * values.shape[1] // max(values.shape[1], width)
+    for own, block in dense_blocks(values, cells, rows):
+        yield own, backend.upload(block)
 
 
 def some_rows(values: Array, rows: Array) -> Array:

@@ -35,7 +35,11 @@ class Chunked:
             return np.stack(
                 [self.columns[j][rows] for j in range(self.shape[1])], 1, dtype=self.dtype
             )
-        block = self.matrix[rows].astype(self.dtype, order="C", copy=bool(self.columns))
+        if self.matrix.flags.c_contiguous and self.rows is not None:
+            block = self.matrix.take(rows, axis=0)  # thrice as fast as indexing
+        else:
+            block = self.matrix[rows]
+        block = block.astype(self.dtype, order="C", copy=bool(self.columns))
         for index, column in self.columns.items():
             block[:, index] = column[rows]
         return block
@@ -48,6 +52,13 @@ def subset_of(values: Array, rows: Array) -> Chunked:
     table = values if isinstance(values, Chunked) else Chunked(values.shape, values.dtype, values)
     rows = rows if table.rows is None else table.rows[rows]
     return replace(table, shape=(len(rows), table.shape[1]), rows=rows)
+
+
+def is_row_subset(values: Any) -> bool:
+    """Whether it is some rows of an array whose cells need no converting."""
+    matrix = getattr(values, "matrix", None)
+    is_ready = matrix is not None and matrix.flags.c_contiguous and matrix.dtype == values.dtype
+    return is_ready and not values.columns
 
 
 def is_mapped(values: Any) -> bool:

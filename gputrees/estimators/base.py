@@ -7,14 +7,13 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gputrees.backend import Backend, Job, device_names, share_job
 from gputrees.data.arrays import (
     beside,
+    blocks_for_trees,
     by_row,
-    dense_blocks,
     device_of,
     gpu_of,
     namespace_of,
@@ -197,14 +196,8 @@ class TreeEstimator(Estimator):
         table = by_row(values)
 
         def run(on: Backend, rows: range) -> list[Array]:
-            if on.reads_sparse and issparse(table):
-                return [operation(on, table if len(rows) == table.shape[0] else table[rows])]
-            # A block's results need room too.
-            cells = on.block_cells() * values.shape[1] // max(values.shape[1], width)
-            return [
-                beside(operation(on, on.upload(own)), own)
-                for _, own in dense_blocks(table, cells, rows)
-            ]
+            blocks = blocks_for_trees(on, table, rows, width)
+            return [beside(operation(on, block), table) for _, block in blocks]
 
         seconds = values.shape[0] * n_trees * _SECONDS_TO_WALK
         # A fitted model predicts the same anywhere, so it need not insist on its GPU.
@@ -233,18 +226,23 @@ class TreeEstimator(Estimator):
         """The raw scores that a booster's trees add to."""
 
     def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
+        """In the memory of `sums`."""
         with device_of(sums):
-            return sums / float(n_trees)
+            if n_trees > 1:
+                sums /= float(n_trees)
+            return sums
 
     def _staged_raw_scores(self, X: Any) -> Iterator[Array]:
         """After each tree, or each round of boosting."""
         values, size = self._read_values(X), getattr(self, "n_trees_per_iteration_", 1)
-        sums, start = 0.0, self._start_of(X)
+        start = self._start_of(X)
+        sums: Array = 0.0
         for stop in range(size, len(self._forest) + 1, size):
             added = self._sum_leaves(values, self._forest.part(range(stop - size, stop)))
             with device_of(added):
                 sums = sums + added
-            yield self._raw_from(sums, stop, start)
+                spent = sums.copy()
+            yield self._raw_from(spent, stop, start)
 
     def _predictions(self, raw: Array) -> Array:
         return raw

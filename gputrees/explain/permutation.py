@@ -5,11 +5,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.metrics import check_scoring
 from sklearn.utils import Bunch, check_random_state
 
-from gputrees.data.arrays import dense_blocks, to_host
+from gputrees.data.arrays import by_row, dense_blocks, to_host
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.estimators.ensemble import Ensemble
@@ -43,7 +42,7 @@ def permutation_importance(
     total, values = fitted(model)._as_sum(), to_host(model._read_values(X))
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
         raise ValueError(f"n_repeats must be a positive integer, not {n_repeats!r}.")
-    values, n_rows = values.tocsr() if issparse(values) else values, values.shape[0]
+    values, n_rows = by_row(values), values.shape[0]
     targets = model._validation_targets(y, n_rows)
     weights = None if sample_weight is None else to_host(read_weights(sample_weight, n_rows))
     skip = _in_bag(model, values, targets) if out_of_bag else None

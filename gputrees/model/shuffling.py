@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu import detours
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cpu.coding import code_rows
+from gputrees.kernels.cpu.coding import CodedTrees
 from gputrees.kernels.cpu.memory import read_only
 from gputrees.kernels.cpu.predictor import NO_ROWS_SKIPPED
 from gputrees.kernels.cpu.sweeps import new_tile
@@ -47,9 +47,10 @@ def shuffled_changes(
 
 def _changes(total: TreeSum, trial: Trial, features: Array, workers: Workers) -> Array:
     forest, (n_rows, n_repeats) = total.forest, trial.lenders.shape
-    predictor, shape = forest.loaded_on(CpuBackend()), (forest.n_features, forest.n_columns)
-    coded = predictor.coded if predictor.prefers_codes(trial.lenders.size, *shape) else None
-    sweeps = coded and trial.skip is None and not total.hard_vote and predictor.sweeps
+    predictor = forest.loaded_on(CpuBackend())
+    form = predictor.form_for((trial.lenders.size, forest.n_features), trial.values.dtype)
+    may_sweep = isinstance(form, CodedTrees) and trial.skip is None and not total.hard_vote
+    sweeps = may_sweep and predictor.sweeps(forest.n_columns)
     slots = np.full(forest.n_features, -1)
     slots[features] = np.arange(len(features))
     changes = np.empty((len(features), n_rows, n_repeats, forest.n_columns))
@@ -61,19 +62,19 @@ def _changes(total: TreeSum, trial: Trial, features: Array, workers: Workers) ->
     def fill(rows: slice) -> None:
         table = trial.values[np.c_[np.arange(rows.start, rows.stop), trial.lenders[rows]].ravel()]
         table = read_only(np.ascontiguousarray(table.toarray() if issparse(table) else table))
-        table = code_rows(coded, table) if coded and not sweeps else table
+        table = table if sweeps else form.recast_rows(table)
         skip = NO_ROWS_SKIPPED if trial.skip is None else np.ascontiguousarray(trial.skip[:, rows])
         shuffles = detours.Shuffles(
             table.reshape(-1, 1 + n_repeats, table.shape[1]), slots, skip, total.hard_vote
         )
         own = np.zeros((rows.stop - rows.start, len(features), *changes.shape[2:]))
-        if coded and sweeps:
+        if sweeps:
             detours.sweep_changes(
-                sweeps, shuffles, uses, new_tile(coded, table, forest.n_columns), own
+                sweeps, shuffles, uses, new_tile(form, table, forest.n_columns), own
             )
         else:
             desk = detours.new_desk(forest.n_features, n_repeats, depth)
-            detours.add_changes((coded or predictor).trees, shuffles, desk, own)
+            detours.add_changes(form.trees, shuffles, desk, own)
         changes[:, rows] = own.swapaxes(0, 1)
 
     longest = (

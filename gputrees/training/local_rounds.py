@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.backend import Backend, RoundGrowth
-from gputrees.data.arrays import adopt, dense_blocks, to_host
+from gputrees.data.arrays import adopt, blocks_for_trees, by_row, to_host
 from gputrees.data.binning import BinnedTable
-from gputrees.data.chunked import is_mapped
+from gputrees.data.chunked import is_mapped, is_row_subset
 from gputrees.kernels.boosting_layout import HUBER, PINBALL, SOFTMAX, Scores
 from gputrees.kernels.layout import Array, Tree, Trees, join_trees
 from gputrees.training.boosting import Outset, Rounds, new_task
@@ -44,22 +44,23 @@ class Part(NamedTuple):
         return part
 
     def resident(self, backend: Backend) -> "Part":
-        """For rows that are walked in every round. A file is still read a piece at a time."""
-        return self if is_mapped(self.values) else self._replace(values=backend.upload(self.values))
+        """For rows that are walked in every round.
+
+        A file is still read a piece at a time, and so are rows that the CPU need only pick out.
+        """
+        if is_mapped(self.values) or (backend.reads_host_tables and is_row_subset(self.values)):
+            return self
+        return self._replace(values=backend.upload(by_row(self.values)))
 
     def add_trees(self, backend: Backend, trees: Trees) -> None:
         loaded = backend.load_trees(trees)
-        for rows, block in dense_blocks(self.values, backend.block_cells()):
-            backend.add_predictions(
-                loaded, backend.upload(block), self.scores.raw[:, rows].T, False
-            )
+        for rows, block in blocks_for_trees(backend, self.values):
+            backend.add_predictions(loaded, block, self.scores.raw[:, rows].T, False)
 
     def leaves_in(self, backend: Backend, tree: Tree) -> Array:
         loaded = backend.load_trees(join_trees([tree]))
-        blocks = dense_blocks(self.values, backend.block_cells())
-        return backend.xp.concatenate(
-            [backend.find_leaves(loaded, backend.upload(own)) for _, own in blocks]
-        )[:, 0]
+        blocks = blocks_for_trees(backend, self.values)
+        return backend.xp.concatenate([backend.find_leaves(loaded, own) for _, own in blocks])[:, 0]
 
 
 def total_weight(data: Data) -> float:

@@ -36,7 +36,7 @@ _BATCH_SLOTS = 1 << 16  # small trees go to a thread several at a time
 class CpuBackend:
     name = "cpu"
     xp: Any = np
-    reads_sparse = True
+    reads_host_tables = True
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self._workers = Workers(n_jobs)

@@ -71,7 +71,8 @@ def _list_exits(trees: Trees, places: Array) -> tuple[Array, Array]:
                 ends[chain, 0], ends[chain, 1] = trees.starts[tree, 1] + ~link, number
             else:
                 split = trees.splits[first + link]
-                own, zero_left = exits[places[feature_in(split.test)]], split.threshold >= 0
+                own = exits[places[feature_in(split.test)]]
+                zero_left = value_goes_left((split.threshold, split.test), trees.sets, 0.0) == 1
                 own.threshold, own.test, own.zero_left = split.threshold, split.test & 1, zero_left
                 own.chain, own.key = chain, (2 * MOST_SPLITS - number) << 32 | (first + link)
                 places[feature_in(split.test)] += 1

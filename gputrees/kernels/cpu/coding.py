@@ -31,6 +31,12 @@ class CodedTrees(NamedTuple):
     lookups: dict[np.dtype, Lookup]  # by the dtype of the values
     dtype: np.dtype
 
+    def recast_rows(self, values: Array) -> Array:
+        """[row, test]"""
+        codes = np.empty((len(values), 2 * values.shape[1]), self.dtype)
+        _code_rows(self.lookups[values.dtype], values, np.empty(_TILE_ROWS, self.dtype), codes)
+        return codes
+
 
 def code_trees(trees: Trees, n_features: int) -> CodedTrees | None:
     """Of trees without sets. None if they have too many distinct thresholds."""
@@ -52,9 +58,9 @@ def code_trees(trees: Trees, n_features: int) -> CodedTrees | None:
     places = offsets[features] + 2 + ranks[order]
     lowest[places[is_cut]] = np.nextafter(thresholds[is_cut], np.inf)
     bins, splits = Bins(lowest, lowest, offsets), np.empty(len(trees.splits), CODED_SPLIT)
-    _fill_splits(
-        trees, numbers, ranks, np.empty(int(trees.shares["place"].max()) + 1, np.int64), splits
-    )
+    splits["test"] = trees.splits["test"]
+    splits["threshold"] = ranks[numbers] + (splits["test"] & 1)
+    share_pure_leaves(trees, splits)
     lookups = {dtype: new_lookup(bins, dtype) for dtype in map(np.dtype, ("f4", "f8"))}
     return CodedTrees(trees._replace(splits=splits), lookups, code_layout(bins)[0])
 
@@ -84,16 +90,19 @@ def _number_thresholds(splits: Array, most: int) -> tuple[Array, Array]:
     return numbers, owners[:count]
 
 
+def share_pure_leaves(trees: Trees, out: Array) -> None:
+    """Copy the links, but lead all a tree's pure leaves of a class to one, which stays in cache."""
+    _copy_links(trees, np.empty(int(trees.shares["place"].max()) + 1, np.int64), out)
+
+
 @cpu_kernel
-def _fill_splits(trees: Trees, numbers: Array, ranks: Array, first_pure: Array, out: Array) -> None:
-    """A tree's pure leaves of one class all link to the first of them, which stays in cache."""
+def _copy_links(trees: Trees, first_pure: Array, out: Array) -> None:
     for tree in range(trees.starts.shape[0] - 1):
         shares = trees.shares[trees.starts[tree, 1] :]
         for place in range(first_pure.size):
             first_pure[place] = 0
         for index in range(trees.starts[tree, 0], trees.starts[tree + 1, 0]):
             split, coded = trees.splits[index], out[index]
-            coded.test, coded.threshold = split.test, ranks[numbers[index]] + (split.test & 1)
             coded.left = _shared_link(split.left, shares, first_pure)
             coded.right = _shared_link(split.right, shares, first_pure)
 
@@ -105,13 +114,6 @@ def _shared_link(link: int, shares: Array, first_pure: Array) -> int:
     first = first_pure[uint64(share.place)]
     first = first_pure[uint64(share.place)] = select(is_pure & (first == 0), link, first)
     return select(is_pure, first, link)
-
-
-def code_rows(coded: CodedTrees, values: Array) -> Array:
-    """[row, test]"""
-    codes = np.empty((len(values), 2 * values.shape[1]), coded.dtype)
-    _code_rows(coded.lookups[values.dtype], values, np.empty(_TILE_ROWS, coded.dtype), codes)
-    return codes
 
 
 @cpu_kernel

@@ -1,18 +1,19 @@
-"""Walking raw rows through finished trees."""
+"""Walking rows through finished trees."""
 
-from numba import int64, uint64
+from numba import float32, float64, int64, uint64
 
 from gputrees.kernels.compilation import cpu_kernel, inlined, separate
 from gputrees.kernels.cpu import lanes
 from gputrees.kernels.cpu.marks import set_bits
-from gputrees.kernels.layout import Array, Record, Trees
+from gputrees.kernels.layout import IN_SET, MAX_CODE, MULTIWAY, Array, Record, Trees
 from gputrees.kernels.rules.primitives import Numbers, select
 from gputrees.kernels.rules.routing import (
     add_leaf,
+    goes_left,
     next_link,
     number_after,
     parts_of,
-    step_with_trail,
+    trail_after,
 )
 
 ROWS_IN_FLIGHT = 256
@@ -45,11 +46,23 @@ def add_predictions(
 
 
 @inlined
+def turns_left(split: Record, sets: Array, row: Array) -> int:
+    """`goes_left`, for raw values, for the codes of `coding`, or for `keys`."""
+    if isinstance(row[0], (float32, float64)):
+        return goes_left(split, sets, row)
+    if row.itemsize <= 2:
+        return int64(row[uint64(split.test)] <= split.threshold)
+    key = int64(row[uint64(split.test & (MULTIWAY - 1))])
+    if not sets.size:
+        return int64(key <= split.threshold)
+    looks_up = (split.test >= IN_SET) & (uint64(key) <= uint64(MAX_CODE))
+    word = sets[uint64(select(looks_up, int64(split.threshold) + (key >> 6), 0))]
+    return select(looks_up, (word >> (key & 63)) & 1, int64(key <= split.threshold))
+
+
+@inlined
 def step_from(split: Record, sets: Array, row: Array) -> int:
-    """`next_link`, for raw values or for the codes of `coding`."""
-    if row.itemsize > 2:
-        return next_link(split, sets, row)
-    return select(row[uint64(split.test)] <= split.threshold, int64(split.left), int64(split.right))
+    return select(turns_left(split, sets, row) != 0, int64(split.left), int64(split.right))
 
 
 @inlined
@@ -151,9 +164,10 @@ def find_leaves(trees: Trees, values: Array, flight: Array, leaves: Array) -> No
             while count:
                 for index in range(count):
                     link, row = walking[index] >> 32, uint64(walking[index] & 0xFFFFFFFF)
-                    link, trails[row] = step_with_trail(
-                        splits, sets, link, trails[row], values[row]
-                    )
+                    split = splits[uint64(link)]
+                    left = turns_left(split, sets, values[row])
+                    trails[row] = trail_after(trails[row], link, left)
+                    link = select(left != 0, int64(split.left), int64(split.right))
                     walking[index] = (link << 32) | int64(row)
                     lanes.prefetch(splits, link)
                 count = land(walking, count, landed, 0)[0]

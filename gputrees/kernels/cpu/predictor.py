@@ -1,8 +1,9 @@
-"""Choosing the fastest of four ways through a model's trees. All give the same sums."""
+"""Choosing the fastest way through a model's trees. All give the same sums."""
 
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
@@ -16,67 +17,105 @@ from gputrees.kernels.cpu.chains import (
     plan_chains,
     sparse_rows,
 )
-from gputrees.kernels.cpu.coding import MOST_FEATURES, CodedTrees, code_rows, code_trees
+from gputrees.kernels.cpu.coding import MOST_FEATURES, CodedTrees, code_trees
+from gputrees.kernels.cpu.keys import KeyedTrees, key_trees
 from gputrees.kernels.cpu.memory import read_only
-from gputrees.kernels.cpu.sweeps import Sweeps, add_by_sweeps, new_tile, plan_sweeps
+from gputrees.kernels.cpu.sweeps import MOST_LEAVES, Sweeps, add_by_sweeps, new_tile, plan_sweeps
 from gputrees.kernels.cpu.threads import Workers
 from gputrees.kernels.cpu.tiles import TILE_ROWS
 from gputrees.kernels.layout import Array, Trees, divide_up
 
 # In nanoseconds on one core, roughly.
-_STEP, _SAVED_BY_CODES, _CODING_CELL, _CODING_SPLIT, _CODING_MODEL = 1.5, 0.7, 2, 50, 2_000_000
+_STEP, _SAVED_BY_RECASTING, _RECASTING_MODEL = 1.5, 0.7, 2_000_000
+_CODING_CELL, _CODING_SPLIT, _KEYING_CELL, _KEYING_SPLIT = 2, 50, 1, 6
 _SPELLING_CELL, _CHAINING_SPLIT = 0.3, 15
-_SPELT_CELLS = 1 << 21  # of a sparse table, that a thread makes dense at a time
+_BLOCK_CELLS = 1 << 22  # that a thread converts at a time
 NO_ROWS_SKIPPED = np.empty((0, 0), bool)
 
 
+class RawTrees(NamedTuple):
+    trees: Trees
+
+    def recast_rows(self, values: Array) -> Array:
+        return values
+
+
+class _Debt:
+    """What a form of the trees costs, less what it would have saved so far."""
+
+    def __init__(self, cost: float) -> None:
+        self._left = cost
+
+    def is_repaid_with(self, saving: float) -> bool:
+        self._left -= max(saving, 0)
+        return saving > 0 >= self._left
+
+
 class Predictor:
-    """Starts on raw values, and recasts the trees once that would have repaid itself."""
+    """Starts on raw values, and recasts the trees once that would have repaid itself.
+
+    A table may be SciPy's canonical CSR, or anything whose slices of rows are arrays.
+    """
 
     def __init__(self, trees: Trees) -> None:
         self.trees, self.n_trees = Trees(*map(read_only, trees)), len(trees.starts) - 1
         self._steps = self.n_trees * math.log2(len(trees.splits) / self.n_trees + 1)
-        self._debt = float(_CODING_MODEL + _CODING_SPLIT * len(trees.splits))
-        self._shape = (0, 0)  # the features and the columns of the totals
+        self._codes_debt = _Debt(_RECASTING_MODEL + _CODING_SPLIT * len(trees.splits))
+        self._keys_debt = _Debt(_RECASTING_MODEL + _KEYING_SPLIT * len(trees.splits))
+        self._keyed: dict[np.dtype, KeyedTrees] = {}
+        self._n_features = 0
+        self._sweeps: dict[int, Sweeps | None] = {}
         self._chains: Chains | None = None
-        self._chains_debt = _CHAINING_SPLIT * len(trees.splits)
+        self._chains_debt = _Debt(_CHAINING_SPLIT * len(trees.splits))
         # Enough rows to repay reading each tree, but few enough that Ctrl-C is soon seen.
         self._most_rows = min(max((1 << 23) // self.n_trees, 1024), 1 << 16)
 
     @cached_property
     def coded(self) -> CodedTrees | None:
-        if len(self.trees.sets) or self._shape[0] > MOST_FEATURES:
+        if len(self.trees.sets) or self._n_features > MOST_FEATURES:
             return None
-        return code_trees(self.trees, self._shape[0])
+        return code_trees(self.trees, self._n_features)
 
-    @cached_property
-    def sweeps(self) -> Sweeps | None:
-        return self.coded and plan_sweeps(self.coded, self._shape[1])
+    def sweeps(self, n_columns: int) -> Sweeps | None:
+        if n_columns not in self._sweeps:
+            self._sweeps[n_columns] = self.coded and plan_sweeps(self.coded, n_columns)
+        return self._sweeps[n_columns]
 
-    def prefers_codes(self, n_rows: int, n_features: int, n_columns: int) -> bool:
-        saved = n_rows * (self._steps * _SAVED_BY_CODES - n_features * _CODING_CELL)
-        self._debt, self._shape = self._debt - max(saved, 0), (n_features, n_columns)
-        return saved > 0 >= self._debt and self.coded is not None
+    def form_for(
+        self, shape: tuple[int, int], dtype: np.dtype
+    ) -> CodedTrees | KeyedTrees | RawTrees:
+        n_rows, self._n_features = shape
+        by_keys = self._steps * _SAVED_BY_RECASTING - shape[1] * _KEYING_CELL
+        by_codes = self._steps * _SAVED_BY_RECASTING - shape[1] * _CODING_CELL
+        if len(self.trees.splits) > MOST_LEAVES * self.n_trees:  # no sweeps: keys come close
+            by_codes /= 8
+        if self._codes_debt.is_repaid_with(n_rows * by_codes) and self.coded:
+            self._keyed = {}
+            return self.coded
+        if not self._keys_debt.is_repaid_with(n_rows * by_keys):
+            return RawTrees(self.trees)
+        keyed = self._keyed  # another thread may replace it
+        if dtype not in keyed:
+            keyed[dtype] = key_trees(self.trees, shape[1], dtype)
+        return keyed[dtype]
 
     def add(
         self, values: Array, totals: Array, hard_vote: bool, skip: Array, workers: Workers
     ) -> None:
-        """`values` may be SciPy's canonical CSR."""
-        n_rows, n_features = values.shape
         if skip is None and self._follow_chains(values, hard_vote, (totals, None), workers):
             return
-        coded = self.coded if self.prefers_codes(n_rows, n_features, totals.shape[1]) else None
-        may_sweep = skip is None and not hard_vote and 12 * n_rows >= TILE_ROWS
+        form = self.form_for(values.shape, values.dtype)
+        may_sweep = skip is None and not hard_vote and 12 * len(totals) >= TILE_ROWS
 
         def walk(rows: slice, block: Array) -> None:
             skipped = NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, rows], bool)
-            trees, table = (coded.trees, code_rows(coded, block)) if coded else (self.trees, block)
-            inference.add_predictions(trees, table, hard_vote, skipped, _flight(), totals[rows])
+            table, own = form.recast_rows(block), totals[rows]
+            inference.add_predictions(form.trees, table, hard_vote, skipped, _flight(), own)
 
-        if coded and may_sweep and (sweeps := self.sweeps):
+        if isinstance(form, CodedTrees) and may_sweep and (sweeps := self.sweeps(totals.shape[1])):
 
             def sweep(rows: slice, block: Array) -> None:
-                add_by_sweeps(sweeps, block, new_tile(coded, block, totals.shape[1]), totals[rows])
+                add_by_sweeps(sweeps, block, new_tile(form, block, totals.shape[1]), totals[rows])
 
             self._over_rows(sweep, values, len(self.trees.splits) / 200, workers)
         else:
@@ -88,10 +127,11 @@ class Predictor:
             if self._follow_chains(values, False, (None, leaves), workers):
                 return leaves
         by_tree = np.empty((self.n_trees, values.shape[0]), np.int64)
+        form = self.form_for(values.shape, values.dtype)
 
         def find(rows: slice, block: Array) -> None:
             own = np.empty((self.n_trees, len(block)), np.int64)
-            inference.find_leaves(self.trees, block, _flight(), own)
+            inference.find_leaves(form.trees, form.recast_rows(block), _flight(), own)
             by_tree[:, rows] = own
 
         self._over_rows(find, values, self._steps * _STEP, workers)
@@ -105,8 +145,7 @@ class Predictor:
             return False
         n_rows, n_features = values.shape
         walking = int(n_rows * (self._steps * _STEP + n_features * _SPELLING_CELL))
-        self._chains_debt -= walking
-        if self._chains_debt > 0:
+        if not self._chains_debt.is_repaid_with(walking):
             return False
         chains = self._chains = self._chains or plan_chains(self.trees, n_features)
         n_exits = int(np.diff(chains.first_exits)[values.indices].sum())
@@ -129,11 +168,11 @@ class Predictor:
     ) -> None:
         def call(rows: slice) -> None:
             block = values[rows]
-            function(rows, read_only(block.toarray() if issparse(block) else block))
+            block = block.toarray() if issparse(block) else block
+            function(rows, read_only(np.ascontiguousarray(block)))
 
-        (n_rows, n_features), longest = values.shape, self._most_rows
-        if issparse(values):
-            longest = min(longest, divide_up(_SPELT_CELLS, n_features))
+        n_rows, n_features = values.shape
+        longest = min(self._most_rows, divide_up(_BLOCK_CELLS, n_features))
         workers.over_slices(call, n_rows, int(work * n_rows), longest, 1)
 
 

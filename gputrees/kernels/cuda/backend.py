@@ -41,7 +41,7 @@ _ROWS_SORTED_ALONE = 1 << 17  # CuPy sorts along an axis by comparing pairs of (
 
 class CudaBackend:
     xp: Any = cp
-    reads_sparse = False
+    reads_host_tables = False
     OutOfMemoryError = cp.cuda.memory.OutOfMemoryError
 
     def __init__(self, index: int | None = None) -> None:

@@ -8,10 +8,12 @@ from gputrees.kernels.layout import Array, Bins, Trees
 from gputrees.kernels.rules.routing import (
     add_leaf,
     feature_in,
+    goes_left,
+    link_to,
     next_link,
     number_after,
     parts_of,
-    step_with_trail,
+    trail_after,
     value_goes_left,
 )
 
@@ -72,7 +74,9 @@ def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
         splits, _, sets = parts_of(trees, tree)
         link, trail = int64(splits[0].left), 0
         while link >= 0:
-            link, trail = step_with_trail(splits, sets, link, trail, values[row])
+            split = splits[uint64(link)]
+            left = goes_left(split, sets, values[row])
+            link, trail = link_to(split, left), trail_after(trail, link, left)
         leaves[row, tree] = number_after(trail)
 
 

@@ -24,7 +24,7 @@ def parts_of(trees: Trees, tree: int) -> tuple[Array, Array, Array]:
 
 @inlined
 def value_goes_left(split: tuple[float, int], sets: Array, value: float) -> int:
-    """1 or 0. This and `next_link` use arithmetic, as LLVM would turn logic into branches."""
+    """1 or 0. This and `link_to` use arithmetic, as LLVM would turn logic into branches."""
     threshold, test = split
     missing, left = math.isnan(value), int64(value <= threshold)
     if sets.size:
@@ -42,8 +42,13 @@ def goes_left(split: Record, sets: Array, row: Array) -> int:
 
 
 @inlined
+def link_to(split: Record, left: int) -> int:
+    return split.right + (int64(split.left) - split.right) * left
+
+
+@inlined
 def next_link(split: Record, sets: Array, row: Array) -> int:
-    return split.right + (int64(split.left) - split.right) * goes_left(split, sets, row)
+    return link_to(split, goes_left(split, sets, row))
 
 
 @inlined
@@ -64,14 +69,10 @@ def add_leaf(shares: Array, index: int, hard_vote: bool, totals: Array, sign: fl
 
 
 @inlined
-def step_with_trail(
-    splits: Array, sets: Array, link: int, trail: int, row: Array
-) -> tuple[int, int]:
-    """The next link and trail. A trail is the leaves left of a path << 32 | its left turns."""
-    split = splits[uint64(link)]
-    left = goes_left(split, sets, row)
+def trail_after(trail: int, link: int, left: int) -> int:
+    """A trail is the leaves left of a path << 32 | its left turns."""
     turned_right = (link << 32) | (trail & 0xFFFFFFFF)
-    return next_link(split, sets, row), turned_right + (trail + 1 - turned_right) * left
+    return turned_right + (trail + 1 - turned_right) * left
 
 
 @inlined
