@@ -13,7 +13,7 @@ from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.threads import thread_count
 from gputrees.kernels.cuda import probe
 from gputrees.kernels.layout import Array, Bins, Codes, Sampling, Task, Tree, Trees
-from gputrees.kernels.levelwise import Choices, Frontier
+from gputrees.kernels.levelwise import Choices
 from gputrees.kernels.rules.shapley import Plan
 
 Result = TypeVar("Result")
@@ -94,8 +94,8 @@ class Shard(Losses, Protocol):
 
     def plant(self, extremes: Array, round_: int) -> Array: ...
 
-    def fill(self, frontier: Frontier) -> Array:
-        """The histograms of the buds that are not differences, on the host."""
+    def fill(self, links: Array) -> Array:
+        """The histograms of a `Frontier`'s buds that are not differences, on the host."""
 
     def divide(self, choices: Choices, parents: Array) -> None: ...
 

@@ -156,6 +156,11 @@ def _factorize(series: Any) -> tuple[Array, Any]:
         return encoded.indices.cast("int64").fill_null(
             -1
         ).to_numpy(), encoded.dictionary.to_pylist()
+    if series.implementation.is_polars() and series.dtype == nw.Enum:
+        codes = series.to_native().to_physical().cast(int).fill_null(-1).to_numpy()
+        is_used = np.bincount(codes + 1, minlength=2)[1:] > 0
+        labels = series.to_native().dtype.categories.gather(np.flatnonzero(is_used))
+        return np.append(is_used.cumsum() - 1, -1)[codes], labels.to_list()
     labels = series.unique().drop_nulls().to_list()
     indices = series.replace_strict(labels, range(len(labels)), default=-1, return_dtype=nw.Int64)
     return indices.to_numpy(), labels

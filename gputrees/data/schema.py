@@ -134,7 +134,7 @@ class _LevelFinder:
         self._other = self.places.get(OtherLevel())
 
     def encode(self, column: Column) -> Array:
-        found = [self.places.get(label) for label in column.labels or ()]
+        found = list(map(self.places.get, column.labels or ()))
         for index, label in enumerate(column.labels or () if None in found else ()):
             if found[index] is None and label is not None:
                 if self._kinds and kind_of(label) not in self._kinds:

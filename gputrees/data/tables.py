@@ -116,7 +116,9 @@ def _read_frame(frame: Any) -> Table:
         _checked(np.empty(frame.shape))
     # The library's own dtypes are far quicker to list than Narwhals's.
     dtypes = getattr(frame.to_native(), "dtypes", None)
-    if len(set(frame.schema.values() if dtypes is None else dtypes)) == 1:
+    dtypes = frame.schema.values() if dtypes is None else dtypes
+    # Polars's are slow to hash, and those of numbers have no parameters.
+    if len(set(map(type, dtypes) if frame.implementation.is_polars() else dtypes)) == 1:
         dtype = frame[:, 0].dtype
         kinds = "f" if dtype.is_float() else "iub"  # a gap would make integers into floats
         if dtype.is_float() or dtype in _INTEGERS:

@@ -30,7 +30,10 @@ _STEP, _SAVED_BY_RECASTING, _RECASTING_MODEL = 1.5, 0.7, 2_000_000
 _CODING_CELL, _CODING_SPLIT, _KEYING_CELL, _KEYING_SPLIT = 2, 50, 1, 6
 _SPELLING_CELL, _CHAINING_SPLIT = 0.3, 15
 _BLOCK_CELLS = 1 << 22  # that a thread converts at a time
+_CACHED_CELLS, _CELLS_A_LINE = 1 << 18, 16
 NO_ROWS_SKIPPED = np.empty((0, 0), bool)
+
+OverBlock = Callable[[slice, Array], None]
 
 
 class RawTrees(NamedTuple):
@@ -117,9 +120,9 @@ class Predictor:
             def sweep(rows: slice, block: Array) -> None:
                 add_by_sweeps(sweeps, block, new_tile(form, block, totals.shape[1]), totals[rows])
 
-            self._over_rows(sweep, values, len(self.trees.splits) / 200, workers)
+            self._over_rows(sweep, values, len(self.trees.splits) / 200, workers, _BLOCK_CELLS)
         else:
-            self._over_rows(walk, values, self._steps * _STEP / 2, workers)
+            self._walk_rows(walk, values, workers)
 
     def find_leaves(self, values: Array, workers: Workers) -> Array:
         if issparse(values):
@@ -134,7 +137,7 @@ class Predictor:
             inference.find_leaves(form.trees, form.recast_rows(block), _flight(), own)
             by_tree[:, rows] = own
 
-        self._over_rows(find, values, self._steps * _STEP, workers)
+        self._walk_rows(find, values, workers)
         return by_tree.T
 
     def _follow_chains(
@@ -163,8 +166,15 @@ class Predictor:
         workers.over_slices(follow, n_rows, n_exits + n_rows * self.n_trees, self._most_rows, 1)
         return True
 
+    def _walk_rows(self, function: OverBlock, values: Array, workers: Workers) -> None:
+        """Each tree reads a block again, so keep it in cache, unless the trees are larger."""
+        cells = _BLOCK_CELLS
+        if self._steps > values.shape[1] / _CELLS_A_LINE and not issparse(values):
+            cells = min(max(64 * len(self.trees.splits) // self.n_trees, _CACHED_CELLS), cells)
+        self._over_rows(function, values, self._steps * _STEP / 2, workers, cells)
+
     def _over_rows(
-        self, function: Callable[[slice, Array], None], values: Array, work: float, workers: Workers
+        self, function: OverBlock, values: Array, work: float, workers: Workers, cells: int
     ) -> None:
         def call(rows: slice) -> None:
             block = values[rows]
@@ -172,7 +182,7 @@ class Predictor:
             function(rows, read_only(np.ascontiguousarray(block)))
 
         n_rows, n_features = values.shape
-        longest = min(self._most_rows, divide_up(_BLOCK_CELLS, n_features))
+        longest = min(self._most_rows, divide_up(cells, n_features))
         workers.over_slices(call, n_rows, int(work * n_rows), longest, 1)
 
 

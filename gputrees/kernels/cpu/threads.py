@@ -88,7 +88,9 @@ class Workers:
         parts = 1
         if work >= _LEAST_WORK and self.count > 1:
             parts = self.count * min(divide_up(work, self.count * _LEAST_WORK), each)
-        step = max(min(divide_up(length, parts), longest or length), 1)
+        if longest and length > parts * longest:  # in whole turns, so that no thread ends alone
+            parts = self.count * divide_up(length, self.count * longest)
+        step = max(divide_up(length, parts), 1)
         slices = (slice(start, min(start + step, length)) for start in range(0, length, step))
         return list(self.map(function, slices, work))
 

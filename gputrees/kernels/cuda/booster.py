@@ -102,11 +102,9 @@ class CudaShard:
         pairs.fill_pairs.launch(len(chunks) * len(self._groups), *arguments, shared=self._shared)
         return histograms
 
-    def fill(self, frontier: Frontier) -> Array:
-        links = frontier.links
-        return self._fill(links, cp.asarray(links))[
-            cp.asarray(np.flatnonzero(links[:, PARENT] < 0))
-        ].get()
+    def fill(self, links: Array) -> Array:
+        filled = cp.asarray(np.flatnonzero(links[:, PARENT] < 0))
+        return self._fill(links, cp.asarray(links))[filled].get()
 
     def _divide(self, buds: Any, sets: Array, parents: Array) -> Array:
         """Returns where each bud's two sides meet, on the device."""

@@ -25,18 +25,24 @@ class SummedRows:
         return np.max(self._ask([("measure", ())]), axis=0)
 
     def plant(self, extremes: Array, round_: int) -> Array:
-        self._extremes, self._division = extremes, list[Call]()
-        return np.sum(self._ask([("plant", (extremes, round_))]), axis=0)
+        """The roots' histograms come with the same request, and any feature's has their sums."""
+        roots = np.array([(tree, -1, -1) for tree in range(len(extremes))])
+        self._extremes = extremes
+        self._roots = self._fill_after(("plant", (extremes, round_)), roots)
+        n_codes = self._boost.task.bins.offsets[1]
+        return self._roots[:, : 2 * n_codes].reshape(-1, n_codes, 2).sum(axis=1)
+
+    def _fill_after(self, call: Call, links: Array) -> Array:
+        return sum(self._ask([call, ("fill", (links,))]))
 
     def search(self, frontier: Frontier) -> Choices:
         buds, drawn, links = frontier
-        filled = sum(
-            self._ask([*self._division, ("fill", (Frontier(buds[:0], drawn[:0], links),))])
-        )
-        histograms = np.empty((len(buds), 2 * self._boost.task.bins.offsets[-1]), np.int64)
         derived = links[:, PARENT] >= 0
-        histograms[~derived] = filled
-        if derived.any():
+        histograms = np.empty((len(buds), 2 * self._boost.task.bins.offsets[-1]), np.int64)
+        if not derived.any():
+            histograms[:] = self._roots
+        else:
+            histograms[~derived] = self._fill_after(self._division, links)
             histograms[derived] = (
                 self._before[links[derived, PARENT]] - histograms[links[derived, SIBLING]]
             )
@@ -47,7 +53,7 @@ class SummedRows:
         return Choices(buds, sets)
 
     def divide(self, choices: Choices, parents: Array) -> None:
-        self._division = [("divide", (choices, parents))]  # it goes with the next request
+        self._division: Call = ("divide", (choices, parents))  # it goes with the next request
 
 
 @cpu_kernel

@@ -11,7 +11,7 @@ from gputrees.kernels.cpu.boosting.strands import Strands, plan_strands
 from gputrees.kernels.cpu.lanes import WIDTH
 from gputrees.kernels.cpu.threads import Workers
 from gputrees.kernels.layout import MAX_CODE, Array
-from gputrees.kernels.levelwise import Choices, Frontier, child_spans
+from gputrees.kernels.levelwise import Choices, child_spans
 from gputrees.kernels.rules.buds import bud_sends_left, cut_of_bud
 from gputrees.kernels.rules.level_search import PARENT, TREE, terms_of
 
@@ -40,9 +40,9 @@ class CpuShard(slopes.CpuLosses):
         _plant(self._boost, self._scores, np.array(extremes), round_, arrays)
         return sums
 
-    def fill(self, frontier: Frontier) -> Array:
-        filled = frontier.links[:, PARENT] < 0
-        trees = frontier.links[filled, TREE]
+    def fill(self, links: Array) -> Array:
+        filled = links[:, PARENT] < 0
+        trees = links[filled, TREE]
         starts, stops = self._spans[filled].T
         n_parts = self._workers.count
 
