@@ -18,7 +18,8 @@ from gputrees.kernels.rules.newton import Terms, Whole, cut_key, rows_in
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
 
-_BLOCK_STRANDS, _TILE_ROWS, _AHEAD = 32, 8192, 16
+_BLOCK_STRANDS, _TILE_ROWS = 32, 8192
+_CACHED_BYTES = 16 << 20
 
 
 class Desk(NamedTuple):
@@ -56,9 +57,9 @@ def fill(strands: Strands, part: range, pairs: Array, rows: Array, cells: Array)
 def _fill_narrow(
     codes: Array, shape: tuple[int, int], pairs: Array, rows: Array, cells: Array
 ) -> None:
-    row_step, n_strands = shape
+    (row_step, n_strands), ahead = shape, 64 if codes.size > _CACHED_BYTES else 16
     for position in range(rows.size):
-        later = int64(rows[uint64(min(position + _AHEAD, rows.size - 1))])
+        later = int64(rows[uint64(min(position + ahead, rows.size - 1))])
         lanes.prefetch(codes, later * row_step)
         lanes.prefetch(pairs, 2 * later)
         row = int64(rows[uint64(position)])

@@ -19,7 +19,7 @@ from gputrees.kernels.layout import Array, Codes, divide_up
 BYTE_CELLS = 264  # of a strand of bytes; 256 would put each code of all strands in one cache set
 _MOST_SHARED_CODES = 48
 _WIDEST_DOUBLED_BYTES = 64  # in a tall table, dividing rows by a copy in columns halves the time
-_ROWS_PER_CELL = 64  # with fewer, visiting a shared strand's cells costs more than sharing saves
+_ROWS_PER_CELL = 256  # with fewer, visiting a shared strand's cells costs more than sharing saves
 
 
 class Strands(NamedTuple):
