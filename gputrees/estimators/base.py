@@ -226,7 +226,7 @@ class TreeEstimator(Estimator):
         """The raw scores that a booster's trees add to."""
 
     def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
-        """In the memory of `sums`."""
+        """This may overwrite `sums`."""
         with device_of(sums):
             if n_trees > 1:
                 sums /= float(n_trees)

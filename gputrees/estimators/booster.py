@@ -223,9 +223,10 @@ class Booster(TreeEstimator):
         return self._baseline
 
     def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
+        if type(sums) is np.ndarray:
+            return np.add(sums, start, sums)
         with device_of(sums):
-            sums += start if type(sums) is np.ndarray else beside(start, sums)
-            return sums
+            return sums + beside(start, sums)
 
     def _predictions(self, raw: Array) -> Array:
         return self._objective.predictions(raw)

@@ -17,6 +17,7 @@ from gputrees.kernels.boosting_layout import (
     SOFTMAX,
     SQUARED,
 )
+from gputrees.kernels.cpu.logistic import class_shares, write_class_shares
 from gputrees.kernels.layout import Array
 from gputrees.model.sums import Link
 from gputrees.training.line_search import quantile_of
@@ -24,8 +25,6 @@ from gputrees.training.line_search import quantile_of
 _LEAST_SHARE = 1e-15
 _LEAST_RATE = 1e-300
 _MOST_LOG_STEP = 30.0
-_MOST_LOG_ODDS = 709.0  # whose exponential is a float64
-_SIGNS = {LOGISTIC: np.array([[1.0], [-1.0]]), EXPONENTIAL: np.array([[2.0], [-2.0]])}
 _LINKS: dict[int, Link] = {
     POISSON_LOSS: "exp",
     GAMMA: "exp",
@@ -91,16 +90,18 @@ class Objective(NamedTuple):
 
     def predictions(self, raw: Array) -> Array:
         """The inverse of `link`, where `raw` is."""
-        link = _LINKS.get(self.kind)
-        if link is None:
+        link, factor = self.inverse_link
+        if link == "identity":
             return raw
+        if link == "logistic" and type(raw) is np.ndarray:
+            shares = np.empty((len(raw), 2))
+            write_class_shares(raw, factor, shares)
+            return shares
         xp = namespace_of(raw)
         with device_of(raw):
             if link == "exp":
                 return xp.exp(raw)
-            if link == "logistic":  # with the classes first, NumPy's loops run along the rows
-                signs = xp.asarray(_SIGNS[self.kind])
-                odds = xp.exp(xp.minimum(signs * raw.T, _MOST_LOG_ODDS))
-                return (1.0 / (odds + 1.0)).T
+            if link == "logistic":
+                return xp.concatenate(class_shares(factor * raw), axis=1)
             shares = xp.exp(raw - raw.max(axis=1, keepdims=True))
             return shares / shares.sum(axis=1, keepdims=True)
