@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from gputrees.kernels.cuda import probe
+from tests.models import pretend_boosted_rows
 
 
 def pytest_runtest_setup(item):
@@ -44,6 +45,13 @@ def always_keyed(monkeypatch):
     for cost in ("_KEYING_CELL", "_KEYING_SPLIT", "_RECASTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predictor.{cost}", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.predictor.Predictor.coded", None)
+
+
+@pytest.fixture
+def a_billion_rows():
+    pretend_boosted_rows(10**9)
+    yield
+    pretend_boosted_rows(None)
 
 
 @pytest.fixture(params=["pandas.DataFrame", "polars.DataFrame", "pyarrow.table"])

@@ -199,3 +199,14 @@ def rows_at_thresholds(X, features, thresholds):
 def edge_rows(model, X):
     splits = model._forest.trees.splits[:400]
     return rows_at_thresholds(X, splits["test"] >> 1, splits["threshold"])
+
+
+def pretend_boosted_rows(n_rows):
+    """Leave the sums of boosting as few bits as so many rows would; None ends the pretence."""
+    from gputrees.kernels.boosting_layout import Boosting
+    from gputrees.training import boosting
+
+    def with_fewer_bits(**fields):
+        return Boosting(**fields | {"count_bits": n_rows.bit_length()})
+
+    boosting.Boosting = with_fewer_bits if n_rows else Boosting

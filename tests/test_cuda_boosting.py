@@ -88,3 +88,10 @@ def test_a_loss_function_gets_arrays_where_the_table_is():
         kinds, model = set(), HistGradientBoostingRegressor(derivatives, max_iter=2, device="cuda")
         assert isinstance(next(model.fit(table, y).staged_predict(table)), kind)
         assert kinds == {kind}
+
+
+def test_hessians_of_few_bits(a_billion_rows):
+    X, y = noisy_table(1501, 3, 3, levels=20)
+    model = HistGradientBoostingClassifier(max_iter=3, categorical_features=[1], random_state=0)
+    assert_devices_agree(model, X, y)
+    assert model.fit(X, y)._forest.n_leaves().min() > 3

@@ -9,7 +9,13 @@ import pytest
 from sklearn.base import clone
 
 import gputrees
-from tests.models import as_labels, assert_same_model, messy_frame, noisy_table
+from tests.models import (
+    as_labels,
+    assert_same_model,
+    messy_frame,
+    noisy_table,
+    pretend_boosted_rows,
+)
 
 distributed, da, dd, pd = map(
     pytest.importorskip, ("distributed", "dask.array", "dask.dataframe", "pandas")
@@ -98,6 +104,15 @@ def test_a_weighted_array_gives_the_same_model(name, client):
     X, y = noisy_table(CUTS[-1], 5, 0, missing=0.05)
     weights = np.random.default_rng(0).exponential(size=len(y)) * (np.arange(len(y)) > 20)
     assert_cluster_agrees(client, name, X.astype(np.float32), y, weights)
+
+
+def test_hessians_of_few_bits_are_rounded_as_on_one_machine(client, a_billion_rows):
+    client.run(pretend_boosted_rows, 10**9)
+    try:
+        model = assert_cluster_agrees(client, "sampled booster", *hard_frame())
+    finally:
+        client.run(pretend_boosted_rows, None)
+    assert model._forest.n_leaves().min() > 1
 
 
 @pytest.mark.gpu

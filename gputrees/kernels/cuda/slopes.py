@@ -26,7 +26,7 @@ from gputrees.kernels.cuda.warp import (
 from gputrees.kernels.layout import Array
 from gputrees.kernels.rules.level_search import terms_of
 from gputrees.kernels.rules.losses import Row, derivatives, log, loss_of
-from gputrees.kernels.rules.newton import is_sampled, quantise_pair, weighted
+from gputrees.kernels.rules.newton import is_sampled, number_of, quantise_pair, weighted
 from gputrees.kernels.rules.primitives import exp, multiply
 
 RUN = 32 * LANES  # the rows that a warp plants or divides
@@ -135,7 +135,7 @@ def plant_rows(
         drawn = row < n_rows and _weight_at(scores, row) > 0
         drawn = drawn and is_sampled(boost, scores, round_, row)
         if drawn:
-            pair = quantise_pair(terms, _slope(boost, scores, tree, row))
+            pair = quantise_pair(terms, _slope(boost, scores, tree, row), number_of(scores, row))
             pairs[tree, row, 0], pairs[tree, row, 1] = pair
             gradient, hessian = gradient + pair[0], hessian + pair[1]
         drawn_bits = drawn_bits | (int64(drawn) << step)

@@ -23,6 +23,10 @@ from gputrees.kernels.rules.splits import key_of
 Pair = tuple[Numbers, Numbers]
 
 _MOST_BITS = 40
+# With so few bits, a row's number decides whether its hessian is rounded up or down, so that sums
+# stay true. A leaf then needs some units, or a chance shortfall would look like a gain.
+_COARSE_BITS, _LEAST_UNITS = 16, 32.0
+_GOLDEN = 0x9E3779B9  # its multiples spread evenly over 32 bits, for rows at any regular interval
 _NOISE = 2.0**-40  # of a node's own worth; a smaller gain is rounding error
 
 
@@ -39,6 +43,7 @@ class Terms(NamedTuple):
     min_rows: int
     count_bits: int
     is_monotonic: bool
+    is_coarse: bool
 
 
 class Whole(NamedTuple):
@@ -62,19 +67,21 @@ def plan_terms(boost: BoostTask, largest_gradient: float, largest_hessian: float
     """Each tree has its own scales, with all the bits that a sum over every row has room for."""
     settings, boosting = boost.task.settings, boost.boosting
     gradient_scale = _scale(largest_gradient, 61 - boosting.count_bits)
-    hessian_scale = _scale(largest_hessian, 62 - 2 * boosting.count_bits)
+    hessian_bits = 62 - 2 * boosting.count_bits
+    hessian_scale, is_coarse = _scale(largest_hessian, hessian_bits), hessian_bits <= _COARSE_BITS
     l2 = min(multiply(boosting.l2, hessian_scale), 1e100)
     return Terms(
         gradient_scale,
         hessian_scale,
         multiply(boosting.l1, gradient_scale),
         l2,
-        multiply(boosting.min_hessian, hessian_scale) + l2,
+        max(multiply(boosting.min_hessian, hessian_scale), _LEAST_UNITS if is_coarse else 0.0) + l2,
         settings.min_gain * gradient_scale / hessian_scale * gradient_scale,
         boosting.max_step * gradient_scale / hessian_scale,
         settings.min_rows_leaf,
         boosting.count_bits,
         boosting.is_monotonic,
+        is_coarse,
     )
 
 
@@ -91,20 +98,27 @@ def weighted(boosting: Boosting, derivatives: Pair, weight: Numbers) -> Pair:
 
 
 @inlined
-def quantise_pair(terms: Terms, derivatives: Pair) -> Pair:
-    """A hessian is at least one unit, so no sum of them is 0."""
+def number_of(scores: Scores, row: int) -> int:
+    """In the whole table, of which a cluster's worker has only some rows."""
+    return scores.row_numbers[row] if scores.row_numbers.size else row
+
+
+@inlined
+def quantise_pair(terms: Terms, derivatives: Pair, number: Numbers) -> Pair:
+    """Of the row with that number. No leaf's sum of hessians can be 0."""
     gradient = multiply(derivatives[0], terms.gradient_scale)
-    hessian = truncate(max(multiply(derivatives[1], terms.hessian_scale) + 0.5, 1.0))
+    exact = multiply(derivatives[1], terms.hessian_scale)
+    if terms.is_coarse:
+        hessian = truncate(exact + multiply(to_float((number * _GOLDEN) & 0xFFFFFFFF), 2.0**-32))
+    else:
+        hessian = truncate(max(exact + 0.5, 1.0))
     return truncate(gradient + select(gradient < 0.0, -0.5, 0.5)), (hessian << terms.count_bits) | 1
 
 
 @inlined
 def is_sampled(boost: BoostTask, scores: Scores, round_: int, row: int) -> bool:
-    number = scores.row_numbers[row] if scores.row_numbers.size else row
-    return (
-        draw_fraction(bootstrap_seed(boost.task.sampling, round_), number)
-        < boost.boosting.subsample
-    )
+    seed = bootstrap_seed(boost.task.sampling, round_)
+    return draw_fraction(seed, number_of(scores, row)) < boost.boosting.subsample
 
 
 @inlined

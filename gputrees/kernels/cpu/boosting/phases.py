@@ -77,7 +77,7 @@ def do_phase(plot: Plot, part: int) -> None:
 @inlined
 def _plant(plot: Plot, part: int, rows: range) -> None:
     bench, round_ = plot.bench, plot.bench.orders[NUMBER] // plot.boost.boosting.n_trees
-    quantise_slopes(terms_of(plot), rows, bench.slopes, bench.pairs)
+    quantise_slopes(terms_of(plot), plot.scores, rows, bench.slopes, bench.pairs)
     drawn = list_drawn_rows(plot.boost, plot.scores, round_, rows, (bench.pairs, bench.rows[0]))
     bench.spans[part, 0, 1], bench.sums[part, 0], bench.sums[part, 1] = drawn
     bench.spans[part, 0, 0], plot.grove.buds[0].depth = rows.start, 0

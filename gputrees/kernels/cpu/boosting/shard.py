@@ -83,7 +83,7 @@ def _plant(
     (measured, pairs, listed, sums, spans), n_rows = arrays, scores.targets.size
     for tree in range(len(pairs)):
         slopes.quantise_slopes(
-            terms_of(boost, extremes, tree), range(n_rows), measured[tree], pairs[tree]
+            terms_of(boost, extremes, tree), scores, range(n_rows), measured[tree], pairs[tree]
         )
         own = (pairs[tree], listed[tree * n_rows :])
         stop, sums[tree, 0], sums[tree, 1] = list_drawn_rows(

@@ -94,13 +94,15 @@ def measure_slopes(boosting: Boosting, scores: Scores, tree: int, rows: range, o
 
 
 @inlined
-def quantise_slopes(terms: Terms, rows: range, slopes: Array, pairs: Array) -> None:
+def quantise_slopes(terms: Terms, scores: Scores, rows: range, slopes: Array, pairs: Array) -> None:
     """`slopes` and `pairs` are the same memory."""
-    for start in range(2 * rows.start, 2 * rows.stop, 2 * WIDTH):
-        gradients, hessians = quantise_pair(
-            terms, (lanes.load(slopes, start), lanes.load(slopes, start + WIDTH))
-        )
-        lanes.store_pairs(pairs, start, gradients, hessians)
+    for start in range(rows.start, rows.stop, WIDTH):
+        numbers = start + lanes.numbers()
+        if terms.is_coarse and scores.row_numbers.size:
+            numbers = lanes.gather(scores.row_numbers, 0, min(numbers, rows.stop - 1))
+        own = lanes.load(slopes, 2 * start), lanes.load(slopes, 2 * start + WIDTH)
+        gradients, hessians = quantise_pair(terms, own, numbers)
+        lanes.store_pairs(pairs, 2 * start, gradients, hessians)
 
 
 @cpu_kernel
