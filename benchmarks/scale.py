@@ -97,7 +97,7 @@ def traffic(X, y):
     last = log[max(place for place, entry in enumerate(log) if entry[0] == "measure") :]
     print_header("A boosted tree of depth 10, one worker", "Bytes to it", "Bytes from it")
     for step, (name, sent, received) in enumerate(last):
-        print_row(f"level {step - 2}" if name == "fill" else name, f"{sent:,}", f"{received:,}")
+        print_row(f"level {step - 1}" if name == "fill" else name, f"{sent:,}", f"{received:,}")
     print_row("whole tree", *(f"{sum(entry[side] for entry in last):,}" for side in (1, 2)))
     print(f"\n20 such rounds took {taken:.1f} s.")
 

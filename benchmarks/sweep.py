@@ -97,10 +97,12 @@ def operations(model, X, y, is_first_way):
         yield "pickle", lambda: pickle.loads(pickle.dumps(model))
 
 
-def quickly(function):
-    """A slow call is made once, except that ours may have had to load its kernels."""
+def quickly(function, warms_up=False):
+    """A slow call is timed once, except that ours may have had to load its kernels."""
+    if warms_up:
+        function()
     first = seconds(function)
-    return first if first > 1 else median_seconds(function, 0.1, 1)
+    return first if first > 1 else median_seconds(function, 0.1, 3)
 
 
 def time_methods(shape, family, scale):
@@ -108,7 +110,7 @@ def time_methods(shape, family, scale):
     for number, (way, (own, theirs)) in enumerate(ways_in(X, shape).items()):
         ours, *peers = map(clone, FAMILIES[family])
         times = {
-            name: median_seconds(call, 0.1, 1)
+            name: quickly(call, warms_up=True)
             for name, call in operations(ours, own, y, not number)
         }
         best = {}
@@ -178,13 +180,13 @@ def time_dask(shape, scale):
         )
         yield (
             f"Dask boosting, {shape}: fit",
-            *(median_seconds(own, 0, 1) for own in fits),
+            *(median_seconds(own, 0, 3) for own in fits),
             "xgboost",
         )
         lazy = (partial(gputrees.dask.predict, ours, X), partial(theirs.predict, X))
         yield (
             f"Dask boosting, {shape}: predict",
-            *(median_seconds(lambda own=own: own().compute(), 0, 1) for own in lazy),
+            *(median_seconds(lambda own=own: own().compute(), 0, 3) for own in lazy),
             "xgboost",
         )
 

@@ -1,10 +1,11 @@
 """A table's encoded partitions: their bins and codes, and the forests that grow from them."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import Client, as_completed
+from distributed import Client
 from scipy.sparse import issparse
 
 from gputrees.backend import Job, run_job, runs_of
@@ -20,7 +21,7 @@ from gputrees.training import bagging
 from gputrees.training.fitting import Data, Design
 from gputrees.training.placement import Grown, grow_from_codes, join_grown
 
-_RUNS_PER_THREAD = 4  # so that a slow or a lost worker delays little
+_RUNS_PER_THREAD = 8  # so that a slow or a lost worker delays little
 _SUMMED_CELLS = 1 << 25
 
 
@@ -74,15 +75,18 @@ class ClusterValues(RemoteValues):
             np.concatenate, [client.submit(encode, block, bins) for block, _ in self.pieces]
         )
         runs = runs_of(design.trees, min(_RUNS_PER_THREAD * self._n_threads(), len(design.trees)))
-        grown = {
-            client.submit(_grow, job, rest, codes, design._replace(trees=run), pure=False): run
+        futures = deque(
+            client.submit(_grow, job, rest, codes, design._replace(trees=run), pure=False)
             for run in runs
-        }
-        parts = {}
-        for future, part in as_completed(grown, with_results=True, loop=client.loop):
-            parts[future] = part
-            report(len(grown[future]))
-        return join_grown([parts[future] for future in grown])
+        )
+
+        def parts() -> Iterator[Grown]:
+            for run in runs:
+                part = futures.popleft().result()  # which frees it on its worker too
+                report(len(run))
+                yield part
+
+        return join_grown(parts(), len(design.trees))
 
     def predict_out_of_bag(
         self, job: Job, forest: Forest, bags: list[bagging.Bag], hard_vote: bool

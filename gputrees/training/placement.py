@@ -1,13 +1,17 @@
 """Where each stage of a fit runs. Tables are binned where they lie, and only codes travel."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
+
+import numpy as np
 
 from gputrees.backend import Backend, Job, run_job, share_job
 from gputrees.data.binning import BinnedTable, bin_table
 from gputrees.data.remote import RemoteValues
-from gputrees.kernels.layout import Array, Sampling
-from gputrees.model.forest import Forest, join_forests
+from gputrees.kernels.cpu.backend import CpuBackend
+from gputrees.kernels.layout import Array, Sampling, Trees
+from gputrees.model.forest import Forest, gather_trees
 from gputrees.training import bagging
 from gputrees.training.boosting import Outset, Rounds
 from gputrees.training.fitting import Data, Design, fit_forest
@@ -46,12 +50,25 @@ def grow_from_codes(
         own = data._replace(values=data.values.on(backend))
         return Grown(*fit_forest(backend, own, design._replace(trees=trees), report), backend.name)
 
-    return join_grown(share_job(job, grow, design.trees))
+    return join_grown(share_job(job, grow, design.trees), len(design.trees))
 
 
-def join_grown(parts: Sequence[Grown]) -> Grown:
-    devices = ", ".join(dict.fromkeys(part.devices for part in parts))
-    return Grown(join_forests([part.forest for part in parts]), parts[0].sampling, devices)
+def join_grown(parts: Iterable[Grown], n_trees: int) -> Grown:
+    """Each part can be dropped as soon as the next is asked for."""
+    first, devices, facts = next(parts := iter(parts)), dict[str, None](), list[Array]()
+    if len(first.forest) == n_trees:
+        return first
+    shape, sampling = (first.forest.n_features, first.forest.n_classes), first.sampling
+
+    def trees_of(part: Grown) -> Trees:
+        devices[part.devices] = None
+        facts.append(part.forest.facts)
+        return part.forest.trees
+
+    batches = map(trees_of, itertools.chain(iter([first]), parts))
+    del first
+    trees = gather_trees(CpuBackend(), batches, n_trees)
+    return Grown(Forest(trees, np.concatenate(facts), *shape), sampling, ", ".join(devices))
 
 
 def predict_out_of_bag(
