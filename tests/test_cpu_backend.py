@@ -7,6 +7,7 @@ import pytest
 from sklearn.base import clone
 
 import gputrees
+from gputrees.data import binning
 from gputrees.kernels.cpu.boosting import oddities
 from tests.models import BOOSTERS, KINDS, assert_same_model, classifier, noisy_table, regressor
 
@@ -79,3 +80,15 @@ def test_subtrees_that_grow_apart_join_to_the_same_trees(options, monkeypatch):
     monkeypatch.setattr("gputrees.kernels.cpu.excerpts._LEAST_TABLE_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.excerpts._EXCERPT_BYTES", 20_000)
     assert_same_model(model.fit(X, y), expected)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_mostly_zero_array_grows_the_same_trees_from_its_filled_cells(order, monkeypatch):
+    X, y = noisy_table(4000, 300, 3, missing=0.1)
+    X = np.array(X, order=order)
+    X[np.random.default_rng(0).random(X.shape) > 0.01] = -0.0
+    model, weights = classifier("RandomForest"), np.arange(len(y)) % 3
+    expected = clone(model).fit(X, y, weights)
+    monkeypatch.setattr(binning, "_LEAST_SPARSE_CELLS", 0)
+    assert binning.sparse_if_mostly_zero(X).format == "csc"
+    assert_same_model(model.fit(X, y, weights), expected)

@@ -3,15 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy import sparse
 
 from gputrees.backend import Backend
-from gputrees.data.arrays import some_rows
+from gputrees.data.arrays import dense_blocks, some_rows
 from gputrees.kernels.layout import MAX_CODE, Array, Bins, Codes
 from gputrees.kernels.rules.levels import MAX_RANK
 
 MAX_SPARSE_CELLS = 2**34
 _BYTE_BINS = 255
+_LEAST_SPARSE_CELLS, _LEAST_SPARSE_COLUMNS = 1 << 22, 256
+_SAMPLED_ROWS, _MOST_FILLED = 101, 0.03
 
 
 class BinnedTable(NamedTuple):
@@ -77,9 +79,23 @@ def _with_levels(edges: Array, n_codes: Array, n_levels: Array) -> Array:
     return np.concatenate(columns)
 
 
+def sparse_if_mostly_zero(values: Array) -> Array:
+    """A wide host array as CSC, if so few of its cells are filled that a fit would gain."""
+    if not isinstance(values, np.ndarray) or values.size < _LEAST_SPARSE_CELLS:
+        return values
+    sample = values[:: max(len(values) // _SAMPLED_ROWS, 1)]
+    if values.shape[1] < _LEAST_SPARSE_COLUMNS or np.mean(sample != 0) > _MOST_FILLED:
+        return values
+    parts = []
+    for _, block in dense_blocks(values, 1 << 20):
+        rows, columns = np.divmod(np.flatnonzero(block != 0), block.shape[1])
+        parts.append(sparse.csr_array((block[rows, columns], (rows, columns)), block.shape))
+    return sparse.vstack(parts, "csr").tocsc()
+
+
 def by_column(values: Array) -> Array:
     """A sparse table as canonical CSC, refused if its dense codes would be too large."""
-    if not issparse(values):
+    if not sparse.issparse(values):
         return values
     n_rows, n_features = values.shape
     if n_rows * n_features > MAX_SPARSE_CELLS:

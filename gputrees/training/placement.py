@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.backend import Backend, Job, run_job, share_job
-from gputrees.data.binning import BinnedTable, bin_table
+from gputrees.data.binning import BinnedTable, bin_table, sparse_if_mostly_zero
 from gputrees.data.remote import RemoteValues
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.layout import Array, Sampling, Trees
@@ -38,9 +38,10 @@ def grow_forest(
 ) -> Grown:
     if isinstance(data.values, RemoteValues):
         return data.values.grow_forest(job, data, design, report)
-    return grow_from_codes(
-        job, data._replace(values=_bin(job, data, design.max_bins)), design, report
-    )
+    if not (design.random_cuts or data.n_levels.any()):
+        data = data._replace(values=sparse_if_mostly_zero(data.values))
+    data = data._replace(values=_bin(job, data, design.max_bins))
+    return grow_from_codes(job, data, design, report)
 
 
 def grow_from_codes(

@@ -17,6 +17,7 @@ from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.routing import add_leaf, feature_in, value_goes_left
 
 MOST_SPLITS = 2**30 - 1
+_PROBES = 8
 
 # Of the exits from one chain, the earliest has the greatest key. Its low half is the next chain.
 _EXIT = np.dtype(
@@ -39,6 +40,20 @@ class SparseRows(NamedTuple):
     starts: Array
     features: Array
     values: Array
+
+
+@cpu_kernel
+def count_steps(trees: Trees) -> float:
+    """Of a training row through all the trees, roughly. Sparse tables grow very uneven ones."""
+    total = 0
+    for tree in range(trees.starts.shape[0] - 1):
+        splits = trees.splits[trees.starts[tree, 0] :]
+        for index in range(_PROBES):
+            link, rank = splits[0].left, (index + 0.5) * splits[0].rows_before / _PROBES
+            while link >= 0:
+                split, total = splits[link], total + 1
+                link = split.left if rank < split.rows_before else split.right
+    return total / _PROBES
 
 
 def sparse_rows(matrix: Any) -> SparseRows:

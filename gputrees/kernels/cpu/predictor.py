@@ -13,6 +13,7 @@ from gputrees.kernels.cpu.chains import (
     MOST_SPLITS,
     Chains,
     SparseRows,
+    count_steps,
     follow_chains,
     plan_chains,
     sparse_rows,
@@ -78,6 +79,10 @@ class Predictor:
         if len(self.trees.sets) or self._n_features > MOST_FEATURES:
             return None
         return code_trees(self.trees, self._n_features)
+
+    @cached_property
+    def _counted_steps(self) -> float:
+        return count_steps(self.trees)
 
     def sweeps(self, n_columns: int) -> Sweeps | None:
         if n_columns not in self._sweeps:
@@ -147,7 +152,7 @@ class Predictor:
         if not issparse(values) or len(self.trees.sets) or len(self.trees.splits) > MOST_SPLITS:
             return False
         n_rows, n_features = values.shape
-        walking = int(n_rows * (self._steps * _STEP + n_features * _SPELLING_CELL))
+        walking = int(n_rows * (self._counted_steps * _STEP + n_features * _SPELLING_CELL))
         if not self._chains_debt.is_repaid_with(walking):
             return False
         chains = self._chains = self._chains or plan_chains(self.trees, n_features)
