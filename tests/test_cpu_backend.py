@@ -92,3 +92,9 @@ def test_a_mostly_zero_array_grows_the_same_trees_from_its_filled_cells(order, m
     monkeypatch.setattr(binning, "_LEAST_SPARSE_CELLS", 0)
     assert binning.sparse_if_mostly_zero(X).format == "csc"
     assert_same_model(model.fit(X, y, weights), expected)
+
+
+def test_a_filled_array_stays_dense_whatever_a_sample_of_its_rows_shows():
+    X = np.ones((20_200, 300), np.float32)
+    X[::2] = 0
+    assert binning.sparse_if_mostly_zero(X) is X

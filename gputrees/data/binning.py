@@ -86,9 +86,11 @@ def sparse_if_mostly_zero(values: Array) -> Array:
     sample = values[:: max(len(values) // _SAMPLED_ROWS, 1)]
     if values.shape[1] < _LEAST_SPARSE_COLUMNS or np.mean(sample != 0) > _MOST_FILLED:
         return values
-    parts = []
+    parts, room = [], 2 * _MOST_FILLED * values.size
     for _, block in dense_blocks(values, 1 << 20):
         rows, columns = np.divmod(np.flatnonzero(block != 0), block.shape[1])
+        if (room := room - len(rows)) < 0:  # the sample fell on the empty rows of some pattern
+            return values
         parts.append(sparse.csr_array((block[rows, columns], (rows, columns)), block.shape))
     return sparse.vstack(parts, "csr").tocsc()
 
