@@ -68,7 +68,8 @@ def cluster():
             X = da.concatenate([da.from_delayed(own, (125_000, 28), "f4") for own in blocks])
             gputrees.dask.fit(gputrees.RandomForestClassifier(8, max_depth=2), X, data.y)
             for forest in forests:
-                times[forest].append(seconds(partial(gputrees.dask.fit, forest, X, data.y)))
+                fit = partial(gputrees.dask.fit, forest, X, data.y)
+                times[forest].append(sorted(seconds(fit) for _ in range(3))[1])
             if n_workers == 2:
                 traffic(X, data.y)
     print_header("1M x 28", "Bytes a tree", "One worker, s", "Two, s", "Ratio")
