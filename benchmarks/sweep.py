@@ -1,4 +1,4 @@
-"""Every method, through each way in, on shapes that nothing was tuned on; the worst ratio first."""
+"""Every method, through each way in, on unusual shapes; the worst ratio first."""
 
 import argparse
 import itertools
