@@ -140,9 +140,10 @@ def on_gpu(scale):
         device="cuda",
     )
     runtimes = {"gputrees": model.fit(data.X, data.y).decision_function}
-    if importlib.util.find_spec("xgboost"):
-        import xgboost
-
+    xgboost = importlib.util.find_spec("xgboost") and importlib.import_module("xgboost")
+    if xgboost and not xgboost.build_info()["USE_CUDA"]:
+        print("This build of XGBoost has no GPU support.")
+    elif xgboost:
         source = xgboost.XGBClassifier(n_estimators=model.max_iter, max_depth=8, device="cuda").fit(
             data.X, data.y
         )
