@@ -78,7 +78,8 @@ class Ensemble(TreeEstimator):
         job = self._job(data, design)
         if design.trees:
             forest, sampling, self.device_ = self._grow(job, data, design)
-            self._forest = join_forests([self._forest, forest]) if n_kept else forest
+            parts = [self._forest, forest] if n_kept else [forest]
+            self._forest = join_forests(parts, sum(map(len, parts)))
             self._bags = [
                 *(self._bags if n_kept else ()),
                 Bag(design.trees, sampling, checksum(data.targets)),

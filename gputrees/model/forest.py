@@ -1,11 +1,13 @@
 """A fitted tree or forest, and what can be read from it."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gputrees.backend import Backend
+from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.inference import SLACK, add_few
 from gputrees.kernels.layout import (
     MULTIWAY,
@@ -167,13 +169,21 @@ def tree_in(trees: Trees, number: int) -> Tree:
     return Tree(*(trees[kind][starts[kind] : stops[kind]] for kind in range(3)))
 
 
-def join_forests(forests: Sequence[Forest]) -> Forest:
-    first = forests[0]
-    if len(forests) == 1:
+def join_forests(forests: Iterable[Forest], n_trees: int) -> Forest:
+    """Each part can be dropped as soon as the next is asked for."""
+    first, facts = next(forests := iter(forests)), list[Array]()
+    if len(first) == n_trees:
         return first
-    trees = [forest.tree(number) for forest in forests for number in range(len(forest))]
-    facts = np.concatenate([forest.facts for forest in forests])
-    return Forest(join_trees(trees), facts, first.n_features, first.n_classes)
+    shape = first.n_features, first.n_classes
+
+    def trees_of(part: Forest) -> Trees:
+        facts.append(part.facts)
+        return part.trees
+
+    batches = map(trees_of, itertools.chain(iter([first]), forests))
+    del first
+    trees = gather_trees(CpuBackend(), batches, n_trees)
+    return Forest(trees, np.concatenate(facts), *shape)
 
 
 def gather_trees(backend: Backend, batches: Iterable[Trees], n_trees: int) -> Trees:

@@ -1,17 +1,13 @@
 """Where each stage of a fit runs. Tables are binned where they lie, and only codes travel."""
 
-import itertools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
-
-import numpy as np
 
 from gputrees.backend import Backend, Job, run_job, share_job
 from gputrees.data.binning import BinnedTable, bin_table, sparse_if_mostly_zero
 from gputrees.data.remote import RemoteValues
-from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.layout import Array, Sampling, Trees
-from gputrees.model.forest import Forest, gather_trees
+from gputrees.kernels.layout import Array, Sampling
+from gputrees.model.forest import Forest, join_forests
 from gputrees.training import bagging
 from gputrees.training.boosting import Outset, Rounds
 from gputrees.training.fitting import Data, Design, fit_forest
@@ -55,21 +51,14 @@ def grow_from_codes(
 
 
 def join_grown(parts: Iterable[Grown], n_trees: int) -> Grown:
-    """Each part can be dropped as soon as the next is asked for."""
-    first, devices, facts = next(parts := iter(parts)), dict[str, None](), list[Array]()
-    if len(first.forest) == n_trees:
-        return first
-    shape, sampling = (first.forest.n_features, first.forest.n_classes), first.sampling
+    samplings: dict[str, Sampling] = {}  # by device; they are all the same
 
-    def trees_of(part: Grown) -> Trees:
-        devices[part.devices] = None
-        facts.append(part.forest.facts)
-        return part.forest.trees
+    def forest_of(part: Grown) -> Forest:
+        samplings.setdefault(part.devices, part.sampling)
+        return part.forest
 
-    batches = map(trees_of, itertools.chain(iter([first]), parts))
-    del first
-    trees = gather_trees(CpuBackend(), batches, n_trees)
-    return Grown(Forest(trees, np.concatenate(facts), *shape), sampling, ", ".join(devices))
+    forest = join_forests(map(forest_of, parts), n_trees)
+    return Grown(forest, next(iter(samplings.values())), ", ".join(samplings))
 
 
 def predict_out_of_bag(
