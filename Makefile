@@ -18,10 +18,10 @@ test: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
 
 test-bounds: $(VENV)/has-test
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/python -m pytest -q -n auto \
-		--maxprocesses 4 tests/test_properties.py tests/test_model_files.py tests/test_inference.py
+		--maxprocesses 4 tests/forest/test_properties.py tests/storage/test_model_files.py tests/predict
 
 test-install: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n 2 tests/test_install.py $(addprefix --python=,$(or $(PYTHONS),$(PYTHON)))
+	$(BIN)/python -m pytest -q -n 2 tests/examples/test_install.py $(addprefix --python=,$(or $(PYTHONS),$(PYTHON)))
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

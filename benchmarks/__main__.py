@@ -9,7 +9,7 @@ from benchmarks.peers import ALL
 from gputrees.bench import page, report
 from gputrees.bench.measure import Protocol, measure
 from gputrees.bench.study import new_report
-from gputrees.kernels.cpu.threads import thread_count
+from gputrees.kernels.host.threads import thread_count
 
 
 def main() -> None:

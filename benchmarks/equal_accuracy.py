@@ -13,7 +13,7 @@ from benchmarks.peers import ALL
 from benchmarks.timing import duration, print_header, print_row
 from gputrees.bench.cases import Case, generate
 from gputrees.bench.measure import Protocol, held_out_score, isolated, seconds
-from gputrees.kernels.cpu.threads import thread_count
+from gputrees.kernels.host.threads import thread_count
 
 _FAMILIES = {
     "Forests": (32, ["gputrees-cpu", "fastforest", "onedal", "ydf"]),

@@ -14,7 +14,7 @@ from benchmarks.peers import ALL
 from gputrees.bench import report
 from gputrees.bench.measure import Protocol, measure
 from gputrees.bench.study import new_report
-from gputrees.kernels.cpu.threads import thread_count
+from gputrees.kernels.host.threads import thread_count
 
 _ROOT = Path(__file__).parent.parent
 _CONTENDERS = (

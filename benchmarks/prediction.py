@@ -9,7 +9,7 @@ import numpy as np
 import gputrees
 from benchmarks.timing import duration, median_seconds, print_header, print_row
 from gputrees.bench.cases import generate
-from gputrees.kernels.cpu.threads import thread_count
+from gputrees.kernels.host.threads import thread_count
 
 
 def in_onnx_runtime(model):

@@ -80,7 +80,7 @@ def cluster():
 
 
 def traffic(X, y):
-    from gputrees.dask.rounds import ClusterRounds
+    from gputrees.dask.boosting import ClusterRounds
 
     log, ask = [], ClusterRounds._ask
 

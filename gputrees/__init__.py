@@ -1,22 +1,22 @@
 """Trees, forests and boosting behind scikit-learn's API, with the same model on CPU and CUDA."""
 
 from gputrees import explain, export, impurity, plot
-from gputrees.estimators.classic_boosting import (
-    GradientBoostingClassifier,
-    GradientBoostingRegressor,
-)
 from gputrees.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gputrees.estimators.gradient_boosting import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+)
 from gputrees.estimators.hist_boosting import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from gputrees.estimators.loading import load
-from gputrees.estimators.quinlan import C45Classifier, ID3Classifier
+from gputrees.estimators.multiway_trees import C45Classifier, ID3Classifier
+from gputrees.estimators.persistence import load
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.importing import import_model
 

@@ -13,8 +13,9 @@ from gputrees.data.columns import from_array
 from gputrees.data.targets import read_labels, read_targets
 from gputrees.estimators.parameters import REGRESSOR_CONSTRAINTS
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
-from gputrees.kernels.cpu.impurity import class_impurity, sum_of_squares
-from gputrees.kernels.layout import ENTROPY, GINI, Array
+from gputrees.kernels.host.impurity import class_impurity, sum_of_squares
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.forest import ENTROPY, GINI
 
 __all__ = [
     "best_split",

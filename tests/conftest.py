@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from gputrees.kernels.cuda import probe
-from tests.models import pretend_boosted_rows
+from tests.support.estimators import pretend_boosted_rows
 
 
 def pytest_runtest_setup(item):
@@ -36,15 +36,15 @@ def data_folder(request):
 def always_coded(monkeypatch):
     """The CPU codes a model's trees at its first prediction, however small."""
     for cost in ("_CODING_CELL", "_CODING_SPLIT", "_RECASTING_MODEL"):
-        monkeypatch.setattr(f"gputrees.kernels.cpu.predictor.{cost}", 0)
+        monkeypatch.setattr(f"gputrees.kernels.cpu.predict.predictor.{cost}", 0)
 
 
 @pytest.fixture
 def always_keyed(monkeypatch):
     """As `always_coded`, for the form that serves where codes cannot."""
     for cost in ("_KEYING_CELL", "_KEYING_SPLIT", "_RECASTING_MODEL"):
-        monkeypatch.setattr(f"gputrees.kernels.cpu.predictor.{cost}", 0)
-    monkeypatch.setattr("gputrees.kernels.cpu.predictor.Predictor.coded", None)
+        monkeypatch.setattr(f"gputrees.kernels.cpu.predict.predictor.{cost}", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.predict.predictor.Predictor.coded", None)
 
 
 @pytest.fixture

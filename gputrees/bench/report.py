@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gputrees.bench.measure import Run
 from gputrees.bench.study import Report
-from gputrees.explain.wording import counted, printable
+from gputrees.text import counted, printable
 
 
 class Section(NamedTuple):

@@ -2,8 +2,8 @@
 
 import sys
 
-from gputrees.explain.wording import printable
 from gputrees.extras import require
+from gputrees.text import printable
 
 
 def main() -> None:

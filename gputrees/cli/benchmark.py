@@ -23,7 +23,7 @@ from gputrees.cli.tables import Labelled, Roles, note, read_for_training
 from gputrees.data.schema import Schema
 from gputrees.data.tables import read_table
 from gputrees.extras import require
-from gputrees.kernels.cpu.threads import thread_count
+from gputrees.kernels.host.threads import thread_count
 from gputrees.storage.files import replacing
 
 Count = Annotated[int, typer.Option(min=1)]

@@ -41,10 +41,10 @@ from gputrees.cli.tables import (
     read_for_training,
     write_table,
 )
-from gputrees.explain.wording import counted
-from gputrees.kernels.cpu.threads import thread_count
 from gputrees.kernels.cuda import probe
+from gputrees.kernels.host.threads import thread_count
 from gputrees.storage.files import replacing
+from gputrees.text import counted
 
 app = typer.Typer(help=gputrees.__doc__, add_completion=False, rich_markup_mode=None)
 

@@ -14,8 +14,8 @@ from gputrees.cli.cells import CellReader, Spelling
 from gputrees.cli.sheets import Sheet, read_sheet
 from gputrees.data.columns import from_series
 from gputrees.estimators.base import TreeEstimator
-from gputrees.explain.wording import counted, printable
 from gputrees.storage.files import replacing
+from gputrees.text import counted, printable
 
 Task = Literal["auto", "classification", "regression"]
 LetterCase = Literal["ask", "fold", "keep"]

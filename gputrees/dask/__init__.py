@@ -4,6 +4,6 @@ from gputrees.extras import require
 
 require("distributed", "dask")
 
-from gputrees.dask.functions import fit, predict, predict_proba  # noqa: E402
+from gputrees.dask.api import fit, predict, predict_proba  # noqa: E402
 
 __all__ = ["fit", "predict", "predict_proba"]

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Client, futures_of
 
-from gputrees.dask.values import ClusterValues, Piece
+from gputrees.dask.partitions import ClusterValues, Piece
 from gputrees.data.columns import Column
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema, find_origin, sorted_levels
 from gputrees.data.tables import EXACT_INTEGERS, MAX_ROWS, Table, read_table
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 
 class _Survey(NamedTuple):

@@ -5,8 +5,11 @@ import warnings
 from typing import Any
 
 from distributed import Client
+from scipy.sparse import issparse
 
-from gputrees.backend import Job
+from gputrees.backend.selection import Job
+from gputrees.data.arrays import to_host
+from gputrees.kernels.layout.arrays import Array
 
 
 def shared(client: Client, value: Any) -> Any:
@@ -19,3 +22,7 @@ def shared(client: Client, value: Any) -> Any:
 def on_worker(job: Job, n_threads: int = 1) -> Job:
     """Dask runs a task on each of a worker's threads, so a task takes one core unless told."""
     return job._replace(n_jobs=job.n_jobs or n_threads)
+
+
+def dense(block: Array) -> Array:
+    return block.toarray() if issparse(block) else to_host(block)

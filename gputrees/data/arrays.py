@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from gputrees.backend import Backend
+from gputrees.backend.protocols import Backend
 from gputrees.data import chunked
 from gputrees.data.chunked import Chunked, subset_of
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 _BLOCK_CELLS = 1 << 23

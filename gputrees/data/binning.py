@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gputrees.backend import Backend
+from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import dense_blocks, some_rows
-from gputrees.kernels.layout import MAX_CODE, Array, Bins, Codes
-from gputrees.kernels.rules.levels import MAX_RANK
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import MAX_CODE, Bins, Codes
+from gputrees.kernels.rules.categorical import MAX_RANK
 
 MAX_SPARSE_CELLS = 2**34
 _BYTE_BINS = 255

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 LEAST_CELLS = 1 << 23  # a smaller table is simply copied
 

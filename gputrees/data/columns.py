@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 _NUMBERS = (Real, Decimal, np.bool_)
 _TEXT = (str, bytes)

@@ -6,7 +6,7 @@ from typing import Any
 
 from gputrees.data.schema import Schema
 from gputrees.data.tables import Table
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 
 class RemoteValues(ABC):

@@ -14,7 +14,8 @@ from gputrees.data.arrays import beside, device_of, to_host
 from gputrees.data.chunked import Chunked
 from gputrees.data.columns import Column, OtherLevel, from_objects, kind_of
 from gputrees.data.tables import EXACT_INTEGERS, Table
-from gputrees.kernels.layout import MAX_CODE, Array
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import MAX_CODE
 
 _UTC = " UTC"
 

@@ -12,7 +12,8 @@ from sklearn.utils import check_array
 
 from gputrees.data.arrays import adopt, device_of, gpu_of, to_host
 from gputrees.data.columns import Column, from_array, from_series
-from gputrees.kernels.layout import MAX_FEATURES, Array
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.trees import MAX_FEATURES
 
 MAX_ROWS = 2**30 - 1
 EXACT_INTEGERS = 2**53

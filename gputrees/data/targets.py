@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from gputrees.data.arrays import adopt, device_of, gpu_of, namespace_of, to_host
 from gputrees.data.columns import from_objects
 from gputrees.data.tables import as_table
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 MAX_TARGET = 1e140  # its square, summed over every row, is still a float64
 MAX_CLASSES = 65_535

@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gputrees.backend import Backend, Job, device_names, share_job
+from gputrees.backend.protocols import Backend
+from gputrees.backend.selection import Job, device_names, share_job
 from gputrees.data.arrays import (
     beside,
     blocks_for_trees,
@@ -20,6 +21,7 @@ from gputrees.data.arrays import (
     to_host,
 )
 from gputrees.data.binning import by_column
+from gputrees.data.dataset import Data
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema
 from gputrees.data.tables import Table, as_table, cells_of_row, read_table
@@ -34,14 +36,16 @@ from gputrees.estimators.parameters import (
     seed_from,
 )
 from gputrees.estimators.sklearn_private import Estimator, validate_parameters
-from gputrees.kernels.layout import ABSOLUTE, MAX_CODE, Array
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import MAX_CODE
+from gputrees.kernels.layout.forest import ABSOLUTE
+from gputrees.model.fitted import TreeSum
 from gputrees.model.forest import Forest
-from gputrees.model.nodes import Nodes
-from gputrees.model.sums import TreeSum
+from gputrees.model.node_table import Nodes
 from gputrees.storage.archive import write_archive
 from gputrees.storage.files import PathLike
-from gputrees.training.fitting import UNLIMITED, Data, Design
-from gputrees.training.pruning import prune_by_cost_complexity
+from gputrees.training.forest.fit import UNLIMITED, Design
+from gputrees.training.forest.pruning import prune_by_cost_complexity
 
 # What one core needs for a row and tree, roughly; they only steer device="auto".
 _SECONDS_TO_SEARCH_FEATURE = 15e-9

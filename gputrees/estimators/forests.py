@@ -8,18 +8,19 @@ import sklearn.ensemble
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from gputrees.backend import Job, run_job
+from gputrees.backend.selection import Job, run_job
 from gputrees.data.arrays import beside, to_host
-from gputrees.estimators.ensemble import Ensemble
+from gputrees.data.dataset import Data
+from gputrees.estimators.base_forest import Ensemble
+from gputrees.estimators.mixins import Classifier, Regressor, balancing_factors, share_all_right
 from gputrees.estimators.parameters import (
     FOREST_CLASSIFIER_CONSTRAINTS,
     FOREST_REGRESSOR_CONSTRAINTS,
 )
-from gputrees.estimators.responses import Classifier, Regressor, balancing_factors, share_all_right
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
-from gputrees.kernels.layout import Array
-from gputrees.model.neighbours import Neighbours
-from gputrees.training.fitting import Data, Design
+from gputrees.kernels.layout.arrays import Array
+from gputrees.model.leaf_samples import Neighbours
+from gputrees.training.forest.fit import Design
 
 
 class _ForestClassifier(Classifier, Ensemble):

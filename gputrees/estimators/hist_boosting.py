@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from gputrees.data.arrays import to_host
+from gputrees.data.dataset import Data
 from gputrees.data.targets import read_weights
-from gputrees.estimators.booster import (
+from gputrees.estimators.base_boosting import (
     BoostedClassifier,
     BoostedRegressor,
     Booster,
@@ -23,10 +24,10 @@ from gputrees.estimators.parameters import (
     HIST_CONSTRAINTS,
     monotonic_directions,
 )
-from gputrees.kernels.layout import Array
-from gputrees.training.boosting import Recipe
-from gputrees.training.fitting import UNLIMITED, Data
-from gputrees.training.objectives import Objective
+from gputrees.kernels.layout.arrays import Array
+from gputrees.training.boosting.objectives import Objective
+from gputrees.training.boosting.rounds import Recipe
+from gputrees.training.forest.fit import UNLIMITED
 
 _ROWS_WORTH_STOPPING_EARLY = 10_000
 _MOST_GROUP_CELLS = 2**30

@@ -8,9 +8,9 @@ from scipy.sparse import issparse
 
 from gputrees.data.tables import as_table
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.booster import BoostedClassifier, BoostedRegressor
-from gputrees.estimators.responses import Classifier, Regressor
-from gputrees.kernels.layout import Array
+from gputrees.estimators.base_boosting import BoostedClassifier, BoostedRegressor
+from gputrees.estimators.mixins import Classifier, Regressor
+from gputrees.kernels.layout.arrays import Array
 
 
 class Imported(TreeEstimator):

@@ -8,7 +8,7 @@ import numpy as np
 from gputrees.data.schema import Schema
 from gputrees.estimators.parameters import criterion_code
 from gputrees.model.forest import Forest
-from gputrees.model.nodes import write_nodes
+from gputrees.model.node_table import write_nodes
 
 
 def upgrade(estimator: Any) -> None:

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from gputrees.data.dataset import Data
 from gputrees.data.schema import categorical_by_dtype
 from gputrees.data.tables import Table
 from gputrees.estimators.sklearn_private import HasMethods, Interval, RealNotInt, StrOptions
-from gputrees.kernels.layout import ABSOLUTE, ENTROPY, GINI, MAX_CODE, POISSON, VARIANCE, Array
-from gputrees.training.fitting import UNLIMITED, Data
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import MAX_CODE
+from gputrees.kernels.layout.forest import ABSOLUTE, ENTROPY, GINI, POISSON, VARIANCE
+from gputrees.training.forest.fit import UNLIMITED
 
 _CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "gain_ratio": ENTROPY}
 _REGRESSION_CRITERIA = {

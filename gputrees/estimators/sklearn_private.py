@@ -11,9 +11,9 @@ from sklearn.tree import _tree
 from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 
-from gputrees.kernels.layout import Array
-from gputrees.model.nodes import Nodes
-from gputrees.model.sums import TreeSum
+from gputrees.kernels.layout.arrays import Array
+from gputrees.model.fitted import TreeSum
+from gputrees.model.node_table import Nodes
 
 __all__ = [
     "Estimator",

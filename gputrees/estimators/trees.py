@@ -4,13 +4,13 @@ from typing import Any
 
 import sklearn.tree
 
+from gputrees.estimators.base_tree import SingleTree
+from gputrees.estimators.mixins import Classifier, Regressor
 from gputrees.estimators.parameters import (
     CLASSIFIER_CONSTRAINTS,
     REGRESSOR_CONSTRAINTS,
     TREE_CONSTRAINTS,
 )
-from gputrees.estimators.responses import Classifier, Regressor
-from gputrees.estimators.single import SingleTree
 
 
 # Registering, which inherits nothing, lets `plot_tree`, `export_text` and SHAP accept these.

@@ -12,8 +12,8 @@ from sklearn.base import is_classifier
 
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.booster import Booster
-from gputrees.estimators.single import SingleTree
+from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_tree import SingleTree
 from gputrees.explain.diagnosis import (
     Evidence,
     has_plain_oob_score,
@@ -23,8 +23,8 @@ from gputrees.explain.diagnosis import (
 )
 from gputrees.explain.leaf_rules import Rule, rules
 from gputrees.explain.scores import default_scores, score_name
-from gputrees.explain.wording import counted, printable
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
+from gputrees.text import counted, printable
 
 _FEATURES, _RULES, _RULE_DEPTH, _LABELS = 6, 4, 3, 5
 _WIDTH, _BAR = 100, 20

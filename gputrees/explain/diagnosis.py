@@ -9,12 +9,13 @@ from sklearn.base import is_classifier
 
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.booster import Booster
-from gputrees.estimators.ensemble import Ensemble
-from gputrees.estimators.single import SingleTree
+from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_forest import Ensemble
+from gputrees.estimators.base_tree import SingleTree
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.explain.scores import score_name, scores_by_trees
-from gputrees.kernels.layout import VARIANCE, Array
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.forest import VARIANCE
 
 _LEAST_ROWS = 30  # for any sign to mean something
 _SUSPECTS = 5

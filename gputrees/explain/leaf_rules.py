@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator
+from gputrees.explain.conditions import Condition
 from gputrees.explain.view import TreeView
-from gputrees.explain.wording import Condition
-from gputrees.kernels.layout import VARIANCE
+from gputrees.kernels.layout.forest import VARIANCE
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,15 @@ from sklearn.utils import Bunch, check_random_state
 from gputrees.data.arrays import by_row, dense_blocks, to_host
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.ensemble import Ensemble
-from gputrees.estimators.responses import Classifier
+from gputrees.estimators.base_forest import Ensemble
+from gputrees.estimators.mixins import Classifier
 from gputrees.explain.scores import default_scores
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cpu.detours import MOST_REPEATS
-from gputrees.kernels.layout import Array
-from gputrees.model.shuffling import Trial, shuffled_changes
-from gputrees.model.sums import TreeSum
-from gputrees.training.bagging import draw_counts
+from gputrees.kernels.cpu.predict.permutation import Trial, shuffled_changes
+from gputrees.kernels.cpu.predict.rerouted_paths import MOST_REPEATS
+from gputrees.kernels.layout.arrays import Array
+from gputrees.model.fitted import TreeSum
+from gputrees.training.forest.bagging import draw_counts
 
 
 def permutation_importance(

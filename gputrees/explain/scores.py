@@ -7,9 +7,9 @@ from sklearn.metrics import r2_score
 
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.booster import Booster
-from gputrees.estimators.responses import Classifier, likeliest_column
-from gputrees.kernels.layout import Array
+from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.mixins import Classifier, likeliest_column
+from gputrees.kernels.layout.arrays import Array
 
 
 def score_name(model: TreeEstimator) -> str:

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from scipy.special import roots_legendre
 
-from gputrees.backend import Backend, Job, run_job
+from gputrees.backend.protocols import Backend
+from gputrees.backend.selection import Job, run_job
 from gputrees.data.arrays import beside, dense_blocks, gpu_of, to_host
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.explain.wording import cell_text
-from gputrees.kernels.cpu.shapley import list_steps
-from gputrees.kernels.layout import Array
-from gputrees.kernels.rules.shapley import Plan
-from gputrees.model.sums import ScalarTrees, TreeSum
+from gputrees.explain.conditions import cell_text
+from gputrees.kernels.host.tree_shap import list_steps
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.rules.tree_shap import Plan
+from gputrees.model.fitted import ScalarTrees, TreeSum
 
 _SPLITS_AT_ONCE = 1 << 19
 _SECONDS_PER_SPLIT = 4e-9  # for a row on one core, roughly; it only steers device="auto"

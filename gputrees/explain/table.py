@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.explain.view import TreeView
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 
 def node_table(model: TreeEstimator, *, tree: int | None = None, library: Any = "pandas") -> Any:

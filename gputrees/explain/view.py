@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.booster import Booster
-from gputrees.explain.wording import Condition, counted, printable
-from gputrees.kernels.layout import MULTIWAY, Array
+from gputrees.estimators.base_boosting import Booster
+from gputrees.explain.conditions import Condition
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.trees import MULTIWAY
 from gputrees.kernels.rules.routing import feature_in
+from gputrees.text import counted, printable
 
 
 class Branch(NamedTuple):

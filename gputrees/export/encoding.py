@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 from gputrees.data.arrays import to_host
 from gputrees.data.columns import OtherLevel
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 
 def encode(model: TreeEstimator, X: Any) -> Array:

@@ -7,12 +7,12 @@ import numpy as np
 
 import gputrees
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.responses import Classifier
+from gputrees.estimators.mixins import Classifier
 from gputrees.export.encoding import encoding
 from gputrees.export.onnx_trees import ensemble_attributes
 from gputrees.extras import require
-from gputrees.kernels.layout import Array
-from gputrees.model.sums import TreeSum
+from gputrees.kernels.layout.arrays import Array
+from gputrees.model.fitted import TreeSum
 
 _ML = "ai.onnx.ml"
 _MISSING_INTEGER = np.iinfo(np.int64).min  # NumPy's NaT

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.kernels.layout import IN_SET, Array
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.trees import IN_SET
 from gputrees.kernels.rules.routing import feature_in
-from gputrees.model.nodes import levels_in_set
-from gputrees.model.sums import ScalarTrees
+from gputrees.model.fitted import ScalarTrees
+from gputrees.model.node_table import levels_in_set
 
 _AT_MOST, _MEMBER = 0, 6
 _MOST_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the rest of the graph

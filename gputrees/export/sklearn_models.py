@@ -9,13 +9,13 @@ import sklearn.ensemble
 import sklearn.tree
 
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.booster import Booster
-from gputrees.estimators.responses import Classifier
-from gputrees.estimators.single import SingleTree
+from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_tree import SingleTree
+from gputrees.estimators.mixins import Classifier
 from gputrees.estimators.sklearn_private import fill_booster, native_tree
-from gputrees.kernels.layout import Array
-from gputrees.model.nodes import Nodes
-from gputrees.model.sums import TreeSum
+from gputrees.kernels.layout.arrays import Array
+from gputrees.model.fitted import TreeSum
+from gputrees.model.node_table import Nodes
 
 _FITTED = ("n_features_in_", "feature_names_in_", "n_outputs_", "classes_", "n_classes_")
 _FIRST_GAP = 2.0**24  # from here on, float32 skips whole numbers

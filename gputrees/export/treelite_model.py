@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.booster import Booster
+from gputrees.estimators.base_boosting import Booster
 from gputrees.export.encoding import encoding
 from gputrees.extras import require
-from gputrees.kernels.layout import IN_SET, Array
-from gputrees.model.nodes import Nodes
-from gputrees.model.sums import TreeSum
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.trees import IN_SET
+from gputrees.model.fitted import TreeSum
+from gputrees.model.node_table import Nodes
 
 _POSTPROCESSORS = {
     "identity": "identity",

@@ -11,11 +11,14 @@ from gputrees.data.schema import Schema
 from gputrees.estimators import imported
 from gputrees.importing.sources import Source, read_source
 from gputrees.importing.trees import ForeignTree
-from gputrees.kernels.boosting_layout import LOGISTIC, POISSON_LOSS, SOFTMAX, SQUARED
-from gputrees.kernels.layout import GINI, MAX_CODE, VARIANCE, Array, Tree, join_trees
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import MAX_CODE
+from gputrees.kernels.layout.boosting import LOGISTIC, POISSON_LOSS, SOFTMAX, SQUARED
+from gputrees.kernels.layout.forest import GINI, VARIANCE
+from gputrees.kernels.layout.trees import Tree, join_trees
 from gputrees.model.forest import FACTS, Forest
-from gputrees.model.nodes import Nodes, Outputs, write_nodes
-from gputrees.training.objectives import Objective
+from gputrees.model.node_table import Nodes, Outputs, write_nodes
+from gputrees.training.boosting.objectives import Objective
 
 _LOSSES = {
     "identity": SQUARED,

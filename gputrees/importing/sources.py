@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputrees.estimators.sklearn_private import without_encoder
 from gputrees.extras import require
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 
 class Source(NamedTuple):

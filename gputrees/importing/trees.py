@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from gputrees.importing.sources import Source
-from gputrees.kernels.cpu import walks
-from gputrees.kernels.layout import IN_SET, Array, float32_at_most
-from gputrees.kernels.rules.levels import set_words
+from gputrees.kernels.host import tree_passes
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.trees import IN_SET, float32_at_most
+from gputrees.kernels.rules.categorical import set_words
 
 _LEAF, _CATEGORICAL = 0, 2
 _LESS, _AT_MOST = 2, 3
@@ -20,7 +21,7 @@ class ForeignTree:
     def __init__(self, source: Source, number: int) -> None:
         self._source, self._accessor = source, source.trees.get_tree_accessor(number)
         left, right = map(self._accessor.get_field, ("cleft", "cright"))
-        self._order = walks.order_depth_first(left.astype(np.int64), right.astype(np.int64))
+        self._order = tree_passes.order_depth_first(left.astype(np.int64), right.astype(np.int64))
         self.is_leaf = self.field("node_type") == _LEAF
         self.feature = np.where(self.is_leaf, 0, self.field("split_index"))
         if source.columns is not None:

@@ -6,22 +6,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gputrees.backend import Backend
+from gputrees.backend.protocols import Backend
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cpu.inference import SLACK, add_few
-from gputrees.kernels.layout import (
-    MULTIWAY,
-    NO_SETS,
-    SHARE,
-    SPLIT,
-    VARIANCE,
-    Array,
-    Tree,
-    Trees,
-    join_trees,
-)
+from gputrees.kernels.cpu.predict.traverse import SLACK, add_few
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.forest import VARIANCE
+from gputrees.kernels.layout.trees import MULTIWAY, NO_SETS, SHARE, SPLIT, Tree, Trees, join_trees
 from gputrees.kernels.rules.routing import feature_in
-from gputrees.model.nodes import Nodes, Outputs, read_nodes
+from gputrees.model.node_table import Nodes, Outputs, read_nodes
 
 FORMAT = 2
 # The last two fields of a tree's `Outputs`, and the unit of its integer weights.

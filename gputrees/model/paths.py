@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from gputrees.kernels.cpu import walks
-from gputrees.kernels.layout import MAX_FEATURES, SPLIT, Array
-from gputrees.model.nodes import Nodes
+from gputrees.kernels.host import tree_passes
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.trees import MAX_FEATURES, SPLIT
+from gputrees.model.node_table import Nodes
 
 
 def decision_paths(trees: Sequence[Nodes], leaves: Array) -> tuple[sparse.csr_matrix, Array]:
@@ -22,7 +23,9 @@ def decision_paths(trees: Sequence[Nodes], leaves: Array) -> tuple[sparse.csr_ma
     passed, stops = np.empty(starts[-1], index), starts[1:].copy()
     for number, nodes in reversed(list(enumerate(trees))):
         numbers = firsts[number] + nodes.numbers
-        walks.list_paths(nodes.parent, numbers, ends[number][leaves[:, number]], stops, passed)
+        tree_passes.list_paths(
+            nodes.parent, numbers, ends[number][leaves[:, number]], stops, passed
+        )
     arrays = (np.ones(len(passed), np.int64), passed, starts.astype(index))
     return sparse.csr_matrix(arrays, (len(leaves), firsts[-1])), firsts
 
@@ -34,4 +37,6 @@ def average_over_others(nodes: Nodes, grid: Array, features: Array) -> Array:
     splits["threshold"], splits["right"] = nodes.threshold, nodes.right
     splits["test"] = nodes.test & ~(MAX_FEATURES << 1) | matches.argmax(axis=1) << 1
     tree = (splits, np.array(nodes.sets), matches.any(axis=1))
-    return walks.average_over_others(tree, nodes.weight, nodes.value, grid.astype(float, order="C"))
+    return tree_passes.average_over_others(
+        tree, nodes.weight, nodes.value, grid.astype(float, order="C")
+    )

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gputrees.explain.wording import printable
 from gputrees.extras import require
+from gputrees.text import printable
 
 PLAIN = {"parse_math": False, "usetex": False}  # names and labels are not formulas
 

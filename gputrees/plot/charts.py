@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.booster import Booster
+from gputrees.estimators.base_boosting import Booster
 from gputrees.explain.permutation import permutation_importance
 from gputrees.explain.scores import score_name, scores_by_trees
-from gputrees.explain.wording import printable
 from gputrees.plot.canvas import PLAIN, axes, class_colours, matplotlib
+from gputrees.text import printable
 
 
 def importances(

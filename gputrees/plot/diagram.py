@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.estimators.base import TreeEstimator
 from gputrees.explain.view import Branch, TreeView
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 from gputrees.plot.canvas import PLAIN, axes, class_colours, matplotlib
 
 _MOST_ENDS = 200

@@ -8,10 +8,11 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.explain.wording import cell_text, printable
+from gputrees.explain.conditions import cell_text
 from gputrees.export.encoding import encode
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 from gputrees.plot.canvas import PLAIN, add_legend, axes, class_colours, matplotlib
+from gputrees.text import printable
 
 _MOST_POINTS, _MOST_TICKS, _MOST_LABELS = 5000, 20, 12
 _CELLS_AT_ONCE = 1 << 22

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 from gputrees.model.forest import FORMAT, check_format
 from gputrees.storage.files import PathLike, replacing
 from gputrees.storage.state import decode, encode

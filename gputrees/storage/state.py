@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gputrees.kernels.layout import Array
+from gputrees.kernels.layout.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.models import BOOSTERS, KINDS, QUINLAN, classifier, regressor
+from tests.support.estimators import BOOSTERS, KINDS, QUINLAN, classifier, regressor
 
 every_kind = pytest.mark.parametrize("kind", KINDS + BOOSTERS + QUINLAN)
 regressors = pytest.mark.parametrize("kind", KINDS + BOOSTERS)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from tests.models import BOOSTERS, classifier, regressor
 from tests.pitfalls.kinds import (
     boosters,
     column,
@@ -14,6 +13,7 @@ from tests.pitfalls.kinds import (
     regressors,
     unboosted,
 )
+from tests.support.estimators import BOOSTERS, classifier, regressor
 
 
 @every_kind

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from tests.models import BOOSTERS, classifier, noisy_table, outputs_of
 from tests.pitfalls.kinds import every_kind, predictor
+from tests.support.assertions import outputs_of
+from tests.support.datasets import noisy_table
+from tests.support.estimators import BOOSTERS, classifier
 
 pd = pytest.importorskip("pandas")
 

@@ -16,10 +16,13 @@ import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
-from gputrees.kernels.cpu import threads
-from gputrees.training import boosting, grower
-from tests.models import QUINLAN, assert_same_model, classifier, noisy_table, outputs_of
+from gputrees.kernels.host import threads
+from gputrees.training.boosting import rounds
+from gputrees.training.forest import grower
 from tests.pitfalls.kinds import every_kind, predictor, with_any_of
+from tests.support.assertions import assert_same_model, outputs_of
+from tests.support.datasets import noisy_table
+from tests.support.estimators import QUINLAN, classifier
 
 
 @every_kind
@@ -180,7 +183,7 @@ def test_a_fit_that_ends_in_mid_growth_leaves_nothing(kind, mishap, error, devic
             next(mishaps, int)()
 
         with monkeypatch.context() as patch:
-            for module in (grower, boosting):
+            for module in (grower, rounds):
                 patch.setattr(module, "advance", advance_and_end)
             with pytest.raises(error):
                 model.fit(X, y)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.models import KINDS, classifier, regressor
 from tests.pitfalls.kinds import column, every_kind, one_full_tree, regressors
+from tests.support.estimators import KINDS, classifier, regressor
 
 STEP = np.arange(100) >= 37
 NANOSECONDS = 1_700_000_000_000_000_000 + np.arange(100)

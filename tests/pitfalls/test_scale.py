@@ -7,7 +7,6 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from tests.models import BOOSTERS, classifier, noisy_table, regressor
 from tests.pitfalls.kinds import (
     every_kind,
     one_full_tree,
@@ -16,6 +15,8 @@ from tests.pitfalls.kinds import (
     unboosted,
     with_any_of,
 )
+from tests.support.datasets import noisy_table
+from tests.support.estimators import BOOSTERS, classifier, regressor
 
 
 @pytest.mark.slow

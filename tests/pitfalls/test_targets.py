@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import gputrees
-from tests.models import BOOSTERS, classifier, noisy_table, outputs_of, regressor
 from tests.pitfalls.kinds import boosters, column, every_kind, forests, predictor, with_any_of
+from tests.support.assertions import outputs_of
+from tests.support.datasets import noisy_table
+from tests.support.estimators import BOOSTERS, classifier, regressor
 
 
 @every_kind

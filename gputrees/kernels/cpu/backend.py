@@ -7,26 +7,22 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from gputrees.kernels.boosting_layout import BoostTask, Scores
-from gputrees.kernels.cpu import binning, shapley, sparse_binning
-from gputrees.kernels.cpu.boosting.booster import CpuBooster
+from gputrees.kernels.cpu.binning import dense as dense_binning
+from gputrees.kernels.cpu.binning import sparse as sparse_binning
+from gputrees.kernels.cpu.boosting.builder import CpuBooster
 from gputrees.kernels.cpu.boosting.shard import CpuShard
-from gputrees.kernels.cpu.excerpts import ExcerptGrowth, needs_excerpts
-from gputrees.kernels.cpu.growth import CpuGrowth
-from gputrees.kernels.cpu.predictor import Predictor
-from gputrees.kernels.cpu.sampling import count_draws
-from gputrees.kernels.cpu.threads import Workers
-from gputrees.kernels.layout import (
-    Array,
-    Bins,
-    Codes,
-    Sampling,
-    Task,
-    Trees,
-    divide_up,
-    slots_per_tree,
-)
-from gputrees.kernels.rules.shapley import Plan
+from gputrees.kernels.cpu.forest.bootstrap import count_draws
+from gputrees.kernels.cpu.forest.builder import CpuGrowth
+from gputrees.kernels.cpu.forest.large_tables import ExcerptGrowth, needs_excerpts
+from gputrees.kernels.cpu.predict import tree_shap
+from gputrees.kernels.cpu.predict.predictor import Predictor
+from gputrees.kernels.host.threads import Workers
+from gputrees.kernels.layout.arrays import Array, divide_up
+from gputrees.kernels.layout.bins import Bins, Codes
+from gputrees.kernels.layout.boosting import BoostTask, Scores
+from gputrees.kernels.layout.forest import Sampling, Task, slots_per_tree
+from gputrees.kernels.layout.trees import Trees
+from gputrees.kernels.rules.tree_shap import Plan
 
 _BLOCK_CELLS = 1 << 23
 _GROWTH_BYTES = 1 << 30  # for all the trees in flight, unless the table is larger still
@@ -67,17 +63,17 @@ class CpuBackend:
     def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
         if issparse(values):
             return sparse_binning.find_bins(values, max_bins, self._workers)
-        return binning.find_bins(values, max_bins, self._workers)
+        return dense_binning.find_bins(values, max_bins, self._workers)
 
     def encode(self, values: Array, bins: Bins) -> Codes:
         if issparse(values):
             return sparse_binning.encode(values, bins, self._workers)
-        return binning.encode(values, bins, self._workers)
+        return dense_binning.encode(values, bins, self._workers)
 
     def upload_codes(self, codes: Codes) -> Codes:
         if isinstance(codes.by_feature, np.ndarray):
             return codes
-        return binning.with_columns(self.upload(codes.by_row), self._workers)
+        return dense_binning.with_columns(self.upload(codes.by_row), self._workers)
 
     def block_cells(self) -> int:
         return _BLOCK_CELLS
@@ -132,7 +128,7 @@ class CpuBackend:
         return trees.find_leaves(values, self._workers)
 
     def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
-        shapley.add_shapley(plan, values, out, self._workers)
+        tree_shap.add_shapley(plan, values, out, self._workers)
 
 
 def _growth_for(task: Task) -> type[CpuGrowth]:

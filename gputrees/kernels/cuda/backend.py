@@ -10,27 +10,20 @@ import cupy as cp
 import numpy as np
 from scipy.sparse import issparse
 
-from gputrees.kernels.boosting_layout import BoostTask, Scores
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cuda import binning, shapley
-from gputrees.kernels.cuda.booster import CudaBooster, CudaShard
+from gputrees.kernels.cuda import binning
+from gputrees.kernels.cuda.boosting.builder import CudaBooster, CudaShard
 from gputrees.kernels.cuda.compiler import Records
-from gputrees.kernels.cuda.growth import CudaGrowth, bytes_per_slot, count_draws
+from gputrees.kernels.cuda.forest.builder import CudaGrowth, bytes_per_slot, count_draws
 from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records
-from gputrees.kernels.cuda.predictor import CudaPredictor
-from gputrees.kernels.layout import (
-    MISSING,
-    Array,
-    Bins,
-    Codes,
-    Sampling,
-    Task,
-    Trees,
-    code_layout,
-    divide_up,
-    slots_per_tree,
-)
-from gputrees.kernels.rules.shapley import Plan, Stacks, stack_shape
+from gputrees.kernels.cuda.predict import tree_shap
+from gputrees.kernels.cuda.predict.predictor import CudaPredictor
+from gputrees.kernels.layout.arrays import Array, divide_up
+from gputrees.kernels.layout.bins import MISSING, Bins, Codes, code_layout
+from gputrees.kernels.layout.boosting import BoostTask, Scores
+from gputrees.kernels.layout.forest import Sampling, Task, slots_per_tree
+from gputrees.kernels.layout.trees import Trees
+from gputrees.kernels.rules.tree_shap import Plan, Stacks, stack_shape
 
 _BATCH_SLOTS = 1 << 26  # ample to fill a card; past it, a download overlaps the next batch
 _EXPLAINED_ROWS = 1 << 18  # at once; likewise
@@ -186,7 +179,7 @@ class CudaBackend:
             stacks = Stacks(
                 cp.empty((n_depths, n_rows)), *cp.empty((2, n_depths, n_points, n_rows))
             )
-            shapley.explain.launch_threads(n_rows, on_device, columns, stacks, own)
+            tree_shap.explain.launch_threads(n_rows, on_device, columns, stacks, own)
             out[:, :, rows] = own
 
 

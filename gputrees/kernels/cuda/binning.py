@@ -5,8 +5,9 @@ import math
 from numba import int64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda
-from gputrees.kernels.layout import Array, Bins
-from gputrees.kernels.rules.bins import bin_start, code_of, describe_column
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import Bins
+from gputrees.kernels.rules.binning import bin_start, code_of, describe_column
 
 
 @Kernel

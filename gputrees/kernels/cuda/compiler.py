@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from gputrees.kernels.compilation import Function, cached
-from gputrees.kernels.layout import divide_up
+from gputrees.kernels.jit.decorators import Function, cached
+from gputrees.kernels.layout.arrays import divide_up
 from gputrees.kernels.rules.primitives import Numbers, multiply
 
 

@@ -7,7 +7,8 @@ import cupyx
 import numpy as np
 
 from gputrees.kernels.cuda.compiler import Records
-from gputrees.kernels.layout import Array, Trees
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.trees import Trees
 
 _STAGED_BYTES, _COPYING_THREADS = 16 << 20, 4
 

@@ -4,9 +4,11 @@ A split on a constrained feature must keep its children in order and within thos
 that other splits take beyond them are clipped once the tree is grown.
 """
 
-from gputrees.kernels.compilation import inlined
-from gputrees.kernels.layout import MISSING, Array, Node, Summary
-from gputrees.kernels.rules.gains import TARGET_BITS, fixed_point_scale, side_means
+from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import MISSING
+from gputrees.kernels.layout.forest import Node, Summary
+from gputrees.kernels.rules.criteria import TARGET_BITS, fixed_point_scale, side_means
 from gputrees.kernels.rules.primitives import Numbers, multiply, select
 
 Bounds = tuple[float, float]

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload
 
-from gputrees.kernels.compilation import inlined
+from gputrees.kernels.jit.decorators import inlined
 
 Numbers = Any  # a scalar, or a vector of lanes
 

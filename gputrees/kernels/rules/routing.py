@@ -4,8 +4,9 @@ import math
 
 from numba import int64, uint64
 
-from gputrees.kernels.compilation import inlined
-from gputrees.kernels.layout import IN_SET, MAX_FEATURES, Array, Record, Trees
+from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.layout.arrays import Array, Record
+from gputrees.kernels.layout.trees import IN_SET, MAX_FEATURES, Trees
 from gputrees.kernels.rules.primitives import multiply, select
 
 

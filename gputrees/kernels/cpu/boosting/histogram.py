@@ -4,19 +4,20 @@ from typing import NamedTuple
 
 from numba import int64, uint64
 
-from gputrees.kernels.boosting_layout import BoostTask
-from gputrees.kernels.compilation import inlined, separate
-from gputrees.kernels.cpu import lanes
-from gputrees.kernels.cpu.boosting.oddities import Oddities
-from gputrees.kernels.cpu.boosting.strands import BYTE_CELLS, Strands
-from gputrees.kernels.cpu.lanes import WIDTH
-from gputrees.kernels.layout import Array, Record, Settings
-from gputrees.kernels.rules.buds import rank_pairs
-from gputrees.kernels.rules.levels import MAX_RANK
+from gputrees.kernels.cpu.boosting.feature_bundles import BYTE_CELLS, Strands
+from gputrees.kernels.cpu.boosting.sparse_bins import Oddities
+from gputrees.kernels.cpu.simd import vector
+from gputrees.kernels.cpu.simd.vector import WIDTH
+from gputrees.kernels.jit.decorators import inlined, separate
+from gputrees.kernels.layout.arrays import Array, Record
+from gputrees.kernels.layout.boosting import BoostTask
+from gputrees.kernels.layout.forest import Settings
+from gputrees.kernels.rules.boosting.gain import Terms, Whole, cut_key, rows_in
+from gputrees.kernels.rules.boosting.nodes import rank_pairs
+from gputrees.kernels.rules.categorical import MAX_RANK
 from gputrees.kernels.rules.monotonic import direction_at
-from gputrees.kernels.rules.newton import Terms, Whole, cut_key, rows_in
 from gputrees.kernels.rules.primitives import select
-from gputrees.kernels.rules.splits import MISSING_RIGHT, NO_SPLIT, tag_of
+from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, tag_of
 
 _BLOCK_STRANDS, _TILE_ROWS = 32, 8192
 _CACHED_BYTES = 16 << 20
@@ -50,7 +51,7 @@ def fill(strands: Strands, part: range, pairs: Array, rows: Array, cells: Array)
             own = cells[2 * strands.first_cells[strand] :]
             for row in tile:
                 code = int64(column[uint64(row * strands.steps[0])])
-                lanes.add_pair(own, 2 * code, pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)])
+                vector.add_pair(own, 2 * code, pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)])
 
 
 @separate
@@ -60,20 +61,20 @@ def _fill_narrow(
     (row_step, n_strands), ahead = shape, 64 if codes.size > _CACHED_BYTES else 16
     for position in range(rows.size):
         later = int64(rows[uint64(min(position + ahead, rows.size - 1))])
-        lanes.prefetch(codes, later * row_step)
-        lanes.prefetch(pairs, 2 * later)
+        vector.prefetch(codes, later * row_step)
+        vector.prefetch(pairs, 2 * later)
         row = int64(rows[uint64(position)])
         gradient, hessian = pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)]
         # Unrolled with a way out after each strand; one load serves eight of them.
         for first in range(0, _BLOCK_STRANDS, 8):
             if first >= n_strands:
                 break
-            word = lanes.load_word(codes, row * row_step + first)
+            word = vector.load_word(codes, row * row_step + first)
             for byte in range(8):
                 if first + byte >= n_strands:
                     break
                 code = (word >> (8 * byte)) & 0xFF
-                lanes.add_pair(cells, 2 * (BYTE_CELLS * (first + byte) + code), gradient, hessian)
+                vector.add_pair(cells, 2 * (BYTE_CELLS * (first + byte) + code), gradient, hessian)
 
 
 @separate
@@ -87,11 +88,11 @@ def _fill_listed(oddities: Oddities, part: range, pairs: Array, rows: Array, cel
             entry = int64(oddities.entries[uint64(index)])
             if first <= entry < stop:
                 own, usual = BYTE_CELLS * (entry >> 8), int64(oddities.usual[uint64(entry >> 8)])
-                lanes.add_pair(cells, 2 * (own + (entry & 0xFF)), gradient, hessian)
-                lanes.add_pair(cells, 2 * (own + usual), -gradient, -hessian)
+                vector.add_pair(cells, 2 * (own + (entry & 0xFF)), gradient, hessian)
+                vector.add_pair(cells, 2 * (own + usual), -gradient, -hessian)
     for strand in part:
         usual = int64(oddities.usual[strand])
-        lanes.add_pair(cells, 2 * (BYTE_CELLS * strand + usual), gradients, hessians)
+        vector.add_pair(cells, 2 * (BYTE_CELLS * strand + usual), gradients, hessians)
 
 
 @inlined
@@ -120,8 +121,8 @@ def span_of(strands: Strands, strand: int) -> range:
 def clear(strands: Strands, part: range, cells: Array) -> None:
     for strand in part:
         for start in span_of(strands, strand):
-            lanes.store(cells, start, lanes.repeat(0))
-            lanes.store(cells, start + WIDTH, lanes.repeat(0))
+            vector.store(cells, start, vector.repeat(0))
+            vector.store(cells, start + WIDTH, vector.repeat(0))
 
 
 @inlined
@@ -130,8 +131,8 @@ def gather(strands: Strands, strand: int, parts: Array, cells: Array) -> None:
     for other in range(len(parts)):
         for start in span_of(strands, strand):
             for index in (start, start + WIDTH):
-                lanes.store(
-                    cells, index, lanes.load(cells, index) + lanes.load(parts[other], index)
+                vector.store(
+                    cells, index, vector.load(cells, index) + vector.load(parts[other], index)
                 )
 
 
@@ -139,7 +140,7 @@ def gather(strands: Strands, strand: int, parts: Array, cells: Array) -> None:
 def subtract(strands: Strands, strand: int, part: Array, cells: Array) -> None:
     for start in span_of(strands, strand):
         for index in (start, start + WIDTH):
-            lanes.store(cells, index, lanes.load(cells, index) - lanes.load(part, index))
+            vector.store(cells, index, vector.load(cells, index) - vector.load(part, index))
 
 
 @inlined
@@ -158,15 +159,15 @@ def cells_to_scan(
     own = cells[2 * strands.first_cells[strand] :]
     if shared >= 0:
         for start in range(0, 2 * (n_codes + WIDTH), WIDTH):
-            lanes.store(desk.own, start, lanes.repeat(0))
+            vector.store(desk.own, start, vector.repeat(0))
         codes, cells_by_rarity = strands.own_codes[shared], strands.rare_first[shared]
         gradient, hessian = tested[0].gradient, tested[0].hessian
         for index in range(strands.n_rare[shared]):
             cell = int64(cells_by_rarity[index])
-            lanes.add_pair(desk.own, 2 * int64(codes[cell]), own[2 * cell], own[2 * cell + 1])
+            vector.add_pair(desk.own, 2 * int64(codes[cell]), own[2 * cell], own[2 * cell + 1])
             gradient, hessian = gradient - own[2 * cell], hessian - own[2 * cell + 1]
         usual = int64(codes[cells_by_rarity[strands.n_rare[shared]]])
-        lanes.add_pair(desk.own, 2 * usual, gradient, hessian)
+        vector.add_pair(desk.own, 2 * usual, gradient, hessian)
         own = desk.own
     room = (desk.tallies, desk.ranks, desk.merged)
     if boost.levels.counts[feature] and rank_pairs(boost.levels, terms, tested, own, room):
@@ -179,21 +180,24 @@ def best_cut(
     settings: Settings, terms: Terms, whole: Whole, feature: tuple[int, int, int], cells: Array
 ) -> int:
     """`feature` is its number, its direction and its number of cells."""
-    (number, direction, n_codes), best = feature, lanes.repeat(NO_SPLIT)
+    (number, direction, n_codes), best = feature, vector.repeat(NO_SPLIT)
     for missing_right in range(2 if cells[1] else 1):
-        gradient = lanes.repeat(-cells[0] * missing_right)
-        hessian = lanes.repeat(-cells[1] * missing_right)
-        codes, last = lanes.numbers(), whole.hessian - cells[1] * missing_right
+        gradient = vector.repeat(-cells[0] * missing_right)
+        hessian = vector.repeat(-cells[1] * missing_right)
+        codes, last = vector.numbers(), whole.hessian - cells[1] * missing_right
         for start in range(0, 2 * n_codes, 2 * WIDTH):
-            gradients, hessians = lanes.load_pairs(cells, start)
+            gradients, hessians = vector.load_pairs(cells, start)
             occupied = hessians != 0
-            if lanes.bitmask(occupied):
-                gradients, hessians = lanes.running_total(gradients), lanes.running_total(hessians)
+            if vector.bitmask(occupied):
+                gradients, hessians = (
+                    vector.running_total(gradients),
+                    vector.running_total(hessians),
+                )
                 left = (gradient + gradients, hessian + hessians)
-                gradient = lanes.repeat(lanes.at(left[0], WIDTH - 1))
-                hessian = lanes.repeat(lanes.at(left[1], WIDTH - 1))
+                gradient = vector.repeat(vector.at(left[0], WIDTH - 1))
+                hessian = vector.repeat(vector.at(left[1], WIDTH - 1))
                 tags = tag_of(settings, number, codes) + missing_right * MISSING_RIGHT
                 keys = cut_key(terms, whole, direction_at(direction, codes), left, tags)
                 best = max(best, select(occupied & (left[1] != last), keys, NO_SPLIT))
             codes += WIDTH
-    return lanes.greatest(best)
+    return vector.greatest(best)

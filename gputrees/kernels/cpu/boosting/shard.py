@@ -3,20 +3,21 @@
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.boosting_layout import BoostTask, Scores
-from gputrees.kernels.compilation import cpu_kernel
-from gputrees.kernels.cpu.boosting import histogram, slopes
-from gputrees.kernels.cpu.boosting.phases import list_drawn_rows, partition
-from gputrees.kernels.cpu.boosting.strands import Strands, plan_strands
-from gputrees.kernels.cpu.lanes import WIDTH
-from gputrees.kernels.cpu.threads import Workers
-from gputrees.kernels.layout import MAX_CODE, Array
-from gputrees.kernels.levelwise import Choices, child_spans
-from gputrees.kernels.rules.buds import bud_sends_left, cut_of_bud
-from gputrees.kernels.rules.level_search import PARENT, TREE, terms_of
+from gputrees.kernels.cpu.boosting import gradients, histogram
+from gputrees.kernels.cpu.boosting.feature_bundles import Strands, plan_strands
+from gputrees.kernels.cpu.boosting.partition import partition
+from gputrees.kernels.cpu.boosting.steps import list_drawn_rows
+from gputrees.kernels.cpu.simd.vector import WIDTH
+from gputrees.kernels.host.threads import Workers
+from gputrees.kernels.jit.decorators import cpu_kernel
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import MAX_CODE
+from gputrees.kernels.layout.boosting import BoostTask, Choices, Scores, child_spans
+from gputrees.kernels.rules.boosting.nodes import bud_sends_left, cut_of_bud
+from gputrees.kernels.rules.boosting.split_scan import PARENT, TREE, terms_of
 
 
-class CpuShard(slopes.CpuLosses):
+class CpuShard(gradients.CpuLosses):
     def __init__(self, boost: BoostTask, scores: Scores, workers: Workers) -> None:
         super().__init__(boost, scores, workers)
         n_codes = np.diff(boost.task.bins.offsets)
@@ -70,7 +71,7 @@ class CpuShard(slopes.CpuLosses):
 @cpu_kernel
 def _measure(boost: BoostTask, scores: Scores, out: Array, extremes: Array) -> None:
     for tree in range(len(out)):
-        found = slopes.measure_slopes(
+        found = gradients.measure_slopes(
             boost.boosting, scores, tree, range(scores.targets.size), out[tree]
         )
         extremes[tree, 0], extremes[tree, 1] = found
@@ -82,7 +83,7 @@ def _plant(
 ) -> None:
     (measured, pairs, listed, sums, spans), n_rows = arrays, scores.targets.size
     for tree in range(len(pairs)):
-        slopes.quantise_slopes(
+        gradients.quantise_slopes(
             terms_of(boost, extremes, tree), scores, range(n_rows), measured[tree], pairs[tree]
         )
         own = (pairs[tree], listed[tree * n_rows :])

@@ -1,0 +1,1 @@
+"""What a device must do, and the choice of one."""

@@ -1,0 +1,160 @@
+"""What a device must do for the layers above it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import Bins, Codes
+from gputrees.kernels.layout.boosting import BoostTask, Choices, Scores
+from gputrees.kernels.layout.forest import Sampling, Task
+from gputrees.kernels.layout.trees import Tree, Trees
+from gputrees.kernels.rules.tree_shap import Plan
+
+
+class Growth(Protocol):
+    """A batch of trees in the making. Its open nodes advance a level at a time."""
+
+    def open_level(self) -> bool:
+        """Take up the nodes that the last level opened; False if there are none."""
+
+    def grow_small_nodes(self) -> None:
+        """Advance the nodes that fit fast memory by fused steps: by a level, or to their leaves."""
+
+    def choose_splits(self) -> Any:
+        """Build the other nodes' histograms, and return the best split of each."""
+
+    def partition(self, choices: Any) -> None:
+        """Split those nodes, reopen them for more features, or close them as leaves."""
+
+
+class ForestGrowth(Growth, Protocol):
+    """Trees whose nodes draw their own features, and so inherit no histogram.
+
+    `open_level` is the one point in a level at which the host waits for the device.
+    """
+
+    def open_nodes(self) -> Array:
+        """The level's nodes, as `layout.NODE` records on the host."""
+
+    def set_floors(self, floors: Array) -> None:
+        """From now on, make no split in tree `i` whose priority is below `floors[i]`."""
+
+    def harvest(self) -> Trees:
+        """The finished trees. Records may be in the backend's memory; the rest is on the host."""
+
+    def leaf_rows(self) -> Array:
+        """Under `keeps_rows`, each tree's samples from its first leaf to its last, on the host."""
+
+    def cut_back(self, leaves: Array) -> None:
+        """After a harvest under `max_leaves`, open `leaves` and drop the splits inside them."""
+
+
+class RoundGrowth(Growth, Protocol):
+    """The trees of one round of boosting."""
+
+    def finished_trees(self) -> list[Tree]:
+        """On the host; the leaves of tree `i` add to column `i`."""
+
+
+class Losses(Protocol):
+    def derivatives(self, number: int) -> Array:
+        """[weighted gradient, weighted hessian or weight, row] of a tree of the present round.
+
+        The weight is 0 for a row that was not drawn.
+        """
+
+    def partial_losses(self, scores: Scores) -> Array:
+        """Weighted sums that add up to the loss of some rows, on the host."""
+
+
+class Booster(Losses, Protocol):
+    """The memory that boosting keeps from round to round."""
+
+    updates_scores: bool  # whether growth itself adds the new leaves to the raw scores
+
+    def plant(self, trees: range) -> RoundGrowth:
+        """Take the gradients at the present scores, draw the rows, and open a round's roots."""
+
+
+class Shard(Losses, Protocol):
+    """Some of the training rows: `levelwise.Rows`, with `fill` in place of `search`."""
+
+    def measure(self) -> Array: ...
+
+    def plant(self, extremes: Array, round_: int) -> Array: ...
+
+    def fill(self, links: Array) -> Array:
+        """The histograms of a `Frontier`'s buds that are not differences, on the host."""
+
+    def divide(self, choices: Choices, parents: Array) -> None: ...
+
+
+class Backend(Protocol):
+    """A device, held for one call of the library as a context manager."""
+
+    name: str
+    xp: Any  # NumPy or CuPy
+    # Whether `add_predictions` and `find_leaves` take whole host tables: CSR, or `Chunked` too.
+    reads_host_tables: bool
+
+    def __enter__(self) -> "Backend": ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def in_this_thread(self) -> AbstractContextManager[None]:
+        """As `with backend`, for one of many calls that may come on any thread."""
+
+    def abandon(self) -> None:
+        """From another thread: make the work in hand stop soon."""
+
+    def block_cells(self) -> int:
+        """How much of a host table to upload at a time."""
+
+    def upload_codes(self, codes: Codes) -> Codes:
+        """Codes that any backend made."""
+
+    def upload(self, array: Array) -> Array:
+        """A NumPy or CuPy array as a C-contiguous array of this backend; no copy if it is one.
+
+        A SciPy sparse table stays as it is, and only the CPU takes it.
+        """
+
+    def download(self, array: Array, out: Array = None) -> Array:
+        """An array of this backend, or one that is already on the host, on the host."""
+
+    def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
+        """The bins of successive runs of columns, on the host."""
+
+    def encode(self, values: Array, bins: Bins) -> Codes:
+        """Code a table with bins that are on the host."""
+
+    def map_batches(
+        self, grow: Callable[[range], Trees], task: Task, trees: range
+    ) -> Iterator[Trees]:
+        """Cut `trees` into batches that suit the device, and yield `grow` of each, in order."""
+
+    def plant(self, task: Task, trees: range, weights: Array = None) -> ForestGrowth:
+        """Draw the rows of a batch of trees, or take `weights[tree, row]`; open their roots."""
+
+    def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> Booster:
+        """`may_update` says that every row is in every tree, and that its leaves are final."""
+
+    def start_shard(self, boost: BoostTask, scores: Scores) -> Shard: ...
+
+    def count_draws(self, sampling: Sampling, trees: range) -> Array:
+        """How often each tree's bootstrap drew each row."""
+
+    def load_trees(self, trees: Trees) -> Any:
+        """Host trees in the form that the next two methods take; worth keeping between calls."""
+
+    def add_predictions(
+        self, trees: Any, values: Array, totals: Array, hard_vote: bool, skip: Array = None
+    ) -> None:
+        """Add the leaves of each row to `totals[row]`, in tree order, unless `skip[tree, row]`."""
+
+    def find_leaves(self, trees: Any, values: Array) -> Array:
+        """The depth-first number of each row's leaf in each tree."""
+
+    def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
+        """Add each row's Shapley values to `out[column, feature, row]`; `plan` is on the host."""

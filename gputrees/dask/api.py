@@ -1,0 +1,124 @@
+"""What users call."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client, default_client
+from sklearn.base import is_classifier
+
+from gputrees.dask.table import ClusterTable
+from gputrees.data.arrays import to_host
+from gputrees.estimators.base import TreeEstimator, fitted
+from gputrees.kernels.layout.arrays import Array
+
+
+def fit(
+    estimator: Any, X: Any, y: Any, sample_weight: Any = None, client: Client | None = None
+) -> Any:
+    """Fit `estimator` to a Dask array or data frame, and return it.
+
+    `y` and `sample_weight` may be Dask collections too, partitioned in any way. They are gathered
+    here; the rows of `X` are not.
+    """
+    if not isinstance(estimator, TreeEstimator):
+        raise TypeError(f"This takes a gputrees estimator, not a {type(estimator).__name__}.")
+    _refuse_what_needs_all_rows(estimator.get_params(deep=False))
+    if _is_lazy_frame(X) and any(map(_is_shuffled_series, (y, sample_weight))):
+        raise ValueError(
+            "y and sample_weight are matched to X by position, and Dask may have sorted X by its "
+            "index. Take them from the same Dask frame, or pass arrays in X's order."
+        )
+    client = client or default_client()
+    # Computed together, so that steps which they share, random ones above all, run once.
+    X, y, sample_weight = _persisted(client, _by_rows(X), y, sample_weight)
+    y, sample_weight = (
+        client.compute(own).result() if dask.is_dask_collection(own) else own
+        for own in (y, sample_weight)
+    )
+    with client.as_current():
+        return estimator.fit(ClusterTable(client, X), y, sample_weight)
+
+
+def _is_lazy_frame(item: Any) -> bool:
+    return dask.is_dask_collection(item) and hasattr(item, "divisions")
+
+
+def _is_shuffled_series(item: Any) -> bool:
+    index = None if _is_lazy_frame(item) else getattr(item, "index", None)
+    return not getattr(index, "is_monotonic_increasing", True)
+
+
+def _persisted(client: Client, *items: Any) -> list[Any]:
+    # Dask loses partitions of a frame whose reading it fuses while it persists it.
+    items = tuple(own.optimize() if _is_lazy_frame(own) else own for own in items)
+    collections = iter(client.persist([own for own in items if dask.is_dask_collection(own)]))
+    return [next(collections) if dask.is_dask_collection(own) else own for own in items]
+
+
+def _refuse_what_needs_all_rows(parameters: dict[str, Any]) -> None:
+    loss, init = parameters.get("loss"), parameters.get("init")
+    refused = {
+        "loss": callable(loss) or loss in ("absolute_error", "huber", "quantile"),
+        "scoring": parameters.get("scoring", "loss") != "loss",
+        "init": not (init is None or isinstance(init, str)),
+        "keep_targets": parameters.get("keep_targets"),
+    }
+    for name in filter(refused.get, refused):
+        raise ValueError(
+            f"{name}={parameters[name]!r} cannot be used with Dask: it needs the rows in one place."
+        )
+
+
+def _by_rows(X: Any) -> Any:
+    if not dask.is_dask_collection(X) or getattr(X, "ndim", 0) != 2:
+        raise TypeError(f"X must be a 2-D Dask array or a Dask data frame, not {type(X).__name__}.")
+    return X.rechunk({1: -1}) if isinstance(X, da.Array) and X.numblocks[1] > 1 else X
+
+
+def predict(model: TreeEstimator, X: Any) -> Any:
+    """Lazily: a Dask array for an array, and a series or frame with the same index for a frame."""
+    model, labels = fitted(model), getattr(model, "_class_lists", [np.empty(0)])
+    example = (
+        model._labels([np.zeros(0, int)] * len(labels))
+        if is_classifier(model)
+        else model._as_y(np.empty((0, model.n_outputs_)))
+    )
+    return _lazily(model, "predict", X, example, None)
+
+
+def predict_proba(model: TreeEstimator, X: Any) -> Any:
+    """As `predict`, with a column for each class."""
+    if not is_classifier(fitted(model)) or model.n_outputs_ > 1:
+        raise TypeError("predict_proba takes a classifier with one output.")
+    return _lazily(model, "predict_proba", X, np.empty((0, len(model.classes_))), model.classes_)
+
+
+def _lazily(model: TreeEstimator, method: str, X: Any, example: Array, columns: Array) -> Any:
+    X, shared = _by_rows(X), dask.delayed(copy.copy(model), pure=False, traverse=False)
+    apply = partial(_apply, method=method, example=example)
+    if isinstance(X, da.Array):
+        shape = (
+            {"drop_axis": 1} if example.ndim == 1 else {"chunks": (X.chunks[0], example.shape[1:])}
+        )
+        return X.map_blocks(apply, shared, meta=example, **shape)
+    label = partial(_with_index, apply=apply, columns=columns)
+    return X.map_partitions(label, shared, meta=label(X._meta, None))
+
+
+def _apply(block: Any, model: Any, method: str, example: Array) -> Array:
+    return to_host(getattr(model, method)(block)) if block.shape[0] else example
+
+
+def _with_index(frame: Any, model: Any, apply: Any, columns: Array) -> Any:
+    import pandas
+
+    found = apply(frame, model)
+    if found.ndim == 1:
+        return pandas.Series(
+            found, frame.index, found.dtype if found.dtype == object else None, "prediction"
+        )
+    return pandas.DataFrame(found, frame.index, columns)

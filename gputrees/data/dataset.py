@@ -1,0 +1,13 @@
+"""The rows that a model is fitted on."""
+
+from typing import NamedTuple
+
+from gputrees.kernels.layout.arrays import Array
+
+
+class Data(NamedTuple):
+    values: Array  # dense, on the host or a GPU; SciPy's CSC; `Chunked`; or `RemoteValues`
+    n_levels: Array  # [feature]; 0 for a column of numbers
+    targets: Array  # [row, output]
+    n_classes: tuple[int, ...]
+    weights: Array

@@ -1,0 +1,1 @@
+"""Binning tables on the CPU."""

@@ -1,0 +1,35 @@
+"""Making the memory that trees grow in."""
+
+import numpy as np
+
+from gputrees.kernels.cpu.forest.scratch import uses_general_search
+from gputrees.kernels.cpu.simd.vector import WIDTH
+from gputrees.kernels.host.memory import mapped
+from gputrees.kernels.layout.forest import Arena, Task
+from gputrees.kernels.layout.trees import SHARE, SPLIT
+
+
+def new_arena(n_slots: int, is_sparse: bool = False) -> Arena:
+    """Without floors and optional parts. A sparse one will hold only a few nodes."""
+    splits, shares = (
+        mapped(n_slots * kind.itemsize).view(kind) if is_sparse else np.empty(n_slots, kind)
+        for kind in (SPLIT, SHARE)
+    )
+    return Arena(
+        samples=np.empty((2, n_slots + WIDTH), np.int64),
+        targets=np.empty((2, n_slots + WIDTH)),
+        splits=splits,
+        shares=shares,
+        used=np.zeros((2, n_slots), np.uint8),
+        floors=None,
+    )
+
+
+def with_optional_parts(arena: Arena, task: Task, n_trees: int, slots_per_tree: int) -> Arena:
+    n_slots, sets, bounds = n_trees * slots_per_tree, None, None
+    if task.levels is not None:
+        sets = np.empty((task.levels.shelves.max() + 1, n_slots), np.int64)
+    if uses_general_search(task):
+        bounds = np.empty((0 if task.directions is None else n_slots, 2))
+        bounds[::slots_per_tree] = -np.inf, np.inf
+    return arena._replace(sets=sets, bounds=bounds)

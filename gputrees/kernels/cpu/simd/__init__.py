@@ -1,0 +1,1 @@
+"""Vector types for the CPU's kernels."""

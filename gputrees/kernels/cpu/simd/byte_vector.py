@@ -1,0 +1,61 @@
+"""A byte for each of a tile's rows, as one vector that stays in registers."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from gputrees.kernels.cpu.simd.vector import instruction, pointer_to
+
+TILE_ROWS = 512
+_VECTOR = ir.VectorType(ir.IntType(8), TILE_ROWS)
+
+
+class _Bytes(types.Type):
+    pass
+
+
+@register_model(_Bytes)
+class _BytesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Bytes) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+_BYTES = _Bytes("TileBytes")
+
+
+def _repeated(context: Any, builder: Any, scalar: Any, dtype: Any) -> Any:
+    value, index = context.cast(builder, *scalar, dtype), ir.IntType(32)
+    first = builder.insert_element(
+        ir.VectorType(value.type, TILE_ROWS)(ir.Undefined), value, index(0)
+    )
+    return builder.shuffle_vector(first, first, ir.VectorType(index, TILE_ROWS)(None))
+
+
+@instruction(lambda: _BYTES)
+def zeros(context: Any, builder: Any) -> Any:
+    return _VECTOR(None)
+
+
+@instruction(lambda state, codes, start, move: _BYTES)
+def move_if_above(context: Any, builder: Any, state: Any, codes: Any, start: Any, move: Any) -> Any:
+    """`move` is (threshold, least, shift): raise the state to `least` where the code is above the
+    threshold, then take `shift` off everywhere.
+    """
+    threshold, least, shift = ((builder.extract_value(move[0], i), move[1][i]) for i in range(3))
+    own = builder.load(pointer_to(context, builder, codes, start, TILE_ROWS), align=1)
+    above = builder.icmp_unsigned(">", own, _repeated(context, builder, threshold, codes[1].dtype))
+    least, shift = (_repeated(context, builder, own, types.uint8) for own in (least, shift))
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 2)
+    larger = cgutils.get_or_insert_function(builder.module, kind, f"llvm.umax.v{TILE_ROWS}i8")
+    return builder.sub(
+        builder.select(above, builder.call(larger, [state[0], least]), state[0]), shift
+    )
+
+
+@instruction(lambda array, state: types.none)
+def store(context: Any, builder: Any, array: Any, state: Any) -> None:
+    start = (context.get_constant(types.intp, 0), types.intp)
+    builder.store(state[0], pointer_to(context, builder, array, start, TILE_ROWS), align=1)

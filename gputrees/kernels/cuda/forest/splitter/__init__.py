@@ -1,0 +1,1 @@
+"""The searches for a node's best split."""

@@ -1,0 +1,1 @@
+"""Compiled code and threads that run on the host, whichever backend grows the trees."""

@@ -1,0 +1,32 @@
+"""The impurity of one set of rows, by the rules that score splits and close leaves."""
+
+import numpy as np
+
+from gputrees.kernels.jit.decorators import allocating_kernel
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.forest import ENTROPY, Summary
+from gputrees.kernels.rules.criteria import class_term, entropy_of, entropy_scale
+from gputrees.kernels.rules.forest_nodes import mean_and_variance, sample_of, sum_moments
+
+
+@allocating_kernel
+def class_impurity(criterion: int, counts: Array) -> float:
+    weight, terms = counts.sum(), 0
+    if weight == 0:
+        return 0.0
+    scale = entropy_scale(weight)
+    for count in counts:
+        terms += class_term(criterion, count, scale)
+    if criterion == ENTROPY:
+        return entropy_of(weight, terms, scale) / scale / weight
+    return (weight * weight - terms) / (weight * weight)
+
+
+@allocating_kernel
+def sum_of_squares(targets: Array) -> float:
+    summary = Summary(targets.size, targets.min(), targets.max())
+    if summary.low == summary.high:
+        return 0.0
+    samples = np.full(targets.size, sample_of(0, 1))
+    totals = sum_moments(samples, targets, range(targets.size), summary)
+    return mean_and_variance(summary, totals)[1] * targets.size

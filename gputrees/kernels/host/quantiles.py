@@ -1,0 +1,45 @@
+"""Quantiles of the training targets that share a row's leaves."""
+
+import math
+
+import numpy as np
+
+from gputrees.kernels.jit.decorators import allocating_kernel
+from gputrees.kernels.layout.arrays import Array
+
+
+@allocating_kernel
+def pooled_quantiles(
+    members: tuple[Array, Array],
+    rows: tuple[Array, Array],
+    leaves: Array,
+    quantiles: Array,
+    out: Array,
+) -> None:
+    """Fill `out[row, output, quantile]`. Every tree has the same say, shared by weight.
+
+    `members` gives where each leaf's training rows start, and those rows; `rows`, their targets
+    and weights.
+    """
+    (starts, listed), (targets, weights) = members, rows
+    shares, seen = np.zeros(weights.size), np.empty(weights.size, np.int64)
+    for row in range(len(leaves)):
+        count = 0
+        for leaf in leaves[row]:
+            own, total = listed[starts[leaf] : starts[leaf + 1]], 0.0
+            for member in own:
+                total += weights[member]
+            for member in own:
+                if not shares[member]:
+                    seen[count] = member
+                    count += 1
+                shares[member] += max(weights[member] / total, 1e-300)
+        for output in range(targets.shape[1]):
+            if not count:
+                out[row, output] = math.nan
+                continue
+            order = seen[np.argsort(targets[seen[:count], output])]
+            running = np.cumsum(shares[order])
+            places = np.searchsorted(running, quantiles * running[-1] * (1 - 1e-12))
+            out[row, output] = targets[order[places], output]
+        shares[seen[:count]] = 0.0

@@ -1,0 +1,105 @@
+"""Where a column's bins begin, and which bin a value falls in."""
+
+import math
+from typing import NamedTuple
+
+from numba import float64, uint64
+
+from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.bins import MISSING, Bins
+from gputrees.kernels.rules.primitives import multiply, select, to_float
+
+
+class Column(NamedTuple):
+    """A sorted column without its NaN."""
+
+    values: Array
+    ranks: Array  # how many distinct values are below each one
+    n_values: int
+    n_distinct: int
+    low: float  # half the least finite value; halves cannot overflow when they are subtracted
+    span: float  # half the finite range
+
+
+@inlined
+def count_at_most(ascending: Array, first: int, length: int, value: float) -> int:
+    """How many of `ascending[first:first + length]` are <= `value`; NaN sorts last."""
+    if length <= 0:
+        return 0
+    position = first
+    while length > 1:
+        half = length >> 1
+        beyond = ascending[uint64(position + half - 1)] <= value
+        position = select(beyond, position + half, position)
+        length -= half
+    return position - first + (ascending[uint64(position)] <= value)
+
+
+@inlined
+def describe_column(values: Array, ranks: Array) -> Column:
+    largest = 1.7976931348623157e308
+    n_values = count_at_most(values, 0, values.size, math.inf)
+    first = count_at_most(values, 0, n_values, -math.inf)
+    stop = count_at_most(values, 0, n_values, largest)
+    low, span = 0.0, 0.0
+    if first < stop:
+        low = multiply(float64(values[first]), 0.5)
+        span = multiply(float64(values[stop - 1]), 0.5) - low
+    n_distinct = ranks[n_values - 1] + 1 if n_values else 0
+    return Column(values, ranks, n_values, n_distinct, low, span)
+
+
+@inlined
+def _progress(column: Column, position: int) -> float:
+    """Rises from 0 to 4 along a column: a blend of three ways to space bins.
+
+    By rows, crowded regions get many bins; by distinct values, a repeated value cannot use them
+    all up; by width, a heavy tail keeps some of its own.
+    """
+    index = uint64(position)
+    offset = multiply(float64(column.values[index]), 0.5) - column.low
+    by_width = min(max(multiply(offset, 1 / max(column.span, 1e-300)), 0.0), 1.0)
+    by_distinct = multiply(to_float(column.ranks[index]), 2 / column.n_distinct)
+    return multiply(to_float(position), 1 / column.n_values) + by_distinct + by_width
+
+
+@inlined
+def _is_before(column: Column, max_bins: int, index: int, position: int) -> bool:
+    if column.n_distinct <= max_bins:
+        return column.ranks[uint64(position)] < index
+    return _progress(column, position) < multiply(to_float(index), 4 / max_bins)
+
+
+@inlined
+def bin_start(column: Column, max_bins: int, index: int, least: int) -> int:
+    """The position of the first value of bin `index`, known to be `least` or more.
+
+    A bin may be empty.
+    """
+    if index >= min(max_bins, column.n_distinct):
+        return column.n_values
+    position, stop, stride = least, least, 1
+    while stop < column.n_values and _is_before(column, max_bins, index, stop):
+        position, stop, stride = stop + 1, min(stop + stride, column.n_values), 4 * stride
+    while position < stop:
+        middle = (position + stop) >> 1
+        before = _is_before(column, max_bins, index, middle)
+        position, stop = select(before, middle + 1, position), select(before, stop, middle)
+    if position == column.n_values or position == 0:
+        return position
+    rank = column.ranks[position]
+    if column.ranks[position - 1] != rank:
+        return position
+    # Among equal values, move to the nearer end: a value that spans bins gets one to itself.
+    first = count_at_most(column.ranks, 0, position, rank - 1)
+    stop = count_at_most(column.ranks, 0, column.n_values, rank)
+    return first if position - first <= stop - position else stop
+
+
+@inlined
+def code_of(bins: Bins, feature: int, value: float) -> int:
+    first = bins.offsets[feature]
+    n_bins = bins.offsets[feature + 1] - first - 1
+    code = 1 + count_at_most(bins.lowest, first + 2, n_bins - 1, value)
+    return select(math.isnan(value), MISSING, code)

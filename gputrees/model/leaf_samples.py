@@ -1,0 +1,64 @@
+"""The training rows in each leaf of a forest, from which it predicts quantiles."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.backend.protocols import Backend
+from gputrees.data.arrays import dense_blocks
+from gputrees.kernels.host.quantiles import pooled_quantiles
+from gputrees.kernels.host.threads import Workers
+from gputrees.kernels.layout.arrays import Array
+from gputrees.model.forest import Forest
+
+_LEAVES_AT_ONCE = 1 << 23
+
+
+class Neighbours(NamedTuple):
+    targets: Array  # [row, output]
+    weights: Array
+    first_nodes: Array  # [tree]: how many nodes the trees before it have
+    starts: Array  # [node of the forest]: where its rows start in `members`
+    members: Array
+
+    @classmethod
+    def of(
+        cls, backend: Backend, forest: Forest, values: Array, targets: Array, weights: Array
+    ) -> "Neighbours":
+        """Every row of positive weight counts in every tree, whether or not it was drawn."""
+        n_nodes = 2 * forest.n_leaves() - 1
+        counted = np.flatnonzero(weights)
+        first_nodes = np.cumsum([0, *n_nodes])
+        starts = np.zeros(first_nodes[-1] + 1, np.int64)
+        members = np.empty((len(n_nodes), len(counted)), np.int32)
+        for tree, own in enumerate(_leaves_by_tree(backend, forest, values)):
+            members[tree] = np.sort(own[counted] << 32 | np.arange(len(counted))) & 0xFFFFFFFF
+            counts = np.bincount(own[counted], minlength=n_nodes[tree])
+            starts[first_nodes[tree] + 1 : first_nodes[tree + 1] + 1] = counts
+        weights = weights[counted] / weights.max()
+        return cls(targets[counted], weights, first_nodes[:-1], starts.cumsum(), members.ravel())
+
+    def quantiles(self, leaves: Array, quantiles: Array, n_jobs: int | None) -> Array:
+        """[row, output, quantile], from `leaves[row, tree]`."""
+        out = np.empty((len(leaves), self.targets.shape[1], len(quantiles)))
+        members, rows = (self.starts, self.members), (self.targets, self.weights)
+
+        def fill(part: slice) -> None:
+            pooled_quantiles(members, rows, leaves[part] + self.first_nodes, quantiles, out[part])
+
+        with closing(Workers(n_jobs)) as workers:
+            workers.over_slices(fill, len(leaves), 50 * leaves.size, longest=1024)
+        return out
+
+
+def _leaves_by_tree(backend: Backend, forest: Forest, values: Array) -> Iterator[Array]:
+    step = max(_LEAVES_AT_ONCE // values.shape[0], 1)
+    for start in range(0, len(forest), step):
+        some = backend.load_trees(forest.part(range(start, start + step)).trees)
+        blocks = (
+            backend.find_leaves(some, backend.upload(block))
+            for _, block in dense_blocks(values, backend.block_cells())
+        )
+        yield from np.concatenate(list(map(backend.download, blocks))).T

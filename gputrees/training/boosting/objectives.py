@@ -1,0 +1,107 @@
+"""What boosting needs of a loss beyond its derivatives: where to start, and what scores mean."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.data.arrays import device_of, namespace_of
+from gputrees.kernels.host.logistic import class_shares, write_class_shares
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.boosting import (
+    EXPONENTIAL,
+    GAMMA,
+    HUBER,
+    LOGISTIC,
+    PINBALL,
+    POISSON_LOSS,
+    SOFTMAX,
+    SQUARED,
+)
+from gputrees.model.fitted import Link
+from gputrees.training.boosting.line_search import quantile_of
+
+_LEAST_SHARE = 1e-15
+_LEAST_RATE = 1e-300
+_MOST_LOG_STEP = 30.0
+_LINKS: dict[int, Link] = {
+    POISSON_LOSS: "exp",
+    GAMMA: "exp",
+    LOGISTIC: "logistic",
+    EXPONENTIAL: "logistic",
+    SOFTMAX: "softmax",
+}
+
+
+class Objective(NamedTuple):
+    kind: int  # also of a user's function, whose raw scores mean what this loss's do
+    n_trees: int = 1
+    quantile: float = 0.5  # PINBALL's own, or that of the residuals which gives HUBER's width
+    factor: float = 1.0  # of the loss that is reported
+    function: Callable[..., Any] | None = None
+
+    @property
+    def max_step(self) -> float:
+        """Where a score is a logarithm, the loss is nearly flat far from its minimum, and a full
+        Newton step from there overshoots by thousands.
+        """
+        return math.inf if self.kind in (SQUARED, PINBALL, HUBER) else _MOST_LOG_STEP
+
+    @property
+    def inverse_link(self) -> tuple[Link, float]:
+        """What makes predictions of raw scores, once they are multiplied by the factor."""
+        return _LINKS.get(self.kind, "identity"), 2.0 if self.kind == EXPONENTIAL else 1.0
+
+    def is_like(self, other: "Objective") -> bool:
+        """Any two of a user's functions count as one loss."""
+        return self[:-1] == other[:-1] and (self.function is None) == (other.function is None)
+
+    def check_start(self, raw: Array, targets: Array) -> None:
+        if self.kind in (POISSON_LOSS, GAMMA) and (raw[targets > 0] <= math.log(_LEAST_RATE)).any():
+            raise ValueError(
+                "With this loss, `init` must predict a positive number wherever y is positive."
+            )
+
+    def baseline(self, targets: Array, weights: Array) -> Array:
+        """The best constant raw score of each tree of a round, from host arrays."""
+        if self.kind in (PINBALL, HUBER):
+            weights = np.ones(len(targets)) if weights is None else weights
+            return np.array(
+                [quantile_of(targets, weights, 0.5 if self.kind == HUBER else self.quantile)]
+            )
+        weights = None if weights is None else weights / weights.max()
+        if self.kind in (LOGISTIC, EXPONENTIAL, SOFTMAX):
+            totals = np.bincount(targets.astype(np.intp), weights, max(self.n_trees, 2))
+            return self.link((totals / totals.sum())[None])[0]
+        low = targets.min()  # so that equal targets give themselves exactly
+        return self.link(np.array([[low + np.average(targets - low, weights=weights)]]))[0]
+
+    def link(self, predictions: Array) -> Array:
+        """Raw scores from host predictions, or from the probabilities of the classes."""
+        if self.kind in (POISSON_LOSS, GAMMA):
+            return np.log(np.maximum(predictions, _LEAST_RATE))
+        if self.kind not in (LOGISTIC, EXPONENTIAL, SOFTMAX):
+            return predictions
+        logs = np.log(np.maximum(predictions, _LEAST_SHARE))
+        if self.kind == SOFTMAX:
+            return logs - logs.mean(axis=1, keepdims=True)
+        return (logs[:, 1:] - logs[:, :1]) / (2 if self.kind == EXPONENTIAL else 1)
+
+    def predictions(self, raw: Array) -> Array:
+        """The inverse of `link`, where `raw` is."""
+        link, factor = self.inverse_link
+        if link == "identity":
+            return raw
+        if link == "logistic" and type(raw) is np.ndarray:
+            shares = np.empty((len(raw), 2))
+            write_class_shares(raw, factor, shares)
+            return shares
+        xp = namespace_of(raw)
+        with device_of(raw):
+            if link == "exp":
+                return xp.exp(raw)
+            if link == "logistic":
+                return xp.concatenate(class_shares(factor * raw), axis=1)
+            shares = xp.exp(raw - raw.max(axis=1, keepdims=True))
+            return shares / shares.sum(axis=1, keepdims=True)

@@ -1,0 +1,106 @@
+"""Which rows each tree sees, and predictions from the trees that did not see a row."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.backend.protocols import Backend
+from gputrees.data.arrays import dense_blocks
+from gputrees.data.targets import integer_weights
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.forest import Sampling
+from gputrees.model.forest import Forest
+
+MAX_DRAWS = 2**31 - 1
+_WEIGHT_BITS = 30  # a tree's total weight must stay below 2**31
+_PROBABILITY_BITS = 52
+_COUNTS_AT_ONCE = 1 << 25
+
+
+class Weighing(NamedTuple):
+    """How a tree's integer weights stand for the real ones."""
+
+    total: int
+    unit: float = 1.0
+    is_exact: bool = True
+
+
+class Bag(NamedTuple):
+    """The trees of one fit and, on the host, how their rows were drawn."""
+
+    trees: range
+    sampling: Sampling
+    checksum: int  # of the targets, which tells other rows, or another order, from the same
+
+
+def plan_sampling(
+    backend: Backend, seed: int, n_rows: int, n_draws: int, weights: Array
+) -> tuple[Sampling, Weighing]:
+    """`n_draws` 0 is no bootstrap."""
+    if n_draws > MAX_DRAWS:
+        raise ValueError(f"max_samples asks for more than the limit of {MAX_DRAWS:,} draws.")
+    if weights is None:
+        sampling = Sampling(seed, n_rows, n_draws, backend.xp.empty(0, np.int64))
+        return sampling, Weighing(n_draws or n_rows)
+    if n_draws:
+        cumulative = integer_weights(weights, _PROBABILITY_BITS).cumsum()
+        return Sampling(seed, n_rows, n_draws, cumulative), Weighing(n_draws)
+    integers = integer_weights(weights, _WEIGHT_BITS)
+    unit = float(weights.max()) / int(integers.max())
+    is_exact = bool((integers * unit == weights).all())
+    if not is_exact:  # the power of two that they were scaled by
+        unit = 2.0 ** round(np.log2(unit))
+    return Sampling(seed, n_rows, 0, integers), Weighing(int(integers.sum()), unit, is_exact)
+
+
+def balanced_weighing(sampling: Sampling) -> Weighing:
+    return Weighing(1 << _WEIGHT_BITS, sampling.n_draws / (1 << _WEIGHT_BITS))
+
+
+def balance_draws(backend: Backend, sampling: Sampling, labels: Array, trees: range) -> Array:
+    """The trees' bootstraps, reweighted so that the classes in each weigh the same."""
+    counts = backend.download(backend.count_draws(sampling, trees))
+    for own in counts:
+        weights = own.astype(float)
+        for column in labels.T:
+            weights /= np.maximum(np.bincount(column, own), 1)[column]
+        own[:] = np.maximum(np.rint(weights * ((1 << _WEIGHT_BITS) / weights.sum())), own > 0)
+    return backend.upload(counts)
+
+
+def draw_counts(backend: Backend, bags: list[Bag]) -> Iterator[tuple[range, Array]]:
+    """Runs of trees, with how often each drew each row."""
+    for trees, sampling, _ in bags:
+        on_device = sampling._replace(weights=backend.upload(sampling.weights))
+        step = max(_COUNTS_AT_ONCE // sampling.n_rows, 1)
+        for start in range(0, len(trees), step):
+            run = trees[start : start + step]
+            if sampling.n_draws:
+                yield run, backend.count_draws(on_device, run)
+            else:
+                yield run, backend.xp.ones((len(run), sampling.n_rows), np.uint32)
+
+
+def predict_out_of_bag(
+    backend: Backend,
+    forest: Forest,
+    bags: list[Bag],
+    values: Array,
+    hard_vote: bool,
+    row_numbers: Array = None,
+) -> Array:
+    """The mean of those trees' leaves, on the host, with NaN for the rows that every tree drew.
+
+    If `values` are only some of the training rows, `row_numbers` says which.
+    """
+    xp, n_rows = backend.xp, values.shape[0]
+    totals, n_voters = xp.zeros((n_rows, forest.n_columns)), xp.zeros(n_rows, np.int64)
+    for run, counts in draw_counts(backend, bags):
+        some = backend.load_trees(forest.part(run).trees)
+        counts = counts if row_numbers is None else counts[:, backend.upload(row_numbers)]
+        for rows, block in dense_blocks(values, backend.block_cells()):
+            skip = xp.ascontiguousarray(counts[:, rows])
+            backend.add_predictions(some, backend.upload(block), totals[rows], hard_vote, skip)
+        n_voters += (counts == 0).sum(axis=0)
+    return backend.download(totals / xp.where(n_voters > 0, n_voters, np.nan)[:, None])

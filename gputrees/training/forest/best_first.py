@@ -1,0 +1,57 @@
+"""Best-first trees (`max_leaf_nodes`) from level-wise growth.
+
+Best-first growth reaches a split no sooner than all its ancestors, so it takes splits in falling
+order of *priority*: the least gain on the path to and including them. Once a tree has enough
+splits above some priority, none below it can be taken. The grower stops there, and the tree is
+then cut back to exactly what best-first growth would have made.
+"""
+
+import numpy as np
+
+from gputrees.kernels.host.best_first import best_first_splits
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.forest import NODE, Task, slots_per_tree
+
+
+class LeafBudget:
+    """The highest priorities among the splits of each tree of a batch."""
+
+    def __init__(self, n_trees: int, max_leaves: int) -> None:
+        self._n_trees, self._max_splits = n_trees, max_leaves - 1
+        self._trees, self._priorities = np.empty(0, np.int32), np.empty(0)
+
+    def raise_floors(self, nodes: Array) -> Array:
+        """Note the splits that opened `nodes`; return the least priority that each tree needs."""
+        one_per_split = nodes[(nodes["parent"] & 1 == 1) & (nodes["tried"] == 0)]
+        trees = np.concatenate([self._trees, one_per_split["tree"]])
+        priorities = np.concatenate([self._priorities, one_per_split["priority"]])
+        order = np.lexsort((-priorities, trees))
+        trees, priorities = trees[order], priorities[order]
+        places = np.arange(1, len(trees) + 1) - np.searchsorted(trees, trees)
+        kept, last = places <= self._max_splits, places == self._max_splits
+        self._trees, self._priorities = trees[kept], priorities[kept]
+        floors = np.zeros(self._n_trees)
+        floors[trees[last]] = priorities[last]
+        return floors
+
+
+def best_first_leaves(splits: Array, starts: Array, task: Task) -> Array:
+    """The leaves of the best-first trees within overgrown ones, as nodes with nothing to try."""
+    keep = best_first_splits(splits, starts[:-1, 0].copy(), task.settings.max_leaves)
+    kept = np.flatnonzero(keep)  # each is followed by one leaf
+    tree = np.searchsorted(starts[:, 0], kept, side="right") - 1
+    header, first_slot = starts[tree, 0], tree * slots_per_tree(task.sampling)
+    is_first = kept == header
+    is_last = np.roll(is_first, -1)
+    leaves = np.zeros(len(kept), NODE)
+    leaves["tree"], leaves["tried"] = tree, task.settings.n_features
+    leaves["start"] = first_slot + np.where(is_first, 0, splits["rows_before"][kept])
+    leaves["stop"] = (
+        first_slot + splits["rows_before"][np.where(is_last, header, np.roll(kept, -1))]
+    )
+    # A leaf is the right child of the split before it, or else the left child of the one after.
+    right = splits["right"][kept]
+    is_right = ~is_first & ((right < 0) | ~keep[header + np.maximum(right, 0)])
+    next_split = np.where(is_last, leaves["start"], leaves["stop"])  # a lone leaf's is the header
+    leaves["parent"] = np.where(is_right, leaves["start"] << 1 | 1, next_split << 1)
+    return leaves

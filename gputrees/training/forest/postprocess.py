@@ -1,0 +1,73 @@
+"""What the host does to a grown tree: leaves from their rows, multiway splits, exact monotony."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gputrees.kernels.host import tree_passes
+from gputrees.kernels.host.leaf_values import Targets, describe_leaves
+from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.forest import ABSOLUTE
+from gputrees.kernels.layout.trees import IN_SET, MULTIWAY, Tree
+from gputrees.kernels.rules.categorical import set_words
+from gputrees.kernels.rules.forest_nodes import row_in
+from gputrees.model.node_table import Nodes, leaf_starts, link_leaves
+
+
+def fill_leaves(tree: Tree, samples: Array, targets: Targets) -> Tree:
+    starts = leaf_starts(tree.splits)
+    spans = np.zeros((len(tree.splits), 4), np.int64)
+    spans[:, 0], spans[:, 1] = starts[:-1], starts[1:]
+    if targets.criterion == ABSOLUTE:
+        items = tree_passes.list_depth_first(tree.splits)
+        rows_before = starts[np.cumsum(np.append(0, items < 0))]
+        inner = np.flatnonzero(items >= 0)
+        stops = tree_passes.link_nodes(items < 0)[1][inner]
+        spans[items[inner], 2], spans[items[inner], 3] = rows_before[inner], rows_before[stops]
+    shares, firsts = describe_leaves(targets, samples[: starts[-1]], spans)
+    link_leaves(tree.splits, firsts)
+    return tree._replace(shares=shares)
+
+
+def add_gates(
+    nodes: Nodes, samples: Array, n_levels: Array, read_levels: Callable[[Array, Array], Array]
+) -> Nodes:
+    """Put a gate before each multiway split. `read_levels` takes rows and features."""
+    is_top = (nodes.test & MULTIWAY != 0) & ~nodes.hidden
+    tops = np.flatnonzero(is_top)
+    if not len(tops):
+        return nodes
+    # Any one row of a branch tells its level.
+    branches = np.flatnonzero(is_top[nodes.parent] & ~nodes.hidden & (nodes.parent >= 0))
+    own_rows = nodes.n_rows * nodes.is_leaf
+    rows = row_in(samples[(np.cumsum(own_rows) - own_rows)[branches]])
+    owners = np.searchsorted(tops, nodes.parent[branches])
+    features = nodes.feature[tops]
+    levels = read_levels(rows, features[owners])
+    missing = np.isnan(levels)
+    places = np.cumsum(np.append(0, set_words(n_levels[features])))
+    sets, levels = np.zeros(places[-1], np.int64), levels[~missing].astype(np.int64)
+    np.bitwise_or.at(sets, places[owners[~missing]] + (levels >> 6), 1 << (levels & 63))
+    lets_missing_pass = np.bincount(owners[missing], minlength=len(tops))
+
+    # Each top is copied before itself, as the gate, and after its subtree, as the gate's leaf.
+    sources = np.concatenate([tops[::-1], tops, np.arange(len(nodes))])
+    positions = np.concatenate([nodes.stop[tops[::-1]], tops, np.arange(len(nodes))])
+    order = np.argsort(positions, kind="stable")
+    gated, new = nodes.take(sources[order]), np.argsort(order)
+    leaves, gates = new[: len(tops)], new[len(tops) : 2 * len(tops)]
+    gated.is_leaf[leaves] = True
+    for field in (gated.test, gated.n_rows, gated.weight):
+        field[leaves] = 0
+    gated.test[gates] = IN_SET | MULTIWAY | features << 1 | lets_missing_pass
+    gated.threshold[gates], gated.gain[gates + 1] = places[:-1], 0.0
+    return replace(gated, sets=sets)
+
+
+def clip_to_bounds(nodes: Nodes, directions: Array) -> Nodes:
+    """The bounds are found again from exact values, as growth saw only rounded sums."""
+    value = nodes.value[:, -1].copy()
+    tree_passes.clip_to_bounds(nodes.right, directions[nodes.feature], value)
+    columns = np.c_[1 - value, value] if nodes.value.shape[1] == 2 else value[:, None]
+    return replace(nodes, value=columns, outputs=nodes.outputs._replace(notes_splits=True))

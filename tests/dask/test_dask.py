@@ -1,0 +1,199 @@
+"""A cluster of worker processes gives the single machine's model."""
+
+import itertools
+import os
+import signal
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gputrees
+from tests.support.assertions import assert_same_model
+from tests.support.datasets import as_labels, messy_frame, noisy_table
+from tests.support.estimators import pretend_boosted_rows
+
+distributed, da, dd, pd = map(
+    pytest.importorskip, ("distributed", "dask.array", "dask.dataframe", "pandas")
+)
+
+import gputrees.dask  # noqa: E402
+
+CUTS = (0, 0, 7, 400, 400, 1100, 1200)
+
+
+def new_client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    return distributed.Client(n_workers=2, threads_per_worker=1, set_as_default=False, **options)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with new_client() as client:
+        yield client
+
+
+def uneven(table):
+    if isinstance(table, np.ndarray):
+        return da.from_array(table, (tuple(np.diff(CUTS)), *[2] * (table.ndim - 1)))
+    parts = [table.iloc[start:stop] for start, stop in itertools.pairwise(CUTS)]
+    return dd.from_map(lambda index: parts[index], range(len(parts)), meta=table.iloc[:0])
+
+
+def hard_frame():
+    """Some levels, the gaps of one column and all the values of another are in one partition."""
+    frame, y = messy_frame(CUTS[-1])
+    frame["town"] = frame.town.astype("str")
+    frame.loc[1150:, "town"], frame.loc[:2, "plan"] = "Atlantis", "trial"
+    frame["late"] = np.where(frame.index > 1100, y, np.nan)
+    frame["tick"] = 2**60 + np.random.default_rng(0).permutation(len(y))
+    return frame, y
+
+
+BOOSTED = {"max_iter": 4, "min_samples_leaf": 5}
+CASES = {
+    "tree": (gputrees.DecisionTreeRegressor(), 0),
+    "multiway tree": (gputrees.C45Classifier(), 3),
+    "forest": (gputrees.RandomForestClassifier(21, oob_score=True, class_weight="balanced"), 2),
+    "extra trees": (gputrees.ExtraTreesRegressor(3), 0),
+    "booster": (gputrees.HistGradientBoostingRegressor(**BOOSTED, max_features=0.5), 0),
+    "sampled booster": (gputrees.HistGradientBoostingClassifier(**BOOSTED, subsample=0.6), 3),
+    "stopping booster": (
+        gputrees.HistGradientBoostingClassifier(
+            learning_rate=1, early_stopping=True, n_iter_no_change=1
+        ),
+        2,
+    ),
+    "friedman": (gputrees.GradientBoostingClassifier(n_estimators=3, subsample=0.7), 3),
+}
+
+
+def assert_cluster_agrees(client, name, X, y, weights=None, device="auto"):
+    estimator, n_classes = CASES[name]
+    estimator = clone(estimator).set_params(random_state=0)
+    y = as_labels(y, n_classes) if n_classes else y
+    single = clone(estimator).set_params(device="cpu").fit(X, y, weights)
+    estimator.set_params(device=device)
+
+    shared = gputrees.dask.fit(estimator, uneven(X), da.from_array(y, 500), weights, client)
+
+    assert_same_model(shared, single)
+    assert shared._schema == single._schema
+    np.testing.assert_array_equal(shared.predict(X), single.predict(X))
+    np.testing.assert_array_equal(
+        *(getattr(own, "oob_decision_function_", 0) for own in (shared, single))
+    )
+    np.testing.assert_allclose(
+        *(getattr(own, "validation_score_", 0) for own in (shared, single)), rtol=1e-12
+    )
+    return shared
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_frame_gives_the_same_model(name, client):
+    assert_cluster_agrees(client, name, *hard_frame())
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
+@pytest.mark.parametrize("name", ["forest", "booster", "friedman"])
+def test_a_weighted_array_gives_the_same_model(name, client):
+    X, y = noisy_table(CUTS[-1], 5, 0, missing=0.05)
+    weights = np.random.default_rng(0).exponential(size=len(y)) * (np.arange(len(y)) > 20)
+    assert_cluster_agrees(client, name, X.astype(np.float32), y, weights)
+
+
+def test_hessians_of_few_bits_are_rounded_as_on_one_machine(client, a_billion_rows):
+    client.run(pretend_boosted_rows, 10**9)
+    try:
+        model = assert_cluster_agrees(client, "sampled booster", *hard_frame())
+    finally:
+        client.run(pretend_boosted_rows, None)
+    assert model._forest.n_leaves().min() > 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["extra trees", "sampled booster", "friedman"])
+def test_workers_use_their_gpus(name, client):
+    assert assert_cluster_agrees(client, name, *hard_frame(), device="cuda").device_ == "cuda:0"
+
+
+def test_a_warm_start_goes_on_from_a_local_fit(client):
+    X, y = noisy_table(CUTS[-1], 4, 0)
+    model = gputrees.HistGradientBoostingRegressor(max_iter=2, warm_start=True, random_state=0).fit(
+        X, y
+    )
+    gputrees.dask.fit(model.set_params(max_iter=4), uneven(X), y, client=client)
+    assert_same_model(model, clone(model).fit(X, y))
+
+
+def test_predictions_are_lazy_and_keep_the_index(client):
+    frame, y = hard_frame()
+    model = gputrees.RandomForestClassifier(3).fit(
+        frame := frame.set_axis(frame.index + 5), as_labels(y, 3)
+    )
+    labels, shares = (
+        function(model, uneven(frame))
+        for function in (gputrees.dask.predict, gputrees.dask.predict_proba)
+    )
+    assert isinstance(labels, dd.Series)
+    assert client.compute(labels).result().to_dict() == dict(
+        zip(frame.index, model.predict(frame), strict=True)
+    )
+    expected = pd.DataFrame(model.predict_proba(frame), frame.index, model.classes_)
+    pd.testing.assert_frame_equal(
+        client.compute(shares).result(), expected, check_column_type=False
+    )
+    X, y = noisy_table(CUTS[-1], 4, 0)
+    for targets in (y, np.c_[y, -y]):
+        model = gputrees.RandomForestRegressor(3).fit(X, targets)
+        lazy = gputrees.dask.predict(model, uneven(X))
+        assert lazy.shape == targets.shape
+        np.testing.assert_array_equal(client.compute(lazy).result(), model.predict(X))
+
+
+def test_what_needs_all_the_rows_is_refused_by_name(client):
+    X, y = noisy_table(CUTS[-1], 2, 0)
+    with pytest.raises(ValueError, match="loss='huber'"):
+        gputrees.dask.fit(
+            gputrees.GradientBoostingRegressor(loss="huber"), uneven(X), y, client=client
+        )
+    with pytest.raises(ValueError, match="inconsistent numbers of samples"):
+        gputrees.dask.fit(gputrees.DecisionTreeRegressor(), uneven(X), y[1:], client=client)
+
+
+def kill_a_worker(client):
+    address, process = min(client.run(os.getpid).items())
+    os.kill(process, signal.SIGKILL if hasattr(signal, "SIGKILL") else signal.SIGTERM)
+    return address
+
+
+def test_a_killed_worker_costs_a_forest_nothing_and_stops_boosting(monkeypatch):
+    X, y = noisy_table(20_000, 5, 0)
+    chunked, killed = da.from_array(X, (3000, 5)), []
+    forest = gputrees.RandomForestRegressor(40, random_state=0, verbose=1)
+    single = clone(forest).fit(X, y)
+    with new_client() as client:
+        monkeypatch.setattr(
+            "tqdm.auto.tqdm.update", lambda bar, n=1: killed or killed.append(kill_a_worker(client))
+        )
+        assert_same_model(gputrees.dask.fit(forest, chunked, y, client=client), single)
+        assert killed.pop()
+
+        client.wait_for_workers(2)
+        booster = gputrees.HistGradientBoostingRegressor(
+            max_iter=10_000, early_stopping=False, verbose=1
+        )
+        with pytest.raises(ConnectionError, match="A worker was lost during boosting"):
+            gputrees.dask.fit(booster, chunked.rechunk((1000, 5)), y, client=client)
+        assert not hasattr(booster, "n_iter_")
+
+
+def test_some_columns_of_parquet_files(client, tmp_path):
+    X, y = noisy_table(600, 4, 2)
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(y=y)
+    dd.from_pandas(frame, npartitions=6).to_parquet(tmp_path)
+    lazy, forest = dd.read_parquet(tmp_path), gputrees.RandomForestClassifier(3, random_state=0)
+    fitted = gputrees.dask.fit(clone(forest), lazy[["a", "b"]], lazy.y, client=client)
+    assert_same_model(fitted, forest.fit(frame[["a", "b"]], y))
+    with pytest.raises(ValueError, match="by position"):
+        gputrees.dask.fit(forest, lazy[["a", "b"]], frame.y[::-1], client=client)

@@ -1,0 +1,71 @@
+"""What the pictures hold."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import gputrees
+from gputrees import plot
+from tests.support.datasets import messy_frame, noisy_table
+from tests.support.estimators import MODELS, fit_model
+
+pytest.importorskip("matplotlib").use("agg")
+pyplot = pytest.importorskip("matplotlib.pyplot")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("own_axes", [False, True])
+@pytest.mark.parametrize("name", ["tree", "multiway tree", "multiclass booster", "extra trees"])
+def test_no_boxes_overlap(name, own_axes):
+    model, _ = fit_model(name, *messy_frame())
+    given = pyplot.subplots(figsize=(5, 9))[1] if own_axes else None
+    ax = plot.tree(model, 2 if "multiway" in name else 3, tree=0, ax=given)
+    assert given in (None, ax)
+    ax.figure.canvas.draw()
+    boxes = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
+    assert len(boxes) >= 7
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_charts_show_the_models_own_figures(name):
+    frame, y = messy_frame()
+    model, y = fit_model(name, frame, y)
+    left, _ = plot.importances(model, frame, y, random_state=0)
+    shown = {
+        label.get_text(): bar.get_width()
+        for label, bar in zip(left.get_yticklabels(), left.patches, strict=True)
+    }
+    assert shown == dict(zip(frame, model.feature_importances_, strict=True))
+    assert plot.score_by_trees(model, frame, y).lines[0].get_ydata()[-1] == pytest.approx(
+        model.score(frame, y)
+    )
+    ax = plot.decision_regions(model, frame, y, features=["joined", "town"])
+    assert ax.get_yticklabels()[0].get_text() == "town 00"
+    assert ax.get_xticklabels()[0].get_text().startswith("2024-")
+
+
+def test_the_fitted_line_is_the_prediction():
+    X, y = noisy_table(200, 1, 0)
+    model, y = fit_model("poisson booster", X, y)
+    grid, line = plot.regression_fit(model, X, y).lines[0].get_data()
+    np.testing.assert_array_equal(line, model.predict(grid[:, None]))
+    with pytest.raises(ValueError, match="takes 1 of the model's columns"):
+        plot.regression_fit(model, X, feature="height")
+
+
+def test_dollar_signs_are_not_formulas():
+    frame, y = messy_frame()
+    frame = frame.rename(columns={"age": r"$\bad{$"}).assign(plan=frame.plan + r"$\bad{$")
+    labels = np.where(y > np.median(y), r"$\bad{$", "_hidden")
+    tree = gputrees.DecisionTreeClassifier(max_depth=3).fit(frame, labels)
+    regions = plot.decision_regions(tree, frame, labels, features=[0, 2])
+    for ax in (plot.tree(tree), plot.importances(tree, frame, labels)[0], regions):
+        ax.figure.canvas.draw()
+    assert [text.get_text() for text in regions.get_legend().get_texts()] == tree.classes_.tolist()

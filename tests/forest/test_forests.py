@@ -1,0 +1,144 @@
+"""What forests add: their trees and draws, class weights, warm starts and quantiles."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+from tests.support.assertions import assert_same_model
+from tests.support.datasets import noisy_table
+from tests.support.estimators import KINDS, classifier, regressor
+
+forests = pytest.mark.parametrize("kind", KINDS[1:])
+
+
+@forests
+def test_a_forest_is_the_mean_of_its_trees(kind):
+    X, y = noisy_table(300, 4, 3, missing=0.1)
+    forest = classifier(kind, max_depth=4).fit(X, y + 10)
+    np.testing.assert_allclose(
+        forest.predict_proba(X), np.mean([tree.predict_proba(X) for tree in forest], axis=0)
+    )
+    assert forest[0].classes_.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_out_of_bag_values_follow_the_weighted_draws(n_outputs, device):
+    X, y = noisy_table(200, 3, 0)
+    y = np.squeeze(y[:, None] + X[:, :n_outputs])
+    forest = regressor("RandomForest", n_estimators=80, oob_score=True, max_depth=3, device=device)
+    forest.fit(X, y, np.arange(200) % 3)
+    unseen = np.array([~np.isin(range(200), rows) for rows in forest.estimators_samples_])
+    assert unseen[:, ::3].all()
+    predictions = np.array([tree.predict(X) for tree in forest.estimators_]).reshape(80, 200, -1)
+    expected = (predictions * unseen[..., None]).sum(axis=0) / unseen.sum(axis=0)[:, None]
+    np.testing.assert_allclose(forest.oob_prediction_, np.squeeze(expected))
+
+
+def test_balanced_subsample_balances_each_bootstrap(device):
+    X, y = noisy_table(400, 3, 10)
+    forest = classifier(
+        "RandomForest", class_weight="balanced_subsample", max_depth=2, device=device
+    )
+    for tree in forest.fit(X, np.minimum(y, 2)):
+        np.testing.assert_allclose(tree.tree_.value[0], 1 / 3, 1e-6)
+        assert tree.tree_.weighted_n_node_samples[0] == pytest.approx(400)
+    plain = clone(forest).set_params(class_weight=None).fit(X, y)
+    np.testing.assert_array_equal(forest.estimators_samples_, plain.estimators_samples_)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 9}], ids=str)
+def test_class_weights_are_the_probabilities_of_a_draw(class_weight):
+    y = np.arange(1000) >= 100
+    forest = classifier("RandomForest", class_weight=class_weight).fit(np.zeros((1000, 1)), y)
+    assert y[np.concatenate(forest.estimators_samples_)].mean() == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("kind", ["DecisionTree", "ExtraTrees"])
+def test_a_huge_weight_does_not_blur_the_other_leaves(kind, device):
+    X, y, weights = [[0], [1], [1]], [0, 0, 1], [1e10, 1, 9]
+    assert regressor(kind, device=device).fit(X, y, weights).predict([[1]]) == pytest.approx(0.9)
+    probabilities = classifier(kind, device=device).fit(X, y, weights).predict_proba([[1]])
+    np.testing.assert_allclose(probabilities, [[0.1, 0.9]])
+
+
+@forests
+def test_a_warm_start_gives_the_forest_of_one_fit(kind, device):
+    X, y = noisy_table(400, 3, 3, levels=12)
+    whole = classifier(kind, n_estimators=7, categorical_features=[0], device=device).fit(X, y)
+    warm = clone(whole).set_params(n_estimators=3, warm_start=True).fit(X, y)
+    assert_same_model(warm.set_params(n_estimators=7).fit(X, y), whole)
+    np.testing.assert_array_equal(warm.estimators_samples_, whole.estimators_samples_)
+
+
+def test_a_warm_start_holds_new_rows_to_the_old_classes_and_levels():
+    forest = classifier("ExtraTrees", warm_start=True).fit([["a"], ["b"], ["c"]], [1, 2, 3])
+    forest.set_params(n_estimators=10).fit([["b"], ["c"]], [2, 3])
+    np.testing.assert_array_equal(forest.predict_proba([["b"], ["c"]]), [[0, 1, 0], [0, 0, 1]])
+    with pytest.raises(ValueError, match="classes that the fitted trees do not"):
+        forest.set_params(n_estimators=15).fit([["b"], ["c"]], [2, 4])
+    assert len(forest) == 10
+
+
+@forests
+@pytest.mark.parametrize("make", [classifier, regressor])
+def test_constrained_predictions_never_turn_back(kind, make, device):
+    X, y = noisy_table(500, 3, 2, missing=0.05)
+    forest = make(kind, monotonic_cst=[1, -1, 0], device=device).fit(X, y, np.linspace(0.1, 1, 500))
+    predict = forest.predict if make is regressor else lambda rows: forest.predict_proba(rows)[:, 1]
+    for step in ([0.01, 0, 0], [1, 0, 0], [0, -0.3, 0]):
+        assert (predict(X + step) >= predict(X)).all()
+    assert predict(X + np.array([1, 0, 0])).mean() > predict(X).mean() + 0.05
+
+
+@forests
+def test_quantiles_are_those_of_the_weighted_neighbours(kind, device):
+    X, y = noisy_table(320, 3, 0)
+    (X, fresh), y, weights = np.split(X, [300]), np.c_[y, -y][:300], np.arange(300) % 4 / 3
+    forest = regressor(kind, min_samples_leaf=4, keep_targets=True, device=device).fit(
+        X, y, weights
+    )
+    levels = [0, 0.123, 0.567, 1]
+    found = forest.predict_quantiles(fresh, levels)
+    assert found.shape == (20, 2, 4)
+    for row, leaves in enumerate(forest.apply(fresh)):
+        together = (forest.apply(X) == leaves) * weights[:, None]
+        shares = (together / together.sum(axis=0)).sum(axis=1)
+        expected = np.quantile(
+            y[shares > 0], levels, 0, method="inverted_cdf", weights=shares[shares > 0]
+        )
+        np.testing.assert_array_equal(found[row], expected.T)
+
+
+def test_quantiles_are_opt_in():
+    X, y = noisy_table(50, 2, 0)
+    forest = regressor("RandomForest").fit(X, y)
+    with pytest.raises(ValueError, match="keep_targets=True"):
+        forest.predict_quantiles(X, 0.5)
+    assert forest.set_params(keep_targets=True).fit(X, y).predict_quantiles(X, 0.5).shape == (50,)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        forest.predict_quantiles(X, [5, 95])
+
+
+def test_absolute_error_takes_the_cpu_or_is_refused(monkeypatch):
+    monkeypatch.setattr("gputrees.backend.selection._gpu_would_gain", lambda job: True)
+    forest = regressor("RandomForest", criterion="absolute_error")
+    assert forest.fit([[0], [1]], [0, 1]).device_ == "cpu"
+    with pytest.raises(ValueError, match="only on the CPU"):
+        forest.set_params(device="cuda").fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize("parameter", ["oob_score", "keep_targets"])
+def test_what_rests_on_the_training_rows_refuses_others_on_a_warm_start(parameter):
+    X, y = noisy_table(100, 3, 0)
+    forest = regressor("RandomForest", n_estimators=40, warm_start=True, **{parameter: True}).fit(
+        X, y
+    )
+    with pytest.raises(ValueError, match=f"{parameter} needs the same rows"):
+        forest.set_params(n_estimators=41).fit(X[::-1], y[::-1])
+
+
+def test_the_trees_keep_the_parameters_that_they_were_grown_with():
+    forest = (
+        classifier("RandomForest", max_depth=2).fit(*noisy_table(100, 3, 2)).set_params(max_depth=9)
+    )
+    assert (forest[0].max_depth, forest[0].max_bins) == (2, 255)

@@ -1,0 +1,102 @@
+"""How the CPU backend arranges its work changes nothing."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gputrees
+from gputrees.data import binning
+from gputrees.kernels.cpu.boosting import sparse_bins
+from tests.support.assertions import assert_same_model
+from tests.support.datasets import noisy_table
+from tests.support.estimators import BOOSTERS, KINDS, classifier, regressor
+
+
+@pytest.mark.parametrize("kind", ["DecisionTree", "ExtraTrees"])
+@pytest.mark.parametrize("n_classes", [0, 5, 80])
+@pytest.mark.parametrize("limit", [{}, {"max_leaf_nodes": 50}, {"max_features": 1}], ids=str)
+def test_threads_that_share_a_tree_grow_the_same_one(kind, n_classes, limit):
+    X, y = noisy_table(110_000, 5, n_classes, levels=100, missing=0.02)
+    X[:, 3:] = 0
+    make = classifier if n_classes else regressor
+    one, several = (make(kind, n_jobs=n_jobs, max_depth=12, **limit).fit(X, y) for n_jobs in (1, 3))
+    assert_same_model(one, several)
+
+
+@pytest.mark.parametrize("kind", ["DecisionTree", "RandomForest", "ExtraTrees"])
+def test_where_codes_are_read_from_changes_nothing(kind, monkeypatch):
+    X, y = noisy_table(5000, 6, 3, missing=0.1)
+    in_place = classifier(kind).fit(X, y)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._NEAR_BYTES", 4000)
+    monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._WIDE_ROW_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._BLOCK_BYTES", 0)
+    assert_same_model(in_place, classifier(kind).fit(X, y))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+@pytest.mark.parametrize("min_samples_leaf", [1, 20])
+def test_listing_a_boosters_oddities_changes_nothing(n_jobs, min_samples_leaf, monkeypatch):
+    X, y = noisy_table(4000, 150, 2, missing=0.1)
+    X[np.random.default_rng(0).random(X.shape) > np.r_[1, 0.2, [0.02] * 148]] = 0
+    X[:, 100:] = X[:, 100:] > 0
+    model = classifier("HistGradientBoosting", n_jobs=n_jobs, min_samples_leaf=min_samples_leaf)
+    with mock.patch.object(sparse_bins, "_list", wraps=sparse_bins._list) as lister:
+        listed = clone(model).fit(X, y)
+    assert lister.called
+    monkeypatch.setattr(sparse_bins, "_STRANDS", ())
+    assert_same_model(listed, model.fit(X, y))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("kind", KINDS + BOOSTERS)
+def test_the_ways_of_a_table_that_no_cache_holds_change_nothing(kind, n_jobs, monkeypatch):
+    X, y = noisy_table(20_000, 6, 3, levels=40, missing=0.1)
+    model = classifier(kind, n_jobs=n_jobs, categorical_features=[1])
+    expected = clone(model).fit(X, y)
+    monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MOST_DOUBLED_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._LEAST_TABLE_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._EXCERPT_BYTES", 20_000)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._NEAR_BYTES", 4000)
+    assert_same_model(model.fit(X, y), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"max_depth": 3},
+        {"max_depth": 7, "min_impurity_decrease": 1e-3},
+        {"max_samples": 500},
+        {"monotonic_cst": [1, 0, 0, -1, 0, 0]},
+    ],
+    ids=str,
+)
+def test_subtrees_that_grow_apart_join_to_the_same_trees(options, monkeypatch):
+    X, y = noisy_table(20_000, 6, 0)
+    X[:, 1] = np.random.default_rng(0).integers(300, size=len(X))
+    y = np.where(X[:, 0] > 0.5, 9.0, y + X[:, 1] % 7)  # a pure leaf near the root
+    model = gputrees.RandomForestRegressor(3, random_state=0, categorical_features=[1], **options)
+    expected = clone(model).fit(X, y)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._LEAST_TABLE_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._EXCERPT_BYTES", 20_000)
+    assert_same_model(model.fit(X, y), expected)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_mostly_zero_array_grows_the_same_trees_from_its_filled_cells(order, monkeypatch):
+    X, y = noisy_table(4000, 300, 3, missing=0.1)
+    X = np.array(X, order=order)
+    X[np.random.default_rng(0).random(X.shape) > 0.01] = -0.0
+    model, weights = classifier("RandomForest"), np.arange(len(y)) % 3
+    expected = clone(model).fit(X, y, weights)
+    monkeypatch.setattr(binning, "_LEAST_SPARSE_CELLS", 0)
+    assert binning.sparse_if_mostly_zero(X).format == "csc"
+    assert_same_model(model.fit(X, y, weights), expected)
+
+
+def test_a_filled_array_stays_dense_whatever_a_sample_of_its_rows_shows():
+    X = np.ones((20_200, 300), np.float32)
+    X[::2] = 0
+    assert binning.sparse_if_mostly_zero(X) is X

@@ -1,0 +1,202 @@
+"""`save` and `load`: whole models in, and nothing unsound out."""
+
+import datetime
+import decimal
+import io
+import json
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
+
+import gputrees
+from gputrees.model.forest import FORMAT
+from tests.support.assertions import assert_same_model, outputs_of
+from tests.support.datasets import messy_frame, noisy_table
+from tests.support.estimators import MODELS, fit_model
+
+pd = pytest.importorskip("pandas")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.gputrees"
+
+
+def reopened(model, path):
+    model.save(path)
+    return gputrees.load(path)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_file_holds_what_a_pickle_does(name, path):
+    frame, y = messy_frame()
+    model, _ = fit_model(name, frame, y)
+    loaded = reopened(model, path)
+    assert type(loaded) is type(model)
+    assert_same_model(loaded, model)
+    np.testing.assert_array_equal(outputs_of(loaded, frame), outputs_of(model, frame))
+    assert vars(loaded).keys() == vars(pickle.loads(pickle.dumps(model))).keys()
+    for attribute in vars(model).keys() - {"_forest"}:
+        np.testing.assert_equal(vars(loaded)[attribute], vars(model)[attribute])
+
+
+def test_unusual_levels_and_parameters(path):
+    n = np.arange(60)
+    frame = pd.DataFrame(
+        {
+            "band": pd.cut(n, 4),
+            "day": pd.Categorical(
+                pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(n % 3, "D")
+            ),
+            "time": pd.Categorical([datetime.time(own % 5) for own in n]),
+            "price": pd.Categorical([decimal.Decimal(int(own) % 7) / 10 for own in n]),
+            "raw": [bytes([own % 2]) for own in n],
+        }
+    )
+    forest = gputrees.RandomForestRegressor(
+        30,
+        random_state=np.random.RandomState(0),
+        oob_score=lambda a, b: 0.5,
+        keep_targets=True,
+        warm_start=True,
+    ).fit(frame, n, sample_weight=n + 1.0 > 0)
+    loaded = reopened(reopened(forest, path), path)
+    np.testing.assert_array_equal(
+        loaded.predict_quantiles(frame, 0.3), forest.predict_quantiles(frame, 0.3)
+    )
+    with pytest.raises(ValueError, match="holds no code"):
+        loaded.set_params(n_estimators=31).fit(frame, n)
+    assert len(loaded.set_params(oob_score=False).fit(frame, n)) == 31
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    X, y = noisy_table(50, 2, 0)
+    model, _ = fit_model("tree", X, y)
+    model.save(path)
+    before = path.read_bytes()
+    with pytest.raises(TypeError, match="LinearRegression"):
+        gputrees.GradientBoostingRegressor(n_estimators=1, init=LinearRegression()).fit(X, y).save(
+            path
+        )
+    monkeypatch.setattr(os, "fsync", lambda descriptor: os.close(-1))
+    with pytest.raises(OSError, match="Bad file"):
+        fit_model("forest", X, y)[0].save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_cut_or_a_flipped_bit_is_refused_or_harmless(path):
+    frame, y = messy_frame(60)
+    model, _ = fit_model("booster", frame, y)
+    model.save(path)
+    whole, rng, n_refused = path.read_bytes(), np.random.default_rng(0), 0
+    for place in rng.integers(len(whole), size=300):
+        path.write_bytes(whole[:place])
+        with pytest.raises(ValueError, match="is not a gputrees model, or is damaged"):
+            gputrees.load(path)
+        path.write_bytes(
+            whole[:place] + bytes([whole[place] ^ 1 << rng.integers(8)]) + whole[place + 1 :]
+        )
+        try:
+            assert_same_model(gputrees.load(path), model)  # the bit was in a date, or the like
+        except ValueError:
+            n_refused += 1
+    assert n_refused > 240
+
+
+def members_of(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def write_members(path, members):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def mutated(members, rng):
+    """With one number changed, and checksums that are right."""
+    name = rng.choice(["model.json", *members])
+    if name == "model.json":
+        text = members[name]
+        place = rng.choice([place for place, byte in enumerate(text) if chr(byte).isdigit()])
+        return members | {
+            name: text[:place]
+            + rng.choice([b"0", b"2", b"-1", b"99999", b"1.5"])
+            + text[place + 1 :]
+        }
+    array = np.load(io.BytesIO(members[name]))
+    field = array[rng.choice(array.dtype.names)] if array.dtype.names else array.reshape(-1)
+    if len(field):
+        field[rng.integers(len(field))] = rng.choice(
+            [-1, 0, 1, 3, 40, -40, 2**30 + 2, 2**31 - 1, -(2**31)]
+        )
+    np.save(buffer := io.BytesIO(), array[:-1] if rng.random() < 0.1 else array)
+    return members | {name: buffer.getvalue()}
+
+
+@pytest.mark.parametrize("name", ["forest", "multiway tree", "multiclass booster", "extra trees"])
+def test_an_inconsistent_file_never_reaches_a_kernel(name, path):
+    """Run with NUMBA_BOUNDSCHECK=1, any read out of bounds is an IndexError here."""
+    frame, y = messy_frame(150)
+    options = {"keep_targets": True} if name == "extra trees" else {}
+    fit_model(name, frame, y, **options)[0].save(path)
+    members, rng, n_refused = members_of(path), np.random.default_rng(0), 0
+    for _ in range(150):
+        write_members(path, mutated(members, rng))
+        try:
+            model = gputrees.load(path)
+            assert len(model.predict(frame)) == len(model.apply(frame)) == 150
+            assert len(gputrees.explain.shap_values(model, frame[:2]).values) == 2
+            if options:
+                assert len(model.predict_quantiles(frame, 0.5)) == 150
+        except (ValueError, TypeError):
+            n_refused += 1
+    assert 30 < n_refused < 150
+
+
+def test_a_negative_weight_is_refused(path):
+    model, _ = fit_model("tree", *noisy_table(50, 2, 0))
+    model._forest.trees.shares["weight"][0] = -1
+    model.save(path)
+    with pytest.raises(ValueError, match="weights are inconsistent"):
+        gputrees.load(path)
+
+
+def test_other_files_and_later_formats_are_named(path):
+    model, _ = fit_model("tree", *noisy_table(50, 2, 0))
+    path.write_bytes(pickle.dumps(model))
+    with pytest.raises(ValueError, match="not a gputrees model"):
+        gputrees.load(path)
+    model.save(path)
+    members = members_of(path)
+    write_members(path, members | {"model.json": json.dumps({"format": FORMAT + 1})})
+    with pytest.raises(ValueError, match=f"format {FORMAT + 1}.* up to {FORMAT}"):
+        gputrees.load(path)
+    write_members(
+        path, members | {"model.json": members["model.json"].replace(b'"Schema"', b'"Popen"')}
+    )
+    with pytest.raises(ValueError, match="'Popen' is missing"):
+        gputrees.load(path)
+
+
+def test_a_model_loads_and_predicts_where_there_is_no_cupy(device, path):
+    X, y = noisy_table(100, 3, 0)
+    model, _ = fit_model("extra trees", X, y, device=device)
+    model.save(path)
+    np.save(path.with_suffix(".npy"), X)
+    program = (
+        "import sys; sys.modules['cupy'] = None; import gputrees, numpy\n"
+        "print(gputrees.load(sys.argv[1]).predict(numpy.load(sys.argv[2])).tolist())"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program, path, path.with_suffix(".npy")]
+    )
+    assert json.loads(printed) == model.predict(X).tolist()
