@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.cases import boosting_cases, cpu_cases, feature_cases
 from benchmarks.peers import ALL
 from gputrees.bench import page, report
-from gputrees.bench.measure import Protocol, measure
+from gputrees.bench.measure import TimingConfig, measure
 from gputrees.bench.study import new_report
 from gputrees.kernels.host.threads import thread_count
 
@@ -30,7 +30,7 @@ def main() -> None:
     add("--output", type=Path, default=Path("results/benchmark.json"))
     options = parser.parse_args()
 
-    protocol = Protocol(
+    protocol = TimingConfig(
         options.threads, options.trees, options.cells, options.seconds, timeout=options.timeout
     )
     cases = cpu_cases(options.data, options.fashion, options.keep_missing)

@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from gputrees.bench.cases import Case, Split, generate, hold_out
+from gputrees.bench.cases import Case, TrainTest, generate, hold_out
 
 _MOST_CLASSES = 50  # a numeric target with more values than this is a regression
 _CSV_TARGETS = {"titanic": "survived"}
 _LEAKING_COLUMNS = ["alive"]  # Titanic's copy of its label
 
 
-def generate_weighted() -> Split:
+def generate_weighted() -> TrainTest:
     data = generate(200_000, 28, 2)
     return data._replace(weights=np.random.default_rng(0).lognormal(size=len(data.y)))
 
 
-def generate_outputs(n_outputs: int, n_classes: int) -> Split:
+def generate_outputs(n_outputs: int, n_classes: int) -> TrainTest:
     """Each output is the same noisy function of other columns."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((62_500, 28), np.float32)
@@ -28,20 +28,20 @@ def generate_outputs(n_outputs: int, n_classes: int) -> Split:
     y += rng.standard_normal(y.shape) / 2
     if n_classes:
         y = np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
-    return Split(X[:50_000], y[:50_000], X[50_000:], y[50_000:])
+    return TrainTest(X[:50_000], y[:50_000], X[50_000:], y[50_000:])
 
 
-def generate_sparse(n_rows: int, n_features: int) -> Split:
+def generate_sparse(n_rows: int, n_features: int) -> TrainTest:
     """One cell in a hundred is filled."""
     rng = np.random.default_rng(0)
     X = sparse.random_array(
         (n_rows * 5 // 4, n_features), density=0.01, dtype=np.float32, rng=rng
     ).tocsr()
     y = (X @ (rng.standard_normal(n_features) ** 3) > 0).astype(int)
-    return Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
+    return TrainTest(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
 
 
-def read_frame(path: Path, text: bool = False) -> Split:
+def read_frame(path: Path, text: bool = False) -> TrainTest:
     """The table as it is; with `text`, its categories are plain strings."""
     import pandas as pd
 
@@ -55,7 +55,7 @@ def read_frame(path: Path, text: bool = False) -> Split:
     return hold_out(frame, y)
 
 
-def read_table(path: Path, keep_missing: bool) -> Split:
+def read_table(path: Path, keep_missing: bool) -> TrainTest:
     """Categories become codes. Gaps become medians, as oneDAL cannot fit with them."""
     data, arrays = read_frame(path), []
     for frame in (data.X, data.X_test):
@@ -72,7 +72,7 @@ def read_table(path: Path, keep_missing: bool) -> Split:
     return data._replace(X=arrays[0], X_test=arrays[1])
 
 
-def read_fashion_mnist(folder: Path) -> Split:
+def read_fashion_mnist(folder: Path) -> TrainTest:
     def read(name: str, header: int) -> np.ndarray:
         return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header)
 
@@ -80,7 +80,7 @@ def read_fashion_mnist(folder: Path) -> Split:
     for part in ("train", "t10k"):
         arrays.append(read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784).astype(np.float32))
         arrays.append(read(f"{part}-labels-idx1-ubyte.gz", 8).astype(np.int64))
-    return Split(*arrays)
+    return TrainTest(*arrays)
 
 
 def cpu_cases(data: Path | None, fashion: Path | None, keep_missing: bool) -> list[Case]:
@@ -141,7 +141,7 @@ def boosting_cases(data: Path | None) -> list[Case]:
 
 
 def gpu_cases(scale: float) -> list[Case]:
-    def table(n_rows: int, *shape: int) -> Callable[[], Split]:
+    def table(n_rows: int, *shape: int) -> Callable[[], TrainTest]:
         return partial(generate, int(n_rows * scale), *shape)
 
     n_rounds = max(int(500 * scale**1.5), 2)

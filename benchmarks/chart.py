@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from gputrees.bench.report import by_case, lead_of
+from gputrees.bench.report import by_case, speedup_of
 
 
 def main():
@@ -20,7 +20,7 @@ def main():
     for ax, named in zip(panels, options.results, strict=True):
         title, _, path = named.partition("=")
         cases = [runs for _, runs in by_case(json.loads(Path(path).read_text())["results"])]
-        leads = [lead_of(runs[0], runs) for runs in cases]
+        leads = [speedup_of(runs[0], runs) for runs in cases]
         ax.semilogx([runs[0]["rows"] for runs in cases], leads, "o", alpha=0.7)
         ax.axhline(1, color="0.5", linewidth=1)
         ax.set_title(f"{title}: {statistics.geometric_mean(leads):.1f}x")

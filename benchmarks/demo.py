@@ -7,10 +7,10 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import gputrees
-from gputrees.bench.cases import Split, generate
+from gputrees.bench.cases import TrainTest, generate
 
 
-def compare(title: str, data: Split, n_trees: int) -> None:
+def compare(title: str, data: TrainTest, n_trees: int) -> None:
     print(f"\n{title}: {len(data.X):,} rows x {data.X.shape[1]} columns, {n_trees} trees")
     for name, library in (("gputrees", gputrees), ("scikit-learn", sklearn.ensemble)):
         forest = library.RandomForestClassifier(n_trees, n_jobs=-1, random_state=0)
@@ -26,5 +26,5 @@ def compare(title: str, data: Split, n_trees: int) -> None:
 if __name__ == "__main__":
     print("The first run compiles kernels, which later runs load from disk. That is not timed.")
     X, X_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
-    compare("Handwritten digits", Split(X, y, X_test, y_test), 100)
+    compare("Handwritten digits", TrainTest(X, y, X_test, y_test), 100)
     compare("Generated", generate(200_000, 28, 2), 40)

@@ -12,7 +12,7 @@ from benchmarks.cases import read_table
 from benchmarks.peers import ALL
 from benchmarks.timing import duration, print_header, print_row
 from gputrees.bench.cases import Case, generate
-from gputrees.bench.measure import Protocol, held_out_score, isolated, seconds
+from gputrees.bench.measure import TimingConfig, held_out_score, isolated, seconds
 from gputrees.kernels.host.threads import thread_count
 
 _FAMILIES = {
@@ -57,7 +57,7 @@ def main():
                 run = (
                     {"skipped": contender.absence()}
                     if contender.absence()
-                    else isolated(work, Protocol(0).timeout)
+                    else isolated(work, TimingConfig(0).timeout)
                 )
                 text = run.get("skipped") or f"{duration(run['seconds'])}, {run['trees']} trees"
                 cells.append(f"not in {text}" if run.get("error", 0) > goal else text)

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.cases import gpu_cases
 from benchmarks.peers import ALL
 from gputrees.bench import report
-from gputrees.bench.measure import Protocol, measure
+from gputrees.bench.measure import TimingConfig, measure
 from gputrees.bench.study import new_report
 from gputrees.kernels.host.threads import thread_count
 
@@ -66,7 +66,7 @@ def main() -> int:
     if options.only not in (None, "times"):
         return 0 if passed else 1
 
-    protocol = Protocol(thread_count(None), options.trees, seconds=3, most_fits=5)
+    protocol = TimingConfig(thread_count(None), options.trees, seconds=3, most_fits=5)
     cases, study = gpu_cases(options.scale), new_report(protocol)
     results = study["results"]
     for contender in map(ALL.get, _CONTENDERS):

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from benchmarks.cases import boosting_cases
-from gputrees.bench.cases import Case, Split, is_regression
-from gputrees.bench.contenders import CONTENDERS
+from gputrees.bench.cases import Case, TrainTest, is_regression
+from gputrees.bench.contenders import LIBRARIES
 from gputrees.bench.measure import held_out_score
 
 _LIBRARIES = ("gputrees-cpu", "lightgbm", "xgboost")
@@ -20,9 +20,9 @@ def fold_losses(case: Case, n_folds: int) -> np.ndarray:
     folds = (KFold if is_regression(y) else StratifiedKFold)(n_folds)
     rows, losses = getattr(X, "iloc", X), []
     for train, test in folds.split(X, y):
-        data = Split(rows[train], y[train], rows[test], y[test])
+        data = TrainTest(rows[train], y[train], rows[test], y[test])
         parameters = {"n_estimators": case.rounds, "max_depth": case.max_depth}
-        models = (CONTENDERS[name].build(data, case, parameters) for name in _LIBRARIES)
+        models = (LIBRARIES[name].build(data, case, parameters) for name in _LIBRARIES)
         losses.append([held_out_score(model.fit(data.X, data.y), data, case) for model in models])
     return np.transpose(losses)
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
 from gputrees.bench import forests
-from gputrees.bench.contenders import CONTENDERS, Contender
+from gputrees.bench.contenders import LIBRARIES, Library
 from gputrees.bench.forests import Setup
 
 
@@ -86,17 +86,15 @@ def cuml(module, setup: Setup):
     return getattr(module, f"RandomForest{setup.kind}")(**parameters | options)
 
 
-ALL = CONTENDERS | {
+ALL = LIBRARIES | {
     contender.name: contender
     for contender in [
-        Contender("onedal-encoded", "sklearnex.ensemble", partial(after_encoding, imputes=True)),
-        Contender(
-            "scikit-learn-encoded", "sklearn.ensemble", partial(after_encoding, imputes=False)
-        ),
-        Contender("lightgbm-forest", "lightgbm", forests.lightgbm),
-        Contender("ydf", "ydf", Ydf),
-        Contender("fastforest", "fastforest", fastforest),
-        Contender("catboost", "catboost", None, catboost),
-        Contender("cuml", "cuml.ensemble", cuml),
+        Library("onedal-encoded", "sklearnex.ensemble", partial(after_encoding, imputes=True)),
+        Library("scikit-learn-encoded", "sklearn.ensemble", partial(after_encoding, imputes=False)),
+        Library("lightgbm-forest", "lightgbm", forests.lightgbm),
+        Library("ydf", "ydf", Ydf),
+        Library("fastforest", "fastforest", fastforest),
+        Library("catboost", "catboost", None, catboost),
+        Library("cuml", "cuml.ensemble", cuml),
     ]
 }

@@ -25,13 +25,13 @@ import gputrees
 from benchmarks.timing import duration, median_seconds, print_header, print_row
 from gputrees.bench.measure import seconds
 
-# Rows, columns, classes, and levels in the first column.
+# Rows, columns, classes, and categories in the first column.
 SHAPES = {
     "tiny": (60, 4, 2, 0),
     "tall": (200_000, 6, 2, 0),
     "wide": (300, 20_000, 2, 0),
     "many classes": (4000, 12, 150, 0),
-    "many levels": (30_000, 8, 2, 5000),
+    "many categories": (30_000, 8, 2, 5000),
     "mostly zero": (8000, 2000, 3, 0),
 }
 _SMALL = {"n_estimators": 20, "n_jobs": -1, "random_state": 0}
@@ -59,25 +59,27 @@ FAMILIES = {
 
 
 def make_table(shape, scale):
-    n_rows, n_columns, n_classes, n_levels = SHAPES[shape]
+    n_rows, n_columns, n_classes, n_categories = SHAPES[shape]
     rng, n_rows = np.random.default_rng(7), int(n_rows * scale)
     X = rng.gamma(2, size=(n_rows, n_columns)).astype(np.float32)
     if shape == "mostly zero":
         X *= rng.random(X.shape, np.float32) < 0.01
     y = np.log1p(X[:, 1 : max(n_columns // 10, 4)]).sum(axis=1) + rng.normal(size=n_rows) / 3
-    if n_levels:
-        X[:, 0] = rng.zipf(1.2, n_rows) % n_levels
-        y += rng.normal(size=n_levels)[X[:, 0].astype(int)]
+    if n_categories:
+        X[:, 0] = rng.zipf(1.2, n_rows) % n_categories
+        y += rng.normal(size=n_categories)[X[:, 0].astype(int)]
     return X, y.argsort().argsort() * n_classes // n_rows
 
 
 def ways_in(X, shape):
-    """Ours, and what the peers get. Their forests cannot take so many levels, so they get codes."""
+    """Ours, and what the peers get. Their forests cannot take so many categories, so they get
+    codes.
+    """
     frame = pd.DataFrame(X).add_prefix("c")
-    if shape == "many levels":
+    if shape == "many categories":
         named = frame.astype({"c0": int}).astype({"c0": "str"}).astype({"c0": "category"})
-        levels = pl.Enum(named.c0.cat.categories.tolist())
-        in_polars = pl.from_pandas(named).cast({"c0": levels})
+        categories = pl.Enum(named.c0.cat.categories.tolist())
+        in_polars = pl.from_pandas(named).cast({"c0": categories})
         return {"pandas": (named, frame), "Polars": (in_polars, pl.from_pandas(frame))}
     ways = {"array": X, "pandas": frame, "Polars": pl.from_pandas(frame)}
     if shape == "mostly zero":
@@ -116,7 +118,11 @@ def time_methods(shape, family, scale):
         best = {}
         for peer in peers:
             table = own if family == "boosting" else theirs
-            if "lightgbm" in type(peer).__module__ and way == "Polars" and shape == "many levels":
+            if (
+                "lightgbm" in type(peer).__module__
+                and way == "Polars"
+                and shape == "many categories"
+            ):
                 continue  # it aborts the process
             for name, call in operations(peer, table, y, not number):
                 best[name] = min(

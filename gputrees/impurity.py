@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.data.arrays import adopt, to_host
+from gputrees.data.arrays import as_array, to_host
 from gputrees.data.columns import from_array
 from gputrees.data.targets import read_labels, read_targets
 from gputrees.estimators.parameters import REGRESSOR_CONSTRAINTS
@@ -100,7 +100,7 @@ def best_split(x: Any, y: Any, criterion: str = "gini") -> tuple[float, float]:
 
 
 def _vector(data: Any, name: str) -> Array:
-    array = np.asarray(to_host(adopt(data)))
+    array = np.asarray(to_host(as_array(data)))
     if array.ndim != 1:
         raise ValueError(f"{name} must have one dimension; its shape is {array.shape}.")
     return array
@@ -118,7 +118,7 @@ def _numbers(y: Any) -> Array:
 
 def _branches(groups: Any) -> Array:
     """Missing values form one branch, numbered 0."""
-    column = from_array("groups", _vector(groups, "groups")).labelled()
+    column = from_array("groups", _vector(groups, "groups")).as_categorical()
     places: dict[Any, int] = {None: 0}
     numbers = [places.setdefault(label, len(places)) for label in column.labels or ()]
     return np.array([*numbers, 0])[column.values]

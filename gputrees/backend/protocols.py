@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import Bins, Codes
-from gputrees.kernels.layout.boosting import BoostTask, Choices, Scores
-from gputrees.kernels.layout.forest import Sampling, Task
+from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
+from gputrees.kernels.layout.boosting import BestSplits, BoostingContext, LossInputs
+from gputrees.kernels.layout.forest import ForestContext, RowSampling
 from gputrees.kernels.layout.trees import Tree, Trees
-from gputrees.kernels.rules.tree_shap import Plan
+from gputrees.kernels.rules.tree_shap import ShapPlan
 
 
 class Growth(Protocol):
@@ -21,14 +21,14 @@ class Growth(Protocol):
     def grow_small_nodes(self) -> None:
         """Advance the nodes that fit fast memory by fused steps: by a level, or to their leaves."""
 
-    def choose_splits(self) -> Any:
+    def find_splits(self) -> Any:
         """Build the other nodes' histograms, and return the best split of each."""
 
     def partition(self, choices: Any) -> None:
         """Split those nodes, reopen them for more features, or close them as leaves."""
 
 
-class ForestGrowth(Growth, Protocol):
+class ForestBuilder(Growth, Protocol):
     """Trees whose nodes draw their own features, and so inherit no histogram.
 
     `open_level` is the one point in a level at which the host waits for the device.
@@ -37,16 +37,16 @@ class ForestGrowth(Growth, Protocol):
     def open_nodes(self) -> Array:
         """The level's nodes, as `layout.NODE` records on the host."""
 
-    def set_floors(self, floors: Array) -> None:
-        """From now on, make no split in tree `i` whose priority is below `floors[i]`."""
+    def set_min_path_gain(self, min_path_gain: Array) -> None:
+        """From now on, make no split in tree `i` whose priority is below `min_path_gain[i]`."""
 
-    def harvest(self) -> Trees:
+    def compact(self) -> Trees:
         """The finished trees. Records may be in the backend's memory; the rest is on the host."""
 
     def leaf_rows(self) -> Array:
         """Under `keeps_rows`, each tree's samples from its first leaf to its last, on the host."""
 
-    def cut_back(self, leaves: Array) -> None:
+    def prune_to_max_leaves(self, leaves: Array) -> None:
         """After a harvest under `max_leaves`, open `leaves` and drop the splits inside them."""
 
 
@@ -64,30 +64,30 @@ class Losses(Protocol):
         The weight is 0 for a row that was not drawn.
         """
 
-    def partial_losses(self, scores: Scores) -> Array:
+    def partial_losses(self, scores: LossInputs) -> Array:
         """Weighted sums that add up to the loss of some rows, on the host."""
 
 
-class Booster(Losses, Protocol):
+class BoostingBuilder(Losses, Protocol):
     """The memory that boosting keeps from round to round."""
 
     updates_scores: bool  # whether growth itself adds the new leaves to the raw scores
 
-    def plant(self, trees: range) -> RoundGrowth:
+    def start_round(self, trees: range) -> RoundGrowth:
         """Take the gradients at the present scores, draw the rows, and open a round's roots."""
 
 
 class Shard(Losses, Protocol):
-    """Some of the training rows: `levelwise.Rows`, with `fill` in place of `search`."""
+    """Some of the training rows: `levelwise.LevelKernels`, with `fill` in place of `search`."""
 
     def measure(self) -> Array: ...
 
-    def plant(self, extremes: Array, round_: int) -> Array: ...
+    def start_round(self, gradient_bounds: Array, round_: int) -> Array: ...
 
     def fill(self, links: Array) -> Array:
-        """The histograms of a `Frontier`'s buds that are not differences, on the host."""
+        """The histograms of a `Frontier`'s nodes that are not differences, on the host."""
 
-    def divide(self, choices: Choices, parents: Array) -> None: ...
+    def divide(self, choices: BestSplits, parents: Array) -> None: ...
 
 
 class Backend(Protocol):
@@ -95,7 +95,7 @@ class Backend(Protocol):
 
     name: str
     xp: Any  # NumPy or CuPy
-    # Whether `add_predictions` and `find_leaves` take whole host tables: CSR, or `Chunked` too.
+    # Whether `add_predictions` and `find_leaves` take whole host tables: CSR, or `LazyMatrix` too.
     reads_host_tables: bool
 
     def __enter__(self) -> "Backend": ...
@@ -111,7 +111,7 @@ class Backend(Protocol):
     def block_cells(self) -> int:
         """How much of a host table to upload at a time."""
 
-    def upload_codes(self, codes: Codes) -> Codes:
+    def upload_binned(self, binned: BinnedMatrix) -> BinnedMatrix:
         """Codes that any backend made."""
 
     def upload(self, array: Array) -> Array:
@@ -123,26 +123,30 @@ class Backend(Protocol):
     def download(self, array: Array, out: Array = None) -> Array:
         """An array of this backend, or one that is already on the host, on the host."""
 
-    def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
+    def find_bins(self, values: Array, max_bins: int) -> list[BinEdges]:
         """The bins of successive runs of columns, on the host."""
 
-    def encode(self, values: Array, bins: Bins) -> Codes:
+    def bin_values(self, values: Array, bin_edges: BinEdges) -> BinnedMatrix:
         """Code a table with bins that are on the host."""
 
     def map_batches(
-        self, grow: Callable[[range], Trees], task: Task, trees: range
+        self, grow: Callable[[range], Trees], context: ForestContext, trees: range
     ) -> Iterator[Trees]:
         """Cut `trees` into batches that suit the device, and yield `grow` of each, in order."""
 
-    def plant(self, task: Task, trees: range, weights: Array = None) -> ForestGrowth:
+    def start_trees(
+        self, context: ForestContext, trees: range, weights: Array = None
+    ) -> ForestBuilder:
         """Draw the rows of a batch of trees, or take `weights[tree, row]`; open their roots."""
 
-    def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> Booster:
+    def start_boosting(
+        self, boost: BoostingContext, scores: LossInputs, may_update: bool
+    ) -> BoostingBuilder:
         """`may_update` says that every row is in every tree, and that its leaves are final."""
 
-    def start_shard(self, boost: BoostTask, scores: Scores) -> Shard: ...
+    def start_shard(self, boost: BoostingContext, scores: LossInputs) -> Shard: ...
 
-    def count_draws(self, sampling: Sampling, trees: range) -> Array:
+    def count_draws(self, sampling: RowSampling, trees: range) -> Array:
         """How often each tree's bootstrap drew each row."""
 
     def load_trees(self, trees: Trees) -> Any:
@@ -156,5 +160,5 @@ class Backend(Protocol):
     def find_leaves(self, trees: Any, values: Array) -> Array:
         """The depth-first number of each row's leaf in each tree."""
 
-    def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
+    def add_shapley(self, plan: ShapPlan, values: Array, out: Array) -> None:
         """Add each row's Shapley values to `out[column, feature, row]`; `plan` is on the host."""

@@ -20,14 +20,14 @@ Result = TypeVar("Result")
 _CPU_SECONDS_WORTH_A_GPU = 1.0
 
 
-class Job(NamedTuple):
+class DeviceRequest(NamedTuple):
     """What the choice of a device rests on."""
 
     device: str | Sequence[str]
     n_jobs: int | None
     cpu_seconds: float  # that one core would need
     data_gpu: int | None  # the GPU that already holds the input, if one does
-    insists: bool = True  # if not, a named GPU that fails gives way to the CPU, as with "auto"
+    strict: bool = True  # if not, a named GPU that fails gives way to the CPU, as with "auto"
 
 
 def device_names(device: Any) -> Sequence[str]:
@@ -41,44 +41,46 @@ def device_names(device: Any) -> Sequence[str]:
     return names
 
 
-def _choose_gpu(job: Job) -> Any:
+def _choose_gpu(job: DeviceRequest) -> Any:
     """A backend for the job's first device, or None if that is the CPU or gives way to it."""
     device = device_names(job.device)[0]
     if device == "cpu" or (device == "auto" and not _gpu_would_gain(job)):
         return None
     index = int(device[5:]) if ":" in device else job.data_gpu
     if problem := probe.find_problem(index):
-        return _give_way(job, problem)
+        return fall_back_to_cpu(job, problem)
     from gputrees.kernels.cuda.backend import CudaBackend
 
     return CudaBackend(index)
 
 
-def _give_way(job: Job, problem: str) -> None:
-    if job.insists and job.device != "auto":
+def fall_back_to_cpu(job: DeviceRequest, problem: str) -> None:
+    if job.strict and job.device != "auto":
         error = MemoryError if "memory" in problem else RuntimeError
         raise error(f"device={job.device!r} cannot be used. {problem}")
     _warn_once(problem)
 
 
-def open_backend(job: Job) -> Backend:
+def open_backend(job: DeviceRequest) -> Backend:
     """For work that spans many calls, and so cannot start again on the CPU."""
     return _choose_gpu(job) or CpuBackend(job.n_jobs)
 
 
-def run_job(job: Job, work: Callable[[Backend], Result]) -> Result:
+def run_job(job: DeviceRequest, work: Callable[[Backend], Result]) -> Result:
     if gpu := _choose_gpu(job):
         try:
             with gpu:
                 return work(gpu)
         except gpu.OutOfMemoryError as error:
             message = str(error)  # its traceback holds the job's arrays
-        _give_way(job, gpu.describe_shortage(message))
+        fall_back_to_cpu(job, gpu.describe_shortage(message))
     with CpuBackend(job.n_jobs) as cpu:
         return work(cpu)
 
 
-def share_job(job: Job, work: Callable[[Backend, range], Result], items: range) -> list[Result]:
+def share_job(
+    job: DeviceRequest, work: Callable[[Backend, range], Result], items: range
+) -> list[Result]:
     """Give each of the job's devices a run of the items, and a thread."""
     devices = device_names(job.device)[: len(items)]
     if len(devices) <= 1:
@@ -101,7 +103,7 @@ def runs_of(items: range, count: int) -> list[range]:
     return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
-def _gpu_would_gain(job: Job) -> bool:
+def _gpu_would_gain(job: DeviceRequest) -> bool:
     if job.data_gpu is not None:
         return True
     enough = _CPU_SECONDS_WORTH_A_GPU

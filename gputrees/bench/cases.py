@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Split(NamedTuple):
+class TrainTest(NamedTuple):
     X: Any  # an array, a sparse matrix or a data frame
     y: np.ndarray
     X_test: Any
@@ -17,7 +17,7 @@ class Split(NamedTuple):
 
 class Case(NamedTuple):
     name: str
-    load: Callable[[], Split]
+    load: Callable[[], TrainTest]
     max_depth: int | None = None
     criterion: str | None = None
     single_tree: bool = False
@@ -30,7 +30,7 @@ def is_regression(y: np.ndarray) -> bool:
     return y.dtype.kind == "f"
 
 
-def generate(n_rows: int, n_features: int, n_classes: int, n_flags: int = 0) -> Split:
+def generate(n_rows: int, n_features: int, n_classes: int, n_flags: int = 0) -> TrainTest:
     """A noisy target with interactions; the last `n_flags` columns are one one-hot code."""
     rng = np.random.default_rng(0)
     total = n_rows + min(n_rows // 4, 100_000)
@@ -40,28 +40,28 @@ def generate(n_rows: int, n_features: int, n_classes: int, n_flags: int = 0) -> 
         total, np.float32
     )
     if n_flags:
-        level = rng.integers(n_flags, size=total)
-        X[:, -n_flags:] = level[:, None] == np.arange(n_flags)
-        y += rng.standard_normal(n_flags, np.float32)[level]
+        category = rng.integers(n_flags, size=total)
+        X[:, -n_flags:] = category[:, None] == np.arange(n_flags)
+        y += rng.standard_normal(n_flags, np.float32)[category]
     if n_classes:
         y = np.searchsorted(np.quantile(y[:100_000], np.arange(1, n_classes) / n_classes), y)
-    return Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
+    return TrainTest(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
 
 
-def hold_out(X: Any, y: np.ndarray) -> Split:
+def hold_out(X: Any, y: np.ndarray) -> TrainTest:
     """A fifth of the rows, at random."""
     train, test = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) * 4 // 5])
     rows = getattr(X, "iloc", X)
-    return Split(rows[train], y[train], rows[test], y[test])
+    return TrainTest(rows[train], y[train], rows[test], y[test])
 
 
-def first_rows(load: Callable[[], Split], share: float) -> Split:
+def first_rows(load: Callable[[], TrainTest], share: float) -> TrainTest:
     data = load()
     count = max(int(len(data.y) * share), 2)
     return data._replace(X=data.X[:count], y=data.y[:count])
 
 
-def both_families(name: str, load: Callable[[], Split], n_trees: int) -> list[Case]:
+def both_families(name: str, load: Callable[[], TrainTest], n_trees: int) -> list[Case]:
     return [
         Case(f"{name}, forest", load),
         Case(f"{name}, boosting", load, rounds=n_trees, max_leaves=31),

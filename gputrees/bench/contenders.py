@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.bench import boosters, forests
-from gputrees.bench.cases import Case, Split
+from gputrees.bench.cases import Case, TrainTest
 from gputrees.bench.forests import Setup
 from gputrees.kernels.cuda import probe
 
 Builder = Callable[[Any, Setup], Any]
 
 
-class Contender(NamedTuple):
+class Library(NamedTuple):
     name: str
     module: str
     forest: Builder | None
@@ -40,12 +40,12 @@ class Contender(NamedTuple):
             else None
         )
 
-    def objection(self, data: Split, case: Case) -> str | None:
+    def objection(self, data: TrainTest, case: Case) -> str | None:
         if self.name == "onedal" and not _is_plain(data, case):
             return "falls back to scikit-learn's code"
         return None
 
-    def build(self, data: Split, case: Case, parameters: dict[str, Any]) -> Any:
+    def build(self, data: TrainTest, case: Case, parameters: dict[str, Any]) -> Any:
         builder, device = self.booster if case.rounds else self.forest, {"device": self.device}
         assert builder
         options = (
@@ -62,21 +62,21 @@ class Contender(NamedTuple):
         return '"device":"cuda' not in model.get_booster().save_config()
 
 
-def _is_plain(data: Split, case: Case) -> bool:
+def _is_plain(data: TrainTest, case: Case) -> bool:
     if not isinstance(data.X, np.ndarray) or case.criterion or case.single_tree:
         return False
     return data.y.ndim == 1 and data.weights is None and bool(np.isfinite(data.X).all())
 
 
-CONTENDERS = {
+LIBRARIES = {
     contender.name: contender
     for contender in [
-        Contender("gputrees-cpu", "gputrees", forests.like_sklearn, boosters.like_sklearn, "cpu"),
-        Contender("gputrees-cuda", "gputrees", forests.like_sklearn, boosters.like_sklearn, "cuda"),
-        Contender("onedal", "sklearnex.ensemble", forests.like_sklearn),
-        Contender("scikit-learn", "sklearn.ensemble", forests.like_sklearn, boosters.like_sklearn),
-        Contender("lightgbm", "lightgbm", None, boosters.lightgbm),
-        Contender("xgboost", "xgboost", forests.xgboost, boosters.xgboost),
-        Contender("xgboost-cuda", "xgboost", forests.xgboost, boosters.xgboost, "cuda"),
+        Library("gputrees-cpu", "gputrees", forests.like_sklearn, boosters.like_sklearn, "cpu"),
+        Library("gputrees-cuda", "gputrees", forests.like_sklearn, boosters.like_sklearn, "cuda"),
+        Library("onedal", "sklearnex.ensemble", forests.like_sklearn),
+        Library("scikit-learn", "sklearn.ensemble", forests.like_sklearn, boosters.like_sklearn),
+        Library("lightgbm", "lightgbm", None, boosters.lightgbm),
+        Library("xgboost", "xgboost", forests.xgboost, boosters.xgboost),
+        Library("xgboost-cuda", "xgboost", forests.xgboost, boosters.xgboost, "cuda"),
     ]
 }

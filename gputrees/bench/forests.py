@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import sklearn.tree
 
-from gputrees.bench.cases import Case, Split, is_regression
+from gputrees.bench.cases import Case, TrainTest, is_regression
 
 
 class Setup(NamedTuple):
-    data: Split
+    data: TrainTest
     case: Case
     parameters: dict[str, Any]  # n_estimators, max_depth, n_jobs, random_state and any device
 
@@ -22,7 +22,7 @@ class Setup(NamedTuple):
         return features_drawn(self.data)
 
 
-def features_drawn(data: Split) -> int:
+def features_drawn(data: TrainTest) -> int:
     return data.X.shape[1] if is_regression(data.y) else math.isqrt(data.X.shape[1])
 
 

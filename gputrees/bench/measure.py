@@ -16,8 +16,8 @@ import numpy as np
 from sklearn import metrics
 from threadpoolctl import threadpool_limits
 
-from gputrees.bench.cases import Case, Split, is_regression
-from gputrees.bench.contenders import Contender
+from gputrees.bench.cases import Case, TrainTest, is_regression
+from gputrees.bench.contenders import Library
 from gputrees.bench.forests import features_drawn
 
 Run = dict[str, Any]
@@ -25,7 +25,7 @@ Run = dict[str, Any]
 _WARM_UP_ROWS = 20_000
 
 
-class Protocol(NamedTuple):
+class TimingConfig(NamedTuple):
     threads: int
     trees: int = 100
     cells: float = float(
@@ -37,7 +37,7 @@ class Protocol(NamedTuple):
     timeout: float | None = 300
 
 
-def measure(case: Case, contender: Contender, protocol: Protocol) -> Run:
+def measure(case: Case, contender: Library, protocol: TimingConfig) -> Run:
     """A failure is a result too, so that the other runs go on."""
     run = {"case": case.name, "contender": contender.name, "is_ours": contender.is_ours}
     if absence := contender.absence():
@@ -68,7 +68,7 @@ def _send_result(sender: Any, work: Callable[[], Run]) -> None:
         sender.send({"skipped": f"{type(error).__name__}: {' '.join(str(error).split())}"[:200]})
 
 
-def _measure(case: Case, contender: Contender, protocol: Protocol) -> Run:
+def _measure(case: Case, contender: Library, protocol: TimingConfig) -> Run:
     data = case.load()
     if objection := contender.objection(data, case):
         return {"skipped": objection}
@@ -96,7 +96,7 @@ def _measure(case: Case, contender: Contender, protocol: Protocol) -> Run:
     } | _repeat(build, data, case, protocol)
 
 
-def _one_of_each_class(data: Split) -> np.ndarray:
+def _one_of_each_class(data: TrainTest) -> np.ndarray:
     return (
         np.zeros(1, int)
         if is_regression(data.y)
@@ -104,7 +104,7 @@ def _one_of_each_class(data: Split) -> np.ndarray:
     )
 
 
-def _repeat(build: Callable[..., Any], data: Split, case: Case, protocol: Protocol) -> Run:
+def _repeat(build: Callable[..., Any], data: TrainTest, case: Case, protocol: TimingConfig) -> Run:
     run: Run = {"fits": [], "predictions": [], "scores": [], "metric": _metric(data, case)}
     fits, weights = run["fits"], {} if data.weights is None else {"sample_weight": data.weights}
     while len(fits) < protocol.least_fits or (
@@ -134,11 +134,11 @@ def _digest(model: Any) -> str | None:
     return digest.hexdigest()[:16]
 
 
-def _metric(data: Split, case: Case) -> str:
+def _metric(data: TrainTest, case: Case) -> str:
     return (("accuracy", "R²"), ("log loss", "RMSE"))[case.rounds > 0][is_regression(data.y)]
 
 
-def held_out_score(model: Any, data: Split, case: Case) -> float:
+def held_out_score(model: Any, data: TrainTest, case: Case) -> float:
     metric = _metric(data, case)
     if metric == "log loss":
         shares = model.predict_proba(data.X_test).astype(float)

@@ -12,7 +12,7 @@ from gputrees.bench.report import Section, by_case, sections, summary
 from gputrees.bench.study import Report
 from gputrees.plot.canvas import PLAIN, matplotlib
 
-_COLOURS = {"gputrees-cpu": "#1f77b4", "gputrees-cuda": "#2ca02c"}
+_COLORS = {"gputrees-cpu": "#1f77b4", "gputrees-cuda": "#2ca02c"}
 _PEER = "#9aa0a6"
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width"><title>gputrees benchmark</title>
@@ -73,7 +73,7 @@ def _bars(runs: list[Run]) -> Any:
     for ax, (title, samples) in zip(panels, measures.items(), strict=True):
         low, middle, high = np.transpose([np.quantile(own, [0, 0.5, 1]) for own in samples])
         spread = {"xerr": [middle - low, high - middle], "ecolor": "0.25"}
-        bars = ax.barh(names, middle, color=[_COLOURS.get(name, _PEER) for name in names], **spread)
+        bars = ax.barh(names, middle, color=[_COLORS.get(name, _PEER) for name in names], **spread)
         ax.bar_label(bars, [f"{own:.3g}" for own in middle], padding=3, fontsize=9)
         ax.set(title=title, xlim=(0, 1.25 * high.max() or 1))
     panels[0].invert_yaxis()
@@ -89,7 +89,7 @@ def _curves(case: str, runs: list[Run]) -> Any:
                 for run in runs
                 if (run["axis"], run["contender"]) == (axis, name)
             ]
-            ax.loglog(*np.transpose(points), "o-", color=_COLOURS.get(name, _PEER), label=name)
+            ax.loglog(*np.transpose(points), "o-", color=_COLORS.get(name, _PEER), label=name)
         sizes = sorted({run[axis] for run in runs if run["axis"] == axis})
         ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
         ax.set_xticks([], minor=True)

@@ -25,7 +25,7 @@ def by_case(runs: list[Run]) -> Iterator[tuple[str, list[Run]]]:
     return ((case, list(own)) for case, own in itertools.groupby(ordered, lambda run: run["case"]))
 
 
-def lead_of(run: Run, runs: list[Run]) -> float | None:
+def speedup_of(run: Run, runs: list[Run]) -> float | None:
     """The fastest peer's time to fit, over that of one of our backends."""
     peers = [own["fit_seconds"] for own in runs if not own["is_ours"] and "skipped" not in own]
     return (
@@ -39,7 +39,7 @@ def summary(report: Report) -> list[str]:
     leads: dict[str, list[float]] = {}
     for _, runs in by_case(report["results"]):
         for run in runs:
-            if lead := lead_of(run, runs):
+            if lead := speedup_of(run, runs):
                 leads.setdefault(run["contender"], []).append(lead)
     machine = report["machine"]
     return [
@@ -109,7 +109,7 @@ def _describe(timed: list[Run]) -> str:
 def _cells(run: Run, runs: list[Run]) -> list[str]:
     if "skipped" in run:
         return [run["contender"], run["skipped"], *[""] * 4]
-    lead, peak = lead_of(run, runs), run["peak_bytes"]
+    lead, peak = speedup_of(run, runs), run["peak_bytes"]
     fit, predict = (
         f"{statistics.median(own):.3g}" + f" ({min(own):.3g} to {max(own):.3g})" * (len(own) > 1)
         for own in (run["fits"], run["predictions"])

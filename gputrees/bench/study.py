@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from gputrees.bench.cases import Case, first_rows
-from gputrees.bench.contenders import Contender
+from gputrees.bench.contenders import Library
 from gputrees.bench.machine import describe_machine
-from gputrees.bench.measure import Protocol, Run, measure
+from gputrees.bench.measure import Run, TimingConfig, measure
 from gputrees.bench.startup import time_startup
 
 Report = dict[str, Any]
@@ -16,7 +16,7 @@ SECTIONS = ("times", "scaling", "startup")
 _SHARES = (1 / 16, 1 / 4)
 
 
-def new_report(protocol: Protocol) -> Report:
+def new_report(protocol: TimingConfig) -> Report:
     limits = {
         name: None if own == float("inf") else own for name, own in protocol._asdict().items()
     }
@@ -31,8 +31,8 @@ def new_report(protocol: Protocol) -> Report:
 
 def run_study(
     cases: Sequence[Case],
-    contenders: Sequence[Contender],
-    protocol: Protocol,
+    contenders: Sequence[Library],
+    protocol: TimingConfig,
     sections: Sequence[str],
     note: Callable[[str], None],
 ) -> Report:
@@ -65,7 +65,7 @@ def run_study(
     return report
 
 
-def _scaling(case: Case, contender: Contender, protocol: Protocol, whole: Run) -> Iterator[Run]:
+def _scaling(case: Case, contender: Library, protocol: TimingConfig, whole: Run) -> Iterator[Run]:
     quick = protocol._replace(seconds=protocol.seconds / 4, least_fits=1)
     counts = {max(int(protocol.trees * share), 1) for share in _SHARES}
     threads = {1, max(protocol.threads // 4, 1), max(protocol.threads // 2, 1)} - {protocol.threads}

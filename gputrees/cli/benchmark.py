@@ -24,7 +24,7 @@ from gputrees.data.schema import Schema
 from gputrees.data.tables import read_table
 from gputrees.extras import require
 from gputrees.kernels.host.threads import thread_count
-from gputrees.storage.files import replacing
+from gputrees.storage.files import atomic_write
 
 Count = Annotated[int, typer.Option(min=1)]
 
@@ -61,10 +61,10 @@ def bench(
     """Time both backends and the installed peers; write JSON, Markdown and HTML."""
     require("matplotlib", "cli")
     from gputrees.bench import cases, page, report, study
-    from gputrees.bench.contenders import CONTENDERS
-    from gputrees.bench.measure import Protocol
+    from gputrees.bench.contenders import LIBRARIES
+    from gputrees.bench.measure import TimingConfig
 
-    for given, known in ((contender, CONTENDERS), (section, study.SECTIONS)):
+    for given, known in ((contender, LIBRARIES), (section, study.SECTIONS)):
         if unknown := set(given or ()) - set(known):
             raise ValueError(f"{min(unknown)!r} is not one of {', '.join(known)}.")
     if (data is None) != (target is None):
@@ -77,15 +77,15 @@ def bench(
         )
         chosen = cases.both_families(data.stem, partial(cases.hold_out, *_as_numbers(table)), trees)
     output.mkdir(parents=True, exist_ok=True)
-    protocol = Protocol(threads or thread_count(None), trees, seconds=seconds, least_fits=3)
-    entered = [CONTENDERS[name] for name in contender or CONTENDERS]
+    protocol = TimingConfig(threads or thread_count(None), trees, seconds=seconds, least_fits=3)
+    entered = [LIBRARIES[name] for name in contender or LIBRARIES]
     results = study.run_study(chosen, entered, protocol, section or study.SECTIONS, note)
     for suffix, render in (
         ("json", report.to_json),
         ("md", report.to_markdown),
         ("html", page.to_html),
     ):
-        with replacing(output / f"benchmark.{suffix}") as file:
+        with atomic_write(output / f"benchmark.{suffix}") as file:
             file.write(render(results).encode())
     print(report.to_markdown(results))
     note(f"Wrote benchmark.json, benchmark.md and benchmark.html in {output}.")

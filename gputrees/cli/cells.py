@@ -14,7 +14,7 @@ from gputrees.estimators.base import TreeEstimator
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "—", "?", "."]
 _TRUTHS = {"true": 1, "false": 0}
 _WITH_UNIT = r"^[-+]?\d[\d.,]*\s?[^\d\s]{1,8}$"
-_MOST_LEVELS_WITH_UNITS = 12
+_MOST_CATEGORIES_WITH_UNITS = 12
 
 
 class Spelling(NamedTuple):
@@ -77,7 +77,7 @@ class CellReader:
             >= n_present
         ):
             return self._dates(cells, dates)
-        if len(distinct) > _MOST_LEVELS_WITH_UNITS and distinct.str.contains(_WITH_UNIT).all():
+        if len(distinct) > _MOST_CATEGORIES_WITH_UNITS and distinct.str.contains(_WITH_UNIT).all():
             _refuse(
                 cells,
                 cells.is_not_null(),
@@ -101,8 +101,8 @@ class CellReader:
 
     def as_fitted(self, model: TreeEstimator, feature: int, name: str) -> pl.Series:
         schema, cells = model._schema, self.column(name)
-        if feature in schema.levels:
-            return self.among(name, schema.levels[feature])
+        if feature in schema.categories:
+            return self.among(name, schema.categories[feature])
         unit = schema.units.get(feature)
         if unit is None or cells.dtype != pl.String:
             return self.numbers(name)
@@ -111,20 +111,20 @@ class CellReader:
         cells = self._present(cells)
         return self._dates(cells, readings_of(cells, self._spelling.date_format))
 
-    def among(self, name: str, levels: Sequence[Any]) -> pl.Series:
+    def among(self, name: str, categories: Sequence[Any]) -> pl.Series:
         """The cells in the type and the letter case of known categories or classes."""
-        cells, kinds = self.column(name), set(map(kind_of, levels)) - {"OtherLevel"}
+        cells, kinds = self.column(name), set(map(kind_of, categories)) - {"OtherCategory"}
         if kinds == {"numbers"}:
             return self.numbers(name)
         if kinds == {"text"}:
             cells = cells.cast(pl.String)
-            return cells.replace(_respellings(cells.drop_nulls().unique().to_list(), levels))
+            return cells.replace(_respellings(cells.drop_nulls().unique().to_list(), categories))
         if cells.dtype != pl.String:
             return cells
         if kinds <= {"dates", "dates with a time zone"}:
             cells = self._present(cells)
             return self._dates(cells, readings_of(cells, self._spelling.date_format))
-        by_text = {str(level): level for level in levels}
+        by_text = {str(level): level for level in categories}
         return pl.Series(name, list(map(by_text.get, cells)), pl.Object)
 
     def _number_readings(self, cells: pl.Series) -> dict[str, pl.Series]:
@@ -186,7 +186,7 @@ class CellReader:
         return next(iter(whole.values()))
 
 
-def _respellings(cells: list[str], levels: Sequence[Any]) -> dict[str, str]:
+def _respellings(cells: list[str], categories: Sequence[Any]) -> dict[str, str]:
     """For the cells that match one level but for their case, or the form of a number."""
 
     def key(text: str) -> Any:
@@ -196,9 +196,9 @@ def _respellings(cells: list[str], levels: Sequence[Any]) -> dict[str, str]:
             return text.strip().casefold()
 
     matches: dict[Any, list[str]] = {}
-    for level in levels:
+    for level in categories:
         matches.setdefault(key(str(level)), []).append(level)
-    unknown = set(cells) - set(levels)
+    unknown = set(cells) - set(categories)
     return {cell: matches[key(cell)][0] for cell in unknown if len(matches.get(key(cell), ())) == 1}
 
 

@@ -43,7 +43,7 @@ from gputrees.cli.tables import (
 )
 from gputrees.kernels.cuda import probe
 from gputrees.kernels.host.threads import thread_count
-from gputrees.storage.files import replacing
+from gputrees.storage.files import atomic_write
 from gputrees.text import counted
 
 app = typer.Typer(help=gputrees.__doc__, add_completion=False, rich_markup_mode=None)
@@ -243,7 +243,7 @@ def describe(
     description = gputrees.explain.describe(estimator, *rows)
     print(description)
     if html:
-        with replacing(html) as file:
+        with atomic_write(html) as file:
             file.write((_PAGE_HEAD + description._repr_html_()).encode())
 
 

@@ -14,7 +14,7 @@ from gputrees.cli.cells import CellReader, Spelling
 from gputrees.cli.sheets import Sheet, read_sheet
 from gputrees.data.columns import from_series
 from gputrees.estimators.base import TreeEstimator
-from gputrees.storage.files import replacing
+from gputrees.storage.files import atomic_write
 from gputrees.text import counted, printable
 
 Task = Literal["auto", "classification", "regression"]
@@ -138,7 +138,7 @@ def read_for_model(
         note(f"Skipped {counted(sheet.n_empty_rows, 'row')} with nothing in any cell.")
     reader = CellReader(sheet, spelling)
     X = pl.DataFrame([reader.as_fitted(model, *column) for column in enumerate(names)])
-    for feature in model._schema.levels:
+    for feature in model._schema.categories:
         column = from_series(nw.from_native(X[:, feature], series_only=True))
         is_given = reader.categories(names[feature]).is_not_null().to_numpy()
         if (is_new := is_given & np.isnan(model._schema.encode(feature, column))).any():
@@ -180,7 +180,7 @@ def write_table(table: pl.DataFrame, path: Path | None) -> None:
     if path is None:
         sys.stdout.write(table.write_csv())
         return
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         if suffix == ".parquet":
             table.write_parquet(file)
         else:

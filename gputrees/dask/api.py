@@ -85,7 +85,7 @@ def predict(model: TreeEstimator, X: Any) -> Any:
     example = (
         model._labels([np.zeros(0, int)] * len(labels))
         if is_classifier(model)
-        else model._as_y(np.empty((0, model.n_outputs_)))
+        else model._decode_targets(np.empty((0, model.n_outputs_)))
     )
     return _lazily(model, "predict", X, example, None)
 

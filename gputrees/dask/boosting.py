@@ -8,32 +8,35 @@ from typing import Any, Self
 import numpy as np
 from distributed import wait
 
-from gputrees.backend.selection import Job
+from gputrees.backend.selection import DeviceRequest
 from gputrees.dask.tasks import shared
 from gputrees.dask.worker import WorkerShard
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cpu.boosting.histogram_reduce import Call, SummedRows
+from gputrees.kernels.cpu.boosting.histogram_reduce import Call, ReducedShards
 from gputrees.kernels.host import tree_passes
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.boosting import without_rows
 from gputrees.kernels.layout.trees import Tree, join_trees
-from gputrees.training.boosting.level_wise import LevelRound
+from gputrees.training.boosting.level_wise import LevelWiseGrower
 from gputrees.training.boosting.line_search import summing_exponent
 from gputrees.training.boosting.local import count_weighted, total_weight
-from gputrees.training.boosting.rounds import Outset, Rounds, new_task
+from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
 
 _SECONDS_BETWEEN_CHECKS = 2
 
 
 class ClusterRounds(Rounds):
-    def __init__(self, job: Job, outset: Outset) -> None:
-        super().__init__(outset.recipe)
+    def __init__(self, job: DeviceRequest, outset: BoostingInputs) -> None:
+        super().__init__(outset.boosting_params)
         data, self._client = outset.sets[0], outset.sets[0].values.client
-        table, n_counted = data.values.find_bins(data, outset.recipe.max_bins), count_weighted(data)
-        self._boost = without_rows(
-            new_task(CpuBackend(), outset.recipe, table, data.n_levels, n_counted)
+        table, n_counted = (
+            data.values.find_bins(data, outset.boosting_params.max_bins),
+            count_weighted(data),
         )
-        self._rows = SummedRows(self._boost, self._ask)
+        self._boost = without_rows(
+            new_context(CpuBackend(), outset.boosting_params, table, data.n_categories, n_counted)
+        )
+        self._rows = ReducedShards(self._boost, self._ask)
         self._weights = list(map(total_weight, outset.sets))
         self._futures = []
         for worker, pieces in self._pieces_by_worker(outset).items():
@@ -51,7 +54,7 @@ class ClusterRounds(Rounds):
         self._n_requests, self._deferred, self._losses = 0, list[Call](), None
         self.devices = ", ".join(sorted(set(self._ask([("device", ())]))))
 
-    def _pieces_by_worker(self, outset: Outset) -> dict[str, list[list[Any]]]:
+    def _pieces_by_worker(self, outset: BoostingInputs) -> dict[str, list[list[Any]]]:
         held: dict[str, list[list[Any]]] = defaultdict(lambda: [[] for _ in outset.sets])
         for index, data in enumerate(outset.sets):
             blocks = [piece.block for piece in data.values.pieces]
@@ -93,14 +96,14 @@ class ClusterRounds(Rounds):
             self._losses = np.sum(self._ask([("losses", ())]), axis=0) / self._weights
         return float(self._losses[index]) * self._objective.factor
 
-    def _plant(self, numbers: range) -> LevelRound:
-        return LevelRound(self._boost, self._rows, numbers)
+    def _start_round(self, numbers: range) -> LevelWiseGrower:
+        return LevelWiseGrower(self._boost, self._rows, numbers)
 
     def _best_steps(self, number: int, tree: Tree) -> Array:
         leaf_numbers = np.flatnonzero(tree_passes.list_depth_first(tree.splits) < 0)
         largest = np.max(self._ask([("order_derivatives", (number, tree, leaf_numbers))]), axis=0)
         exponents = [
-            summing_exponent(int(tree.shares["weight"].sum()), own) for own in largest.tolist()
+            summing_exponent(int(tree.leaf_values["weight"].sum()), own) for own in largest.tolist()
         ]
         sums = np.sum(self._ask([("sum_derivatives", (exponents,))]), axis=0)
         return self._newton_steps(*np.ldexp(sums, -np.array(exponents)[:, None]))
@@ -109,7 +112,7 @@ class ClusterRounds(Rounds):
         self._deferred, self._losses = [("add_trees", (join_trees(trees),))], None
 
 
-def _some_of(outset: Outset, rows: list[Array]) -> Outset:
+def _some_of(outset: BoostingInputs, rows: list[Array]) -> BoostingInputs:
     sets = [
         data._replace(
             values=None,

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Client
 
-from gputrees.backend.selection import Job, run_job, runs_of
+from gputrees.backend.selection import DeviceRequest, run_job, runs_of
 from gputrees.dask.tasks import dense, on_worker, shared
 from gputrees.data.binning import BinnedTable, join_bins
-from gputrees.data.dataset import Data
+from gputrees.data.dataset import Dataset
 from gputrees.data.remote import RemoteValues
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.binning.dense import bin_sorted_columns
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import Bins, Codes
+from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.model.forest import Forest
-from gputrees.training.executor import Grown, grow_from_codes, join_grown
+from gputrees.training.executor import ForestFit, grow_from_binned, join_grown
 from gputrees.training.forest import bagging
-from gputrees.training.forest.fit import Design
+from gputrees.training.forest.fit import ForestParams
 
 _RUNS_PER_THREAD = 8  # so that a slow or a lost worker delays little
 _SUMMED_CELLS = 1 << 25
@@ -46,7 +46,7 @@ class ClusterValues(RemoteValues):
     def _n_threads(self) -> int:
         return max(sum(self.client.nthreads().values()), 1)
 
-    def find_bins(self, data: Data, max_bins: int) -> BinnedTable:
+    def find_bins(self, data: Dataset, max_bins: int) -> BinnedTable:
         """Without codes. Each run of columns is merged, as counts of values, on one worker."""
         (n_rows, n_features), submit = self.shape, self.client.submit
         counted = [block for block, _ in self.pieces]
@@ -61,35 +61,49 @@ class ClusterValues(RemoteValues):
             )
             for run in runs_of(range(n_features), n_runs)
         ]
-        bins, code_bits = join_bins(
-            [own for run in self.client.gather(runs) for own in run], data.n_levels
+        bin_edges, bin_bits = join_bins(
+            [own for run in self.client.gather(runs) for own in run], data.n_categories
         )
-        return BinnedTable(None, bins, n_rows, n_features, code_bits)  # type: ignore[arg-type]
+        return BinnedTable(None, bin_edges, n_rows, n_features, bin_bits)  # type: ignore[arg-type]
 
     def grow_forest(
-        self, job: Job, data: Data, design: Design, report: Callable[[int], object]
-    ) -> Grown:
-        client, table = self.client, self.find_bins(data, design.max_bins)
-        bins, rest = shared(client, table.bins), shared(client, data._replace(values=table))
-        codes = client.submit(
-            np.concatenate, [client.submit(encode, block, bins) for block, _ in self.pieces]
+        self,
+        job: DeviceRequest,
+        data: Dataset,
+        forest_params: ForestParams,
+        report: Callable[[int], object],
+    ) -> ForestFit:
+        client, table = self.client, self.find_bins(data, forest_params.max_bins)
+        bin_edges, rest = (
+            shared(client, table.bin_edges),
+            shared(client, data._replace(values=table)),
         )
-        runs = runs_of(design.trees, min(_RUNS_PER_THREAD * self._n_threads(), len(design.trees)))
+        binned = client.submit(
+            np.concatenate,
+            [client.submit(bin_values, block, bin_edges) for block, _ in self.pieces],
+        )
+        runs = runs_of(
+            forest_params.trees, min(_RUNS_PER_THREAD * self._n_threads(), len(forest_params.trees))
+        )
         futures = deque(
-            client.submit(_grow, job, rest, codes, design._replace(trees=run), pure=False)
+            client.submit(_grow, job, rest, binned, forest_params._replace(trees=run), pure=False)
             for run in runs
         )
 
-        def parts() -> Iterator[Grown]:
+        def parts() -> Iterator[ForestFit]:
             for run in runs:
                 part = futures.popleft().result()  # which frees it on its worker too
                 report(len(run))
                 yield part
 
-        return join_grown(parts(), len(design.trees))
+        return join_grown(parts(), len(forest_params.trees))
 
     def predict_out_of_bag(
-        self, job: Job, forest: Forest, bags: list[bagging.Bag], hard_vote: bool
+        self,
+        job: DeviceRequest,
+        forest: Forest,
+        bags: list[bagging.BootstrapRecord],
+        hard_vote: bool,
     ) -> Array:
         model = shared(self.client, (forest, bags, hard_vote))
         parts = [
@@ -97,7 +111,7 @@ class ClusterValues(RemoteValues):
         ]
         return np.concatenate(self.client.gather(parts))
 
-    def run_rounds(self, job: Job, outset: Any, work: Callable[[Any], None]) -> None:
+    def run_rounds(self, job: DeviceRequest, outset: Any, work: Callable[[Any], None]) -> None:
         from gputrees.dask.boosting import ClusterRounds
 
         with ClusterRounds(job, outset) as rounds:
@@ -114,27 +128,34 @@ def _count_values(block: Array, features: range) -> list[tuple[Array, Array]]:
     return [(values, counts.astype(np.min_scalar_type(counts.max()))) for values, counts in found]
 
 
-def _merge_counts(parts: list[list[tuple[Array, Array]]], max_bins: int) -> list[Bins]:
-    bins = []
+def _merge_counts(parts: list[list[tuple[Array, Array]]], max_bins: int) -> list[BinEdges]:
+    bin_edges = []
     for summaries in zip(*parts, strict=True):
         column = np.concatenate([values.repeat(counts) for values, counts in summaries])
         column.sort()
-        bins.append(bin_sorted_columns(column[None], max_bins, np.empty(len(column), np.int32)))
-    return bins
+        bin_edges.append(
+            bin_sorted_columns(column[None], max_bins, np.empty(len(column), np.int32))
+        )
+    return bin_edges
 
 
-def encode(block: Array, bins: Bins) -> Array:
+def bin_values(block: Array, bin_edges: BinEdges) -> Array:
     with CpuBackend(1) as backend:
-        return backend.encode(dense(block), Bins(*map(np.array, bins))).by_row
+        return backend.bin_values(dense(block), BinEdges(*map(np.array, bin_edges))).by_row
 
 
-def _grow(job: Job, data: Data, codes: Array, design: Design) -> Grown:
-    table = data.values._replace(codes=Codes(codes, None))
-    return grow_from_codes(on_worker(job), data._replace(values=table), design)
+def _grow(
+    job: DeviceRequest, data: Dataset, binned: Array, forest_params: ForestParams
+) -> ForestFit:
+    table = data.values._replace(binned=BinnedMatrix(binned, None))
+    return grow_from_binned(on_worker(job), data._replace(values=table), forest_params)
 
 
 def _out_of_bag(
-    job: Job, model: tuple[Forest, list[bagging.Bag], bool], block: Array, rows: range
+    job: DeviceRequest,
+    model: tuple[Forest, list[bagging.BootstrapRecord], bool],
+    block: Array,
+    rows: range,
 ) -> Array:
     (forest, bags, hard_vote), numbers = model, np.arange(rows.start, rows.stop)
     return run_job(

@@ -9,7 +9,7 @@ from distributed import Client, futures_of
 from gputrees.dask.partitions import ClusterValues, Piece
 from gputrees.data.columns import Column
 from gputrees.data.remote import RemoteTable
-from gputrees.data.schema import Schema, find_origin, sorted_levels
+from gputrees.data.schema import Schema, find_origin, sorted_categories
 from gputrees.data.tables import EXACT_INTEGERS, MAX_ROWS, Table, read_table
 from gputrees.kernels.layout.arrays import Array
 
@@ -60,8 +60,8 @@ class ClusterTable(RemoteTable):
         )
         schema = Schema()
         for index in np.flatnonzero(mask).tolist():
-            levels = set().union(*(own.schema.levels[index] for own in surveys))
-            schema.levels[index] = sorted_levels(Column(names[index], None), levels)
+            categories = set().union(*(own.schema.categories[index] for own in surveys))
+            schema.categories[index] = sorted_categories(Column(names[index], None), categories)
         for own in surveys:
             schema.units |= own.schema.units
         for index in sorted({index for own in surveys for index in own.huge}):
@@ -110,10 +110,10 @@ def _survey(block: Any, mask: Array, counted: Array) -> _Survey:
 
 
 def _integers(column: Column, arrange: Callable[[Array], Array]) -> Array:
-    column = column.measured()
+    column = column.as_numeric()
     if column.values.dtype.kind not in "iumM":
         return np.empty(0, np.int8)
-    present = column.values[~column.gaps()]
+    present = column.values[~column.missing_mask()]
     return arrange(present.view(np.int64) if present.dtype.kind in "mM" else present)
 
 

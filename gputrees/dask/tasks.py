@@ -7,7 +7,7 @@ from typing import Any
 from distributed import Client
 from scipy.sparse import issparse
 
-from gputrees.backend.selection import Job
+from gputrees.backend.selection import DeviceRequest
 from gputrees.data.arrays import to_host
 from gputrees.kernels.layout.arrays import Array
 
@@ -19,7 +19,7 @@ def shared(client: Client, value: Any) -> Any:
         return client.submit(pickle.loads, pickle.dumps(value), pure=False)
 
 
-def on_worker(job: Job, n_threads: int = 1) -> Job:
+def on_worker(job: DeviceRequest, n_threads: int = 1) -> DeviceRequest:
     """Dask runs a task on each of a worker's threads, so a task takes one core unless told."""
     return job._replace(n_jobs=job.n_jobs or n_threads)
 

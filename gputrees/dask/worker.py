@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from distributed import get_worker
 
-from gputrees.backend.selection import Job, open_backend
+from gputrees.backend.selection import DeviceRequest, open_backend
 from gputrees.dask.tasks import dense, on_worker
 from gputrees.data.binning import BinnedTable
 from gputrees.kernels.cpu.backend import CpuBackend
@@ -14,38 +14,43 @@ from gputrees.kernels.cpu.boosting.histogram_reduce import Call
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.training.boosting.line_search import group_rows, integer_sums
-from gputrees.training.boosting.local import Part
-from gputrees.training.boosting.rounds import Outset, new_task
+from gputrees.training.boosting.local import ScoredDataset
+from gputrees.training.boosting.rounds import BoostingInputs, new_context
 
 
 class WorkerShard:
     def __init__(
-        self, job: Job, plan: tuple[Outset, Array, BinnedTable, int], blocks: list[list[Array]]
+        self,
+        job: DeviceRequest,
+        plan: tuple[BoostingInputs, Array, BinnedTable, int],
+        blocks: list[list[Array]],
     ) -> None:
         """`plan` has this worker's rows without their values, and the training rows' numbers."""
-        (recipe, sets, starts, kept), row_numbers, table, n_counted = plan
+        (boosting_params, sets, starts, kept), row_numbers, table, n_counted = plan
         job, self._n_requests = on_worker(job, get_worker().state.nthreads), 0
         values = [
             np.concatenate([np.empty((0, table.n_features), np.float32), *map(dense, own)])
             for own in blocks
         ]
         with CpuBackend(job.n_jobs) as host:
-            table = table._replace(codes=host.encode(values[0], table.bins))
+            table = table._replace(binned=host.bin_values(values[0], table.bin_edges))
         self._backend = backend = open_backend(job)
         with backend.in_this_thread():
             self._parts = [
-                Part.of(
+                ScoredDataset.of(
                     backend,
                     data._replace(values=backend.upload(own)),
-                    recipe.objective,
+                    boosting_params.objective,
                     start,
                     kept,
                 )
                 for data, own, start in zip(sets, values, starts, strict=True)
             ]
             scores = self._parts[0].scores._replace(row_numbers=backend.upload(row_numbers))
-            task = new_task(backend, recipe, table.on(backend), sets[0].n_levels, n_counted)
-            self._shard = backend.start_shard(task, scores)
+            context = new_context(
+                backend, boosting_params, table.on(backend), sets[0].n_categories, n_counted
+            )
+            self._shard = backend.start_shard(context, scores)
 
     def serve(self, number: int, calls: bytes) -> Any:
         """Make each call, here or on the backend's shard, and return the last result."""

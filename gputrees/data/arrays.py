@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 
 from gputrees.backend.protocols import Backend
 from gputrees.data import chunked
-from gputrees.data.chunked import Chunked, subset_of
+from gputrees.data.chunked import LazyMatrix, subset_of
 from gputrees.kernels.layout.arrays import Array
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
@@ -17,7 +17,7 @@ _BLOCK_CELLS = 1 << 23
 _HOST = contextlib.nullcontext()
 
 
-def adopt(data: Any) -> Any:
+def as_array(data: Any) -> Any:
     """Any library's device array as a CuPy view; a DLPack host array as NumPy; the rest as is."""
     if isinstance(data, np.ndarray) or type(data).__module__.partition(".")[0] == "cupy":
         return data
@@ -29,32 +29,32 @@ def adopt(data: Any) -> Any:
     return np.from_dlpack(data) if by_dlpack and not hasattr(data, "__array__") else data
 
 
-def gpu_of(array: Any) -> int | None:
+def device_id(array: Any) -> int | None:
     """The GPU that holds an adopted array, or None."""
     return array.device.id if hasattr(array, "__cuda_array_interface__") else None
 
 
-def namespace_of(array: Array) -> Any:
-    return np if gpu_of(array) is None else _cupy()
+def array_module(array: Array) -> Any:
+    return np if device_id(array) is None else _cupy()
 
 
 def device_of(array: Array) -> Any:
-    """A context in which `namespace_of(array)` can work on it."""
+    """A context in which `array_module(array)` can work on it."""
     return array.device if hasattr(array, "__cuda_array_interface__") else _HOST
 
 
-def beside(array: Array, model: Array) -> Array:
+def to_device_of(array: Array, model: Array) -> Array:
     """`array` on the host, or on the GPU, where `model` is."""
-    if gpu_of(model) is None:
+    if device_id(model) is None:
         return to_host(array)
-    if gpu_of(array) not in (None, gpu_of(model)):
+    if device_id(array) not in (None, device_id(model)):
         array = to_host(array)
     with model.device:
         return _cupy().asarray(array)
 
 
 def to_host(array: Array) -> Array:
-    return array if gpu_of(array) is None else array.get()
+    return array if device_id(array) is None else array.get()
 
 
 def by_row(values: Array) -> Array:
@@ -73,7 +73,7 @@ def dense_blocks(
 ) -> Iterator[tuple[slice, Array]]:
     """A host table some rows at a time; one on a GPU whole."""
     rows = range(values.shape[0]) if rows is None else rows
-    step = max(cells // values.shape[1], 1) if gpu_of(values) is None else len(rows)
+    step = max(cells // values.shape[1], 1) if device_id(values) is None else len(rows)
     values = by_row(values)
     for start in rows[::step]:
         own = slice(start, min(start + step, rows.stop))
@@ -85,7 +85,7 @@ def blocks_for_trees(
 ) -> Iterator[tuple[slice, Array]]:
     """As the backend walks them, with room for `width` results a row."""
     is_whole = rows is None or len(rows) == values.shape[0]
-    if backend.reads_host_tables and is_whole and gpu_of(values) is None:
+    if backend.reads_host_tables and is_whole and device_id(values) is None:
         yield slice(None), by_row(values)
         return
     cells = backend.block_cells() * values.shape[1] // max(values.shape[1], width)
@@ -96,13 +96,13 @@ def blocks_for_trees(
 def some_rows(values: Array, rows: Array) -> Array:
     """`values[rows]` for rows on the host, but with no copy of a large table."""
     if (
-        isinstance(values, np.ndarray | Chunked)
+        isinstance(values, np.ndarray | LazyMatrix)
         and len(values.shape) == 2
         and len(rows) * values.shape[1] >= chunked.LEAST_CELLS
     ):
         return subset_of(values, rows)
     with device_of(values):
-        return values[beside(rows, values)]
+        return values[to_device_of(rows, values)]
 
 
 def _cupy() -> Any:

@@ -8,7 +8,7 @@ from scipy import sparse
 from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import dense_blocks, some_rows
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_CODE, Bins, Codes
+from gputrees.kernels.layout.bins import MAX_BIN, BinEdges, BinnedMatrix
 from gputrees.kernels.rules.categorical import MAX_RANK
 
 MAX_SPARSE_CELLS = 2**34
@@ -20,15 +20,16 @@ _SAMPLED_ROWS, _MOST_FILLED = 101, 0.03
 class BinnedTable(NamedTuple):
     """Any number of tasks can be grown from it, once it is `on` their backend."""
 
-    codes: Codes
-    bins: Bins
+    binned: BinnedMatrix
+    bin_edges: BinEdges
     n_rows: int
     n_features: int
-    code_bits: int
+    bin_bits: int
 
     def on(self, backend: Backend) -> "BinnedTable":
         return self._replace(
-            codes=backend.upload_codes(self.codes), bins=Bins(*map(backend.upload, self.bins))
+            binned=backend.upload_binned(self.binned),
+            bin_edges=BinEdges(*map(backend.upload, self.bin_edges)),
         )
 
 
@@ -38,45 +39,51 @@ def forest_bins(n_rows: int, n_features: int) -> int:
     A full tree cuts a column about n_rows ** (1 / n_features) times along any line, and averaging
     resolves several times more than that.
     """
-    return int(np.clip(8 * n_rows ** (1 / n_features), _BYTE_BINS, MAX_CODE))
+    return int(np.clip(8 * n_rows ** (1 / n_features), _BYTE_BINS, MAX_BIN))
 
 
 def bin_table(
-    backend: Backend, values: Array, max_bins: int, weights: Array = None, n_levels: Array = None
+    backend: Backend,
+    values: Array,
+    max_bins: int,
+    weights: Array = None,
+    n_categories: Array = None,
 ) -> BinnedTable:
-    """Rows of no weight are coded, but do not shape the bins. Each level gets a bin."""
+    """Rows of no weight are coded, but do not shape the bins. Each category gets a bin."""
     counted = values
     if weights is not None and not weights.all():
         counted = some_rows(values, np.flatnonzero(backend.download(weights)))
-    bins, code_bits = join_bins(backend.find_bins(counted, max_bins), n_levels)
+    bin_edges, bin_bits = join_bins(backend.find_bins(counted, max_bins), n_categories)
     return BinnedTable(
-        backend.encode(values, bins), bins, values.shape[0], values.shape[1], code_bits
+        backend.bin_values(values, bin_edges), bin_edges, values.shape[0], values.shape[1], bin_bits
     )
 
 
-def join_bins(runs: list[Bins], n_levels: Array) -> tuple[Bins, int]:
+def join_bins(runs: list[BinEdges], n_categories: Array) -> tuple[BinEdges, int]:
     """The bins of a whole table, and the bits of its largest code."""
-    n_codes = np.concatenate([np.diff(run.offsets) for run in runs])
-    lowest = np.concatenate([run.lowest for run in runs])
-    highest = np.concatenate([run.highest for run in runs])
-    largest_code = int(n_codes.max() - 1)
-    if n_levels is not None and n_levels.any():
-        lowest, highest = (_with_levels(edges, n_codes, n_levels) for edges in (lowest, highest))
-        n_codes = np.where(n_levels, n_levels + 1, n_codes)
-        largest_code = max(int(n_codes.max() - 1), MAX_RANK)
-    code_bits = largest_code.bit_length()
-    if len(n_codes) << code_bits > 2**31:
+    n_bins = np.concatenate([np.diff(run.offsets) for run in runs])
+    bin_min = np.concatenate([run.bin_min for run in runs])
+    bin_max = np.concatenate([run.bin_max for run in runs])
+    largest_bin = int(n_bins.max() - 1)
+    if n_categories is not None and n_categories.any():
+        bin_min, bin_max = (
+            _with_categories(edges, n_bins, n_categories) for edges in (bin_min, bin_max)
+        )
+        n_bins = np.where(n_categories, n_categories + 1, n_bins)
+        largest_bin = max(int(n_bins.max() - 1), MAX_RANK)
+    bin_bits = largest_bin.bit_length()
+    if len(n_bins) << bin_bits > 2**31:
         raise ValueError(
-            f"{len(n_codes):,} columns of up to {largest_code:,} bins pass the limit of "
+            f"{len(n_bins):,} columns of up to {largest_bin:,} bins pass the limit of "
             "2**31 bins in all. Lower max_bins."
         )
-    return Bins(lowest, highest, np.concatenate([[0], np.cumsum(n_codes)])), code_bits
+    return BinEdges(bin_min, bin_max, np.concatenate([[0], np.cumsum(n_bins)])), bin_bits
 
 
-def _with_levels(edges: Array, n_codes: Array, n_levels: Array) -> Array:
-    columns = np.split(edges, np.cumsum(n_codes)[:-1])
-    for feature in np.flatnonzero(n_levels):
-        columns[feature] = np.append(np.nan, np.arange(n_levels[feature]))
+def _with_categories(edges: Array, n_bins: Array, n_categories: Array) -> Array:
+    columns = np.split(edges, np.cumsum(n_bins)[:-1])
+    for feature in np.flatnonzero(n_categories):
+        columns[feature] = np.append(np.nan, np.arange(n_categories[feature]))
     return np.concatenate(columns)
 
 

@@ -12,7 +12,7 @@ LEAST_CELLS = 1 << 23  # a smaller table is simply copied
 
 
 @dataclass(frozen=True)
-class Chunked:
+class LazyMatrix:
     """It can be indexed as `[rows]` or `[:, column]`, which give ordinary arrays."""
 
     shape: tuple[int, int]
@@ -48,8 +48,10 @@ class Chunked:
         return np.asarray(self[:], dtype)
 
 
-def subset_of(values: Array, rows: Array) -> Chunked:
-    table = values if isinstance(values, Chunked) else Chunked(values.shape, values.dtype, values)
+def subset_of(values: Array, rows: Array) -> LazyMatrix:
+    table = (
+        values if isinstance(values, LazyMatrix) else LazyMatrix(values.shape, values.dtype, values)
+    )
     rows = rows if table.rows is None else table.rows[rows]
     return replace(table, shape=(len(rows), table.shape[1]), rows=rows)
 

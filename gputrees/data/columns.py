@@ -31,14 +31,14 @@ class Column(NamedTuple):
     def is_empty(self) -> bool:
         if self.labels is not None:
             return not self.kinds()
-        return bool(self.gaps().all())
+        return bool(self.missing_mask().all())
 
-    def gaps(self) -> Array:
+    def missing_mask(self) -> Array:
         shown = np.isnan(self.values) if self.values.dtype.kind in "fmM" else False
         hidden = False if self.missing is None else self.missing
         return np.zeros(len(self.values), bool) | shown | hidden
 
-    def labelled(self) -> "Column":
+    def as_categorical(self) -> "Column":
         if self.labels is not None:
             return self
         distinct, indices = np.unique_inverse(self.values)
@@ -46,7 +46,7 @@ class Column(NamedTuple):
             indices[self.missing] = -1
         return _with_labels(self.name, indices, distinct)
 
-    def measured(self) -> "Column":
+    def as_numeric(self) -> "Column":
         """As numbers or as times."""
         if self.labels is None:
             return self
@@ -80,8 +80,8 @@ class _Instant(NamedTuple):
         return f"{self.moment} UTC"
 
 
-class OtherLevel(NamedTuple):
-    """As a column's last level, it takes the values that would otherwise count as missing."""
+class OtherCategory(NamedTuple):
+    """As a column's last category, it takes the values that would otherwise count as missing."""
 
     def __str__(self) -> str:
         return "any other"
@@ -135,7 +135,7 @@ def from_series(series: Any) -> Column:
         is_utc = getattr(dtype, "time_zone", None) is not None
         if is_utc:
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return from_array(name, series.to_numpy()).measured()._replace(is_utc=is_utc)
+        return from_array(name, series.to_numpy()).as_numeric()._replace(is_utc=is_utc)
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         return _with_labels(name, *_factorize(series))._replace(is_category=dtype != nw.String)
     return from_objects(name, series.to_list())

@@ -19,7 +19,9 @@ class RemoteValues(ABC):
         """`arrays.some_rows`, of rising row numbers."""
 
     @abstractmethod
-    def grow_forest(self, job: Any, data: Any, design: Any, report: Callable[[int], object]) -> Any:
+    def grow_forest(
+        self, job: Any, data: Any, forest_params: Any, report: Callable[[int], object]
+    ) -> Any:
         """`placement.grow_forest`."""
 
     @abstractmethod

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from gputrees.data import chunked
-from gputrees.data.arrays import beside, device_of, to_host
-from gputrees.data.chunked import Chunked
-from gputrees.data.columns import Column, OtherLevel, from_objects, kind_of
+from gputrees.data.arrays import device_of, to_device_of, to_host
+from gputrees.data.chunked import LazyMatrix
+from gputrees.data.columns import Column, OtherCategory, from_objects, kind_of
 from gputrees.data.tables import EXACT_INTEGERS, Table
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_CODE
+from gputrees.kernels.layout.bins import MAX_BIN
 
 _UTC = " UTC"
 
@@ -24,22 +24,26 @@ _UTC = " UTC"
 class Schema:
     """By the position of a column. One that is in none of these holds plain numbers."""
 
-    levels: dict[int, list[Any]] = field(default_factory=dict)  # sorted; a cell becomes its place
+    categories: dict[int, list[Any]] = field(
+        default_factory=dict
+    )  # sorted; a cell becomes its place
     units: dict[int, str] = field(default_factory=dict)  # the dtype of times, which become ticks
     origins: dict[int, int] = field(default_factory=dict)  # taken off integers that would round
 
     @classmethod
     def of(cls, table: Table, is_categorical: Array, counted: Array) -> "Schema":
-        """Only the `counted` rows, if given, supply levels."""
+        """Only the `counted` rows, if given, supply categories."""
         schema = cls()
         if sparse.issparse(table.matrix):
             _refuse_sparse_categories(is_categorical.any())
             return schema
         for index in np.flatnonzero(is_categorical).tolist():
-            schema.levels[index] = _find_levels(table.column(index).labelled(), counted)
+            schema.categories[index] = _find_categories(
+                table.column(index).as_categorical(), counted
+            )
         for index in _may_need_conversion(table):
-            if index not in schema.levels:
-                column = table.column(index).measured()
+            if index not in schema.categories:
+                column = table.column(index).as_numeric()
                 if column.values.dtype.kind in "mM":
                     schema.units[index] = _unit_of(column)
                 if origin := find_origin(column):
@@ -47,49 +51,49 @@ class Schema:
         return schema
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"levels": self.levels, "units": self.units, "origins": self.origins}
+        return {"categories": self.categories, "units": self.units, "origins": self.origins}
 
-    def n_levels(self, n_features: int) -> Array:
+    def n_categories(self, n_features: int) -> Array:
         counts = np.zeros(n_features, np.int64)
-        counts[list(self.levels)] = list(map(len, self.levels.values()))
+        counts[list(self.categories)] = list(map(len, self.categories.values()))
         return counts
 
     def values_of(self, table: Table, lazily: bool = False) -> Array:
         """float32 where that rounds nothing, else float64; sparse or on a GPU if the table is.
 
-        With `lazily`, a large host table that needs converting comes back `Chunked`.
+        With `lazily`, a large host table that needs converting comes back `LazyMatrix`.
         """
         lazily = lazily and math.prod(table.shape) >= chunked.LEAST_CELLS
         if table.columns is not None:
             columns = [self.encode(*column) for column in enumerate(table.columns)]
             dtype = np.result_type(*{column.dtype for column in columns})
             return (
-                Chunked(table.shape, dtype, None, dict(enumerate(columns)))
+                LazyMatrix(table.shape, dtype, None, dict(enumerate(columns)))
                 if lazily
                 else np.array(columns, dtype).T
             )
-        matrix, special = table.matrix, {*self.levels, *self.units, *self.origins}
+        matrix, special = table.matrix, {*self.categories, *self.units, *self.origins}
         if special and sparse.issparse(matrix):
-            _refuse_sparse_categories(bool(self.levels))
+            _refuse_sparse_categories(bool(self.categories))
             raise ValueError("X is sparse, but the model was fitted on times or huge integers.")
         dtype = np.dtype(float) if special else _float_type(matrix.dtype)
         if dtype == matrix.dtype and not special:
             return matrix
         encoded = {index: self.encode(index, table.column(index)) for index in sorted(special)}
         if lazily and isinstance(matrix, np.ndarray):
-            return Chunked(table.shape, dtype, matrix, encoded)
+            return LazyMatrix(table.shape, dtype, matrix, encoded)
         with device_of(matrix):
             values = matrix.astype(dtype)
             for index, column in encoded.items():
-                values[:, index] = beside(column, values)
+                values[:, index] = to_device_of(column, values)
         return values
 
     def values_of_row(self, cells: Sequence[Any], names: Sequence[Any]) -> Array:
-        """Plain numbers and known levels need no `Column`, which takes microseconds to make."""
+        """Plain numbers and known categories need no `Column`, which takes microseconds to make."""
         values = []
         for index, cell in enumerate(cells):
             kind, value = type(cell), None
-            if index in self.levels:
+            if index in self.categories:
                 value = self._finders[index].places.get(cell) if kind in (str, int) else None
             elif (
                 kind in (float, int, bool) and index not in self.units and index not in self.origins
@@ -104,17 +108,17 @@ class Schema:
 
     @property
     def is_plain(self) -> bool:
-        return not (self.levels or self.units or self.origins)
+        return not (self.categories or self.units or self.origins)
 
     def encode(self, index: int, column: Column) -> Array:
-        if index in self.levels:
-            return self._finders[index].encode(column.labelled())
-        column, unit = column.measured(), self.units.get(index)
+        if index in self.categories:
+            return self._finders[index].encode(column.as_categorical())
+        column, unit = column.as_numeric(), self.units.get(index)
         numbers, missing = column.values, column.missing
         if unit or numbers.dtype.kind in "mM":
             if column.is_empty():
                 return np.full(len(numbers), np.nan, np.float32)
-            numbers, missing = _ticks(column, unit), column.gaps()
+            numbers, missing = _ticks(column, unit), column.missing_mask()
         floats = (
             _minus(numbers, self.origins[index])
             if index in self.origins
@@ -123,16 +127,18 @@ class Schema:
         return floats if missing is None else np.where(missing, np.nan, floats)
 
     @cached_property
-    def _finders(self) -> dict[int, "_LevelFinder"]:
-        return {index: _LevelFinder(levels) for index, levels in self.levels.items()}
+    def _finders(self) -> dict[int, "_CategoryFinder"]:
+        return {index: _CategoryFinder(categories) for index, categories in self.categories.items()}
 
 
-class _LevelFinder:
-    def __init__(self, levels: list[Any]) -> None:
-        self.places = {level: place for place, level in enumerate(levels)}
-        self._narrow_places = {_narrowed(level): place for level, place in self.places.items()}
-        self._kinds = set(map(kind_of, levels)) - {kind_of(OtherLevel())}
-        self._other = self.places.get(OtherLevel())
+class _CategoryFinder:
+    def __init__(self, categories: list[Any]) -> None:
+        self.places = {category: place for place, category in enumerate(categories)}
+        self._narrow_places = {
+            _narrowed(category): place for category, place in self.places.items()
+        }
+        self._kinds = set(map(kind_of, categories)) - {kind_of(OtherCategory())}
+        self._other = self.places.get(OtherCategory())
 
     def encode(self, column: Column) -> Array:
         found = list(map(self.places.get, column.labels or ()))
@@ -148,7 +154,7 @@ class _LevelFinder:
 
 
 def _narrowed(label: Any) -> Any:
-    """0.1 is the same level whether it came as float32 or as float64."""
+    """0.1 is the same category whether it came as float32 or as float64."""
     return (
         float(np.float32(label))
         if isinstance(label, float) and math.isfinite(label) and label % 1
@@ -174,24 +180,24 @@ def _refuse_sparse_categories(has_categories: bool) -> None:
         raise NotImplementedError("Categorical features not supported with sparse inputs.")
 
 
-def _find_levels(column: Column, counted: Array) -> list[Any]:
+def _find_categories(column: Column, counted: Array) -> list[Any]:
     labels = [*(column.labels or ()), None]
     seen = np.zeros(len(labels), bool)
     seen[column.values if counted is None else column.values[counted]] = True
-    levels = {label for label, is_seen in zip(labels, seen.tolist(), strict=True) if is_seen}
-    return sorted_levels(column, levels - {None})
+    categories = {label for label, is_seen in zip(labels, seen.tolist(), strict=True) if is_seen}
+    return sorted_categories(column, categories - {None})
 
 
-def sorted_levels(column: Column, levels: set[Any]) -> list[Any]:
-    if len(levels) > MAX_CODE:
+def sorted_categories(column: Column, categories: set[Any]) -> list[Any]:
+    if len(categories) > MAX_BIN:
         raise ValueError(
-            column.fault(f"has {len(levels):,} categories; the limit is {MAX_CODE:,}. ")
+            column.fault(f"has {len(categories):,} categories; the limit is {MAX_BIN:,}. ")
             + "If it is an identifier or free text, drop it."
         )
     try:
-        return sorted(levels)
+        return sorted(categories)
     except TypeError:
-        return sorted(levels, key=lambda level: (kind_of(level), str(level)))
+        return sorted(categories, key=lambda category: (kind_of(category), str(category)))
 
 
 def _may_need_conversion(table: Table) -> list[int]:
@@ -215,7 +221,7 @@ def find_origin(column: Column) -> int:
     integers = integers.view(np.int64) if integers.dtype.kind in "mM" else integers
     if max(-int(integers.min()), int(integers.max())) < EXACT_INTEGERS:
         return 0
-    distinct = np.unique(integers[~column.gaps()])
+    distinct = np.unique(integers[~column.missing_mask()])
     median = int(distinct[len(distinct) // 2]) if len(distinct) else 0
     plain, shifted = (len(np.unique(_minus(distinct, by))) for by in (0, median))
     return median if shifted > plain else 0

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from gputrees.data.arrays import adopt, device_of, gpu_of, to_host
+from gputrees.data.arrays import as_array, device_id, device_of, to_host
 from gputrees.data.columns import Column, from_array, from_series
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.trees import MAX_FEATURES
@@ -43,7 +43,7 @@ def as_table(data: Any) -> Any:
 
 
 def read_table(data: Any) -> Table:
-    _check_shape(getattr(data := adopt(data), "shape", ()))
+    _check_shape(getattr(data := as_array(data), "shape", ()))
     return _read(data)
 
 
@@ -77,7 +77,7 @@ def cells_of_row(data: Any, names: list[Any] | None) -> Sequence[Any] | None:
 def _read(data: Any) -> Table:
     if type(data) is np.ndarray and data.dtype.kind in "fiub" and data.ndim == 2 and data.size:
         return Table(data.shape, matrix=data)
-    if gpu_of(data) is not None:
+    if device_id(data) is not None:
         return _read_on_device(data)
     if sparse.issparse(data):
         return _read_sparse(data)

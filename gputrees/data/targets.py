@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from gputrees.data.arrays import adopt, device_of, gpu_of, namespace_of, to_host
+from gputrees.data.arrays import array_module, as_array, device_id, device_of, to_host
 from gputrees.data.columns import from_objects
 from gputrees.data.tables import as_table
 from gputrees.kernels.layout.arrays import Array
@@ -31,7 +31,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[list[Array], Array]:
 
 
 def _side_by_side(columns: Sequence[Array]) -> Array:
-    table = namespace_of(columns[0]).empty((len(columns[0]), len(columns)))
+    table = array_module(columns[0]).empty((len(columns[0]), len(columns)))
     for output, column in enumerate(columns):
         table[:, output] = column
     return table
@@ -80,7 +80,7 @@ def _index_labels(labels: Array) -> tuple[Array, Array]:
 
 
 def _index_array(labels: Array) -> tuple[Array, Array]:
-    xp = namespace_of(labels)
+    xp = array_module(labels)
     classes = xp.unique(labels)
     host_classes = to_host(classes)
     if host_classes.dtype.kind not in "biuU":
@@ -118,8 +118,8 @@ def read_targets(y: Any, n_rows: int) -> Array:
 def read_weights(sample_weight: Any, n_rows: int) -> Array:
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
-    weights = adopt(sample_weight)
-    if gpu_of(weights) is None:
+    weights = as_array(sample_weight)
+    if device_id(weights) is None:
         weights = check_array(
             weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
         )
@@ -140,7 +140,7 @@ def integer_weights(weights: Array, bits: int) -> Array:
     A positive weight stays positive. The scale comes from a maximum and an integer sum, which
     do not depend on the order of the rows.
     """
-    xp = namespace_of(weights)
+    xp = array_module(weights)
     fractions = xp.ldexp(weights, -math.frexp(float(weights.max()))[1])
     probe_bits = 62 - len(weights).bit_length()
     total_bits = int((fractions * 2.0**probe_bits).astype(np.int64).sum()).bit_length()
@@ -156,8 +156,8 @@ def _read_columns(data: Any, n_rows: int) -> list[Array]:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if issparse(data):
         raise TypeError("A sparse y is not supported. Use `y.toarray()`.")
-    data = adopt(as_table(data))
-    if type(data) is np.ndarray or gpu_of(data) is not None:
+    data = as_array(as_table(data))
+    if type(data) is np.ndarray or device_id(data) is not None:
         columns = _columns_of(data)
     elif (frame := nw.from_native(data, eager_only=True, pass_through=True)) is not data:
         columns = [series.to_numpy() for series in frame.iter_columns()]

@@ -10,18 +10,18 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gputrees.backend.protocols import Backend
-from gputrees.backend.selection import Job, device_names, share_job
+from gputrees.backend.selection import DeviceRequest, device_names, share_job
 from gputrees.data.arrays import (
-    beside,
+    array_module,
     blocks_for_trees,
     by_row,
+    device_id,
     device_of,
-    gpu_of,
-    namespace_of,
+    to_device_of,
     to_host,
 )
 from gputrees.data.binning import by_column
-from gputrees.data.dataset import Data
+from gputrees.data.dataset import Dataset
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema
 from gputrees.data.tables import Table, as_table, cells_of_row, read_table
@@ -37,14 +37,14 @@ from gputrees.estimators.parameters import (
 )
 from gputrees.estimators.sklearn_private import Estimator, validate_parameters
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_CODE
+from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.forest import ABSOLUTE
-from gputrees.model.fitted import TreeSum
+from gputrees.model.fitted import FittedModel
 from gputrees.model.forest import Forest
-from gputrees.model.node_table import Nodes
+from gputrees.model.node_table import NodeTable
 from gputrees.storage.archive import write_archive
 from gputrees.storage.files import PathLike
-from gputrees.training.forest.fit import UNLIMITED, Design
+from gputrees.training.forest.fit import UNLIMITED, ForestParams
 from gputrees.training.forest.pruning import prune_by_cost_complexity
 
 # What one core needs for a row and tree, roughly; they only steer device="auto".
@@ -76,7 +76,7 @@ class TreeEstimator(Estimator):
         self.__dict__ = fitted.__dict__
         return self
 
-    def _read_data(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Data:
+    def _read_data(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Dataset:
         """With `reset`, learn the schema and the classes; otherwise hold the data to them."""
         remote = X if isinstance(X, RemoteTable) else None
         table = self._read_table(remote.example if remote else X, reset)
@@ -99,7 +99,7 @@ class TreeEstimator(Estimator):
             else by_column(self._schema.values_of(table, lazily=True))
         )
         self._rows_checksum = None if remote else checksum_of_first_rows(values)
-        return Data(values, self._schema.n_levels(n_features), targets, n_classes, weights)
+        return Dataset(values, self._schema.n_categories(n_features), targets, n_classes, weights)
 
     def _has_seen(self, values: Array, targets: Array) -> bool:
         """Whether these are the rows of the last fit, in the same order."""
@@ -114,42 +114,44 @@ class TreeEstimator(Estimator):
     def _weigh_classes(self, targets: Array, weights: Array) -> Array:
         return weights
 
-    def _design(self, data: Data) -> Design:
+    def _forest_params(self, data: Dataset) -> ForestParams:
         """Of a single tree."""
         (n_rows, n_features), alpha = data.values.shape, self.ccp_alpha
 
-        def prune(nodes: Nodes, unit: float) -> Nodes:
+        def prune(nodes: NodeTable, unit: float) -> NodeTable:
             return prune_by_cost_complexity(nodes, alpha)
 
-        return Design(
+        return ForestParams(
             seed=seed_from(self.random_state),
             trees=range(1),
             criterion=criterion_code(self.criterion, data.n_classes),
-            by_ratio=self.criterion == "gain_ratio",
+            use_gain_ratio=self.criterion == "gain_ratio",
             max_features=features_per_node(self.max_features, n_features),
-            max_bins=MAX_CODE if self.max_bins == "auto" else int(self.max_bins),
+            max_bins=MAX_BIN if self.max_bins == "auto" else int(self.max_bins),
             max_depth=min(int(self.max_depth or UNLIMITED), UNLIMITED),
             max_leaves=min(int(self.max_leaf_nodes or 0), UNLIMITED),
-            min_rows_split=count_rows(self.min_samples_split, n_rows),
-            min_rows_leaf=count_rows(self.min_samples_leaf, n_rows),
+            min_samples_split=count_rows(self.min_samples_split, n_rows),
+            min_samples_leaf=count_rows(self.min_samples_leaf, n_rows),
             min_weight_fraction=float(self.min_weight_fraction_leaf),
             min_impurity_decrease=float(self.min_impurity_decrease),
-            directions=monotonic_directions(self.monotonic_cst, data, self._names),
+            monotonic_cst=monotonic_directions(self.monotonic_cst, data, self._names),
             prune=(prune,) if alpha else (),
-            random_cuts=self.splitter == "random",
+            random_splits=self.splitter == "random",
         )
 
-    def _job(self, data: Data, design: Design) -> Job:
+    def _job(self, data: Dataset, forest_params: ForestParams) -> DeviceRequest:
         device = self.device
-        if design.criterion == ABSOLUTE:
+        if forest_params.criterion == ABSOLUTE:
             if device not in ("auto", "cpu"):
                 raise ValueError(
                     "criterion='absolute_error' runs only on the CPU, as medians have no "
                     "histogram. Use device='auto' or device='cpu'."
                 )
             device = "cpu"
-        cells = len(design.trees) * data.values.shape[0] * design.max_features
-        return Job(device, self.n_jobs, cells * _SECONDS_TO_SEARCH_FEATURE, gpu_of(data.values))
+        cells = len(forest_params.trees) * data.values.shape[0] * forest_params.max_features
+        return DeviceRequest(
+            device, self.n_jobs, cells * _SECONDS_TO_SEARCH_FEATURE, device_id(data.values)
+        )
 
     @property
     def feature_importances_(self) -> Array:
@@ -170,7 +172,7 @@ class TreeEstimator(Estimator):
         table = read_table(X := as_table(X))
         if not reset and (table.shape[1], table.names) == (self.n_features_in_, self._names):
             return table
-        named = X if gpu_of(table.matrix) is None else table.matrix
+        named = X if device_id(table.matrix) is None else table.matrix
         validate_data(self, named, reset=reset, skip_check_array=True)
         # scikit-learn ignores names that are not text, even if they come in another order.
         if (
@@ -201,14 +203,14 @@ class TreeEstimator(Estimator):
 
         def run(on: Backend, rows: range) -> list[Array]:
             blocks = blocks_for_trees(on, table, rows, width)
-            return [beside(operation(on, block), table) for _, block in blocks]
+            return [to_device_of(operation(on, block), table) for _, block in blocks]
 
         seconds = values.shape[0] * n_trees * _SECONDS_TO_WALK
         # A fitted model predicts the same anywhere, so it need not insist on its GPU.
-        job = Job(self.device, self.n_jobs, seconds, gpu_of(values), insists=False)
+        job = DeviceRequest(self.device, self.n_jobs, seconds, device_id(values), strict=False)
         parts = list(itertools.chain(*share_job(job, run, range(values.shape[0]))))
         with device_of(values):
-            return parts[0] if len(parts) == 1 else namespace_of(values).concatenate(parts)
+            return parts[0] if len(parts) == 1 else array_module(values).concatenate(parts)
 
     def _sum_leaves(self, values: Array, forest: Forest) -> Array:
         hard_vote = self._hard_vote
@@ -224,9 +226,9 @@ class TreeEstimator(Estimator):
     def _raw_scores(self, X: Any) -> Array:
         """[row, column], where `X` is: the mean of a forest's leaves, or a booster's sum."""
         sums = self._sum_leaves(self._read_values(X, lazily=True), self._forest)
-        return self._raw_from(sums, len(self._forest.facts), self._start_of(X))
+        return self._raw_from(sums, len(self._forest.tree_info), self._init_raw_scores(X))
 
-    def _start_of(self, X: Any) -> Array:
+    def _init_raw_scores(self, X: Any) -> Array:
         """The raw scores that a booster's trees add to."""
 
     def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
@@ -239,7 +241,7 @@ class TreeEstimator(Estimator):
     def _staged_raw_scores(self, X: Any) -> Iterator[Array]:
         """After each tree, or each round of boosting."""
         values, size = self._read_values(X), getattr(self, "n_trees_per_iteration_", 1)
-        start = self._start_of(X)
+        start = self._init_raw_scores(X)
         sums: Array = 0.0
         for stop in range(size, len(self._forest) + 1, size):
             added = self._sum_leaves(values, self._forest.part(range(stop - size, stop)))
@@ -254,7 +256,7 @@ class TreeEstimator(Estimator):
     def _predict_columns(self, X: Any) -> Array:
         return self._predictions(self._raw_scores(X))
 
-    def _knowing(self, X: Any, raw: Array) -> Self:
+    def _with_cached_scores(self, X: Any, raw: Array) -> Self:
         """A stand-in for scorers, which has the raw scores of `X` already."""
 
         def raw_scores(given: Any) -> Array:
@@ -266,7 +268,7 @@ class TreeEstimator(Estimator):
         vars(stand_in).update(_raw_scores=raw_scores, _forest=vars(self).get("_forest"))
         return stand_in
 
-    def _as_y(self, targets: Array) -> Array:
+    def _decode_targets(self, targets: Array) -> Array:
         """Targets in the form that `predict` gives."""
         return targets[:, 0] if self.n_outputs_ == 1 else targets
 
@@ -283,10 +285,12 @@ class TreeEstimator(Estimator):
     def _hard_vote(self) -> bool:
         return getattr(self, "voting", "soft") == "hard"
 
-    def _as_sum(self) -> TreeSum:
+    def _fitted_model(self) -> FittedModel:
         check_is_fitted(self)
         forest = self._forest
-        return TreeSum(forest, np.zeros(forest.n_columns), len(forest), hard_vote=self._hard_vote)
+        return FittedModel(
+            forest, np.zeros(forest.n_columns), len(forest), hard_vote=self._hard_vote
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, whole or not at all. `gputrees.load` opens it."""

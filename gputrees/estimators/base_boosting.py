@@ -14,9 +14,16 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from gputrees.backend.selection import Job
-from gputrees.data.arrays import beside, device_of, gpu_of, namespace_of, some_rows, to_host
-from gputrees.data.dataset import Data
+from gputrees.backend.selection import DeviceRequest
+from gputrees.data.arrays import (
+    array_module,
+    device_id,
+    device_of,
+    some_rows,
+    to_device_of,
+    to_host,
+)
+from gputrees.data.dataset import Dataset
 from gputrees.data.remote import RemoteValues
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base import TreeEstimator
@@ -27,17 +34,17 @@ from gputrees.kernels.layout.boosting import (
     GAMMA,
     HUBER,
     LOGISTIC,
-    PINBALL,
     POISSON_LOSS,
+    QUANTILE,
     SOFTMAX,
     SQUARED,
 )
 from gputrees.kernels.layout.trees import Tree, join_trees
-from gputrees.model.fitted import TreeSum
-from gputrees.model.forest import FACTS, Forest
-from gputrees.training.boosting.local import Part
+from gputrees.model.fitted import FittedModel
+from gputrees.model.forest import TREE_INFO, Forest
+from gputrees.training.boosting.local import ScoredDataset
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.rounds import Outset, Recipe, Rounds
+from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds
 from gputrees.training.executor import run_rounds
 
 _SECONDS_PER_CELL = 1.5e-9  # of a tree on one core, roughly; it only steers device="auto"
@@ -46,7 +53,7 @@ _MOST_LISTED_ROWS = 50_000  # scikit-learn's split makes a Python object of each
 _POISSON_DOMAIN = "loss='poisson' requires non-negative y and sum(y) > 0."
 
 
-class Schedule(NamedTuple):
+class StoppingParams(NamedTuple):
     """How many rounds to grow, and what to watch meanwhile."""
 
     n_rounds: int
@@ -57,18 +64,18 @@ class Schedule(NamedTuple):
     monitor: Callable[[int], bool] | None = None
 
 
-class Booster(TreeEstimator):
+class BaseBoosting(TreeEstimator):
     _baseline: Array
     _objective: Objective
     _history: list[list[float]]  # of the training rows and any validation rows; higher is better
 
-    def _new_objective(self, data: Data) -> Objective:
+    def _new_objective(self, data: Dataset) -> Objective:
         raise NotImplementedError
 
-    def _recipe(self, data: Data) -> Recipe:
+    def _boosting_params(self, data: Dataset) -> BoostingParams:
         raise NotImplementedError
 
-    def _begin(self, data: Data, is_warm: bool) -> None:
+    def _begin(self, data: Dataset, is_warm: bool) -> None:
         objective = self._new_objective(data)
         if is_warm and not objective.is_like(self._objective):
             raise ValueError("A warm start cannot change the loss.")
@@ -76,7 +83,7 @@ class Booster(TreeEstimator):
         if not is_warm:  # drawn as scikit-learn does, so the same rows are held out
             self._seed = int(check_random_state(self.random_state).randint(2**32 - 1, dtype="u8"))
 
-    def _hold_out(self, data: Data, size: float) -> list[Array]:
+    def _hold_out(self, data: Dataset, size: float) -> list[Array]:
         """The training and the validation rows. Each part has some of the weight."""
         parts = self._split_rows(data, np.arange(len(data.targets), dtype=np.int32), size)
         weights = to_host(data.weights)
@@ -84,7 +91,7 @@ class Booster(TreeEstimator):
             return self._split_rows(data, np.flatnonzero(weights), size)
         return parts
 
-    def _split_rows(self, data: Data, rows: Array, size: float) -> list[Array]:
+    def _split_rows(self, data: Dataset, rows: Array, size: float) -> list[Array]:
         """With the classes in proportion, if possible."""
         labels = None
         if data.n_classes[0]:
@@ -99,11 +106,17 @@ class Booster(TreeEstimator):
         return list(map(np.sort, parts))
 
     def _boost(
-        self, sets: list[Data], starts: list[Array] | None, schedule: Schedule, is_warm: bool
+        self,
+        sets: list[Dataset],
+        starts: list[Array] | None,
+        schedule: StoppingParams,
+        is_warm: bool,
     ) -> None:
         """`sets` are the training and any validation rows; `starts`, raw scores from `init`."""
         data, kept = sets[0], self._forest if is_warm else None
-        recipe = self._recipe(data)._replace(function_takes_gpu=gpu_of(data.values) is not None)
+        boosting_params = self._boosting_params(data)._replace(
+            function_takes_gpu=device_id(data.values) is not None
+        )
         first_round = len(kept) // self._objective.n_trees if kept else 0
         if schedule.n_rounds < first_round:
             raise ValueError(
@@ -127,11 +140,16 @@ class Booster(TreeEstimator):
             * self._objective.n_trees
             * np.prod(data.values.shape, dtype=float)
         )
-        outset = Outset(
-            recipe, sets, starts or [self._baseline[None]] * len(sets), kept.trees if kept else None
+        outset = BoostingInputs(
+            boosting_params,
+            sets,
+            starts or [self._baseline[None]] * len(sets),
+            kept.trees if kept else None,
         )
         run_rounds(
-            Job(self.device, self.n_jobs, cells * _SECONDS_PER_CELL, gpu_of(data.values)),
+            DeviceRequest(
+                self.device, self.n_jobs, cells * _SECONDS_PER_CELL, device_id(data.values)
+            ),
             outset,
             train,
         )
@@ -141,7 +159,7 @@ class Booster(TreeEstimator):
         rounds: Rounds,
         measures: list[Callable[[], float]],
         trees: list[Tree],
-        schedule: Schedule,
+        schedule: StoppingParams,
     ) -> None:
         numbers = range(len(trees) // self._objective.n_trees, schedule.n_rounds)
         recent: list[float] = []
@@ -165,7 +183,9 @@ class Booster(TreeEstimator):
                 if _has_stalled(recent, schedule):
                     break
 
-    def _measures(self, rounds: Any, n_sets: int, schedule: Schedule) -> list[Callable[[], float]]:
+    def _measures(
+        self, rounds: Any, n_sets: int, schedule: StoppingParams
+    ) -> list[Callable[[], float]]:
         """A function for each set of rows that is watched."""
         if not schedule.scores_training:
             return []
@@ -177,7 +197,7 @@ class Booster(TreeEstimator):
             for own in zip(rounds.parts, rows, strict=False)
         ]
 
-    def _scored_rows(self, part: Part) -> Any:
+    def _scored_rows(self, part: ScoredDataset) -> Any:
         """A sample of the training rows, with every class in it."""
         targets, weights = to_host(part.scores.targets), to_host(part.scores.weights)
         if len(targets) <= _MOST_SCORED_ROWS:
@@ -194,40 +214,40 @@ class Booster(TreeEstimator):
 
         return tqdm(total=len(numbers), desc=f"Boosting on {self.device_}", unit="round")
 
-    def _score(self, scoring: Any, part: Part, rows: Any) -> float:
+    def _score(self, scoring: Any, part: ScoredDataset, rows: Any) -> float:
         """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
         with device_of(part.values):
-            X = part.values[rows if isinstance(rows, slice) else beside(rows, part.values)]
-        stand_in = self._knowing(X, to_host(part.scores.raw)[:, rows].T.copy())
-        y = self._as_y(to_host(part.scores.targets)[rows, None])
+            X = part.values[rows if isinstance(rows, slice) else to_device_of(rows, part.values)]
+        stand_in = self._with_cached_scores(X, to_host(part.scores.raw)[:, rows].T.copy())
+        y = self._decode_targets(to_host(part.scores.targets)[rows, None])
         weights = to_host(part.scores.weights)
         options = {"sample_weight": weights[rows]} if len(weights) else {}
         return float(check_scoring(stand_in, scoring)(stand_in, X, y, **options))
 
     def _keep(self, trees: list[Tree]) -> None:
-        facts, columns = np.zeros(len(trees), FACTS), (0,) * self._objective.n_trees
-        facts["unit"] = 1.0
-        self._forest = Forest(join_trees(trees), facts, self.n_features_in_, columns)
+        tree_info, columns = np.zeros(len(trees), TREE_INFO), (0,) * self._objective.n_trees
+        tree_info["weight_scale"] = 1.0
+        self._forest = Forest(join_trees(trees), tree_info, self.n_features_in_, columns)
 
     @property
     def feature_importances_(self) -> Array:
         """Each feature's share of the gain of all the splits. They sum to 1, or are all 0."""
         forest = self._fitted_forest
-        return forest.derived("gain shares", forest.gain_shares).copy()
+        return forest.derived("gain shares", forest.gain_fractions).copy()
 
-    def _as_sum(self) -> TreeSum:
+    def _fitted_model(self) -> FittedModel:
         check_is_fitted(self)
         link, factor = self._objective.inverse_link
-        return TreeSum(self._forest, self._baseline, link=link, link_factor=factor)
+        return FittedModel(self._forest, self._baseline, link=link, link_factor=factor)
 
-    def _start_of(self, X: Any) -> Array:
+    def _init_raw_scores(self, X: Any) -> Array:
         return self._baseline
 
     def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
         if type(sums) is np.ndarray:
             return np.add(sums, start, sums)
         with device_of(sums):
-            return sums + beside(start, sums)
+            return sums + to_device_of(start, sums)
 
     def _predictions(self, raw: Array) -> Array:
         return self._objective.predictions(raw)
@@ -264,7 +284,7 @@ def _resume(history: list[float], n_rounds: int, score: float) -> list[float]:
     return [earlier for earlier in history if not math.isnan(earlier)]
 
 
-def _has_stalled(scores: list[float], schedule: Schedule) -> bool:
+def _has_stalled(scores: list[float], schedule: StoppingParams) -> bool:
     patience = schedule.patience
     if patience is None or len(scores) <= patience:
         return False
@@ -278,7 +298,7 @@ def _describe(scores: list[float], n_watched: int, scoring: Any) -> str:
     return f"{'validation' if n_watched > 1 else 'training'} {name} {value:.5g}"
 
 
-def subset(data: Data, rows: Array) -> Data:
+def subset(data: Dataset, rows: Array) -> Dataset:
     values = (
         data.values.subset(rows)
         if isinstance(data.values, RemoteValues)
@@ -292,12 +312,12 @@ def subset(data: Data, rows: Array) -> Data:
     )
 
 
-class BoostedClassifier(SingleOutput, Classifier, Booster):
+class BoostedClassifier(SingleOutput, Classifier, BaseBoosting):
     def _check_domain(self, targets: Array) -> None:
         if targets.min() < 0:
             raise ValueError("y_val has classes that y does not.")
 
-    def _new_objective(self, data: Data) -> Objective:
+    def _new_objective(self, data: Dataset) -> Objective:
         function = self.loss if callable(self.loss) else None
         if data.n_classes[0] <= 2:
             return Objective(
@@ -311,7 +331,7 @@ class BoostedClassifier(SingleOutput, Classifier, Booster):
         if self.n_classes_ > 1:
             return self._objective.predictions(raw)
         with device_of(raw):
-            return namespace_of(raw).ones_like(raw)
+            return array_module(raw).ones_like(raw)
 
     def decision_function(self, X: Any) -> Array:
         """The raw scores: of the second of two classes, or a column for each of more."""
@@ -327,21 +347,21 @@ class BoostedClassifier(SingleOutput, Classifier, Booster):
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """`predict(X)` after each round."""
-        return map(self._likeliest, self.staged_predict_proba(X))
+        return map(self._labels_from_proba, self.staged_predict_proba(X))
 
 
 def _squeezed(raw: Array) -> Array:
     return raw[:, 0] if raw.shape[1] == 1 else raw
 
 
-class BoostedRegressor(SingleOutput, Regressor, Booster):
+class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
     def _check_domain(self, targets: Array) -> None:
         if self.loss == "gamma" and to_host(targets).min() <= 0:
             raise ValueError("loss='gamma' requires strictly positive y.")
         if self.loss == "poisson" and to_host(targets).min() < 0:
             raise ValueError(_POISSON_DOMAIN)
 
-    def _objective_at(self, data: Data, quantile: float | None) -> Objective:
+    def _objective_at(self, data: Dataset, quantile: float | None) -> Objective:
         if callable(self.loss):
             return Objective(SQUARED, function=self.loss)
         if self.loss == "quantile" and quantile is None:
@@ -351,8 +371,8 @@ class BoostedRegressor(SingleOutput, Regressor, Booster):
             raise ValueError(_POISSON_DOMAIN)
         return {
             "squared_error": Objective(SQUARED),
-            "absolute_error": Objective(PINBALL, factor=2.0),
-            "quantile": Objective(PINBALL, quantile=quantile or 0.5),
+            "absolute_error": Objective(QUANTILE, factor=2.0),
+            "quantile": Objective(QUANTILE, quantile=quantile or 0.5),
             "huber": Objective(HUBER, quantile=quantile or 0.9),
             "poisson": Objective(POISSON_LOSS),
             "gamma": Objective(GAMMA),

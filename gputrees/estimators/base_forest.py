@@ -10,10 +10,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gputrees.backend.protocols import Backend
-from gputrees.backend.selection import Job, run_job
+from gputrees.backend.selection import DeviceRequest, run_job
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import forest_bins
-from gputrees.data.dataset import Data
+from gputrees.data.dataset import Dataset
 from gputrees.data.targets import checksum
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.parameters import features_per_node
@@ -22,9 +22,9 @@ from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.rules.random import tree_seed
 from gputrees.model.forest import join_forests
 from gputrees.model.paths import decision_paths
-from gputrees.training.executor import Grown, grow_forest, predict_out_of_bag
-from gputrees.training.forest.bagging import Bag, draw_counts
-from gputrees.training.forest.fit import Design
+from gputrees.training.executor import ForestFit, grow_forest, predict_out_of_bag
+from gputrees.training.forest.bagging import BootstrapRecord, draw_counts
+from gputrees.training.forest.fit import ForestParams
 
 _OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 _SHARED_PARAMETERS = tuple(inspect.signature(DecisionTreeRegressor).parameters)
@@ -42,7 +42,7 @@ _SHARED_WITH_TREES = (
 class Ensemble(TreeEstimator):
     splitter = "best"
     _tree_class: type
-    _bags: list[Bag]
+    _bags: list[BootstrapRecord]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees. If this fails or is interrupted, the estimator stays as it was.
@@ -75,16 +75,16 @@ class Ensemble(TreeEstimator):
         for name in vars(self).keys() & _OUT_OF_BAG:
             delattr(self, name)
         data = self._read_data(X, y, sample_weight, reset=not n_kept)
-        design = self._design(data)._replace(trees=range(n_kept, self.n_estimators))
-        self._tree_parameters = self._shared_parameters() | {"max_bins": design.max_bins}
-        job = self._job(data, design)
-        if design.trees:
-            forest, sampling, self.device_ = self._grow(job, data, design)
+        forest_params = self._forest_params(data)._replace(trees=range(n_kept, self.n_estimators))
+        self._tree_parameters = self._shared_parameters() | {"max_bins": forest_params.max_bins}
+        job = self._job(data, forest_params)
+        if forest_params.trees:
+            forest, sampling, self.device_ = self._grow(job, data, forest_params)
             parts = [self._forest, forest] if n_kept else [forest]
             self._forest = join_forests(parts, sum(map(len, parts)))
             self._bags = [
                 *(self._bags if n_kept else ()),
-                Bag(design.trees, sampling, checksum(data.targets)),
+                BootstrapRecord(forest_params.trees, sampling, checksum(data.targets)),
             ]
         self._after_growth(job, data)
 
@@ -92,13 +92,13 @@ class Ensemble(TreeEstimator):
         """Whether a warm start that adds no trees still has something to compute."""
         return bool(self.oob_score) and not hasattr(self, "oob_score_")
 
-    def _design(self, data: Data) -> Design:
-        design = super()._design(data)._replace(n_draws=self._bootstrap_size(data))
+    def _forest_params(self, data: Dataset) -> ForestParams:
+        forest_params = super()._forest_params(data)._replace(n_draws=self._bootstrap_size(data))
         if self.max_bins == "auto":
-            return design._replace(max_bins=forest_bins(*data.values.shape))
-        return design
+            return forest_params._replace(max_bins=forest_bins(*data.values.shape))
+        return forest_params
 
-    def _bootstrap_size(self, data: Data) -> int:
+    def _bootstrap_size(self, data: Dataset) -> int:
         n_rows = data.values.shape[0]
         if not self.bootstrap:
             if self.max_samples is not None:
@@ -120,15 +120,15 @@ class Ensemble(TreeEstimator):
             )
         return n_draws
 
-    def _grow(self, job: Job, data: Data, design: Design) -> Grown:
+    def _grow(self, job: DeviceRequest, data: Dataset, forest_params: ForestParams) -> ForestFit:
         if not self.verbose:
-            return grow_forest(job, data, design)
+            return grow_forest(job, data, forest_params)
         from tqdm.auto import tqdm
 
-        with tqdm(total=len(design.trees), desc="Growing", unit="tree") as bar:
-            return grow_forest(job, data, design, bar.update)
+        with tqdm(total=len(forest_params.trees), desc="Growing", unit="tree") as bar:
+            return grow_forest(job, data, forest_params, bar.update)
 
-    def _after_growth(self, job: Job, data: Data) -> None:
+    def _after_growth(self, job: DeviceRequest, data: Dataset) -> None:
         if not self.oob_score:
             return
         self._require_same_rows(data, "oob_score")
@@ -156,13 +156,13 @@ class Ensemble(TreeEstimator):
         marks = {(bag.sampling.n_rows, bag.checksum) for bag in self._recorded_bags()}
         return marks == {(len(targets), checksum(targets))}
 
-    def _require_same_rows(self, data: Data, parameter: str) -> None:
+    def _require_same_rows(self, data: Dataset, parameter: str) -> None:
         if not self._was_fitted_on(data.targets):
             raise ValueError(
                 f"With warm_start, {parameter} needs the same rows, in the same order."
             )
 
-    def _recorded_bags(self) -> list[Bag]:
+    def _recorded_bags(self) -> list[BootstrapRecord]:
         if sum(len(bag.trees) for bag in self._bags) < len(self._forest):
             raise AttributeError("A model of format 1 has no record of its draws. Fit it again.")
         return self._bags
@@ -179,7 +179,7 @@ class Ensemble(TreeEstimator):
             )
             return [np.arange(len(own), dtype=np.int32).repeat(own) for run in runs for own in run]
 
-        return run_job(Job("cpu", self.n_jobs, 0, None), list_rows)
+        return run_job(DeviceRequest("cpu", self.n_jobs, 0, None), list_rows)
 
     @property
     def estimator(self) -> Any:
@@ -239,7 +239,7 @@ class Ensemble(TreeEstimator):
     def decision_path(self, X: Any) -> tuple[Any, Array]:
         """The trees' `decision_path` side by side, and the column at which each tree starts."""
         leaves = to_host(self._leaves(X))
-        return decision_paths(list(map(self._forest.outline, range(len(self)))), leaves)
+        return decision_paths(list(map(self._forest.structure, range(len(self)))), leaves)
 
     def get_depth(self) -> Array:
         """The depth of each tree."""

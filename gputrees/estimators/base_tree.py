@@ -13,7 +13,7 @@ from gputrees.data.targets import read_weights
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.sklearn_private import native_tree
 from gputrees.kernels.layout.arrays import Array
-from gputrees.model.node_table import Nodes, write_nodes
+from gputrees.model.node_table import NodeTable, write_nodes
 from gputrees.model.paths import decision_paths
 from gputrees.training.executor import grow_forest
 from gputrees.training.forest.pruning import (
@@ -50,9 +50,11 @@ class SingleTree(TreeEstimator):
 
         def fit(tree: Self) -> None:
             data = tree._read_data(X, y, sample_weight)
-            design = tree._design(data)
-            tree._forest, _, tree.device_ = grow_forest(tree._job(data, design), data, design)
-            tree.max_features_ = design.max_features
+            forest_params = tree._forest_params(data)
+            tree._forest, _, tree.device_ = grow_forest(
+                tree._job(data, forest_params), data, forest_params
+            )
+            tree.max_features_ = forest_params.max_features
             if X_val is not None:
                 validation = tree._validation(X_val, y_val, sample_weight_val)
                 tree._replace_nodes(keep_splits_that_help(tree._nodes, validation))
@@ -76,11 +78,11 @@ class SingleTree(TreeEstimator):
         weights = read_weights(1.0 if sample_weight is None else sample_weight, len(leaves))
         return Validation(leaves, self._validation_targets(y, len(leaves)), to_host(weights))
 
-    def _replace_nodes(self, nodes: Nodes) -> None:
+    def _replace_nodes(self, nodes: NodeTable) -> None:
         self._forest = self._forest.with_trees([write_nodes(nodes)])
 
     @property
-    def _nodes(self) -> Nodes:
+    def _nodes(self) -> NodeTable:
         check_is_fitted(self)
         return self._forest.derived("nodes", lambda: self._forest.nodes(0))
 
@@ -92,14 +94,14 @@ class SingleTree(TreeEstimator):
 
     def _native_tree(self) -> Any:
         nodes, schema = self._forest.nodes(0), self._schema
-        if np.isin(nodes.feature[~nodes.is_leaf], list(schema.levels)).any():
+        if np.isin(nodes.feature[~nodes.is_leaf], list(schema.categories)).any():
             raise AttributeError(
                 "tree_ cannot describe splits on categories. Use gputrees.explain.to_text, or "
                 "encode the columns as numbers before fitting."
             )
         origins = np.zeros(self.n_features_in_)
         origins[list(schema.origins)] = list(schema.origins.values())
-        return native_tree(nodes, self._forest.facts["unit"][0], origins)
+        return native_tree(nodes, self._forest.tree_info["weight_scale"][0], origins)
 
     def apply(self, X: Any) -> Array:
         """The number of each row's leaf, when nodes are counted depth first."""

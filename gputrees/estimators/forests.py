@@ -8,19 +8,19 @@ import sklearn.ensemble
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from gputrees.backend.selection import Job, run_job
-from gputrees.data.arrays import beside, to_host
-from gputrees.data.dataset import Data
+from gputrees.backend.selection import DeviceRequest, run_job
+from gputrees.data.arrays import to_device_of, to_host
+from gputrees.data.dataset import Dataset
 from gputrees.estimators.base_forest import Ensemble
-from gputrees.estimators.mixins import Classifier, Regressor, balancing_factors, share_all_right
+from gputrees.estimators.mixins import Classifier, Regressor, balancing_factors, fraction_all_right
 from gputrees.estimators.parameters import (
     FOREST_CLASSIFIER_CONSTRAINTS,
     FOREST_REGRESSOR_CONSTRAINTS,
 )
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.kernels.layout.arrays import Array
-from gputrees.model.leaf_samples import Neighbours
-from gputrees.training.forest.fit import Design
+from gputrees.model.leaf_samples import LeafSamples
+from gputrees.training.forest.fit import ForestParams
 
 
 class _ForestClassifier(Classifier, Ensemble):
@@ -34,10 +34,10 @@ class _ForestClassifier(Classifier, Ensemble):
     def _balance(self, labels: Array, weights: Array) -> Array:
         return None if self._balances_draws else balancing_factors(labels, weights)
 
-    def _design(self, data: Data) -> Design:
+    def _forest_params(self, data: Dataset) -> ForestParams:
         if self._hard_vote and len(data.n_classes) > 1:
             raise ValueError("voting='hard' takes one output.")
-        return super()._design(data)._replace(balances_draws=self._balances_draws)
+        return super()._forest_params(data)._replace(balances_draws=self._balances_draws)
 
     def _keep_out_of_bag(self, means: Array, targets: Array) -> tuple[Any, Array, Array]:
         self.oob_decision_function_, metric = means, accuracy_score
@@ -45,8 +45,8 @@ class _ForestClassifier(Classifier, Ensemble):
             padded = np.zeros((len(means), max(self.n_classes_), self.n_outputs_))
             for output, part in enumerate(self._split_outputs(means)):
                 padded[:, : part.shape[1], output] = part
-            self.oob_decision_function_, metric = padded, share_all_right
-        return metric, self._as_y(targets), self._likeliest(means)
+            self.oob_decision_function_, metric = padded, fraction_all_right
+        return metric, self._decode_targets(targets), self._labels_from_proba(means)
 
     def _state_of_trees(self) -> dict[str, Any]:
         """As in scikit-learn, a forest's trees predict the indices of its classes."""
@@ -58,7 +58,7 @@ class _ForestClassifier(Classifier, Ensemble):
 class _ForestRegressor(Regressor, Ensemble):
     _parameter_constraints = FOREST_REGRESSOR_CONSTRAINTS
     _tree_class = DecisionTreeRegressor
-    _neighbours: Neighbours | None
+    _neighbours: LeafSamples | None
 
     def _keep_out_of_bag(self, means: Array, targets: Array) -> tuple[Any, Array, Array]:
         self.oob_prediction_ = means if self.n_outputs_ > 1 else means[:, 0]
@@ -67,14 +67,14 @@ class _ForestRegressor(Regressor, Ensemble):
     def _lacks_results(self) -> bool:
         return super()._lacks_results() or bool(self.keep_targets) != (self._neighbours is not None)
 
-    def _after_growth(self, job: Job, data: Data) -> None:
+    def _after_growth(self, job: DeviceRequest, data: Dataset) -> None:
         super()._after_growth(job, data)
         self._neighbours = None
         if self.keep_targets:
             self._require_same_rows(data, "keep_targets")
             weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
             rows = (data.values, to_host(data.targets), weights)
-            self._neighbours = run_job(job, lambda on: Neighbours.of(on, self._forest, *rows))
+            self._neighbours = run_job(job, lambda on: LeafSamples.of(on, self._forest, *rows))
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
         """Quantiles of the training targets that share each row's leaves. Needs `keep_targets`.
@@ -85,13 +85,13 @@ class _ForestRegressor(Regressor, Ensemble):
         check_is_fitted(self)
         if self._neighbours is None:
             raise ValueError("predict_quantiles needs a forest fitted with keep_targets=True.")
-        levels = np.asarray(quantiles, float)
-        if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+        categories = np.asarray(quantiles, float)
+        if categories.ndim > 1 or not ((categories >= 0) & (categories <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
         leaves = self._leaves(X)
-        found = self._neighbours.quantiles(to_host(leaves), levels.flatten(), self.n_jobs)
+        found = self._neighbours.quantiles(to_host(leaves), categories.flatten(), self.n_jobs)
         outputs = (self.n_outputs_,) if self.n_outputs_ > 1 else ()
-        return beside(found.reshape(len(found), *outputs, *levels.shape), leaves)
+        return to_device_of(found.reshape(len(found), *outputs, *categories.shape), leaves)
 
 
 @sklearn.ensemble.RandomForestClassifier.register

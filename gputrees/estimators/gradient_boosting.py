@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from gputrees.data.arrays import to_host
-from gputrees.data.dataset import Data
+from gputrees.data.dataset import Dataset
 from gputrees.estimators.base_boosting import (
+    BaseBoosting,
     BoostedClassifier,
     BoostedRegressor,
-    Booster,
-    Schedule,
+    StoppingParams,
     subset,
 )
 from gputrees.estimators.parameters import (
@@ -25,13 +25,13 @@ from gputrees.estimators.parameters import (
 from gputrees.estimators.sklearn_private import take_rows
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.boosting import LOGISTIC, SQUARED
-from gputrees.model.fitted import TreeSum
+from gputrees.model.fitted import FittedModel
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.rounds import Recipe
+from gputrees.training.boosting.rounds import BoostingParams
 from gputrees.training.forest.fit import UNLIMITED
 
 
-class _ClassicBoosting(Booster):
+class _ClassicBoosting(BaseBoosting):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, monitor: Any = None) -> Self:
         """Boost the trees. If this fails or is interrupted, the estimator stays as it was.
 
@@ -65,7 +65,7 @@ class _ClassicBoosting(Booster):
                 starts = [start[own] for own in rows]
             watch = monitor and (lambda number: monitor(number, model._with_attributes(), {}))
             tol = model.tol / model._loss_factor()
-            schedule = Schedule(
+            schedule = StoppingParams(
                 model.n_estimators, "loss", not callable(model.loss), patience, tol, watch
             )
             model._boost(sets, starts, schedule, is_warm)
@@ -85,7 +85,7 @@ class _ClassicBoosting(Booster):
         self.max_features_ = features_per_node(self.max_features, self.n_features_in_)
         return self
 
-    def _fit_init(self, X: Any, data: Data, rows: Array) -> None:
+    def _fit_init(self, X: Any, data: Dataset, rows: Array) -> None:
         self.init_ = self.init
         if self.init is not None and not isinstance(self.init, str):
             options = {} if data.weights is None else {"sample_weight": to_host(data.weights)}
@@ -104,8 +104,8 @@ class _ClassicBoosting(Booster):
             predicted = to_host(self.init_.predict(X))
         return self._objective.link(np.reshape(predicted, (len(predicted), -1)).astype(float))
 
-    def _as_sum(self) -> TreeSum:
-        total = super()._as_sum()
+    def _fitted_model(self) -> FittedModel:
+        total = super()._fitted_model()
         if self.init_ is not None and not isinstance(self.init_, str):
             raise ValueError(
                 f"This model adds its trees to the predictions of init={self.init_!r}, which "
@@ -113,30 +113,30 @@ class _ClassicBoosting(Booster):
             )
         return total
 
-    def _start_of(self, X: Any) -> Array:
+    def _init_raw_scores(self, X: Any) -> Array:
         return self._baseline if self.init_ is None else self._init_scores(X)
 
-    def _recipe(self, data: Data) -> Recipe:
+    def _boosting_params(self, data: Dataset) -> BoostingParams:
         n_rows, n_features = data.values.shape
         weight = self.subsample * float(
             n_rows if data.weights is None else to_host(data.weights).sum()
         )
-        return Recipe(
+        return BoostingParams(
             seed=self._seed,
             objective=self._objective,
             learning_rate=float(self.learning_rate),
             max_bins=int(self.max_bins),
             max_depth=min(int(self.max_depth or UNLIMITED), UNLIMITED),
             max_leaves=min(int(self.max_leaf_nodes or 0), UNLIMITED),
-            min_rows_split=count_rows(self.min_samples_split, n_rows),
-            min_rows_leaf=count_rows(self.min_samples_leaf, n_rows),
+            min_samples_split=count_rows(self.min_samples_split, n_rows),
+            min_samples_leaf=count_rows(self.min_samples_leaf, n_rows),
             min_hessian=self.min_weight_fraction_leaf * weight,
             min_gain=self.min_impurity_decrease * weight,
             subsample=float(self.subsample),
             tree_features=n_features,
             node_features=features_per_node(self.max_features, n_features),
             ccp_gain=self.ccp_alpha * weight,
-            first_order=True,
+            gradient_only_splits=True,
         )
 
 
@@ -213,5 +213,5 @@ class GradientBoostingRegressor(BoostedRegressor, _ClassicBoosting):
     ) -> None:
         self._store(locals())
 
-    def _new_objective(self, data: Data) -> Objective:
+    def _new_objective(self, data: Dataset) -> Objective:
         return self._objective_at(data, self.alpha)

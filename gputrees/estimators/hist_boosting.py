@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from gputrees.data.arrays import to_host
-from gputrees.data.dataset import Data
+from gputrees.data.dataset import Dataset
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base_boosting import (
+    BaseBoosting,
     BoostedClassifier,
     BoostedRegressor,
-    Booster,
-    Schedule,
+    StoppingParams,
     subset,
 )
 from gputrees.estimators.parameters import (
@@ -26,14 +26,14 @@ from gputrees.estimators.parameters import (
 )
 from gputrees.kernels.layout.arrays import Array
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.rounds import Recipe
+from gputrees.training.boosting.rounds import BoostingParams
 from gputrees.training.forest.fit import UNLIMITED
 
 _ROWS_WORTH_STOPPING_EARLY = 10_000
 _MOST_GROUP_CELLS = 2**30
 
 
-class _HistBoosting(Booster):
+class _HistBoosting(BaseBoosting):
     def fit(
         self,
         X: Any,
@@ -79,7 +79,7 @@ class _HistBoosting(Booster):
                 ]
             del data
             patience = model.n_iter_no_change if stops else None
-            schedule = Schedule(model.max_iter, model.scoring, stops, patience, model.tol)
+            schedule = StoppingParams(model.max_iter, model.scoring, stops, patience, model.tol)
             model._boost(sets, None, schedule, is_warm)
             model.train_score_, model.validation_score_ = map(np.array, model._history)
             model.n_iter_ = len(model._forest) // model.n_trees_per_iteration_
@@ -102,14 +102,14 @@ class _HistBoosting(Booster):
             raise ValueError("A loss function gives no loss to stop early on. Set `scoring`.")
         return bool(stops)
 
-    def _read_validation(self, data: Data, X: Any, y: Any, sample_weight: Any) -> Data:
+    def _read_validation(self, data: Dataset, X: Any, y: Any, sample_weight: Any) -> Dataset:
         values = self._read_values(X, is_fitting=True)
         targets = self._validation_targets(y, values.shape[0])
         self._check_domain(targets)
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
         return data._replace(values=values, targets=targets, weights=weights)
 
-    def _recipe(self, data: Data) -> Recipe:
+    def _boosting_params(self, data: Dataset) -> BoostingParams:
         n_features, unit = data.values.shape[1], 1.0
         if data.weights is not None:  # tiny weights must not stop every split
             weights = to_host(data.weights)
@@ -117,15 +117,15 @@ class _HistBoosting(Booster):
         if self.loss == "poisson":  # nor tiny rates, which are its hessians
             unit *= min(float(to_host(data.targets).mean()), 1.0)
         tree_features = math.ceil(self.colsample_bytree * n_features)
-        return Recipe(
+        return BoostingParams(
             seed=self._seed,
             objective=self._objective,
             learning_rate=float(self.learning_rate),
             max_bins=int(self.max_bins),
             max_depth=min(int(self.max_depth or UNLIMITED), UNLIMITED),
             max_leaves=min(int(self.max_leaf_nodes or 0), UNLIMITED),
-            min_rows_split=2,
-            min_rows_leaf=min(int(self.min_samples_leaf), UNLIMITED),
+            min_samples_split=2,
+            min_samples_leaf=min(int(self.min_samples_leaf), UNLIMITED),
             min_hessian=self.min_child_weight * unit,
             min_gain=float(self.min_split_gain),
             subsample=float(self.subsample),
@@ -133,8 +133,8 @@ class _HistBoosting(Booster):
             node_features=math.ceil(self.max_features * tree_features),
             l1=float(self.l1_regularization),
             l2=float(self.l2_regularization),
-            directions=monotonic_directions(self.monotonic_cst, data, self._names),
-            groups=_interacting_groups(self.interaction_cst, n_features),
+            monotonic_cst=monotonic_directions(self.monotonic_cst, data, self._names),
+            interaction_groups=_interacting_groups(self.interaction_cst, n_features),
         )
 
 
@@ -150,13 +150,13 @@ def _interacting_groups(constraints: Any, n_features: int) -> Array:
             )
         constraints = itertools.combinations(range(n_features), size)
     try:
-        groups = [list(group) for group in constraints]
+        interaction_groups = [list(group) for group in constraints]
     except TypeError:
         raise ValueError(
             f"Interaction constraints must be a sequence of tuples or lists, got: {constraints!r}."
         ) from None
-    members = np.zeros((len(groups) + 1, n_features), bool)
-    for own, group in zip(members, groups, strict=False):
+    members = np.zeros((len(interaction_groups) + 1, n_features), bool)
+    for own, group in zip(members, interaction_groups, strict=False):
         if not all(isinstance(index, Integral) and 0 <= int(index) < n_features for index in group):
             raise ValueError(
                 "Interaction constraints must consist of integer indices in "
@@ -255,5 +255,5 @@ class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
     ) -> None:
         self._store(locals())
 
-    def _new_objective(self, data: Data) -> Objective:
+    def _new_objective(self, data: Dataset) -> Objective:
         return self._objective_at(data, self.quantile)

@@ -38,8 +38,8 @@ def _from_format_1(state: dict[str, Any]) -> None:
         state["_neighbours"] = None
 
     n_classes = (state.get("n_classes_", 0),)
-    forest.facts["criterion"] = criterion_code(state["criterion"], n_classes)
-    forest = Forest(forest.trees, forest.facts, forest.n_features, n_classes)
+    forest.tree_info["criterion"] = criterion_code(state["criterion"], n_classes)
+    forest = Forest(forest.trees, forest.tree_info, forest.n_features, n_classes)
     if not n_classes[0]:  # nor was the variance in a leaf
         trees = []
         for number in range(len(forest)):

@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import compute_sample_weight
 
-from gputrees.data.arrays import adopt, device_of, namespace_of, to_host
+from gputrees.data.arrays import array_module, as_array, device_of, to_host
 from gputrees.data.columns import from_array
 from gputrees.data.targets import (
     check_outputs,
@@ -22,15 +22,15 @@ from gputrees.data.targets import (
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.sklearn_private import PartialDependenceHook
 from gputrees.kernels.layout.arrays import Array
-from gputrees.model.paths import average_over_others
+from gputrees.model.paths import partial_dependence
 
 
 def _score_on_host(metric: Callable[..., float], predicted: Array, y: Any, weights: Any) -> float:
-    truth = to_host(adopt(y))
+    truth = to_host(as_array(y))
     truth = (
         truth.astype(object) if getattr(getattr(truth, "dtype", None), "kind", "") == "T" else truth
     )
-    return metric(truth, to_host(predicted), sample_weight=to_host(adopt(weights)))
+    return metric(truth, to_host(predicted), sample_weight=to_host(as_array(weights)))
 
 
 class SingleOutput:
@@ -110,7 +110,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
         """The logarithm of `predict_proba(X)`."""
         probabilities = self._predict_columns(X)
         with device_of(probabilities), np.errstate(divide="ignore"):
-            logs = namespace_of(probabilities).log(probabilities)
+            logs = array_module(probabilities).log(probabilities)
         return logs if self.n_outputs_ == 1 else self._split_outputs(logs)
 
     def predict(self, X: Any) -> Array:
@@ -118,14 +118,14 @@ class Classifier(ClassifierMixin, TreeEstimator):
 
         Labels that are not numbers come back on the host, even for input on a GPU.
         """
-        return self._likeliest(self._predict_columns(X))
+        return self._labels_from_proba(self._predict_columns(X))
 
-    def _likeliest(self, probabilities: Array) -> Array:
+    def _labels_from_proba(self, probabilities: Array) -> Array:
         with device_of(probabilities):
             parts = [probabilities] if self.n_outputs_ == 1 else self._split_outputs(probabilities)
             return self._labels(list(map(likeliest_column, parts)))
 
-    def _as_y(self, targets: Array) -> Array:
+    def _decode_targets(self, targets: Array) -> Array:
         return self._labels(list(targets.astype(np.intp).T))
 
     def _labels(self, indices: list[Array]) -> Array:
@@ -134,13 +134,13 @@ class Classifier(ClassifierMixin, TreeEstimator):
             indices = list(map(to_host, indices))
             if len({own.dtype.kind for own in classes}) > 1:  # numbers must not become text
                 classes = [own.astype(object) for own in classes]
-        xp = namespace_of(indices[0])
+        xp = array_module(indices[0])
         columns = [xp.asarray(own)[column] for own, column in zip(classes, indices, strict=True)]
         return columns[0] if len(columns) == 1 else xp.stack(columns, axis=1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict(X)`; with several outputs, a row must have them all right."""
-        metric = accuracy_score if self.n_outputs_ == 1 else share_all_right
+        metric = accuracy_score if self.n_outputs_ == 1 else fraction_all_right
         return _score_on_host(metric, self.predict(X), y, sample_weight)
 
     def _validation_targets(self, y: Any, n_rows: int) -> Array:
@@ -174,7 +174,7 @@ def balancing_factors(labels: Array, weights: Array) -> Array:
     return factors
 
 
-def share_all_right(truth: Any, predicted: Array, sample_weight: Array = None) -> float:
+def fraction_all_right(truth: Any, predicted: Array, sample_weight: Array = None) -> float:
     if np.shape(truth) != predicted.shape:
         raise ValueError(f"y has shape {np.shape(truth)}, but predictions have {predicted.shape}.")
     return float(np.average((np.asarray(truth) == predicted).all(axis=1), weights=sample_weight))
@@ -201,13 +201,13 @@ class Regressor(RegressorMixin, PartialDependenceHook, TreeEstimator):
     def _validation_targets(self, y: Any, n_rows: int) -> Array:
         return to_host(self._read_targets(y, n_rows, reset=False)[0])
 
-    def _average_over_others(self, grid: Array, features: Array) -> Array:
+    def _partial_dependence(self, grid: Array, features: Array) -> Array:
         pairs = zip(np.asarray(features).tolist(), np.asarray(grid).T, strict=True)
         values = np.column_stack(
             [self._schema.encode(j, from_array(j, cells)) for j, cells in pairs]
         )
         trees = map(self._forest.nodes, range(len(self._forest)))
-        return np.mean([average_over_others(nodes, values, features) for nodes in trees], axis=0).T
+        return np.mean([partial_dependence(nodes, values, features) for nodes in trees], axis=0).T
 
 
 def _check_counts(targets: Array) -> None:

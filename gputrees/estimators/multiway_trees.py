@@ -1,15 +1,15 @@
-"""ID3 and C4.5: trees with a branch for each level of a categorical column."""
+"""ID3 and C4.5: trees with a branch for each category of a categorical column."""
 
 from typing import Any
 
-from gputrees.data.arrays import beside, to_host
-from gputrees.data.dataset import Data
+from gputrees.data.arrays import to_device_of, to_host
+from gputrees.data.dataset import Dataset
 from gputrees.estimators.base_tree import SingleTree
 from gputrees.estimators.mixins import Classifier, SingleOutput
 from gputrees.estimators.parameters import CLASSIFIER_CONSTRAINTS, TREE_CONSTRAINTS
 from gputrees.kernels.layout.arrays import Array
-from gputrees.model.node_table import Nodes
-from gputrees.training.forest.fit import Design
+from gputrees.model.node_table import NodeTable
+from gputrees.training.forest.fit import ForestParams
 from gputrees.training.forest.pruning import prune_by_estimated_error
 
 
@@ -21,20 +21,20 @@ class _MultiwayTree(SingleOutput, Classifier, SingleTree):
     max_features = max_leaf_nodes = monotonic_cst = None
     min_impurity_decrease = 0.0
 
-    def _design(self, data: Data) -> Design:
-        return super()._design(data)._replace(multiway=True)
+    def _forest_params(self, data: Dataset) -> ForestParams:
+        return super()._forest_params(data)._replace(multiway=True)
 
     def apply(self, X: Any) -> Array:
         """The number of the node where each row stops, when nodes are counted depth first.
 
-        That is a leaf, or a split that has no branch for the row's level.
+        That is a leaf, or a split that has no branch for the row's category.
         """
         leaves = super().apply(X)
-        return beside(self._nodes.numbers[to_host(leaves)], leaves)
+        return to_device_of(self._nodes.numbers[to_host(leaves)], leaves)
 
 
 class ID3Classifier(_MultiwayTree):
-    """Splits by information gain, with a branch for each level, or a threshold for numbers.
+    """Splits by information gain, with a branch for each category, or a threshold for numbers.
 
     Examples
     --------
@@ -90,17 +90,19 @@ class C45Classifier(_MultiwayTree):
     ) -> None:
         self._store(locals())
 
-    def _design(self, data: Data) -> Design:
-        design, confidence = super()._design(data), self.confidence
+    def _forest_params(self, data: Dataset) -> ForestParams:
+        forest_params, confidence = super()._forest_params(data), self.confidence
         case = 1.0
         if data.weights is not None:  # a scale that made rows fractions of cases would stop growth
             weights = to_host(data.weights)
             case = min(float(weights[weights > 0].mean()), 1.0)
-        design = design._replace(min_rows_leaf=1, min_weight_leaf=design.min_rows_leaf * case)
+        forest_params = forest_params._replace(
+            min_samples_leaf=1, min_weight_leaf=forest_params.min_samples_leaf * case
+        )
         if confidence is None:
-            return design
+            return forest_params
 
-        def prune(nodes: Nodes, unit: float) -> Nodes:
+        def prune(nodes: NodeTable, unit: float) -> NodeTable:
             return prune_by_estimated_error(nodes, confidence, unit / case)
 
-        return design._replace(prune=(prune, *design.prune))
+        return forest_params._replace(prune=(prune, *forest_params.prune))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gputrees.data.dataset import Data
+from gputrees.data.dataset import Dataset
 from gputrees.data.schema import categorical_by_dtype
 from gputrees.data.tables import Table
 from gputrees.estimators.sklearn_private import HasMethods, Interval, RealNotInt, StrOptions
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_CODE
+from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.forest import ABSOLUTE, ENTROPY, GINI, POISSON, VARIANCE
 from gputrees.training.forest.fit import UNLIMITED
 
@@ -49,7 +49,7 @@ TREE_CONSTRAINTS: dict[str, Any] = {
     "random_state": ["random_state"],
     "n_jobs": [_at_least(1), Interval(Integral, None, -1, closed="right"), None],
     "device": [str, list, tuple],
-    "max_bins": [Interval(Integral, 2, MAX_CODE, closed="both"), StrOptions({"auto"})],
+    "max_bins": [Interval(Integral, 2, MAX_BIN, closed="both"), StrOptions({"auto"})],
 }
 FOREST_CONSTRAINTS: dict[str, Any] = {
     **TREE_CONSTRAINTS,
@@ -81,7 +81,7 @@ _SHARE = Interval(Real, 0.0, 1.0, closed="right")
 _INNER_SHARE = Interval(Real, 0.0, 1.0, closed="neither")
 _BOOSTING_CONSTRAINTS = {
     **FOREST_CONSTRAINTS,
-    "max_bins": [Interval(Integral, 2, MAX_CODE, closed="both")],
+    "max_bins": [Interval(Integral, 2, MAX_BIN, closed="both")],
     "learning_rate": [Interval(Real, 0.0, None, closed="neither")],
     "subsample": [_SHARE],
     "tol": [_NOT_NEGATIVE],
@@ -195,7 +195,7 @@ def categorical_mask(chosen: Any, table: Table) -> Array:
     return np.array([name in names for name in table.names])
 
 
-def monotonic_directions(monotonic_cst: Any, data: Data, names: list[Any] | None) -> Array:
+def monotonic_directions(monotonic_cst: Any, data: Dataset, names: list[Any] | None) -> Array:
     if monotonic_cst is None:
         return None
     if len(data.n_classes) > 1:
@@ -203,12 +203,12 @@ def monotonic_directions(monotonic_cst: Any, data: Data, names: list[Any] | None
     if isinstance(monotonic_cst, dict):
         if unknown := sorted(monotonic_cst.keys() - (names or ()), key=str):
             raise ValueError(f"monotonic_cst names {unknown}, but X has no such columns.")
-        monotonic_cst = [monotonic_cst.get(name, 0) for name in names or data.n_levels]
+        monotonic_cst = [monotonic_cst.get(name, 0) for name in names or data.n_categories]
     directions = np.asarray(monotonic_cst)
-    if directions.shape != data.n_levels.shape:
+    if directions.shape != data.n_categories.shape:
         raise ValueError(
             f"monotonic_cst has shape {'x'.join(map(str, directions.shape))} but the input data X "
-            f"has {len(data.n_levels)} features."
+            f"has {len(data.n_categories)} features."
         )
     if not np.isin(directions, (-1, 0, 1)).all():
         raise ValueError(
@@ -219,6 +219,6 @@ def monotonic_directions(monotonic_cst: Any, data: Data, names: list[Any] | None
         raise ValueError(
             "Monotonicity constraints are not supported with multiclass classification."
         )
-    if directions[data.n_levels > 0].any():
+    if directions[data.n_categories > 0].any():
         raise ValueError("Categorical features cannot have monotonic constraints.")
     return directions.astype(np.int64) if directions.any() else None

@@ -5,33 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.data.columns import OtherLevel, _Instant
+from gputrees.data.columns import OtherCategory, _Instant
 from gputrees.data.schema import Schema
 from gputrees.data.tables import MAX_ROWS
 from gputrees.data.targets import MAX_CLASSES
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.estimators.base_forest import Ensemble
 from gputrees.estimators.mixins import Classifier
 from gputrees.kernels.host.validate import first_unsound_tree
-from gputrees.kernels.layout.bins import MAX_CODE
-from gputrees.kernels.layout.forest import Sampling
-from gputrees.kernels.layout.trees import MAX_FEATURES, SHARE, SPLIT
-from gputrees.model.forest import FACTS, Forest, NewerFormatError
-from gputrees.model.leaf_samples import Neighbours
+from gputrees.kernels.layout.bins import MAX_BIN
+from gputrees.kernels.layout.forest import RowSampling
+from gputrees.kernels.layout.trees import LEAF_VALUE, MAX_FEATURES, SPLIT
+from gputrees.model.forest import TREE_INFO, Forest, NewerFormatError
+from gputrees.model.leaf_samples import LeafSamples
 from gputrees.storage.archive import read_archive
 from gputrees.storage.files import PathLike
 from gputrees.storage.state import UnsavedFunction
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.forest.bagging import MAX_DRAWS, Bag
+from gputrees.training.forest.bagging import MAX_DRAWS, BootstrapRecord
 
 _PARTS = (
-    Bag,
+    BootstrapRecord,
     Forest,
-    Neighbours,
+    LeafSamples,
     Objective,
-    OtherLevel,
-    Sampling,
+    OtherCategory,
+    RowSampling,
     Schema,
     UnsavedFunction,
     _Instant,
@@ -97,9 +97,12 @@ def _check_columns(model: Any, n_features: int) -> None:
     _expect(_is_count(n_features, 1, MAX_FEATURES), "the columns")
     _expect(model.n_features_in_ == n_features and type(schema) is Schema, "the columns")
     _expect(names is None or len(names) == n_features, "the names of the columns")
-    special = (*schema.levels, *schema.units, *schema.origins)
+    special = (*schema.categories, *schema.units, *schema.origins)
     _expect(all(_is_count(index, 0, n_features - 1) for index in special), "the columns")
-    _expect(all(len(levels) <= MAX_CODE for levels in schema.levels.values()), "the categories")
+    _expect(
+        all(len(categories) <= MAX_BIN for categories in schema.categories.values()),
+        "the categories",
+    )
 
 
 def _check_outputs(model: Any, forest: Forest) -> None:
@@ -107,7 +110,7 @@ def _check_outputs(model: Any, forest: Forest) -> None:
     is_classifier = isinstance(model, Classifier)
     wanted = tuple(map(len, model._class_lists)) if is_classifier else (0,) * model.n_outputs_
     _expect(len(wanted) == model.n_outputs_ > 0, "the outputs")
-    if isinstance(model, Booster):
+    if isinstance(model, BaseBoosting):
         size = wanted[0] if wanted[0] > 2 else 1
         _expect(model._objective.n_trees == size and len(forest) % size == 0, "the rounds")
         _expect(_is_array(model._baseline, float, size), "the first scores")
@@ -116,24 +119,42 @@ def _check_outputs(model: Any, forest: Forest) -> None:
 
 
 def _check_trees(forest: Forest, schema: Schema) -> None:
-    splits, shares, sets, starts = forest.trees
-    arrays = ((splits, SPLIT), (shares, SHARE), (sets, np.int64), (forest.facts, FACTS))
-    _expect(all(_is_array(array, dtype, -1) for array, dtype in arrays), "the arrays")
-    _expect(len(forest) and _is_array(starts, np.int64, len(forest) + 1, 3), "the arrays")
-    _expect(starts.min() == 0 and (np.diff(starts, axis=0) >= (1, 1, 0)).all(), "the trees' sizes")
-    ends = [[0, 0, 0], [len(splits), len(shares), len(sets)]]
-    _expect(starts[[0, -1]].tolist() == ends, "the trees' sizes")
-    _expect(
-        0 <= shares["place"].min() <= shares["place"].max() < 4 * forest.n_columns + 6, "leaves"
+    splits, leaf_values, category_bitsets, offsets = forest.trees
+    arrays = (
+        (splits, SPLIT),
+        (leaf_values, LEAF_VALUE),
+        (category_bitsets, np.int64),
+        (forest.tree_info, TREE_INFO),
     )
-    _expect(np.isfinite(shares["value"][shares["place"] >> 1 < forest.n_columns]).all(), "leaves")
-    exact_weights = shares["value"][shares["place"] >> 1 == forest.n_columns + 1]
-    _expect(shares["weight"].min() >= 0 and (exact_weights >= 0).all(), "the leaves' weights")
-    tree = first_unsound_tree(forest.trees, schema.n_levels(forest.n_features), forest.n_columns)
+    _expect(all(_is_array(array, dtype, -1) for array, dtype in arrays), "the arrays")
+    _expect(len(forest) and _is_array(offsets, np.int64, len(forest) + 1, 3), "the arrays")
+    _expect(
+        offsets.min() == 0 and (np.diff(offsets, axis=0) >= (1, 1, 0)).all(), "the trees' sizes"
+    )
+    ends = [[0, 0, 0], [len(splits), len(leaf_values), len(category_bitsets)]]
+    _expect(offsets[[0, -1]].tolist() == ends, "the trees' sizes")
+    _expect(
+        0
+        <= leaf_values["output_flags"].min()
+        <= leaf_values["output_flags"].max()
+        < 4 * forest.n_columns + 6,
+        "leaves",
+    )
+    _expect(
+        np.isfinite(
+            leaf_values["value"][leaf_values["output_flags"] >> 1 < forest.n_columns]
+        ).all(),
+        "leaves",
+    )
+    exact_weights = leaf_values["value"][leaf_values["output_flags"] >> 1 == forest.n_columns + 1]
+    _expect(leaf_values["weight"].min() >= 0 and (exact_weights >= 0).all(), "the leaves' weights")
+    tree = first_unsound_tree(
+        forest.trees, schema.n_categories(forest.n_features), forest.n_columns
+    )
     _expect(tree < 0, f"the nodes of tree {tree}")
 
 
-def _check_bags(bags: list[Bag], n_trees: int) -> None:
+def _check_bags(bags: list[BootstrapRecord], n_trees: int) -> None:
     done = 0
     for trees, (seed, n_rows, n_draws, cumulative), _ in bags:
         _expect(trees.step == 1 and done <= trees.start < trees.stop <= n_trees, "the draws")
@@ -144,13 +165,13 @@ def _check_bags(bags: list[Bag], n_trees: int) -> None:
         done = trees.stop
 
 
-def _check_neighbours(neighbours: Neighbours, forest: Forest) -> None:
-    targets, weights, first_nodes, starts, members = neighbours
+def _check_neighbours(neighbours: LeafSamples, forest: Forest) -> None:
+    targets, weights, first_nodes, offsets, members = neighbours
     ends, part = np.cumsum([0, *(2 * forest.n_leaves() - 1)]), "the kept targets"
     _expect(_is_array(weights, float, -1) and _is_array(members, np.int32, -1), part)
     _expect(_is_array(targets, float, len(weights), forest.n_columns), part)
     _expect(_is_array(first_nodes, np.int64, -1) and np.array_equal(first_nodes, ends[:-1]), part)
-    _expect(_is_array(starts, np.int64, ends[-1] + 1) and starts.min() == 0, part)
-    _expect((np.diff(starts) >= 0).all() and starts[-1] == len(members), part)
+    _expect(_is_array(offsets, np.int64, ends[-1] + 1) and offsets.min() == 0, part)
+    _expect((np.diff(offsets) >= 0).all() and offsets[-1] == len(members), part)
     _expect(0 <= members.min() <= members.max() < len(weights), part)
     _expect(0 < weights.min() <= weights.max() <= 1, part)

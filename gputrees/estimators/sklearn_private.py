@@ -12,8 +12,8 @@ from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 
 from gputrees.kernels.layout.arrays import Array
-from gputrees.model.fitted import TreeSum
-from gputrees.model.node_table import Nodes
+from gputrees.model.fitted import FittedModel
+from gputrees.model.node_table import NodeTable
 
 __all__ = [
     "Estimator",
@@ -47,13 +47,13 @@ class PartialDependenceHook:
     """`partial_dependence` calls this on whatever passes for one of scikit-learn's regressors."""
 
     def _compute_partial_dependence_recursion(self, grid: Array, features: Array) -> Array:
-        return self._average_over_others(grid, features)
+        return self._partial_dependence(grid, features)
 
-    def _average_over_others(self, grid: Array, features: Array) -> Array:
+    def _partial_dependence(self, grid: Array, features: Array) -> Array:
         raise NotImplementedError
 
 
-def native_tree(nodes: Nodes, unit: float, origins: Array) -> Any:
+def native_tree(nodes: NodeTable, unit: float, origins: Array) -> Any:
     """A real `Tree`, as SHAP demands. `origins[feature]` is added back to the thresholds."""
     is_leaf, widths = nodes.is_leaf, np.diff(nodes.outputs.first_columns)
     records = np.zeros(len(nodes), _tree.NODE_DTYPE)
@@ -62,7 +62,7 @@ def native_tree(nodes: Nodes, unit: float, origins: Array) -> Any:
     records["feature"] = np.where(is_leaf, _tree.TREE_UNDEFINED, nodes.feature)
     thresholds = nodes.threshold + origins[nodes.feature]
     records["threshold"] = np.where(is_leaf, _tree.TREE_UNDEFINED, thresholds)
-    records["missing_go_to_left"] = nodes.test & 1
+    records["missing_go_to_left"] = nodes.feature_flags & 1
     records["impurity"], records["n_node_samples"] = nodes.impurity, nodes.n_rows
     records["weighted_n_node_samples"] = nodes.weight * unit
     values = np.zeros((len(nodes), len(widths), widths.max()))
@@ -79,19 +79,19 @@ def native_tree(nodes: Nodes, unit: float, origins: Array) -> Any:
     return tree
 
 
-def fill_booster(booster: Any, total: TreeSum) -> None:
+def fill_booster(booster: Any, total: FittedModel) -> None:
     """Replace the trees of a fitted `HistGradientBoosting*`."""
     size, trees = total.forest.n_columns, []
-    no_sets = np.zeros((0, 8), common.X_BITSET_INNER_DTYPE)
+    no_bitsets = np.zeros((0, 8), common.X_BITSET_INNER_DTYPE)
     for number in range(len(total.forest)):
         nodes = total.nodes(number)
         records, is_split = np.zeros(len(nodes), common.PREDICTOR_RECORD_DTYPE), ~nodes.is_leaf
         records["value"] = nodes.value[:, number % size] * total.link_factor
         records["left"], records["right"] = np.arange(1, len(nodes) + 1) * is_split, nodes.right
         records["feature_idx"], records["num_threshold"] = nodes.feature, nodes.threshold
-        records["missing_go_to_left"], records["is_leaf"] = nodes.test & 1, nodes.is_leaf
+        records["missing_go_to_left"], records["is_leaf"] = nodes.feature_flags & 1, nodes.is_leaf
         records["count"], records["gain"], records["depth"] = nodes.n_rows, nodes.gain, nodes.depth
-        trees.append(predictor.TreePredictor(records, no_sets, no_sets))
+        trees.append(predictor.TreePredictor(records, no_bitsets, no_bitsets))
     booster._predictors = [trees[first : first + size] for first in range(0, len(trees), size)]
     booster._baseline_prediction = total.baseline[None] * total.link_factor
     booster.max_iter = len(booster._predictors)
@@ -99,7 +99,7 @@ def fill_booster(booster: Any, total: TreeSum) -> None:
 
 def without_encoder(booster: Any) -> tuple[Any, Array, dict[int, list[Any]]]:
     """A `HistGradientBoosting*` that takes codes, the user's column for each of its own (it puts
-    the categorical ones first), and the levels of those.
+    the categorical ones first), and the categories of those.
     """
     if booster._preprocessor is None:
         return booster, None, {}

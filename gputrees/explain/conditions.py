@@ -8,57 +8,69 @@ import numpy as np
 from gputrees.data.schema import Schema
 from gputrees.kernels.layout.arrays import Array
 
-_MOST_LEVELS = 8
+_MOST_CATEGORIES = 8
 
 
 class Condition(NamedTuple):
-    """The values of one column that pass: `low < value <= high`, or `levels`, or missing ones."""
+    """The values of one column that pass: `low < value <= high`, or `categories`, or missing
+    ones.
+    """
 
     feature: int
     missing: bool
     low: float | None = None
     high: float = math.inf
-    levels: Array = None  # a mask
+    categories: Array = None  # a mask
 
     def also(self, other: "Condition") -> "Condition":
         low = max((own.low for own in (self, other) if own.low is not None), default=None)
-        levels = None if self.levels is None else self.levels & other.levels
+        categories = None if self.categories is None else self.categories & other.categories
         return Condition(
-            self.feature, self.missing and other.missing, low, min(self.high, other.high), levels
+            self.feature,
+            self.missing and other.missing,
+            low,
+            min(self.high, other.high),
+            categories,
         )
 
     def text(self, name: str, schema: Schema, digits: int | None) -> str:
         """With `digits` of None, thresholds are exact."""
-        if self.levels is None:
+        if self.categories is None:
             passes_all = self.low is None and self.high == math.inf
             passes_none = self.low is not None and self.low >= self.high
         else:
-            passes_all = self.levels.all() and len(self.levels) > 1
-            passes_none = not self.levels.any()
+            passes_all = self.categories.all() and len(self.categories) > 1
+            passes_none = not self.categories.any()
         if passes_none:
             return f"{name} is missing"
         if passes_all:
             return f"{name} is {'anything' if self.missing else 'not missing'}"
-        if self.levels is not None:
-            test = f"{name} {_membership(schema.levels[self.feature], self.levels)}"
+        if self.categories is not None:
+            feature_flags = (
+                f"{name} {_membership(schema.categories[self.feature], self.categories)}"
+            )
         else:
             low, high = (
                 number_text(schema, self.feature, end or 0.0, digits)
                 for end in (self.low, self.high)
             )
-            test = f"{name} > {low}" if self.high == math.inf else f"{name} <= {high}"
-            test = f"{low} < {test}" if self.low is not None and self.high < math.inf else test
-        return test + " or missing" * self.missing
+            feature_flags = f"{name} > {low}" if self.high == math.inf else f"{name} <= {high}"
+            feature_flags = (
+                f"{low} < {feature_flags}"
+                if self.low is not None and self.high < math.inf
+                else feature_flags
+            )
+        return feature_flags + " or missing" * self.missing
 
 
-def _membership(levels: list[Any], mask: Array) -> str:
-    is_negated = 2 * mask.sum() > len(mask) and mask.sum() > _MOST_LEVELS
+def _membership(categories: list[Any], mask: Array) -> str:
+    is_negated = 2 * mask.sum() > len(mask) and mask.sum() > _MOST_CATEGORIES
     members = np.flatnonzero(mask != is_negated)
-    listed = [str(levels[member]) for member in members[:_MOST_LEVELS]]
+    listed = [str(categories[member]) for member in members[:_MOST_CATEGORIES]]
     if len(members) == 1:
         return f"{'!=' if is_negated else '='} {listed[0]}"
-    if len(members) > _MOST_LEVELS:
-        listed.append(f"and {len(members) - _MOST_LEVELS:,} more")
+    if len(members) > _MOST_CATEGORIES:
+        listed.append(f"and {len(members) - _MOST_CATEGORIES:,} more")
     return f"{'not ' * int(is_negated)}in {{{', '.join(listed)}}}"
 
 
@@ -83,6 +95,6 @@ def number_text(schema: Schema, feature: int, value: float, digits: int | None) 
 def cell_text(schema: Schema, feature: int, value: float) -> str:
     if math.isnan(value):
         return "missing"
-    if feature in schema.levels:
-        return str(schema.levels[feature][int(value)])
+    if feature in schema.categories:
+        return str(schema.categories[feature][int(value)])
     return number_text(schema, feature, value, 6)

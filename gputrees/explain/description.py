@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.estimators.base_tree import SingleTree
 from gputrees.explain.diagnosis import (
     Evidence,
@@ -134,8 +134,8 @@ def _size(model: TreeEstimator) -> str:
         labels = [*map(str, model.classes_[:_LABELS]), *["..."] * (len(model.classes_) > _LABELS)]
         task = f"one of {len(model.classes_):,} classes ({', '.join(labels)})"
     columns = counted(forest.n_features, "column")
-    if model._schema.levels:
-        columns += f", {len(model._schema.levels):,} of them categories"
+    if model._schema.categories:
+        columns += f", {len(model._schema.categories):,} of them categories"
     leaves, megabytes = forest.n_leaves().sum(), sum(array.nbytes for array in forest.trees) / 1e6
     return (
         f"Predicts {task} from {columns}. It has {counted(len(forest), 'tree')} with {leaves:,} "
@@ -165,7 +165,7 @@ def _main_rules(
         return "Main rules", rules(model, _RULE_DEPTH)[:_RULES]
     if X is None:
         title = "Main rules of its first tree" + ", which add to a score" * isinstance(
-            model, Booster
+            model, BaseBoosting
         )
         return title, rules(model, _RULE_DEPTH, tree=0)[:_RULES]
     features = np.argsort(-importances, kind="stable")[: 2 * _FEATURES]
@@ -183,13 +183,13 @@ def _main_rules(
 
 
 def _in_terms_of(model: TreeEstimator, tree: SingleTree, features: Array) -> SingleTree:
-    """Give a tree on encoded values the names, levels and units of the model's columns."""
+    """Give a tree on encoded values the names, categories and units of the model's columns."""
     schema, own = model._schema, copy.copy(tree._schema)
     places = list(enumerate(features.tolist()))
-    own.levels = {
-        i: [schema.levels[j][int(code)] for code in own.levels[i]]
+    own.categories = {
+        i: [schema.categories[j][int(code)] for code in own.categories[i]]
         for i, j in places
-        if i in own.levels
+        if i in own.categories
     }
     own.units = {i: schema.units[j] for i, j in places if j in schema.units}
     own.origins = {i: schema.origins[j] for i, j in places if j in schema.origins}

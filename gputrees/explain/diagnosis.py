@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.estimators.base_forest import Ensemble
 from gputrees.estimators.base_tree import SingleTree
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
 def small_tree(model: TreeEstimator, features: Array, **limits: object) -> SingleTree:
     """For the encoded values of some of the model's columns."""
     kind = DecisionTreeClassifier if is_classifier(model) else DecisionTreeRegressor
-    is_categorical = np.isin(features, list(model._schema.levels))
+    is_categorical = np.isin(features, list(model._schema.categories))
     return kind(categorical_features=is_categorical, random_state=0, device="cpu").set_params(
         **limits
     )
@@ -80,7 +80,7 @@ def _leaking(model: TreeEstimator, importances: Array, seen: Evidence | None) ->
         return []
     if seen is not None and len(seen.targets) >= _LEAST_ROWS and seen.constant_score < 1:
         return [j for j in suspects if _error_alone(model, j, seen) <= _LEFT_BY_A_LEAK]
-    if isinstance(model, Booster):
+    if isinstance(model, BaseBoosting):
         return [j for j in suspects if importances[j] >= 1 - _LEFT_BY_A_LEAK / 2]
     found = set()
     for nodes in map(model._forest.nodes, range(min(len(model._forest), _TREES_READ))):
@@ -109,7 +109,7 @@ def _column(seen: Evidence, feature: int) -> Array:
 
 def _like_identifiers(model: TreeEstimator, importances: Array, seen: Evidence | None) -> list[int]:
     n_rows, schema = model._forest.trees.splits["rows_before"][0], model._schema
-    found = {j for j, levels in schema.levels.items() if len(levels) > 0.6 * n_rows}
+    found = {j for j, categories in schema.categories.items() if len(categories) > 0.6 * n_rows}
     for j in np.argsort(-importances)[:100].tolist() if seen else ():
         assert seen
         column = _column(seen, j)
@@ -130,7 +130,7 @@ def _like_identifiers(model: TreeEstimator, importances: Array, seen: Evidence |
 
 def _overfitting(model: TreeEstimator, seen: Evidence | None) -> str | None:
     fresh, name = None if seen is None or seen.is_training else seen, score_name(model)
-    if isinstance(model, Booster):
+    if isinstance(model, BaseBoosting):
         return _too_many_rounds(model, fresh)
     trained, rows_per_leaf = training_score(model), _rows_per_leaf(model)
     if fresh and trained is not None and trained - fresh.score > 0.1:
@@ -166,12 +166,12 @@ def has_plain_oob_score(model: TreeEstimator) -> bool:
 def _rows_per_leaf(model: TreeEstimator) -> float:
     forest = model._forest
     return float(
-        forest.trees.splits["rows_before"][forest.trees.starts[:-1, 0]].sum()
+        forest.trees.splits["rows_before"][forest.trees.offsets[:-1, 0]].sum()
         / forest.n_leaves().sum()
     )
 
 
-def _too_many_rounds(model: Booster, seen: Evidence | None) -> str | None:
+def _too_many_rounds(model: BaseBoosting, seen: Evidence | None) -> str | None:
     if seen:
         scores = scores_by_trees(model, seen.X, seen.y)
         noise = np.sqrt(max(1 - scores[-1], 0) / len(seen.targets))

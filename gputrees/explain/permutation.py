@@ -15,10 +15,10 @@ from gputrees.estimators.base_forest import Ensemble
 from gputrees.estimators.mixins import Classifier
 from gputrees.explain.scores import default_scores
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cpu.predict.permutation import Trial, shuffled_changes
+from gputrees.kernels.cpu.predict.permutation import Permutations, shuffled_changes
 from gputrees.kernels.cpu.predict.rerouted_paths import MOST_REPEATS
 from gputrees.kernels.layout.arrays import Array
-from gputrees.model.fitted import TreeSum
+from gputrees.model.fitted import FittedModel
 from gputrees.training.forest.bagging import draw_counts
 
 
@@ -39,7 +39,7 @@ def permutation_importance(
     that did not draw it. Returns `importances` of shape (n_features, n_repeats), their
     `importances_mean` and `importances_std`, and `feature_names`.
     """
-    total, values = fitted(model)._as_sum(), to_host(model._read_values(X))
+    total, values = fitted(model)._fitted_model(), to_host(model._read_values(X))
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
         raise ValueError(f"n_repeats must be a positive integer, not {n_repeats!r}.")
     values, n_rows = by_row(values), values.shape[0]
@@ -58,11 +58,11 @@ def permutation_importance(
     def scores(changes: Array) -> Array:
         return score((sums + changes)[rows] / n_voters[rows, None, None] + total.baseline)
 
-    unshuffled, lenders = scores(0.0), _lenders(n_rows, n_repeats, random_state)
+    unshuffled, donor_rows = scores(0.0), _donor_rows(n_rows, n_repeats, random_state)
     importances = np.zeros((model.n_features_in_, n_repeats))
     for start in range(0, n_repeats, MOST_REPEATS):
         repeats = slice(start, start + MOST_REPEATS)
-        trial = Trial(values, lenders[:, repeats], skip)
+        trial = Permutations(values, donor_rows[:, repeats], skip)
         for feature, changes in shuffled_changes(total, trial, model.n_jobs):
             importances[feature, repeats] = unshuffled - scores(changes)
     return Bunch(
@@ -82,7 +82,7 @@ def _in_bag(model: TreeEstimator, values: Array, targets: Array) -> Array:
         return np.concatenate([counts > 0 for _, counts in draw_counts(backend, model._bags)])
 
 
-def _sums(total: TreeSum, values: Array, skip: Array, n_jobs: int | None) -> Array:
+def _sums(total: FittedModel, values: Array, skip: Array, n_jobs: int | None) -> Array:
     sums = np.zeros((values.shape[0], total.forest.n_columns))
     with CpuBackend(n_jobs) as backend:
         trees = total.forest.loaded_on(backend)
@@ -92,14 +92,14 @@ def _sums(total: TreeSum, values: Array, skip: Array, n_jobs: int | None) -> Arr
     return sums
 
 
-def _lenders(n_rows: int, n_repeats: int, random_state: Any) -> Array:
+def _donor_rows(n_rows: int, n_repeats: int, random_state: Any) -> Array:
     """Each shuffle is of the one before, as in scikit-learn."""
     generator = np.random.RandomState(check_random_state(random_state).randint(2**31))
-    order, lenders = np.arange(n_rows), [np.arange(n_rows)]
+    order, donor_rows = np.arange(n_rows), [np.arange(n_rows)]
     for _ in range(n_repeats):
         generator.shuffle(order)
-        lenders.append(lenders[-1][order])
-    return np.column_stack(lenders[1:])
+        donor_rows.append(donor_rows[-1][order])
+    return np.column_stack(donor_rows[1:])
 
 
 def _scorer(
@@ -113,11 +113,11 @@ def _scorer(
         raise TypeError("scoring must be the name of one scorer, or a function.")
     if targets.min() < 0 and isinstance(model, Classifier):
         raise ValueError("y has classes that the model does not.")
-    y = model._as_y(targets)
+    y = model._decode_targets(targets)
     options = {} if weights is None else {"sample_weight": weights}
 
     def score(raw: Array) -> float:
-        stand_in = model._knowing(X, raw)
+        stand_in = model._with_cached_scores(X, raw)
         return float(check_scoring(stand_in, scoring)(stand_in, X, y, **options))
 
     return lambda raw: np.array([score(np.ascontiguousarray(own)) for own in raw.swapaxes(0, 1)])

@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.estimators.mixins import Classifier, likeliest_column
 from gputrees.kernels.layout.arrays import Array
 
@@ -20,7 +20,7 @@ def default_scores(model: TreeEstimator, raw: Array, targets: Array, weights: Ar
     """What `model.score` would give for each version of `raw[row, version, column]`."""
     if isinstance(model, Classifier):
         return np.average(_are_right(model, raw, targets), axis=0, weights=weights)
-    predicted = model._predictions(raw) if isinstance(model, Booster) else raw
+    predicted = model._predictions(raw) if isinstance(model, BaseBoosting) else raw
     spread = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
     if not spread.all():  # scikit-learn has a convention for that
         return np.array(

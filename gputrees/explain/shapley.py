@@ -9,14 +9,14 @@ import numpy as np
 from scipy.special import roots_legendre
 
 from gputrees.backend.protocols import Backend
-from gputrees.backend.selection import Job, run_job
-from gputrees.data.arrays import beside, dense_blocks, gpu_of, to_host
+from gputrees.backend.selection import DeviceRequest, run_job
+from gputrees.data.arrays import dense_blocks, device_id, to_device_of, to_host
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.explain.conditions import cell_text
 from gputrees.kernels.host.tree_shap import list_steps
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.rules.tree_shap import Plan
-from gputrees.model.fitted import ScalarTrees, TreeSum
+from gputrees.kernels.rules.tree_shap import ShapPlan
+from gputrees.model.fitted import FittedModel, ScalarTrees
 
 _SPLITS_AT_ONCE = 1 << 19
 _SECONDS_PER_SPLIT = 4e-9  # for a row on one core, roughly; it only steers device="auto"
@@ -42,7 +42,7 @@ class ShapValues:
 
         data = np.concatenate([to_host(block) for _, block in dense_blocks(self._encoded)])
         schema, shown = self._model._schema, None
-        if special := {*schema.levels, *schema.units, *schema.origins}:
+        if special := {*schema.categories, *schema.units, *schema.origins}:
             shown = data.astype(object)
             for j in special:
                 shown[:, j] = [cell_text(schema, j, cell) for cell in data[:, j].tolist()]
@@ -65,7 +65,7 @@ def shap_values(model: TreeEstimator, X: Any) -> ShapValues:
     >>> shap_values(tree, [[1, 0]]).values.round(9).tolist()
     [[5.0, -0.5]]
     """
-    total, encoded = fitted(model)._as_sum(), model._read_values(X)
+    total, encoded = fitted(model)._fitted_model(), model._read_values(X)
     forest, n_rows = total.forest, encoded.shape[0]
     width = forest.n_columns - total.is_complementary
 
@@ -85,23 +85,23 @@ def shap_values(model: TreeEstimator, X: Any) -> ShapValues:
         values, base = out.T, np.tile(base, (n_rows, 1))
         if forest.n_columns == 1 and not forest.n_classes[0]:
             values, base = values[:, :, 0], base[:, 0]
-        return beside(values, encoded), beside(base, encoded)
+        return to_device_of(values, encoded), to_device_of(base, encoded)
 
     seconds = n_rows * len(forest.trees.splits) * _SECONDS_PER_SPLIT
-    job = Job(model.device, model.n_jobs, seconds, gpu_of(encoded), insists=False)
+    job = DeviceRequest(model.device, model.n_jobs, seconds, device_id(encoded), strict=False)
     names = list(map(model._name_of, range(forest.n_features)))
     return ShapValues(*run_job(job, explain), names, model, encoded)
 
 
-def _plans(total: TreeSum, width: int) -> Iterator[tuple[Plan, Array]]:
+def _plans(total: FittedModel, width: int) -> Iterator[tuple[ShapPlan, Array]]:
     """For runs of trees, with the mean that they add to each column. A lone one is kept."""
     forest = total.forest
 
-    def plan(numbers: Array) -> tuple[Plan, Array]:
+    def plan(numbers: Array) -> tuple[ShapPlan, Array]:
         trees = total.scalar_trees(numbers.tolist())
         return _plan(trees, forest.n_features), _means(trees, width)
 
-    changes = np.diff(forest.trees.starts[:-1, 0] // _SPLITS_AT_ONCE)
+    changes = np.diff(forest.trees.offsets[:-1, 0] // _SPLITS_AT_ONCE)
     runs = np.split(np.arange(len(forest)), np.flatnonzero(changes) + 1)
     if len(runs) == 1:
         yield forest.derived(f"shap {total.hard_vote}", lambda: plan(runs[0]))
@@ -109,13 +109,13 @@ def _plans(total: TreeSum, width: int) -> Iterator[tuple[Plan, Array]]:
         yield from map(plan, runs)
 
 
-def _plan(trees: ScalarTrees, n_features: int) -> Plan:
-    steps, tours = list_steps(trees[:5], trees.roots, n_features)
-    counts, which = np.unique_inverse((tours[:, 2] + 1) // 2)
+def _plan(trees: ScalarTrees, n_features: int) -> ShapPlan:
+    steps, tree_ranges = list_steps(trees[:5], trees.roots, n_features)
+    counts, which = np.unique_inverse((tree_ranges[:, 2] + 1) // 2)
     points = np.concatenate([np.empty((0, 2)), *map(_legendre_rule, counts[counts > 0].tolist())])
     firsts = np.cumsum(counts) - counts
-    tours = np.column_stack([tours[:, :2], firsts[which], counts[which], trees.columns])
-    return Plan(steps, trees.sets, tours, points)
+    tree_ranges = np.column_stack([tree_ranges[:, :2], firsts[which], counts[which], trees.columns])
+    return ShapPlan(steps, trees.category_bitsets, tree_ranges, points)
 
 
 @functools.cache

@@ -27,7 +27,7 @@ def _columns(view: TreeView) -> dict[str, Array]:
     model, nodes, branches = view.model, view.nodes, list(view.branches())
     shown = np.flatnonzero(~nodes.hidden)
     is_leaf, features, schema = nodes.is_leaf[shown], nodes.feature[shown], model._schema
-    is_plain = ~is_leaf & ~np.isin(features, [*schema.levels, *schema.units, *schema.origins])
+    is_plain = ~is_leaf & ~np.isin(features, [*schema.categories, *schema.units, *schema.origins])
     names = np.array([*map(model._name_of, range(model.n_features_in_)), None], object)
     columns = {
         "tree": np.full(len(shown), view.number),
@@ -42,9 +42,11 @@ def _columns(view: TreeView) -> dict[str, Array]:
         "threshold": np.where(is_plain, nodes.threshold[shown], np.nan),
         "gain": np.where(is_leaf, np.nan, np.bincount(nodes.numbers, nodes.gain * ~nodes.is_leaf)),
         "n_rows": nodes.n_rows[shown],
-        "weight": nodes.weight[shown] * model._forest.facts["unit"][view.number],
+        "weight": nodes.weight[shown] * model._forest.tree_info["weight_scale"][view.number],
     }
-    columns["gain"] *= 1.0 if view.adds_scores else model._forest.facts["unit"][view.number]
+    columns["gain"] *= (
+        1.0 if view.adds_scores else model._forest.tree_info["weight_scale"][view.number]
+    )
     predictions = view.predictions[shown].reshape(len(shown), -1)
     for output, own in enumerate(predictions.T):
         columns["prediction" + f"_{output}" * (predictions.shape[1] > 1)] = own

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.explain.conditions import Condition
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.trees import MULTIWAY
@@ -32,7 +32,7 @@ class TreeView:
             raise ValueError(f"tree must be a number from 0 to {n_trees - 1}, not {tree!r}.")
         self.model, self.number, self._digits = model, (tree or 0) % n_trees, digits
         self.nodes = model._forest.nodes(self.number)
-        self.adds_scores = isinstance(model, Booster)
+        self.adds_scores = isinstance(model, BaseBoosting)
         self._found_digits: dict[int, int] = {}
 
     def branches(self, max_depth: int | None = None) -> Iterator[Branch]:
@@ -41,34 +41,34 @@ class TreeView:
             raise ValueError(f"max_depth must be None or at least 1, not {max_depth}.")
         nodes, waiting = self.nodes, {-1: [None]}
         shown = np.flatnonzero(~nodes.hidden & (nodes.depth <= (max_depth or len(nodes))))
-        facts = (own[shown].tolist() for own in (nodes.parent, nodes.depth, nodes.is_leaf))
-        for node, parent, depth, is_leaf in zip(shown.tolist(), *facts, strict=True):
+        tree_info = (own[shown].tolist() for own in (nodes.parent, nodes.depth, nodes.is_leaf))
+        for node, parent, depth, is_leaf in zip(shown.tolist(), *tree_info, strict=True):
             is_end = is_leaf or depth == max_depth
             if not is_end:
                 waiting[node] = self._conditions(node)[::-1]
             yield Branch(node, parent, depth, waiting[parent].pop(), is_end)
 
     def _conditions(self, node: int) -> list[Any]:
-        nodes, test = self.nodes, int(self.nodes.test[node])
-        feature, missing_left = feature_in(test), bool(test & 1)
-        levels = self.model._schema.levels.get(feature)
-        if levels is None:
+        nodes, feature_flags = self.nodes, int(self.nodes.feature_flags[node])
+        feature, missing_left = feature_in(feature_flags), bool(feature_flags & 1)
+        categories = self.model._schema.categories.get(feature)
+        if categories is None:
             threshold = float(nodes.threshold[node])
             return [
                 Condition(feature, missing_left, high=threshold),
                 Condition(feature, not missing_left, threshold),
             ]
-        left = nodes.levels_left(node, len(levels))
-        if not test & MULTIWAY:
+        left = nodes.categories_left(node, len(categories))
+        if not feature_flags & MULTIWAY:
             return [
-                Condition(feature, missing_left, levels=left),
-                Condition(feature, not missing_left, levels=~left),
+                Condition(feature, missing_left, categories=left),
+                Condition(feature, not missing_left, categories=~left),
             ]
         each = [
-            Condition(feature, False, levels=np.arange(len(left)) == own)
+            Condition(feature, False, categories=np.arange(len(left)) == own)
             for own in np.flatnonzero(left)
         ]
-        return each + [Condition(feature, True, levels=np.zeros_like(left))] * missing_left
+        return each + [Condition(feature, True, categories=np.zeros_like(left))] * missing_left
 
     def text_of(self, condition: Condition) -> str:
         name = self.model._name_of(condition.feature)
@@ -92,7 +92,11 @@ class TreeView:
         model, values = self.model, self.nodes.value
         if self.adds_scores:
             return values[:, self.number % values.shape[1]]
-        return model._likeliest(values) if self.nodes.outputs.are_classes else model._as_y(values)
+        return (
+            model._labels_from_proba(values)
+            if self.nodes.outputs.are_classes
+            else model._decode_targets(values)
+        )
 
     def outcome(self, prediction: Any) -> str:
         model = self.model

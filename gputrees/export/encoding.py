@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gputrees.data.arrays import to_host
-from gputrees.data.columns import OtherLevel
+from gputrees.data.columns import OtherCategory
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.kernels.layout.arrays import Array
 
@@ -26,12 +26,12 @@ def encoding(model: TreeEstimator) -> list[dict[str, Any]]:
     schema, columns = fitted(model)._schema, []
     for index in range(model.n_features_in_):
         column: dict[str, Any] = {"name": model._name_of(index)}
-        if index in schema.levels:
-            levels = schema.levels[index]
-            if levels and isinstance(levels[-1], OtherLevel):
-                levels, column["other"] = levels[:-1], len(levels) - 1
-            are_numbers = all(isinstance(level, int | float) for level in levels)
-            column["levels"] = levels if are_numbers else list(map(str, levels))
+        if index in schema.categories:
+            categories = schema.categories[index]
+            if categories and isinstance(categories[-1], OtherCategory):
+                categories, column["other"] = categories[:-1], len(categories) - 1
+            are_numbers = all(isinstance(level, int | float) for level in categories)
+            column["levels"] = categories if are_numbers else list(map(str, categories))
         for key, values in (("unit", schema.units), ("origin", schema.origins)):
             if index in values:
                 column[key] = values[index]

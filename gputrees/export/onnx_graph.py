@@ -12,7 +12,7 @@ from gputrees.export.encoding import encoding
 from gputrees.export.onnx_trees import ensemble_attributes
 from gputrees.extras import require
 from gputrees.kernels.layout.arrays import Array
-from gputrees.model.fitted import TreeSum
+from gputrees.model.fitted import FittedModel
 
 _ML = "ai.onnx.ml"
 _MISSING_INTEGER = np.iinfo(np.int64).min  # NumPy's NaT
@@ -25,12 +25,12 @@ def to_onnx(model: TreeEstimator) -> Any:
     each column, under that column's name. Its outputs are `label` and `probabilities`, numbered if
     there are several, or `prediction`.
     """
-    total, columns, graph = fitted(model)._as_sum(), encoding(model), _Graph()
+    total, columns, graph = fitted(model)._fitted_model(), encoding(model), _Graph()
     if all(len(column) == 1 for column in columns):
         values = graph.input("X", np.float64, len(columns))
     else:
         values = graph.add("Concat", *(_read_column(graph, column) for column in columns), axis=1)
-    predicted = _predictions(graph, total, values, model._schema.n_levels(len(columns)))
+    predicted = _predictions(graph, total, values, model._schema.n_categories(len(columns)))
     if isinstance(model, Classifier):
         _add_labels(graph, predicted, model._class_lists)
     elif model.n_outputs_ == 1:
@@ -96,7 +96,7 @@ def _read_column(graph: _Graph, column: dict[str, Any]) -> str:
     """[row, 1], as the schema encodes it."""
     name, double = column["name"], graph.type_code(np.float64)
     if "levels" in column:
-        keys, places = _level_keys(column["levels"])
+        keys, places = _category_keys(column["levels"])
         lookup = {"keys_tensor": keys, "values_tensor": places}
         given = graph.input(name, keys.dtype)
         codes = graph.add(
@@ -119,22 +119,22 @@ def _read_column(graph: _Graph, column: dict[str, Any]) -> str:
     return graph.add("Unsqueeze", values, np.array([1]))
 
 
-def _level_keys(levels: list[Any]) -> tuple[Array, Array]:
+def _category_keys(categories: list[Any]) -> tuple[Array, Array]:
     """And their places. As in the schema, a fraction matches in either width of float."""
-    places = {level: place for place, level in enumerate(levels or [""])}
-    for level in [own for own in levels if isinstance(own, float) and own % 1 > 0]:
-        for alias in (np.float32(level), str(np.float32(level))):
-            places.setdefault(float(alias), places[level])
-    if not levels or isinstance(levels[0], str):
+    places = {category: place for place, category in enumerate(categories or [""])}
+    for category in [own for own in categories if isinstance(own, float) and own % 1 > 0]:
+        for alias in (np.float32(category), str(np.float32(category))):
+            places.setdefault(float(alias), places[category])
+    if not categories or isinstance(categories[0], str):
         dtype: Any = object
     else:
-        dtype = float if all(float(level) == level for level in levels) else np.int64
+        dtype = float if all(float(category) == category for category in categories) else np.int64
     return np.array(list(places), dtype), np.array(list(places.values()))
 
 
-def _predictions(graph: _Graph, total: TreeSum, values: str, n_levels: Array) -> str:
+def _predictions(graph: _Graph, total: FittedModel, values: str, n_categories: Array) -> str:
     width = total.forest.n_columns - total.is_complementary
-    attributes = ensemble_attributes(total.scalar_trees(range(len(total.forest))), n_levels)
+    attributes = ensemble_attributes(total.scalar_trees(range(len(total.forest))), n_categories)
     raw = graph.add("TreeEnsemble", values, domain=_ML, n_targets=width, **attributes)
     raw = graph.add("Add", graph.add("Div", raw, float(total.divisor)), total.baseline[-width:])
     if total.link == "logistic":  # the runtime's own Sigmoid loses small probabilities

@@ -9,13 +9,13 @@ import sklearn.ensemble
 import sklearn.tree
 
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.estimators.base_tree import SingleTree
 from gputrees.estimators.mixins import Classifier
 from gputrees.estimators.sklearn_private import fill_booster, native_tree
 from gputrees.kernels.layout.arrays import Array
-from gputrees.model.fitted import TreeSum
-from gputrees.model.node_table import Nodes
+from gputrees.model.fitted import FittedModel
+from gputrees.model.node_table import NodeTable
 
 _FITTED = ("n_features_in_", "feature_names_in_", "n_outputs_", "classes_", "n_classes_")
 _FIRST_GAP = 2.0**24  # from here on, float32 skips whole numbers
@@ -27,9 +27,9 @@ def to_sklearn(model: TreeEstimator) -> Any:
     Only its fitted state is carried over, so it predicts alike but would not refit alike.
     scikit-learn's trees and forests round `X` to float32; this warns if that hides a split.
     """
-    total, schema = fitted(model)._as_sum(), model._schema
+    total, schema = fitted(model)._fitted_model(), model._schema
     for kind, columns in (
-        ("categories", schema.levels),
+        ("categories", schema.categories),
         ("times or huge integers", schema.units | schema.origins),
     ):
         if columns:
@@ -39,13 +39,13 @@ def to_sklearn(model: TreeEstimator) -> Any:
             )
     kind = "Classifier" if isinstance(model, Classifier) else "Regressor"
     state = {name: vars(model)[name] for name in _FITTED if name in vars(model)}
-    if isinstance(model, Booster):
+    if isinstance(model, BaseBoosting):
         return _booster(total, kind, state)
     trees, blurred = [], set()
     for number in range(len(total.forest)):
         nodes, tree = total.nodes(number), getattr(sklearn.tree, f"DecisionTree{kind}")()
         rounded = replace(nodes, threshold=_for_float32(nodes.threshold))
-        unit = total.forest.facts["unit"][number]
+        unit = total.forest.tree_info["weight_scale"][number]
         native = native_tree(rounded, unit, np.zeros(model.n_features_in_))
         vars(tree).update(state, tree_=native, is_categorical_=None)
         blurred.update(_blurred_by_float32(nodes).tolist())
@@ -71,7 +71,7 @@ def _for_float32(thresholds: Array) -> Array:
     return np.where(is_decimal, moved, thresholds)
 
 
-def _blurred_by_float32(nodes: Nodes) -> Array:
+def _blurred_by_float32(nodes: NodeTable) -> Array:
     """The features with a split that parts values which are one float32."""
     finite = ~nodes.is_leaf & np.isfinite(nodes.threshold)
     order = np.lexsort((nodes.threshold[finite], nodes.feature[finite]))
@@ -95,7 +95,7 @@ def _forest(trees: list[Any], kind: str, state: dict[str, Any]) -> Any:
     return forest
 
 
-def _booster(total: TreeSum, kind: str, state: dict[str, Any]) -> Any:
+def _booster(total: FittedModel, kind: str, state: dict[str, Any]) -> Any:
     if len(state.get("classes_", "ab")) == 1:
         raise ValueError("scikit-learn's boosting cannot hold a single class.")
     options = {"loss": "poisson"} if total.link == "exp" else {}

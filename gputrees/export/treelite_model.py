@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.export.encoding import encoding
 from gputrees.extras import require
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.trees import IN_SET
-from gputrees.model.fitted import TreeSum
-from gputrees.model.node_table import Nodes
+from gputrees.kernels.layout.trees import IS_CATEGORICAL
+from gputrees.model.fitted import FittedModel
+from gputrees.model.node_table import NodeTable
 
 _POSTPROCESSORS = {
     "identity": "identity",
@@ -28,14 +28,16 @@ def to_treelite(model: TreeEstimator) -> Any:
 
     It takes the numbers of `encode(model, X)`, and carries `encoding(model)` in its attributes.
     """
-    total, is_booster = fitted(model)._as_sum(), isinstance(model, Booster)
-    forest, n_levels = total.forest, model._schema.n_levels(model.n_features_in_)
+    total, is_booster = fitted(model)._fitted_model(), isinstance(model, BaseBoosting)
+    forest, n_categories = total.forest, model._schema.n_categories(model.n_features_in_)
     widths = np.array([forest.n_columns] if is_booster else np.maximum(forest.n_classes, 1))
     exported = _with_stubs(total, widths, is_booster, {"columns": encoding(model)})
     used = np.arange(widths.max()) < widths[:, None]
     for number in range(len(forest)):
         nodes = total.nodes(number)
-        fields = _structure(nodes, forest.facts["unit"][number]) | _sets(nodes, n_levels)
+        fields = _structure(nodes, forest.tree_info["weight_scale"][number]) | _sets(
+            nodes, n_categories
+        )
         if is_booster or used.size == 1:
             fields["leaf_value"] = nodes.value[:, number % forest.n_columns] * nodes.is_leaf
         else:
@@ -48,7 +50,9 @@ def to_treelite(model: TreeEstimator) -> Any:
     return exported
 
 
-def _with_stubs(total: TreeSum, widths: Array, is_booster: bool, attributes: dict[str, Any]) -> Any:
+def _with_stubs(
+    total: FittedModel, widths: Array, is_booster: bool, attributes: dict[str, Any]
+) -> Any:
     building, n_trees = require("treelite.model_builder", "export"), len(total.forest)
     shape = (1, 1) if is_booster else (len(widths), int(widths.max()))
     task = (
@@ -90,16 +94,18 @@ def _with_stubs(total: TreeSum, widths: Array, is_booster: bool, attributes: dic
     return builder.commit()
 
 
-def _structure(nodes: Nodes, unit: float) -> dict[str, Array]:
+def _structure(nodes: NodeTable, unit: float) -> dict[str, Array]:
     is_leaf, none = nodes.is_leaf, np.zeros(len(nodes), np.uint8)
-    kinds = np.select([is_leaf, nodes.test & IN_SET != 0], [_LEAF, _CATEGORICAL], _NUMERIC)
+    kinds = np.select(
+        [is_leaf, nodes.feature_flags & IS_CATEGORICAL != 0], [_LEAF, _CATEGORICAL], _NUMERIC
+    )
     return {
         "num_nodes": np.array([len(nodes)], np.int32),
         "node_type": kinds.astype(np.int8),
         "cleft": np.where(is_leaf, -1, np.arange(1, len(nodes) + 1)).astype(np.int32),
         "cright": np.where(is_leaf, -1, nodes.right).astype(np.int32),
         "split_index": np.where(is_leaf, -1, nodes.feature).astype(np.int32),
-        "default_left": (nodes.test & 1).astype(np.uint8),
+        "default_left": (nodes.feature_flags & 1).astype(np.uint8),
         "cmp": np.where(kinds == _NUMERIC, _AT_MOST, 0).astype(np.int8),
         "threshold": np.where(kinds == _NUMERIC, nodes.threshold, 0.0),
         "category_list_right_child": none,
@@ -114,17 +120,17 @@ def _structure(nodes: Nodes, unit: float) -> dict[str, Array]:
     }
 
 
-def _sets(nodes: Nodes, n_levels: Array) -> dict[str, Array]:
-    owners = np.flatnonzero(nodes.test & IN_SET)
+def _sets(nodes: NodeTable, n_categories: Array) -> dict[str, Array]:
+    owners = np.flatnonzero(nodes.feature_flags & IS_CATEGORICAL)
     features = nodes.feature
     sizes = np.zeros(len(nodes), int)
     lists = [
-        np.flatnonzero(nodes.levels_left(node, n_levels[features[node]]))
+        np.flatnonzero(nodes.categories_left(node, n_categories[features[node]]))
         for node in owners.tolist()
     ]
     sizes[owners] = list(map(len, lists))
-    levels = np.concatenate([*lists, []]).astype(np.uint32)
-    return _ragged("category_list", levels, sizes) | {
+    categories = np.concatenate([*lists, []]).astype(np.uint32)
+    return _ragged("category_list", categories, sizes) | {
         "has_categorical_split": np.array([len(owners) > 0], np.int8)
     }
 

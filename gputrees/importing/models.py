@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from gputrees.data.columns import OtherLevel, from_objects
+from gputrees.data.columns import OtherCategory, from_objects
 from gputrees.data.schema import Schema
 from gputrees.estimators import imported
 from gputrees.importing.sources import Source, read_source
 from gputrees.importing.trees import ForeignTree
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_CODE
+from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.boosting import LOGISTIC, POISSON_LOSS, SOFTMAX, SQUARED
 from gputrees.kernels.layout.forest import GINI, VARIANCE
 from gputrees.kernels.layout.trees import Tree, join_trees
-from gputrees.model.forest import FACTS, Forest
-from gputrees.model.node_table import Nodes, Outputs, write_nodes
+from gputrees.model.forest import TREE_INFO, Forest
+from gputrees.model.node_table import NodeTable, Outputs, write_nodes
 from gputrees.training.boosting.objectives import Objective
 
 _LOSSES = {
@@ -49,7 +49,7 @@ def import_model(model_or_path: Any) -> Any:
         )
     model._schema, model._names = schema, source.names
     model.n_features_in_ = source.trees.num_feature
-    mask = schema.n_levels(model.n_features_in_) > 0
+    mask = schema.n_categories(model.n_features_in_) > 0
     model.is_categorical_ = mask if mask.any() else None
     if source.names:
         model.feature_names_in_ = np.array(source.names, object)
@@ -61,37 +61,37 @@ def _header(source: Source, name: str) -> Any:
 
 
 def _schema_of(source: Source, foreign: list[ForeignTree]) -> Schema:
-    """A column that the source knows only by its codes has those for levels."""
-    labels = {j: from_objects(j, own).labels or () for j, own in source.levels.items()}
-    levels = {j: [label for label in own if label is not None] for j, own in labels.items()}
+    """A column that the source knows only by its codes has those for categories."""
+    labels = {j: from_objects(j, own).labels or () for j, own in source.categories.items()}
+    categories = {j: [label for label in own if label is not None] for j, own in labels.items()}
     counts: dict[int, int] = {}
     for tree in foreign:
         for node, codes in tree.categories().items():
             feature = int(tree.feature[node])
             counts[feature] = max(counts.get(feature, 0), int(codes.max(initial=0)) + 1)
-    if max([0, *counts.values(), *map(len, levels.values())]) >= MAX_CODE:
-        raise ValueError(f"A column has {MAX_CODE:,} categories or more, which is the limit.")
-    return Schema({j: [*range(count), OtherLevel()] for j, count in counts.items()} | levels)
+    if max([0, *counts.values(), *map(len, categories.values())]) >= MAX_BIN:
+        raise ValueError(f"A column has {MAX_BIN:,} categories or more, which is the limit.")
+    return Schema({j: [*range(count), OtherCategory()] for j, count in counts.items()} | categories)
 
 
 def _convert(
-    tree: ForeignTree, value: Array, outputs: Outputs, n_levels: Array
+    tree: ForeignTree, value: Array, outputs: Outputs, n_categories: Array
 ) -> tuple[Tree, float]:
     """The tree, and the unit of its weights."""
-    test, threshold, sets = tree.tests(n_levels)
+    feature_flags, threshold, category_bitsets = tree.tests(n_categories)
     weight, counts = tree.weights(), tree.field("data_count")
     n_rows = counts if counts.any() else np.rint(weight * min(_MOST_WEIGHT / (weight.sum() + 1), 1))
     unit = 2.0 ** math.ceil(math.log2(max(weight.max() / _MOST_WEIGHT, 1)))
-    nodes = Nodes(
+    nodes = NodeTable(
         tree.is_leaf,
-        test,
+        feature_flags,
         threshold,
         np.where(tree.is_leaf, 0.0, np.maximum(tree.field("gain"), 0)),
         np.maximum(n_rows, 1).astype(np.int64),
         np.maximum(weight / unit, 1e-300),
         value,
         np.full(len(value), 0.0 if outputs.are_classes else np.nan),
-        sets,
+        category_bitsets,
         outputs,
     )
     return write_nodes(nodes), unit
@@ -99,8 +99,8 @@ def _convert(
 
 def _assemble(parts: list[tuple[Tree, float]], n_features: int, outputs: Outputs) -> Forest:
     trees, units = zip(*parts, strict=True)
-    facts = np.array([(outputs.criterion, False, unit) for unit in units], FACTS)
-    return Forest(join_trees(trees), facts, n_features, outputs.n_classes)
+    tree_info = np.array([(outputs.criterion, False, unit) for unit in units], TREE_INFO)
+    return Forest(join_trees(trees), tree_info, n_features, outputs.n_classes)
 
 
 def _forest(source: Source, foreign: list[ForeignTree], schema: Schema) -> Any:
@@ -113,9 +113,10 @@ def _forest(source: Source, foreign: list[ForeignTree], schema: Schema) -> Any:
         model.n_classes_ = widths if len(widths) > 1 else int(widths[0])
         outputs = Outputs(tuple(widths.tolist()), GINI, False)
     used = (np.arange(widths.max()) < widths[:, None]).ravel()
-    n_levels = schema.n_levels(n_features)
+    n_categories = schema.n_categories(n_features)
     parts = [
-        _convert(tree, tree.leaf_values(len(used))[:, used], outputs, n_levels) for tree in foreign
+        _convert(tree, tree.leaf_values(len(used))[:, used], outputs, n_categories)
+        for tree in foreign
     ]
     model._forest, model.n_outputs_ = _assemble(parts, n_features, outputs), len(widths)
     return model
@@ -140,11 +141,15 @@ def _booster(source: Source, foreign: list[ForeignTree], schema: Schema) -> Any:
     if size == 2:  # a softmax of two scores is the logistic function of their difference
         factors[columns == 0] *= -1
         kind, size, baseline = LOGISTIC, 1, np.diff(baseline)
-    parts, single, n_levels = [], Outputs((0,), VARIANCE, False), schema.n_levels(n_features)
+    parts, single, n_categories = (
+        [],
+        Outputs((0,), VARIANCE, False),
+        schema.n_categories(n_features),
+    )
     for place, number in enumerate(order):
         value = foreign[number].leaf_values(1) * factors[number]
-        parts.append(_convert(foreign[number], value, single, n_levels))
-        places = parts[-1][0].shares["place"]
+        parts.append(_convert(foreign[number], value, single, n_categories))
+        places = parts[-1][0].leaf_values["output_flags"]
         places += np.where(places == 0, place % size, size - 1) << 1  # notes follow all the columns
     model: Any = imported.ImportedBoostingRegressor(source.library)
     if kind in (LOGISTIC, SOFTMAX):

@@ -23,7 +23,7 @@ class Source(NamedTuple):
     trees: Any  # a Treelite model
     names: list[str] | None
     classes: Any  # None if the library did not keep them
-    levels: dict[int, list[Any]]  # in the order of their codes, for the columns that name them
+    categories: dict[int, list[Any]]  # in the order of their codes, for the columns that name them
     in_float32: bool  # the library rounds values to float32 before it compares them
     columns: Array = None  # the user's column for each of Treelite's, if they differ
     predicts_classes: bool | None = None  # None for a bare booster, which gives only scores
@@ -80,19 +80,19 @@ def _xgboost(treelite: Any, model: Any) -> Source:
             booster = booster[: model.best_iteration + 1]
     if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear":
         raise ValueError("XGBoost's gblinear has no trees to import.")
-    levels = {}
+    categories = {}
     if "c" in (booster.feature_types or ()):
         known = booster.get_categories(export_to_arrow=True)
         columns = () if known.empty() else known.to_arrow()
-        levels = {j: own.to_pylist() for j, (_, own) in enumerate(columns) if own is not None}
-    if levels:  # Treelite takes only models that know their categories by code
+        categories = {j: own.to_pylist() for j, (_, own) in enumerate(columns) if own is not None}
+    if categories:  # Treelite takes only models that know their categories by code
         saved = json.loads(booster.save_raw("json"))
         saved["learner"]["gradient_booster"]["model"].pop("cats")
         trees = treelite.frontend.from_xgboost_json(json.dumps(saved))
     else:
         trees = treelite.frontend.from_xgboost(booster)
     classes = getattr(model, "classes_", None)
-    return Source("XGBoost", trees, booster.feature_names, classes, levels, in_float32=True)
+    return Source("XGBoost", trees, booster.feature_names, classes, categories, in_float32=True)
 
 
 def _lightgbm(treelite: Any, model: Any) -> Source:
@@ -140,8 +140,8 @@ def _sklearn(treelite: Any, model: Any) -> Source:
     ):
         if not isinstance(model.loss, str):
             raise ValueError("A loss object cannot be imported.")
-        model, columns, levels = without_encoder(model)
-        source = source._replace(levels=levels, in_float32=False, columns=columns)
+        model, columns, categories = without_encoder(model)
+        source = source._replace(categories=categories, in_float32=False, columns=columns)
     elif getattr(model, "is_categorical_", None) is not None:
         raise ValueError("Treelite cannot read categorical splits in scikit-learn's trees.")
     elif isinstance(model, sklearn.tree.BaseDecisionTree):

@@ -1,4 +1,4 @@
-"""One of Treelite's trees as `Nodes`, with the same decisions on float64 values."""
+"""One of Treelite's trees as `NodeTable`, with the same decisions on float64 values."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ import numpy as np
 from gputrees.importing.sources import Source
 from gputrees.kernels.host import tree_passes
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.trees import IN_SET, float32_at_most
-from gputrees.kernels.rules.categorical import set_words
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, float32_at_most
+from gputrees.kernels.rules.categorical import bitset_words
 
 _LEAF, _CATEGORICAL = 0, 2
 _LESS, _AT_MOST = 2, 3
@@ -56,18 +56,20 @@ class ForeignTree:
         by_count = self._source.library == "LightGBM" or not hessians.any()
         return np.where(self.is_leaf, counts if by_count else hessians, 0.0).astype(float)
 
-    def tests(self, n_levels: Array) -> tuple[Array, Array, Array]:
-        """`test`, `threshold` and `sets`, as `layout.SPLIT` has them."""
-        test = np.where(self.is_leaf, 0, self.feature << 1 | self.field("default_left"))
-        threshold, sets, n_words = self._thresholds(), [np.empty(0, np.int64)], 0
+    def tests(self, n_categories: Array) -> tuple[Array, Array, Array]:
+        """`feature_flags`, `threshold` and `category_bitsets`, as `layout.SPLIT` has them."""
+        feature_flags = np.where(self.is_leaf, 0, self.feature << 1 | self.field("default_left"))
+        threshold, category_bitsets, n_words = self._thresholds(), [np.empty(0, np.int64)], 0
         lists_right = self.field("category_list_right_child")
         for node, codes in self.categories().items():
-            bits = np.zeros(64 * set_words(n_levels[self.feature[node]]), bool)
+            bits = np.zeros(64 * bitset_words(n_categories[self.feature[node]]), bool)
             bits[codes[codes < len(bits)]] = True
-            sets.append(np.packbits(bits ^ bool(lists_right[node]), bitorder="little").view("<i8"))
-            test[node], threshold[node] = test[node] | IN_SET, n_words
-            n_words += len(sets[-1])
-        return test, threshold, np.concatenate(sets)
+            category_bitsets.append(
+                np.packbits(bits ^ bool(lists_right[node]), bitorder="little").view("<i8")
+            )
+            feature_flags[node], threshold[node] = feature_flags[node] | IS_CATEGORICAL, n_words
+            n_words += len(category_bitsets[-1])
+        return feature_flags, threshold, np.concatenate(category_bitsets)
 
     def _thresholds(self) -> Array:
         threshold, comparison = self.field("threshold"), self.field("cmp")

@@ -8,9 +8,9 @@ import numpy as np
 
 from gputrees.kernels.host import tree_passes
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.trees import IN_SET
+from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from gputrees.model.forest import Forest
-from gputrees.model.node_table import Nodes
+from gputrees.model.node_table import NodeTable
 
 Link = Literal["identity", "exp", "logistic", "softmax"]
 
@@ -19,16 +19,16 @@ class ScalarTrees(NamedTuple):
     """Trees that each add to one column, with their nodes depth first in shared arrays."""
 
     right: Array  # a split's left child follows it; 0 at a leaf
-    test: Array
-    threshold: Array  # of a set, where it starts in `sets`
+    feature_flags: Array
+    threshold: Array  # of a set, where it starts in `category_bitsets`
     weight: Array
     value: Array  # NaN at a split
-    sets: Array
+    category_bitsets: Array
     roots: Array
     columns: Array  # [tree]
 
 
-class TreeSum(NamedTuple):
+class FittedModel(NamedTuple):
     """Predictions are `link(link_factor * (baseline + sum of the leaves / divisor))`."""
 
     forest: Forest
@@ -43,7 +43,7 @@ class TreeSum(NamedTuple):
         """Whether there are two columns, of which the first is 1 minus the second."""
         return self.forest.n_classes == (2,)
 
-    def nodes(self, number: int) -> Nodes:
+    def nodes(self, number: int) -> NodeTable:
         nodes = self.forest.nodes(number)
         if not self.hard_vote:
             return nodes
@@ -56,22 +56,22 @@ class TreeSum(NamedTuple):
         for nodes in map(self.nodes, numbers):
             table = np.ascontiguousarray(nodes.value[:, int(self.is_complementary) :])
             kept, columns, is_leaf, values = tree_passes.part_by_column(nodes.right, table)
-            test = np.where(is_leaf, 0, nodes.test[kept])
-            threshold = nodes.threshold[kept] + np.where(test & IN_SET, n_words, 0)
+            feature_flags = np.where(is_leaf, 0, nodes.feature_flags[kept])
+            threshold = nodes.threshold[kept] + np.where(feature_flags & IS_CATEGORICAL, n_words, 0)
             is_root = kept == 0
             parts.append(
                 (
                     is_leaf,
-                    test,
+                    feature_flags,
                     threshold,
                     nodes.weight[kept],
                     values,
-                    nodes.sets,
+                    nodes.category_bitsets,
                     is_root,
                     columns[is_root],
                 )
             )
-            n_words += len(nodes.sets)
+            n_words += len(nodes.category_bitsets)
         is_leaf, *arrays, is_root, columns = map(np.concatenate, zip(*parts, strict=True))
         return ScalarTrees(
             tree_passes.link_nodes(is_leaf)[0], *arrays, np.flatnonzero(is_root), columns

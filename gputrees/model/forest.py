@@ -11,13 +11,21 @@ from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.predict.traverse import SLACK, add_few
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import VARIANCE
-from gputrees.kernels.layout.trees import MULTIWAY, NO_SETS, SHARE, SPLIT, Tree, Trees, join_trees
+from gputrees.kernels.layout.trees import (
+    LEAF_VALUE,
+    MULTIWAY,
+    NO_BITSETS,
+    SPLIT,
+    Tree,
+    Trees,
+    join_trees,
+)
 from gputrees.kernels.rules.routing import feature_in
-from gputrees.model.node_table import Nodes, Outputs, read_nodes
+from gputrees.model.node_table import NodeTable, Outputs, read_nodes
 
 FORMAT = 2
 # The last two fields of a tree's `Outputs`, and the unit of its integer weights.
-FACTS = np.dtype([("criterion", "i8"), ("notes_splits", "?"), ("unit", "f8")])
+TREE_INFO = np.dtype([("criterion", "i8"), ("stores_node_values", "?"), ("weight_scale", "f8")])
 
 Derived = TypeVar("Derived")
 
@@ -35,35 +43,39 @@ def check_format(version: int) -> None:
 
 
 class Forest:
-    """Host arrays laid out as `layout.Trees`, with a record of `FACTS` for each tree."""
+    """Host arrays laid out as `layout.Trees`, with a record of `TREE_INFO` for each tree."""
 
     def __init__(
-        self, trees: Trees, facts: Array, n_features: int, n_classes: tuple[int, ...]
+        self, trees: Trees, tree_info: Array, n_features: int, n_classes: tuple[int, ...]
     ) -> None:
-        self.trees, self.facts = trees, facts
+        self.trees, self.tree_info = trees, tree_info
         self.n_features, self.n_classes = n_features, n_classes
         self.n_columns = sum(count or 1 for count in n_classes)
         self._derived: dict[str, Any] = {}
 
     def __len__(self) -> int:
-        return len(self.facts)
+        return len(self.tree_info)
 
     def __getstate__(self) -> dict[str, Any]:
         shape = {"n_features": self.n_features, "n_classes": self.n_classes}
-        return {"format": FORMAT, **shape, "facts": self.facts, **self.trees._asdict()}
+        return {"format": FORMAT, **shape, "tree_info": self.tree_info, **self.trees._asdict()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state["format"])
         if state["format"] == 1:  # `estimators.migrations` corrects the criterion and the classes
-            starts = np.pad(state["starts"], ((0, 0), (0, 1)))
-            facts = np.array([(VARIANCE, False, 1.0)] * (len(starts) - 1), FACTS)
-            state = state | {"sets": NO_SETS, "starts": starts, "facts": facts}
+            offsets = np.pad(state["offsets"], ((0, 0), (0, 1)))
+            tree_info = np.array([(VARIANCE, False, 1.0)] * (len(offsets) - 1), TREE_INFO)
+            state = state | {
+                "category_bitsets": NO_BITSETS,
+                "offsets": offsets,
+                "tree_info": tree_info,
+            }
             state["n_classes"] = (state["n_columns"],)
         arrays = (state[name] for name in Trees._fields)
         trees = Trees(
             *(array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays)
         )
-        Forest.__init__(self, trees, state["facts"], state["n_features"], state["n_classes"])
+        Forest.__init__(self, trees, state["tree_info"], state["n_features"], state["n_classes"])
 
     def derived(self, name: str, make: Callable[[], Derived]) -> Derived:
         """Another form of the model, made once and never pickled."""
@@ -77,7 +89,7 @@ class Forest:
     def sum_few(self, values: Array, hard_vote: bool) -> Array:
         """`sum_leaves` of a few rows on the host, where setting up a backend would take longer."""
         totals = np.zeros((len(values), self.n_columns))
-        flight = np.empty((2, len(self.facts) + SLACK), np.int64)
+        flight = np.empty((2, len(self.tree_info) + SLACK), np.int64)
         add_few(*self.trees, values.astype(float, "C"), hard_vote, flight, totals)
         return totals
 
@@ -89,35 +101,35 @@ class Forest:
     def tree(self, number: int) -> Tree:
         return tree_in(self.trees, number)
 
-    def nodes(self, number: int) -> Nodes:
-        criterion, notes_splits, _ = self.facts[number].tolist()
-        return read_nodes(self.tree(number), Outputs(self.n_classes, criterion, notes_splits))
+    def nodes(self, number: int) -> NodeTable:
+        criterion, stores_node_values, _ = self.tree_info[number].tolist()
+        return read_nodes(self.tree(number), Outputs(self.n_classes, criterion, stores_node_values))
 
-    def outline(self, number: int) -> Nodes:
+    def structure(self, number: int) -> NodeTable:
         """`nodes` with no values, which for many classes are most of the work."""
-        splits, shares, sets = self.tree(number)
-        blank = Tree(splits, np.zeros(len(shares), SHARE), sets)
-        blank.shares["weight"] = shares["weight"]
+        splits, leaf_values, category_bitsets = self.tree(number)
+        blank = Tree(splits, np.zeros(len(leaf_values), LEAF_VALUE), category_bitsets)
+        blank.leaf_values["weight"] = leaf_values["weight"]
         return read_nodes(blank, Outputs((0,), VARIANCE, False))
 
     def part(self, numbers: range) -> "Forest":
         """Some of the trees, in the same memory."""
-        starts = self.trees.starts[numbers.start : numbers.stop + 1]
-        splits, shares, sets = (
-            self.trees[kind][starts[0, kind] : starts[-1, kind]] for kind in range(3)
+        offsets = self.trees.offsets[numbers.start : numbers.stop + 1]
+        splits, leaf_values, category_bitsets = (
+            self.trees[kind][offsets[0, kind] : offsets[-1, kind]] for kind in range(3)
         )
-        trees = Trees(splits, shares, sets, starts - starts[0])
-        facts = self.facts[numbers.start : numbers.stop]
-        return Forest(trees, facts, self.n_features, self.n_classes)
+        trees = Trees(splits, leaf_values, category_bitsets, offsets - offsets[0])
+        tree_info = self.tree_info[numbers.start : numbers.stop]
+        return Forest(trees, tree_info, self.n_features, self.n_classes)
 
     def with_trees(self, trees: Sequence[Tree]) -> "Forest":
-        return Forest(join_trees(trees), self.facts, self.n_features, self.n_classes)
+        return Forest(join_trees(trees), self.tree_info, self.n_features, self.n_classes)
 
     def n_leaves(self) -> Array:
         """A multiway split's leaf for the levels that it never saw does not count."""
-        counts = np.diff(self.trees.starts[:, 0])
+        counts = np.diff(self.trees.offsets[:, 0])
         for number in self._multiway_trees():
-            nodes = self.outline(number)
+            nodes = self.structure(number)
             counts[number] = np.count_nonzero(nodes.is_leaf & ~nodes.hidden)
         return counts
 
@@ -131,62 +143,64 @@ class Forest:
                 links = np.concatenate([splits["left"][links], splits["right"][links]])
                 depths[number] += 1
         for number in () if binary else self._multiway_trees():
-            depths[number] = self.outline(number).depth.max()
+            depths[number] = self.structure(number).depth.max()
         return depths
 
     def _multiway_trees(self) -> list[int]:
         """Gates have sets, so a tree without any needs no look at its splits."""
-        with_sets = np.flatnonzero(np.diff(self.trees.starts[:, 2])).tolist()
-        return [n for n in with_sets if (self.tree(n).splits["test"] & MULTIWAY).any()]
+        with_bitsets = np.flatnonzero(np.diff(self.trees.offsets[:, 2])).tolist()
+        return [n for n in with_bitsets if (self.tree(n).splits["feature_flags"] & MULTIWAY).any()]
 
     def importances(self) -> Array:
         """Each feature's share of a tree's gain, averaged over the trees that gain anything."""
         total = np.zeros(self.n_features)
         for number in range(len(self)):
             splits = self.tree(number).splits
-            gains = np.bincount(feature_in(splits["test"]), splits["gain"], self.n_features)
+            gains = np.bincount(
+                feature_in(splits["feature_flags"]), splits["gain"], self.n_features
+            )
             if gains.any():
                 total += gains / gains.sum()
         return total / total.sum() if total.any() else total
 
-    def gain_shares(self) -> Array:
+    def gain_fractions(self) -> Array:
         """Each feature's share of the gain of all the trees together."""
         splits = self.trees.splits
-        total = np.bincount(feature_in(splits["test"]), splits["gain"], self.n_features)
+        total = np.bincount(feature_in(splits["feature_flags"]), splits["gain"], self.n_features)
         return total / total.sum() if total.any() else total
 
 
 def tree_in(trees: Trees, number: int) -> Tree:
-    starts, stops = trees.starts[number : number + 2].tolist()
-    return Tree(*(trees[kind][starts[kind] : stops[kind]] for kind in range(3)))
+    offsets, stops = trees.offsets[number : number + 2].tolist()
+    return Tree(*(trees[kind][offsets[kind] : stops[kind]] for kind in range(3)))
 
 
 def join_forests(forests: Iterable[Forest], n_trees: int) -> Forest:
     """Each part can be dropped as soon as the next is asked for."""
-    first, facts = next(forests := iter(forests)), list[Array]()
+    first, tree_info = next(forests := iter(forests)), list[Array]()
     if len(first) == n_trees:
         return first
     shape = first.n_features, first.n_classes
 
     def trees_of(part: Forest) -> Trees:
-        facts.append(part.facts)
+        tree_info.append(part.tree_info)
         return part.trees
 
     batches = map(trees_of, itertools.chain(iter([first]), forests))
     del first
     trees = gather_trees(CpuBackend(), batches, n_trees)
-    return Forest(trees, np.concatenate(facts), *shape)
+    return Forest(trees, np.concatenate(tree_info), *shape)
 
 
 def gather_trees(backend: Backend, batches: Iterable[Trees], n_trees: int) -> Trees:
     """Download batches as they come into one set of arrays, so the model is never held twice."""
-    records = [np.empty(0, dtype) for dtype in (SPLIT, SHARE, NO_SETS.dtype)]
-    starts, done = np.zeros((n_trees + 1, 3), np.int64), 0
+    records = [np.empty(0, dtype) for dtype in (SPLIT, LEAF_VALUE, NO_BITSETS.dtype)]
+    offsets, done = np.zeros((n_trees + 1, 3), np.int64), 0
     for batch in batches:
-        first, done = done, done + len(batch.starts) - 1
-        starts[first : done + 1] = starts[first] + batch.starts
+        first, done = done, done + len(batch.offsets) - 1
+        offsets[first : done + 1] = offsets[first] + batch.offsets
         for kind, part in enumerate(batch[:3]):
-            start, stop = starts[first, kind], starts[done, kind]
+            start, stop = offsets[first, kind], offsets[done, kind]
             if stop > len(records[kind]):
                 # Room to spare costs nothing until its pages are touched.
                 larger = np.empty(
@@ -197,6 +211,6 @@ def gather_trees(backend: Backend, batches: Iterable[Trees], n_trees: int) -> Tr
             if start < stop:
                 backend.download(part, records[kind][start:stop])
         del batch, part  # before the next one grows
-    for array, length in zip(records, starts[-1], strict=True):
+    for array, length in zip(records, offsets[-1], strict=True):
         array.resize(length, refcheck=False)
-    return Trees(records[0], records[1], records[2], starts)
+    return Trees(records[0], records[1], records[2], offsets)

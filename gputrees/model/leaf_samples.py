@@ -16,7 +16,7 @@ from gputrees.model.forest import Forest
 _LEAVES_AT_ONCE = 1 << 23
 
 
-class Neighbours(NamedTuple):
+class LeafSamples(NamedTuple):
     targets: Array  # [row, output]
     weights: Array
     first_nodes: Array  # [tree]: how many nodes the trees before it have
@@ -26,7 +26,7 @@ class Neighbours(NamedTuple):
     @classmethod
     def of(
         cls, backend: Backend, forest: Forest, values: Array, targets: Array, weights: Array
-    ) -> "Neighbours":
+    ) -> "LeafSamples":
         """Every row of positive weight counts in every tree, whether or not it was drawn."""
         n_nodes = 2 * forest.n_leaves() - 1
         counted = np.flatnonzero(weights)

@@ -8,10 +8,10 @@ from scipy import sparse
 from gputrees.kernels.host import tree_passes
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.trees import MAX_FEATURES, SPLIT
-from gputrees.model.node_table import Nodes
+from gputrees.model.node_table import NodeTable
 
 
-def decision_paths(trees: Sequence[Nodes], leaves: Array) -> tuple[sparse.csr_matrix, Array]:
+def decision_paths(trees: Sequence[NodeTable], leaves: Array) -> tuple[sparse.csr_matrix, Array]:
     """A 1 for each row at each node that it passes, and the column at which each tree starts."""
     firsts = np.cumsum([0, *(np.count_nonzero(~nodes.hidden) for nodes in trees)])
     ends = [np.where(nodes.hidden, nodes.parent, np.arange(len(nodes))) for nodes in trees]
@@ -30,13 +30,15 @@ def decision_paths(trees: Sequence[Nodes], leaves: Array) -> tuple[sparse.csr_ma
     return sparse.csr_matrix(arrays, (len(leaves), firsts[-1])), firsts
 
 
-def average_over_others(nodes: Nodes, grid: Array, features: Array) -> Array:
+def partial_dependence(nodes: NodeTable, grid: Array, features: Array) -> Array:
     """The mean prediction with `features` set to each row of `grid`, over the training weights."""
     matches = nodes.feature[:, None] == np.asarray(features)
     splits = np.zeros(len(nodes), SPLIT)
     splits["threshold"], splits["right"] = nodes.threshold, nodes.right
-    splits["test"] = nodes.test & ~(MAX_FEATURES << 1) | matches.argmax(axis=1) << 1
-    tree = (splits, np.array(nodes.sets), matches.any(axis=1))
-    return tree_passes.average_over_others(
+    splits["feature_flags"] = (
+        nodes.feature_flags & ~(MAX_FEATURES << 1) | matches.argmax(axis=1) << 1
+    )
+    tree = (splits, np.array(nodes.category_bitsets), matches.any(axis=1))
+    return tree_passes.partial_dependence(
         tree, nodes.weight, nodes.value, grid.astype(float, order="C")
     )

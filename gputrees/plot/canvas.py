@@ -19,12 +19,12 @@ def axes(ax: Any, size: tuple[float, float] | None = None, n_columns: int = 1) -
     return matplotlib("pyplot").subplots(1, n_columns, figsize=size, layout="constrained")[1]
 
 
-def class_colours(n_classes: int) -> Any:
+def class_colors(n_classes: int) -> Any:
     """RGBA, [class, 4]."""
-    colour_map = matplotlib("pyplot").get_cmap(
+    color_map = matplotlib("pyplot").get_cmap(
         "tab10" if n_classes <= 10 else "turbo", max(n_classes, 10)
     )
-    return colour_map(range(n_classes))
+    return color_map(range(n_classes))
 
 
 def add_legend(ax: Any, handles: Sequence[Any], labels: Sequence[Any]) -> None:

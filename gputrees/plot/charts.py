@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_boosting import Booster
+from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.explain.permutation import permutation_importance
 from gputrees.explain.scores import score_name, scores_by_trees
-from gputrees.plot.canvas import PLAIN, axes, class_colours, matplotlib
+from gputrees.plot.canvas import PLAIN, axes, class_colors, matplotlib
 from gputrees.text import printable
 
 
@@ -25,11 +25,11 @@ def importances(
     shown = np.argsort(-prominence, kind="stable")[:top]
     shown, places = shown[np.argsort(means[shown], kind="stable")], np.arange(len(shown))
     left, right = ax = axes(ax, (8, 1 + 0.28 * len(shown)), 2)
-    colours = class_colours(2)
-    left.barh(places, impurity[shown], color=colours[0])
+    colors = class_colors(2)
+    left.barh(places, impurity[shown], color=colors[0])
     left.set_yticks(places, [printable(shuffled.feature_names[j]) for j in shown], **PLAIN)
     left.set(title="Impurity", xlabel="share of the gain in training")
-    right.barh(places, means[shown], xerr=shuffled.importances_std[shown], color=colours[1])
+    right.barh(places, means[shown], xerr=shuffled.importances_std[shown], color=colors[1])
     right.axvline(0, color="0.3", linewidth=0.8)
     score = score_name(model) if options.get("scoring") is None else "score"
     right.set(
@@ -49,7 +49,9 @@ def score_by_trees(
     ax.plot(
         np.arange(1, len(scores) + 1), scores, label=label, marker="o" if len(scores) < 3 else ""
     )
-    ax.set(xlabel="rounds" if isinstance(model, Booster) else "trees", ylabel=score_name(model))
+    ax.set(
+        xlabel="rounds" if isinstance(model, BaseBoosting) else "trees", ylabel=score_name(model)
+    )
     ax.xaxis.set_major_locator(matplotlib("ticker").MaxNLocator(integer=True))
     if label:
         for text in ax.legend().get_texts():

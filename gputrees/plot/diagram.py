@@ -8,7 +8,7 @@ import numpy as np
 from gputrees.estimators.base import TreeEstimator
 from gputrees.explain.view import Branch, TreeView
 from gputrees.kernels.layout.arrays import Array
-from gputrees.plot.canvas import PLAIN, axes, class_colours, matplotlib
+from gputrees.plot.canvas import PLAIN, axes, class_colors, matplotlib
 
 _MOST_ENDS = 200
 _LINE, _MOST_LINES = 28, 3  # characters; of a condition
@@ -33,8 +33,8 @@ def tree(
     ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(n_ends - 0.5, -0.5))
     ax.set_axis_off()
     boxes = []
-    for (node, parent, depth, _, _), label, colour in zip(
-        branches, labels, _colours(view, branches), strict=True
+    for (node, parent, depth, _, _), label, color in zip(
+        branches, labels, _colors(view, branches), strict=True
     ):
         if depth:
             xs = [depth - 1, depth - 0.5, depth - 0.5, depth]
@@ -42,7 +42,7 @@ def tree(
             ax.plot(xs, ys, color="0.55", linewidth=0.8)
         style = {
             "boxstyle": f"round,pad={_PAD}",
-            "facecolor": colour,
+            "facecolor": color,
             "edgecolor": "0.4",
             "linewidth": 0.6,
         }
@@ -76,16 +76,16 @@ def _rows(branches: list[Branch]) -> dict[int, float]:
     return rows
 
 
-def _colours(view: TreeView, branches: list[Branch]) -> Array:
+def _colors(view: TreeView, branches: list[Branch]) -> Array:
     """Stronger where a class is surer, or a value higher."""
     nodes, shown = view.nodes, [own.node for own in branches]
     if nodes.outputs.are_classes:
         shares = nodes.value[shown, : nodes.outputs.n_classes[0]]
-        hues, even = class_colours(shares.shape[1])[shares.argmax(axis=1)], 1 / shares.shape[1]
+        hues, even = class_colors(shares.shape[1])[shares.argmax(axis=1)], 1 / shares.shape[1]
         strengths = (shares.max(axis=1) - even) / max(1 - even, 1e-9)
     else:
         values = view.predictions.reshape(len(nodes), -1)[shown, 0]
-        hues, strengths = class_colours(1), matplotlib("colors").Normalize()(values).data
+        hues, strengths = class_colors(1), matplotlib("colors").Normalize()(values).data
     return 1 - (1 - hues) * 0.55 * strengths[:, None].clip(0, 1)
 
 

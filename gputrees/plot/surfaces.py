@@ -11,7 +11,7 @@ from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.explain.conditions import cell_text
 from gputrees.export.encoding import encode
 from gputrees.kernels.layout.arrays import Array
-from gputrees.plot.canvas import PLAIN, add_legend, axes, class_colours, matplotlib
+from gputrees.plot.canvas import PLAIN, add_legend, axes, class_colors, matplotlib
 from gputrees.text import printable
 
 _MOST_POINTS, _MOST_TICKS, _MOST_LABELS = 5000, 20, 12
@@ -36,12 +36,12 @@ def decision_regions(
     mesh = {"shading": "nearest", "rasterized": True}
     dots = {"s": 14, "edgecolors": "white", "linewidths": 0.4}
     if is_classifier(model):
-        colours = class_colours(len(model.classes_))
-        ax.pcolormesh(across, up, 1 - (1 - colours[predicted.argmax(axis=2)]) * 0.3, **mesh)
-        ax.scatter(*points.T, c=np.vstack([colours, [0, 0, 0, 1]])[targets.astype(int)], **dots)
-        if len(colours) <= _MOST_LABELS:
+        colors = class_colors(len(model.classes_))
+        ax.pcolormesh(across, up, 1 - (1 - colors[predicted.argmax(axis=2)]) * 0.3, **mesh)
+        ax.scatter(*points.T, c=np.vstack([colors, [0, 0, 0, 1]])[targets.astype(int)], **dots)
+        if len(colors) <= _MOST_LABELS:
             add_legend(
-                ax, [matplotlib("patches").Patch(color=own) for own in colours], model.classes_
+                ax, [matplotlib("patches").Patch(color=own) for own in colors], model.classes_
             )
     else:
         surface = ax.pcolormesh(across, up, predicted[:, :, 0], **mesh)
@@ -73,7 +73,7 @@ def regression_fit(
 def _prepare(model: TreeEstimator, X: Any, features: Any, count: int) -> tuple[Array, list[int]]:
     """By default, the most important columns."""
     values = encode(model, X)
-    model._as_sum()  # it refuses a model that needs more than encoded values
+    model._fitted_model()  # it refuses a model that needs more than encoded values
     if model.n_outputs_ > 1:
         raise ValueError("A model with several outputs cannot be drawn.")
     if features is None:
@@ -93,8 +93,8 @@ def _prepare(model: TreeEstimator, X: Any, features: Any, count: int) -> tuple[A
 
 
 def _grid(model: TreeEstimator, values: Array, feature: int, count: int) -> Array:
-    if feature in model._schema.levels:
-        return np.arange(float(len(model._schema.levels[feature])))
+    if feature in model._schema.categories:
+        return np.arange(float(len(model._schema.categories[feature])))
     finite = values[np.isfinite(values[:, feature]), feature]
     if not len(finite):
         raise ValueError(f"Column {model._name_of(feature)!r} has no finite value to draw.")
@@ -105,14 +105,16 @@ def _grid(model: TreeEstimator, values: Array, feature: int, count: int) -> Arra
 def _predict_at(
     model: TreeEstimator, values: Array, features: list[int], grids: Sequence[Array]
 ) -> Array:
-    typical = [_typical(column, j in model._schema.levels) for j, column in enumerate(values.T)]
+    typical = [_typical(column, j in model._schema.categories) for j, column in enumerate(values.T)]
     points, parts = np.column_stack([grid.ravel() for grid in grids]), []
     for part in np.array_split(points, len(points) * len(typical) // _CELLS_AT_ONCE + 1):
         table = np.tile(typical, (len(part), 1))
         table[:, features] = part
         sums = model._sum_leaves(table, model._forest)
         parts.append(
-            model._predictions(model._raw_from(sums, len(model._forest), model._start_of(table)))
+            model._predictions(
+                model._raw_from(sums, len(model._forest), model._init_raw_scores(table))
+            )
         )
     return np.concatenate(parts)
 
@@ -134,7 +136,7 @@ def _points(
         return values[:0, features], np.empty(0)
     generator = np.random.default_rng(0)
     rows = generator.permutation(len(values))[:_MOST_POINTS]
-    is_category = np.isin(features, list(model._schema.levels))
+    is_category = np.isin(features, list(model._schema.categories))
     spread = generator.uniform(-0.3, 0.3, (len(rows), len(features))) * is_category
     return values[rows][:, features] + spread, model._validation_targets(y, len(values))[rows, 0]
 
@@ -142,9 +144,9 @@ def _points(
 def _name_axis(axis: Any, model: TreeEstimator, feature: int) -> None:
     schema = model._schema
     axis.set_label_text(printable(model._name_of(feature)), **PLAIN)
-    if feature in schema.levels:
-        n_levels = len(schema.levels[feature])
-        ticks = np.arange(0.0, n_levels, -(-n_levels // _MOST_TICKS))
+    if feature in schema.categories:
+        n_categories = len(schema.categories[feature])
+        ticks = np.arange(0.0, n_categories, -(-n_categories // _MOST_TICKS))
     elif feature in schema.units or feature in schema.origins:
         ticks = np.quantile(axis.get_data_interval(), [0.2, 0.4, 0.6, 0.8])
     else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gputrees.kernels.layout.arrays import Array
 from gputrees.model.forest import FORMAT, check_format
-from gputrees.storage.files import PathLike, replacing
+from gputrees.storage.files import PathLike, atomic_write
 from gputrees.storage.state import decode, encode
 
 _MANIFEST = "model.json"
@@ -22,7 +22,7 @@ def write_archive(path: PathLike, model: Any) -> None:
     text = json.dumps(manifest, allow_nan=False)
     if len(text) > _MOST_MANIFEST_BYTES:
         raise ValueError("The names of this model's columns and categories pass 1 GiB.")
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
         for number, array in enumerate(arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:

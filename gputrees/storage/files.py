@@ -12,7 +12,7 @@ PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(path).resolve()  # write through a link, not over it
     if not target.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {target.parent}.")

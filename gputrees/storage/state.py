@@ -65,7 +65,7 @@ def encode(value: Any, arrays: list[Array]) -> Any:
             return {"array": len(arrays) - 1}
         case np.random.RandomState():
             return {"random": each(value.get_state())}
-    if kind.__name__ == "Interval":  # the levels that `pandas.cut` makes
+    if kind.__name__ == "Interval":  # the categories that `pandas.cut` makes
         return {"interval": each([value.left, value.right, value.closed])}
     if hasattr(value, "to_list"):  # a parameter that was given as a column or an index
         return each(value.to_list())

@@ -21,7 +21,7 @@ WEIGHTS = np.random.default_rng(1).lognormal(size=4000)
 
 def problem(n_classes, loss="", missing=0.05):
     """Few enough distinct values that every library has a bin for each."""
-    X, y = noisy_table(4000, 5, n_classes, levels=100, missing=missing)
+    X, y = noisy_table(4000, 5, n_classes, n_values=100, missing=missing)
     X[:, 3], X[:, 4] = X[:, 3] > 0, X[:, 4] > 10
     return X, np.exp(y / 2) if loss in ("poisson", "gamma") else y
 
@@ -234,13 +234,13 @@ def test_early_stopping_watches_the_validation_rows(device, capsys):
 def test_stages_and_warm_starts_retrace_one_fit(prefix):
     X, y = problem(3)
     rounds = "max_iter" if prefix else "n_estimators"
-    whole = both(prefix, 3, **{rounds: 6})[0].set_params(subsample=0.8).fit(X, y)
-    warm = clone(whole).set_params(warm_start=True)
-    for count, staged in enumerate(whole.staged_decision_function(X), 1):
+    parent_stats = both(prefix, 3, **{rounds: 6})[0].set_params(subsample=0.8).fit(X, y)
+    warm = clone(parent_stats).set_params(warm_start=True)
+    for count, staged in enumerate(parent_stats.staged_decision_function(X), 1):
         np.testing.assert_array_equal(
             warm.set_params(**{rounds: count}).fit(X, y).decision_function(X), staged
         )
-    assert_same_model(pickle.loads(pickle.dumps(warm)), whole)
+    assert_same_model(pickle.loads(pickle.dumps(warm)), parent_stats)
 
 
 def test_a_monitor_sees_each_round_and_can_stop():

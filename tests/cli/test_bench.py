@@ -8,8 +8,8 @@ import pytest
 
 from gputrees.bench import page, report
 from gputrees.bench.cases import Case, generate
-from gputrees.bench.contenders import CONTENDERS, Contender
-from gputrees.bench.measure import Protocol, measure
+from gputrees.bench.contenders import LIBRARIES, Library
+from gputrees.bench.measure import TimingConfig, measure
 from gputrees.bench.study import new_report
 from tests.support.datasets import messy_frame
 
@@ -38,11 +38,11 @@ def test_the_report_compares_the_backends_and_names_who_is_absent(digest, verdic
     figures = {"fits": [1, 2], "fit_seconds": 1.5, "predictions": [1], "peak_bytes": None}
     run = figures | {"case": "c", "is_ours": True, "rows": 9, "features": 2, "trees": 1}
     run |= {"metric": "accuracy", "score": 1}
-    results = new_report(protocol := Protocol(1))
+    results = new_report(protocol := TimingConfig(1))
     results["results"] = [
         run | {"contender": "gputrees-cpu", "digest": "a"},
         run | {"contender": "gputrees-cuda", "digest": digest},
-        measure(Case("c", None), Contender("other", "no_such_library", None), protocol),
+        measure(Case("c", None), Library("other", "no_such_library", None), protocol),
     ]
     for text in (report.to_markdown(results), page.to_html(results)):
         assert verdict in text
@@ -50,7 +50,7 @@ def test_the_report_compares_the_backends_and_names_who_is_absent(digest, verdic
 
 
 def test_a_peer_that_would_run_other_code_is_not_timed():
-    data, onedal = generate(50, 10, 2), CONTENDERS["onedal"]
+    data, onedal = generate(50, 10, 2), LIBRARIES["onedal"]
     assert onedal.objection(data, Case("c", None)) is None
     data.X[0, 0] = np.nan
     assert "falls back" in onedal.objection(data, Case("c", None))

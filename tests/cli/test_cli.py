@@ -160,7 +160,7 @@ def test_an_unclear_file_gets_its_cause_and_cure(text, cause, cure, command, tmp
 def test_another_encoding_must_be_named(command):
     assert "--encoding" in command(TRAIN, CLEAN, status=1, encoding="cp1252")
     command(f"{TRAIN} --encoding cp1252")
-    assert "Köln" in gputrees.load("model")._schema.levels[2]
+    assert "Köln" in gputrees.load("model")._schema.categories[2]
 
 
 def test_the_model_decides_types_and_labels_return_as_written(command):

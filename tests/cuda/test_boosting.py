@@ -92,7 +92,7 @@ def test_a_loss_function_gets_arrays_where_the_table_is():
 
 
 def test_hessians_of_few_bits(a_billion_rows):
-    X, y = noisy_table(1501, 3, 3, levels=20)
+    X, y = noisy_table(1501, 3, 3, n_values=20)
     model = HistGradientBoostingClassifier(max_iter=3, categorical_features=[1], random_state=0)
     assert_devices_agree(model, X, y)
     assert model.fit(X, y)._forest.n_leaves().min() > 3

@@ -15,14 +15,26 @@ import gputrees.kernels.cuda
 from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.cuda.forest.multi_block import Rankings, Summaries
 from gputrees.kernels.cuda.forest.queues import Queues
-from gputrees.kernels.cuda.forest.splitter.general import Room
-from gputrees.kernels.cuda.predict.shallow_trees import SmallTrees
-from gputrees.kernels.layout.bins import Bins, Codes, Levels
-from gputrees.kernels.layout.boosting import BUD, Boosting, BoostTask, Scores
-from gputrees.kernels.layout.forest import NODE, Arena, FeatureOrders, Sampling, Settings, Task
-from gputrees.kernels.layout.trees import SHARE, SPLIT, Trees
-from gputrees.kernels.rules.boosting.split_scan import Desks, Level
-from gputrees.kernels.rules.tree_shap import STEP, Plan, Stacks
+from gputrees.kernels.cuda.forest.splitter.general import GeneralScratch
+from gputrees.kernels.cuda.predict.shallow_trees import SharedMemoryTrees
+from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, CategoricalInfo
+from gputrees.kernels.layout.boosting import (
+    BOOSTING_NODE,
+    BoostingContext,
+    LossInputs,
+    NewtonParams,
+)
+from gputrees.kernels.layout.forest import (
+    NODE,
+    Arena,
+    FeatureOrders,
+    ForestContext,
+    RowSampling,
+    TreeParams,
+)
+from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Trees
+from gputrees.kernels.rules.boosting.split_scan import BatchCategoryScratch, LevelState
+from gputrees.kernels.rules.tree_shap import STEP, ShapPlan, ShapScratch
 
 NEEDS_CUPY = {"backend", "builder", "memory", "predictor"}
 KERNELS = {
@@ -38,22 +50,26 @@ def array(dtype, n_dimensions=1):
     return np.empty((2,) * n_dimensions, dtype)
 
 
-def example_arguments(code, value):
+def example_arguments(bin_index, value):
     """By parameter name, or by kernel and parameter name."""
-    bins = Bins(array("f8"), array("f8"), array("i8"))
-    settings = Settings(*(kind() for kind in Settings.__annotations__.values()))
-    levels = Levels(array("i8"), array("i8"), 0)
-    sampling = Sampling(0, 0, 0, array("i8"))
-    codes = Codes(array(code, 2), array(code, 2), ())
+    bin_edges = BinEdges(array("f8"), array("f8"), array("i8"))
+    params = TreeParams(*(kind() for kind in TreeParams.__annotations__.values()))
+    categories = CategoricalInfo(array("i8"), array("i8"), 0)
+    sampling = RowSampling(0, 0, 0, array("i8"))
+    binned = BinnedMatrix(array(bin_index, 2), array(bin_index, 2), ())
     orders = FeatureOrders(array("u4"), 0)
-    splits, shares = array(SPLIT), array(SHARE)
+    splits, leaf_values = array(SPLIT), array(LEAF_VALUE)
     queues = Queues(array(NODE), (0, 0, 0, 0), array("i4"), array("i4", 2), 0, 0)
-    task = Task(codes, bins, array("f8"), orders, sampling, settings, (), (), ())
-    boosting = Boosting(*(kind() for kind in Boosting.__annotations__.values()))
-    level = Level(array(BUD), array("?", 2), array("i8", 2), array("i8", 2), array("i8", 2))
+    context = ForestContext(binned, bin_edges, array("f8"), orders, sampling, params, (), (), ())
+    boosting = NewtonParams(*(kind() for kind in NewtonParams.__annotations__.values()))
+    level = LevelState(
+        array(BOOSTING_NODE), array("?", 2), array("i8", 2), array("i8", 2), array("i8", 2)
+    )
     return {
-        "boost": BoostTask(task._replace(directions=array("i8")), levels, boosting, array("i8", 2)),
-        "scores": Scores(
+        "boost": BoostingContext(
+            context._replace(monotonic_cst=array("i8")), categories, boosting, array("i8", 2)
+        ),
+        "scores": LossInputs(
             array("f8"),
             array("f8"),
             array("f8", 2),
@@ -62,15 +78,17 @@ def example_arguments(code, value):
             array("f8"),
             array("i8"),
         ),
-        "desks": Desks(array("i8", 2), array("i8", 3), array("u1", 2), array("i8", 3)),
-        "plan": Plan(array(STEP), array("i8"), array("i8", 2), array("f8", 2)),
-        "stacks": Stacks(array("f8", 2), array("f8", 3), array("f8", 3)),
+        "category_scratches": BatchCategoryScratch(
+            array("i8", 2), array("i8", 3), array("u1", 2), array("i8", 3)
+        ),
+        "plan": ShapPlan(array(STEP), array("i8"), array("i8", 2), array("f8", 2)),
+        "stacks": ShapScratch(array("f8", 2), array("f8", 3), array("f8", 3)),
         ("explain", "out"): array("f8", 3),
-        "buds": array(BUD),
+        "nodes": array(BOOSTING_NODE),
         "raw": array("f8", 2),
-        "small": SmallTrees(array("i8"), array("f8"), *[array("i8")] * 4),
+        "small": SharedMemoryTrees(array("i8"), array("f8"), *[array("i8")] * 4),
         "narrow_values": array("f4", 2),
-        "extremes": array("f8", 2),
+        "gradient_bounds": array("f8", 2),
         "pairs": array("i8", 3),
         **{
             (name, "level"): level
@@ -79,23 +97,24 @@ def example_arguments(code, value):
         },
         **dict.fromkeys(["rows", "moved"], array("u4")),
         **dict.fromkeys(
-            ["sums", "chunks", "groups", "before", "cursors", "links", "sets"], array("i8", 2)
+            ["sums", "chunks", "groups", "before", "cursors", "links", "category_bitsets"],
+            array("i8", 2),
         ),
-        "task": task,
+        "context": context,
         "arena": Arena(
             array("i8", 2),
             array("f8", 2),
             splits,
-            shares,
+            leaf_values,
             array("u1", 2),
             array("f8"),
             array("i8", 2),
             array("f8", 2),
         ),
         "summaries": Summaries(array("i4"), array("f8", 2)),
-        "rankings": Rankings(levels, array("u1", 3), array("i4", 2)),
-        "room": Room(
-            levels,
+        "rankings": Rankings(categories, array("u1", 3), array("i4", 2)),
+        "room": GeneralScratch(
+            categories,
             array("f8", 2),
             array("i8"),
             array("f8", 3),
@@ -104,13 +123,13 @@ def example_arguments(code, value):
             array("i8", 4),
             array("u1", 3),
         ),
-        "levels": levels,
+        "categories": categories,
         "tallies": array("i8", 4),
-        "settings": settings,
+        "params": params,
         "sampling": sampling,
-        "bins": bins,
-        "codes": codes.by_row,
-        "level": (0, 0, 0, 0),
+        "bin_edges": bin_edges,
+        "binned": binned.by_row,
+        "shape": (0, 0, 0, 0),
         "grouping": (0, 0, 0),
         "histograms": array("u4", 3),
         "keys": array("i8"),
@@ -121,7 +140,7 @@ def example_arguments(code, value):
         "leaves": array("i8", 2),
         ("reopen", "leaves"): array(NODE),
         **dict.fromkeys(["queues", "opened"], queues),
-        **dict.fromkeys(["trees", "out"], Trees(splits, shares, array("i8"), array("i8", 2))),
+        **dict.fromkeys(["trees", "out"], Trees(splits, leaf_values, array("i8"), array("i8", 2))),
         **dict.fromkeys(["values", "columns"], array(value, 2)),
         **dict.fromkeys(["cells", "counts", "skip"], array("u4", 2)),
         **dict.fromkeys(["counters", "ranks", "changes"], array("i4", 2)),
@@ -133,12 +152,12 @@ def example_arguments(code, value):
 
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize(
-    ("cc", "code", "value"), [((7, 5), "u2", "f8"), ((9, 0), "u1", "f4")], ids=str
+    ("cc", "bin_index", "value"), [((7, 5), "u2", "f8"), ((9, 0), "u1", "f4")], ids=str
 )
-def test_a_kernel_compiles_with_nothing_to_fuse(name, cc, code, value, monkeypatch):
+def test_a_kernel_compiles_with_nothing_to_fuse(name, cc, bin_index, value, monkeypatch):
     device = SimpleNamespace(compute_capability=cc)
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
-    function, examples = KERNELS[name].function, example_arguments(code, value)
+    function, examples = KERNELS[name].function, example_arguments(bin_index, value)
     parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
     signature = tuple(numba.typeof(examples.get((name, p), examples[p])) for p in parameters)
 

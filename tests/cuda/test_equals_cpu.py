@@ -43,12 +43,14 @@ def test_every_size_of_node(name, n_classes, parameters):
     assert_devices_agree(forest.set_params(**parameters), X.astype(np.float32), y)
 
 
-@pytest.mark.parametrize("random_cuts", [False, True])
+@pytest.mark.parametrize("random_splits", [False, True])
 @pytest.mark.parametrize(("n_classes", "max_bins"), [(0, 65_535), (3, 1000), (70, 255), (70, 700)])
-def test_histograms_that_do_not_fit_shared_memory(n_classes, max_bins, random_cuts):
+def test_histograms_that_do_not_fit_shared_memory(n_classes, max_bins, random_splits):
     X, y = noisy_table(9000, 2, n_classes, missing=0.05)
     parameters = {"criterion": "gini" if n_classes else "squared_error"}
-    forest = family("ExtraTrees" if random_cuts else "RandomForest", parameters)(1, random_state=0)
+    forest = family("ExtraTrees" if random_splits else "RandomForest", parameters)(
+        1, random_state=0
+    )
     forest.set_params(bootstrap=False, max_bins=max_bins, max_depth=9)
     assert_devices_agree(forest, X, y)
 
@@ -64,7 +66,7 @@ def test_fractional_weights(n_classes, bootstrap):
 
 
 def test_wide_tables_take_several_groups_of_features():
-    X, y = noisy_table(9000, 110, 0, levels=30)
+    X, y = noisy_table(9000, 110, 0, n_values=30)
     forest = gputrees.RandomForestRegressor(1, max_depth=2, bootstrap=False, random_state=0)
     assert_devices_agree(forest, X, y)
 

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:.*drawn for ev
 
 
 def mixed_table(n_rows, n_classes):
-    """Columns 0, 2 and 4 have 11, about 300 and about 1,500 levels."""
+    """Columns 0, 2 and 4 have 11, about 300 and about 1,500 categories."""
     X, y = noisy_table(n_rows, 5, n_classes, missing=0.05)
     X[:, 0], X[:, 2] = np.floor(X[:, 0] * 3) * 7 % 11, np.floor(X[:, 2] * 50)
     X[:, 4] = np.where(X[:, 1] > 0, np.floor(X[:, 1] * 3), np.floor(X[:, 4] * 400))

@@ -33,7 +33,7 @@ def mapped(path, array):
 def test_a_table_read_in_pieces_gives_the_same_model(
     estimator, dtype, order, tmp_path, monkeypatch
 ):
-    X, y = noisy_table(3000, 5, 2, levels=30)
+    X, y = noisy_table(3000, 5, 2, n_values=30)
     X, weights = X.astype(dtype, order=order), np.arange(3000) % 5
     whole = clone(estimator).set_params(random_state=0).fit(X, y, weights)
     expected = whole.predict_proba(X), whole.apply(X)

@@ -155,18 +155,18 @@ def test_a_column_that_cannot_be_fitted_is_named(pd, cells, parameters, error, c
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"size": "big", "colour": "red"}, "Column 'size' holds text"),
-        ({"size": 1, "colour": 0}, "Column 'colour' holds numbers, but its categories are text"),
+        ({"size": "big", "color": "red"}, "Column 'size' holds text"),
+        ({"size": 1, "color": 0}, "Column 'color' holds numbers, but its categories are text"),
         (
-            {"size": datetime.date(2024, 1, 1), "colour": "red"},
+            {"size": datetime.date(2024, 1, 1), "color": "red"},
             "Column 'size' .* fitted on numbers",
         ),
-        ({"size": 1, "color": "red"}, r"Missing: \['colour'\]. Unknown: \['color'\]"),
+        ({"size": 1, "color": "red"}, r"Missing: \['color'\]. Unknown: \['color'\]"),
     ],
 )
 def test_a_row_that_cannot_be_predicted_says_why(pd, row, message):
     tree = classifier("DecisionTree").fit(
-        pd.DataFrame({"size": [1, 2], "colour": ["red", "blue"]}), [0, 1]
+        pd.DataFrame({"size": [1, 2], "color": ["red", "blue"]}), [0, 1]
     )
     with pytest.raises(ValueError, match=message):
         tree.predict(row)
@@ -188,14 +188,14 @@ def test_an_arrow_batch_is_a_table():
 
 
 @pytest.mark.parametrize(("fitted", "given"), [("f4", "f8"), ("f8", "f4")])
-def test_a_level_is_the_same_in_either_float(fitted, given):
+def test_a_category_is_the_same_in_either_float(fitted, given):
     tree = classifier("DecisionTree", categorical_features=[0]).fit(
         np.array([[0.1], [0.2]], fitted), [0, 1]
     )
     assert tree.predict(np.array([[0.1], [0.2]], given)).tolist() == [0, 1]
 
 
-def test_numbers_among_text_are_not_taken_for_unseen_levels():
+def test_numbers_among_text_are_not_taken_for_unseen_categories():
     tree = classifier("DecisionTree").fit([["10"], ["20"]], [0, 1])
     with pytest.raises(ValueError, match="holds numbers"):
         tree.predict([[10], ["20"]])

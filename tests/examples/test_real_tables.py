@@ -47,7 +47,7 @@ def test_gini_and_entropy_forests_score_alike(data_folder, name):
     assert abs(gini - entropy) <= 2 * standard_error + 1 / len(y_test)
 
 
-def test_accuracy_rises_with_trees_and_levels_off(data_folder):
+def test_accuracy_rises_with_trees_and_categories_off(data_folder):
     X, y, X_test, y_test, _ = read_table(data_folder / "letter.parquet", keep_missing=True)
     forest = gputrees.RandomForestClassifier(warm_start=True, random_state=0)
     scores = [

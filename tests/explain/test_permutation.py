@@ -28,7 +28,7 @@ def test_on_a_frame(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_on_coded_trees(name, always_coded):
+def test_on_coded_trees(name, always_binned_trees):
     X, y = noisy_table(1500, 5, 0, missing=0.05)
     model, y = fit_model(name, X, y)
     assert_as_sklearn(model, X[:700], y[:700], n_repeats=3)
@@ -45,7 +45,7 @@ def test_with_a_scorer_and_weights(name):
 
 def test_sparse_rows_several_outputs_many_repeats_and_little_memory(monkeypatch):
     monkeypatch.setattr("gputrees.kernels.cpu.predict.permutation._CHANGE_CELLS", 1)
-    X, y = noisy_table(80, 3, 0, levels=4)
+    X, y = noisy_table(80, 3, 0, n_values=4)
     y = np.c_[y, X[:, 2]]
     forest = gputrees.RandomForestRegressor(3, random_state=0).fit(X, y)
     assert_as_sklearn(forest, sparse.csc_array(X), y, dense=X, n_repeats=70)

@@ -14,7 +14,7 @@ from tests.support.datasets import messy_frame, noisy_table
 from tests.support.estimators import MODELS, fit_model
 
 
-def expected_value(nodes, n_levels, row, known, node=0):
+def expected_value(nodes, n_categories, row, known, node=0):
     """The tree's mean output when only the `known` features of the row are given."""
     if nodes.is_leaf[node]:
         return nodes.value[node]
@@ -22,30 +22,33 @@ def expected_value(nodes, n_levels, row, known, node=0):
     if feature not in known:
         shares = [nodes.weight[child] / nodes.weight[node] for child in children]
     elif np.isnan(row[feature]):
-        shares = [nodes.test[node] & 1, ~nodes.test[node] & 1]
+        shares = [nodes.feature_flags[node] & 1, ~nodes.feature_flags[node] & 1]
     else:
-        is_level = n_levels[feature]
+        is_category = n_categories[feature]
         left = (
-            nodes.levels_left(node, is_level)[int(row[feature])]
-            if is_level
+            nodes.categories_left(node, is_category)[int(row[feature])]
+            if is_category
             else row[feature] <= nodes.threshold[node]
         )
         shares = [left, not left]
     return sum(
-        share * expected_value(nodes, n_levels, row, known, child)
+        share * expected_value(nodes, n_categories, row, known, child)
         for share, child in zip(shares, children, strict=True)
         if share
     )
 
 
 def shapley_by_definition(model, row):
-    total, n = model._as_sum(), len(row)
-    trees, n_levels = list(map(total.nodes, range(len(total.forest)))), model._schema.n_levels(n)
+    total, n = model._fitted_model(), len(row)
+    trees, n_categories = (
+        list(map(total.nodes, range(len(total.forest)))),
+        model._schema.n_categories(n),
+    )
     subsets = [
         frozenset(own) for size in range(n + 1) for own in itertools.combinations(range(n), size)
     ]
     worth = {
-        own: sum(expected_value(nodes, n_levels, row, own) for nodes in trees) / total.divisor
+        own: sum(expected_value(nodes, n_categories, row, own) for nodes in trees) / total.divisor
         for own in subsets
     }
     return [
@@ -124,7 +127,7 @@ def test_a_chain_of_1200_splits_adds_up():
 
 
 def test_several_outputs_sparse_rows_and_runs_of_trees(monkeypatch):
-    X, y = noisy_table(300, 4, 0, levels=4)
+    X, y = noisy_table(300, 4, 0, n_values=4)
     forest = gputrees.RandomForestRegressor(6, random_state=0).fit(X, np.c_[y, -2 * y])
     monkeypatch.setattr("gputrees.explain.shapley._SPLITS_AT_ONCE", 100)
     found = shap_values(forest, sparse.csr_array(X))

@@ -68,7 +68,7 @@ def test_categories_and_dates_are_carried_along(name):
         to_sklearn(model)
 
 
-def test_numbers_as_levels_and_huge_integers():
+def test_numbers_as_categories_and_huge_integers():
     X = np.c_[np.arange(100) % 5 * 10, 1_700_000_000_000_000_000 + np.arange(100)]
     tree = gputrees.DecisionTreeRegressor(categorical_features=[0]).fit(
         X, X[:, 0] % 20 + X[:, 1] % 2
@@ -137,7 +137,7 @@ def test_decimals_keep_their_sides_in_float32():
         )
 
 
-def test_a_fractional_level_matches_in_either_float():
+def test_a_fractional_category_matches_in_either_float():
     X = np.array([[0.1], [0.2], [0.3]])
     for fitted, given in ((X.astype("f4"), X), (X, X.astype("f4").astype(float))):
         tree = gputrees.DecisionTreeRegressor(categorical_features=[0]).fit(fitted, range(3))

@@ -45,7 +45,7 @@ def assert_same_predictions(source, model, X):
 @pytest.mark.parametrize(("source", "n_classes"), SOURCES, ids=lambda own: type(own).__name__)
 def test_predictions_equal_the_sources(source, n_classes, tmp_path):
     takes_gaps = not type(source).__name__.startswith("GradientBoosting")
-    X, y = noisy_table(400, 4, n_classes, levels=40)
+    X, y = noisy_table(400, 4, n_classes, n_values=40)
     X[:: 7 if takes_gaps else 400, 1] = np.nan if takes_gaps else 0
     X[:, 0] /= 7
     source = clone(source).fit(X, y if n_classes else 3000 + 100 * y)

@@ -1,4 +1,4 @@
-"""Splits on sets of levels."""
+"""Splits on sets of categories."""
 
 import itertools
 
@@ -15,9 +15,9 @@ from tests.support.estimators import KINDS, classifier, regressor
 @pytest.mark.parametrize("seed", range(10))
 def test_a_stump_finds_the_best_of_all_sets(criterion, seed):
     rng = np.random.default_rng(seed)
-    levels = rng.integers(7, size=600)
-    y = rng.random(600) < rng.random(7)[levels]
-    x = np.where(levels == 6, np.nan, levels)[:, None]
+    categories = rng.integers(7, size=600)
+    y = rng.random(600) < rng.random(7)[categories]
+    x = np.where(categories == 6, np.nan, categories)[:, None]
 
     def gain(groups):
         if criterion == "squared_error":
@@ -28,7 +28,7 @@ def test_a_stump_finds_the_best_of_all_sets(criterion, seed):
     stump = make("DecisionTree", criterion=criterion, max_depth=1, categorical_features=[0]).fit(
         x, y
     )
-    best = max(gain(np.array(sides)[levels]) for sides in itertools.product([0, 1], repeat=7))
+    best = max(gain(np.array(sides)[categories]) for sides in itertools.product([0, 1], repeat=7))
     assert gain(stump.apply(x)) == pytest.approx(best)
 
 
@@ -40,32 +40,34 @@ def test_a_dozen_rows_are_enough_for_a_set(device):
 
 @pytest.mark.parametrize("criterion", ["gini", "entropy", "gain_ratio"])
 def test_many_classes_need_no_more_leaves_than_classes(criterion):
-    levels = np.arange(4000) % 40
+    categories = np.arange(4000) % 40
     tree = classifier("DecisionTree", criterion=criterion, categorical_features=[0])
-    tree.fit(levels[:, None], levels * 7 % 5)
+    tree.fit(categories[:, None], categories * 7 % 5)
     assert tree.get_n_leaves() == 5
-    assert tree.score(levels[:, None], levels * 7 % 5) == 1
+    assert tree.score(categories[:, None], categories * 7 % 5) == 1
 
 
 @pytest.mark.parametrize("criterion", ["squared_error", "poisson", "absolute_error"])
-@pytest.mark.parametrize("n_levels", [65, 1000])
-def test_one_split_divides_many_levels(criterion, n_levels):
-    levels = np.arange(25 * n_levels)[:, None] % n_levels
-    y = 1.0 + np.random.default_rng(0).integers(2, size=n_levels)[levels[:, 0]]
-    tree = regressor("DecisionTree", criterion=criterion, categorical_features=[0]).fit(levels, y)
+@pytest.mark.parametrize("n_categories", [65, 1000])
+def test_one_split_divides_many_categories(criterion, n_categories):
+    categories = np.arange(25 * n_categories)[:, None] % n_categories
+    y = 1.0 + np.random.default_rng(0).integers(2, size=n_categories)[categories[:, 0]]
+    tree = regressor("DecisionTree", criterion=criterion, categorical_features=[0]).fit(
+        categories, y
+    )
     assert tree.get_n_leaves() == 2
-    np.testing.assert_array_equal(tree.predict(levels), y)
+    np.testing.assert_array_equal(tree.predict(categories), y)
 
 
-def test_65535_levels_of_which_some_are_frequent():
-    levels = np.r_[np.arange(65_535), np.repeat([5, 30_000, 65_534], 1100)][:, None]
-    y = np.isin(levels[:, 0], [5, 65_534])
-    tree = classifier("DecisionTree", categorical_features=[0]).fit(levels, y)
+def test_65535_categories_of_which_some_are_frequent():
+    categories = np.r_[np.arange(65_535), np.repeat([5, 30_000, 65_534], 1100)][:, None]
+    y = np.isin(categories[:, 0], [5, 65_534])
+    tree = classifier("DecisionTree", categorical_features=[0]).fit(categories, y)
     assert tree.get_n_leaves() == 2
-    assert tree.score(levels, y) == 1
+    assert tree.score(categories, y) == 1
 
 
-def test_rare_levels_of_noise_do_not_draw_the_first_split():
+def test_rare_categories_of_noise_do_not_draw_the_first_split():
     rng = np.random.default_rng(0)
     x = rng.normal(size=3000)
     X, y = np.c_[x, rng.integers(1000, size=3000)], x + 3 * rng.normal(size=3000)
@@ -84,13 +86,13 @@ def test_training_rows_reach_the_leaves_that_counted_them(kind, max_leaf_nodes):
     model.set_params(**{"bootstrap": False} if kind == "RandomForest" else {}).fit(X, y)
     for number, leaves in enumerate(model.apply(X).reshape(len(X), -1).T):
         nodes = model._forest.nodes(number)
-        assert len(nodes.sets) > 0
+        assert len(nodes.category_bitsets) > 0
         np.testing.assert_array_equal(
             np.bincount(leaves, minlength=len(nodes)), nodes.n_rows * nodes.is_leaf
         )
 
 
-def test_levels_of_rows_without_weight_are_unseen():
+def test_categories_of_rows_without_weight_are_unseen():
     X, y = np.array(list("abcde" * 40))[:, None], np.arange(200) % 5 % 2
     kept = X[:, 0] != "b"
     assert_same_model(
@@ -107,7 +109,7 @@ def test_columns_can_be_chosen_by_name_index_or_mask(chosen):
         tree.set_params(categorical_features=["c"]).fit(frame, [0, 1, 0])
 
 
-def test_tree_refuses_to_pass_levels_off_as_numbers():
+def test_tree_refuses_to_pass_categories_off_as_numbers():
     tree = classifier("DecisionTree").fit([["a"], ["b"]], [0, 1])
     with pytest.raises(AttributeError, match="categories"):
         _ = tree.tree_

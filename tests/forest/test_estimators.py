@@ -182,7 +182,7 @@ def test_verbose_draws_a_progress_bar(capsys):
     ],
 )
 def test_any_layout_or_dtype_gives_the_same_model(convert):
-    X, y = noisy_table(300, 3, 2, levels=20)
+    X, y = noisy_table(300, 3, 2, n_values=20)
     assert_same_model(*(classifier("RandomForest").fit(data, y) for data in (X, convert(X))))
 
 

@@ -63,14 +63,14 @@ def test_a_huge_weight_does_not_blur_the_other_leaves(kind, device):
 
 @forests
 def test_a_warm_start_gives_the_forest_of_one_fit(kind, device):
-    X, y = noisy_table(400, 3, 3, levels=12)
+    X, y = noisy_table(400, 3, 3, n_values=12)
     whole = classifier(kind, n_estimators=7, categorical_features=[0], device=device).fit(X, y)
     warm = clone(whole).set_params(n_estimators=3, warm_start=True).fit(X, y)
     assert_same_model(warm.set_params(n_estimators=7).fit(X, y), whole)
     np.testing.assert_array_equal(warm.estimators_samples_, whole.estimators_samples_)
 
 
-def test_a_warm_start_holds_new_rows_to_the_old_classes_and_levels():
+def test_a_warm_start_holds_new_rows_to_the_old_classes_and_categories():
     forest = classifier("ExtraTrees", warm_start=True).fit([["a"], ["b"], ["c"]], [1, 2, 3])
     forest.set_params(n_estimators=10).fit([["b"], ["c"]], [2, 3])
     np.testing.assert_array_equal(forest.predict_proba([["b"], ["c"]]), [[0, 1, 0], [0, 0, 1]])
@@ -97,14 +97,14 @@ def test_quantiles_are_those_of_the_weighted_neighbours(kind, device):
     forest = regressor(kind, min_samples_leaf=4, keep_targets=True, device=device).fit(
         X, y, weights
     )
-    levels = [0, 0.123, 0.567, 1]
-    found = forest.predict_quantiles(fresh, levels)
+    categories = [0, 0.123, 0.567, 1]
+    found = forest.predict_quantiles(fresh, categories)
     assert found.shape == (20, 2, 4)
     for row, leaves in enumerate(forest.apply(fresh)):
         together = (forest.apply(X) == leaves) * weights[:, None]
         shares = (together / together.sum(axis=0)).sum(axis=1)
         expected = np.quantile(
-            y[shares > 0], levels, 0, method="inverted_cdf", weights=shares[shares > 0]
+            y[shares > 0], categories, 0, method="inverted_cdf", weights=shares[shares > 0]
         )
         np.testing.assert_array_equal(found[row], expected.T)
 

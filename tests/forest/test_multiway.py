@@ -64,7 +64,7 @@ def test_every_node_takes_the_best_test(name, seed, device):
             assert impurity.gain_ratio(y[rows], branches) == pytest.approx(best, abs=1e-6)
 
 
-def test_a_level_without_a_branch_gets_the_splits_own_classes(device):
+def test_a_category_without_a_branch_gets_the_splits_own_classes(device):
     X = [["a", "x"], ["a", "x"], ["a", "y"], ["b", "z"], ["b", "x"], ["b", "x"]]
     y = [0, 0, 1, 2, 2, 2]
     tree = gputrees.ID3Classifier(device=device).fit(X, y)

@@ -16,9 +16,9 @@ pty = pytest.importorskip("pty")
 PROGRAM = """
 import numpy as np
 from gputrees.kernels.cpu.predict.traverse import find_leaves, FLIGHT_SHAPE
-from gputrees.kernels.layout.trees import SHARE, SPLIT, Trees
+from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Trees
 splits = np.array([(0, 1, 1, 0, 0, 0), (0.5, -1, -2, 0, 0, 0)], SPLIT)
-trees = Trees(splits, np.zeros(2, SHARE), np.empty(0, int), np.array([[0, 0, 0], [2, 2, 0]]))
+trees = Trees(splits, np.zeros(2, LEAF_VALUE), np.empty(0, int), np.array([[0, 0, 0], [2, 2, 0]]))
 out = np.empty((1, 2), int)
 find_leaves(trees, np.array([[0.0], [1]]), np.empty(FLIGHT_SHAPE, int), out)
 print(*out[0], sum(find_leaves.stats.cache_hits.values()))

@@ -18,7 +18,7 @@ from tests.support.estimators import BOOSTERS, KINDS, classifier, regressor
 @pytest.mark.parametrize("n_classes", [0, 5, 80])
 @pytest.mark.parametrize("limit", [{}, {"max_leaf_nodes": 50}, {"max_features": 1}], ids=str)
 def test_threads_that_share_a_tree_grow_the_same_one(kind, n_classes, limit):
-    X, y = noisy_table(110_000, 5, n_classes, levels=100, missing=0.02)
+    X, y = noisy_table(110_000, 5, n_classes, n_values=100, missing=0.02)
     X[:, 3:] = 0
     make = classifier if n_classes else regressor
     one, several = (make(kind, n_jobs=n_jobs, max_depth=12, **limit).fit(X, y) for n_jobs in (1, 3))
@@ -26,7 +26,7 @@ def test_threads_that_share_a_tree_grow_the_same_one(kind, n_classes, limit):
 
 
 @pytest.mark.parametrize("kind", ["DecisionTree", "RandomForest", "ExtraTrees"])
-def test_where_codes_are_read_from_changes_nothing(kind, monkeypatch):
+def test_where_bins_are_read_from_changes_nothing(kind, monkeypatch):
     X, y = noisy_table(5000, 6, 3, missing=0.1)
     in_place = classifier(kind).fit(X, y)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._NEAR_BYTES", 4000)
@@ -45,14 +45,14 @@ def test_listing_a_boosters_oddities_changes_nothing(n_jobs, min_samples_leaf, m
     with mock.patch.object(sparse_bins, "_list", wraps=sparse_bins._list) as lister:
         listed = clone(model).fit(X, y)
     assert lister.called
-    monkeypatch.setattr(sparse_bins, "_STRANDS", ())
+    monkeypatch.setattr(sparse_bins, "_BUNDLES", ())
     assert_same_model(listed, model.fit(X, y))
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 @pytest.mark.parametrize("kind", KINDS + BOOSTERS)
 def test_the_ways_of_a_table_that_no_cache_holds_change_nothing(kind, n_jobs, monkeypatch):
-    X, y = noisy_table(20_000, 6, 3, levels=40, missing=0.1)
+    X, y = noisy_table(20_000, 6, 3, n_values=40, missing=0.1)
     model = classifier(kind, n_jobs=n_jobs, categorical_features=[1])
     expected = clone(model).fit(X, y)
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MOST_DOUBLED_BYTES", 0)

@@ -26,7 +26,7 @@ def test_three_rare_values_among_a_million(kind, device):
 
 
 @every_kind
-def test_each_of_200_levels_keeps_a_bin_beside_a_crowded_one(kind, device):
+def test_each_of_200_categories_keeps_a_bin_beside_a_crowded_one(kind, device):
     x = np.r_[np.arange(200), np.full(50_000, 100)]
     model = one_full_tree(predictor(kind, device=device, max_bins=200)).fit(column(x), x % 2)
     np.testing.assert_allclose(model.predict(column(x[:200])), x[:200] % 2, atol=1e-9)

@@ -38,7 +38,7 @@ def test_columns_are_never_taken_by_position(frame_of, kind, names, device):
 )
 def test_nullable_columns_are_floats_with_gaps(kind, dtype, device):
     pytest.importorskip("pyarrow")
-    X, y = noisy_table(200, 1, 5, levels=8, missing=0.2)
+    X, y = noisy_table(200, 1, 5, n_values=8, missing=0.2)
     X = X % 2 if dtype == "boolean" else X
     frame = pd.DataFrame(X, columns=["x"]).astype(dtype)
     on_frame, on_array = (

@@ -173,13 +173,13 @@ def test_a_fit_that_ends_in_mid_growth_leaves_nothing(kind, mishap, error, devic
     before = fitted.fit(X[:100, :2], y[:100] + 5).predict(X[:9, :2])
     pool = pytest.importorskip("cupy").get_default_memory_pool() if device == "cuda" else None
     gc.collect()
-    in_use, advance = pool and pool.used_bytes(), grower.advance
+    in_use, grow_levels = pool and pool.used_bytes(), grower.grow_levels
 
     for model in (fresh, fitted):
         mishaps = iter([mishap])
 
         def advance_and_end(growth, on_level=int, mishaps=mishaps):
-            advance(growth, on_level)
+            grow_levels(growth, on_level)
             next(mishaps, int)()
 
         with monkeypatch.context() as patch:

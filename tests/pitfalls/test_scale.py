@@ -1,4 +1,4 @@
-"""Many rows, cells, classes, levels of a tree, and fits."""
+"""Many rows, cells, classes, categories of a tree, and fits."""
 
 import gc
 import pickle
@@ -80,7 +80,7 @@ def test_a_model_is_small_and_holds_no_rows(kind, device):
 
 @every_kind
 def test_a_very_deep_tree(kind, device):
-    # An emulated GPU cannot afford every feature at each of 1,200 levels.
+    # An emulated GPU cannot afford every feature at each of 1,200 categories.
     depth = 1200 if device == "cpu" or kind == "RandomForest" else 80
     X, y = np.eye(2 * depth, dtype=np.float32)[:, :depth], np.arange(2 * depth) < depth
     model = pickle.loads(pickle.dumps(one_full_tree(classifier(kind, device=device)).fit(X, y)))

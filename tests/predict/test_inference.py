@@ -24,7 +24,7 @@ def row_by_row(model, X):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n_rows", [150, 3000])
 @pytest.mark.parametrize("name", MODELS)
-def test_coded_trees_reach_the_same_leaves(name, n_rows, dtype, always_coded):
+def test_coded_trees_reach_the_same_leaves(name, n_rows, dtype, always_binned_trees):
     X, y = noisy_table(n_rows, 3, 0, missing=0.05)
     X[::17, 0], X[::19, 1], X[::23, 2] = np.inf, -np.inf, -0.0
     model, _ = fit_model(name, X, y)
@@ -35,7 +35,7 @@ def test_coded_trees_reach_the_same_leaves(name, n_rows, dtype, always_coded):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("form", ["always_coded", "always_keyed"])
+@pytest.mark.parametrize("form", ["always_binned_trees", "always_integer_trees"])
 def test_recast_trees_give_the_same_leaf_numbers(name, dtype, form, request):
     X, y = noisy_table(1000, 3, 0, missing=0.05)
     X[:, 1] *= 1e300 if dtype == np.float64 else 1e-42
@@ -47,20 +47,20 @@ def test_recast_trees_give_the_same_leaf_numbers(name, dtype, form, request):
     expected = raw.apply(rows[-500:]), row_by_row(raw, rows)
     request.getfixturevalue(form)
     np.testing.assert_equal((model.apply(rows)[-500:], outputs_of(model, rows)), expected)
-    assert bool(model._forest.derived("cpu", None)._keyed) == (form == "always_keyed")
+    assert bool(model._forest.derived("cpu", None)._keyed) == (form == "always_integer_trees")
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_keyed_trees_follow_sets_of_levels(name, always_keyed):
+def test_keyed_trees_follow_sets_of_categories(name, always_integer_trees):
     frame, y = messy_frame(3000)
     frame["street"] = pd.Series(np.arange(3000) % 150).where(frame.noise < 1).astype("category")
     model, _ = fit_model(name, frame, y + np.arange(3000) % 150 % 7)
-    assert len(model._forest.trees.sets)
+    assert len(model._forest.trees.category_bitsets)
     np.testing.assert_array_equal(outputs_of(model, frame)[:400], row_by_row(model, frame[:400]))
     assert model._forest.derived("cpu", None)._keyed
 
 
-def test_sweeps_take_wide_codes(always_coded):
+def test_sweeps_take_wide_codes(always_binned_trees):
     X, y = noisy_table(5000, 1, 0)
     model = gputrees.ExtraTreesRegressor(30, max_depth=5, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X), row_by_row(model, X))
@@ -69,7 +69,7 @@ def test_sweeps_take_wide_codes(always_coded):
     assert loaded.coded.dtype == np.uint16
 
 
-def test_too_many_thresholds_are_not_coded(always_coded):
+def test_too_many_thresholds_are_not_coded(always_binned_trees):
     X, y = noisy_table(30_000, 1, 0)
     model = gputrees.ExtraTreesRegressor(4, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X[:500]), row_by_row(model, X[:500]))

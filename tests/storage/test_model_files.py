@@ -46,7 +46,7 @@ def test_a_file_holds_what_a_pickle_does(name, path):
         np.testing.assert_equal(vars(loaded)[attribute], vars(model)[attribute])
 
 
-def test_unusual_levels_and_parameters(path):
+def test_unusual_categories_and_parameters(path):
     n = np.arange(60)
     frame = pd.DataFrame(
         {
@@ -164,7 +164,7 @@ def test_an_inconsistent_file_never_reaches_a_kernel(name, path):
 
 def test_a_negative_weight_is_refused(path):
     model, _ = fit_model("tree", *noisy_table(50, 2, 0))
-    model._forest.trees.shares["weight"][0] = -1
+    model._forest.trees.leaf_values["weight"][0] = -1
     model.save(path)
     with pytest.raises(ValueError, match="weights are inconsistent"):
         gputrees.load(path)

@@ -7,19 +7,26 @@ from sklearn.base import clone
 
 def nodes_of(estimator, tree=0):
     """Depth first: (feature, threshold, missing left) for a split, {column: value} for a leaf."""
-    splits, shares, _ = estimator._forest.tree(tree)
+    splits, leaf_values, _ = estimator._forest.tree(tree)
     stack = [splits[0]["left"]]
     while stack:
         link = stack.pop()
         if link >= 0:
             split = splits[link]
-            yield int(split["test"] >> 1), float(split["threshold"]), bool(split["test"] & 1)
+            yield (
+                int(split["feature_flags"] >> 1),
+                float(split["threshold"]),
+                bool(split["feature_flags"] & 1),
+            )
             stack += [split["right"], split["left"]]
         else:
             stop = ~link + 1
-            while shares[stop - 1]["place"] & 1:
+            while leaf_values[stop - 1]["output_flags"] & 1:
                 stop += 1
-            yield {int(share["place"] >> 1): share["value"] for share in shares[~link:stop]}
+            yield {
+                int(leaf_value["output_flags"] >> 1): leaf_value["value"]
+                for leaf_value in leaf_values[~link:stop]
+            }
 
 
 def assert_same_model(first, second):

@@ -3,13 +3,13 @@
 import numpy as np
 
 
-def noisy_table(n_rows, n_features, n_classes, *, levels=None, missing=0.0, seed=0):
+def noisy_table(n_rows, n_features, n_classes, *, n_values=None, missing=0.0, seed=0):
     """Targets depend on the first columns; `n_classes` 0 makes a regression."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n_rows, n_features))
     y = X[:, 0] + np.sin(3 * X[:, 1 % n_features]) + 0.5 * rng.normal(size=n_rows)
-    if levels:
-        X = np.floor(X * levels / 6)
+    if n_values:
+        X = np.floor(X * n_values / 6)
     X[rng.random(X.shape) < missing] = np.nan
     return X, y.argsort().argsort() * n_classes // n_rows if n_classes else y
 
@@ -85,4 +85,4 @@ def rows_at_thresholds(X, features, thresholds):
 
 def edge_rows(model, X):
     splits = model._forest.trees.splits[:400]
-    return rows_at_thresholds(X, splits["test"] >> 1, splits["threshold"])
+    return rows_at_thresholds(X, splits["feature_flags"] >> 1, splits["threshold"])

@@ -64,10 +64,10 @@ def fit_model(name, X, y, **parameters):
 
 def pretend_boosted_rows(n_rows):
     """Leave the sums of boosting as few bits as so many rows would; None ends the pretence."""
-    from gputrees.kernels.layout.boosting import Boosting
+    from gputrees.kernels.layout.boosting import NewtonParams
     from gputrees.training.boosting import rounds
 
     def with_fewer_bits(**fields):
-        return Boosting(**fields | {"count_bits": n_rows.bit_length()})
+        return NewtonParams(**fields | {"count_bits": n_rows.bit_length()})
 
-    rounds.Boosting = with_fewer_bits if n_rows else Boosting
+    rounds.NewtonParams = with_fewer_bits if n_rows else NewtonParams

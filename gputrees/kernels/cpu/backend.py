@@ -9,20 +9,20 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.binning import dense as dense_binning
 from gputrees.kernels.cpu.binning import sparse as sparse_binning
-from gputrees.kernels.cpu.boosting.builder import CpuBooster
+from gputrees.kernels.cpu.boosting.builder import CpuBoostingBuilder
 from gputrees.kernels.cpu.boosting.shard import CpuShard
 from gputrees.kernels.cpu.forest.bootstrap import count_draws
-from gputrees.kernels.cpu.forest.builder import CpuGrowth
-from gputrees.kernels.cpu.forest.large_tables import ExcerptGrowth, needs_excerpts
+from gputrees.kernels.cpu.forest.builder import CpuForestBuilder
+from gputrees.kernels.cpu.forest.large_tables import LargeTableBuilder, needs_excerpts
 from gputrees.kernels.cpu.predict import tree_shap
 from gputrees.kernels.cpu.predict.predictor import Predictor
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import Array, divide_up
-from gputrees.kernels.layout.bins import Bins, Codes
-from gputrees.kernels.layout.boosting import BoostTask, Scores
-from gputrees.kernels.layout.forest import Sampling, Task, slots_per_tree
+from gputrees.kernels.layout.arrays import Array, ceil_div
+from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
+from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
+from gputrees.kernels.layout.forest import ForestContext, RowSampling, slots_per_tree
 from gputrees.kernels.layout.trees import Trees
-from gputrees.kernels.rules.tree_shap import Plan
+from gputrees.kernels.rules.tree_shap import ShapPlan
 
 _BLOCK_CELLS = 1 << 23
 _GROWTH_BYTES = 1 << 30  # for all the trees in flight, unless the table is larger still
@@ -60,54 +60,58 @@ class CpuBackend:
         out.view(np.uint8)[:] = array.view(np.uint8)  # NumPy would copy records field by field
         return out
 
-    def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
+    def find_bins(self, values: Array, max_bins: int) -> list[BinEdges]:
         if issparse(values):
             return sparse_binning.find_bins(values, max_bins, self._workers)
         return dense_binning.find_bins(values, max_bins, self._workers)
 
-    def encode(self, values: Array, bins: Bins) -> Codes:
+    def bin_values(self, values: Array, bin_edges: BinEdges) -> BinnedMatrix:
         if issparse(values):
-            return sparse_binning.encode(values, bins, self._workers)
-        return dense_binning.encode(values, bins, self._workers)
+            return sparse_binning.bin_values(values, bin_edges, self._workers)
+        return dense_binning.bin_values(values, bin_edges, self._workers)
 
-    def upload_codes(self, codes: Codes) -> Codes:
-        if isinstance(codes.by_feature, np.ndarray):
-            return codes
-        return dense_binning.with_columns(self.upload(codes.by_row), self._workers)
+    def upload_binned(self, binned: BinnedMatrix) -> BinnedMatrix:
+        if isinstance(binned.by_feature, np.ndarray):
+            return binned
+        return dense_binning.with_columns(self.upload(binned.by_row), self._workers)
 
     def block_cells(self) -> int:
         return _BLOCK_CELLS
 
     def map_batches(
-        self, grow: Callable[[range], Trees], task: Task, trees: range
+        self, grow: Callable[[range], Trees], context: ForestContext, trees: range
     ) -> Iterator[Trees]:
         """Give each thread its own trees if there are enough; otherwise threads share them."""
-        workers, slots = self._workers, slots_per_tree(task.sampling)
-        budget, kind = max(_GROWTH_BYTES, 3 * task.codes.by_row.nbytes), _growth_for(task)
+        workers, slots = self._workers, slots_per_tree(context.sampling)
+        budget, kind = max(_GROWTH_BYTES, 3 * context.binned.by_row.nbytes), _growth_for(context)
         in_flight = max(budget // (slots * kind.BYTES_PER_SLOT), 1)
-        work = len(trees) * slots * task.settings.max_features * 10
+        work = len(trees) * slots * context.params.max_features * 10
         apart = len(trees) >= 4 * workers.count or len(trees) % workers.count == 0
         apart = apart and in_flight >= workers.count
         size = in_flight
-        if kind is ExcerptGrowth:
+        if kind is LargeTableBuilder:
             size = 1
         elif apart:
             # Under a limit on leaves every level passes through Python, so make each one count.
-            wanted = _BATCH_SLOTS * (16 if task.settings.max_leaves else 1) // slots
-            size = max(min(wanted, divide_up(len(trees), workers.count)), 1)
+            wanted = _BATCH_SLOTS * (16 if context.params.max_leaves else 1) // slots
+            size = max(min(wanted, ceil_div(len(trees), workers.count)), 1)
         batches = (trees[start : start + size] for start in range(0, len(trees), size))
         return workers.map(grow, batches, work) if apart else map(grow, batches)
 
-    def plant(self, task: Task, trees: range, weights: Array = None) -> CpuGrowth:
-        return _growth_for(task)(task, trees, weights, self._workers)
+    def start_trees(
+        self, context: ForestContext, trees: range, weights: Array = None
+    ) -> CpuForestBuilder:
+        return _growth_for(context)(context, trees, weights, self._workers)
 
-    def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> CpuBooster:
-        return CpuBooster(boost, scores, may_update, self._workers)
+    def start_boosting(
+        self, boost: BoostingContext, scores: LossInputs, may_update: bool
+    ) -> CpuBoostingBuilder:
+        return CpuBoostingBuilder(boost, scores, may_update, self._workers)
 
-    def start_shard(self, boost: BoostTask, scores: Scores) -> CpuShard:
+    def start_shard(self, boost: BoostingContext, scores: LossInputs) -> CpuShard:
         return CpuShard(boost, scores, self._workers)
 
-    def count_draws(self, sampling: Sampling, trees: range) -> Array:
+    def count_draws(self, sampling: RowSampling, trees: range) -> Array:
         counts = np.empty((len(trees), sampling.n_rows), np.uint32)
         self._workers.over_slices(
             lambda part: count_draws(sampling, trees[part.start], counts[part]),
@@ -127,9 +131,9 @@ class CpuBackend:
     def find_leaves(self, trees: Predictor, values: Array) -> Array:
         return trees.find_leaves(values, self._workers)
 
-    def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
+    def add_shapley(self, plan: ShapPlan, values: Array, out: Array) -> None:
         tree_shap.add_shapley(plan, values, out, self._workers)
 
 
-def _growth_for(task: Task) -> type[CpuGrowth]:
-    return ExcerptGrowth if needs_excerpts(task) else CpuGrowth
+def _growth_for(context: ForestContext) -> type[CpuForestBuilder]:
+    return LargeTableBuilder if needs_excerpts(context) else CpuForestBuilder

@@ -12,18 +12,18 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import binning
-from gputrees.kernels.cuda.boosting.builder import CudaBooster, CudaShard
+from gputrees.kernels.cuda.boosting.builder import CudaBoostingBuilder, CudaShard
 from gputrees.kernels.cuda.compiler import Records
-from gputrees.kernels.cuda.forest.builder import CudaGrowth, bytes_per_slot, count_draws
+from gputrees.kernels.cuda.forest.builder import CudaForestBuilder, bytes_per_slot, count_draws
 from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records
 from gputrees.kernels.cuda.predict import tree_shap
 from gputrees.kernels.cuda.predict.predictor import CudaPredictor
-from gputrees.kernels.layout.arrays import Array, divide_up
-from gputrees.kernels.layout.bins import MISSING, Bins, Codes, code_layout
-from gputrees.kernels.layout.boosting import BoostTask, Scores
-from gputrees.kernels.layout.forest import Sampling, Task, slots_per_tree
+from gputrees.kernels.layout.arrays import Array, ceil_div
+from gputrees.kernels.layout.bins import MISSING_BIN, BinEdges, BinnedMatrix, binned_layout
+from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
+from gputrees.kernels.layout.forest import ForestContext, RowSampling, slots_per_tree
 from gputrees.kernels.layout.trees import Trees
-from gputrees.kernels.rules.tree_shap import Plan, Stacks, stack_shape
+from gputrees.kernels.rules.tree_shap import ShapPlan, ShapScratch, stack_shape
 
 _BATCH_SLOTS = 1 << 26  # ample to fill a card; past it, a download overlaps the next batch
 _EXPLAINED_ROWS = 1 << 18  # at once; likewise
@@ -91,32 +91,34 @@ class CudaBackend:
         array.memory.get(stream=cp.cuda.Stream(non_blocking=True), out=out.view(np.uint8))
         return out
 
-    def find_bins(self, values: Array, max_bins: int) -> list[Bins]:
+    def find_bins(self, values: Array, max_bins: int) -> list[BinEdges]:
         step = max(_SORTED_CELLS // len(values), 1)
         blocks = (values[:, start : start + step] for start in range(0, values.shape[1], step))
         return [_bin_block(block.T.copy(order="C"), max_bins) for block in blocks]
 
-    def encode(self, values: Array, bins: Bins) -> Codes:
-        dtype, row_length = code_layout(bins)
+    def bin_values(self, values: Array, bin_edges: BinEdges) -> BinnedMatrix:
+        dtype, row_length = binned_layout(bin_edges)
         by_row = cp.empty((len(values), row_length), dtype)
-        binning.encode.launch_threads(values.size, values, Bins(*map(cp.asarray, bins)), by_row)
-        return Codes(by_row, by_row[:0])
+        binning.bin_values.launch_threads(
+            values.size, values, BinEdges(*map(cp.asarray, bin_edges)), by_row
+        )
+        return BinnedMatrix(by_row, by_row[:0])
 
-    def upload_codes(self, codes: Codes) -> Codes:
-        by_row = self.upload(codes.by_row)
-        return Codes(by_row, by_row[:0])
+    def upload_binned(self, binned: BinnedMatrix) -> BinnedMatrix:
+        by_row = self.upload(binned.by_row)
+        return BinnedMatrix(by_row, by_row[:0])
 
     def block_cells(self) -> int:
         return min(_BLOCK_CELLS, free_bytes() // 32)
 
     def map_batches(
-        self, grow: Callable[[range], Trees], task: Task, trees: range
+        self, grow: Callable[[range], Trees], context: ForestContext, trees: range
     ) -> Iterator[Trees]:
         """Grow each batch on another thread, while the caller downloads the one before."""
-        slots = slots_per_tree(task.sampling)
-        tree_bytes = slots * bytes_per_slot(task) + 4 * task.sampling.n_rows
+        slots = slots_per_tree(context.sampling)
+        tree_bytes = slots * bytes_per_slot(context) + 4 * context.sampling.n_rows
         most = max(min(_BATCH_SLOTS // slots, free_bytes() * 3 // 4 // tree_bytes), 1)
-        size = divide_up(len(trees), divide_up(len(trees), most))  # evens the batches out
+        size = ceil_div(len(trees), ceil_div(len(trees), most))  # evens the batches out
 
         def grow_from(start: int) -> Trees:
             """A batch that finds too little memory is halved, and so are all after it."""
@@ -134,21 +136,25 @@ class CudaBackend:
         pending, done = executor.submit(grow_from, 0), 0
         while done < len(trees):
             finished = pending.result()
-            done += len(finished.starts) - 1
+            done += len(finished.offsets) - 1
             if done < len(trees):
                 pending = executor.submit(grow_from, done)
             yield finished
 
-    def plant(self, task: Task, trees: range, weights: Array = None) -> CudaGrowth:
-        return CudaGrowth(task, trees, weights, self._stop)
+    def start_trees(
+        self, context: ForestContext, trees: range, weights: Array = None
+    ) -> CudaForestBuilder:
+        return CudaForestBuilder(context, trees, weights, self._stop)
 
-    def start_boosting(self, boost: BoostTask, scores: Scores, may_update: bool) -> CudaBooster:
-        return CudaBooster(boost, scores, may_update)
+    def start_boosting(
+        self, boost: BoostingContext, scores: LossInputs, may_update: bool
+    ) -> CudaBoostingBuilder:
+        return CudaBoostingBuilder(boost, scores, may_update)
 
-    def start_shard(self, boost: BoostTask, scores: Scores) -> CudaShard:
+    def start_shard(self, boost: BoostingContext, scores: LossInputs) -> CudaShard:
         return CudaShard(boost, scores)
 
-    def count_draws(self, sampling: Sampling, trees: range) -> Array:
+    def count_draws(self, sampling: RowSampling, trees: range) -> Array:
         return count_draws(sampling, trees)
 
     def load_trees(self, trees: Trees) -> CudaPredictor:
@@ -167,23 +173,23 @@ class CudaBackend:
     def find_leaves(self, trees: CudaPredictor, values: Array) -> Array:
         return trees.find_leaves(values)
 
-    def add_shapley(self, plan: Plan, values: Array, out: Array) -> None:
+    def add_shapley(self, plan: ShapPlan, values: Array, out: Array) -> None:
         n_depths, n_points = stack_shape(plan)
-        on_device = Plan(upload_records(plan.steps), *map(cp.asarray, plan[1:]))
+        on_device = ShapPlan(upload_records(plan.steps), *map(cp.asarray, plan[1:]))
         row_bytes = 8 * (n_depths * (2 * n_points + 1) + out[:, :, 0].size + values.shape[1])
         step = max(min(free_bytes() // 2 // row_bytes, _EXPLAINED_ROWS), 1)
         for start in range(0, len(values), step):
             rows = slice(start, start + step)
             columns, own = values[rows].T.astype(np.float64, order="C"), out[:, :, rows].copy()
             n_rows = columns.shape[1]
-            stacks = Stacks(
+            stacks = ShapScratch(
                 cp.empty((n_depths, n_rows)), *cp.empty((2, n_depths, n_points, n_rows))
             )
             tree_shap.explain.launch_threads(n_rows, on_device, columns, stacks, own)
             out[:, :, rows] = own
 
 
-def _bin_block(columns: Array, max_bins: int) -> Bins:
+def _bin_block(columns: Array, max_bins: int) -> BinEdges:
     n_columns, n_rows = columns.shape
     for part in columns if n_rows >= _ROWS_SORTED_ALONE else [columns]:
         part.sort()
@@ -194,10 +200,10 @@ def _bin_block(columns: Array, max_bins: int) -> Bins:
     binning.bound_bins.launch_threads(
         bounds[0].size, columns, ranks - ranks[:, :1], max_bins, bounds
     )
-    lowest, highest = np.insert(bounds.get() + 0.0, MISSING, np.nan, axis=2)
-    coded = ~np.isnan(lowest)
-    coded[:, MISSING] = True
-    return Bins(lowest[coded], highest[coded], np.cumsum([0, *coded.sum(axis=1)]))
+    bin_min, bin_max = np.insert(bounds.get() + 0.0, MISSING_BIN, np.nan, axis=2)
+    coded = ~np.isnan(bin_min)
+    coded[:, MISSING_BIN] = True
+    return BinEdges(bin_min[coded], bin_max[coded], np.cumsum([0, *coded.sum(axis=1)]))
 
 
 def describe_devices() -> list[str]:

@@ -6,8 +6,8 @@ from numba import int64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import Bins
-from gputrees.kernels.rules.binning import bin_start, code_of, describe_column
+from gputrees.kernels.layout.bins import BinEdges
+from gputrees.kernels.rules.binning import bin_of, bin_start, describe_column
 
 
 @Kernel
@@ -32,7 +32,7 @@ def bound_bins(columns: Array, ranks: Array, max_bins: int, bounds: Array) -> No
 
 
 @Kernel
-def encode(values: Array, bins: Bins, codes: Array) -> None:
+def bin_values(values: Array, bin_edges: BinEdges, binned: Array) -> None:
     row, feature = divmod(int64(cuda.grid(1)), values.shape[1])
     if row < values.shape[0]:
-        codes[row, feature] = code_of(bins, feature, values[row, feature])
+        binned[row, feature] = bin_of(bin_edges, feature, values[row, feature])

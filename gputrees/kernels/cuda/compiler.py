@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 
 from gputrees.kernels.jit.decorators import Function, cached
-from gputrees.kernels.layout.arrays import divide_up
-from gputrees.kernels.rules.primitives import Numbers, multiply
+from gputrees.kernels.layout.arrays import ceil_div
+from gputrees.kernels.rules.primitives import ScalarOrVector, multiply_unfused
 
 
 def _import_numba_cuda() -> Any:
@@ -33,9 +33,9 @@ SHARED_BYTES = 47 << 10  # of dynamic shared memory, which every card gives with
 _LEAST_BLOCKS = 128  # numba-cuda warns of smaller grids
 
 
-@cuda.extending.overload(multiply, target="cuda")
-def _multiply_unfused(a: Numbers, b: Numbers) -> Any:
-    def rounded_product(a: Numbers, b: Numbers) -> Numbers:
+@cuda.extending.overload(multiply_unfused, target="cuda")
+def _multiply_unfused(a: ScalarOrVector, b: ScalarOrVector) -> Any:
+    def rounded_product(a: ScalarOrVector, b: ScalarOrVector) -> ScalarOrVector:
         return cuda.libdevice.dmul_rn(a, b)
 
     return rounded_product
@@ -63,7 +63,7 @@ class Kernel:
             configured(*map(as_argument, arguments))
 
     def launch_threads(self, count: int, *arguments: Any) -> None:
-        self.launch(divide_up(count, THREADS), *arguments)
+        self.launch(ceil_div(count, THREADS), *arguments)
 
 
 class Records:

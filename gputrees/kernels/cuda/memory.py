@@ -56,8 +56,8 @@ def upload_records(records: Array) -> Records:
 
 
 def upload_trees(trees: Trees) -> Trees:
-    splits, shares = upload_records(trees.splits), upload_records(trees.shares)
-    return Trees(splits, shares, cp.asarray(trees.sets), cp.asarray(trees.starts))
+    splits, leaf_values = upload_records(trees.splits), upload_records(trees.leaf_values)
+    return Trees(splits, leaf_values, cp.asarray(trees.category_bitsets), cp.asarray(trees.offsets))
 
 
 def free_bytes() -> int:

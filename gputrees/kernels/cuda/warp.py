@@ -4,7 +4,7 @@ import numpy as np
 from numba import int64, uint32
 
 from gputrees.kernels.cuda.compiler import THREADS, copied_into_caller, cuda, device_function
-from gputrees.kernels.rules.primitives import Numbers
+from gputrees.kernels.rules.primitives import ScalarOrVector
 
 LANES = 32
 ALL_LANES = 0xFFFFFFFF
@@ -42,12 +42,12 @@ def count_lower_lanes(mask: int) -> int:
 
 
 @device_function
-def from_first_lane(value: Numbers) -> Numbers:
+def from_first_lane(value: ScalarOrVector) -> ScalarOrVector:
     return cuda.shfl_sync(ALL_LANES, value, 0)
 
 
 @device_function
-def warp_max(value: Numbers) -> Numbers:
+def warp_max(value: ScalarOrVector) -> ScalarOrVector:
     for step in (16, 8, 4, 2, 1):
         value = max(value, cuda.shfl_xor_sync(ALL_LANES, value, step))
     return value
@@ -70,7 +70,7 @@ def sum_of_lower_lanes(value: int) -> int:
 
 
 @device_function
-def _share_between_warps(partials: Numbers, value: Numbers) -> None:
+def _share_between_warps(partials: ScalarOrVector, value: ScalarOrVector) -> None:
     cuda.syncthreads()  # the last reduction may still be reading
     if lane_id() == 0:
         partials[warp_id()] = value
@@ -78,7 +78,7 @@ def _share_between_warps(partials: Numbers, value: Numbers) -> None:
 
 
 @copied_into_caller
-def block_max(value: Numbers) -> Numbers:
+def block_max(value: ScalarOrVector) -> ScalarOrVector:
     partials = cuda.shared.array(MOST_WARPS, type(value))
     _share_between_warps(partials, warp_max(value))
     for warp in range(warps_in_block()):

@@ -1,4 +1,4 @@
-"""Serial work on a boosted tree's buds. It is small, so it runs here for every backend."""
+"""Serial work on a boosted tree's nodes. It is small, so it runs here for every backend."""
 
 import heapq
 import math
@@ -6,32 +6,44 @@ import math
 import numpy as np
 from numba import int64
 
-from gputrees.kernels.jit.decorators import allocating, allocating_kernel
+from gputrees.kernels.jit.decorators import allocating_function, allocating_kernel
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import IN_RANKS, BoostTask, Grove
-from gputrees.kernels.layout.trees import IN_SET, SHARE, SPLIT
-from gputrees.kernels.rules.boosting.gain import Terms, plan_terms, rows_in, value_unit
+from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext, GrowingTree
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, LEAF_VALUE, SPLIT
+from gputrees.kernels.rules.boosting.gain import (
+    QuantizedParams,
+    quantize_params,
+    rows_in,
+    value_unit,
+)
 from gputrees.kernels.rules.boosting.nodes import (
-    bud_may_split,
-    cut_of_bud,
+    bin_split_of_node,
+    heap_key,
+    node_may_split,
     open_children,
     open_root,
-    urgency,
 )
-from gputrees.kernels.rules.categorical import set_words
-from gputrees.kernels.rules.split_key import Parting, packed_test, score_in, threshold_between
+from gputrees.kernels.rules.categorical import bitset_words
+from gputrees.kernels.rules.split_key import (
+    PartitionResult,
+    pack_feature_flags,
+    score_in,
+    threshold_between,
+)
 
 
 @allocating_kernel
-def terms_for(boost: BoostTask, largest_gradient: float, largest_hessian: float) -> Terms:
-    return plan_terms(boost, largest_gradient, largest_hessian)
+def quantized_params_for(
+    boost: BoostingContext, largest_gradient: float, largest_hessian: float
+) -> QuantizedParams:
+    return quantize_params(boost, largest_gradient, largest_hessian)
 
 
 @allocating_kernel
-def open_buds(
-    boost: BoostTask,
-    terms: Terms,
-    grove: Grove,
+def open_nodes(
+    boost: BoostingContext,
+    quantized: QuantizedParams,
+    growing: GrowingTree,
     parents: Array,
     first: int,
     root: tuple[int, int, int],
@@ -41,99 +53,128 @@ def open_buds(
     If `first` is 0, open the root instead, from its tree's number and its sums.
     """
     if first == 0:
-        open_root(boost, terms, grove, root[0], root[1:])
+        open_root(boost, quantized, growing, root[0], root[1:])
     for place, parent in enumerate(parents):
-        open_children(boost, terms, grove, parent, first + 2 * place)
-    new = grove.buds[first : first + max(2 * parents.size, 1)]
-    return np.array([bud_may_split(boost.task.settings, terms, bud) for bud in new])
+        open_children(boost, quantized, growing, parent, first + 2 * place)
+    new = growing.nodes[first : first + max(2 * parents.size, 1)]
+    return np.array([node_may_split(boost.context.params, quantized, node) for node in new])
 
 
 @allocating_kernel
-def harvest_overgrown(
-    boost: BoostTask, terms: Terms, grove: Grove, n_buds: int, column: int
+def compact_overgrown(
+    boost: BoostingContext,
+    quantized: QuantizedParams,
+    growing: GrowingTree,
+    n_nodes: int,
+    column: int,
 ) -> tuple[Array, Array, Array]:
-    if boost.task.settings.max_leaves:
-        _cut_back(grove.buds[:n_buds], boost.task.settings.max_leaves)
-    return harvest_grove(boost, terms, grove, n_buds, column)
+    if boost.context.params.max_leaves:
+        _prune_to_max_leaves(growing.nodes[:n_nodes], boost.context.params.max_leaves)
+    return compact_tree(boost, quantized, growing, n_nodes, column)
 
 
-@allocating
-def _cut_back(buds: Array, max_leaves: int) -> None:
+@allocating_function
+def _prune_to_max_leaves(nodes: Array, max_leaves: int) -> None:
     """Leave of an overgrown tree what best-first growth would have made."""
-    kept, heap = np.zeros(buds.size, np.bool_), [(*urgency(buds[0]), 0)]
+    kept, heap = np.zeros(nodes.size, np.bool_), [(*heap_key(nodes[0]), 0)]
     for _ in range(max_leaves - 1):
-        while heap and not buds[heap[0][2]].child:
+        while heap and not nodes[heap[0][2]].child:
             heapq.heappop(heap)
         if not heap:
             break
         index = heapq.heappop(heap)[2]
         kept[index] = True
-        for child in range(buds[index].child, buds[index].child + 2):
-            heapq.heappush(heap, (*urgency(buds[child]), child))
-    for index in range(buds.size):
-        buds[index].child *= kept[index]
+        for child in range(nodes[index].child, nodes[index].child + 2):
+            heapq.heappush(heap, (*heap_key(nodes[child]), child))
+    for index in range(nodes.size):
+        nodes[index].child *= kept[index]
 
 
-@allocating
-def _prune(buds: Array, least_gain: float) -> None:
+@allocating_function
+def _prune(nodes: Array, least_gain: float) -> None:
     """Cost-complexity pruning. Children come after their parents."""
-    surplus = np.zeros(buds.size)
-    for index in range(buds.size - 1, -1, -1):
-        bud = buds[index]
-        if bud.child:
-            below = surplus[bud.child] + surplus[bud.child + 1]
-            surplus[index] = max(score_in(bud.key) - least_gain + below, 0.0)
-            bud.child *= surplus[index] > 0
+    surplus = np.zeros(nodes.size)
+    for index in range(nodes.size - 1, -1, -1):
+        node = nodes[index]
+        if node.child:
+            below = surplus[node.child] + surplus[node.child + 1]
+            surplus[index] = max(score_in(node.key) - least_gain + below, 0.0)
+            node.child *= surplus[index] > 0
 
 
-@allocating
-def _left_to_right(buds: Array) -> list[int]:
+@allocating_function
+def _left_to_right(nodes: Array) -> list[int]:
     """Leaf, split, leaf, ... leaf."""
     order, stack, index = [0][:0], [0][:0], 0
     while True:
-        while buds[index].child:
+        while nodes[index].child:
             stack.append(index)
-            index = int64(buds[index].child)
+            index = int64(nodes[index].child)
         order.append(index)
         if not stack:
             return order
         order.append(stack.pop())
-        index = buds[order[-1]].child + 1
+        index = nodes[order[-1]].child + 1
 
 
-@allocating
-def harvest_grove(
-    boost: BoostTask, terms: Terms, grove: Grove, n_buds: int, column: int
+@allocating_function
+def compact_tree(
+    boost: BoostingContext,
+    quantized: QuantizedParams,
+    growing: GrowingTree,
+    n_nodes: int,
+    column: int,
 ) -> tuple[Array, Array, Array]:
     """The tree's splits, shares and sets. Its leaves add to `column` of the raw scores."""
-    task, buds = boost.task, grove.buds[:n_buds]
-    gain_unit = terms.hessian_scale / terms.gradient_scale / terms.gradient_scale
+    context, nodes = boost.context, growing.nodes[:n_nodes]
+    gain_unit = quantized.hessian_scale / quantized.gradient_scale / quantized.gradient_scale
     if boost.boosting.ccp_gain:
-        _prune(buds, boost.boosting.ccp_gain / gain_unit)
-    order, links, n_words = _left_to_right(buds), np.empty(n_buds, np.int64), 0
+        _prune(nodes, boost.boosting.ccp_gain / gain_unit)
+    order, links, n_words = _left_to_right(nodes), np.empty(n_nodes, np.int64), 0
     for place, index in enumerate(order):
         links[index] = (place + 1) // 2 if place & 1 else ~(place // 2)
-    splits, shares = np.zeros(len(order) // 2 + 1, SPLIT), np.empty(len(order) // 2 + 1, SHARE)
-    sets, n_rows = np.empty(splits.size * grove.sets.shape[1], np.int64), 0
+    splits, leaf_values = (
+        np.zeros(len(order) // 2 + 1, SPLIT),
+        np.empty(len(order) // 2 + 1, LEAF_VALUE),
+    )
+    category_bitsets, n_rows = (
+        np.empty(splits.size * growing.category_bitsets.shape[1], np.int64),
+        0,
+    )
     for index in order:
-        bud = buds[index]
-        if not bud.child:
-            share = shares[~links[index]]
-            share.value = bud.value * value_unit(boost, terms)
-            share.place, share.weight = column << 1, rows_in(terms, bud.hessian)
-            n_rows += share.weight
+        node = nodes[index]
+        if not node.child:
+            leaf_value = leaf_values[~links[index]]
+            leaf_value.value = node.value * value_unit(boost, quantized)
+            leaf_value.output_flags, leaf_value.weight = (
+                column << 1,
+                rows_in(quantized, node.hessian),
+            )
+            n_rows += leaf_value.weight
             continue
-        split, cut = splits[links[index]], cut_of_bud(task.settings, bud)
-        split.left, split.right, split.rows_before = links[bud.child], links[bud.child + 1], n_rows
-        parting = Parting(rows_in(terms, bud.left_hessian), int64(bud.gap), bud.has_missing != 0)
-        split.test = packed_test(cut, parting, rows_in(terms, bud.hessian))
-        split.gain = score_in(bud.key) * gain_unit
-        if bud.gap == IN_RANKS:
-            split.test, split.threshold = split.test | IN_SET, n_words
-            for word in grove.sets[index, : set_words(boost.levels.counts[cut.feature])]:
-                sets[n_words] = word
+        split, bin_split = splits[links[index]], bin_split_of_node(context.params, node)
+        split.left, split.right, split.rows_before = (
+            links[node.child],
+            links[node.child + 1],
+            n_rows,
+        )
+        partition_result = PartitionResult(
+            rows_in(quantized, node.left_hessian), int64(node.gap), node.has_missing != 0
+        )
+        split.feature_flags = pack_feature_flags(
+            bin_split, partition_result, rows_in(quantized, node.hessian)
+        )
+        split.gain = score_in(node.key) * gain_unit
+        if node.gap == IN_RANKS:
+            split.feature_flags, split.threshold = split.feature_flags | IS_CATEGORICAL, n_words
+            for word in growing.category_bitsets[
+                index, : bitset_words(boost.categories.counts[bin_split.feature])
+            ]:
+                category_bitsets[n_words] = word
                 n_words += 1
         else:
-            split.threshold = threshold_between(task.bins, cut, parting.gap, 0.5)
+            split.threshold = threshold_between(
+                context.bin_edges, bin_split, partition_result.gap, 0.5
+            )
     splits[0].threshold, splits[0].left, splits[0].rows_before = math.inf, links[0], n_rows
-    return splits, shares, sets[:n_words].copy()
+    return splits, leaf_values, category_bitsets[:n_words].copy()

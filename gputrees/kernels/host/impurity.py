@@ -4,7 +4,7 @@ import numpy as np
 
 from gputrees.kernels.jit.decorators import allocating_kernel
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import ENTROPY, Summary
+from gputrees.kernels.layout.forest import ENTROPY, NodeStats
 from gputrees.kernels.rules.criteria import class_term, entropy_of, entropy_scale
 from gputrees.kernels.rules.forest_nodes import mean_and_variance, sample_of, sum_moments
 
@@ -24,9 +24,9 @@ def class_impurity(criterion: int, counts: Array) -> float:
 
 @allocating_kernel
 def sum_of_squares(targets: Array) -> float:
-    summary = Summary(targets.size, targets.min(), targets.max())
-    if summary.low == summary.high:
+    stats = NodeStats(targets.size, targets.min(), targets.max())
+    if stats.low == stats.high:
         return 0.0
     samples = np.full(targets.size, sample_of(0, 1))
-    totals = sum_moments(samples, targets, range(targets.size), summary)
-    return mean_and_variance(summary, totals)[1] * targets.size
+    totals = sum_moments(samples, targets, range(targets.size), stats)
+    return mean_and_variance(stats, totals)[1] * targets.size

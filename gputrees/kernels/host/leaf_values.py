@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.jit.decorators import allocating, allocating_kernel, inlined
+from gputrees.kernels.jit.decorators import allocating_function, allocating_kernel, inline_function
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import ABSOLUTE, POISSON
-from gputrees.kernels.layout.trees import SHARE
+from gputrees.kernels.layout.trees import LEAF_VALUE
 from gputrees.kernels.rules.forest_nodes import row_in, weight_in
 
 
@@ -32,7 +32,7 @@ def describe_leaves(targets: Targets, samples: Array, spans: Array) -> tuple[Arr
     n_outputs, n_columns = targets.values.shape[1], targets.first_columns[-1]
     room = samples.size * n_outputs if targets.are_classes else len(spans) * 2 * (n_outputs + 1)
     room += len(spans)
-    shares, firsts, count = np.empty(room, SHARE), np.empty(len(spans), np.int64), 0
+    leaf_values, firsts, count = np.empty(room, LEAF_VALUE), np.empty(len(spans), np.int64), 0
     class_weights, weights = np.zeros(n_columns), np.empty(samples.size)
     for leaf in range(len(spans)):
         own = samples[spans[leaf, 0] : spans[leaf, 1]]
@@ -42,21 +42,23 @@ def describe_leaves(targets: Targets, samples: Array, spans: Array) -> tuple[Arr
             own[0], own[-1] = own[-1], own[0]
         firsts[leaf], weight = count, _weigh(targets, own, weights)
         if targets.are_classes:
-            count = _add_classes(targets, own, weights, class_weights, shares, count)
-            shares[count - 1].place &= ~1
+            count = _add_classes(targets, own, weights, class_weights, leaf_values, count)
+            leaf_values[count - 1].output_flags &= ~1
         else:
-            count = _add_values(targets, own, weights, 0, shares, count)
-        shares[firsts[leaf]].weight = weight
+            count = _add_values(targets, own, weights, 0, leaf_values, count)
+        leaf_values[firsts[leaf]].weight = weight
         if targets.weights.size:
-            count = _add_share(shares, count, n_columns + 1, weights[: own.size].sum(), False)
+            count = _add_leaf_value(
+                leaf_values, count, n_columns + 1, weights[: own.size].sum(), False
+            )
         if targets.criterion == ABSOLUTE and leaf:
             own = np.sort(samples[spans[leaf, 2] : spans[leaf, 3]])
             _weigh(targets, own, weights)
-            count = _add_values(targets, own, weights, n_columns + 2, shares, count)
-    return shares[:count].copy(), firsts
+            count = _add_values(targets, own, weights, n_columns + 2, leaf_values, count)
+    return leaf_values[:count].copy(), firsts
 
 
-@inlined
+@inline_function
 def _weigh(targets: Targets, samples: Array, weights: Array) -> int:
     total = 0
     for position, sample in enumerate(samples):
@@ -67,15 +69,19 @@ def _weigh(targets: Targets, samples: Array, weights: Array) -> int:
     return total
 
 
-@inlined
-def _add_share(shares: Array, count: int, column: int, value: float, more: bool) -> int:
-    shares[count].value, shares[count].place, shares[count].weight = value, column << 1 | more, 0
+@inline_function
+def _add_leaf_value(leaf_values: Array, count: int, column: int, value: float, more: bool) -> int:
+    leaf_values[count].value, leaf_values[count].output_flags, leaf_values[count].weight = (
+        value,
+        column << 1 | more,
+        0,
+    )
     return count + 1
 
 
-@inlined
+@inline_function
 def _add_classes(
-    targets: Targets, samples: Array, weights: Array, totals: Array, shares: Array, count: int
+    targets: Targets, samples: Array, weights: Array, totals: Array, leaf_values: Array, count: int
 ) -> int:
     for output in range(targets.values.shape[1]):
         weight, least, most = 0.0, totals.size, 0
@@ -87,14 +93,19 @@ def _add_classes(
             weight += totals[column]
         for column in range(least, most + 1):
             if totals[column]:
-                count = _add_share(shares, count, column, totals[column] / weight, True)
+                count = _add_leaf_value(leaf_values, count, column, totals[column] / weight, True)
                 totals[column] = 0.0
     return count
 
 
-@inlined
+@inline_function
 def _add_values(
-    targets: Targets, samples: Array, weights: Array, first_column: int, shares: Array, count: int
+    targets: Targets,
+    samples: Array,
+    weights: Array,
+    first_column: int,
+    leaf_values: Array,
+    count: int,
 ) -> int:
     n_outputs, impurity = targets.values.shape[1], 0.0
     for output in range(n_outputs):
@@ -103,13 +114,17 @@ def _add_values(
         if samples.size > 1:
             value, spread = _summarise(targets.criterion, column, samples, weights[: samples.size])
             impurity += spread
-        count = _add_share(shares, count, first_column + output, value, output + 1 < n_outputs)
+        count = _add_leaf_value(
+            leaf_values, count, first_column + output, value, output + 1 < n_outputs
+        )
     if impurity:
-        count = _add_share(shares, count, first_column + n_outputs, impurity / n_outputs, False)
+        count = _add_leaf_value(
+            leaf_values, count, first_column + n_outputs, impurity / n_outputs, False
+        )
     return count
 
 
-@allocating
+@allocating_function
 def _summarise(
     criterion: int, column: Array, samples: Array, weights: Array
 ) -> tuple[float, float]:
@@ -128,7 +143,7 @@ def _summarise(
     return mean, max(deviance / weight, 0.0)
 
 
-@allocating
+@allocating_function
 def _median(values: Array, weights: Array) -> float:
     order = np.argsort(values, kind="mergesort")
     running = np.cumsum(weights[order])

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from gputrees.kernels.jit.decorators import cpu_kernel, inlined
+from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Array
 
 _MOST_LOG_ODDS = 709.0  # whose exponential is a float64
 
 
-@inlined
-def class_shares(log_odds: Array) -> tuple[Array, Array]:
+@inline_function
+def class_probabilities(log_odds: Array) -> tuple[Array, Array]:
     """Of a number or, when called from Python, of an array on any device."""
     odds = np.exp(np.minimum(log_odds, _MOST_LOG_ODDS))
     return 1.0 / (odds + 1.0), odds / (odds + 1.0)
 
 
 @cpu_kernel
-def write_class_shares(raw: Array, factor: float, out: Array) -> None:
+def write_class_probabilities(raw: Array, factor: float, out: Array) -> None:
     for row in range(len(raw)):
-        out[row, 0], out[row, 1] = class_shares(factor * raw[row, 0])
+        out[row, 0], out[row, 1] = class_probabilities(factor * raw[row, 0])

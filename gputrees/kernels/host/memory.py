@@ -19,7 +19,7 @@ def aligned(shape: int | tuple[int, ...], dtype: Any, zeroed: bool = False) -> A
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _LINE)
 
 
-def transient(n_bytes: int) -> Array:
+def unpooled_buffer(n_bytes: int) -> Array:
     """Bytes that go back to the system when dropped; `malloc` would keep them for their thread."""
     return mapped(n_bytes) if n_bytes in _KEPT_BY_MALLOC else np.empty(n_bytes, np.uint8)
 

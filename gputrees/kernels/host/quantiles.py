@@ -22,7 +22,7 @@ def pooled_quantiles(
     and weights.
     """
     (starts, listed), (targets, weights) = members, rows
-    shares, seen = np.zeros(weights.size), np.empty(weights.size, np.int64)
+    leaf_values, seen = np.zeros(weights.size), np.empty(weights.size, np.int64)
     for row in range(len(leaves)):
         count = 0
         for leaf in leaves[row]:
@@ -30,16 +30,16 @@ def pooled_quantiles(
             for member in own:
                 total += weights[member]
             for member in own:
-                if not shares[member]:
+                if not leaf_values[member]:
                     seen[count] = member
                     count += 1
-                shares[member] += max(weights[member] / total, 1e-300)
+                leaf_values[member] += max(weights[member] / total, 1e-300)
         for output in range(targets.shape[1]):
             if not count:
                 out[row, output] = math.nan
                 continue
             order = seen[np.argsort(targets[seen[:count], output])]
-            running = np.cumsum(shares[order])
+            running = np.cumsum(leaf_values[order])
             places = np.searchsorted(running, quantiles * running[-1] * (1 - 1e-12))
             out[row, output] = targets[order[places], output]
-        shares[seen[:count]] = 0.0
+        leaf_values[seen[:count]] = 0.0

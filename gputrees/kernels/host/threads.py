@@ -14,7 +14,7 @@ import joblib
 import numpy as np
 
 from gputrees.kernels.host.memory import aligned
-from gputrees.kernels.layout.arrays import divide_up
+from gputrees.kernels.layout.arrays import ceil_div
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -87,10 +87,10 @@ class Workers:
         """Call `function` on slices that cover `range(length)`, up to `each` for each thread."""
         parts = 1
         if work >= _LEAST_WORK and self.count > 1:
-            parts = self.count * min(divide_up(work, self.count * _LEAST_WORK), each)
+            parts = self.count * min(ceil_div(work, self.count * _LEAST_WORK), each)
         if longest and length > parts * longest:  # in whole turns, so that no thread ends alone
-            parts = self.count * divide_up(length, self.count * longest)
-        step = max(divide_up(length, parts), 1)
+            parts = self.count * ceil_div(length, self.count * longest)
+        step = max(ceil_div(length, parts), 1)
         slices = (slice(start, min(start + step, length)) for start in range(0, length, step))
         return list(self.map(function, slices, work))
 

@@ -83,7 +83,7 @@ def merge_upwards(
 
 
 @allocating_kernel
-def clip_to_bounds(right: Array, directions: Array, value: Array) -> None:
+def clip_to_bounds(right: Array, monotonic_cst: Array, value: Array) -> None:
     bounds = np.empty((right.size, 2))
     bounds[0] = -math.inf, math.inf
     for node in range(right.size):
@@ -91,7 +91,7 @@ def clip_to_bounds(right: Array, directions: Array, value: Array) -> None:
         value[node] = min(max(value[node], own[0]), own[1])
         if right[node]:
             values = (value[node + 1], value[right[node]])
-            bounds[node + 1], bounds[right[node]] = child_bounds(own, directions[node], values)
+            bounds[node + 1], bounds[right[node]] = child_bounds(own, monotonic_cst[node], values)
 
 
 @allocating_kernel
@@ -102,18 +102,18 @@ def part_by_column(right: Array, value: Array) -> tuple[Array, Array, Array, Arr
     its value if so.
     """
     kept = [(0, 0, 0.0)][:0]
-    constant, stop = np.empty(right.size), np.empty(right.size, np.int64)
+    constant_features, stop = np.empty(right.size), np.empty(right.size, np.int64)
     for column in range(value.shape[1]):
         for node in range(right.size - 1, -1, -1):
-            constant[node], stop[node] = value[node, column], node + 1
+            constant_features[node], stop[node] = value[node, column], node + 1
             if right[node]:
-                same = constant[node + 1] == constant[right[node]]
-                constant[node] = constant[node + 1] if same else math.nan
+                same = constant_features[node + 1] == constant_features[right[node]]
+                constant_features[node] = constant_features[node + 1] if same else math.nan
                 stop[node] = stop[right[node]]
         node = 0
-        while node < right.size and constant[0] != 0:
-            kept.append((node, column, constant[node]))
-            node = node + 1 if math.isnan(constant[node]) else stop[node]
+        while node < right.size and constant_features[0] != 0:
+            kept.append((node, column, constant_features[node]))
+            node = node + 1 if math.isnan(constant_features[node]) else stop[node]
     nodes, columns = np.empty(len(kept), np.int64), np.empty(len(kept), np.int64)
     values = np.empty(len(kept))
     for place, entry in enumerate(kept):
@@ -146,14 +146,14 @@ def sum_subtrees(right: Array, own: Array) -> Array:
 
 
 @allocating_kernel
-def average_over_others(
+def partial_dependence(
     tree: tuple[Array, Array, Array], weight: Array, value: Array, grid: Array
 ) -> Array:
     """The mean value for each row of `grid`, going both ways, by weight, at other columns' splits.
 
     `tree` holds a SPLIT for each node, their sets, and whether each tests a column of `grid`.
     """
-    (splits, sets, in_grid), means = tree, np.zeros((len(grid), value.shape[1]))
+    (splits, category_bitsets, in_grid), means = tree, np.zeros((len(grid), value.shape[1]))
     for row in range(len(grid)):
         stack = [(0, 1.0)]
         while stack:
@@ -164,7 +164,10 @@ def average_over_others(
                     means[row, column] += share * value[node, column]
             elif in_grid[node]:
                 stack.append(
-                    (node + 1 if goes_left(splits[node], sets, grid[row]) else right, share)
+                    (
+                        node + 1 if goes_left(splits[node], category_bitsets, grid[row]) else right,
+                        share,
+                    )
                 )
             else:
                 for child in (node + 1, right):

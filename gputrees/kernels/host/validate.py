@@ -4,42 +4,44 @@ import math
 
 from numba import int64
 
-from gputrees.kernels.jit.decorators import allocating, allocating_kernel
+from gputrees.kernels.jit.decorators import allocating_function, allocating_kernel
 from gputrees.kernels.layout.arrays import Array, Record
-from gputrees.kernels.layout.trees import IN_SET, Trees
-from gputrees.kernels.rules.categorical import set_words
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, Trees
+from gputrees.kernels.rules.categorical import bitset_words
 from gputrees.kernels.rules.routing import feature_in
 
 
 @allocating_kernel
-def first_unsound_tree(trees: Trees, n_levels: Array, n_columns: int) -> int:
-    """-1 if there is none. `trees.starts` is known to rise, and to span the arrays."""
-    starts = trees.starts
+def first_unsound_tree(trees: Trees, n_categories: Array, n_columns: int) -> int:
+    """-1 if there is none. `trees.offsets` is known to rise, and to span the arrays."""
+    starts = trees.offsets
     for tree in range(len(starts) - 1):
         splits = trees.splits[starts[tree, 0] : starts[tree + 1, 0]]
-        shares = trees.shares[starts[tree, 1] : starts[tree + 1, 1]]
+        leaf_values = trees.leaf_values[starts[tree, 1] : starts[tree + 1, 1]]
         for split in splits:
-            if not _is_sound_test(split, n_levels, starts[tree + 1, 2] - starts[tree, 2]):
+            if not _are_sound_flags(split, n_categories, starts[tree + 1, 2] - starts[tree, 2]):
                 return tree
-        if splits[0].right < 0 or not _are_sound_links(splits, shares, n_columns):
+        if splits[0].right < 0 or not _are_sound_links(splits, leaf_values, n_columns):
             return tree
     return -1
 
 
-@allocating
-def _is_sound_test(split: Record, n_levels: Array, n_words: int) -> bool:
-    feature = feature_in(split.test)
-    if split.test < 0 or feature >= n_levels.size or math.isnan(split.threshold):
+@allocating_function
+def _are_sound_flags(split: Record, n_categories: Array, n_words: int) -> bool:
+    feature = feature_in(split.feature_flags)
+    if split.feature_flags < 0 or feature >= n_categories.size or math.isnan(split.threshold):
         return False
-    if not split.test & IN_SET:
+    if not split.feature_flags & IS_CATEGORICAL:
         return True
-    return n_levels[feature] > 0 and 0 <= split.threshold <= n_words - set_words(n_levels[feature])
+    return n_categories[feature] > 0 and 0 <= split.threshold <= n_words - bitset_words(
+        n_categories[feature]
+    )
 
 
-@allocating
-def _are_sound_links(splits: Array, shares: Array, n_columns: int) -> bool:
+@allocating_function
+def _are_sound_links(splits: Array, leaf_values: Array, n_columns: int) -> bool:
     """A link must divide its own range of leaves, and the leaves' shares must follow each other."""
-    stack, next_share = [(int64(splits[0].left), 0, splits.size)], 0
+    stack, next_leaf_value = [(int64(splits[0].left), 0, splits.size)], 0
     while stack:
         link, first, stop = stack.pop()
         if link >= 0:
@@ -48,12 +50,15 @@ def _are_sound_links(splits: Array, shares: Array, n_columns: int) -> bool:
             stack.append((int64(splits[link].right), link, stop))
             stack.append((int64(splits[link].left), first, link))
             continue
-        if stop - first != 1 or ~link < next_share or (first == 0 and link != -1):
+        if stop - first != 1 or ~link < next_leaf_value or (first == 0 and link != -1):
             return False
-        next_share, goes_on = ~link, True
+        next_leaf_value, goes_on = ~link, True
         while goes_on:
-            if next_share >= shares.size or not 0 <= shares[next_share].place >> 1 < n_columns:
+            if (
+                next_leaf_value >= leaf_values.size
+                or not 0 <= leaf_values[next_leaf_value].output_flags >> 1 < n_columns
+            ):
                 return False
-            goes_on = shares[next_share].place & 1 == 1
-            next_share += 1
+            goes_on = leaf_values[next_leaf_value].output_flags & 1 == 1
+            next_leaf_value += 1
     return True

@@ -22,21 +22,23 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
-def inlined(function: Function) -> Function:
+def inline_function(function: Function) -> Function:
     """Make `function` callable from CPU kernels, CUDA kernels and plain Python."""
     compile_ = register_jitable(forceinline=True, pipeline_class=CalleeCompiler, **_OPTIONS)
     return cast(Function, compile_(function))
 
 
-def separate(function: Function) -> Function:
-    """As `inlined`, for a long loop that needs all the registers, or code that seldom runs."""
+def noinline_function(function: Function) -> Function:
+    """As `inline_function`, for a long loop that needs all the registers, or code that seldom
+    runs.
+    """
     # Left unsaid, `forceinline` would be inherited from the caller.
     compile_ = register_jitable(forceinline=False, pipeline_class=CalleeCompiler, **_OPTIONS)
     return cast(Function, compile_(function))
 
 
-def allocating(function: Function) -> Function:
-    """As `separate`, for CPU code that makes arrays of its own."""
+def allocating_function(function: Function) -> Function:
+    """As `noinline_function`, for CPU code that makes arrays of its own."""
     options = _OPTIONS | {"_nrt": True}
     return cast(Function, register_jitable(forceinline=False, **options)(function))
 
@@ -53,8 +55,8 @@ def allocating_kernel(function: Function) -> Function:
     Numba runs Python code to hand those over, and a KeyboardInterrupt raised there comes out as a
     SystemError. Ctrl-C is therefore held back until the call has returned.
 
-    It must not call an `inlined` function that returns an array: it would release a reference
-    that the other never took.
+    It must not call an `inline_function` function that returns an array: it would release a
+    reference that the other never took.
     """
     dispatcher = cached(numba.njit(nogil=True, error_model="numpy")(function))
 

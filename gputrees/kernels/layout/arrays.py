@@ -1,10 +1,33 @@
-"""The types of the arrays that kernels take."""
+"""The types of the arrays that kernels take.
+
+An alias names a dtype, not a device. The array is NumPy's on the CPU backend, and CuPy's or
+Numba's view of it on the CUDA backend.
+"""
 
 from typing import Any
 
-Array = Any  # NumPy on the CPU backend; CuPy or a Numba view of it on the CUDA backend
-Record = Any  # one element of an array with a dtype from this module
+import numpy as np
+from numpy.typing import NDArray
+
+BoolArray = NDArray[np.bool_]
+UInt8Array = NDArray[np.uint8]
+UInt16Array = NDArray[np.uint16]
+UInt32Array = NDArray[np.uint32]
+Int32Array = NDArray[np.int32]
+Int64Array = NDArray[np.int64]
+Float32Array = NDArray[np.float32]
+Float64Array = NDArray[np.float64]
+RecordArray = NDArray[np.void]  # with one of the structured dtypes of this package
+
+BinArray = NDArray[np.uint8 | np.uint16]  # the narrowest that holds every feature's bins
+ValueArray = NDArray[np.float32 | np.float64]  # features before binning; NaN where missing
+RowIndices = NDArray[np.uint32]
+Histogram = NDArray[np.int64]  # fixed-point sums for each bin
+
+Array = Any  # of any dtype, for code that only moves it; above the kernels, maybe sparse or lazy
+Record = Any  # one element of a `RecordArray`
 
 
-def divide_up(total: int, size: int) -> int:
+def ceil_div(total: int, size: int) -> int:
+    """How many blocks of `size` it takes to hold `total`."""
     return -(-total // size)

@@ -9,16 +9,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import Codes, Levels
-from gputrees.kernels.layout.forest import Task
+from gputrees.kernels.layout.bins import BinnedMatrix, CategoricalInfo
+from gputrees.kernels.layout.forest import ForestContext
 
-# Losses. GIVEN takes gradients and hessians that a user's function computed.
-SQUARED, PINBALL, HUBER, POISSON_LOSS, GAMMA, LOGISTIC, SOFTMAX, EXPONENTIAL, GIVEN = range(9)
+# Losses. CUSTOM takes gradients and hessians that a user's function computed.
+SQUARED, QUANTILE, HUBER, POISSON_LOSS, GAMMA, LOGISTIC, SOFTMAX, EXPONENTIAL, CUSTOM = range(9)
 
 LOSS_BLOCK, LOSS_LANES = 4096, 8  # both backends add up losses in these same partial sums
 
 # A node of a tree in the making. Values and bounds are in the tree's fixed-point units.
-BUD = np.dtype(
+BOOSTING_NODE = np.dtype(
     [
         ("gradient", "i8"),
         ("hessian", "i8"),
@@ -39,8 +39,8 @@ BUD = np.dtype(
 IN_RANKS = -1
 
 
-class Boosting(NamedTuple):
-    """What a booster adds to `Settings`."""
+class NewtonParams(NamedTuple):
+    """What a booster adds to `TreeParams`."""
 
     loss: int
     n_trees: int  # of a round: one for each class, if there are more than two
@@ -52,92 +52,94 @@ class Boosting(NamedTuple):
     ccp_gain: float  # that a subtree must have for each leaf that it adds
     subsample: float
     tree_features: int  # drawn for each tree; a node draws `max_features` of those
-    first_order: bool  # choose splits as if every hessian were 1
+    gradient_only_splits: bool  # choose splits as if every hessian were 1
     is_monotonic: bool
     count_bits: int
 
 
-class Scores(NamedTuple):
+class LossInputs(NamedTuple):
     """What a loss is computed from, for some rows."""
 
     targets: Array
     weights: Array  # empty if rows weigh the same
     raw: Array  # [tree of a round, row]: the baseline plus the leaves so far
-    normalisers: Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
-    given: Array  # [gradient or hessian, tree of a round, row], for GIVEN
-    parameter: Array  # [0]: PINBALL's quantile, or HUBER's width
+    log_sum_exp: Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
+    given: Array  # [gradient or hessian, tree of a round, row], for CUSTOM
+    parameter: Array  # [0]: QUANTILE's quantile, or HUBER's width
     row_numbers: Array  # in the whole table; empty if these rows are the whole table
 
 
-class BoostTask(NamedTuple):
-    task: Task  # its `directions` are never None
-    levels: Levels
-    boosting: Boosting
-    groups: Array  # [feature, word]: a bit for each group of interacting features that holds it
-
-
-class Grove(NamedTuple):
-    """One tree's buds, with the root first."""
-
-    buds: Array
-    drawn: Array  # [bud, feature]: whether the bud may split on it
-    groups: Array  # [bud, word]: the groups that hold every feature on its path
-    sets: Array  # [bud, word]
-    in_tree: Array  # [feature]
-
-
-def without_rows(boost: BoostTask) -> BoostTask:
-    no_codes = np.empty((0, 0), np.uint8)
-    return boost._replace(
-        task=boost.task._replace(codes=Codes(no_codes, no_codes), targets=np.empty(0))
+class BoostingContext(NamedTuple):
+    context: ForestContext  # its `monotonic_cst` are never None
+    categories: CategoricalInfo
+    boosting: NewtonParams
+    interaction_groups: (
+        Array  # [feature, word]: a bit for each group of interacting features that holds it
     )
 
 
-def new_grove(boost: BoostTask, n_buds: int) -> Grove:
-    n_features = boost.task.settings.n_features
-    n_words = (int(boost.levels.counts.max()) + 63) >> 6
-    return Grove(
-        np.empty(n_buds, BUD),
-        np.empty((n_buds, n_features), np.bool_),
-        np.empty((n_buds, boost.groups.shape[1]), np.int64),
-        np.empty((n_buds, n_words), np.int64),
+class GrowingTree(NamedTuple):
+    """One tree's nodes, with the root first."""
+
+    nodes: Array
+    drawn: Array  # [node, feature]: whether the node may split on it
+    interaction_groups: Array  # [node, word]: the groups that hold every feature on its path
+    category_bitsets: Array  # [node, word]
+    in_tree: Array  # [feature]
+
+
+def without_rows(boost: BoostingContext) -> BoostingContext:
+    no_bins = np.empty((0, 0), np.uint8)
+    return boost._replace(
+        context=boost.context._replace(binned=BinnedMatrix(no_bins, no_bins), targets=np.empty(0))
+    )
+
+
+def new_growing_tree(boost: BoostingContext, n_nodes: int) -> GrowingTree:
+    n_features = boost.context.params.n_features
+    n_words = (int(boost.categories.counts.max()) + 63) >> 6
+    return GrowingTree(
+        np.empty(n_nodes, BOOSTING_NODE),
+        np.empty((n_nodes, n_features), np.bool_),
+        np.empty((n_nodes, boost.interaction_groups.shape[1]), np.int64),
+        np.empty((n_nodes, n_words), np.int64),
         np.empty(n_features, np.bool_),
     )
 
 
 class Frontier(NamedTuple):
-    """A level's buds, on the host. Below the roots, they are the two children of each parent."""
+    """A level's nodes, on the host. Below the roots, they are the two children of each parent."""
 
-    buds: Array
+    nodes: Array
     drawn: Array
     links: Array
 
 
-class Choices(NamedTuple):
-    buds: Array  # each with its best split
-    sets: Array
+class BestSplits(NamedTuple):
+    nodes: Array  # each with its best split
+    category_bitsets: Array
 
 
-class Rows(Protocol):
+class LevelKernels(Protocol):
     """All the training rows. Arguments and results are on the host."""
 
     def measure(self) -> Array:
         """Each tree's largest gradient and hessian, at the present scores."""
 
-    def plant(self, extremes: Array, round_: int) -> Array:
-        """Quantise and draw the rows; return the pair of sums of each tree's root."""
+    def start_round(self, gradient_bounds: Array, round_: int) -> Array:
+        """Quantize and draw the rows; return the pair of sums of each tree's root."""
 
-    def search(self, frontier: Frontier) -> Choices: ...
+    def search(self, frontier: Frontier) -> BestSplits: ...
 
-    def divide(self, choices: Choices, parents: Array) -> None:
-        """Pass the rows of some of the level's buds to their children."""
+    def divide(self, choices: BestSplits, parents: Array) -> None:
+        """Pass the rows of some of the level's nodes to their children."""
 
 
-def child_spans(spans: Array, n_left: Array) -> Array:
+def child_row_ranges(row_ranges: Array, n_left: Array) -> Array:
     """From each parent's start and stop among the rows, and how many go left."""
-    middles = spans[:, 0] + n_left
-    return np.c_[spans[:, 0], middles, middles, spans[:, 1]].reshape(-1, 2)
+    middles = row_ranges[:, 0] + n_left
+    return np.c_[row_ranges[:, 0], middles, middles, row_ranges[:, 1]].reshape(-1, 2)
 
 
-def count_rows(boost: BoostTask, hessians: Array) -> Array:
+def count_rows(boost: BoostingContext, hessians: Array) -> Array:
     return hessians & ((1 << boost.boosting.count_bits) - 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import Bins, Codes, Levels
+from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, CategoricalInfo
 
 # Criteria. Two-class Gini is the variance of a 0/1 target, so it runs as VARIANCE.
 VARIANCE, GINI, ENTROPY, POISSON, ABSOLUTE = range(5)
@@ -19,16 +19,16 @@ class Node(NamedTuple):
     depth: int
     tree: int
     parent: int  # slot of the parent's split << 1 | this is the right child
-    tried: int  # how many features, in the node's own order, could not split it
+    n_features_tried: int  # how many features, in the node's own order, could not split it
     seed: int
-    priority: float  # the least gain among its ancestors
-    constant: int  # a bit for each of the first 64 features known to be constant in it
+    path_gain: float  # the least gain among its ancestors
+    constant_features: int  # a bit for each of the first 64 features known to be constant in it
 
 
 NODE = np.dtype(list(zip(Node._fields, 6 * ["i4"] + ["i8", "f8", "i8"], strict=True)), align=True)
 
 
-class Summary(NamedTuple):
+class NodeStats(NamedTuple):
     """A node's total weight, and its least and greatest target."""
 
     weight: int
@@ -36,26 +36,26 @@ class Summary(NamedTuple):
     high: float
 
 
-class Settings(NamedTuple):
+class TreeParams(NamedTuple):
     criterion: int
     n_classes: int  # the most of any output; 0 for a regression
     n_outputs: int
     n_features: int
     max_features: int
-    random_cuts: bool  # extra trees: one random cut for each feature
-    by_ratio: bool  # compare the features' best splits by gain ratio
-    multiway: bool  # a categorical split gives each level a branch
+    random_splits: bool  # extra trees: one random cut for each feature
+    use_gain_ratio: bool  # compare the features' best splits by gain ratio
+    multiway: bool  # a categorical split gives each category a branch
     keeps_rows: bool  # the leaves' rows must outlast growth
     max_depth: int
     max_leaves: int  # 0 for no limit
-    min_rows_split: int
-    min_rows_leaf: int
+    min_samples_split: int
+    min_samples_leaf: int
     min_weight_leaf: int
     min_gain: float
-    code_bits: int
+    bin_bits: int
 
 
-class Sampling(NamedTuple):
+class RowSampling(NamedTuple):
     """Which rows each tree sees."""
 
     seed: int
@@ -69,18 +69,18 @@ class FeatureOrders(NamedTuple):
     n_orders: int
 
 
-class Task(NamedTuple):
+class ForestContext(NamedTuple):
     """Everything that decides the trees. Code for a part that is None is not even compiled."""
 
-    codes: Codes
-    bins: Bins
+    binned: BinnedMatrix
+    bin_edges: BinEdges
     targets: Array  # float64; the index of the class for a classifier
     feature_orders: FeatureOrders
-    sampling: Sampling
-    settings: Settings
-    levels: Levels | None = None
+    sampling: RowSampling
+    params: TreeParams
+    categories: CategoricalInfo | None = None
     outputs: Array = None  # [row, output], if there are several; `targets` is then the first
-    directions: Array = None  # [feature]: 1 or -1 where predictions must rise or fall with it
+    monotonic_cst: Array = None  # [feature]: 1 or -1 where predictions must rise or fall with it
 
 
 class Arena(NamedTuple):
@@ -94,19 +94,19 @@ class Arena(NamedTuple):
     samples: Array  # [depth % 2, slot]: weight << 32 | row
     targets: Array  # [depth % 2, slot]
     splits: Array
-    shares: Array
+    leaf_values: Array
     used: Array  # [0, slot]: holds a split; [1, slot]: holds a share
-    floors: Array  # [tree]: a split of lower priority cannot be among the best `max_leaves`
-    sets: Array = None  # [shelf, slot]: 64 levels a word
+    min_path_gain: Array  # [tree]: a split of lower priority cannot be among the best `max_leaves`
+    category_bitsets: Array = None  # [shelf, slot]: 64 categories a word
     bounds: Array = None  # [first slot of an open node, lower or upper]: on monotonic predictions
 
 
-def needs_general_search(task: Task) -> bool:
+def needs_general_search(context: ForestContext) -> bool:
     """Whether a split's worth is more than a sum of variance or class scores."""
-    settings = task.settings
-    special = settings.by_ratio or settings.multiway or task.directions is not None
-    return special or settings.criterion in (POISSON, ABSOLUTE)
+    params = context.params
+    special = params.use_gain_ratio or params.multiway or context.monotonic_cst is not None
+    return special or params.criterion in (POISSON, ABSOLUTE)
 
 
-def slots_per_tree(sampling: Sampling) -> int:
+def slots_per_tree(sampling: RowSampling) -> int:
     return min(sampling.n_rows, sampling.n_draws or sampling.n_rows)

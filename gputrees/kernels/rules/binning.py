@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from numba import float64, uint64
 
-from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MISSING, Bins
-from gputrees.kernels.rules.primitives import multiply, select, to_float
+from gputrees.kernels.layout.bins import MISSING_BIN, BinEdges
+from gputrees.kernels.rules.primitives import multiply_unfused, select, to_float
 
 
-class Column(NamedTuple):
+class SortedColumn(NamedTuple):
     """A sorted column without its NaN."""
 
     values: Array
@@ -22,7 +22,7 @@ class Column(NamedTuple):
     span: float  # half the finite range
 
 
-@inlined
+@inline_function
 def count_at_most(ascending: Array, first: int, length: int, value: float) -> int:
     """How many of `ascending[first:first + length]` are <= `value`; NaN sorts last."""
     if length <= 0:
@@ -36,43 +36,43 @@ def count_at_most(ascending: Array, first: int, length: int, value: float) -> in
     return position - first + (ascending[uint64(position)] <= value)
 
 
-@inlined
-def describe_column(values: Array, ranks: Array) -> Column:
+@inline_function
+def describe_column(values: Array, ranks: Array) -> SortedColumn:
     largest = 1.7976931348623157e308
     n_values = count_at_most(values, 0, values.size, math.inf)
     first = count_at_most(values, 0, n_values, -math.inf)
     stop = count_at_most(values, 0, n_values, largest)
     low, span = 0.0, 0.0
     if first < stop:
-        low = multiply(float64(values[first]), 0.5)
-        span = multiply(float64(values[stop - 1]), 0.5) - low
+        low = multiply_unfused(float64(values[first]), 0.5)
+        span = multiply_unfused(float64(values[stop - 1]), 0.5) - low
     n_distinct = ranks[n_values - 1] + 1 if n_values else 0
-    return Column(values, ranks, n_values, n_distinct, low, span)
+    return SortedColumn(values, ranks, n_values, n_distinct, low, span)
 
 
-@inlined
-def _progress(column: Column, position: int) -> float:
+@inline_function
+def _progress(column: SortedColumn, position: int) -> float:
     """Rises from 0 to 4 along a column: a blend of three ways to space bins.
 
     By rows, crowded regions get many bins; by distinct values, a repeated value cannot use them
     all up; by width, a heavy tail keeps some of its own.
     """
     index = uint64(position)
-    offset = multiply(float64(column.values[index]), 0.5) - column.low
-    by_width = min(max(multiply(offset, 1 / max(column.span, 1e-300)), 0.0), 1.0)
-    by_distinct = multiply(to_float(column.ranks[index]), 2 / column.n_distinct)
-    return multiply(to_float(position), 1 / column.n_values) + by_distinct + by_width
+    offset = multiply_unfused(float64(column.values[index]), 0.5) - column.low
+    by_width = min(max(multiply_unfused(offset, 1 / max(column.span, 1e-300)), 0.0), 1.0)
+    by_distinct = multiply_unfused(to_float(column.ranks[index]), 2 / column.n_distinct)
+    return multiply_unfused(to_float(position), 1 / column.n_values) + by_distinct + by_width
 
 
-@inlined
-def _is_before(column: Column, max_bins: int, index: int, position: int) -> bool:
+@inline_function
+def _is_before(column: SortedColumn, max_bins: int, index: int, position: int) -> bool:
     if column.n_distinct <= max_bins:
         return column.ranks[uint64(position)] < index
-    return _progress(column, position) < multiply(to_float(index), 4 / max_bins)
+    return _progress(column, position) < multiply_unfused(to_float(index), 4 / max_bins)
 
 
-@inlined
-def bin_start(column: Column, max_bins: int, index: int, least: int) -> int:
+@inline_function
+def bin_start(column: SortedColumn, max_bins: int, index: int, least: int) -> int:
     """The position of the first value of bin `index`, known to be `least` or more.
 
     A bin may be empty.
@@ -97,9 +97,9 @@ def bin_start(column: Column, max_bins: int, index: int, least: int) -> int:
     return first if position - first <= stop - position else stop
 
 
-@inlined
-def code_of(bins: Bins, feature: int, value: float) -> int:
-    first = bins.offsets[feature]
-    n_bins = bins.offsets[feature + 1] - first - 1
-    code = 1 + count_at_most(bins.lowest, first + 2, n_bins - 1, value)
-    return select(math.isnan(value), MISSING, code)
+@inline_function
+def bin_of(bin_edges: BinEdges, feature: int, value: float) -> int:
+    first = bin_edges.offsets[feature]
+    n_bins = bin_edges.offsets[feature + 1] - first - 1
+    bin_index = 1 + count_at_most(bin_edges.bin_min, first + 2, n_bins - 1, value)
+    return select(math.isnan(value), MISSING_BIN, bin_index)

@@ -4,49 +4,51 @@ A split on a constrained feature must keep its children in order and within thos
 that other splits take beyond them are clipped once the tree is grown.
 """
 
-from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MISSING
-from gputrees.kernels.layout.forest import Node, Summary
+from gputrees.kernels.layout.bins import MISSING_BIN
+from gputrees.kernels.layout.forest import Node, NodeStats
 from gputrees.kernels.rules.criteria import TARGET_BITS, fixed_point_scale, side_means
-from gputrees.kernels.rules.primitives import Numbers, multiply, select
+from gputrees.kernels.rules.primitives import ScalarOrVector, multiply_unfused, select
 
 Bounds = tuple[float, float]
 
 
-@inlined
-def value_scale(summary: Summary) -> float:
-    return fixed_point_scale(summary, TARGET_BITS)
+@inline_function
+def value_scale(stats: NodeStats) -> float:
+    return fixed_point_scale(stats, TARGET_BITS)
 
 
-@inlined
+@inline_function
 def side_values(
-    summary: Summary, left_weight: Numbers, left_sum: Numbers, total: int
-) -> tuple[Numbers, Numbers]:
-    """The mean target of each side, from sums of targets quantised by `value_scale`."""
-    left, right = side_means(left_weight, left_sum, summary.weight, total)
-    unit = 1.0 / value_scale(summary)
-    return multiply(left, unit) + summary.low, multiply(right, unit) + summary.low
+    stats: NodeStats, left_weight: ScalarOrVector, left_sum: ScalarOrVector, total: int
+) -> tuple[ScalarOrVector, ScalarOrVector]:
+    """The mean target of each side, from sums of targets quantized by `value_scale`."""
+    left, right = side_means(left_weight, left_sum, stats.weight, total)
+    unit = 1.0 / value_scale(stats)
+    return multiply_unfused(left, unit) + stats.low, multiply_unfused(right, unit) + stats.low
 
 
-@inlined
-def direction_at(direction: int, last_left: Numbers) -> Numbers:
+@inline_function
+def direction_at(direction: int, bin_threshold: ScalarOrVector) -> ScalarOrVector:
     """Missing values alone are scored on the left, but put on the right."""
-    return select(last_left == MISSING, -1.0 * direction, 1.0 * direction)
+    return select(bin_threshold == MISSING_BIN, -1.0 * direction, 1.0 * direction)
 
 
-@inlined
-def keeps_order(bounds: Array, direction: Numbers, values: tuple[Numbers, Numbers]) -> Numbers:
+@inline_function
+def keeps_order(
+    bounds: Array, direction: ScalarOrVector, values: tuple[ScalarOrVector, ScalarOrVector]
+) -> ScalarOrVector:
     left, right = values
     inside = (min(left, right) >= bounds[0]) & (max(left, right) <= bounds[1])
     return inside & ((left - right) * direction <= 0.0)
 
 
-@inlined
+@inline_function
 def child_bounds(bounds: Bounds, direction: int, values: Bounds) -> tuple[Bounds, Bounds]:
     """A constrained split divides its node's bounds midway between its children's values."""
     lower, upper = bounds
-    middle = min(max(multiply(values[0] + values[1], 0.5), lower), upper)
+    middle = min(max(multiply_unfused(values[0] + values[1], 0.5), lower), upper)
     if direction > 0:
         return (lower, middle), (middle, upper)
     if direction < 0:
@@ -54,7 +56,7 @@ def child_bounds(bounds: Bounds, direction: int, values: Bounds) -> tuple[Bounds
     return (lower, upper), (lower, upper)
 
 
-@inlined
+@inline_function
 def record_bounds(bounds: Array, node: Node, n_left: int, direction: int, values: Bounds) -> None:
     own = (bounds[node.start, 0], bounds[node.start, 1])
     left, right = child_bounds(own, direction, values)

@@ -12,16 +12,16 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload
 
-from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.jit.decorators import inline_function
 
-Numbers = Any  # a scalar, or a vector of lanes
+ScalarOrVector = Any  # a scalar, or a vector of lanes
 
 
 def _shaped_like(model: Any, scalar: Any) -> Any:
     return model.of(scalar) if hasattr(model, "of") else scalar
 
 
-def broadcast(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+def broadcast_like(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
     """Emit `value` as the type `target`, repeating a scalar in every lane of a vector."""
     if hasattr(source, "of"):
         return value
@@ -52,9 +52,9 @@ _I32, _I64, _F32, _F64 = types.int32, types.int64, types.float32, types.float64
 
 to_float = _conversion("to_float", _I64, _F64, ("uitofp", _F64))  # of one that is not negative
 signed_to_float = _conversion("signed_to_float", _I64, _F64, ("sitofp", _F64))
-truncate = _conversion("truncate", _F64, _I64, ("fptosi", _I64))
-narrow = _conversion("narrow", _F64, _F32, ("fptrunc", _F32))
-widen = _conversion("widen", _F32, _F64, ("fpext", _F64))
+to_int64 = _conversion("to_int64", _F64, _I64, ("fptosi", _I64))
+to_float32 = _conversion("to_float32", _F64, _F32, ("fptrunc", _F32))
+to_float64 = _conversion("to_float64", _F32, _F64, ("fpext", _F64))
 bits_of = _conversion("bits_of", _F64, _I64, ("bitcast", _I64))
 from_bits = _conversion("from_bits", _I64, _F64, ("bitcast", _F64))
 bits_of_narrow = _conversion("bits_of_narrow", _F32, _I64, ("bitcast", _I32), ("zext", _I64))
@@ -71,7 +71,7 @@ def _select(typing_context: Any, condition: Any, if_true: Any, if_false: Any) ->
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         choices = zip(arguments[1:], signature.args[1:], strict=True)
         chosen = builder.select(
-            arguments[0], *(broadcast(context, builder, *choice, result) for choice in choices)
+            arguments[0], *(broadcast_like(context, builder, *choice, result) for choice in choices)
         )
         # Without this, LLVM's x86 back end turns a select in a loop into a branch.
         chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
@@ -83,7 +83,7 @@ def _select(typing_context: Any, condition: Any, if_true: Any, if_false: Any) ->
 select: Callable[..., Any] = _select  # `a if condition else b`, without a branch
 
 
-def multiply(a: Numbers, b: Numbers) -> Numbers:
+def multiply_unfused(a: ScalarOrVector, b: ScalarOrVector) -> ScalarOrVector:
     """A float64 product that is rounded before anything is added to it.
 
     CUDA's compilers fuse `a * b + c`; `cuda.compiler` gives this function a form that they cannot.
@@ -91,23 +91,25 @@ def multiply(a: Numbers, b: Numbers) -> Numbers:
     return a * b
 
 
-@overload(multiply, target="cpu", jit_options={"forceinline": True, "no_cfunc_wrapper": True})
-def _multiply_on_cpu(a: Numbers, b: Numbers) -> Any:
-    return multiply
+@overload(
+    multiply_unfused, target="cpu", jit_options={"forceinline": True, "no_cfunc_wrapper": True}
+)
+def _multiply_on_cpu(a: ScalarOrVector, b: ScalarOrVector) -> Any:
+    return multiply_unfused
 
 
-@inlined
+@inline_function
 def exponent_of(value: float) -> int:
     """floor(log2(value)) of a positive number."""
     return (bits_of(value) >> 52) - 1023
 
 
-@inlined
+@inline_function
 def power_of_two(exponent: int) -> float:
     return from_bits((exponent + 1023) << 52)
 
 
-@inlined
+@inline_function
 def bit_length(value: int) -> int:
     """As `int.bit_length`, from 1 to 2**53."""
     return exponent_of(to_float(value)) + 1
@@ -118,31 +120,33 @@ _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _TWO_OVER_LN2 = 2.8853900817779268
 
 
-@inlined
-def log2(value: Numbers) -> Numbers:
+@inline_function
+def log2(value: ScalarOrVector) -> ScalarOrVector:
     """log2 of a positive number, to a few units in the last place; libm and libdevice differ."""
     bits = bits_of(value)
     exponent = (bits - _SQRT_HALF_BITS) >> 52
     mantissa = from_bits(bits - (exponent << 52))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    square = multiply(ratio, ratio)
-    series = multiply(square, 1 / 19) + 1 / 17  # of atanh(ratio) / ratio
+    square = multiply_unfused(ratio, ratio)
+    series = multiply_unfused(square, 1 / 19) + 1 / 17  # of atanh(ratio) / ratio
     for coefficient in (1 / 15, 1 / 13, 1 / 11, 1 / 9, 1 / 7, 1 / 5, 1 / 3, 1.0):
-        series = multiply(series, square) + coefficient
-    return (to_float(exponent + 1023) - 1023.0) + multiply(multiply(ratio, _TWO_OVER_LN2), series)
+        series = multiply_unfused(series, square) + coefficient
+    return (to_float(exponent + 1023) - 1023.0) + multiply_unfused(
+        multiply_unfused(ratio, _TWO_OVER_LN2), series
+    )
 
 
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the low bits
 _INVERSE_FACTORIALS = tuple(1 / math.factorial(n) for n in range(9, -1, -1))
 
 
-@inlined
-def exp(value: Numbers) -> Numbers:
+@inline_function
+def exp(value: ScalarOrVector) -> ScalarOrVector:
     """To about twelve digits, with the argument held within ±700."""
     value = min(max(value, -700.0), 700.0)
-    shifted = multiply(value, 1 / LN2) + _ROUNDER
-    rest = value - multiply(shifted - _ROUNDER, LN2)
-    series = multiply(rest, 1 / 3_628_800) + _INVERSE_FACTORIALS[0]
+    shifted = multiply_unfused(value, 1 / LN2) + _ROUNDER
+    rest = value - multiply_unfused(shifted - _ROUNDER, LN2)
+    series = multiply_unfused(rest, 1 / 3_628_800) + _INVERSE_FACTORIALS[0]
     for coefficient in _INVERSE_FACTORIALS[1:]:
-        series = multiply(series, rest) + coefficient
+        series = multiply_unfused(series, rest) + coefficient
     return from_bits(bits_of(series) + (bits_of(shifted) << 52))

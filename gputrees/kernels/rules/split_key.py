@@ -9,26 +9,31 @@ then to missing values on the right.
 import math
 from typing import NamedTuple
 
-from gputrees.kernels.jit.decorators import inlined
-from gputrees.kernels.layout.bins import MAX_CODE, MISSING, Bins
-from gputrees.kernels.layout.forest import Node, Settings, Task
-from gputrees.kernels.rules.primitives import Numbers, bits_of_narrow, from_narrow_bits, select
+from gputrees.kernels.jit.decorators import inline_function
+from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN, BinEdges
+from gputrees.kernels.layout.forest import ForestContext, Node, TreeParams
+from gputrees.kernels.rules.primitives import (
+    ScalarOrVector,
+    bits_of_narrow,
+    from_narrow_bits,
+    select,
+)
 from gputrees.kernels.rules.random import THRESHOLD_DRAW, draw_fraction, feature_at, point_between
 
 NO_SPLIT = 0  # below every key
 MISSING_RIGHT = 1  # added to a tag
 _TAG_MASK = 0xFFFFFFFF
 _TIE_ORDER = _TAG_MASK - MISSING_RIGHT
-_ABOVE_ALL_CODES = 0x1FFFF
+_ABOVE_ALL_BINS = 0x1FFFF
 
 
-class Cut(NamedTuple):
+class BinSplit(NamedTuple):
     feature: int
-    last_left: int
+    bin_threshold: int
     missing_left: bool
 
 
-class Parting(NamedTuple):
+class PartitionResult(NamedTuple):
     """What dividing a node's rows found out."""
 
     n_left: int
@@ -36,86 +41,96 @@ class Parting(NamedTuple):
     has_missing: bool
 
 
-@inlined
-def tag_of(settings: Settings, slot: Numbers, code: Numbers) -> Numbers:
-    return ((slot << settings.code_bits) + code) << 1
+@inline_function
+def tag_of(params: TreeParams, slot: ScalarOrVector, bin_index: ScalarOrVector) -> ScalarOrVector:
+    return ((slot << params.bin_bits) + bin_index) << 1
 
 
-@inlined
-def key_of(score: Numbers, tag: Numbers, allowed: Numbers) -> Numbers:
+@inline_function
+def key_of(score: ScalarOrVector, tag: ScalarOrVector, allowed: ScalarOrVector) -> ScalarOrVector:
     return select(allowed, (bits_of_narrow(score) << 32) | (tag ^ _TIE_ORDER), NO_SPLIT)
 
 
-@inlined
+@inline_function
 def score_in(key: int) -> float:
     return from_narrow_bits(key >> 32)
 
 
-@inlined
+@inline_function
 def sides_allowed(
-    settings: Settings, left_rows: Numbers, n_rows: int, left_weight: Numbers, weight: int
-) -> Numbers:
+    params: TreeParams,
+    left_rows: ScalarOrVector,
+    n_rows: int,
+    left_weight: ScalarOrVector,
+    weight: int,
+) -> ScalarOrVector:
     """Whether both sides are large enough. Rows need counting only if a leaf must hold several."""
-    lightest = settings.min_weight_leaf
+    lightest = params.min_weight_leaf
     allowed = (left_weight >= lightest) & (left_weight <= weight - lightest)
-    least = settings.min_rows_leaf
+    least = params.min_samples_leaf
     if least > 1:
         return allowed & (left_rows >= least) & (left_rows <= n_rows - least)
     return allowed
 
 
-@inlined
-def slot_in(settings: Settings, key: int) -> int:
-    return ((key & _TAG_MASK) ^ _TIE_ORDER) >> (settings.code_bits + 1)
+@inline_function
+def slot_in(params: TreeParams, key: int) -> int:
+    return ((key & _TAG_MASK) ^ _TIE_ORDER) >> (params.bin_bits + 1)
 
 
-@inlined
-def cut_in(task: Task, node: Node, key: int) -> Cut:
-    return cut_of(task.settings, key, feature_at(task, node, slot_in(task.settings, key)))
+@inline_function
+def cut_in(context: ForestContext, node: Node, key: int) -> BinSplit:
+    return cut_of(context.params, key, feature_at(context, node, slot_in(context.params, key)))
 
 
-@inlined
-def cut_of(settings: Settings, key: int, feature: int) -> Cut:
+@inline_function
+def cut_of(params: TreeParams, key: int, feature: int) -> BinSplit:
     tag = (key & _TAG_MASK) ^ _TIE_ORDER
-    code = (tag >> 1) & ((1 << settings.code_bits) - 1)
-    if code == MISSING:  # missing values alone: put them right, as no threshold is below -inf
-        return Cut(feature, MAX_CODE, False)
-    return Cut(feature, code, (tag & MISSING_RIGHT) == 0)
+    bin_index = (tag >> 1) & ((1 << params.bin_bits) - 1)
+    if (
+        bin_index == MISSING_BIN
+    ):  # missing values alone: put them right, as no threshold is below -inf
+        return BinSplit(feature, MAX_BIN, False)
+    return BinSplit(feature, bin_index, (tag & MISSING_RIGHT) == 0)
 
 
-@inlined
-def code_goes_left(cut: Cut, code: Numbers) -> Numbers:
-    # One comparison: subtracting 1 wraps MISSING round to the top.
-    shift = 0 if cut.missing_left else 1
-    return ((code - shift) & _ABOVE_ALL_CODES) <= cut.last_left - shift
+@inline_function
+def bin_goes_left(bin_split: BinSplit, bin_index: ScalarOrVector) -> ScalarOrVector:
+    # One comparison: subtracting 1 wraps MISSING_BIN round to the top.
+    shift = 0 if bin_split.missing_left else 1
+    return ((bin_index - shift) & _ABOVE_ALL_BINS) <= bin_split.bin_threshold - shift
 
 
-@inlined
-def distance_right(cut: Cut, code: Numbers) -> Numbers:
+@inline_function
+def distance_right(bin_split: BinSplit, bin_index: ScalarOrVector) -> ScalarOrVector:
     """0 for the code just above the cut; more than any true distance for those not above it."""
-    return (code - (cut.last_left + 1)) & _ABOVE_ALL_CODES
+    return (bin_index - (bin_split.bin_threshold + 1)) & _ABOVE_ALL_BINS
 
 
-@inlined
-def threshold_of(task: Task, node: Node, cut: Cut, gap: int) -> float:
+@inline_function
+def threshold_of(context: ForestContext, node: Node, bin_split: BinSplit, gap: int) -> float:
     """Midway across the gap in the node's values; anywhere in the drawn gap for extra trees."""
-    if task.settings.random_cuts:
-        return threshold_between(task.bins, cut, 0, draw_fraction(node.seed, THRESHOLD_DRAW))
-    return threshold_between(task.bins, cut, gap, 0.5)
+    if context.params.random_splits:
+        return threshold_between(
+            context.bin_edges, bin_split, 0, draw_fraction(node.seed, THRESHOLD_DRAW)
+        )
+    return threshold_between(context.bin_edges, bin_split, gap, 0.5)
 
 
-@inlined
-def threshold_between(bins: Bins, cut: Cut, gap: int, fraction: float) -> float:
-    if cut.last_left == MAX_CODE:
+@inline_function
+def threshold_between(bin_edges: BinEdges, bin_split: BinSplit, gap: int, fraction: float) -> float:
+    if bin_split.bin_threshold == MAX_BIN:
         return math.inf
-    last_left = bins.offsets[cut.feature] + cut.last_left
-    below, above = bins.highest[last_left], bins.lowest[last_left + 1 + gap]
+    bin_threshold = bin_edges.offsets[bin_split.feature] + bin_split.bin_threshold
+    below, above = bin_edges.bin_max[bin_threshold], bin_edges.bin_min[bin_threshold + 1 + gap]
     threshold = point_between(below, above, fraction)
     return threshold if below <= threshold < above else below
 
 
-@inlined
-def packed_test(cut: Cut, parting: Parting, n_rows: int) -> int:
+@inline_function
+def pack_feature_flags(bin_split: BinSplit, partition_result: PartitionResult, n_rows: int) -> int:
     """Missing values that the node never saw follow most of its rows."""
-    missing_left = select(parting.has_missing, cut.missing_left, 2 * parting.n_left > n_rows)
-    return (cut.feature << 1) | missing_left
+    missing_left = select(
+        partition_result.has_missing, bin_split.missing_left, 2 * partition_result.n_left > n_rows
+    )
+    return (bin_split.feature << 1) | missing_left

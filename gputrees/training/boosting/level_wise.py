@@ -1,6 +1,6 @@
 """Growing the trees of a boosting round together, a level at a time.
 
-The host keeps the buds, and waits once a level. The rows may be on a GPU, or in many shards.
+The host keeps the nodes, and waits once a level. The rows may be on a GPU, or in many shards.
 """
 
 import numpy as np
@@ -8,42 +8,46 @@ import numpy as np
 from gputrees.kernels.host import boosted_tree
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.boosting import (
-    BoostTask,
-    Choices,
+    BestSplits,
+    BoostingContext,
     Frontier,
-    Grove,
-    Rows,
+    GrowingTree,
+    LevelKernels,
     count_rows,
-    new_grove,
+    new_growing_tree,
 )
 from gputrees.kernels.layout.trees import Tree
 from gputrees.kernels.rules.boosting.split_scan import PARENT, SIBLING, TREE
 
 
-class LevelRound:
+class LevelWiseGrower:
     """A `Growth` of one round's trees. Under a limit on leaves it overgrows, and cuts back."""
 
-    def __init__(self, boost: BoostTask, rows: Rows, trees: range) -> None:
-        self._boost, self._rows, n_trees, extremes = boost, rows, len(trees), rows.measure()
-        sums = rows.plant(extremes, trees.start // n_trees)
-        self._terms = [boosted_tree.terms_for(boost, *own) for own in extremes.tolist()]
-        self._groves = [new_grove(boost, 64) for _ in trees]
+    def __init__(self, boost: BoostingContext, rows: LevelKernels, trees: range) -> None:
+        self._boost, self._rows, n_trees, gradient_bounds = boost, rows, len(trees), rows.measure()
+        sums = rows.start_round(gradient_bounds, trees.start // n_trees)
+        self._quantized = [
+            boosted_tree.quantized_params_for(boost, *own) for own in gradient_bounds.tolist()
+        ]
+        self._growing = [new_growing_tree(boost, 64) for _ in trees]
         self._counts, self._priorities = [1] * n_trees, [np.empty(0, np.int64)] * n_trees
         for tree, (gradient, hessian) in enumerate(sums.tolist()):
             self._open(tree, np.empty(0, np.int64), 0, (trees[tree], gradient, hessian))
-        # The level's buds: their links, their places in their groves, and their priorities.
+        # The level's nodes: their links, their places in their groves, and their priorities.
         self._links = np.array([(tree, -1, -1) for tree in range(n_trees)])
         self._indices: Array = np.zeros(n_trees, np.int64)
         self._floors = np.full(n_trees, 2**31)
 
     def _open(self, tree: int, parents: Array, first: int, root: tuple[int, int, int]) -> Array:
-        grove, self._counts[tree] = self._groves[tree], first + max(2 * len(parents), 1)
-        if self._counts[tree] > len(grove.buds):
+        growing, self._counts[tree] = self._growing[tree], first + max(2 * len(parents), 1)
+        if self._counts[tree] > len(growing.nodes):
             longer = (
-                np.resize(part, (2 * self._counts[tree], *part.shape[1:])) for part in grove[:-1]
+                np.resize(part, (2 * self._counts[tree], *part.shape[1:])) for part in growing[:-1]
             )
-            grove = self._groves[tree] = Grove(*longer, grove.in_tree)  # type: ignore[call-arg]
-        return boosted_tree.open_buds(self._boost, self._terms[tree], grove, parents, first, root)
+            growing = self._growing[tree] = GrowingTree(*longer, growing.in_tree)  # type: ignore[call-arg]
+        return boosted_tree.open_nodes(
+            self._boost, self._quantized[tree], growing, parents, first, root
+        )
 
     def _by_tree(self) -> list[tuple[int, Array]]:
         return [
@@ -57,21 +61,22 @@ class LevelRound:
     def grow_small_nodes(self) -> None:
         return None
 
-    def choose_splits(self) -> Choices:
-        own = [(self._groves[tree], self._indices[places]) for tree, places in self._by_tree()]
-        buds, drawn = (
-            np.concatenate([grove[part][indices] for grove, indices in own]) for part in range(2)
+    def find_splits(self) -> BestSplits:
+        own = [(self._growing[tree], self._indices[places]) for tree, places in self._by_tree()]
+        nodes, drawn = (
+            np.concatenate([growing[part][indices] for growing, indices in own])
+            for part in range(2)
         )
-        return self._rows.search(Frontier(buds, drawn, self._links))
+        return self._rows.search(Frontier(nodes, drawn, self._links))
 
-    def partition(self, choices: Choices) -> None:
-        (buds, sets), parents, firsts = choices, [], []
-        priorities = np.minimum(buds["key"] >> 32, self._floors)
+    def partition(self, choices: BestSplits) -> None:
+        (nodes, category_bitsets), parents, firsts = choices, [], []
+        priorities = np.minimum(nodes["key"] >> 32, self._floors)
         for tree, places in self._by_tree():
-            grove = self._groves[tree]
-            grove.buds[self._indices[places]] = buds[places]
-            grove.sets[self._indices[places]] = sets[places]
-            places = self._within_budget(tree, places[buds["key"][places] != 0], priorities)
+            growing = self._growing[tree]
+            growing.nodes[self._indices[places]] = nodes[places]
+            growing.category_bitsets[self._indices[places]] = category_bitsets[places]
+            places = self._within_budget(tree, places[nodes["key"][places] != 0], priorities)
             if len(places):
                 first = self._counts[tree]
                 goes_on = (
@@ -87,7 +92,7 @@ class LevelRound:
 
     def _within_budget(self, tree: int, places: Array, priorities: Array) -> Array:
         """Best-first growth takes splits in falling order of the least gain on their paths."""
-        max_splits = self._boost.task.settings.max_leaves - 1
+        max_splits = self._boost.context.params.max_leaves - 1
         if max_splits < 0:
             return places
         best = self._priorities[tree] = np.sort(
@@ -95,10 +100,10 @@ class LevelRound:
         )[-max_splits:]
         return places[priorities[places] >= best[0]] if len(best) else places
 
-    def _descend(self, choices: Choices, parents: Array) -> None:
-        """Divide the rows of the buds whose children will be searched, and link those."""
+    def _descend(self, choices: BestSplits, parents: Array) -> None:
+        """Divide the rows of the nodes whose children will be searched, and link those."""
         n_rows, n_left = (
-            count_rows(self._boost, choices.buds[name][parents])
+            count_rows(self._boost, choices.nodes[name][parents])
             for name in ("hessian", "left_hessian")
         )
         links = np.full((len(parents), 2, 3), -1)
@@ -111,8 +116,8 @@ class LevelRound:
         self._links = links.reshape(-1, 3)
 
     def finished_trees(self) -> list[Tree]:
-        grown = enumerate(zip(self._terms, self._groves, self._counts, strict=True))
+        grown = enumerate(zip(self._quantized, self._growing, self._counts, strict=True))
         return [
-            Tree(*boosted_tree.harvest_overgrown(self._boost, *own, column))
+            Tree(*boosted_tree.compact_overgrown(self._boost, *own, column))
             for column, own in grown
         ]

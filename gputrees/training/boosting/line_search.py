@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.data.arrays import namespace_of, to_host
+from gputrees.data.arrays import array_module, to_host
 from gputrees.data.targets import integer_weights
 from gputrees.kernels.layout.arrays import Array
 
@@ -22,7 +22,7 @@ class Groups(NamedTuple):
 
 def group_rows(leaves: Array, counts: Array, rows: Array, residuals: Array = None) -> Groups:
     """Order `rows` by leaf and, if given, by residual. `counts` is how many each leaf has."""
-    xp = namespace_of(leaves)
+    xp = array_module(leaves)
     if residuals is not None:
         rows = rows[xp.argsort(residuals[rows])]
     keys = leaves[rows].astype(np.uint16 if len(counts) < 2**15 else np.int64)  # sorts by radix
@@ -42,7 +42,7 @@ def summing_exponent(n_values: int, largest: float) -> int:
 
 def integer_sums(ordered: Array, bounds: Array, exponent: int) -> Array:
     """Of runs of values times 2**exponent, on the host."""
-    xp = namespace_of(ordered)
+    xp = array_module(ordered)
     running = xp.concatenate(
         [xp.zeros(1, np.int64), xp.rint(xp.ldexp(ordered, exponent)).astype(np.int64)]
     ).cumsum()
@@ -51,7 +51,7 @@ def integer_sums(ordered: Array, bounds: Array, exponent: int) -> Array:
 
 def group_quantiles(groups: Groups, residuals: Array, weights: Array, quantile: float) -> Array:
     """On the host; the mean of the two neighbours where the quantile falls between them."""
-    xp = namespace_of(residuals)
+    xp = array_module(residuals)
     running = integer_weights(weights[groups.order], 50).cumsum()
     ends = to_host(running[xp.asarray(groups.bounds[1:] - 1)])
     totals = np.diff(ends, prepend=0)
@@ -67,7 +67,7 @@ def group_quantiles(groups: Groups, residuals: Array, weights: Array, quantile: 
 
 
 def quantile_of(values: Array, weights: Array, quantile: float) -> float:
-    xp = namespace_of(values)
+    xp = array_module(values)
     rows = xp.flatnonzero(weights)
     groups = Groups(rows[xp.argsort(values[rows])], np.array([0, len(rows)]))
     return float(group_quantiles(groups, values, weights, quantile)[0])

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.backend.protocols import Backend, RoundGrowth
-from gputrees.data.arrays import adopt, blocks_for_trees, by_row, to_host
+from gputrees.data.arrays import as_array, blocks_for_trees, by_row, to_host
 from gputrees.data.binning import BinnedTable
 from gputrees.data.chunked import is_mapped, is_row_subset
-from gputrees.data.dataset import Data
+from gputrees.data.dataset import Dataset
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import HUBER, PINBALL, SOFTMAX, Scores
+from gputrees.kernels.layout.boosting import HUBER, QUANTILE, SOFTMAX, LossInputs
 from gputrees.kernels.layout.trees import Tree, Trees, join_trees
 from gputrees.training.boosting.line_search import (
     group_quantiles,
@@ -19,27 +19,27 @@ from gputrees.training.boosting.line_search import (
     quantile_of,
 )
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.rounds import Outset, Rounds, new_task
+from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
 
 
-class Part(NamedTuple):
+class ScoredDataset(NamedTuple):
     """Training or validation rows, with their scores on a backend."""
 
     values: Array
-    scores: Scores
+    scores: LossInputs
 
     @classmethod
     def of(
-        cls, backend: Backend, data: Data, objective: Objective, start: Array, kept: Trees | None
-    ) -> "Part":
+        cls, backend: Backend, data: Dataset, objective: Objective, start: Array, kept: Trees | None
+    ) -> "ScoredDataset":
         xp, n_rows = backend.xp, len(data.targets)
         raw = xp.empty((objective.n_trees, n_rows))
         raw[:] = backend.upload(start.T)
-        scores = Scores(
+        scores = LossInputs(
             targets=backend.upload(data.targets[:, 0]),
             weights=xp.empty(0) if data.weights is None else backend.upload(data.weights),
             raw=raw,
-            normalisers=xp.empty(n_rows + 8 if objective.kind == SOFTMAX else 0),
+            log_sum_exp=xp.empty(n_rows + 8 if objective.kind == SOFTMAX else 0),
             given=xp.empty((2, *raw.shape) if objective.function else (0, 0, 0)),
             parameter=xp.full(1, float(objective.quantile)),
             row_numbers=xp.empty(0, np.int64),
@@ -49,7 +49,7 @@ class Part(NamedTuple):
             part.add_trees(backend, kept)
         return part
 
-    def resident(self, backend: Backend) -> "Part":
+    def resident(self, backend: Backend) -> "ScoredDataset":
         """For rows that are walked in every round.
 
         A file is still read a piece at a time, and so are rows that the CPU need only pick out.
@@ -69,32 +69,34 @@ class Part(NamedTuple):
         return backend.xp.concatenate([backend.find_leaves(loaded, own) for _, own in blocks])[:, 0]
 
 
-def total_weight(data: Data) -> float:
+def total_weight(data: Dataset) -> float:
     return float(len(data.targets) if data.weights is None else to_host(data.weights).sum())
 
 
-def count_weighted(data: Data) -> int:
+def count_weighted(data: Dataset) -> int:
     return (
         len(data.targets) if data.weights is None else int(np.count_nonzero(to_host(data.weights)))
     )
 
 
 class LocalRounds(Rounds):
-    def __init__(self, backend: Backend, outset: Outset, table: BinnedTable) -> None:
-        recipe, sets, starts, kept = outset
-        super().__init__(recipe)
+    def __init__(self, backend: Backend, outset: BoostingInputs, table: BinnedTable) -> None:
+        boosting_params, sets, starts, kept = outset
+        super().__init__(boosting_params)
         self._backend = backend
         self.devices = backend.name
         self._weights = list(map(total_weight, sets))
         self.parts = [
-            Part.of(backend, own, recipe.objective, start, kept)
+            ScoredDataset.of(backend, own, boosting_params.objective, start, kept)
             for own, start in zip(sets, starts, strict=True)
         ]
         n_counted = count_weighted(sets[0])
-        has_all_rows = recipe.subsample == 1 and n_counted == table.n_rows
-        may_update = has_all_rows and not (self._searches or recipe.ccp_gain)
-        task = new_task(backend, recipe, table.on(backend), sets[0].n_levels, n_counted)
-        self._booster = backend.start_boosting(task, self.parts[0].scores, may_update)
+        has_all_rows = boosting_params.subsample == 1 and n_counted == table.n_rows
+        may_update = has_all_rows and not (self._searches or boosting_params.ccp_gain)
+        context = new_context(
+            backend, boosting_params, table.on(backend), sets[0].n_categories, n_counted
+        )
+        self._booster = backend.start_boosting(context, self.parts[0].scores, may_update)
         self.parts[may_update:] = [part.resident(backend) for part in self.parts[may_update:]]
         self._set_width()
 
@@ -102,11 +104,11 @@ class LocalRounds(Rounds):
         total = float(self._booster.partial_losses(self.parts[index].scores).sum())
         return total / self._weights[index] * self._objective.factor
 
-    def _plant(self, numbers: range) -> RoundGrowth:
+    def _start_round(self, numbers: range) -> RoundGrowth:
         self._set_width()
         if self._objective.function:
             self._call_function()
-        return self._booster.plant(numbers)
+        return self._booster.start_round(numbers)
 
     def _add(self, trees: list[Tree]) -> None:
         if stale := self.parts[self._booster.updates_scores :]:
@@ -131,7 +133,7 @@ class LocalRounds(Rounds):
     def _call_function(self) -> None:
         backend, scores, function = self._backend, self.parts[0].scores, self._objective.function
         arguments = (scores.targets, scores.raw.T if len(scores.raw) > 1 else scores.raw[0])
-        if not self._recipe.function_takes_gpu:
+        if not self._boosting_params.function_takes_gpu:
             arguments = (
                 backend.download(scores.targets),
                 backend.download(backend.upload(arguments[1])),
@@ -140,7 +142,7 @@ class LocalRounds(Rounds):
         if not isinstance(results, tuple | list) or len(results) != 2:
             raise ValueError("A loss function must return (gradients, hessians).")
         for out, result in zip(scores.given, results, strict=True):
-            array = adopt(result) if hasattr(result, "shape") else np.asarray(result)
+            array = as_array(result) if hasattr(result, "shape") else np.asarray(result)
             if array.shape != arguments[1].shape:
                 raise ValueError(
                     f"The loss function returned shape {array.shape}, not {arguments[1].shape}."
@@ -161,8 +163,8 @@ class LocalRounds(Rounds):
         backend, objective, scores = self._backend, self._objective, self.parts[0].scores
         xp, leaves = backend.xp, self.parts[0].leaves_in(backend, tree)
         gradients, hessians, weights = self._booster.derivatives(number)
-        rows, counts = xp.flatnonzero(weights), tree.shares["weight"]
-        if objective.kind not in (PINBALL, HUBER):
+        rows, counts = xp.flatnonzero(weights), tree.leaf_values["weight"]
+        if objective.kind not in (QUANTILE, HUBER):
             groups = group_rows(leaves, counts, rows)
             return self._newton_steps(group_sums(groups, gradients), group_sums(groups, hessians))
         residuals = scores.targets - scores.raw[0]

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputrees.data.arrays import device_of, namespace_of
-from gputrees.kernels.host.logistic import class_shares, write_class_shares
+from gputrees.data.arrays import array_module, device_of
+from gputrees.kernels.host.logistic import class_probabilities, write_class_probabilities
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.boosting import (
     EXPONENTIAL,
     GAMMA,
     HUBER,
     LOGISTIC,
-    PINBALL,
     POISSON_LOSS,
+    QUANTILE,
     SOFTMAX,
     SQUARED,
 )
@@ -37,7 +37,7 @@ _LINKS: dict[int, Link] = {
 class Objective(NamedTuple):
     kind: int  # also of a user's function, whose raw scores mean what this loss's do
     n_trees: int = 1
-    quantile: float = 0.5  # PINBALL's own, or that of the residuals which gives HUBER's width
+    quantile: float = 0.5  # QUANTILE's own, or that of the residuals which gives HUBER's width
     factor: float = 1.0  # of the loss that is reported
     function: Callable[..., Any] | None = None
 
@@ -46,7 +46,7 @@ class Objective(NamedTuple):
         """Where a score is a logarithm, the loss is nearly flat far from its minimum, and a full
         Newton step from there overshoots by thousands.
         """
-        return math.inf if self.kind in (SQUARED, PINBALL, HUBER) else _MOST_LOG_STEP
+        return math.inf if self.kind in (SQUARED, QUANTILE, HUBER) else _MOST_LOG_STEP
 
     @property
     def inverse_link(self) -> tuple[Link, float]:
@@ -65,7 +65,7 @@ class Objective(NamedTuple):
 
     def baseline(self, targets: Array, weights: Array) -> Array:
         """The best constant raw score of each tree of a round, from host arrays."""
-        if self.kind in (PINBALL, HUBER):
+        if self.kind in (QUANTILE, HUBER):
             weights = np.ones(len(targets)) if weights is None else weights
             return np.array(
                 [quantile_of(targets, weights, 0.5 if self.kind == HUBER else self.quantile)]
@@ -95,13 +95,13 @@ class Objective(NamedTuple):
             return raw
         if link == "logistic" and type(raw) is np.ndarray:
             shares = np.empty((len(raw), 2))
-            write_class_shares(raw, factor, shares)
+            write_class_probabilities(raw, factor, shares)
             return shares
-        xp = namespace_of(raw)
+        xp = array_module(raw)
         with device_of(raw):
             if link == "exp":
                 return xp.exp(raw)
             if link == "logistic":
-                return xp.concatenate(class_shares(factor * raw), axis=1)
+                return xp.concatenate(class_probabilities(factor * raw), axis=1)
             shares = xp.exp(raw - raw.max(axis=1, keepdims=True))
             return shares / shares.sum(axis=1, keepdims=True)

@@ -8,22 +8,29 @@ import numpy as np
 
 from gputrees.backend.protocols import Backend, RoundGrowth
 from gputrees.data.binning import BinnedTable
-from gputrees.data.dataset import Data
+from gputrees.data.dataset import Dataset
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import Levels
-from gputrees.kernels.layout.boosting import GIVEN, HUBER, PINBALL, SQUARED, Boosting, BoostTask
-from gputrees.kernels.layout.forest import VARIANCE, Sampling, Settings, Task
+from gputrees.kernels.layout.bins import CategoricalInfo
+from gputrees.kernels.layout.boosting import (
+    CUSTOM,
+    HUBER,
+    QUANTILE,
+    SQUARED,
+    BoostingContext,
+    NewtonParams,
+)
+from gputrees.kernels.layout.forest import VARIANCE, ForestContext, RowSampling, TreeParams
 from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.kernels.rules.categorical import least_ranked_rows
 from gputrees.kernels.rules.random import shuffled_features
 from gputrees.model.node_table import Outputs, read_nodes
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.forest.fit import UNLIMITED
-from gputrees.training.forest.grower import advance
+from gputrees.training.forest.grower import grow_levels
 from gputrees.training.forest.postprocess import clip_to_bounds
 
 
-class Recipe(NamedTuple):
+class BoostingParams(NamedTuple):
     """What trees to boost, in the terms of one table."""
 
     seed: int
@@ -32,8 +39,8 @@ class Recipe(NamedTuple):
     max_bins: int
     max_depth: int
     max_leaves: int
-    min_rows_split: int
-    min_rows_leaf: int
+    min_samples_split: int
+    min_samples_leaf: int
     min_hessian: float
     min_gain: float
     subsample: float
@@ -42,17 +49,17 @@ class Recipe(NamedTuple):
     l1: float = 0.0
     l2: float = 0.0
     ccp_gain: float = 0.0
-    first_order: bool = False  # Friedman's: splits fit the gradients, and then leaves step
-    directions: Array = None
-    groups: Array = None  # [group, feature]: which features may share a path
+    gradient_only_splits: bool = False  # Friedman's: splits fit the gradients, and then leaves step
+    monotonic_cst: Array = None
+    interaction_groups: Array = None  # [group, feature]: which features may share a path
     function_takes_gpu: bool = False
 
 
-class Outset(NamedTuple):
+class BoostingInputs(NamedTuple):
     """What rounds start from."""
 
-    recipe: Recipe
-    sets: list[Data]  # the training rows, and any validation rows
+    boosting_params: BoostingParams
+    sets: list[Dataset]  # the training rows, and any validation rows
     starts: list[Array]  # the first raw scores of each, [row or 1, tree of a round]
     kept: Trees | None  # of a warm start
 
@@ -62,19 +69,25 @@ class Rounds(ABC):
 
     devices: str
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self._objective, kind = recipe, recipe.objective, recipe.objective.kind
-        is_curved = kind != SQUARED or recipe.objective.function is not None
-        self._searches = kind in (PINBALL, HUBER) or (recipe.first_order and is_curved)
+    def __init__(self, boosting_params: BoostingParams) -> None:
+        self._boosting_params, self._objective, kind = (
+            boosting_params,
+            boosting_params.objective,
+            boosting_params.objective.kind,
+        )
+        is_curved = kind != SQUARED or boosting_params.objective.function is not None
+        self._searches = kind in (QUANTILE, HUBER) or (
+            boosting_params.gradient_only_splits and is_curved
+        )
 
     def grow(self, round_: int) -> list[Tree]:
         n_trees = self._objective.n_trees
         numbers = range(round_ * n_trees, (round_ + 1) * n_trees)
-        growth = self._plant(numbers)
-        advance(growth)
+        growth = self._start_round(numbers)
+        grow_levels(growth)
         trees = growth.finished_trees()
         for number, tree in zip(numbers, trees, strict=True) if self._searches else ():
-            if tree.shares["weight"].any():
+            if tree.leaf_values["weight"].any():
                 self._set_leaves(tree, self._best_steps(number, tree))
         self._add(trees)
         return trees
@@ -84,7 +97,7 @@ class Rounds(ABC):
         """Of one of the sets."""
 
     @abstractmethod
-    def _plant(self, numbers: range) -> RoundGrowth: ...
+    def _start_round(self, numbers: range) -> RoundGrowth: ...
 
     @abstractmethod
     def _best_steps(self, number: int, tree: Tree) -> Array:
@@ -99,71 +112,87 @@ class Rounds(ABC):
         return steps * (1 - 1 / n_trees if n_trees > 1 else 1)
 
     def _set_leaves(self, tree: Tree, steps: Array) -> None:
-        tree.shares["value"] = steps * self._recipe.learning_rate
-        if self._recipe.directions is not None:
+        tree.leaf_values["value"] = steps * self._boosting_params.learning_rate
+        if self._boosting_params.monotonic_cst is not None:
             nodes = clip_to_bounds(
-                read_nodes(tree, Outputs((0,), VARIANCE, False)), self._recipe.directions
+                read_nodes(tree, Outputs((0,), VARIANCE, False)),
+                self._boosting_params.monotonic_cst,
             )
-            tree.shares["value"] = nodes.value[nodes.is_leaf, 0]
+            tree.leaf_values["value"] = nodes.value[nodes.is_leaf, 0]
 
 
-def new_task(
-    backend: Backend, recipe: Recipe, table: BinnedTable, n_levels: Array, n_counted: int
-) -> BoostTask:
+def new_context(
+    backend: Backend,
+    boosting_params: BoostingParams,
+    table: BinnedTable,
+    n_categories: Array,
+    n_counted: int,
+) -> BoostingContext:
     """`table` is on the backend; it may hold only some rows, but counts them all."""
-    xp, objective = backend.xp, recipe.objective
-    reachable = min(table.n_rows // recipe.min_rows_leaf, 1 << min(recipe.max_depth, 31))
-    settings = Settings(
+    xp, objective = backend.xp, boosting_params.objective
+    reachable = min(
+        table.n_rows // boosting_params.min_samples_leaf, 1 << min(boosting_params.max_depth, 31)
+    )
+    params = TreeParams(
         criterion=VARIANCE,
         n_classes=0,
         n_outputs=1,
         n_features=table.n_features,
-        max_features=recipe.node_features,
-        random_cuts=False,
-        by_ratio=False,
+        max_features=boosting_params.node_features,
+        random_splits=False,
+        use_gain_ratio=False,
         multiway=False,
         keeps_rows=False,
-        max_depth=recipe.max_depth,
-        max_leaves=recipe.max_leaves if recipe.max_leaves < reachable else 0,
-        min_rows_split=min(max(recipe.min_rows_split, 2 * recipe.min_rows_leaf), UNLIMITED),
-        min_rows_leaf=recipe.min_rows_leaf,
+        max_depth=boosting_params.max_depth,
+        max_leaves=boosting_params.max_leaves if boosting_params.max_leaves < reachable else 0,
+        min_samples_split=min(
+            max(boosting_params.min_samples_split, 2 * boosting_params.min_samples_leaf), UNLIMITED
+        ),
+        min_samples_leaf=boosting_params.min_samples_leaf,
         min_weight_leaf=0,
-        min_gain=recipe.min_gain,
-        code_bits=table.code_bits,
+        min_gain=boosting_params.min_gain,
+        bin_bits=table.bin_bits,
     )
     orders, zeros = shuffled_features(table.n_features), np.zeros(table.n_features, np.int64)
-    task = Task(
-        table.codes,
-        table.bins,
+    context = ForestContext(
+        table.binned,
+        table.bin_edges,
         xp.empty(0),
         orders._replace(features=backend.upload(orders.features)),
-        Sampling(recipe.seed, table.n_rows, 0, xp.empty(0, np.int64)),
-        settings,
-        directions=backend.upload(zeros if recipe.directions is None else recipe.directions),
+        RowSampling(boosting_params.seed, table.n_rows, 0, xp.empty(0, np.int64)),
+        params,
+        monotonic_cst=backend.upload(
+            zeros if boosting_params.monotonic_cst is None else boosting_params.monotonic_cst
+        ),
     )
-    boosting = Boosting(
-        loss=GIVEN if objective.function else objective.kind,
+    boosting = NewtonParams(
+        loss=CUSTOM if objective.function else objective.kind,
         n_trees=objective.n_trees,
-        learning_rate=recipe.learning_rate,
-        l1=recipe.l1,
-        l2=recipe.l2,
-        min_hessian=recipe.min_hessian,
-        max_step=math.inf if recipe.first_order else objective.max_step,
-        ccp_gain=recipe.ccp_gain,
-        subsample=recipe.subsample,
-        tree_features=recipe.tree_features,
-        first_order=recipe.first_order,
-        is_monotonic=recipe.directions is not None,
+        learning_rate=boosting_params.learning_rate,
+        l1=boosting_params.l1,
+        l2=boosting_params.l2,
+        min_hessian=boosting_params.min_hessian,
+        max_step=math.inf if boosting_params.gradient_only_splits else objective.max_step,
+        ccp_gain=boosting_params.ccp_gain,
+        subsample=boosting_params.subsample,
+        tree_features=boosting_params.tree_features,
+        gradient_only_splits=boosting_params.gradient_only_splits,
+        is_monotonic=boosting_params.monotonic_cst is not None,
         count_bits=table.n_rows.bit_length(),
     )
-    levels = Levels(backend.upload(n_levels), backend.upload(zeros), least_ranked_rows(n_counted))
-    return BoostTask(
-        task, levels, boosting, backend.upload(_group_bits(recipe.groups, table.n_features))
+    categories = CategoricalInfo(
+        backend.upload(n_categories), backend.upload(zeros), least_ranked_rows(n_counted)
+    )
+    return BoostingContext(
+        context,
+        categories,
+        boosting,
+        backend.upload(_group_bits(boosting_params.interaction_groups, table.n_features)),
     )
 
 
-def _group_bits(groups: Array, n_features: int) -> Array:
-    if groups is None:
+def _group_bits(interaction_groups: Array, n_features: int) -> Array:
+    if interaction_groups is None:
         return np.empty((n_features, 0), np.int64)
-    padded = np.pad(groups, ((0, -len(groups) % 64), (0, 0)))
+    padded = np.pad(interaction_groups, ((0, -len(interaction_groups) % 64), (0, 0)))
     return np.ascontiguousarray(np.packbits(padded.T, axis=1)).view(np.int64)

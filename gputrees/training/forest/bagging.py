@@ -9,7 +9,7 @@ from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import dense_blocks
 from gputrees.data.targets import integer_weights
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import Sampling
+from gputrees.kernels.layout.forest import RowSampling
 from gputrees.model.forest import Forest
 
 MAX_DRAWS = 2**31 - 1
@@ -18,7 +18,7 @@ _PROBABILITY_BITS = 52
 _COUNTS_AT_ONCE = 1 << 25
 
 
-class Weighing(NamedTuple):
+class WeightScale(NamedTuple):
     """How a tree's integer weights stand for the real ones."""
 
     total: int
@@ -26,39 +26,39 @@ class Weighing(NamedTuple):
     is_exact: bool = True
 
 
-class Bag(NamedTuple):
+class BootstrapRecord(NamedTuple):
     """The trees of one fit and, on the host, how their rows were drawn."""
 
     trees: range
-    sampling: Sampling
+    sampling: RowSampling
     checksum: int  # of the targets, which tells other rows, or another order, from the same
 
 
 def plan_sampling(
     backend: Backend, seed: int, n_rows: int, n_draws: int, weights: Array
-) -> tuple[Sampling, Weighing]:
+) -> tuple[RowSampling, WeightScale]:
     """`n_draws` 0 is no bootstrap."""
     if n_draws > MAX_DRAWS:
         raise ValueError(f"max_samples asks for more than the limit of {MAX_DRAWS:,} draws.")
     if weights is None:
-        sampling = Sampling(seed, n_rows, n_draws, backend.xp.empty(0, np.int64))
-        return sampling, Weighing(n_draws or n_rows)
+        sampling = RowSampling(seed, n_rows, n_draws, backend.xp.empty(0, np.int64))
+        return sampling, WeightScale(n_draws or n_rows)
     if n_draws:
         cumulative = integer_weights(weights, _PROBABILITY_BITS).cumsum()
-        return Sampling(seed, n_rows, n_draws, cumulative), Weighing(n_draws)
+        return RowSampling(seed, n_rows, n_draws, cumulative), WeightScale(n_draws)
     integers = integer_weights(weights, _WEIGHT_BITS)
     unit = float(weights.max()) / int(integers.max())
     is_exact = bool((integers * unit == weights).all())
     if not is_exact:  # the power of two that they were scaled by
         unit = 2.0 ** round(np.log2(unit))
-    return Sampling(seed, n_rows, 0, integers), Weighing(int(integers.sum()), unit, is_exact)
+    return RowSampling(seed, n_rows, 0, integers), WeightScale(int(integers.sum()), unit, is_exact)
 
 
-def balanced_weighing(sampling: Sampling) -> Weighing:
-    return Weighing(1 << _WEIGHT_BITS, sampling.n_draws / (1 << _WEIGHT_BITS))
+def balanced_weighing(sampling: RowSampling) -> WeightScale:
+    return WeightScale(1 << _WEIGHT_BITS, sampling.n_draws / (1 << _WEIGHT_BITS))
 
 
-def balance_draws(backend: Backend, sampling: Sampling, labels: Array, trees: range) -> Array:
+def balance_draws(backend: Backend, sampling: RowSampling, labels: Array, trees: range) -> Array:
     """The trees' bootstraps, reweighted so that the classes in each weigh the same."""
     counts = backend.download(backend.count_draws(sampling, trees))
     for own in counts:
@@ -69,7 +69,7 @@ def balance_draws(backend: Backend, sampling: Sampling, labels: Array, trees: ra
     return backend.upload(counts)
 
 
-def draw_counts(backend: Backend, bags: list[Bag]) -> Iterator[tuple[range, Array]]:
+def draw_counts(backend: Backend, bags: list[BootstrapRecord]) -> Iterator[tuple[range, Array]]:
     """Runs of trees, with how often each drew each row."""
     for trees, sampling, _ in bags:
         on_device = sampling._replace(weights=backend.upload(sampling.weights))
@@ -85,7 +85,7 @@ def draw_counts(backend: Backend, bags: list[Bag]) -> Iterator[tuple[range, Arra
 def predict_out_of_bag(
     backend: Backend,
     forest: Forest,
-    bags: list[Bag],
+    bags: list[BootstrapRecord],
     values: Array,
     hard_vote: bool,
     row_numbers: Array = None,

@@ -10,7 +10,7 @@ import numpy as np
 
 from gputrees.kernels.host.best_first import best_first_splits
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import NODE, Task, slots_per_tree
+from gputrees.kernels.layout.forest import NODE, ForestContext, slots_per_tree
 
 
 class LeafBudget:
@@ -20,31 +20,31 @@ class LeafBudget:
         self._n_trees, self._max_splits = n_trees, max_leaves - 1
         self._trees, self._priorities = np.empty(0, np.int32), np.empty(0)
 
-    def raise_floors(self, nodes: Array) -> Array:
+    def raise_min_path_gain(self, nodes: Array) -> Array:
         """Note the splits that opened `nodes`; return the least priority that each tree needs."""
-        one_per_split = nodes[(nodes["parent"] & 1 == 1) & (nodes["tried"] == 0)]
+        one_per_split = nodes[(nodes["parent"] & 1 == 1) & (nodes["n_features_tried"] == 0)]
         trees = np.concatenate([self._trees, one_per_split["tree"]])
-        priorities = np.concatenate([self._priorities, one_per_split["priority"]])
-        order = np.lexsort((-priorities, trees))
-        trees, priorities = trees[order], priorities[order]
+        path_gains = np.concatenate([self._priorities, one_per_split["path_gain"]])
+        order = np.lexsort((-path_gains, trees))
+        trees, path_gains = trees[order], path_gains[order]
         places = np.arange(1, len(trees) + 1) - np.searchsorted(trees, trees)
         kept, last = places <= self._max_splits, places == self._max_splits
-        self._trees, self._priorities = trees[kept], priorities[kept]
-        floors = np.zeros(self._n_trees)
-        floors[trees[last]] = priorities[last]
-        return floors
+        self._trees, self._priorities = trees[kept], path_gains[kept]
+        min_path_gain = np.zeros(self._n_trees)
+        min_path_gain[trees[last]] = path_gains[last]
+        return min_path_gain
 
 
-def best_first_leaves(splits: Array, starts: Array, task: Task) -> Array:
+def best_first_leaves(splits: Array, starts: Array, context: ForestContext) -> Array:
     """The leaves of the best-first trees within overgrown ones, as nodes with nothing to try."""
-    keep = best_first_splits(splits, starts[:-1, 0].copy(), task.settings.max_leaves)
+    keep = best_first_splits(splits, starts[:-1, 0].copy(), context.params.max_leaves)
     kept = np.flatnonzero(keep)  # each is followed by one leaf
     tree = np.searchsorted(starts[:, 0], kept, side="right") - 1
-    header, first_slot = starts[tree, 0], tree * slots_per_tree(task.sampling)
+    header, first_slot = starts[tree, 0], tree * slots_per_tree(context.sampling)
     is_first = kept == header
     is_last = np.roll(is_first, -1)
     leaves = np.zeros(len(kept), NODE)
-    leaves["tree"], leaves["tried"] = tree, task.settings.n_features
+    leaves["tree"], leaves["n_features_tried"] = tree, context.params.n_features
     leaves["start"] = first_slot + np.where(is_first, 0, splits["rows_before"][kept])
     leaves["stop"] = (
         first_slot + splits["rows_before"][np.where(is_last, header, np.roll(kept, -1))]

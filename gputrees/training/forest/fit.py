@@ -10,46 +10,48 @@ import numpy as np
 from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import BinnedTable
-from gputrees.data.dataset import Data
+from gputrees.data.dataset import Dataset
 from gputrees.kernels.host.leaf_values import Targets
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MISSING, Levels
-from gputrees.kernels.layout.forest import ABSOLUTE, POISSON, Sampling, Settings, Task
+from gputrees.kernels.layout.bins import MISSING_BIN, CategoricalInfo
+from gputrees.kernels.layout.forest import ABSOLUTE, POISSON, ForestContext, RowSampling, TreeParams
 from gputrees.kernels.layout.trees import Tree
 from gputrees.kernels.rules.categorical import least_ranked_rows, shelf_words
 from gputrees.kernels.rules.random import shuffled_features
-from gputrees.model.forest import FACTS, Forest
-from gputrees.model.node_table import Nodes, Outputs, read_nodes, write_nodes
+from gputrees.model.forest import TREE_INFO, Forest
+from gputrees.model.node_table import NodeTable, Outputs, read_nodes, write_nodes
 from gputrees.training.forest.bagging import (
-    Weighing,
+    WeightScale,
     balance_draws,
     balanced_weighing,
     plan_sampling,
 )
-from gputrees.training.forest.grower import Hooks, grow_trees
+from gputrees.training.forest.grower import GrowthCallbacks, grow_trees
 from gputrees.training.forest.postprocess import add_gates, clip_to_bounds, fill_leaves
 
 UNLIMITED = 2**31 - 1
 
 
-class Design(NamedTuple):
+class ForestParams(NamedTuple):
     """What trees to grow, in the terms of one table."""
 
     seed: int
     trees: range
     criterion: int
-    by_ratio: bool
+    use_gain_ratio: bool
     max_features: int
     max_bins: int
     max_depth: int
     max_leaves: int
-    min_rows_split: int
-    min_rows_leaf: int
+    min_samples_split: int
+    min_samples_leaf: int
     min_weight_fraction: float
     min_impurity_decrease: float
-    directions: Array
-    prune: tuple[Callable[[Nodes, float], Nodes], ...]  # each also gets the unit of the weights
-    random_cuts: bool = False
+    monotonic_cst: Array
+    prune: tuple[
+        Callable[[NodeTable, float], NodeTable], ...
+    ]  # each also gets the unit of the weights
+    random_splits: bool = False
     multiway: bool = False
     min_weight_leaf: float = 0.0
     n_draws: int = 0
@@ -57,111 +59,137 @@ class Design(NamedTuple):
 
 
 def fit_forest(
-    backend: Backend, data: Data, design: Design, report: Callable[[int], object] = int
-) -> tuple[Forest, Sampling]:
+    backend: Backend,
+    data: Dataset,
+    forest_params: ForestParams,
+    report: Callable[[int], object] = int,
+) -> tuple[Forest, RowSampling]:
     """`data.values` is a `BinnedTable` on the backend. The sampling is returned on the host."""
     weights = None if data.weights is None else backend.upload(data.weights)
     table = data.values
-    sampling, weighing = plan_sampling(backend, design.seed, table.n_rows, design.n_draws, weights)
+    sampling, weighing = plan_sampling(
+        backend, forest_params.seed, table.n_rows, forest_params.n_draws, weights
+    )
     weigh = None
-    if design.balances_draws:
+    if forest_params.balances_draws:
         weighing = balanced_weighing(sampling)
         weigh = partial(balance_draws, backend, sampling, to_host(data.targets).astype(np.intp))
-    task = new_task(backend, table, data, design, (sampling, weighing))
-    hooks = Hooks(weigh, _finisher(backend, data, design, weighing), report)
-    trees = grow_trees(backend, task, design.trees, hooks)
-    notes_splits = design.criterion == ABSOLUTE or design.directions is not None
-    facts = np.array((design.criterion, notes_splits, weighing.unit), FACTS).repeat(
-        len(design.trees)
+    context = new_context(backend, table, data, forest_params, (sampling, weighing))
+    hooks = GrowthCallbacks(weigh, _finisher(backend, data, forest_params, weighing), report)
+    trees = grow_trees(backend, context, forest_params.trees, hooks)
+    stores_node_values = (
+        forest_params.criterion == ABSOLUTE or forest_params.monotonic_cst is not None
     )
-    kept = backend.download(sampling.weights) if design.n_draws else np.empty(0, np.int64)
-    return Forest(trees, facts, table.n_features, data.n_classes), sampling._replace(weights=kept)
+    tree_info = np.array(
+        (forest_params.criterion, stores_node_values, weighing.unit), TREE_INFO
+    ).repeat(len(forest_params.trees))
+    kept = backend.download(sampling.weights) if forest_params.n_draws else np.empty(0, np.int64)
+    return Forest(trees, tree_info, table.n_features, data.n_classes), sampling._replace(
+        weights=kept
+    )
 
 
-def new_task(
+def new_context(
     backend: Backend,
     table: BinnedTable,
-    data: Data,
-    design: Design,
-    rows: tuple[Sampling, Weighing],
-) -> Task:
+    data: Dataset,
+    forest_params: ForestParams,
+    rows: tuple[RowSampling, WeightScale],
+) -> ForestContext:
     sampling, weighing = rows
     orders, targets = shuffled_features(table.n_features), backend.upload(data.targets)
-    return Task(
-        table.codes,
-        table.bins,
+    return ForestContext(
+        table.binned,
+        table.bin_edges,
         backend.upload(targets[:, 0]),
         orders._replace(features=backend.upload(orders.features)),
         sampling,
-        _settings(table, data, design, weighing),
-        levels=_levels(backend, data, design),
+        _tree_params(table, data, forest_params, weighing),
+        categories=_categories(backend, data, forest_params),
         outputs=targets if len(data.n_classes) > 1 else None,
-        directions=None if design.directions is None else backend.upload(design.directions),
+        monotonic_cst=None
+        if forest_params.monotonic_cst is None
+        else backend.upload(forest_params.monotonic_cst),
     )
 
 
-def _settings(table: BinnedTable, data: Data, design: Design, weighing: Weighing) -> Settings:
-    max_leaves, max_depth = design.max_leaves, design.max_depth
+def _tree_params(
+    table: BinnedTable, data: Dataset, forest_params: ForestParams, weighing: WeightScale
+) -> TreeParams:
+    max_leaves, max_depth = forest_params.max_leaves, forest_params.max_depth
     if max_leaves:
         max_depth = min(max_depth, max_leaves - 1)
-    if design.multiway:  # it is cut to its true depth afterwards
-        max_depth = min(max_depth * (table.code_bits + 1), UNLIMITED)
+    if forest_params.multiway:  # it is cut to its true depth afterwards
+        max_depth = min(max_depth * (table.bin_bits + 1), UNLIMITED)
     max_leaves = max_leaves if max_leaves < table.n_rows else 0
-    lightest = design.min_weight_leaf / weighing.unit * (1 - 1e-9)  # an equal weight must pass
-    lightest = max(lightest, design.min_weight_fraction * weighing.total)
-    return Settings(
-        criterion=design.criterion,
+    lightest = (
+        forest_params.min_weight_leaf / weighing.unit * (1 - 1e-9)
+    )  # an equal weight must pass
+    lightest = max(lightest, forest_params.min_weight_fraction * weighing.total)
+    return TreeParams(
+        criterion=forest_params.criterion,
         n_classes=max(data.n_classes),
         n_outputs=len(data.n_classes),
         n_features=table.n_features,
-        max_features=design.max_features,
-        random_cuts=design.random_cuts,
-        by_ratio=design.by_ratio,
-        multiway=design.multiway,
-        keeps_rows=bool(max_leaves) or design.multiway or _host_fills(data, design, weighing),
+        max_features=forest_params.max_features,
+        random_splits=forest_params.random_splits,
+        use_gain_ratio=forest_params.use_gain_ratio,
+        multiway=forest_params.multiway,
+        keeps_rows=bool(max_leaves)
+        or forest_params.multiway
+        or _host_fills(data, forest_params, weighing),
         max_depth=max_depth,
         max_leaves=max_leaves,
-        min_rows_split=max(design.min_rows_split, 2 * design.min_rows_leaf),
-        min_rows_leaf=design.min_rows_leaf,
+        min_samples_split=max(forest_params.min_samples_split, 2 * forest_params.min_samples_leaf),
+        min_samples_leaf=forest_params.min_samples_leaf,
         min_weight_leaf=max(math.ceil(min(lightest, UNLIMITED)), 1),
         # A gain has float32's precision, and one that equals the limit must pass.
-        min_gain=design.min_impurity_decrease * weighing.total * (1 - 2.0**-22),
-        code_bits=table.code_bits,
+        min_gain=forest_params.min_impurity_decrease * weighing.total * (1 - 2.0**-22),
+        bin_bits=table.bin_bits,
     )
 
 
-def _levels(backend: Backend, data: Data, design: Design) -> Levels | None:
-    if data.n_levels.max() <= (0 if design.multiway else 2):
+def _categories(
+    backend: Backend, data: Dataset, forest_params: ForestParams
+) -> CategoricalInfo | None:
+    if data.n_categories.max() <= (0 if forest_params.multiway else 2):
         return None
-    shelves = np.unique_inverse(list(map(shelf_words, data.n_levels.tolist()))).inverse_indices
+    shelves = np.unique_inverse(list(map(shelf_words, data.n_categories.tolist()))).inverse_indices
     n_rows = len(data.targets) if data.weights is None else np.count_nonzero(to_host(data.weights))
-    min_rows_node = UNLIMITED if design.multiway else least_ranked_rows(int(n_rows))
-    return Levels(backend.upload(data.n_levels), backend.upload(shelves), min_rows_node)
+    min_rows_node = UNLIMITED if forest_params.multiway else least_ranked_rows(int(n_rows))
+    return CategoricalInfo(
+        backend.upload(data.n_categories), backend.upload(shelves), min_rows_node
+    )
 
 
-def _host_fills(data: Data, design: Design, weighing: Weighing) -> bool:
+def _host_fills(data: Dataset, forest_params: ForestParams, weighing: WeightScale) -> bool:
     several = len(data.n_classes) > 1
-    return several or design.criterion in (POISSON, ABSOLUTE) or not weighing.is_exact
+    return several or forest_params.criterion in (POISSON, ABSOLUTE) or not weighing.is_exact
 
 
 def _finisher(
-    backend: Backend, data: Data, design: Design, weighing: Weighing
+    backend: Backend, data: Dataset, forest_params: ForestParams, weighing: WeightScale
 ) -> Callable[[Tree, Array], Tree] | None:
-    outputs, targets = Outputs(data.n_classes, design.criterion, design.criterion == ABSOLUTE), None
-    if _host_fills(data, design, weighing):
+    outputs, targets = (
+        Outputs(data.n_classes, forest_params.criterion, forest_params.criterion == ABSOLUTE),
+        None,
+    )
+    if _host_fills(data, forest_params, weighing):
         exact = np.empty(0) if weighing.is_exact else to_host(data.weights)
         exact = np.maximum(exact / weighing.unit, 1e-300)
         values = np.ascontiguousarray(to_host(data.targets))
         targets = Targets(
-            values, outputs.first_columns, exact, design.criterion, outputs.are_classes
+            values, outputs.first_columns, exact, forest_params.criterion, outputs.are_classes
         )
-    reshapes = design.multiway or design.prune or design.directions is not None
+    reshapes = (
+        forest_params.multiway or forest_params.prune or forest_params.monotonic_cst is not None
+    )
 
-    def read_levels(rows: Array, features: Array) -> Array:
-        codes = backend.download(
-            data.values.codes.by_row[backend.upload(rows), backend.upload(features)]
+    def read_categories(rows: Array, features: Array) -> Array:
+        binned = backend.download(
+            data.values.binned.by_row[backend.upload(rows), backend.upload(features)]
         )
-        return np.where(codes == MISSING, np.nan, codes - 1.0)
+        return np.where(binned == MISSING_BIN, np.nan, binned - 1.0)
 
     def finish(tree: Tree, samples: Array) -> Tree:
         if targets:
@@ -169,13 +197,13 @@ def _finisher(
         if not reshapes:
             return tree
         nodes = read_nodes(tree, outputs)
-        if design.multiway:
-            nodes = add_gates(nodes, samples, data.n_levels, read_levels)
-            nodes = nodes.cut(~nodes.hidden & (nodes.depth >= design.max_depth))
-        for prune in design.prune:
+        if forest_params.multiway:
+            nodes = add_gates(nodes, samples, data.n_categories, read_categories)
+            nodes = nodes.prune(~nodes.hidden & (nodes.depth >= forest_params.max_depth))
+        for prune in forest_params.prune:
             nodes = prune(nodes, weighing.unit)
-        if design.directions is not None:
-            nodes = clip_to_bounds(nodes, design.directions)
+        if forest_params.monotonic_cst is not None:
+            nodes = clip_to_bounds(nodes, forest_params.monotonic_cst)
         return write_nodes(nodes)
 
     return finish if targets or reshapes else None

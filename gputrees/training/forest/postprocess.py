@@ -9,10 +9,10 @@ from gputrees.kernels.host import tree_passes
 from gputrees.kernels.host.leaf_values import Targets, describe_leaves
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import ABSOLUTE
-from gputrees.kernels.layout.trees import IN_SET, MULTIWAY, Tree
-from gputrees.kernels.rules.categorical import set_words
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, MULTIWAY, Tree
+from gputrees.kernels.rules.categorical import bitset_words
 from gputrees.kernels.rules.forest_nodes import row_in
-from gputrees.model.node_table import Nodes, leaf_starts, link_leaves
+from gputrees.model.node_table import NodeTable, leaf_starts, link_leaves
 
 
 def fill_leaves(tree: Tree, samples: Array, targets: Targets) -> Tree:
@@ -25,30 +25,38 @@ def fill_leaves(tree: Tree, samples: Array, targets: Targets) -> Tree:
         inner = np.flatnonzero(items >= 0)
         stops = tree_passes.link_nodes(items < 0)[1][inner]
         spans[items[inner], 2], spans[items[inner], 3] = rows_before[inner], rows_before[stops]
-    shares, firsts = describe_leaves(targets, samples[: starts[-1]], spans)
+    leaf_values, firsts = describe_leaves(targets, samples[: starts[-1]], spans)
     link_leaves(tree.splits, firsts)
-    return tree._replace(shares=shares)
+    return tree._replace(leaf_values=leaf_values)
 
 
 def add_gates(
-    nodes: Nodes, samples: Array, n_levels: Array, read_levels: Callable[[Array, Array], Array]
-) -> Nodes:
-    """Put a gate before each multiway split. `read_levels` takes rows and features."""
-    is_top = (nodes.test & MULTIWAY != 0) & ~nodes.hidden
+    nodes: NodeTable,
+    samples: Array,
+    n_categories: Array,
+    read_categories: Callable[[Array, Array], Array],
+) -> NodeTable:
+    """Put a gate before each multiway split. `read_categories` takes rows and features."""
+    is_top = (nodes.feature_flags & MULTIWAY != 0) & ~nodes.hidden
     tops = np.flatnonzero(is_top)
     if not len(tops):
         return nodes
-    # Any one row of a branch tells its level.
+    # Any one row of a branch tells its category.
     branches = np.flatnonzero(is_top[nodes.parent] & ~nodes.hidden & (nodes.parent >= 0))
     own_rows = nodes.n_rows * nodes.is_leaf
     rows = row_in(samples[(np.cumsum(own_rows) - own_rows)[branches]])
     owners = np.searchsorted(tops, nodes.parent[branches])
     features = nodes.feature[tops]
-    levels = read_levels(rows, features[owners])
-    missing = np.isnan(levels)
-    places = np.cumsum(np.append(0, set_words(n_levels[features])))
-    sets, levels = np.zeros(places[-1], np.int64), levels[~missing].astype(np.int64)
-    np.bitwise_or.at(sets, places[owners[~missing]] + (levels >> 6), 1 << (levels & 63))
+    categories = read_categories(rows, features[owners])
+    missing = np.isnan(categories)
+    places = np.cumsum(np.append(0, bitset_words(n_categories[features])))
+    category_bitsets, categories = (
+        np.zeros(places[-1], np.int64),
+        categories[~missing].astype(np.int64),
+    )
+    np.bitwise_or.at(
+        category_bitsets, places[owners[~missing]] + (categories >> 6), 1 << (categories & 63)
+    )
     lets_missing_pass = np.bincount(owners[missing], minlength=len(tops))
 
     # Each top is copied before itself, as the gate, and after its subtree, as the gate's leaf.
@@ -58,16 +66,16 @@ def add_gates(
     gated, new = nodes.take(sources[order]), np.argsort(order)
     leaves, gates = new[: len(tops)], new[len(tops) : 2 * len(tops)]
     gated.is_leaf[leaves] = True
-    for field in (gated.test, gated.n_rows, gated.weight):
+    for field in (gated.feature_flags, gated.n_rows, gated.weight):
         field[leaves] = 0
-    gated.test[gates] = IN_SET | MULTIWAY | features << 1 | lets_missing_pass
+    gated.feature_flags[gates] = IS_CATEGORICAL | MULTIWAY | features << 1 | lets_missing_pass
     gated.threshold[gates], gated.gain[gates + 1] = places[:-1], 0.0
-    return replace(gated, sets=sets)
+    return replace(gated, category_bitsets=category_bitsets)
 
 
-def clip_to_bounds(nodes: Nodes, directions: Array) -> Nodes:
+def clip_to_bounds(nodes: NodeTable, monotonic_cst: Array) -> NodeTable:
     """The bounds are found again from exact values, as growth saw only rounded sums."""
     value = nodes.value[:, -1].copy()
-    tree_passes.clip_to_bounds(nodes.right, directions[nodes.feature], value)
+    tree_passes.clip_to_bounds(nodes.right, monotonic_cst[nodes.feature], value)
     columns = np.c_[1 - value, value] if nodes.value.shape[1] == 2 else value[:, None]
-    return replace(nodes, value=columns, outputs=nodes.outputs._replace(notes_splits=True))
+    return replace(nodes, value=columns, outputs=nodes.outputs._replace(stores_node_values=True))

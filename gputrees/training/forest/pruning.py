@@ -11,7 +11,7 @@ from gputrees.kernels.host import tree_passes
 from gputrees.kernels.host.pruning import cut_where_no_worse, weakest_links
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import ABSOLUTE, POISSON
-from gputrees.model.node_table import Nodes
+from gputrees.model.node_table import NodeTable
 
 
 class Validation(NamedTuple):
@@ -20,24 +20,24 @@ class Validation(NamedTuple):
     weights: Array
 
 
-def cost_complexity_path(nodes: Nodes) -> tuple[Array, Array]:
+def cost_complexity_path(nodes: NodeTable) -> tuple[Array, Array]:
     """Each alpha at which a split goes, and the weighted impurity of the leaves from then on."""
     steps = _weakest_links(nodes, math.inf)[1]
     impurity = _costs(nodes)[nodes.is_leaf].sum()
     return np.append(0.0, steps[:, 0]), np.cumsum(np.append(impurity, steps[:, 1]))
 
 
-def prune_by_cost_complexity(nodes: Nodes, alpha: float) -> Nodes:
+def prune_by_cost_complexity(nodes: NodeTable, alpha: float) -> NodeTable:
     cut = np.zeros(len(nodes), bool)
     cut[_weakest_links(nodes, alpha)[0]] = True
-    return nodes.cut(cut)
+    return nodes.prune(cut)
 
 
-def _costs(nodes: Nodes) -> Array:
+def _costs(nodes: NodeTable) -> Array:
     return nodes.impurity * nodes.weight / nodes.weight[0]
 
 
-def _weakest_links(nodes: Nodes, limit: float) -> tuple[Array, Array]:
+def _weakest_links(nodes: NodeTable, limit: float) -> tuple[Array, Array]:
     costs, splits, saved = _costs(nodes), np.flatnonzero(~nodes.is_leaf), np.zeros(len(nodes))
     saved[splits] = np.maximum(costs[splits] - costs[splits + 1] - costs[nodes.right[splits]], 0)
     n_leaves = tree_passes.sum_subtrees(nodes.right, (nodes.is_leaf & ~nodes.hidden).astype(float))
@@ -45,27 +45,27 @@ def _weakest_links(nodes: Nodes, limit: float) -> tuple[Array, Array]:
     return weakest_links(nodes.parent, nodes.stop, subtrees, limit)
 
 
-def prune_by_estimated_error(nodes: Nodes, confidence: float, unit: float) -> Nodes:
+def prune_by_estimated_error(nodes: NodeTable, confidence: float, unit: float) -> NodeTable:
     """C4.5's: a leaf errs at the upper confidence limit of its rate on the training rows."""
     cases = nodes.weight * unit
     right = np.maximum(cases * nodes.value.max(axis=1), 1e-300)
     rates = betaincinv(cases - right + 1, right, 1 - confidence)
-    return nodes.cut(cut_where_no_worse(nodes.right, nodes.hidden, cases * rates))
+    return nodes.prune(cut_where_no_worse(nodes.right, nodes.hidden, cases * rates))
 
 
-def prune_by_reduced_error(nodes: Nodes, validation: Validation) -> Nodes:
+def prune_by_reduced_error(nodes: NodeTable, validation: Validation) -> NodeTable:
     errors = _errors(nodes, validation)
-    return nodes.cut(cut_where_no_worse(nodes.right, nodes.hidden, errors))
+    return nodes.prune(cut_where_no_worse(nodes.right, nodes.hidden, errors))
 
 
-def keep_splits_that_help(nodes: Nodes, validation: Validation) -> Nodes:
+def keep_splits_that_help(nodes: NodeTable, validation: Validation) -> NodeTable:
     """Each split is judged alone, as if its children were leaves."""
     errors = _errors(nodes, validation)
     after = np.bincount(nodes.parent[1:], errors[1:], len(nodes))
-    return nodes.cut(~nodes.hidden & (errors <= after * (1 + 1e-12)))
+    return nodes.prune(~nodes.hidden & (errors <= after * (1 + 1e-12)))
 
 
-def _errors(nodes: Nodes, validation: Validation) -> Array:
+def _errors(nodes: NodeTable, validation: Validation) -> Array:
     """What each node would lose on the rows that reach it, if it were a leaf."""
     (node, targets, weights), errors = validation, np.zeros(len(nodes))
     predictions, loss = _predictions_and_loss(nodes)
@@ -76,7 +76,7 @@ def _errors(nodes: Nodes, validation: Validation) -> Array:
     return errors
 
 
-def _predictions_and_loss(nodes: Nodes) -> tuple[Array, Callable[[Array, Array], Array]]:
+def _predictions_and_loss(nodes: NodeTable) -> tuple[Array, Callable[[Array, Array], Array]]:
     outputs = nodes.outputs
     if outputs.are_classes:
         parts = np.split(nodes.value, outputs.first_columns[1:-1], axis=1)

@@ -49,7 +49,7 @@ DIFFERENT = {
     "test_huge_allocations": "a huge max_leaf_nodes allocates nothing",
     "test_missing_value_errors": "sparse input may hold NaN",
     "test_predict_sparse_int64_indices_raises": "sparse input may have 64-bit indices",
-    "test_unknown_categories_nan": "a negative number is a level; in 1.9 it counts as missing",
+    "test_unknown_categories_nan": "a negative number is a category; in 1.9 it counts as missing",
     "test_warm_start_with_categorical_features_raises": "warm starts take categories",
     # Other differences.
     "test_1d_opposite_monotonicity_cst_data": "a mean that it wants to be exactly 0 is 4e-16",

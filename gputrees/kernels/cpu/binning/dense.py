@@ -6,12 +6,12 @@ import threading
 import numpy as np
 from numba import uint64
 
-from gputrees.kernels.cpu.binning.bin_search import Lookup, encode_column, new_lookup
-from gputrees.kernels.host.memory import aligned, read_only, transient
+from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, encode_column, new_lookup
+from gputrees.kernels.host.memory import aligned, read_only, unpooled_buffer
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import Bins, Codes, code_layout
+from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, binned_layout
 from gputrees.kernels.rules.binning import bin_start, describe_column
 
 _BLOCK_BYTES = 16 << 20  # of the columns that one thread sorts at a time
@@ -20,16 +20,16 @@ _WIDE_ROW_BYTES, _MOST_DOUBLED_BYTES = 256, 256 << 20
 _BLOCK_CELLS = 1 << 20
 
 
-def find_bins(values: Array, max_bins: int, workers: Workers) -> list[Bins]:
+def find_bins(values: Array, max_bins: int, workers: Workers) -> list[BinEdges]:
     (n_rows, n_features), itemsize = values.shape, values.dtype.itemsize
     # Each block is a pass over the table. Together they may take as much room as the codes will.
     block_bytes = max(_BLOCK_BYTES, n_rows * n_features // workers.count)
     widest, local = max(block_bytes // (n_rows * itemsize), 1), threading.local()
 
-    def bin_block(block: slice) -> Bins:
+    def bin_block(block: slice) -> BinEdges:
         if not hasattr(local, "cells"):  # a thread's first block is as wide as any later one
-            local.cells = transient((block.stop - block.start) * n_rows * itemsize)
-            local.ranks = transient(4 * n_rows).view(np.int32)
+            local.cells = unpooled_buffer((block.stop - block.start) * n_rows * itemsize)
+            local.ranks = unpooled_buffer(4 * n_rows).view(np.int32)
         columns = local.cells.view(values.dtype).reshape(-1, n_rows)[: block.stop - block.start]
         if isinstance(values, np.ndarray) and values.flags.c_contiguous:
             _transpose(read_only(values), block.start, columns)
@@ -42,49 +42,51 @@ def find_bins(values: Array, max_bins: int, workers: Workers) -> list[Bins]:
     return workers.over_slices(bin_block, n_features, n_rows * n_features, widest)
 
 
-def bin_sorted_columns(columns: Array, max_bins: int, ranks: Array) -> Bins:
+def bin_sorted_columns(columns: Array, max_bins: int, ranks: Array) -> BinEdges:
     n_columns, n_rows = columns.shape
     room = n_columns * (min(max_bins, n_rows) + 1)
-    bins = Bins(np.empty(room), np.empty(room), np.zeros(n_columns + 1, np.int64))
-    _bin_columns(columns, max_bins, ranks, bins)
-    used = slice(bins.offsets[-1])
-    return Bins(bins.lowest[used].copy(), bins.highest[used].copy(), bins.offsets)
+    bin_edges = BinEdges(np.empty(room), np.empty(room), np.zeros(n_columns + 1, np.int64))
+    _bin_columns(columns, max_bins, ranks, bin_edges)
+    used = slice(bin_edges.offsets[-1])
+    return BinEdges(
+        bin_edges.bin_min[used].copy(), bin_edges.bin_max[used].copy(), bin_edges.offsets
+    )
 
 
-def encode(values: Array, bins: Bins, workers: Workers) -> Codes:
+def bin_values(values: Array, bin_edges: BinEdges, workers: Workers) -> BinnedMatrix:
     n_rows, n_features = values.shape
-    dtype, row_length = code_layout(bins)
-    codes = _new_codes((n_rows, row_length), n_features, dtype)
-    lookup = new_lookup(bins, values.dtype)
+    dtype, row_length = binned_layout(bin_edges)
+    binned = _new_bins((n_rows, row_length), n_features, dtype)
+    lookup = new_lookup(bin_edges, values.dtype)
 
     def encode_rows(rows: slice) -> None:
         block = read_only(np.ascontiguousarray(values[rows]))
-        _encode(block, lookup, rows.start, codes, np.empty(_TILE_ROWS, dtype))
+        _encode(block, lookup, rows.start, binned, np.empty(_TILE_ROWS, dtype))
 
     workers.over_slices(
         encode_rows, n_rows, n_rows * n_features, max(_BLOCK_CELLS // n_features, 1)
     )
-    return codes
+    return binned
 
 
-def _new_codes(shape: tuple[int, int], n_features: int, dtype: np.dtype) -> Codes:
+def _new_bins(shape: tuple[int, int], n_features: int, dtype: np.dtype) -> BinnedMatrix:
     """A second copy by feature makes a fit a fifth faster, which a large table cannot afford."""
     by_row = aligned(shape, dtype)
     is_wide = by_row.strides[0] > _WIDE_ROW_BYTES
     is_large = by_row.nbytes > (_BLOCK_BYTES if is_wide else _MOST_DOUBLED_BYTES)
-    return Codes(by_row, np.empty((n_features, 0 if is_large else shape[0]), dtype))
+    return BinnedMatrix(by_row, np.empty((n_features, 0 if is_large else shape[0]), dtype))
 
 
-def with_columns(by_row: Array, workers: Workers) -> Codes:
+def with_columns(by_row: Array, workers: Workers) -> BinnedMatrix:
     """Codes from another device or machine."""
-    codes = _new_codes(by_row.shape, by_row.shape[1], by_row.dtype)
-    codes.by_row[:] = by_row
-    if codes.by_feature.size:
-        transpose_codes(by_row, codes.by_feature, workers)
-    return codes
+    binned = _new_bins(by_row.shape, by_row.shape[1], by_row.dtype)
+    binned.by_row[:] = by_row
+    if binned.by_feature.size:
+        transpose_binned(by_row, binned.by_feature, workers)
+    return binned
 
 
-def transpose_codes(by_row: Array, out: Array, workers: Workers) -> None:
+def transpose_binned(by_row: Array, out: Array, workers: Workers) -> None:
     def transpose(part: slice) -> None:
         _transpose(read_only(by_row), part.start, out[part])
 
@@ -101,7 +103,7 @@ def _transpose(values: Array, first_column: int, columns: Array) -> None:
 
 
 @cpu_kernel
-def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: Bins) -> None:
+def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: BinEdges) -> None:
     """From sorted columns. Bins that come out empty get no code."""
     total = 0
     for feature in range(columns.shape[0]):
@@ -111,22 +113,24 @@ def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: Bins) -> None
             rank += values[position + 1] != values[position]
             ranks[position + 1] = rank
         column = describe_column(values, ranks)
-        out.lowest[total] = out.highest[total] = math.nan
+        out.bin_min[total] = out.bin_max[total] = math.nan
         start, total = 0, total + 1
         for index in range(1, min(max_bins, column.n_distinct) + 1):
             stop = bin_start(column, max_bins, index, start)
             if start < stop:
-                out.lowest[total], out.highest[total] = values[start] + 0.0, values[stop - 1] + 0.0
+                out.bin_min[total], out.bin_max[total] = values[start] + 0.0, values[stop - 1] + 0.0
                 start, total = stop, total + 1
         out.offsets[feature + 1] = total
 
 
 @cpu_kernel
-def _encode(values: Array, lookup: Lookup, first_row: int, codes: Codes, spare: Array) -> None:
+def _encode(
+    values: Array, lookup: BinSearchTable, first_row: int, binned: BinnedMatrix, spare: Array
+) -> None:
     for start in range(first_row, first_row + values.shape[0], _TILE_ROWS):
         tile = values[start - first_row : start - first_row + _TILE_ROWS]
         for feature in range(values.shape[1]):
-            out = codes.by_feature[feature, start:] if codes.by_feature.size else spare
+            out = binned.by_feature[feature, start:] if binned.by_feature.size else spare
             encode_column(tile[:, feature], lookup, feature, out)
             for row in range(tile.shape[0]):
-                codes.by_row[uint64(start + row), feature] = out[row]
+                binned.by_row[uint64(start + row), feature] = out[row]

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gputrees.kernels.host.memory import aligned
-from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array
 
 # A counter has a row, one cache line: the phase, then what each part claimed and ended.
@@ -23,31 +23,31 @@ _SPINS, _IDLE_YIELDS = 2000, 1000
 GONE = -1
 
 
-def new_board(n_parts: int) -> Array:
+def new_counters(n_parts: int) -> Array:
     return aligned((_FIRST_PART + 2 * n_parts, 8), "i8", zeroed=True)
 
 
 def _counter(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    board = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(board.data, [builder.mul(arguments[1], ir.IntType(64)(8))])
+    counters = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(counters.data, [builder.mul(arguments[1], ir.IntType(64)(8))])
 
 
 @intrinsic
-def _read(typing_context: Any, board: Any, row: Any) -> Any:
+def _read(typing_context: Any, counters: Any, row: Any) -> Any:
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         return builder.load_atomic(_counter(context, builder, *call), "acquire", 8)
 
-    return types.int64(board, types.int64), emit
+    return types.int64(counters, types.int64), emit
 
 
 @intrinsic
-def _raise_to(typing_context: Any, board: Any, row: Any, value: Any) -> Any:
+def _raise_to(typing_context: Any, counters: Any, row: Any, value: Any) -> Any:
     """Atomically; it returns the counter as it was."""
 
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         return builder.atomic_rmw("max", _counter(context, builder, *call), call[1][2], "acq_rel")
 
-    return types.int64(board, types.int64, types.int64), emit
+    return types.int64(counters, types.int64, types.int64), emit
 
 
 @intrinsic
@@ -60,39 +60,39 @@ def _give_way(typing_context: Any) -> Any:
     return types.int32(), emit
 
 
-@inlined
-def announce(board: Array) -> int:
+@inline_function
+def announce(counters: Array) -> int:
     """Start the next phase, and return its number."""
-    phase = _read(board, _ANNOUNCED) + 1
-    _raise_to(board, _ANNOUNCED, phase)
+    phase = _read(counters, _ANNOUNCED) + 1
+    _raise_to(counters, _ANNOUNCED, phase)
     return phase
 
 
-@inlined
-def claim(board: Array, part: int, phase: int) -> bool:
+@inline_function
+def claim(counters: Array, part: int, phase: int) -> bool:
     row = _FIRST_PART + 2 * part
-    return _read(board, row) < phase and _raise_to(board, row, phase) < phase
+    return _read(counters, row) < phase and _raise_to(counters, row, phase) < phase
 
 
-@inlined
-def finish(board: Array, part: int, phase: int) -> None:
-    _raise_to(board, _FIRST_PART + 2 * part + 1, phase)
+@inline_function
+def finish(counters: Array, part: int, phase: int) -> None:
+    _raise_to(counters, _FIRST_PART + 2 * part + 1, phase)
 
 
-@inlined
-def await_part(board: Array, part: int, phase: int) -> None:
+@inline_function
+def await_part(counters: Array, part: int, phase: int) -> None:
     spins = 0
-    while _read(board, _FIRST_PART + 2 * part + 1) < phase:
+    while _read(counters, _FIRST_PART + 2 * part + 1) < phase:
         spins += 1
         if spins > _SPINS:
             _give_way()
 
 
-@inlined
-def await_phase(board: Array, last: int) -> int:
+@inline_function
+def await_phase(counters: Array, last: int) -> int:
     """The number of a phase after `last`, or GONE if none comes soon."""
     for spins in range(_SPINS + _IDLE_YIELDS):
-        phase = _read(board, _ANNOUNCED)
+        phase = _read(counters, _ANNOUNCED)
         if phase > last:
             return phase
         if spins > _SPINS:

@@ -3,33 +3,33 @@
 from numba import int64
 
 from gputrees.kernels.cpu.boosting import barrier
-from gputrees.kernels.cpu.boosting.steps import do_phase, terms_of
+from gputrees.kernels.cpu.boosting.steps import do_phase, quantized_params_of
 from gputrees.kernels.cpu.boosting.workspace import (
     BY_ROWS,
     DIVIDE,
     LARGE,
     MEASURE,
-    N_BUDS,
+    N_NODES,
     NUMBER,
     PARENT,
-    PLANT,
     SEARCH,
     SMALL,
+    START_ROUND,
     STEP,
     UPDATE,
-    Plot,
+    RoundContext,
 )
-from gputrees.kernels.host.boosted_tree import harvest_grove
-from gputrees.kernels.jit.decorators import allocating_kernel, inlined, separate
+from gputrees.kernels.host.boosted_tree import compact_tree
+from gputrees.kernels.jit.decorators import allocating_kernel, inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.rules.boosting.gain import Terms, rows_in
+from gputrees.kernels.rules.boosting.gain import QuantizedParams, rows_in
 from gputrees.kernels.rules.boosting.nodes import (
-    bud_may_split,
-    bud_sends_left,
-    cut_of_bud,
+    bin_split_of_node,
+    heap_key,
+    node_may_split,
+    node_sends_left,
     open_children,
     open_root,
-    urgency,
 )
 from gputrees.kernels.rules.split_key import NO_SPLIT
 
@@ -38,126 +38,159 @@ _LEAST_SHARED_ROWS = 1500
 
 @allocating_kernel
 def work(
-    plot: Plot, part: int, first_tree: int, turns: Array
+    round_context: RoundContext, part: int, first_tree: int, turns: Array
 ) -> list[tuple[int, Array, Array, Array]]:
     """As part 0, grow each tree of a round that can be claimed from `turns`. As any other, help.
 
     Each tree is returned as its column and its arrays.
     """
-    grown, n_trees = [], plot.boost.boosting.n_trees
+    grown, n_trees = [], round_context.boost.boosting.n_trees
     if part:
-        _help(plot, part)
+        _worker_loop(round_context, part)
     for column in range(0 if part else n_trees):
         if barrier.claim(turns, column, first_tree + 1):
-            n_buds, terms = _lead(plot, first_tree + column)
-            grown.append((column, *harvest_grove(plot.boost, terms, plot.grove, n_buds, column)))
+            n_nodes, quantized = _grow_leaf_wise(round_context, first_tree + column)
+            grown.append(
+                (
+                    column,
+                    *compact_tree(
+                        round_context.boost, quantized, round_context.growing, n_nodes, column
+                    ),
+                )
+            )
     return grown
 
 
-@separate
-def _help(plot: Plot, part: int) -> None:
-    board = plot.bench.board
-    phase = barrier.await_phase(board, 0)
+@noinline_function
+def _worker_loop(round_context: RoundContext, part: int) -> None:
+    counters = round_context.workspace.counters
+    phase = barrier.await_phase(counters, 0)
     while phase != barrier.GONE:
-        if barrier.claim(board, part, phase):
-            do_phase(plot, part)
-            barrier.finish(board, part, phase)
-        phase = barrier.await_phase(board, phase)
+        if barrier.claim(counters, part, phase):
+            do_phase(round_context, part)
+            barrier.finish(counters, part, phase)
+        phase = barrier.await_phase(counters, phase)
 
 
-@inlined
-def _share(plot: Plot, step: int, is_long: bool) -> None:
-    board, n_parts = plot.bench.board, plot.bench.first_rows.size - 1
-    plot.bench.orders[STEP] = step
-    phase = barrier.announce(board) if is_long and n_parts > 1 else 0
+@inline_function
+def _share(round_context: RoundContext, step: int, is_long: bool) -> None:
+    counters, n_parts = (
+        round_context.workspace.counters,
+        round_context.workspace.first_rows.size - 1,
+    )
+    round_context.workspace.command[STEP] = step
+    phase = barrier.announce(counters) if is_long and n_parts > 1 else 0
     for part in range(n_parts):
-        if not (phase and part) or barrier.claim(board, part, phase):
-            do_phase(plot, part)
-            barrier.finish(board, part, phase)
+        if not (phase and part) or barrier.claim(counters, part, phase):
+            do_phase(round_context, part)
+            barrier.finish(counters, part, phase)
     for part in range(1, n_parts):
-        barrier.await_part(board, part, phase)
+        barrier.await_part(counters, part, phase)
 
 
-@separate
-def _lead(plot: Plot, number: int) -> tuple[int, Terms]:
-    boost, bench, buds = plot.boost, plot.bench, plot.grove.buds
-    settings, orders = boost.task.settings, bench.orders
-    n_free, n_waiting, n_buds = bench.free_slots.size - 1, 0, 1
+@noinline_function
+def _grow_leaf_wise(round_context: RoundContext, number: int) -> tuple[int, QuantizedParams]:
+    boost, workspace, nodes = (
+        round_context.boost,
+        round_context.workspace,
+        round_context.growing.nodes,
+    )
+    params, command = boost.context.params, workspace.command
+    n_free, n_waiting, n_nodes = workspace.free_slots.size - 1, 0, 1
     for slot in range(n_free):
-        bench.free_slots[slot] = n_free - slot
-    orders[NUMBER] = number
-    orders[SMALL] = 0
-    orders[LARGE] = -1
-    orders[BY_ROWS] = 1
-    bench.slots[0] = 0
-    _share(plot, MEASURE, True)
-    _share(plot, PLANT, True)
-    terms, gradient, hessian = terms_of(plot), 0, 0
-    for part in range(len(bench.sums)):
-        gradient, hessian = gradient + bench.sums[part, 0], hessian + bench.sums[part, 1]
-    open_root(boost, terms, plot.grove, number, (gradient, hessian))
+        workspace.free_slots[slot] = n_free - slot
+    command[NUMBER] = number
+    command[SMALL] = 0
+    command[LARGE] = -1
+    command[BY_ROWS] = 1
+    workspace.slots[0] = 0
+    _share(round_context, MEASURE, True)
+    _share(round_context, START_ROUND, True)
+    quantized, gradient, hessian = quantized_params_of(round_context), 0, 0
+    for part in range(len(workspace.sums)):
+        gradient, hessian = gradient + workspace.sums[part, 0], hessian + workspace.sums[part, 1]
+    open_root(boost, quantized, round_context.growing, number, (gradient, hessian))
     while True:
-        if orders[SMALL] >= 0:
-            _share(plot, SEARCH, True)
+        if command[SMALL] >= 0:
+            _share(round_context, SEARCH, True)
             for size in (1, 0):  # without a limit on leaves the smaller is next, so few wait
-                index = orders[SMALL + size]
-                if index >= 0 and _take_best_offer(plot, index, size):
-                    bench.waiting[n_waiting] = index
+                index = command[SMALL + size]
+                if index >= 0 and _take_best_offer(round_context, index, size):
+                    workspace.splittable_nodes[n_waiting] = index
                     n_waiting += 1
                 elif index >= 0:
-                    bench.free_slots[n_free] = bench.slots[index]
+                    workspace.free_slots[n_free] = workspace.slots[index]
                     n_free += 1
-        if not n_waiting or n_buds == 2 * settings.max_leaves - 1:
+        if not n_waiting or n_nodes == 2 * params.max_leaves - 1:
             break
         n_waiting -= 1
-        for place in range(n_waiting if settings.max_leaves else 0):
-            other = bench.waiting[place]
-            if urgency(buds[other]) < urgency(buds[bench.waiting[n_waiting]]):
-                bench.waiting[place], bench.waiting[n_waiting] = bench.waiting[n_waiting], other
-        n_free = _split(plot, terms, bench.waiting[n_waiting], n_buds, n_free)
-        n_buds += 2
-    if plot.updates_scores:
-        orders[N_BUDS] = n_buds
-        _share(plot, UPDATE, True)
-    return n_buds, terms
+        for place in range(n_waiting if params.max_leaves else 0):
+            other = workspace.splittable_nodes[place]
+            if heap_key(nodes[other]) < heap_key(nodes[workspace.splittable_nodes[n_waiting]]):
+                workspace.splittable_nodes[place], workspace.splittable_nodes[n_waiting] = (
+                    workspace.splittable_nodes[n_waiting],
+                    other,
+                )
+        n_free = _split(
+            round_context, quantized, workspace.splittable_nodes[n_waiting], n_nodes, n_free
+        )
+        n_nodes += 2
+    if round_context.updates_scores:
+        command[N_NODES] = n_nodes
+        _share(round_context, UPDATE, True)
+    return n_nodes, quantized
 
 
-@inlined
-def _split(plot: Plot, terms: Terms, index: int, first: int, n_free: int) -> int:
-    """Divide a bud's rows and order the search of its children; return how many slots are free."""
-    boost, bench, strands, buds = plot.boost, plot.bench, plot.strands, plot.grove.buds
-    settings, orders, bud = boost.task.settings, bench.orders, buds[index]
-    open_children(boost, terms, plot.grove, index, first)
-    cut, n_rows = cut_of_bud(settings, bud), rows_in(terms, bud.hessian)
-    strand, shared = strands.places[cut.feature, 0], strands.places[cut.feature, 1]
-    for code in range(strands.n_codes[strand]):
-        own = int64(strands.own_codes[shared, code]) if shared >= 0 else code
-        bench.sides[code] = bud_sends_left(cut, bud, plot.grove.sets[index], own)
-    small = first + (2 * rows_in(terms, bud.left_hessian) > n_rows)
+@inline_function
+def _split(
+    round_context: RoundContext, quantized: QuantizedParams, index: int, first: int, n_free: int
+) -> int:
+    """Divide a node's rows and order the search of its children; return how many slots are free."""
+    boost, workspace, bundles, nodes = (
+        round_context.boost,
+        round_context.workspace,
+        round_context.bundles,
+        round_context.growing.nodes,
+    )
+    params, command, node = boost.context.params, workspace.command, nodes[index]
+    open_children(boost, quantized, round_context.growing, index, first)
+    bin_split, n_rows = bin_split_of_node(params, node), rows_in(quantized, node.hessian)
+    bundle, shared = bundles.places[bin_split.feature, 0], bundles.places[bin_split.feature, 1]
+    for bin_index in range(bundles.n_bins[bundle]):
+        own = int64(bundles.own_bins[shared, bin_index]) if shared >= 0 else bin_index
+        workspace.sides[bin_index] = node_sends_left(
+            bin_split, node, round_context.growing.category_bitsets[index], own
+        )
+    small = first + (2 * rows_in(quantized, node.left_hessian) > n_rows)
     large = 2 * first + 1 - small
-    orders[PARENT], orders[SMALL], orders[LARGE], orders[BY_ROWS] = index, -1, -1, 0
-    if bud_may_split(settings, terms, buds[large]) and first + 2 != 2 * settings.max_leaves - 1:
+    command[PARENT], command[SMALL], command[LARGE], command[BY_ROWS] = index, -1, -1, 0
+    if node_may_split(params, quantized, nodes[large]) and first + 2 != 2 * params.max_leaves - 1:
         n_free -= 1
-        bench.slots[small], bench.slots[large] = bench.free_slots[n_free], bench.slots[index]
-        orders[SMALL], orders[LARGE] = small, large
-        orders[BY_ROWS] = rows_in(terms, buds[small].hessian) >= _LEAST_SHARED_ROWS
+        workspace.slots[small], workspace.slots[large] = (
+            workspace.free_slots[n_free],
+            workspace.slots[index],
+        )
+        command[SMALL], command[LARGE] = small, large
+        command[BY_ROWS] = rows_in(quantized, nodes[small].hessian) >= _LEAST_SHARED_ROWS
     else:
-        bench.free_slots[n_free] = bench.slots[index]
+        workspace.free_slots[n_free] = workspace.slots[index]
         n_free += 1
-    _share(plot, DIVIDE, n_rows >= _LEAST_SHARED_ROWS)
+    _share(round_context, DIVIDE, n_rows >= _LEAST_SHARED_ROWS)
     return n_free
 
 
-@inlined
-def _take_best_offer(plot: Plot, index: int, size: int) -> bool:
-    offers, bud, best = plot.bench.offers, plot.grove.buds[index], 0
+@inline_function
+def _take_best_offer(round_context: RoundContext, index: int, size: int) -> bool:
+    offers, node, best = round_context.workspace.offers, round_context.growing.nodes[index], 0
     for part in range(1, len(offers)):
         best = part if offers[part, size].key > offers[best, size].key else best
     offer = offers[best, size]
-    bud.key = offer.key
-    bud.left_gradient = offer.left_gradient
-    bud.left_hessian = offer.left_hessian
-    bud.gap, bud.has_missing = offer.gap, offer.has_missing
-    for word in range(plot.grove.sets.shape[1]):
-        plot.grove.sets[index, word] = plot.bench.offered_sets[best, size, word]
+    node.key = offer.key
+    node.left_gradient = offer.left_gradient
+    node.left_hessian = offer.left_hessian
+    node.gap, node.has_missing = offer.gap, offer.has_missing
+    for word in range(round_context.growing.category_bitsets.shape[1]):
+        round_context.growing.category_bitsets[index, word] = round_context.workspace.offered_sets[
+            best, size, word
+        ]
     return offer.key != NO_SPLIT

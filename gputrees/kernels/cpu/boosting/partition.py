@@ -4,16 +4,16 @@ from numba import int64, uint64
 
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.set_bits import set_bits
-from gputrees.kernels.jit.decorators import separate
+from gputrees.kernels.jit.decorators import noinline_function
 from gputrees.kernels.layout.arrays import Array
 
 _RUN = 32
 
 
-@separate
-def partition(rows: Array, codes: tuple[Array, int], sides: Array, moved: Array) -> int:
+@noinline_function
+def partition(rows: Array, binned: tuple[Array, int], sides: Array, moved: Array) -> int:
     """Left rows fill from the front and right ones from the back, so neither are shuffled."""
-    (column, step), n_left, n_single = codes, 0, rows.size & (_RUN - 1)
+    (column, step), n_left, n_single = binned, 0, rows.size & (_RUN - 1)
     for position in range(n_single):
         row = rows[uint64(position)]
         moved[uint64(n_left)] = moved[uint64(n_left + rows.size - 1 - position)] = row

@@ -1,21 +1,21 @@
 """What each part of a team does in a phase.
 
-A part owns a range of rows, which it divides and adds to histograms, and a range of strands, which
+A part owns a range of rows, which it divides and adds to histograms, and a range of bundles, which
 it scans. Of two siblings only the smaller is filled; the other is the difference.
 """
 
 from numba import uint64
 
-from gputrees.kernels.cpu.boosting.gradients import measure_slopes, quantise_slopes
+from gputrees.kernels.cpu.boosting.gradients import max_abs_gradients, quantize_gradients
 from gputrees.kernels.cpu.boosting.histogram import (
-    Desk,
-    best_cut,
+    CategoryScratch,
+    best_split,
     cells_to_scan,
     clear,
+    features_of,
     fill,
     gather,
     is_too_uniform,
-    members_of,
     subtract,
 )
 from gputrees.kernels.cpu.boosting.partition import partition
@@ -23,66 +23,105 @@ from gputrees.kernels.cpu.boosting.workspace import (
     BY_ROWS,
     LARGE,
     MEASURE,
-    N_BUDS,
+    N_NODES,
     NUMBER,
     PARENT,
-    PLANT,
     SEARCH,
     SMALL,
+    START_ROUND,
     STEP,
     UPDATE,
-    Plot,
+    RoundContext,
 )
-from gputrees.kernels.jit.decorators import inlined, separate
+from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import BoostTask, Scores
-from gputrees.kernels.rules.boosting.gain import Terms, is_sampled, plan_terms, value_unit, whole_of
-from gputrees.kernels.rules.boosting.nodes import bud_may_split, offer_split
+from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
+from gputrees.kernels.rules.boosting.gain import (
+    QuantizedParams,
+    is_sampled,
+    parent_stats_of,
+    quantize_params,
+    value_unit,
+)
+from gputrees.kernels.rules.boosting.nodes import node_may_split, record_best_split
 from gputrees.kernels.rules.split_key import NO_SPLIT, slot_in
 
 
-@inlined
-def terms_of(plot: Plot) -> Terms:
-    extremes, gradient, hessian = plot.bench.extremes, 0.0, 0.0
-    for part in range(len(extremes)):
-        gradient, hessian = max(gradient, extremes[part, 0]), max(hessian, extremes[part, 1])
-    return plan_terms(plot.boost, gradient, hessian)
+@inline_function
+def quantized_params_of(round_context: RoundContext) -> QuantizedParams:
+    gradient_bounds, gradient, hessian = round_context.workspace.gradient_bounds, 0.0, 0.0
+    for part in range(len(gradient_bounds)):
+        gradient, hessian = (
+            max(gradient, gradient_bounds[part, 0]),
+            max(hessian, gradient_bounds[part, 1]),
+        )
+    return quantize_params(round_context.boost, gradient, hessian)
 
 
-@separate
-def do_phase(plot: Plot, part: int) -> None:
-    bench, orders = plot.bench, plot.bench.orders
-    step, tree = orders[STEP], orders[NUMBER] % plot.boost.boosting.n_trees
-    rows = range(bench.first_rows[part], bench.first_rows[part + 1])
+@noinline_function
+def do_phase(round_context: RoundContext, part: int) -> None:
+    workspace, command = round_context.workspace, round_context.workspace.command
+    step, tree = command[STEP], command[NUMBER] % round_context.boost.boosting.n_trees
+    rows = range(workspace.first_rows[part], workspace.first_rows[part + 1])
     if step == MEASURE:
-        extremes = measure_slopes(plot.boost.boosting, plot.scores, tree, rows, bench.slopes)
-        bench.extremes[part, 0], bench.extremes[part, 1] = extremes
+        gradient_bounds = max_abs_gradients(
+            round_context.boost.boosting, round_context.scores, tree, rows, workspace.slopes
+        )
+        workspace.gradient_bounds[part, 0], workspace.gradient_bounds[part, 1] = gradient_bounds
     elif step == SEARCH:
-        _search(plot, part)
+        _search(round_context, part)
     elif step == UPDATE:
-        _update(plot, part, plot.scores.raw[tree])
+        _update(round_context, part, round_context.scores.raw[tree])
     else:
-        if step == PLANT:
-            _plant(plot, part, rows)
+        if step == START_ROUND:
+            _start_round(round_context, part, rows)
         else:
-            _divide(plot, part)
-        if orders[BY_ROWS]:
-            cells = bench.private[part - 1] if part else bench.pool[bench.slots[orders[SMALL]]]
-            _fill_bud(plot, range(part, part + 1), range(plot.strands.n_codes.size), cells)
+            _divide(round_context, part)
+        if command[BY_ROWS]:
+            cells = (
+                workspace.private[part - 1]
+                if part
+                else workspace.pool[workspace.slots[command[SMALL]]]
+            )
+            _fill_node(
+                round_context,
+                range(part, part + 1),
+                range(round_context.bundles.n_bins.size),
+                cells,
+            )
 
 
-@inlined
-def _plant(plot: Plot, part: int, rows: range) -> None:
-    bench, round_ = plot.bench, plot.bench.orders[NUMBER] // plot.boost.boosting.n_trees
-    quantise_slopes(terms_of(plot), plot.scores, rows, bench.slopes, bench.pairs)
-    drawn = list_drawn_rows(plot.boost, plot.scores, round_, rows, (bench.pairs, bench.rows[0]))
-    bench.spans[part, 0, 1], bench.sums[part, 0], bench.sums[part, 1] = drawn
-    bench.spans[part, 0, 0], plot.grove.buds[0].depth = rows.start, 0
+@inline_function
+def _start_round(round_context: RoundContext, part: int, rows: range) -> None:
+    workspace, round_ = (
+        round_context.workspace,
+        round_context.workspace.command[NUMBER] // round_context.boost.boosting.n_trees,
+    )
+    quantize_gradients(
+        quantized_params_of(round_context),
+        round_context.scores,
+        rows,
+        workspace.slopes,
+        workspace.pairs,
+    )
+    drawn = list_drawn_rows(
+        round_context.boost,
+        round_context.scores,
+        round_,
+        rows,
+        (workspace.pairs, workspace.rows[0]),
+    )
+    workspace.row_ranges[part, 0, 1], workspace.sums[part, 0], workspace.sums[part, 1] = drawn
+    workspace.row_ranges[part, 0, 0], round_context.growing.nodes[0].depth = rows.start, 0
 
 
-@inlined
+@inline_function
 def list_drawn_rows(
-    boost: BoostTask, scores: Scores, round_: int, rows: range, arrays: tuple[Array, Array]
+    boost: BoostingContext,
+    scores: LossInputs,
+    round_: int,
+    rows: range,
+    arrays: tuple[Array, Array],
 ) -> tuple[int, int, int]:
     """From `rows.start` on, in the second array. Returns their stop, and their pairs' sums."""
     (pairs, listed), weights, takes_all = arrays, scores.weights, boost.boosting.subsample == 1
@@ -102,83 +141,111 @@ def list_drawn_rows(
     return stop, gradient, hessian
 
 
-@inlined
-def _divide(plot: Plot, part: int) -> None:
-    bench, strands, index = plot.bench, plot.strands, plot.bench.orders[PARENT]
-    bud, spans = plot.grove.buds[index], bench.spans[part]
-    strand = strands.places[slot_in(plot.boost.task.settings, bud.key), 0]
-    start = spans[index, 0]
-    stop = spans[index, 1]
-    column = strands.columns[strand * strands.steps[1] :]
-    rows, moved = bench.rows[bud.depth & 1, start:stop], bench.rows[~bud.depth & 1, start:stop]
-    middle = start + partition(rows, (column, strands.steps[0]), bench.sides, moved)
-    spans[bud.child, 0], spans[bud.child, 1] = start, middle
-    spans[bud.child + 1, 0], spans[bud.child + 1, 1] = middle, stop
+@inline_function
+def _divide(round_context: RoundContext, part: int) -> None:
+    workspace, bundles, index = (
+        round_context.workspace,
+        round_context.bundles,
+        round_context.workspace.command[PARENT],
+    )
+    node, row_ranges = round_context.growing.nodes[index], workspace.row_ranges[part]
+    bundle = bundles.places[slot_in(round_context.boost.context.params, node.key), 0]
+    start = row_ranges[index, 0]
+    stop = row_ranges[index, 1]
+    column = bundles.columns[bundle * bundles.steps[1] :]
+    rows, moved = (
+        workspace.rows[node.depth & 1, start:stop],
+        workspace.rows[~node.depth & 1, start:stop],
+    )
+    middle = start + partition(rows, (column, bundles.steps[0]), workspace.sides, moved)
+    row_ranges[node.child, 0], row_ranges[node.child, 1] = start, middle
+    row_ranges[node.child + 1, 0], row_ranges[node.child + 1, 1] = middle, stop
 
 
-@inlined
-def _fill_bud(plot: Plot, parts: range, strands: range, cells: Array) -> None:
-    bench, index = plot.bench, plot.bench.orders[SMALL]
-    clear(plot.strands, strands, cells)
+@inline_function
+def _fill_node(round_context: RoundContext, parts: range, bundles: range, cells: Array) -> None:
+    workspace, index = round_context.workspace, round_context.workspace.command[SMALL]
+    clear(round_context.bundles, bundles, cells)
     for part in parts:
-        rows = bench.rows[
-            plot.grove.buds[index].depth & 1,
-            bench.spans[part, index, 0] : bench.spans[part, index, 1],
+        rows = workspace.rows[
+            round_context.growing.nodes[index].depth & 1,
+            workspace.row_ranges[part, index, 0] : workspace.row_ranges[part, index, 1],
         ]
-        fill(plot.strands, strands, bench.pairs, rows, cells)
+        fill(round_context.bundles, bundles, workspace.pairs, rows, cells)
 
 
-@inlined
-def _search(plot: Plot, part: int) -> None:
-    boost, bench, strands, orders = plot.boost, plot.bench, plot.strands, plot.bench.orders
-    settings, terms, desks = boost.task.settings, terms_of(plot), bench.desks
-    desk = Desk(desks.own[part], desks.tallies[part], desks.ranks[part], desks.merged[part])
-    own = range(bench.first_strands[part], bench.first_strands[part + 1])
-    smaller = bench.pool[bench.slots[orders[SMALL]]]
-    if not orders[BY_ROWS]:
-        _fill_bud(plot, range(len(bench.sums)), own, smaller)
-    for size in range(2 if orders[LARGE] >= 0 else 1):
-        index, best = orders[SMALL + size], NO_SPLIT
-        bud, cells = plot.grove.buds[index], bench.pool[bench.slots[index]]
-        whole, searches = whole_of(terms, bud), bud_may_split(settings, terms, bud)
-        for strand in own:
+@inline_function
+def _search(round_context: RoundContext, part: int) -> None:
+    boost, workspace, bundles, command = (
+        round_context.boost,
+        round_context.workspace,
+        round_context.bundles,
+        round_context.workspace.command,
+    )
+    params, quantized, category_scratches = (
+        boost.context.params,
+        quantized_params_of(round_context),
+        workspace.category_scratches,
+    )
+    category_scratch = CategoryScratch(
+        category_scratches.own[part],
+        category_scratches.tallies[part],
+        category_scratches.ranks[part],
+        category_scratches.merged[part],
+    )
+    own = range(workspace.first_bundles[part], workspace.first_bundles[part + 1])
+    smaller = workspace.pool[workspace.slots[command[SMALL]]]
+    if not command[BY_ROWS]:
+        _fill_node(round_context, range(len(workspace.sums)), own, smaller)
+    for size in range(2 if command[LARGE] >= 0 else 1):
+        index, best = command[SMALL + size], NO_SPLIT
+        node, cells = round_context.growing.nodes[index], workspace.pool[workspace.slots[index]]
+        parent_stats, searches = (
+            parent_stats_of(quantized, node),
+            node_may_split(params, quantized, node),
+        )
+        for bundle in own:
             if size:
-                subtract(strands, strand, smaller, cells)
-            elif orders[BY_ROWS]:
-                gather(strands, strand, bench.private, cells)
-            if not searches or is_too_uniform(strands, strand, terms, bud, cells):
+                subtract(bundles, bundle, smaller, cells)
+            elif command[BY_ROWS]:
+                gather(bundles, bundle, workspace.private, cells)
+            if not searches or is_too_uniform(bundles, bundle, quantized, node, cells):
                 continue
-            for member in members_of(strands, strand):
-                feature = strands.members[member]
-                if plot.grove.drawn[index, feature]:
-                    scanned, n_codes, _ = cells_to_scan(
-                        boost, strands, terms, (bud, feature), cells, desk
+            for member in features_of(bundles, bundle):
+                feature = bundles.features[member]
+                if round_context.growing.drawn[index, feature]:
+                    scanned, n_bins, _ = cells_to_scan(
+                        boost, bundles, quantized, (node, feature), cells, category_scratch
                     )
-                    tested = (feature, boost.task.directions[feature], n_codes)
-                    best = max(best, best_cut(settings, terms, whole, tested, scanned))
-        bench.offers[part, size].key = best
+                    tested = (feature, boost.context.monotonic_cst[feature], n_bins)
+                    best = max(best, best_split(params, quantized, parent_stats, tested, scanned))
+        workspace.offers[part, size].key = best
         if best != NO_SPLIT:
-            scanned, n_codes, ranks = cells_to_scan(
-                boost, strands, terms, (bud, slot_in(settings, best)), cells, desk
+            scanned, n_bins, ranks = cells_to_scan(
+                boost, bundles, quantized, (node, slot_in(params, best)), cells, category_scratch
             )
-            offer_split(
-                settings,
-                bench.offers[part, size],
+            record_best_split(
+                params,
+                workspace.offers[part, size],
                 best,
-                scanned[: 2 * n_codes],
+                scanned[: 2 * n_bins],
                 ranks,
-                bench.offered_sets[part, size],
+                workspace.offered_sets[part, size],
             )
 
 
-@inlined
-def _update(plot: Plot, part: int, raw: Array) -> None:
-    bench, unit = plot.bench, value_unit(plot.boost, terms_of(plot))
-    for index in range(bench.orders[N_BUDS]):
-        bud = plot.grove.buds[index]
-        if not bud.child:
-            value = bud.value * unit
-            for row in bench.rows[
-                bud.depth & 1, bench.spans[part, index, 0] : bench.spans[part, index, 1]
+@inline_function
+def _update(round_context: RoundContext, part: int, raw: Array) -> None:
+    workspace, unit = (
+        round_context.workspace,
+        value_unit(round_context.boost, quantized_params_of(round_context)),
+    )
+    for index in range(workspace.command[N_NODES]):
+        node = round_context.growing.nodes[index]
+        if not node.child:
+            value = node.value * unit
+            for row in workspace.rows[
+                node.depth & 1,
+                workspace.row_ranges[part, index, 0] : workspace.row_ranges[part, index, 1],
             ]:
                 raw[row] += value

@@ -5,31 +5,33 @@ import numpy as np
 from gputrees.kernels.cpu.forest.scratch import uses_general_search
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import mapped
-from gputrees.kernels.layout.forest import Arena, Task
-from gputrees.kernels.layout.trees import SHARE, SPLIT
+from gputrees.kernels.layout.forest import Arena, ForestContext
+from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT
 
 
 def new_arena(n_slots: int, is_sparse: bool = False) -> Arena:
     """Without floors and optional parts. A sparse one will hold only a few nodes."""
-    splits, shares = (
+    splits, leaf_values = (
         mapped(n_slots * kind.itemsize).view(kind) if is_sparse else np.empty(n_slots, kind)
-        for kind in (SPLIT, SHARE)
+        for kind in (SPLIT, LEAF_VALUE)
     )
     return Arena(
         samples=np.empty((2, n_slots + WIDTH), np.int64),
         targets=np.empty((2, n_slots + WIDTH)),
         splits=splits,
-        shares=shares,
+        leaf_values=leaf_values,
         used=np.zeros((2, n_slots), np.uint8),
-        floors=None,
+        min_path_gain=None,
     )
 
 
-def with_optional_parts(arena: Arena, task: Task, n_trees: int, slots_per_tree: int) -> Arena:
-    n_slots, sets, bounds = n_trees * slots_per_tree, None, None
-    if task.levels is not None:
-        sets = np.empty((task.levels.shelves.max() + 1, n_slots), np.int64)
-    if uses_general_search(task):
-        bounds = np.empty((0 if task.directions is None else n_slots, 2))
+def with_optional_parts(
+    arena: Arena, context: ForestContext, n_trees: int, slots_per_tree: int
+) -> Arena:
+    n_slots, category_bitsets, bounds = n_trees * slots_per_tree, None, None
+    if context.categories is not None:
+        category_bitsets = np.empty((context.categories.shelves.max() + 1, n_slots), np.int64)
+    if uses_general_search(context):
+        bounds = np.empty((0 if context.monotonic_cst is None else n_slots, 2))
         bounds[::slots_per_tree] = -np.inf, np.inf
-    return arena._replace(sets=sets, bounds=bounds)
+    return arena._replace(category_bitsets=category_bitsets, bounds=bounds)

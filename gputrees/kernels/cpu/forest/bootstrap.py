@@ -3,17 +3,17 @@
 from numba import uint64
 
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.jit.decorators import cpu_kernel, inlined
+from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import Arena, Sampling, Task
+from gputrees.kernels.layout.forest import Arena, ForestContext, RowSampling
 from gputrees.kernels.rules.forest_nodes import open_root, sample_of, store_node
 from gputrees.kernels.rules.random import bootstrap_seed, draw_row, sampled_weight
 
 _CACHED_ROWS, _AHEAD = 1 << 21, 32
 
 
-@inlined
-def _count_draws(sampling: Sampling, tree: int, counts: Array) -> None:
+@inline_function
+def _count_draws(sampling: RowSampling, tree: int, counts: Array) -> None:
     for row in range(counts.size):
         counts[row] = 0
     seed = bootstrap_seed(sampling, tree)
@@ -25,15 +25,15 @@ def _count_draws(sampling: Sampling, tree: int, counts: Array) -> None:
 
 
 @cpu_kernel
-def count_draws(sampling: Sampling, first_tree: int, counts: Array) -> None:
+def count_draws(sampling: RowSampling, first_tree: int, counts: Array) -> None:
     """Write how often each tree's bootstrap drew each row to `counts[tree, row]`."""
     for tree in range(counts.shape[0]):
         _count_draws(sampling, first_tree + tree, counts[tree])
 
 
 @cpu_kernel
-def plant(
-    task: Task,
+def start_trees(
+    context: ForestContext,
     arena: Arena,
     first_tree: int,
     trees: tuple[int, int, int],
@@ -50,14 +50,14 @@ def plant(
     for tree in range(start, stop):
         weights = counts[tree if given else 0]
         if not given:
-            _count_draws(task.sampling, first_tree + tree, weights)
-        slot, last_row = tree * n_slots, task.sampling.n_rows - 1
-        while not sampled_weight(task.sampling, weights, last_row):
+            _count_draws(context.sampling, first_tree + tree, weights)
+        slot, last_row = tree * n_slots, context.sampling.n_rows - 1
+        while not sampled_weight(context.sampling, weights, last_row):
             last_row -= 1
         # A row that was not drawn is overwritten by the next, so the last must be a drawn one.
         for row in range(last_row + 1):
-            weight = sampled_weight(task.sampling, weights, row)
+            weight = sampled_weight(context.sampling, weights, row)
             samples[uint64(slot)] = sample_of(row, weight)
-            targets[uint64(slot)] = task.targets[row]
+            targets[uint64(slot)] = context.targets[row]
             slot += weight > 0
-        store_node(roots[tree], open_root(task, arena, first_tree, tree, (tree * n_slots, slot)))
+        store_node(roots[tree], open_root(context, arena, first_tree, tree, (tree * n_slots, slot)))

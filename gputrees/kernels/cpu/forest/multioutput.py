@@ -2,42 +2,42 @@
 
 from numba import uint64
 
-from gputrees.kernels.cpu.forest.partition import summarise
-from gputrees.kernels.cpu.forest.scratch import OutputScratch, Rows
-from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.cpu.forest.partition import node_stats
+from gputrees.kernels.cpu.forest.scratch import NodeRows, OutputScratch
+from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import Summary
+from gputrees.kernels.layout.forest import NodeStats
 from gputrees.kernels.rules.forest_nodes import row_in
 
 
-@inlined
-def _with_targets(rows: Rows, targets: Array) -> Rows:
-    samples, _, n_rows, codes, row_step, feature_step, kind = rows
-    return Rows(samples, targets, n_rows, codes, row_step, feature_step, kind)
+@inline_function
+def _with_targets(rows: NodeRows, targets: Array) -> NodeRows:
+    samples, _, n_rows, binned, row_step, feature_step, kind = rows
+    return NodeRows(samples, targets, n_rows, binned, row_step, feature_step, kind)
 
 
-@inlined
-def summarise_outputs(outputs: Array, rows: Rows, scratch: OutputScratch) -> Summary:
+@inline_function
+def node_stats_of_outputs(outputs: Array, rows: NodeRows, scratch: OutputScratch) -> NodeStats:
     """Several outputs are gathered into `scratch`, and summarised as one of their widest range."""
     if outputs is None:
-        return summarise(rows)
+        return node_stats(rows)
     for position in range(rows.n_rows):
         row = uint64(row_in(rows.samples[position]))
         for output in range(outputs.shape[1]):
             scratch.targets[output, position] = outputs[row, output]
     weight, widest = 0, 0.0
     for output in range(outputs.shape[1]):
-        weight, low, high = summarise(_with_targets(rows, scratch.targets[output]))
+        weight, low, high = node_stats(_with_targets(rows, scratch.targets[output]))
         scratch.extremes[output, 0], scratch.extremes[output, 1] = low, high
         widest = max(widest, high - low)
-    return Summary(weight, 0.0, widest)
+    return NodeStats(weight, 0.0, widest)
 
 
-@inlined
+@inline_function
 def one_output(
-    scratch: OutputScratch | None, rows: Rows, summary: Summary, output: int
-) -> tuple[Rows, Summary]:
+    scratch: OutputScratch | None, rows: NodeRows, stats: NodeStats, output: int
+) -> tuple[NodeRows, NodeStats]:
     if scratch is None:
-        return rows, summary
-    own = Summary(summary.weight, scratch.extremes[output, 0], scratch.extremes[output, 1])
+        return rows, stats
+    own = NodeStats(stats.weight, scratch.extremes[output, 0], scratch.extremes[output, 1])
     return _with_targets(rows, scratch.targets[output]), own

@@ -9,11 +9,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.predict import traverse
-from gputrees.kernels.cpu.predict.binned_trees import MOST_FEATURES, CodedTrees, code_trees
-from gputrees.kernels.cpu.predict.integer_trees import KeyedTrees, key_trees
+from gputrees.kernels.cpu.predict.binned_trees import MOST_FEATURES, BinnedTrees, bin_trees
+from gputrees.kernels.cpu.predict.integer_trees import IntegerTrees, to_integer_trees
 from gputrees.kernels.cpu.predict.shallow_trees import (
     MOST_LEAVES,
-    Sweeps,
+    ShallowTrees,
     add_by_sweeps,
     new_tile,
     plan_sweeps,
@@ -30,7 +30,7 @@ from gputrees.kernels.cpu.predict.sparse import (
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.host.memory import read_only
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import Array, divide_up
+from gputrees.kernels.layout.arrays import Array, ceil_div
 from gputrees.kernels.layout.trees import Trees
 
 # In nanoseconds on one core, roughly.
@@ -47,11 +47,11 @@ OverBlock = Callable[[slice, Array], None]
 class RawTrees(NamedTuple):
     trees: Trees
 
-    def recast_rows(self, values: Array) -> Array:
+    def convert_rows(self, values: Array) -> Array:
         return values
 
 
-class _Debt:
+class ConversionCost:
     """What a form of the trees costs, less what it would have saved so far."""
 
     def __init__(self, cost: float) -> None:
@@ -69,49 +69,49 @@ class Predictor:
     """
 
     def __init__(self, trees: Trees) -> None:
-        self.trees, self.n_trees = Trees(*map(read_only, trees)), len(trees.starts) - 1
+        self.trees, self.n_trees = Trees(*map(read_only, trees)), len(trees.offsets) - 1
         self._steps = self.n_trees * math.log2(len(trees.splits) / self.n_trees + 1)
-        self._codes_debt = _Debt(_RECASTING_MODEL + _CODING_SPLIT * len(trees.splits))
-        self._keys_debt = _Debt(_RECASTING_MODEL + _KEYING_SPLIT * len(trees.splits))
-        self._keyed: dict[np.dtype, KeyedTrees] = {}
+        self._bins_debt = ConversionCost(_RECASTING_MODEL + _CODING_SPLIT * len(trees.splits))
+        self._keys_debt = ConversionCost(_RECASTING_MODEL + _KEYING_SPLIT * len(trees.splits))
+        self._keyed: dict[np.dtype, IntegerTrees] = {}
         self._n_features = 0
-        self._sweeps: dict[int, Sweeps | None] = {}
+        self._sweeps: dict[int, ShallowTrees | None] = {}
         self._chains: Chains | None = None
-        self._chains_debt = _Debt(_CHAINING_SPLIT * len(trees.splits))
+        self._chains_debt = ConversionCost(_CHAINING_SPLIT * len(trees.splits))
         # Enough rows to repay reading each tree, but few enough that Ctrl-C is soon seen.
         self._most_rows = min(max((1 << 23) // self.n_trees, 1024), 1 << 16)
 
     @cached_property
-    def coded(self) -> CodedTrees | None:
-        if len(self.trees.sets) or self._n_features > MOST_FEATURES:
+    def coded(self) -> BinnedTrees | None:
+        if len(self.trees.category_bitsets) or self._n_features > MOST_FEATURES:
             return None
-        return code_trees(self.trees, self._n_features)
+        return bin_trees(self.trees, self._n_features)
 
     @cached_property
     def _counted_steps(self) -> float:
         return count_steps(self.trees)
 
-    def sweeps(self, n_columns: int) -> Sweeps | None:
+    def sweeps(self, n_columns: int) -> ShallowTrees | None:
         if n_columns not in self._sweeps:
             self._sweeps[n_columns] = self.coded and plan_sweeps(self.coded, n_columns)
         return self._sweeps[n_columns]
 
     def form_for(
         self, shape: tuple[int, int], dtype: np.dtype
-    ) -> CodedTrees | KeyedTrees | RawTrees:
+    ) -> BinnedTrees | IntegerTrees | RawTrees:
         n_rows, self._n_features = shape
         by_keys = self._steps * _SAVED_BY_RECASTING - shape[1] * _KEYING_CELL
-        by_codes = self._steps * _SAVED_BY_RECASTING - shape[1] * _CODING_CELL
+        by_bins = self._steps * _SAVED_BY_RECASTING - shape[1] * _CODING_CELL
         if len(self.trees.splits) > MOST_LEAVES * self.n_trees:  # no sweeps: keys come close
-            by_codes /= 8
-        if self._codes_debt.is_repaid_with(n_rows * by_codes) and self.coded:
+            by_bins /= 8
+        if self._bins_debt.is_repaid_with(n_rows * by_bins) and self.coded:
             self._keyed = {}
             return self.coded
         if not self._keys_debt.is_repaid_with(n_rows * by_keys):
             return RawTrees(self.trees)
         keyed = self._keyed  # another thread may replace it
         if dtype not in keyed:
-            keyed[dtype] = key_trees(self.trees, shape[1], dtype)
+            keyed[dtype] = to_integer_trees(self.trees, shape[1], dtype)
         return keyed[dtype]
 
     def add(
@@ -124,10 +124,10 @@ class Predictor:
 
         def walk(rows: slice, block: Array) -> None:
             skipped = NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, rows], bool)
-            table, own = form.recast_rows(block), totals[rows]
+            table, own = form.convert_rows(block), totals[rows]
             traverse.add_predictions(form.trees, table, hard_vote, skipped, _flight(), own)
 
-        if isinstance(form, CodedTrees) and may_sweep and (sweeps := self.sweeps(totals.shape[1])):
+        if isinstance(form, BinnedTrees) and may_sweep and (sweeps := self.sweeps(totals.shape[1])):
 
             def sweep(rows: slice, block: Array) -> None:
                 add_by_sweeps(sweeps, block, new_tile(form, block, totals.shape[1]), totals[rows])
@@ -146,7 +146,7 @@ class Predictor:
 
         def find(rows: slice, block: Array) -> None:
             own = np.empty((self.n_trees, len(block)), np.int64)
-            traverse.find_leaves(form.trees, form.recast_rows(block), _flight(), own)
+            traverse.find_leaves(form.trees, form.convert_rows(block), _flight(), own)
             by_tree[:, rows] = own
 
         self._walk_rows(find, values, workers)
@@ -156,7 +156,11 @@ class Predictor:
         self, values: Array, hard_vote: bool, results: tuple[Array, Array], workers: Workers
     ) -> bool:
         """Fill the totals or the leaves, if the rows are sparse enough for this to be the best."""
-        if not issparse(values) or len(self.trees.sets) or len(self.trees.splits) > MOST_SPLITS:
+        if (
+            not issparse(values)
+            or len(self.trees.category_bitsets)
+            or len(self.trees.splits) > MOST_SPLITS
+        ):
             return False
         n_rows, n_features = values.shape
         walking = int(n_rows * (self._counted_steps * _STEP + n_features * _SPELLING_CELL))
@@ -194,7 +198,7 @@ class Predictor:
             function(rows, read_only(np.ascontiguousarray(block)))
 
         n_rows, n_features = values.shape
-        longest = min(self._most_rows, divide_up(cells, n_features))
+        longest = min(self._most_rows, ceil_div(cells, n_features))
         workers.over_slices(call, n_rows, int(work * n_rows), longest, 1)
 
 

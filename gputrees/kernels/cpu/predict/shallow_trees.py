@@ -11,12 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.binning.bin_search import Lookup, encode_column
-from gputrees.kernels.cpu.predict.binned_trees import CodedTrees
+from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, encode_column
+from gputrees.kernels.cpu.predict.binned_trees import BinnedTrees
 from gputrees.kernels.cpu.simd import byte_vector, vector
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.host.memory import aligned
-from gputrees.kernels.jit.decorators import allocating_kernel, cpu_kernel, inlined, separate
+from gputrees.kernels.jit.decorators import (
+    allocating_kernel,
+    cpu_kernel,
+    inline_function,
+    noinline_function,
+)
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.routing import add_leaf
@@ -30,7 +35,7 @@ _MOVE = np.dtype(
 )
 
 
-class Sweeps(NamedTuple):
+class ShallowTrees(NamedTuple):
     moves: Array  # a tree's are at the places of its splits, after the header
     values: Array  # [column from the tree's first, leaf]; likewise, but from the header on
     starts: Array  # [tree]
@@ -39,12 +44,12 @@ class Sweeps(NamedTuple):
     order: Array  # of the trees by column, which keeps the order of each column's own sum
 
 
-def plan_sweeps(coded: CodedTrees, n_columns: int) -> Sweeps | None:
+def plan_sweeps(coded: BinnedTrees, n_columns: int) -> ShallowTrees | None:
     trees = coded.trees
-    if np.diff(trees.starts[:, 0]).max() > MOST_LEAVES:
+    if np.diff(trees.offsets[:, 0]).max() > MOST_LEAVES:
         return None
-    columns = trees.shares["place"] >> 1
-    is_note, firsts = columns >= n_columns, trees.starts[:-1, 1]
+    columns = trees.leaf_values["output_flags"] >> 1
+    is_note, firsts = columns >= n_columns, trees.offsets[:-1, 1]
     first = np.minimum.reduceat(columns, firsts).astype(np.int64)
     width = int((np.maximum.reduceat(np.where(is_note, 0, columns), firsts) - first).max()) + 1
     if width > _MOST_COLUMNS:
@@ -52,10 +57,10 @@ def plan_sweeps(coded: CodedTrees, n_columns: int) -> Sweeps | None:
     first = np.minimum(first, n_columns - width)
     order = np.argsort(first * (width == 1), kind="stable")
     moves, values = _list_moves(trees, first, width, n_columns)
-    return Sweeps(
+    return ShallowTrees(
         moves,
         values,
-        trees.starts[:, 0].copy(),
+        trees.offsets[:, 0].copy(),
         first,
         bool((np.diff(first[order]) < 0).any()),
         order,
@@ -69,19 +74,19 @@ def _list_moves(
     moves, values = np.zeros(trees.splits.size, _MOVE), np.zeros((width, trees.splits.size))
     totals = np.zeros(n_columns)
     for tree in range(first_columns.size):
-        start = trees.starts[tree, 0]
-        splits, shares = trees.splits[start:], trees.shares[trees.starts[tree, 1] :]
+        start = trees.offsets[tree, 0]
+        splits, leaf_values = trees.splits[start:], trees.leaf_values[trees.offsets[tree, 1] :]
         stack, count = [(int64(splits[0].left), 0)], 1
         while stack:
             link, first_leaf = stack.pop()
             if link < 0:
-                add_leaf(shares, ~link, False, totals)
+                add_leaf(leaf_values, ~link, False, totals)
                 for column in range(width):
                     values[column, start + first_leaf] = totals[first_columns[tree] + column]
                     totals[first_columns[tree] + column] = 0.0
                 continue
             split, move = splits[link], moves[start + count]
-            move.start, move.threshold = split.test * TILE_ROWS, split.threshold
+            move.start, move.threshold = split.feature_flags * TILE_ROWS, split.threshold
             move.least, move.shift = link - first_leaf, -first_leaf & 255
             moves[start + count - 1].shift += first_leaf
             stack.append((int64(split.right), link))
@@ -91,24 +96,24 @@ def _list_moves(
 
 
 class Tile(NamedTuple):
-    lookup: Lookup
-    codes: Array  # [test, row]
+    lookup: BinSearchTable
+    binned: Array  # [test, row]
     leaves: Array  # [tree of a group, row]
     totals: Array  # [column, row]
 
 
-def new_tile(coded: CodedTrees, values: Array, n_columns: int) -> Tile:
-    codes = aligned((2 * values.shape[-1], TILE_ROWS), coded.dtype)
+def new_tile(coded: BinnedTrees, values: Array, n_columns: int) -> Tile:
+    binned = aligned((2 * values.shape[-1], TILE_ROWS), coded.dtype)
     leaves = aligned((_GROUP, TILE_ROWS), np.uint8)
-    return Tile(coded.lookups[values.dtype], codes, leaves, np.zeros((n_columns, TILE_ROWS)))
+    return Tile(coded.lookups[values.dtype], binned, leaves, np.zeros((n_columns, TILE_ROWS)))
 
 
 @cpu_kernel
-def add_by_sweeps(sweeps: Sweeps, values: Array, tile: Tile, totals: Array) -> None:
+def add_by_sweeps(sweeps: ShallowTrees, values: Array, tile: Tile, totals: Array) -> None:
     for start in range(0, values.shape[0], TILE_ROWS):
         rows = values[start : start + TILE_ROWS]
         for feature in range(values.shape[1]):
-            code_in_tile(tile, feature, rows[:, feature])
+            bin_in_tile(tile, feature, rows[:, feature])
         for column in range(totals.shape[1]):
             for row in range(rows.shape[0]):
                 tile.totals[column, row] = totals[uint64(start + row), column]
@@ -118,18 +123,18 @@ def add_by_sweeps(sweeps: Sweeps, values: Array, tile: Tile, totals: Array) -> N
                 totals[uint64(start + row), column] = tile.totals[column, row]
 
 
-@separate
-def code_in_tile(tile: Tile, feature: int, column: Array) -> None:
-    wrapped, plain = tile.codes[2 * feature], tile.codes[2 * feature + 1]
+@noinline_function
+def bin_in_tile(tile: Tile, feature: int, column: Array) -> None:
+    wrapped, plain = tile.binned[2 * feature], tile.binned[2 * feature + 1]
     encode_column(column, tile.lookup, feature, plain)
     for row in range(TILE_ROWS):
         wrapped[row] = plain[row] - 1
 
 
-@separate
-def sweep_trees(sweeps: Sweeps, trees: Array, tile: Tile) -> None:
+@noinline_function
+def sweep_trees(sweeps: ShallowTrees, trees: Array, tile: Tile) -> None:
     """Rows past the end of a table hold stale codes, which still lead to some leaf."""
-    codes, done = vector.flat(tile.codes), 0
+    binned, done = vector.flat(tile.binned), 0
     while done < trees.size:
         group = trees[done : done + _GROUP]
         column, size = sweeps.first_columns[group[0]], group.size
@@ -140,7 +145,7 @@ def sweep_trees(sweeps: Sweeps, trees: Array, tile: Tile) -> None:
             for index in range(sweeps.starts[group[place]] + 1, sweeps.starts[group[place] + 1]):
                 move = sweeps.moves[uint64(index)]
                 state = byte_vector.move_if_above(
-                    state, codes, move.start, (move.threshold, move.least, move.shift)
+                    state, binned, move.start, (move.threshold, move.least, move.shift)
                 )
             byte_vector.store(tile.leaves[place], state)
         for offset in range(sweeps.values.shape[0]):
@@ -154,7 +159,7 @@ def sweep_trees(sweeps: Sweeps, trees: Array, tile: Tile) -> None:
         done += size
 
 
-@inlined
+@inline_function
 def _add_group(values: Array, starts: Array, group: Array, leaves: Array, totals: Array) -> None:
     a = values[starts[group[0]] :]
     if group.size == 1:

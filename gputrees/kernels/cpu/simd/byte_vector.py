@@ -39,14 +39,16 @@ def zeros(context: Any, builder: Any) -> Any:
     return _VECTOR(None)
 
 
-@instruction(lambda state, codes, start, move: _BYTES)
-def move_if_above(context: Any, builder: Any, state: Any, codes: Any, start: Any, move: Any) -> Any:
+@instruction(lambda state, binned, start, move: _BYTES)
+def move_if_above(
+    context: Any, builder: Any, state: Any, binned: Any, start: Any, move: Any
+) -> Any:
     """`move` is (threshold, least, shift): raise the state to `least` where the code is above the
     threshold, then take `shift` off everywhere.
     """
     threshold, least, shift = ((builder.extract_value(move[0], i), move[1][i]) for i in range(3))
-    own = builder.load(pointer_to(context, builder, codes, start, TILE_ROWS), align=1)
-    above = builder.icmp_unsigned(">", own, _repeated(context, builder, threshold, codes[1].dtype))
+    own = builder.load(pointer_to(context, builder, binned, start, TILE_ROWS), align=1)
+    above = builder.icmp_unsigned(">", own, _repeated(context, builder, threshold, binned[1].dtype))
     least, shift = (_repeated(context, builder, own, types.uint8) for own in (least, shift))
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * 2)
     larger = cgutils.get_or_insert_function(builder.module, kind, f"llvm.umax.v{TILE_ROWS}i8")

@@ -13,30 +13,30 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from gputrees.kernels.rules.primitives import broadcast
+from gputrees.kernels.rules.primitives import broadcast_like
 
 WIDTH = 8
 _INDEX = ir.IntType(32)
 Emitter = Callable[..., Any]
 
 
-class Lanes(types.Type):
+class Vector(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Lanes({dtype})")
 
-    def of(self, dtype: Any) -> "Lanes":
-        return Lanes(dtype)
+    def of(self, dtype: Any) -> "Vector":
+        return Vector(dtype)
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Vector) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
 
 
-_INTEGERS = Lanes(types.int64)
+_INTEGERS = Vector(types.int64)
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _ARITHMETIC = {  # Python's name: LLVM's, for integers and for floats
     "add": ("add", "fadd"),
@@ -51,7 +51,7 @@ _ARITHMETIC = {  # Python's name: LLVM's, for integers and for floats
 }
 
 
-def _apply(builder: Any, name: str, lanes: Lanes, a: Any, b: Any) -> Any:
+def _apply(builder: Any, name: str, lanes: Vector, a: Any, b: Any) -> Any:
     is_float = isinstance(lanes.dtype, types.Float)
     if name in _COMPARISONS:
         compare = builder.fcmp_ordered if is_float else builder.icmp_signed
@@ -62,21 +62,21 @@ def _apply(builder: Any, name: str, lanes: Lanes, a: Any, b: Any) -> Any:
 
 
 def _define_binary(function: Any, name: str) -> None:
-    def typer(a: Any, b: Any) -> Lanes | None:
-        lanes = a if isinstance(a, Lanes) else b
-        if not isinstance(lanes, Lanes):
+    def typer(a: Any, b: Any) -> Vector | None:
+        lanes = a if isinstance(a, Vector) else b
+        if not isinstance(lanes, Vector):
             return None
-        return Lanes(types.boolean) if name in _COMPARISONS else lanes
+        return Vector(types.boolean) if name in _COMPARISONS else lanes
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes = next(kind for kind in signature.args if isinstance(kind, Lanes))
+        lanes = next(kind for kind in signature.args if isinstance(kind, Vector))
         operands = zip(arguments, signature.args, strict=True)
         return _apply(
-            builder, name, lanes, *(broadcast(context, builder, *o, lanes) for o in operands)
+            builder, name, lanes, *(broadcast_like(context, builder, *o, lanes) for o in operands)
         )
 
     type_callable(function)(lambda context: typer)
-    for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
         lower_builtin(function, *kinds)(emit)
 
 
@@ -110,8 +110,8 @@ def instruction(result: Callable[..., Any], *, name: str = "") -> Callable[[Emit
     return define
 
 
-def _widened(dtype: Any) -> Lanes:
-    return Lanes(dtype) if isinstance(dtype, types.Float) else _INTEGERS
+def _widened(dtype: Any) -> Vector:
+    return Vector(dtype) if isinstance(dtype, types.Float) else _INTEGERS
 
 
 def pointer_to(context: Any, builder: Any, array: Any, index: Any, count: int) -> Any:
@@ -132,12 +132,12 @@ def _widen(builder: Any, vector: Any) -> Any:
 
 
 @instruction(lambda value: _widened(value))
-def repeat(context: Any, builder: Any, value: Any) -> Any:
-    return broadcast(context, builder, value[0], value[1], _widened(value[1]))
+def broadcast(context: Any, builder: Any, value: Any) -> Any:
+    return broadcast_like(context, builder, value[0], value[1], _widened(value[1]))
 
 
 @instruction(lambda: _INTEGERS)
-def numbers(context: Any, builder: Any) -> Any:
+def iota(context: Any, builder: Any) -> Any:
     """0, 1, ... 7."""
     return context.get_value_type(_INTEGERS)(list(range(WIDTH)))
 
@@ -163,7 +163,7 @@ def load_some(context: Any, builder: Any, array: Any, index: Any, count: Any) ->
     """As `load`, of float64, but it reads only the first `count` and has 0 in any other lanes."""
     vector, integers = ir.VectorType(ir.DoubleType(), WIDTH), context.get_value_type(_INTEGERS)
     pointer = builder.bitcast(pointer_to(context, builder, array, index, 1), vector.as_pointer())
-    limit = broadcast(context, builder, count[0], count[1], _INTEGERS)
+    limit = broadcast_like(context, builder, count[0], count[1], _INTEGERS)
     mask = builder.icmp_signed("<", integers(list(range(WIDTH))), limit)
     kind = ir.FunctionType(vector, [pointer.type, _INDEX, mask.type, vector])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.masked.load.v8f64.p0")
@@ -262,7 +262,7 @@ def _reduction(name: str) -> Emitter:
 
 
 @instruction(lambda value: value)
-def running_total(context: Any, builder: Any, value: Any) -> Any:
+def prefix_sum(context: Any, builder: Any, value: Any) -> Any:
     vector = value[0]
     for step in (1, 2, 4):
         sources = [lane - step if lane >= step else WIDTH for lane in range(WIDTH)]
@@ -273,7 +273,7 @@ def running_total(context: Any, builder: Any, value: Any) -> Any:
     return vector
 
 
-total, least, greatest, union = map(_reduction, ("add", "min", "max", "or_"))
+reduce_add, reduce_min, reduce_max, reduce_or = map(_reduction, ("add", "min", "max", "or_"))
 
 
 @instruction(lambda mask: types.int64)
@@ -286,7 +286,7 @@ def bitmask(context: Any, builder: Any, mask: Any) -> Any:
 def count_bits(context: Any, builder: Any, value: Any) -> Any:
     """Of an int64, or of each lane."""
     kind = value[0].type
-    name = "llvm.ctpop.v8i64" if isinstance(value[1], Lanes) else "llvm.ctpop.i64"
+    name = "llvm.ctpop.v8i64" if isinstance(value[1], Vector) else "llvm.ctpop.i64"
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
     return builder.call(function, [value[0]])
 

@@ -17,44 +17,44 @@ from gputrees.kernels.cuda.warp import (
 )
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.boosting import (
-    GIVEN,
+    CUSTOM,
     LOSS_BLOCK,
     LOSS_LANES,
     SOFTMAX,
-    BoostTask,
-    Scores,
+    BoostingContext,
+    LossInputs,
 )
-from gputrees.kernels.rules.boosting.gain import is_sampled, number_of, quantise_pair, weighted
+from gputrees.kernels.rules.boosting.gain import is_sampled, number_of, quantize_pair, weighted
 from gputrees.kernels.rules.boosting.losses import Row, derivatives, log, loss_of
-from gputrees.kernels.rules.boosting.split_scan import terms_of
-from gputrees.kernels.rules.primitives import exp, multiply
+from gputrees.kernels.rules.boosting.split_scan import quantized_params_of
+from gputrees.kernels.rules.primitives import exp, multiply_unfused
 
 RUN = 32 * LANES  # the rows that a warp plants or divides
 
 
 @device_function
-def _row_at(loss: int, scores: Scores, tree: int, row: int) -> Row:
+def _row_at(loss: int, scores: LossInputs, tree: int, row: int) -> Row:
     return (
         scores.targets[row],
         scores.raw[tree, row],
-        scores.normalisers[row] if loss == SOFTMAX else 0.0,
+        scores.log_sum_exp[row] if loss == SOFTMAX else 0.0,
     )
 
 
 @device_function
-def _weight_at(scores: Scores, row: int) -> float:
+def _weight_at(scores: LossInputs, row: int) -> float:
     return scores.weights[row] if scores.weights.size else 1.0
 
 
 @device_function
-def _derivatives_at(loss: int, scores: Scores, tree: int, row: int) -> tuple[float, float]:
-    if loss == GIVEN:
+def _derivatives_at(loss: int, scores: LossInputs, tree: int, row: int) -> tuple[float, float]:
+    if loss == CUSTOM:
         return scores.given[0, tree, row], scores.given[1, tree, row]
     return derivatives(loss, scores.parameter[0], tree, _row_at(loss, scores, tree, row))
 
 
 @Kernel
-def normalise(scores: Scores) -> None:
+def normalize(scores: LossInputs) -> None:
     row, raw = cuda.grid(1), scores.raw
     if row < raw.shape[1]:
         top, total = raw[0, row], 0.0
@@ -62,43 +62,52 @@ def normalise(scores: Scores) -> None:
             top = max(top, raw[tree, row])
         for tree in range(raw.shape[0]):
             total += exp(raw[tree, row] - top)
-        scores.normalisers[row] = top + log(total)
+        scores.log_sum_exp[row] = top + log(total)
 
 
 @Kernel
-def sum_losses(loss: int, scores: Scores, totals: Array) -> None:
+def sum_losses(loss: int, scores: LossInputs, totals: Array) -> None:
     block, lane = divmod(int64(cuda.grid(1)), LOSS_LANES)
     if block < totals.shape[0]:
         total, stop = 0.0, min((block + 1) * LOSS_BLOCK, scores.targets.size)
         for tree in range(scores.raw.shape[0]):
             for row in range(block * LOSS_BLOCK + lane, stop, LOSS_LANES):
                 own = loss_of(loss, scores.parameter[0], tree, _row_at(loss, scores, tree, row))
-                total += multiply(own, _weight_at(scores, row))
+                total += multiply_unfused(own, _weight_at(scores, row))
         totals[block, lane] = total
 
 
 @Kernel
-def write_derivatives(boost: BoostTask, scores: Scores, number: int, totals: Array) -> None:
+def write_derivatives(
+    boost: BoostingContext, scores: LossInputs, number: int, totals: Array
+) -> None:
     row, (round_, tree) = cuda.grid(1), divmod(number, boost.boosting.n_trees)
     if row < scores.targets.size:
         gradient, hessian = _derivatives_at(boost.boosting.loss, scores, tree, row)
         weight = _weight_at(scores, row)
-        totals[0, row], totals[1, row] = multiply(gradient, weight), multiply(hessian, weight)
+        totals[0, row], totals[1, row] = (
+            multiply_unfused(gradient, weight),
+            multiply_unfused(hessian, weight),
+        )
         totals[2, row] = weight if is_sampled(boost, scores, round_, row) else 0.0
 
 
 @device_function
-def _slope(boost: BoostTask, scores: Scores, tree: int, row: int) -> tuple[float, float]:
+def _gradient(
+    boost: BoostingContext, scores: LossInputs, tree: int, row: int
+) -> tuple[float, float]:
     own = _derivatives_at(boost.boosting.loss, scores, tree, row)
     return weighted(boost.boosting, own, _weight_at(scores, row))
 
 
 @Kernel
-def measure_slopes(boost: BoostTask, scores: Scores, extremes: Array) -> None:
-    """Raise `extremes[tree]` to its largest gradient and hessian. A block takes LOSS_BLOCK rows."""
+def max_abs_gradients(boost: BoostingContext, scores: LossInputs, gradient_bounds: Array) -> None:
+    """Raise `gradient_bounds[tree]` to its largest gradient and hessian. A block takes LOSS_BLOCK
+    rows.
+    """
     n_rows = scores.targets.size
     tree, block = divmod(int64(cuda.blockIdx.x), (n_rows + LOSS_BLOCK - 1) // LOSS_BLOCK)
-    if tree >= extremes.shape[0]:
+    if tree >= gradient_bounds.shape[0]:
         return
     steepest = sharpest = 0.0
     for row in range(
@@ -106,36 +115,44 @@ def measure_slopes(boost: BoostTask, scores: Scores, extremes: Array) -> None:
         min((block + 1) * LOSS_BLOCK, n_rows),
         cuda.blockDim.x,
     ):
-        gradient, hessian = _slope(boost, scores, tree, row)
+        gradient, hessian = _gradient(boost, scores, tree, row)
         steepest, sharpest = max(steepest, math.fabs(gradient)), max(sharpest, hessian)
     steepest, sharpest = block_max(steepest), block_max(sharpest)
     if cuda.threadIdx.x == 0:
-        cuda.atomic.max(extremes, (tree, 0), steepest)
-        cuda.atomic.max(extremes, (tree, 1), sharpest)
+        cuda.atomic.max(gradient_bounds, (tree, 0), steepest)
+        cuda.atomic.max(gradient_bounds, (tree, 1), sharpest)
 
 
 @Kernel
-def plant_rows(
-    boost: BoostTask,
-    scores: Scores,
-    extremes: Array,
+def quantize_gradients(
+    boost: BoostingContext,
+    scores: LossInputs,
+    gradient_bounds: Array,
     round_: int,
     pairs: Array,
     rows: Array,
     sums: Array,
 ) -> None:
-    """Quantise and list the drawn rows of a run; `sums[tree]` gets their pair and their count."""
+    """Quantize and list the drawn rows of a run; `sums[tree]` gets their pair and their count."""
     n_rows = scores.targets.size
     tree, run = divmod(int64(cuda.grid(1)) >> 5, (n_rows + RUN - 1) // RUN)
     if tree >= sums.shape[0]:
         return
-    terms, drawn_bits, n_drawn, gradient, hessian = terms_of(boost, extremes, tree), 0, 0, 0, 0
+    quantized, drawn_bits, n_drawn, gradient, hessian = (
+        quantized_params_of(boost, gradient_bounds, tree),
+        0,
+        0,
+        0,
+        0,
+    )
     for step in range(RUN // LANES):
         row = run * RUN + step * LANES + lane_id()
         drawn = row < n_rows and _weight_at(scores, row) > 0
         drawn = drawn and is_sampled(boost, scores, round_, row)
         if drawn:
-            pair = quantise_pair(terms, _slope(boost, scores, tree, row), number_of(scores, row))
+            pair = quantize_pair(
+                quantized, _gradient(boost, scores, tree, row), number_of(scores, row)
+            )
             pairs[tree, row, 0], pairs[tree, row, 1] = pair
             gradient, hessian = gradient + pair[0], hessian + pair[1]
         drawn_bits = drawn_bits | (int64(drawn) << step)

@@ -1,17 +1,17 @@
-"""Histograms of pairs, for the buds of a level."""
+"""Histograms of pairs, for the nodes of a level."""
 
 import numpy as np
 from numba import int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import BoostTask
+from gputrees.kernels.layout.boosting import BoostingContext
 from gputrees.kernels.rules.boosting.split_scan import (
     PARENT,
     SIBLING,
     TREE,
-    Desks,
-    Level,
+    BatchCategoryScratch,
+    LevelState,
     best_key,
     offer_key,
 )
@@ -30,7 +30,7 @@ def _add_wide(halves: Array, index: int, amount: int) -> None:
 
 @Kernel
 def fill_pairs(
-    boost: BoostTask,
+    boost: BoostingContext,
     pairs: Array,
     rows: Array,
     links: Array,
@@ -38,13 +38,13 @@ def fill_pairs(
     chunks: Array,
     groups: Array,
 ) -> None:
-    """A block adds a chunk (bud, start, stop) to the cells of a group (first, stop, is staged)."""
+    """A block adds a chunk (node, start, stop) to the cells of a group (first, stop, is staged)."""
     chunk, group = divmod(int64(cuda.blockIdx.x), groups.shape[0])
     if chunk >= chunks.shape[0]:
         return
     index, first, stop = chunks[chunk, 0], groups[group, 0], groups[group, 1]
-    offsets = boost.task.bins.offsets
-    codes = boost.task.codes.by_row
+    offsets = boost.context.bin_edges.offsets
+    binned = boost.context.binned.by_row
     own = pairs[links[index, TREE]]
     cells, halves = sums[index], cuda.shared.array(0, np.uint32)
     n_staged = 2 * (offsets[stop] - offsets[first]) * groups[group, 2]
@@ -55,7 +55,7 @@ def fill_pairs(
         row = uint64(rows[uint64(place)])
         gradient, hessian = own[row, 0], own[row, 1]
         for feature in range(first, stop):
-            cell = offsets[uint64(feature)] + codes[row, uint64(feature)]
+            cell = offsets[uint64(feature)] + binned[row, uint64(feature)]
             if n_staged:
                 _add_wide(halves, 4 * (cell - offsets[first]), gradient)
                 _add_wide(halves, 4 * (cell - offsets[first]) + 2, hessian)
@@ -70,25 +70,37 @@ def fill_pairs(
 
 
 @Kernel
-def subtract_siblings(level: Level, before: Array) -> None:
+def subtract_siblings(level: LevelState, before: Array) -> None:
     index, word = divmod(int64(cuda.grid(1)), level.histograms.shape[1])
-    if index < level.buds.size and level.links[index, PARENT] >= 0:
+    if index < level.nodes.size and level.links[index, PARENT] >= 0:
         sibling = level.histograms[level.links[index, SIBLING], word]
         level.histograms[index, word] = before[level.links[index, PARENT], word] - sibling
 
 
 @Kernel
-def scan_pairs(boost: BoostTask, extremes: Array, level: Level, desks: Desks, keys: Array) -> None:
-    """A thread for each bud and feature raises `keys[bud]` to the feature's best."""
-    index, feature = divmod(int64(cuda.grid(1)), boost.task.settings.n_features)
+def scan_pairs(
+    boost: BoostingContext,
+    gradient_bounds: Array,
+    level: LevelState,
+    category_scratches: BatchCategoryScratch,
+    keys: Array,
+) -> None:
+    """A thread for each node and feature raises `keys[node]` to the feature's best."""
+    index, feature = divmod(int64(cuda.grid(1)), boost.context.params.n_features)
     if index < keys.size:
-        cuda.atomic.max(keys, index, best_key(boost, extremes, level, desks, index, feature))
+        cuda.atomic.max(
+            keys, index, best_key(boost, gradient_bounds, level, category_scratches, index, feature)
+        )
 
 
 @Kernel
 def offer_splits(
-    boost: BoostTask, extremes: Array, level: Level, desks: Desks, keys: Array
+    boost: BoostingContext,
+    gradient_bounds: Array,
+    level: LevelState,
+    category_scratches: BatchCategoryScratch,
+    keys: Array,
 ) -> None:
     index = int64(cuda.grid(1))
     if index < keys.size:
-        offer_key(boost, extremes, level, desks, index, keys[index])
+        offer_key(boost, gradient_bounds, level, category_scratches, index, keys[index])

@@ -12,32 +12,35 @@ from gputrees.kernels.cuda.warp import (
     lane_id,
 )
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import BoostTask
-from gputrees.kernels.rules.boosting.nodes import bud_sends_left, cut_of_bud
+from gputrees.kernels.layout.boosting import BoostingContext
+from gputrees.kernels.rules.boosting.nodes import bin_split_of_node, node_sends_left
 
 
 @Kernel
 def divide_rows(
-    boost: BoostTask,
-    buds: Array,
-    sets: Array,
+    boost: BoostingContext,
+    nodes: Array,
+    category_bitsets: Array,
     chunks: Array,
     cursors: Array,
     rows: Array,
     moved: Array,
 ) -> None:
-    """A warp moves a chunk (bud, start, stop) of at most RUN rows. `cursors[bud]` close in."""
+    """A warp moves a chunk (node, start, stop) of at most RUN rows. `cursors[node]` close in."""
     chunk = int64(cuda.grid(1)) >> 5
     if chunk >= chunks.shape[0]:
         return
     index, start, stop = chunks[chunk, 0], chunks[chunk, 1], chunks[chunk, 2]
-    bud, left_bits, n_left = buds[index], 0, 0
-    cut, n_steps = cut_of_bud(boost.task.settings, bud), (stop - start + LANES - 1) >> 5
+    node, left_bits, n_left = nodes[index], 0, 0
+    bin_split, n_steps = (
+        bin_split_of_node(boost.context.params, node),
+        (stop - start + LANES - 1) >> 5,
+    )
     for step in range(n_steps):
         place, left = start + step * LANES + lane_id(), False
         if place < stop:
-            code = boost.task.codes.by_row[uint64(rows[uint64(place)]), cut.feature]
-            left = bud_sends_left(cut, bud, sets[index], int64(code))
+            bin_index = boost.context.binned.by_row[uint64(rows[uint64(place)]), bin_split.feature]
+            left = node_sends_left(bin_split, node, category_bitsets[index], int64(bin_index))
         left_bits, n_left = left_bits | (int64(left) << step), n_left + count_lanes(ballot(left))
     front = back = 0
     if lane_id() == 0:
@@ -47,10 +50,10 @@ def divide_rows(
     front, back = from_first_lane(front), from_first_lane(back)
     for step in range(n_steps):
         place, left = start + step * LANES + lane_id(), (left_bits >> step) & 1 == 1
-        lefts = ballot(left)
+        left_sums = ballot(left)
         if place < stop:
-            before = count_lower_lanes(lefts)
+            before = count_lower_lanes(left_sums)
             moved[uint64(front + before if left else back + lane_id() - before)] = rows[
                 uint64(place)
             ]
-        front, back = front + count_lanes(lefts), back + LANES - count_lanes(lefts)
+        front, back = front + count_lanes(left_sums), back + LANES - count_lanes(left_sums)

@@ -13,7 +13,7 @@ from gputrees.kernels.cuda.warp import (
     lane_id,
 )
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import Arena, Sampling, Task
+from gputrees.kernels.layout.forest import Arena, ForestContext, RowSampling
 from gputrees.kernels.rules.forest_nodes import open_root, sample_of
 from gputrees.kernels.rules.random import bootstrap_seed, draw_row, sampled_weight
 
@@ -21,7 +21,7 @@ RUN = 32 * LANES  # the draws, or the rows, that one warp takes
 
 
 @Kernel
-def count_draws(sampling: Sampling, first_tree: int, counts: Array) -> None:
+def count_draws(sampling: RowSampling, first_tree: int, counts: Array) -> None:
     """Add how often each tree's bootstrap draws each row to `counts[tree, row]`."""
     tree, run = divmod(int64(cuda.grid(1)) >> 5, (sampling.n_draws + RUN - 1) // RUN)
     if tree < counts.shape[0]:
@@ -31,9 +31,11 @@ def count_draws(sampling: Sampling, first_tree: int, counts: Array) -> None:
 
 
 @Kernel
-def fill_slots(task: Task, arena: Arena, counts: Array, slots_per_tree: int, filled: Array) -> None:
+def fill_slots(
+    context: ForestContext, arena: Arena, counts: Array, slots_per_tree: int, filled: Array
+) -> None:
     """Each warp claims room for a run of rows, which keeps neighbours together."""
-    sampling = task.sampling
+    sampling = context.sampling
     tree, run = divmod(int64(cuda.grid(1)) >> 5, (sampling.n_rows + RUN - 1) // RUN)
     if tree >= filled.size:
         return
@@ -52,15 +54,23 @@ def fill_slots(task: Task, arena: Arena, counts: Array, slots_per_tree: int, fil
         drawn_lanes = ballot(weight > 0)
         if weight:
             own = slot + count_lower_lanes(drawn_lanes)
-            arena.samples[0, own], arena.targets[0, own] = sample_of(row, weight), task.targets[row]
+            arena.samples[0, own], arena.targets[0, own] = (
+                sample_of(row, weight),
+                context.targets[row],
+            )
         slot += count_lanes(drawn_lanes)
 
 
 @Kernel
 def open_roots(
-    task: Task, arena: Arena, opened: Queues, first_tree: int, slots_per_tree: int, filled: Array
+    context: ForestContext,
+    arena: Arena,
+    opened: Queues,
+    first_tree: int,
+    slots_per_tree: int,
+    filled: Array,
 ) -> None:
     tree = int64(cuda.grid(1))
     if tree < filled.size:
         rows = (tree * slots_per_tree, tree * slots_per_tree + filled[tree])
-        enqueue(task.settings, opened, open_root(task, arena, first_tree, tree, rows))
+        enqueue(context.params, opened, open_root(context, arena, first_tree, tree, rows))

@@ -5,26 +5,26 @@ from numba import int64, uint32
 from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.cuda.forest.queues import Queues, enqueue
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import Arena, Settings
+from gputrees.kernels.layout.forest import Arena, TreeParams
 from gputrees.kernels.layout.trees import Trees
-from gputrees.kernels.rules.compaction import harvest_share, harvest_split
+from gputrees.kernels.rules.compaction import compact_leaf_value, compact_split
 from gputrees.kernels.rules.forest_nodes import load_node
 
 
 @Kernel
-def harvest(arena: Arena, ranks: Array, slots_per_tree: int, out: Trees) -> None:
+def compact(arena: Arena, ranks: Array, slots_per_tree: int, out: Trees) -> None:
     slot = int64(cuda.grid(1))
     if slot < ranks.shape[1]:
         if arena.used[0, slot]:
             first_slot = slot - int64(uint32(slot) % uint32(slots_per_tree))
-            harvest_split(arena, ranks, first_slot, slot, out)
+            compact_split(arena, ranks, first_slot, slot, out)
         if arena.used[1, slot]:
-            harvest_share(arena, ranks, slot, out)
+            compact_leaf_value(arena, ranks, slot, out)
 
 
 @Kernel
-def reopen(settings: Settings, arena: Arena, leaves: Array, opened: Queues) -> None:
+def reopen(params: TreeParams, arena: Arena, leaves: Array, opened: Queues) -> None:
     if cuda.grid(1) < leaves.size:
         leaf = load_node(leaves[cuda.grid(1)])
         arena.used[0, leaf.start] = 1  # the split before it, or the header
-        enqueue(settings, opened, leaf)
+        enqueue(params, opened, leaf)

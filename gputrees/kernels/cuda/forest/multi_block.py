@@ -6,19 +6,19 @@ import numpy as np
 from numba import int64, uint64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
-from gputrees.kernels.cuda.forest.partition import code_at, open_children, partition, summarise
+from gputrees.kernels.cuda.forest.partition import bin_at, node_stats, open_children, partition
 from gputrees.kernels.cuda.forest.queues import CHUNK_ROWS, CHUNKS, LARGE, Queues, enqueue, node_in
 from gputrees.kernels.cuda.forest.splitter.categorical import (
     Ranked,
     clear_tallies,
-    rank_levels,
-    ranked_code,
+    rank_categories,
+    ranked_bin,
     tally_row,
 )
 from gputrees.kernels.cuda.forest.splitter.histogram import (
-    Planes,
+    HistogramLayout,
     add_row,
-    best_cut,
+    best_split,
     counted_rows,
     merge_into,
     payload_of,
@@ -26,8 +26,8 @@ from gputrees.kernels.cuda.forest.splitter.histogram import (
 )
 from gputrees.kernels.cuda.warp import LANES, MOST_WARPS, lane_id, warp_id, warp_max
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_CODE, MISSING, Levels
-from gputrees.kernels.layout.forest import Arena, Node, Summary, Task
+from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN, CategoricalInfo
+from gputrees.kernels.layout.forest import Arena, ForestContext, Node, NodeStats
 from gputrees.kernels.rules.categorical import MAX_RANK, may_rank
 from gputrees.kernels.rules.forest_nodes import (
     REFUSED,
@@ -41,7 +41,7 @@ from gputrees.kernels.rules.random import draw_cut, feature_at
 from gputrees.kernels.rules.split_key import NO_SPLIT, cut_in, slot_in
 
 MAX_GROUP = 32  # features whose histograms a block fills in one pass
-_STAGED_CODES = 1024
+_STAGED_BINS = 1024
 
 
 class Summaries(NamedTuple):
@@ -50,28 +50,35 @@ class Summaries(NamedTuple):
 
 
 class Rankings(NamedTuple):
-    levels: Levels
+    categories: CategoricalInfo
     ranks: Array  # [node, drawn feature, code]
     lengths: Array  # [node, drawn feature]: of its ranks; 0 if the codes are searched as they are
 
 
 @device_function
 def _ranked(rankings: Rankings, index: int, drawn: int) -> Ranked:
-    return Ranked(rankings.levels, rankings.ranks[index, drawn, : rankings.lengths[index, drawn]])
-
-
-@device_function
-def _ranks_to_cut(task: Task, rankings: Rankings, index: int, node: Node, key: int) -> Ranked:
-    levels, ranks = _ranked(rankings, index, slot_in(task.settings, key) - node.tried)
     return Ranked(
-        levels, ranks[: 0 if cut_in(task, node, key).last_left == MAX_CODE else ranks.size]
+        rankings.categories, rankings.ranks[index, drawn, : rankings.lengths[index, drawn]]
     )
 
 
 @device_function
-def _summary(summaries: Summaries, index: int) -> Summary:
+def _ranks_to_cut(
+    context: ForestContext, rankings: Rankings, index: int, node: Node, key: int
+) -> Ranked:
+    categories, ranks = _ranked(
+        rankings, index, slot_in(context.params, key) - node.n_features_tried
+    )
+    return Ranked(
+        categories,
+        ranks[: 0 if cut_in(context, node, key).bin_threshold == MAX_BIN else ranks.size],
+    )
+
+
+@device_function
+def _summary(summaries: Summaries, index: int) -> NodeStats:
     low, high = -summaries.extremes[index, 0], summaries.extremes[index, 1]
-    return Summary(int64(summaries.weights[index]), low, high)
+    return NodeStats(int64(summaries.weights[index]), low, high)
 
 
 @device_function
@@ -86,60 +93,65 @@ def _chunk(queues: Queues, chunk: int) -> tuple[int, Node, int, int]:
 def summarise_chunks(arena: Arena, queues: Queues, summaries: Summaries) -> None:
     if cuda.blockIdx.x < queues.counts[CHUNKS]:
         index, node, start, stop = _chunk(queues, cuda.blockIdx.x)
-        summary = summarise(arena, node, start, stop, None)
+        stats = node_stats(arena, node, start, stop, None)
         if cuda.threadIdx.x == 0:
-            cuda.atomic.add(summaries.weights, index, summary.weight)
-            cuda.atomic.max(summaries.extremes, (index, 0), -summary.low)
-            cuda.atomic.max(summaries.extremes, (index, 1), summary.high)
+            cuda.atomic.add(summaries.weights, index, stats.weight)
+            cuda.atomic.max(summaries.extremes, (index, 0), -stats.low)
+            cuda.atomic.max(summaries.extremes, (index, 1), stats.high)
 
 
 @Kernel
 def tally_chunks(
-    task: Task, arena: Arena, queues: Queues, summaries: Summaries, levels: Levels, tallies: Array
+    context: ForestContext,
+    arena: Arena,
+    queues: Queues,
+    summaries: Summaries,
+    categories: CategoricalInfo,
+    tallies: Array,
 ) -> None:
     """A block for each chunk and drawn feature adds to `tallies[node, drawn feature]`."""
-    settings = task.settings
-    chunk, drawn = divmod(int64(cuda.blockIdx.x), settings.max_features)
+    params = context.params
+    chunk, drawn = divmod(int64(cuda.blockIdx.x), params.max_features)
     if chunk >= queues.counts[CHUNKS]:
         return
     index, node, start, stop = _chunk(queues, chunk)
-    feature = feature_at(task, node, min(node.tried + drawn, settings.n_features - 1))
-    if not may_rank(levels, node, feature):
+    feature = feature_at(context, node, min(node.n_features_tried + drawn, params.n_features - 1))
+    if not may_rank(categories, node, feature):
         return
     # Few levels would make all blocks contend for the same few addresses.
-    n_staged = levels.counts[feature] + 1 if levels.counts[feature] < _STAGED_CODES else 0
-    staged = cuda.shared.array((_STAGED_CODES, 2), np.int64)
-    codes = range(cuda.threadIdx.x, n_staged, cuda.blockDim.x)
-    clear_tallies(staged, codes)
+    n_staged = categories.counts[feature] + 1 if categories.counts[feature] < _STAGED_BINS else 0
+    staged = cuda.shared.array((_STAGED_BINS, 2), np.int64)
+    binned = range(cuda.threadIdx.x, n_staged, cuda.blockDim.x)
+    clear_tallies(staged, binned)
     cuda.syncthreads()
-    summary, own = _summary(summaries, index), staged if n_staged else tallies[index, drawn]
+    stats, own = _summary(summaries, index), staged if n_staged else tallies[index, drawn]
     for slot in range(start + cuda.threadIdx.x, stop, cuda.blockDim.x):
         sample = arena.samples[node.depth & 1, slot]
-        row = (sample, arena.targets[node.depth & 1, slot], code_at(task, sample, feature))
-        tally_row(settings, node, summary, row, own)
+        row = (sample, arena.targets[node.depth & 1, slot], bin_at(context, sample, feature))
+        tally_row(params, node, stats, row, own)
     cuda.syncthreads()
-    for code in codes:
+    for bin_index in binned:
         for part in range(2):
-            cuda.atomic.add(tallies, (index, drawn, code, part), staged[code, part])
+            cuda.atomic.add(tallies, (index, drawn, bin_index, part), staged[bin_index, part])
 
 
 @Kernel
-def rank_nodes(task: Task, queues: Queues, tallies: Array, rankings: Rankings) -> None:
+def rank_nodes(context: ForestContext, queues: Queues, tallies: Array, rankings: Rankings) -> None:
     """A warp for each node and drawn feature."""
-    settings, (levels, ranks, lengths) = task.settings, rankings
-    index, drawn = divmod(int64(cuda.grid(1)) >> 5, settings.max_features)
+    params, (categories, ranks, lengths) = context.params, rankings
+    index, drawn = divmod(int64(cuda.grid(1)) >> 5, params.max_features)
     if index >= lengths.shape[0]:
         return
     node = node_in(queues, LARGE, index)
-    feature = feature_at(task, node, min(node.tried + drawn, settings.n_features - 1))
-    if may_rank(levels, node, feature):
+    feature = feature_at(context, node, min(node.n_features_tried + drawn, params.n_features - 1))
+    if may_rank(categories, node, feature):
         own = (tallies[index, drawn], ranks[index, drawn])
-        lengths[index, drawn] = rank_levels(settings, levels, node, feature, own[0], own[1])
+        lengths[index, drawn] = rank_categories(params, categories, node, feature, own[0], own[1])
 
 
 @Kernel
 def fill_histograms(
-    task: Task,
+    context: ForestContext,
     arena: Arena,
     queues: Queues,
     summaries: Summaries,
@@ -156,15 +168,17 @@ def fill_histograms(
     if chunk >= queues.counts[CHUNKS]:
         return
     index, node, start, stop = _chunk(queues, chunk)
-    settings, summary = task.settings, _summary(summaries, index)
+    params, stats = context.params, _summary(summaries, index)
     first = group * group_size
-    size = min(group_size, next_tried(settings, node) - node.tried - first)
-    if size <= 0 or not may_split(settings, arena, node, summary):
+    size = min(group_size, next_tried(params, node) - node.n_features_tried - first)
+    if size <= 0 or not may_split(params, arena, node, stats):
         return
-    planes = plan_planes(settings, node, summary, 1 << settings.code_bits)
+    planes = plan_planes(params, node, stats, 1 << params.bin_bits)
     features, cells = cuda.shared.array(MAX_GROUP, np.int32), cuda.shared.array(0, np.uint32)
     if cuda.threadIdx.x < size:
-        features[cuda.threadIdx.x] = feature_at(task, node, node.tried + first + cuda.threadIdx.x)
+        features[cuda.threadIdx.x] = feature_at(
+            context, node, node.n_features_tried + first + cuda.threadIdx.x
+        )
     n_cells = histograms.shape[2]
     for cell in range(cuda.threadIdx.x, size * n_cells * staged, cuda.blockDim.x):
         cells[uint64(cell)] = 0
@@ -175,21 +189,21 @@ def fill_histograms(
         weight = weight_in(sample)
         payload = payload_of(planes, targets[uint64(slot)], weight)
         for member in range(size):
-            code = code_at(task, sample, features[member])
+            bin_index = bin_at(context, sample, features[member])
             if rankings.ranks.size:
-                code = ranked_code(_ranked(rankings, index, first + member), code)
+                bin_index = ranked_bin(_ranked(rankings, index, first + member), bin_index)
             if staged:
-                add_row(cells, planes, member * n_cells + code, weight, payload)
+                add_row(cells, planes, member * n_cells + bin_index, weight, payload)
             else:
-                add_row(histograms[index, first + member], planes, code, weight, payload)
+                add_row(histograms[index, first + member], planes, bin_index, weight, payload)
     cuda.syncthreads()
     for member in range(size * staged):
         merge_into(histograms[index, first + member], planes, cells[member * n_cells :])
 
 
 @Kernel
-def choose_splits(
-    task: Task,
+def find_splits(
+    context: ForestContext,
     arena: Arena,
     queues: Queues,
     summaries: Summaries,
@@ -198,39 +212,39 @@ def choose_splits(
     keys: Array,
 ) -> None:
     """A warp for each node and drawn feature raises `keys[node]` to the feature's best."""
-    settings = task.settings
-    index, drawn = divmod(int64(cuda.grid(1)) >> 5, settings.max_features)
+    params = context.params
+    index, drawn = divmod(int64(cuda.grid(1)) >> 5, params.max_features)
     if index >= keys.size:
         return
-    node, summary = node_in(queues, LARGE, index), _summary(summaries, index)
-    slot = node.tried + drawn
-    if slot >= settings.n_features or not may_split(settings, arena, node, summary):
+    node, stats = node_in(queues, LARGE, index), _summary(summaries, index)
+    slot = node.n_features_tried + drawn
+    if slot >= params.n_features or not may_split(params, arena, node, stats):
         return
-    planes = plan_planes(settings, node, summary, 1 << settings.code_bits)
-    feature, cells = feature_at(task, node, slot), histograms[index, drawn]
-    n_codes = task.bins.offsets[feature + 1] - task.bins.offsets[feature]
-    n_codes = MAX_RANK + 1 if rankings.lengths[index, drawn] else n_codes
-    listed = cuda.shared.array((MOST_WARPS, 2), np.uint32)[warp_id(), : 2 * settings.random_cuts]
-    if settings.random_cuts:
-        least, most = _occupied_range(cells, planes, n_codes)
-        listed[0], listed[1] = MISSING, draw_cut(task.bins, node, feature, least, most)
-    key = best_cut(settings, cells, planes, slot, (n_codes, 0), listed)
+    planes = plan_planes(params, node, stats, 1 << params.bin_bits)
+    feature, cells = feature_at(context, node, slot), histograms[index, drawn]
+    n_bins = context.bin_edges.offsets[feature + 1] - context.bin_edges.offsets[feature]
+    n_bins = MAX_RANK + 1 if rankings.lengths[index, drawn] else n_bins
+    listed = cuda.shared.array((MOST_WARPS, 2), np.uint32)[warp_id(), : 2 * params.random_splits]
+    if params.random_splits:
+        least, most = _occupied_range(cells, planes, n_bins)
+        listed[0], listed[1] = MISSING_BIN, draw_cut(context.bin_edges, node, feature, least, most)
+    key = best_split(params, cells, planes, slot, (n_bins, 0), listed)
     if lane_id() == 0:
         cuda.atomic.max(keys, index, key)
 
 
 @device_function
-def _occupied_range(cells: Array, planes: Planes, n_codes: int) -> tuple[int, int]:
-    least, most = MAX_CODE, MISSING
-    for code in range(1 + lane_id(), n_codes, LANES):
-        if counted_rows(cells, planes, code):
-            least, most = min(least, code), code
+def _occupied_range(cells: Array, planes: HistogramLayout, n_bins: int) -> tuple[int, int]:
+    least, most = MAX_BIN, MISSING_BIN
+    for bin_index in range(1 + lane_id(), n_bins, LANES):
+        if counted_rows(cells, planes, bin_index):
+            least, most = min(least, bin_index), bin_index
     return -warp_max(-least), warp_max(most)
 
 
 @Kernel
 def partition_chunks(
-    task: Task,
+    context: ForestContext,
     arena: Arena,
     queues: Queues,
     summaries: Summaries,
@@ -241,14 +255,17 @@ def partition_chunks(
     if cuda.blockIdx.x < queues.counts[CHUNKS]:
         index, node, start, stop = _chunk(queues, cuda.blockIdx.x)
         key = keys[index]
-        if accepted_gain(task.settings, arena, node, _summary(summaries, index), key) != REFUSED:
-            test = (cut_in(task, node, key), _ranks_to_cut(task, rankings, index, node, key))
-            partition(task, arena, node, test, (start, stop), counters[index])
+        if accepted_gain(context.params, arena, node, _summary(summaries, index), key) != REFUSED:
+            feature_flags = (
+                cut_in(context, node, key),
+                _ranks_to_cut(context, rankings, index, node, key),
+            )
+            partition(context, arena, node, feature_flags, (start, stop), counters[index])
 
 
 @Kernel
 def settle_nodes(
-    task: Task,
+    context: ForestContext,
     arena: Arena,
     queues: Queues,
     opened: Queues,
@@ -258,17 +275,22 @@ def settle_nodes(
     counters: Array,
 ) -> None:
     """Record each split, or reopen its node: for more features or, with none left, to close it."""
-    index, settings = int64(cuda.grid(1)), task.settings
+    index, params = int64(cuda.grid(1)), context.params
     if index >= keys.size:
         return
-    node, summary, key = node_in(queues, LARGE, index), _summary(summaries, index), keys[index]
-    gain = accepted_gain(settings, arena, node, summary, key)
+    node, stats, key = node_in(queues, LARGE, index), _summary(summaries, index), keys[index]
+    gain = accepted_gain(params, arena, node, stats, key)
     if gain != REFUSED:
-        ranked = _ranks_to_cut(task, rankings, index, node, key)
+        ranked = _ranks_to_cut(context, rankings, index, node, key)
         open_children(
-            task, arena, opened, (node, cut_in(task, node, key), gain), ranked, counters[index]
+            context,
+            arena,
+            opened,
+            (node, cut_in(context, node, key), gain),
+            ranked,
+            counters[index],
         )
     else:
-        goes_on = key == NO_SPLIT and may_split(settings, arena, node, summary)
-        tried = next_tried(settings, node) if goes_on else settings.n_features
-        enqueue(settings, opened, after_search(node, tried, node.constant))
+        goes_on = key == NO_SPLIT and may_split(params, arena, node, stats)
+        n_features_tried = next_tried(params, node) if goes_on else params.n_features
+        enqueue(params, opened, after_search(node, n_features_tried, node.constant_features))

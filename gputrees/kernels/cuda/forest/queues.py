@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gputrees.kernels.cuda.compiler import THREADS, cuda, device_function
 from gputrees.kernels.cuda.warp import LANES
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import Node, Settings
+from gputrees.kernels.layout.forest import Node, TreeParams
 from gputrees.kernels.rules.forest_nodes import load_node, store_node
 
 # A warp for the whole subtree; a warp for one level; a block; a block for each chunk of rows.
@@ -24,10 +24,10 @@ class Queues(NamedTuple):
 
 
 @device_function
-def enqueue(settings: Settings, queues: Queues, node: Node) -> None:
+def enqueue(params: TreeParams, queues: Queues, node: Node) -> None:
     n_rows = node.stop - node.start
     # One block writes any leaf, however large: it has no features left to search.
-    large = n_rows > queues.block_rows and node.tried < settings.n_features
+    large = n_rows > queues.block_rows and node.n_features_tried < params.n_features
     queue = (n_rows > queues.subtree_rows) + (n_rows > WARP_ROWS) + large
     index = cuda.atomic.add(queues.counts, queue, 1)
     store_node(queues.nodes[queues.starts[queue] + index], node)

@@ -1,8 +1,8 @@
 """Inference with the trees, as well as the rows, in shared memory: for small trees and float32.
 
 A block takes a tile of rows through the trees of one column, a *run* of trees at a time. A node is
-64 bits: a float32 threshold, 12 bits of `test`, and two links of 10 that count from the run's
-start, with `_LEAF` set for a leaf. A leaf's value is at the place of the split before it.
+64 bits: a float32 threshold, 12 bits of `feature_flags`, and two links of 10 that count from the
+run's start, with `_LEAF` set for a leaf. A leaf's value is at the place of the split before it.
 """
 
 from typing import NamedTuple
@@ -19,31 +19,31 @@ _LEAF = RUN_NODES = 512
 _STRIDE = THREADS + 1  # between the features of a tile, so that filling it spreads over the banks
 
 
-class SmallTrees(NamedTuple):
+class SharedMemoryTrees(NamedTuple):
     nodes: Array
     values: Array
     starts: Array  # [tree]: its header among the nodes; trees are in order of their columns
     first_trees: Array  # [run]
     first_runs: Array  # [column]
-    sets: Array  # empty
+    category_bitsets: Array  # empty
 
 
 def shared_bytes(n_features: int) -> int:
     return 16 * RUN_NODES + 4 * n_features * _STRIDE
 
 
-def compact(trees: Trees, n_features: int, n_columns: int) -> SmallTrees | None:
+def compact(trees: Trees, n_features: int, n_columns: int) -> SharedMemoryTrees | None:
     """On the host. None unless each tree is small, has no sets, and adds to one column."""
-    sizes = np.diff(trees.starts[:, 0])
-    if sizes.max() > RUN_NODES or len(trees.sets):
+    sizes = np.diff(trees.offsets[:, 0])
+    if sizes.max() > RUN_NODES or len(trees.category_bitsets):
         return None
-    leaves = trees.shares[trees.shares["place"] >> 1 < n_columns]
+    leaves = trees.leaf_values[trees.leaf_values["output_flags"] >> 1 < n_columns]
     if len(leaves) != len(trees.splits):
         return None
-    columns = leaves["place"][trees.starts[:-1, 0]] >> 1
+    columns = leaves["output_flags"][trees.offsets[:-1, 0]] >> 1
     if (
         shared_bytes(n_features) > SHARED_BYTES
-        or (leaves["place"] >> 1 != columns.repeat(sizes)).any()
+        or (leaves["output_flags"] >> 1 != columns.repeat(sizes)).any()
     ):
         return None
     order = np.argsort(columns, kind="stable")
@@ -56,20 +56,20 @@ def compact(trees: Trees, n_features: int, n_columns: int) -> SmallTrees | None:
     first_runs = np.searchsorted(columns[first_trees], np.arange(n_columns + 1))
     first_trees = np.array([*first_trees, len(order)])
     own = np.arange(starts[-1]) - starts[:-1].repeat(sizes)
-    sources = own + trees.starts[order, 0].repeat(sizes)
+    sources = own + trees.offsets[order, 0].repeat(sizes)
     shifts = (starts[:-1] - starts[first_trees[:-1]].repeat(np.diff(first_trees))).repeat(sizes)
     splits = trees.splits[sources]
     left = np.where(splits["left"] < 0, _LEAF + np.maximum(own - 1, 0), splits["left"]) + shifts
     right = np.where(splits["right"] < 0, _LEAF + own, splits["right"]) + shifts
     thresholds = float32_at_most(splits["threshold"]).view(np.uint32).astype(np.int64)
-    nodes = thresholds << 32 | splits["test"].astype(np.int64) << 20 | left << 10 | right
-    return SmallTrees(
+    nodes = thresholds << 32 | splits["feature_flags"].astype(np.int64) << 20 | left << 10 | right
+    return SharedMemoryTrees(
         nodes, leaves["value"][sources], starts, first_trees, first_runs, np.empty(0, np.int64)
     )
 
 
 @Kernel
-def add_small_trees(small: SmallTrees, narrow_values: Array, totals: Array) -> None:
+def add_small_trees(small: SharedMemoryTrees, narrow_values: Array, totals: Array) -> None:
     (n_rows, n_features), thread = narrow_values.shape, cuda.threadIdx.x
     tile_number, column = divmod(int64(cuda.blockIdx.x), totals.shape[1])
     first_row = tile_number * THREADS
@@ -93,10 +93,13 @@ def add_small_trees(small: SmallTrees, narrow_values: Array, totals: Array) -> N
             link = uint32(nodes[small.starts[tree] - start] >> 10 & 1023)
             while link < _LEAF:
                 node = nodes[link]
-                test, threshold = node >> 20 & 4095, uint32(node >> 32).view(np.float32)
-                value = tile[uint32(feature_in(test) * _STRIDE + thread)]
+                feature_flags, threshold = node >> 20 & 4095, uint32(node >> 32).view(np.float32)
+                value = tile[uint32(feature_in(feature_flags) * _STRIDE + thread)]
                 link = uint32(
-                    node >> 10 * value_goes_left((threshold, test), small.sets[:0], value) & 1023
+                    node
+                    >> 10
+                    * value_goes_left((threshold, feature_flags), small.category_bitsets[:0], value)
+                    & 1023
                 )
             total += values[uint32(link - _LEAF)]
     if has_row:

@@ -5,7 +5,7 @@ from numba import int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import Bins
+from gputrees.kernels.layout.bins import BinEdges
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.routing import (
     add_leaf,
@@ -28,14 +28,14 @@ def tile_bytes(values: Array, totals: Array) -> int:
 
 @device_function
 def _add_row(trees: Trees, row: Array, hard_vote: bool, skip: Array, totals: Array) -> None:
-    for tree in range(trees.starts.shape[0] - 1):
+    for tree in range(trees.offsets.shape[0] - 1):
         if skip.size and skip[tree, cuda.grid(1)]:
             continue
-        splits, shares, sets = parts_of(trees, tree)
+        splits, leaf_values, category_bitsets = parts_of(trees, tree)
         link = int64(splits[0].left)
         while link >= 0:
-            link = next_link(splits[uint64(link)], sets, row)
-        add_leaf(shares, ~link, hard_vote, totals)
+            link = next_link(splits[uint64(link)], category_bitsets, row)
+        add_leaf(leaf_values, ~link, hard_vote, totals)
 
 
 @Kernel
@@ -73,30 +73,31 @@ def add_from_global(
 def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
     tree, row = divmod(int64(cuda.grid(1)), values.shape[0])
     if tree < leaves.shape[1]:
-        splits, _, sets = parts_of(trees, tree)
+        splits, _, category_bitsets = parts_of(trees, tree)
         link, trail = int64(splits[0].left), 0
         while link >= 0:
             split = splits[uint64(link)]
-            left = goes_left(split, sets, values[row])
+            left = goes_left(split, category_bitsets, values[row])
             link, trail = link_to(split, left), trail_after(trail, link, left)
         leaves[row, tree] = number_after(trail)
 
 
 @Kernel
-def add_from_codes(trees: Trees, codes: Array, bins: Bins, raw: Array) -> None:
+def add_from_binned(trees: Trees, binned: Array, bin_edges: BinEdges, raw: Array) -> None:
     """For the rows that a round's trees grew from: any value of a row's bin goes its way."""
     tree, row = divmod(int64(cuda.grid(1)), raw.shape[1])
     if tree < raw.shape[0]:
-        splits, shares, sets = parts_of(trees, tree)
+        splits, leaf_values, category_bitsets = parts_of(trees, tree)
         link = int64(splits[0].left)
         while link >= 0:
             split = splits[link]
-            value = bins.lowest[
-                bins.offsets[feature_in(split.test)] + codes[row, feature_in(split.test)]
+            value = bin_edges.bin_min[
+                bin_edges.offsets[feature_in(split.feature_flags)]
+                + binned[row, feature_in(split.feature_flags)]
             ]
             link = (
                 split.left
-                if value_goes_left((split.threshold, split.test), sets, value)
+                if value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
                 else split.right
             )
-        raw[tree, row] += shares[~link].value
+        raw[tree, row] += leaf_values[~link].value

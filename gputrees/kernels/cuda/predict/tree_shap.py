@@ -4,11 +4,11 @@ from numba import int64
 
 from gputrees.kernels.cuda.compiler import Kernel, cuda
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.rules.tree_shap import Plan, Stacks, explain_rows
+from gputrees.kernels.rules.tree_shap import ShapPlan, ShapScratch, explain_rows
 
 
 @Kernel
-def explain(plan: Plan, columns: Array, stacks: Stacks, out: Array) -> None:
+def explain(plan: ShapPlan, columns: Array, stacks: ShapScratch, out: Array) -> None:
     row = int64(cuda.grid(1))
     if row < columns.shape[1]:
         explain_rows(plan, columns, stacks, (row, row + 1), out)

@@ -3,24 +3,24 @@
 import math
 from typing import NamedTuple
 
-from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Record
-from gputrees.kernels.layout.boosting import Boosting, BoostTask, Scores
+from gputrees.kernels.layout.boosting import BoostingContext, LossInputs, NewtonParams
 from gputrees.kernels.rules.primitives import (
-    Numbers,
+    ScalarOrVector,
     exponent_of,
-    multiply,
-    narrow,
+    multiply_unfused,
     power_of_two,
     select,
     signed_to_float,
     to_float,
-    truncate,
+    to_float32,
+    to_int64,
 )
 from gputrees.kernels.rules.random import bootstrap_seed, draw_fraction
 from gputrees.kernels.rules.split_key import key_of
 
-Pair = tuple[Numbers, Numbers]
+Pair = tuple[ScalarOrVector, ScalarOrVector]
 
 _MOST_BITS = 40
 # With so few bits, a row's number decides whether its hessian is rounded up or down, so that sums
@@ -30,7 +30,7 @@ _GOLDEN = 0x9E3779B9  # its multiples spread evenly over 32 bits, for rows at an
 _NOISE = 2.0**-40  # of a node's own worth; a smaller gain is rounding error
 
 
-class Terms(NamedTuple):
+class QuantizedParams(NamedTuple):
     """A tree's scales, and its settings in their units."""
 
     gradient_scale: float
@@ -43,134 +43,166 @@ class Terms(NamedTuple):
     min_rows: int
     count_bits: int
     is_monotonic: bool
-    is_coarse: bool
+    dither_hessians: bool
 
 
-class Whole(NamedTuple):
+class ParentStats(NamedTuple):
     """What every cut of one node is compared with."""
 
     gradient: int
     hessian: int
-    worth: float
+    score: float
     least_gain: float
     lower: float
     upper: float
 
 
-@inlined
+@inline_function
 def _scale(largest: float, bits: int) -> float:
     return power_of_two(min(max(min(bits, _MOST_BITS) - 1 - exponent_of(largest), -1000), 1000))
 
 
-@inlined
-def plan_terms(boost: BoostTask, largest_gradient: float, largest_hessian: float) -> Terms:
+@inline_function
+def quantize_params(
+    boost: BoostingContext, largest_gradient: float, largest_hessian: float
+) -> QuantizedParams:
     """Each tree has its own scales, with all the bits that a sum over every row has room for."""
-    settings, boosting = boost.task.settings, boost.boosting
+    params, boosting = boost.context.params, boost.boosting
     gradient_scale = _scale(largest_gradient, 61 - boosting.count_bits)
     hessian_bits = 62 - 2 * boosting.count_bits
-    hessian_scale, is_coarse = _scale(largest_hessian, hessian_bits), hessian_bits <= _COARSE_BITS
-    l2 = min(multiply(boosting.l2, hessian_scale), 1e100)
-    return Terms(
+    hessian_scale, dither_hessians = (
+        _scale(largest_hessian, hessian_bits),
+        hessian_bits <= _COARSE_BITS,
+    )
+    l2 = min(multiply_unfused(boosting.l2, hessian_scale), 1e100)
+    return QuantizedParams(
         gradient_scale,
         hessian_scale,
-        multiply(boosting.l1, gradient_scale),
+        multiply_unfused(boosting.l1, gradient_scale),
         l2,
-        max(multiply(boosting.min_hessian, hessian_scale), _LEAST_UNITS if is_coarse else 0.0) + l2,
-        settings.min_gain * gradient_scale / hessian_scale * gradient_scale,
+        max(
+            multiply_unfused(boosting.min_hessian, hessian_scale),
+            _LEAST_UNITS if dither_hessians else 0.0,
+        )
+        + l2,
+        params.min_gain * gradient_scale / hessian_scale * gradient_scale,
         boosting.max_step * gradient_scale / hessian_scale,
-        settings.min_rows_leaf,
+        params.min_samples_leaf,
         boosting.count_bits,
         boosting.is_monotonic,
-        is_coarse,
+        dither_hessians,
     )
 
 
-@inlined
-def value_unit(boost: BoostTask, terms: Terms) -> float:
-    """What a leaf adds to a raw score for each unit of its bud's value."""
-    return boost.boosting.learning_rate * terms.hessian_scale / terms.gradient_scale
+@inline_function
+def value_unit(boost: BoostingContext, quantized: QuantizedParams) -> float:
+    """What a leaf adds to a raw score for each unit of its node's value."""
+    return boost.boosting.learning_rate * quantized.hessian_scale / quantized.gradient_scale
 
 
-@inlined
-def weighted(boosting: Boosting, derivatives: Pair, weight: Numbers) -> Pair:
+@inline_function
+def weighted(boosting: NewtonParams, derivatives: Pair, weight: ScalarOrVector) -> Pair:
     gradient, hessian = derivatives
-    return multiply(gradient, weight), weight if boosting.first_order else multiply(hessian, weight)
+    return multiply_unfused(
+        gradient, weight
+    ), weight if boosting.gradient_only_splits else multiply_unfused(hessian, weight)
 
 
-@inlined
-def number_of(scores: Scores, row: int) -> int:
+@inline_function
+def number_of(scores: LossInputs, row: int) -> int:
     """In the whole table, of which a cluster's worker has only some rows."""
     return scores.row_numbers[row] if scores.row_numbers.size else row
 
 
-@inlined
-def quantise_pair(terms: Terms, derivatives: Pair, number: Numbers) -> Pair:
+@inline_function
+def quantize_pair(quantized: QuantizedParams, derivatives: Pair, number: ScalarOrVector) -> Pair:
     """Of the row with that number. No leaf's sum of hessians can be 0."""
-    gradient = multiply(derivatives[0], terms.gradient_scale)
-    exact = multiply(derivatives[1], terms.hessian_scale)
-    if terms.is_coarse:
-        hessian = truncate(exact + multiply(to_float((number * _GOLDEN) & 0xFFFFFFFF), 2.0**-32))
+    gradient = multiply_unfused(derivatives[0], quantized.gradient_scale)
+    exact = multiply_unfused(derivatives[1], quantized.hessian_scale)
+    if quantized.dither_hessians:
+        hessian = to_int64(
+            exact + multiply_unfused(to_float((number * _GOLDEN) & 0xFFFFFFFF), 2.0**-32)
+        )
     else:
-        hessian = truncate(max(exact + 0.5, 1.0))
-    return truncate(gradient + select(gradient < 0.0, -0.5, 0.5)), (hessian << terms.count_bits) | 1
+        hessian = to_int64(max(exact + 0.5, 1.0))
+    return to_int64(gradient + select(gradient < 0.0, -0.5, 0.5)), (
+        hessian << quantized.count_bits
+    ) | 1
 
 
-@inlined
-def is_sampled(boost: BoostTask, scores: Scores, round_: int, row: int) -> bool:
-    seed = bootstrap_seed(boost.task.sampling, round_)
+@inline_function
+def is_sampled(boost: BoostingContext, scores: LossInputs, round_: int, row: int) -> bool:
+    seed = bootstrap_seed(boost.context.sampling, round_)
     return draw_fraction(seed, number_of(scores, row)) < boost.boosting.subsample
 
 
-@inlined
-def rows_in(terms: Terms, hessian: Numbers) -> Numbers:
-    return hessian & ((1 << terms.count_bits) - 1)
+@inline_function
+def rows_in(quantized: QuantizedParams, hessian: ScalarOrVector) -> ScalarOrVector:
+    return hessian & ((1 << quantized.count_bits) - 1)
 
 
-@inlined
-def _regularised(terms: Terms, gradient: Numbers, hessian: Numbers) -> Pair:
+@inline_function
+def _regularised(
+    quantized: QuantizedParams, gradient: ScalarOrVector, hessian: ScalarOrVector
+) -> Pair:
     real = signed_to_float(gradient)
-    shrunk = real - min(max(real, -terms.l1), terms.l1) if terms.l1 else real
-    return shrunk, to_float(hessian >> terms.count_bits) + terms.l2
+    shrunk = real - min(max(real, -quantized.l1), quantized.l1) if quantized.l1 else real
+    return shrunk, to_float(hessian >> quantized.count_bits) + quantized.l2
 
 
-@inlined
-def _step(sums: Pair, lower: float, upper: float) -> Numbers:
+@inline_function
+def _step(sums: Pair, lower: float, upper: float) -> ScalarOrVector:
     return min(max((0.0 - sums[0]) / sums[1], lower), upper)
 
 
-@inlined
-def _worth_at(sums: Pair, value: Numbers) -> Numbers:
+@inline_function
+def _node_score_at(sums: Pair, value: ScalarOrVector) -> ScalarOrVector:
     """Twice the decrease in loss when a leaf takes this value."""
-    return 0.0 - multiply(value, multiply(sums[0], 2.0) + multiply(sums[1], value))
+    return 0.0 - multiply_unfused(
+        value, multiply_unfused(sums[0], 2.0) + multiply_unfused(sums[1], value)
+    )
 
 
-@inlined
-def bud_value(terms: Terms, bud: Record) -> float:
-    gradient, hessian = _regularised(terms, bud.gradient, bud.hessian)
-    step = _step((gradient, max(hessian, 1.0)), -terms.max_step, terms.max_step)
-    return min(max(step, bud.lower), bud.upper)
+@inline_function
+def node_value(quantized: QuantizedParams, node: Record) -> float:
+    gradient, hessian = _regularised(quantized, node.gradient, node.hessian)
+    step = _step((gradient, max(hessian, 1.0)), -quantized.max_step, quantized.max_step)
+    return min(max(step, node.lower), node.upper)
 
 
-@inlined
-def whole_of(terms: Terms, bud: Record) -> Whole:
-    sums = _regularised(terms, bud.gradient, bud.hessian)
-    worth = _worth_at(sums, _step(sums, bud.lower, bud.upper))
-    least_gain = max(multiply(math.fabs(worth), _NOISE), terms.min_gain)
-    return Whole(bud.gradient, bud.hessian, worth, least_gain, bud.lower, bud.upper)
+@inline_function
+def parent_stats_of(quantized: QuantizedParams, node: Record) -> ParentStats:
+    sums = _regularised(quantized, node.gradient, node.hessian)
+    score = _node_score_at(sums, _step(sums, node.lower, node.upper))
+    least_gain = max(multiply_unfused(math.fabs(score), _NOISE), quantized.min_gain)
+    return ParentStats(node.gradient, node.hessian, score, least_gain, node.lower, node.upper)
 
 
-@inlined
-def cut_key(terms: Terms, whole: Whole, direction: Numbers, left: Pair, tag: Numbers) -> Numbers:
-    right_hessian = whole.hessian - left[1]
-    allowed = min(rows_in(terms, left[1]), rows_in(terms, right_hessian)) >= terms.min_rows
-    a = _regularised(terms, left[0], left[1])
-    b = _regularised(terms, whole.gradient - left[0], right_hessian)
-    allowed = allowed & (min(a[1], b[1]) >= terms.min_hessian)
-    if terms.is_monotonic:
-        first, second = _step(a, whole.lower, whole.upper), _step(b, whole.lower, whole.upper)
+@inline_function
+def cut_key(
+    quantized: QuantizedParams,
+    parent_stats: ParentStats,
+    direction: ScalarOrVector,
+    left: Pair,
+    tag: ScalarOrVector,
+) -> ScalarOrVector:
+    right_hessian = parent_stats.hessian - left[1]
+    allowed = (
+        min(rows_in(quantized, left[1]), rows_in(quantized, right_hessian)) >= quantized.min_rows
+    )
+    a = _regularised(quantized, left[0], left[1])
+    b = _regularised(quantized, parent_stats.gradient - left[0], right_hessian)
+    allowed = allowed & (min(a[1], b[1]) >= quantized.min_hessian)
+    if quantized.is_monotonic:
+        first, second = (
+            _step(a, parent_stats.lower, parent_stats.upper),
+            _step(b, parent_stats.lower, parent_stats.upper),
+        )
         allowed = allowed & ((first - second) * direction <= 0.0)
-        worth = _worth_at(a, first) + _worth_at(b, second)
+        score = _node_score_at(a, first) + _node_score_at(b, second)
     else:
-        worth = (multiply(a[0] * a[0], b[1]) + multiply(b[0] * b[0], a[1])) / (a[1] * b[1])
-    gain = worth - whole.worth
-    return key_of(narrow(gain), tag, allowed & (gain > whole.least_gain))
+        score = (multiply_unfused(a[0] * a[0], b[1]) + multiply_unfused(b[0] * b[0], a[1])) / (
+            a[1] * b[1]
+        )
+    gain = score - parent_stats.score
+    return key_of(to_float32(gain), tag, allowed & (gain > parent_stats.least_gain))

@@ -1,66 +1,75 @@
 """Boosting's losses and their derivatives by the raw score, for scalars or vectors of rows."""
 
-from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.boosting import (
     EXPONENTIAL,
     GAMMA,
     HUBER,
     LOGISTIC,
-    PINBALL,
     POISSON_LOSS,
+    QUANTILE,
     SOFTMAX,
 )
-from gputrees.kernels.rules.primitives import LN2, Numbers, exp, log2, multiply, select
+from gputrees.kernels.rules.primitives import (
+    LN2,
+    ScalarOrVector,
+    exp,
+    log2,
+    multiply_unfused,
+    select,
+)
 
 # A row's target, its raw score, and its normaliser.
-Row = tuple[Numbers, Numbers, Numbers]
+Row = tuple[ScalarOrVector, ScalarOrVector, ScalarOrVector]
 
 
-@inlined
-def log(value: Numbers) -> Numbers:
-    return multiply(log2(value), LN2)
+@inline_function
+def log(value: ScalarOrVector) -> ScalarOrVector:
+    return multiply_unfused(log2(value), LN2)
 
 
-@inlined
-def _magnitude(value: Numbers) -> Numbers:
+@inline_function
+def _magnitude(value: ScalarOrVector) -> ScalarOrVector:
     return max(value, 0.0 - value)
 
 
-@inlined
-def derivatives(loss: int, parameter: float, tree: int, row: Row) -> tuple[Numbers, Numbers]:
+@inline_function
+def derivatives(
+    loss: int, parameter: float, tree: int, row: Row
+) -> tuple[ScalarOrVector, ScalarOrVector]:
     """The gradient and the hessian. Where the loss has no useful hessian, it is 1."""
     target, raw, normaliser = row
     residual = raw - target
-    one = multiply(target, 0.0) + 1.0
+    one = multiply_unfused(target, 0.0) + 1.0
     if loss == LOGISTIC:
         odds = exp(0.0 - _magnitude(raw))
         larger = 1.0 / (1.0 + odds)
-        smaller = multiply(odds, larger)
+        smaller = multiply_unfused(odds, larger)
         agrees = (raw > 0.0) == (target > 0.5)  # then 1 - larger would lose the digits
         miss = select(agrees, smaller, larger)
-        return select(target > 0.5, 0.0 - miss, miss), multiply(smaller, larger)
+        return select(target > 0.5, 0.0 - miss, miss), multiply_unfused(smaller, larger)
     if loss == SOFTMAX:
         probability = min(exp(raw - normaliser), 1.0)
         gradient = select(target == tree, probability - 1.0, probability)
-        return gradient, multiply(probability, 1.0 - probability)
+        return gradient, multiply_unfused(probability, 1.0 - probability)
     if loss == POISSON_LOSS:
         mean = exp(raw)
         return mean - target, mean
     if loss == GAMMA:
-        ratio = multiply(target, exp(0.0 - raw))
+        ratio = multiply_unfused(target, exp(0.0 - raw))
         return 1.0 - ratio, ratio
     if loss == EXPONENTIAL:
         value = exp(select(target > 0.5, 0.0 - raw, raw))
         return select(target > 0.5, 0.0 - value, value), value
-    if loss == PINBALL:
+    if loss == QUANTILE:
         return select(residual > 0.0, 1.0 - parameter, -parameter), one
     if loss == HUBER:
         return min(max(residual, -parameter), parameter), one
     return residual, one
 
 
-@inlined
-def loss_of(loss: int, parameter: float, tree: int, row: Row) -> Numbers:
+@inline_function
+def loss_of(loss: int, parameter: float, tree: int, row: Row) -> ScalarOrVector:
     """This tree's part of a row's loss, up to a constant, as scikit-learn defines it."""
     target, raw, normaliser = row
     residual = raw - target
@@ -71,12 +80,12 @@ def loss_of(loss: int, parameter: float, tree: int, row: Row) -> Numbers:
     if loss == SOFTMAX:
         return select(target == tree, normaliser - raw, 0.0)
     if loss == POISSON_LOSS:
-        return exp(raw) - multiply(target, raw)
+        return exp(raw) - multiply_unfused(target, raw)
     if loss == GAMMA:
-        return raw + multiply(target, exp(0.0 - raw))
+        return raw + multiply_unfused(target, exp(0.0 - raw))
     if loss == EXPONENTIAL:
         return exp(select(target > 0.5, 0.0 - raw, raw))
-    if loss == PINBALL:
-        return multiply(residual, select(residual > 0.0, 1.0 - parameter, -parameter))
+    if loss == QUANTILE:
+        return multiply_unfused(residual, select(residual > 0.0, 1.0 - parameter, -parameter))
     inner = min(_magnitude(residual), parameter) if loss == HUBER else _magnitude(residual)
-    return multiply(inner, _magnitude(residual) - multiply(inner, 0.5))
+    return multiply_unfused(inner, _magnitude(residual) - multiply_unfused(inner, 0.5))

@@ -5,25 +5,25 @@ median; taking a row out moves the mark a step or so, and gives the next cut's e
 import numpy as np
 from numba import uint64
 
-from gputrees.kernels.cpu.forest.scratch import GeneralScratch, Rows
-from gputrees.kernels.jit.decorators import allocating, inlined, separate
+from gputrees.kernels.cpu.forest.scratch import GeneralScratch, NodeRows
+from gputrees.kernels.jit.decorators import allocating_function, inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.rules.criteria import quantise
+from gputrees.kernels.rules.criteria import quantize
 from gputrees.kernels.rules.forest_nodes import weight_in
 
 _PLACE, _TARGET, _WEIGHT = range(3)  # in `by_target[output]`; places in the list start from 1
 
 
-@allocating
-def sort_by_target(rows: Rows, low: float, scale: float, out: Array) -> None:
+@allocating_function
+def sort_by_target(rows: NodeRows, low: float, scale: float, out: Array) -> None:
     for index, position in enumerate(np.argsort(rows.targets[: rows.n_rows], kind="mergesort")):
         out[_PLACE, position] = index + 1
-        out[_TARGET, index + 1] = quantise(rows.targets[position], low, scale)
+        out[_TARGET, index + 1] = quantize(rows.targets[position], low, scale)
         out[_WEIGHT, index + 1] = weight_in(rows.samples[position])
     out[_TARGET, rows.n_rows + 1] = out[_WEIGHT, rows.n_rows + 1] = 0
 
 
-@inlined
+@inline_function
 def measure_sides(order: Array, n_rows: int, output: int, scratch: GeneralScratch) -> None:
     """Fill `errors[left or right, rows on that side]`, and likewise twice the `medians`."""
     for side in range(2):
@@ -31,7 +31,7 @@ def measure_sides(order: Array, n_rows: int, output: int, scratch: GeneralScratc
         _shrink(order[:n_rows], side, scratch.by_target[output], scratch.links, out)
 
 
-@separate
+@noinline_function
 def _shrink(order: Array, side: int, rows: Array, links: Array, out: tuple[Array, Array]) -> None:
     n_rows, targets, weights = order.size, rows[_TARGET], rows[_WEIGHT]
     (errors, medians), lower, higher = out, links[0], links[1]

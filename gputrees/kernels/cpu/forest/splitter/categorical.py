@@ -1,117 +1,136 @@
-"""Ranking a categorical column's levels in a node."""
+"""Ranking a categorical column's categories in a node."""
 
 from numba import uint64
 
-from gputrees.kernels.cpu.forest.partition import code_at
-from gputrees.kernels.cpu.forest.scratch import MAX_PAIRED_ROWS, RANKED, LevelScratch, Rows, Scratch
+from gputrees.kernels.cpu.forest.partition import bin_at
+from gputrees.kernels.cpu.forest.scratch import (
+    MAX_PAIRED_ROWS,
+    RANKED,
+    CategoricalScratch,
+    NodeRows,
+    Scratch,
+)
 from gputrees.kernels.cpu.forest.splitter.nonempty_bins import clear_marks, mark
-from gputrees.kernels.cpu.forest.splitter.packed_sums import Packing, unpack_variance
-from gputrees.kernels.jit.decorators import inlined, separate
-from gputrees.kernels.layout.bins import Levels
-from gputrees.kernels.layout.forest import VARIANCE, Node, Settings, Summary, Task
+from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, unpack_variance
+from gputrees.kernels.jit.decorators import inline_function, noinline_function
+from gputrees.kernels.layout.bins import CategoricalInfo
+from gputrees.kernels.layout.forest import VARIANCE, ForestContext, Node, NodeStats, TreeParams
 from gputrees.kernels.rules.categorical import (
     frequent_rows,
     may_rank,
     ordering_amount,
     plan_ranking,
     rank_of,
-    size_in_tally,
-    survey_levels,
+    size_in_stats,
+    survey_categories,
 )
 from gputrees.kernels.rules.forest_nodes import row_in, sample_of
 
 
-@inlined
+@inline_function
 def prepare_ordering(
-    settings: Settings, node: Node, output: tuple[Rows, Summary], scratch: LevelScratch
+    params: TreeParams, node: Node, output: tuple[NodeRows, NodeStats], scratch: CategoricalScratch
 ) -> None:
-    rows, summary = output
+    rows, stats = output
     samples, targets, amounts = rows.samples, rows.targets, scratch.amounts
     for position in range(rows.n_rows):
         index = uint64(position)
-        amounts[index] = ordering_amount(settings, node, summary, samples[index], targets[index])
+        amounts[index] = ordering_amount(params, node, stats, samples[index], targets[index])
 
 
-@separate
-def rank_levels(
-    levels: Levels, settings: Settings, node: Node, rows: Rows, feature: int, scratch: LevelScratch
+@noinline_function
+def rank_categories(
+    categories: CategoricalInfo,
+    params: TreeParams,
+    node: Node,
+    rows: NodeRows,
+    feature: int,
+    scratch: CategoricalScratch,
 ) -> bool:
-    """Fill `scratch.ranks` and `scratch.column`, unless the levels cannot be told apart."""
-    n_codes, tallies, codes = levels.counts[feature] + 1, scratch.tallies, scratch.codes
-    for code in range(n_codes):
-        tallies[code, 0] = tallies[code, 1] = 0
+    """Fill `scratch.ranks` and `scratch.column`, unless the categories cannot be told apart."""
+    n_bins, tallies, binned = categories.counts[feature] + 1, scratch.tallies, scratch.binned
+    for bin_index in range(n_bins):
+        tallies[bin_index, 0] = tallies[bin_index, 1] = 0
     for position in range(rows.n_rows):
-        code = uint64(code_at(rows, position, feature))
-        codes[position] = code
-        tallies[code, 0] += size_in_tally(rows.samples[position])
-        tallies[code, 1] += scratch.amounts[position]
-    if not _rank_tallies(levels, settings, node, feature, scratch):
+        bin_index = uint64(bin_at(rows, position, feature))
+        binned[position] = bin_index
+        tallies[bin_index, 0] += size_in_stats(rows.samples[position])
+        tallies[bin_index, 1] += scratch.amounts[position]
+    if not _rank_tallies(categories, params, node, feature, scratch):
         return False
     for position in range(rows.n_rows):
-        scratch.column[uint64(row_in(rows.samples[position]))] = scratch.ranks[codes[position]]
+        scratch.column[uint64(row_in(rows.samples[position]))] = scratch.ranks[binned[position]]
     return True
 
 
-@inlined
+@inline_function
 def _rank_tallies(
-    levels: Levels, settings: Settings, node: Node, feature: int, scratch: LevelScratch
+    categories: CategoricalInfo,
+    params: TreeParams,
+    node: Node,
+    feature: int,
+    scratch: CategoricalScratch,
 ) -> bool:
-    n_codes, least_rows = levels.counts[feature] + 1, frequent_rows(levels, node, feature)
-    survey = survey_levels(scratch.tallies, range(1, n_codes), least_rows)
-    ranking = plan_ranking(settings.random_cuts, node, feature, survey, least_rows)
-    for code in range(n_codes if ranking.span > 0 else 0):
-        scratch.ranks[code] = rank_of(ranking, scratch.tallies, code)
+    n_bins, least_rows = categories.counts[feature] + 1, frequent_rows(categories, node, feature)
+    survey = survey_categories(scratch.tallies, range(1, n_bins), least_rows)
+    ranking = plan_ranking(params.random_splits, node, feature, survey, least_rows)
+    for bin_index in range(n_bins if ranking.span > 0 else 0):
+        scratch.ranks[bin_index] = rank_of(ranking, scratch.tallies, bin_index)
     return ranking.span > 0
 
 
-@inlined
-def ranks_in_histograms(levels: Levels | None, settings: Settings, n_rows: int) -> bool:
-    """Whether a histogram of the levels is also their tallies, which spares two passes."""
-    if levels is None:
+@inline_function
+def ranks_in_histograms(
+    categories: CategoricalInfo | None, params: TreeParams, n_rows: int
+) -> bool:
+    """Whether a histogram of the categories is also their tallies, which spares two passes."""
+    if categories is None:
         return False
-    plain = settings.criterion == VARIANCE and settings.n_outputs == 1 and not settings.random_cuts
-    return plain and n_rows >= max(levels.min_rows_node, MAX_PAIRED_ROWS + 1)
+    plain = params.criterion == VARIANCE and params.n_outputs == 1 and not params.random_splits
+    return plain and n_rows >= max(categories.min_rows_node, MAX_PAIRED_ROWS + 1)
 
 
-@inlined
+@inline_function
 def rank_histogram(
-    levels: Levels | None,
-    task: Task,
+    categories: CategoricalInfo | None,
+    context: ForestContext,
     node: Node,
     member: tuple[int, int],
-    packing: Packing,
+    sum_layout: SumLayout,
     scratch: Scratch,
 ) -> bool:
     """Merge the cells of a feature, given with its place in the group, by rank, if it has ranks."""
-    if levels is None:
+    if categories is None:
         return False
     feature, place = member
     if not (
-        ranks_in_histograms(levels, task.settings, packing.n_rows)
-        and may_rank(levels, node, feature)
+        ranks_in_histograms(categories, context.params, sum_layout.n_rows)
+        and may_rank(categories, node, feature)
     ):
         return False
-    n_codes = levels.counts[feature] + 1
-    tallies = scratch.levels.tallies
-    ranks = scratch.levels.ranks
-    for code in range(n_codes):
-        first = scratch.cells[0, place, code]
-        n_rows, weight, total = unpack_variance(packing, first, scratch.cells[1, place, code])
-        tallies[code, 0], tallies[code, 1] = sample_of(n_rows, weight), total
-    if not _rank_tallies(levels, task.settings, node, feature, scratch.levels):
+    n_bins = categories.counts[feature] + 1
+    tallies = scratch.categories.tallies
+    ranks = scratch.categories.ranks
+    for bin_index in range(n_bins):
+        first = scratch.cells[0, place, bin_index]
+        n_rows, weight, total = unpack_variance(
+            sum_layout, first, scratch.cells[1, place, bin_index]
+        )
+        tallies[bin_index, 0], tallies[bin_index, 1] = sample_of(n_rows, weight), total
+    if not _rank_tallies(categories, context.params, node, feature, scratch.categories):
         return False
-    clear_marks(scratch.marks, task.codes.by_row, place, n_codes)
-    for word in range(packing.n_words):
+    clear_marks(scratch.marks, context.binned.by_row, place, n_bins)
+    for word in range(sum_layout.n_words):
         cells = scratch.cells[word, place]
-        for code in range(n_codes):
-            tallies[code, 0], cells[code] = cells[code], 0
-        for code in range(n_codes):
-            if tallies[code, 0]:
-                cells[ranks[code]] += tallies[code, 0]
-                mark(scratch.marks, task.codes.by_row, place, ranks[code])
+        for bin_index in range(n_bins):
+            tallies[bin_index, 0], cells[bin_index] = cells[bin_index], 0
+        for bin_index in range(n_bins):
+            if tallies[bin_index, 0]:
+                cells[ranks[bin_index]] += tallies[bin_index, 0]
+                mark(scratch.marks, context.binned.by_row, place, ranks[bin_index])
     return True
 
 
-@inlined
-def ranked_rows(rows: Rows, scratch: LevelScratch) -> Rows:
-    return Rows(rows.samples, rows.targets, rows.n_rows, scratch.column, 1, 0, RANKED)
+@inline_function
+def ranked_rows(rows: NodeRows, scratch: CategoricalScratch) -> NodeRows:
+    return NodeRows(rows.samples, rows.targets, rows.n_rows, scratch.column, 1, 0, RANKED)

@@ -7,15 +7,15 @@ ratio, multiway splits, and several outputs of many classes.
 from numba import int64, uint64
 
 from gputrees.kernels.cpu.forest.multioutput import one_output
-from gputrees.kernels.cpu.forest.partition import code_at
-from gputrees.kernels.cpu.forest.scratch import GeneralScratch, Rows, Scratch
+from gputrees.kernels.cpu.forest.partition import bin_at
+from gputrees.kernels.cpu.forest.scratch import GeneralScratch, NodeRows, Scratch
 from gputrees.kernels.cpu.forest.splitter.absolute_error import measure_sides, sort_by_target
 from gputrees.kernels.cpu.forest.splitter.nonempty_bins import bit_if_constant
 from gputrees.kernels.cpu.forest.splitter.sorted_scan import (
-    Cuts,
+    SplitCandidates,
     add_class_scores,
     add_scores,
-    best_cut,
+    best_split,
     count_sides,
     list_cuts,
     rows_left,
@@ -23,19 +23,19 @@ from gputrees.kernels.cpu.forest.splitter.sorted_scan import (
 )
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH
-from gputrees.kernels.jit.decorators import inlined, separate
+from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_CODE, MISSING
+from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
 from gputrees.kernels.layout.forest import (
     ABSOLUTE,
     ENTROPY,
     POISSON,
     VARIANCE,
     Arena,
+    ForestContext,
     Node,
-    Settings,
-    Summary,
-    Task,
+    NodeStats,
+    TreeParams,
 )
 from gputrees.kernels.layout.trees import MULTIWAY
 from gputrees.kernels.rules.criteria import (
@@ -44,7 +44,7 @@ from gputrees.kernels.rules.criteria import (
     entropy_of,
     node_scale,
     poisson_score,
-    quantise,
+    quantize,
     variance_score,
 )
 from gputrees.kernels.rules.forest_nodes import weight_in
@@ -64,61 +64,67 @@ from gputrees.kernels.rules.multiway import (
     multiway_key,
     split_information,
 )
-from gputrees.kernels.rules.primitives import Numbers, narrow, select, to_float, truncate
-from gputrees.kernels.rules.split_key import NO_SPLIT, Cut, code_goes_left, cut_in
+from gputrees.kernels.rules.primitives import ScalarOrVector, select, to_float, to_float32, to_int64
+from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, bin_goes_left, cut_in
 
 
-@inlined
-def prepare_node(task: Task, rows: Rows, summary: Summary, scratch: Scratch) -> None:
-    settings, general = task.settings, scratch.general
-    for drawn in range(settings.max_features):
-        general.merits[drawn, 0] = NO_SPLIT
-    for output in range(settings.n_outputs if settings.criterion == ABSOLUTE else 0):
-        own_rows, own = one_output(scratch.outputs, rows, summary, output)
-        sort_by_target(own_rows, own.low, node_scale(settings, summary), general.by_target[output])
+@inline_function
+def prepare_node(
+    context: ForestContext, rows: NodeRows, stats: NodeStats, scratch: Scratch
+) -> None:
+    params, general = context.params, scratch.general
+    for drawn in range(params.max_features):
+        general.feature_gains[drawn, 0] = NO_SPLIT
+    for output in range(params.n_outputs if params.criterion == ABSOLUTE else 0):
+        own_rows, own = one_output(scratch.outputs, rows, stats, output)
+        sort_by_target(own_rows, own.low, node_scale(params, stats), general.by_target[output])
 
 
-@separate
-def search_generally(
-    task: Task, arena: Arena, measured: tuple[Node, Rows, Summary], scratch: Scratch, members: range
+@noinline_function
+def find_split_general(
+    context: ForestContext,
+    arena: Arena,
+    node_context: tuple[Node, NodeRows, NodeStats],
+    scratch: Scratch,
+    members: range,
 ) -> tuple[int, int]:
-    """As `search_sorted`; for gain ratio it also fills `merits`."""
-    (node, rows, summary), settings, general = measured, task.settings, scratch.general
-    best, constant, scale = NO_SPLIT, 0, node_scale(settings, summary)
+    """As `find_split_sorted`; for gain ratio it also fills `feature_gains`."""
+    (node, rows, stats), params, general = node_context, context.params, scratch.general
+    best, constant_features, scale = NO_SPLIT, 0, node_scale(params, stats)
     for member in members:
         if scratch.stop[0]:
             break
         feature, slot = scratch.features[member], scratch.slots[member]
-        n_occupied = sort_rows(task, node, rows, feature, scratch)
-        constant |= bit_if_constant(feature, n_occupied == 1)
+        n_occupied = sort_rows(context, node, rows, feature, scratch)
+        constant_features |= bit_if_constant(feature, n_occupied == 1)
         key, information, n_sides = NO_SPLIT, 0, count_sides(n_occupied, scratch)
         if n_sides and general.multiway[feature]:
-            key, information = _try_multiway(settings, rows, summary, (slot, n_occupied), scratch)
+            key, information = _try_multiway(params, rows, stats, (slot, n_occupied), scratch)
             n_sides = 0
         for missing_right in range(n_sides):
             cuts = list_cuts(rows, n_occupied, missing_right, scratch)
-            _score_outputs(settings, rows, summary, cuts, scratch)
-            if arena.bounds.size and task.directions[feature]:
-                limits = (arena.bounds[node.start], task.directions[feature])
-                _forbid_disorder(settings, (rows, summary), cuts, limits, scratch)
-            side_key = best_cut(settings, cuts, slot)
-            if side_key > key and settings.by_ratio:
-                weight = _weight_left(cuts, cut_in(task, node, side_key))
-                information = split_information(weight, summary.weight, scale)
+            _score_outputs(params, rows, stats, cuts, scratch)
+            if arena.bounds.size and context.monotonic_cst[feature]:
+                limits = (arena.bounds[node.start], context.monotonic_cst[feature])
+                _reject_nonmonotonic(params, (rows, stats), cuts, limits, scratch)
+            side_key = best_split(params, cuts, slot)
+            if side_key > key and params.use_gain_ratio:
+                weight = _weight_left(cuts, cut_in(context, node, side_key))
+                information = split_information(weight, stats.weight, scale)
             key = max(key, side_key)
-        general.merits[slot - node.tried, 0] = key
-        general.merits[slot - node.tried, 1] = information
+        general.feature_gains[slot - node.n_features_tried, 0] = key
+        general.feature_gains[slot - node.n_features_tried, 1] = information
         best = max(best, key)
-    return best, constant
+    return best, constant_features
 
 
-@inlined
+@inline_function
 def _score_outputs(
-    settings: Settings, rows: Rows, summary: Summary, cuts: Cuts, scratch: Scratch
+    params: TreeParams, rows: NodeRows, stats: NodeStats, cuts: SplitCandidates, scratch: Scratch
 ) -> None:
-    criterion, scale = settings.criterion, node_scale(settings, summary)
-    for output in range(settings.n_outputs):
-        own_rows, own = one_output(scratch.outputs, rows, summary, output)
+    criterion, scale = params.criterion, node_scale(params, stats)
+    for output in range(params.n_outputs):
+        own_rows, own = one_output(scratch.outputs, rows, stats, output)
         if own.low == own.high:
             continue
         if criterion == ABSOLUTE:
@@ -141,75 +147,84 @@ def _score_outputs(
             add_class_scores(criterion, scale, own_rows, cuts, scratch)
 
 
-@inlined
-def _run_sums(rows: Rows, cuts: Cuts, low: float, scale: float, sums: Array) -> int:
+@inline_function
+def _run_sums(rows: NodeRows, cuts: SplitCandidates, low: float, scale: float, sums: Array) -> int:
     total = 0
     for place in range(cuts.n_rows):
         position = cuts.order[place]
-        total += quantise(rows.targets[position], low, scale) * weight_in(rows.samples[position])
+        total += quantize(rows.targets[position], low, scale) * weight_in(rows.samples[position])
         sums[place + 1] = total
     return total
 
 
-@inlined
-def _add_absolute_scores(cuts: Cuts, output: int, general: GeneralScratch) -> None:
+@inline_function
+def _add_absolute_scores(cuts: SplitCandidates, output: int, general: GeneralScratch) -> None:
     measure_sides(cuts.order, cuts.n_rows, output, general)
-    lefts, rights = general.errors[0], general.errors[1]
+    left_sums, rights = general.errors[0], general.errors[1]
     for start in range(0, cuts.n_cuts, WIDTH):
         n_left = rows_left(cuts, start)
-        after = vector.gather(lefts, 0, n_left) + vector.gather(rights, 0, cuts.n_rows - n_left)
-        add_scores(cuts, start, narrow(to_float(lefts[cuts.n_rows] - after)))
+        after = vector.gather(left_sums, 0, n_left) + vector.gather(rights, 0, cuts.n_rows - n_left)
+        add_scores(cuts, start, to_float32(to_float(left_sums[cuts.n_rows] - after)))
 
 
-@inlined
+@inline_function
 def _values_at(
-    settings: Settings, summary: Summary, cuts: Cuts, n_left: Numbers, scratch: Scratch
-) -> tuple[Numbers, Numbers]:
+    params: TreeParams,
+    stats: NodeStats,
+    cuts: SplitCandidates,
+    n_left: ScalarOrVector,
+    scratch: Scratch,
+) -> tuple[ScalarOrVector, ScalarOrVector]:
     """What each side would predict, after `measure_sides` or after `_run_sums`."""
-    if settings.criterion == ABSOLUTE:
-        medians, unit = scratch.general.medians, 0.5 / node_scale(settings, summary)
+    if params.criterion == ABSOLUTE:
+        medians, unit = scratch.general.medians, 0.5 / node_scale(params, stats)
         left = to_float(vector.gather(medians[0], 0, n_left))
         right = to_float(vector.gather(medians[1], 0, cuts.n_rows - n_left))
-        return left * unit + summary.low, right * unit + summary.low
+        return left * unit + stats.low, right * unit + stats.low
     weight, sums = vector.gather(cuts.weights, 0, n_left), scratch.running[1]
-    return side_values(summary, weight, vector.gather(sums, 0, n_left), sums[cuts.n_rows])
+    return side_values(stats, weight, vector.gather(sums, 0, n_left), sums[cuts.n_rows])
 
 
-@inlined
-def _forbid_disorder(
-    settings: Settings,
-    output: tuple[Rows, Summary],
-    cuts: Cuts,
+@inline_function
+def _reject_nonmonotonic(
+    params: TreeParams,
+    output: tuple[NodeRows, NodeStats],
+    cuts: SplitCandidates,
     limits: tuple[Array, int],
     scratch: Scratch,
 ) -> None:
-    (rows, summary), (bounds, direction) = output, limits
-    if settings.n_classes:  # a regression's scores have left what is needed
-        _run_sums(rows, cuts, summary.low, value_scale(summary), scratch.running[1])
+    (rows, stats), (bounds, direction) = output, limits
+    if params.n_classes:  # a regression's scores have left what is needed
+        _run_sums(rows, cuts, stats.low, value_scale(stats), scratch.running[1])
     for start in range(0, cuts.n_cuts, WIDTH):
-        values = _values_at(settings, summary, cuts, rows_left(cuts, start), scratch)
-        directions = direction_at(direction, vector.load(cuts.codes, start))
+        values = _values_at(params, stats, cuts, rows_left(cuts, start), scratch)
+        monotonic_cst = direction_at(direction, vector.load(cuts.binned, start))
         add_scores(
-            cuts, start, narrow(select(keeps_order(bounds, directions, values), 0.0, FORBIDDEN))
+            cuts,
+            start,
+            to_float32(select(keeps_order(bounds, monotonic_cst, values), 0.0, FORBIDDEN)),
         )
 
 
-@inlined
-def _weight_left(cuts: Cuts, cut: Cut) -> int:
-    last_left, index = MISSING if cut.last_left == MAX_CODE else cut.last_left, 0
-    while cuts.codes[index] != last_left:
+@inline_function
+def _weight_left(cuts: SplitCandidates, bin_split: BinSplit) -> int:
+    bin_threshold, index = (
+        MISSING_BIN if bin_split.bin_threshold == MAX_BIN else bin_split.bin_threshold,
+        0,
+    )
+    while cuts.binned[index] != bin_threshold:
         index += 1
     return cuts.weights[cuts.ends[index] - cuts.n_skipped]
 
 
-@inlined
-def _entropy_terms(rows: Rows, order: Array, scale: float, totals: Array) -> tuple[int, int]:
+@inline_function
+def _entropy_terms(rows: NodeRows, order: Array, scale: float, totals: Array) -> tuple[int, int]:
     """The weight of the rows at `order`, and the sum of their classes' terms."""
     weight = terms = 0
     for position in order:
-        totals[truncate(rows.targets[position])] += weight_in(rows.samples[position])
+        totals[to_int64(rows.targets[position])] += weight_in(rows.samples[position])
     for position in order:
-        label = uint64(truncate(rows.targets[position]))
+        label = uint64(to_int64(rows.targets[position]))
         if totals[label]:
             weight = weight + totals[label]
             terms = terms + class_term(ENTROPY, totals[label], scale)
@@ -217,26 +232,26 @@ def _entropy_terms(rows: Rows, order: Array, scale: float, totals: Array) -> tup
     return weight, terms
 
 
-@inlined
+@inline_function
 def _try_multiway(
-    settings: Settings, rows: Rows, summary: Summary, feature: tuple[int, int], scratch: Scratch
+    params: TreeParams, rows: NodeRows, stats: NodeStats, feature: tuple[int, int], scratch: Scratch
 ) -> tuple[int, int]:
     """The key and the split information, from a feature's slot and its number of sorted codes."""
-    (slot, n_occupied), scale = feature, node_scale(settings, summary)
+    (slot, n_occupied), scale = feature, node_scale(params, stats)
     sums, start, totals = Branches(0, 0, 0), 0, scratch.class_weights
     for index in range(n_occupied):
         stop = int64(scratch.ends[index])
         weight, terms = _entropy_terms(rows, scratch.order[start:stop], scale, totals)
-        sums, start = add_branch(settings, sums, (stop - start, weight), terms, scale), stop
+        sums, start = add_branch(params, sums, (stop - start, weight), terms, scale), stop
     weight, terms = _entropy_terms(rows, scratch.order[: rows.n_rows], scale, totals)
-    codes = (int64(scratch.occupied[0, 0]), int64(scratch.occupied[0, n_occupied - 1]))
-    key = multiway_key(settings, slot, codes, entropy_of(weight, terms, scale), sums)
+    binned = (int64(scratch.occupied[0, 0]), int64(scratch.occupied[0, n_occupied - 1]))
+    key = multiway_key(params, slot, binned, entropy_of(weight, terms, scale), sums)
     return key, entropy_of(weight, sums.terms, scale)
 
 
-@inlined
+@inline_function
 def continue_multiway(
-    general: GeneralScratch | None, task: Task, arena: Arena, node: Node, rows: Rows
+    general: GeneralScratch | None, context: ForestContext, arena: Arena, node: Node, rows: NodeRows
 ) -> int:
     """The key of a forced split, if the node still holds several branches of a multiway one."""
     if general is None:
@@ -244,43 +259,43 @@ def continue_multiway(
     feature = continued_feature(arena, node)
     if feature == NO_FEATURE:
         return NO_SPLIT
-    least, most = MAX_CODE, MISSING
+    least, most = MAX_BIN, MISSING_BIN
     for position in range(rows.n_rows):
-        code = code_at(rows, position, feature)
-        least, most = min(least, code), max(most, code)
-    return forced_key(task, node, feature, (least, most))
+        bin_index = bin_at(rows, position, feature)
+        least, most = min(least, bin_index), max(most, bin_index)
+    return forced_key(context, node, feature, (least, most))
 
 
-@inlined
-def note_split(
+@inline_function
+def update_constraints(
     general: GeneralScratch | None,
-    task: Task,
+    context: ForestContext,
     arena: Arena,
-    measured: tuple[Node, Rows, Summary],
-    split: tuple[Cut, int],
+    node_context: tuple[Node, NodeRows, NodeStats],
+    split: tuple[BinSplit, int],
     scratch: Scratch,
 ) -> None:
     """Flag a multiway split, and hand bounds to the children. `split` ends with its left rows."""
     if general is None:
         return
-    (node, rows, summary), (cut, n_left), settings = measured, split, task.settings
-    if general.multiway[cut.feature]:
-        arena.splits[node.start + n_left].test |= MULTIWAY
+    (node, rows, stats), (bin_split, n_left), params = node_context, split, context.params
+    if general.multiway[bin_split.feature]:
+        arena.splits[node.start + n_left].feature_flags |= MULTIWAY
     if not arena.bounds.size:
         return
-    direction, values = task.directions[cut.feature], (0.0, 0.0)
+    direction, values = context.monotonic_cst[bin_split.feature], (0.0, 0.0)
     if direction:
         front, back = 0, n_left
         for position in range(rows.n_rows):
-            left = code_goes_left(cut, code_at(rows, position, cut.feature))
+            left = bin_goes_left(bin_split, bin_at(rows, position, bin_split.feature))
             scratch.order[select(left, front, back)] = position
             front, back = front + left, back + 1 - left
         cuts = list_cuts(rows, 2, 0, scratch)
-        if settings.criterion == ABSOLUTE:
-            prepare_node(task, rows, summary, scratch)
+        if params.criterion == ABSOLUTE:
+            prepare_node(context, rows, stats, scratch)
             measure_sides(cuts.order, rows.n_rows, 0, general)
         else:
-            _run_sums(rows, cuts, summary.low, value_scale(summary), scratch.running[1])
-        lefts, rights = _values_at(settings, summary, cuts, vector.repeat(n_left), scratch)
-        values = (vector.at(lefts, 0), vector.at(rights, 0))
+            _run_sums(rows, cuts, stats.low, value_scale(stats), scratch.running[1])
+        left_sums, rights = _values_at(params, stats, cuts, vector.broadcast(n_left), scratch)
+        values = (vector.at(left_sums, 0), vector.at(rights, 0))
     record_bounds(arena.bounds, node, n_left, direction, values)

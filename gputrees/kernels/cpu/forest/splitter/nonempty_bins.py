@@ -9,30 +9,30 @@ from numba import int64, uint64
 from gputrees.kernels.cpu.forest.scratch import Scratch
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.set_bits import set_bits
-from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array
 
 
-@inlined
-def mark(marks: Array, codes: Array, member: int, code: int) -> None:
-    if codes.itemsize > 1:
-        marks[member, 0, uint64(code)] = marks[member, 1, uint64(code >> 6)] = 1
+@inline_function
+def mark(marks: Array, binned: Array, member: int, bin_index: int) -> None:
+    if binned.itemsize > 1:
+        marks[member, 0, uint64(bin_index)] = marks[member, 1, uint64(bin_index >> 6)] = 1
 
 
-@inlined
-def clear_marks(marks: Array, codes: Array, member: int, n_codes: int) -> None:
-    for start in range(0, n_codes if codes.itemsize > 1 else 0, 64):
+@inline_function
+def clear_marks(marks: Array, binned: Array, member: int, n_bins: int) -> None:
+    for start in range(0, n_bins if binned.itemsize > 1 else 0, 64):
         vector.take_marks(marks[member, 0], start)
         marks[member, 1, start >> 6] = 0
 
 
-@inlined
+@inline_function
 def _append_bits(byte: int, first: int, out: Array, count: int) -> int:
     vector.store(out, count, set_bits(byte) + first)
     return count + vector.count_bits(byte)
 
 
-@inlined
+@inline_function
 def _append_marked(marks: Array, start: int, out: Array, count: int) -> int:
     bits = vector.take_marks(marks, start)
     for shift in range(0, 64, 8):
@@ -40,25 +40,25 @@ def _append_marked(marks: Array, start: int, out: Array, count: int) -> int:
     return count
 
 
-@inlined
-def list_occupied(codes: Array, member: int, n_codes: int, n_words: int, scratch: Scratch) -> int:
+@inline_function
+def list_occupied(binned: Array, member: int, n_bins: int, n_words: int, scratch: Scratch) -> int:
     """Write the codes to `scratch.occupied[0]`, clear any marks, and return how many there are."""
     occupied, runs = scratch.occupied[0], scratch.occupied[1]
     count = n_runs = 0
-    if codes.itemsize == 1:
-        for start in range(0, n_codes, vector.WIDTH):
+    if binned.itemsize == 1:
+        for start in range(0, n_bins, vector.WIDTH):
             cells = vector.load(scratch.cells[0, member], start)
             for word in range(1, n_words):
                 cells |= vector.load(scratch.cells[word, member], start)
             count = _append_bits(vector.bitmask(cells != 0), start, occupied, count)
         return count
-    for start in range(0, (n_codes + 63) >> 6, 64):
+    for start in range(0, (n_bins + 63) >> 6, 64):
         n_runs = _append_marked(scratch.marks[member, 1], start, runs, n_runs)
     for index in range(n_runs):
         count = _append_marked(scratch.marks[member, 0], int64(runs[index]) << 6, occupied, count)
     return count
 
 
-@inlined
-def bit_if_constant(feature: int, constant: bool) -> int:
-    return int64(constant & (feature < 64)) << (feature & 63)
+@inline_function
+def bit_if_constant(feature: int, constant_features: bool) -> int:
+    return int64(constant_features & (feature < 64)) << (feature & 63)

@@ -5,63 +5,65 @@ from typing import NamedTuple
 from numba import int32, uint64
 
 from gputrees.kernels.cuda.compiler import cuda, device_function
-from gputrees.kernels.cuda.forest.partition import code_at, target_at
-from gputrees.kernels.cuda.forest.splitter.categorical import Ranked, ranked_code
-from gputrees.kernels.cuda.forest.splitter.histogram import Planes, add_row, payload_of
+from gputrees.kernels.cuda.forest.partition import bin_at, target_at
+from gputrees.kernels.cuda.forest.splitter.categorical import Ranked, ranked_bin
+from gputrees.kernels.cuda.forest.splitter.histogram import HistogramLayout, add_row, payload_of
 from gputrees.kernels.cuda.warp import ALL_LANES, LANES, lane_id, warp_max
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_CODE, MISSING
-from gputrees.kernels.layout.forest import Arena, Node, Task
+from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
+from gputrees.kernels.layout.forest import Arena, ForestContext, Node
 from gputrees.kernels.rules.forest_nodes import weight_in
 from gputrees.kernels.rules.random import draw_cut, widen_range
 
 TILE_CELLS = 256
 
-# The number of cells, and what to add to a cell, other than MISSING, to get its code.
+# The number of cells, and what to add to a cell, other than MISSING_BIN, to get its code.
 Window = tuple[int, int]
 
 
-class Source(NamedTuple):
+class FeatureReader(NamedTuple):
     feature: int
     ranked: Ranked | None
     targets: Array  # [row]; None for those in the arena
 
 
 @device_function
-def code_range(task: Task, arena: Arena, node: Node, source: Source) -> tuple[int, int]:
+def bin_range(
+    context: ForestContext, arena: Arena, node: Node, source: FeatureReader
+) -> tuple[int, int]:
     """The extreme codes among the node's values."""
-    least, most = MAX_CODE, MISSING
+    least, most = MAX_BIN, MISSING_BIN
     for slot in range(node.start + lane_id(), node.stop, LANES):
-        code = code_at(task, arena.samples[node.depth & 1, slot], source.feature)
-        least, most = widen_range(least, most, ranked_code(source.ranked, code))
+        bin_index = bin_at(context, arena.samples[node.depth & 1, slot], source.feature)
+        least, most = widen_range(least, most, ranked_bin(source.ranked, bin_index))
     return -warp_max(-least), warp_max(most)
 
 
 @device_function
 def first_tile(
-    task: Task, arena: Arena, node: Node, source: Source, stride: int
+    context: ForestContext, arena: Arena, node: Node, source: FeatureReader, stride: int
 ) -> tuple[int, int]:
     """Its first code, and the most cells of a tile. An extra tree needs one, around its cut."""
-    if not task.settings.random_cuts:
+    if not context.params.random_splits:
         return 1, stride
-    least, most = code_range(task, arena, node, source)
-    return max(draw_cut(task.bins, node, source.feature, least, most), 1), 3
+    least, most = bin_range(context, arena, node, source)
+    return max(draw_cut(context.bin_edges, node, source.feature, least, most), 1), 3
 
 
 @device_function
-def next_tile(task: Task, window: Window, n_codes: int, beyond: int) -> int:
+def next_tile(context: ForestContext, window: Window, n_bins: int, beyond: int) -> int:
     """Its first code, from what `fill_tile` returned."""
-    is_last = task.settings.random_cuts or window[0] + window[1] == n_codes
-    return n_codes if is_last else -warp_max(int32(-beyond))
+    is_last = context.params.random_splits or window[0] + window[1] == n_bins
+    return n_bins if is_last else -warp_max(int32(-beyond))
 
 
 @device_function
 def fill_tile(
-    task: Task,
+    context: ForestContext,
     arena: Arena,
     node: Node,
-    source: Source,
-    planes: Planes,
+    source: FeatureReader,
+    planes: HistogramLayout,
     window: Window,
     out: tuple[Array, Array],
 ) -> int:
@@ -70,7 +72,7 @@ def fill_tile(
     `out` is the cells and, unless it is empty, a list of each row's cell. Return the least code
     that this lane put in the last cell.
     """
-    (n_cells, offset), (cells, listed), beyond = window, out, MAX_CODE + 1
+    (n_cells, offset), (cells, listed), beyond = window, out, MAX_BIN + 1
     samples, targets = arena.samples[node.depth & 1], arena.targets[node.depth & 1]
     for plane in range(planes.n_planes):
         for cell in range(lane_id(), n_cells, LANES):
@@ -79,9 +81,13 @@ def fill_tile(
     for slot in range(node.start + lane_id(), node.stop, LANES):
         sample = samples[uint64(slot)]
         target, weight = target_at(source.targets, targets, slot, sample), weight_in(sample)
-        code = ranked_code(source.ranked, code_at(task, sample, source.feature))
-        cell = MISSING if code == MISSING else min(max(code - offset, 1), n_cells - 1)
-        beyond = min(beyond, code) if cell == n_cells - 1 else beyond
+        bin_index = ranked_bin(source.ranked, bin_at(context, sample, source.feature))
+        cell = (
+            MISSING_BIN
+            if bin_index == MISSING_BIN
+            else min(max(bin_index - offset, 1), n_cells - 1)
+        )
+        beyond = min(beyond, bin_index) if cell == n_cells - 1 else beyond
         if listed.size:
             listed[uint64(slot - node.start)] = cell
         add_row(cells, planes, cell, weight, payload_of(planes, target, weight))

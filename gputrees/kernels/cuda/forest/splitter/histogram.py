@@ -11,19 +11,19 @@ from numba import int32, int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import cuda, device_function
 from gputrees.kernels.cuda.warp import ALL_LANES, LANES, lane_id, sum_of_lower_lanes, warp_max
-from gputrees.kernels.jit.decorators import inlined
+from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MISSING
-from gputrees.kernels.layout.forest import VARIANCE, Node, Settings, Summary
+from gputrees.kernels.layout.bins import MISSING_BIN
+from gputrees.kernels.layout.forest import VARIANCE, Node, NodeStats, TreeParams
 from gputrees.kernels.rules.criteria import (
     class_score,
     class_term,
     node_scale,
-    quantise,
+    quantize,
     variance_score,
 )
 from gputrees.kernels.rules.monotonic import value_scale
-from gputrees.kernels.rules.primitives import truncate
+from gputrees.kernels.rules.primitives import to_int64
 from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, key_of, sides_allowed, tag_of
 
 _WEIGHT, _SUM_LOW, _SUM_HIGH = range(3)
@@ -31,7 +31,7 @@ _REGRESSION_PLANES = 3
 _RUN = 9  # cells that a lane adds up; odd, so that lanes use different banks
 
 
-class Planes(NamedTuple):
+class HistogramLayout(NamedTuple):
     stride: int  # cells from one plane to the next
     counted: bool
     n_classes: int  # 0 for a regression
@@ -42,56 +42,56 @@ class Planes(NamedTuple):
     scale: float
 
 
-@inlined
-def counts_rows(settings: Settings) -> bool:
-    return settings.min_rows_leaf > 1 or settings.random_cuts or settings.multiway
+@inline_function
+def counts_rows(params: TreeParams) -> bool:
+    return params.min_samples_leaf > 1 or params.random_splits or params.multiway
 
 
-def most_planes(settings: Settings) -> int:
-    return (settings.n_classes or _REGRESSION_PLANES) + counts_rows(settings)
+def most_planes(params: TreeParams) -> int:
+    return (params.n_classes or _REGRESSION_PLANES) + counts_rows(params)
 
 
-def most_general_planes(settings: Settings) -> int:
-    return max(settings.n_classes, _REGRESSION_PLANES) + counts_rows(settings)
+def most_general_planes(params: TreeParams) -> int:
+    return max(params.n_classes, _REGRESSION_PLANES) + counts_rows(params)
 
 
 @device_function
 def _plan(
-    settings: Settings, node: Node, own: Summary, shape: tuple[int, int], scale: float
-) -> Planes:
-    (stride, n_classes), counted = shape, counts_rows(settings)
+    params: TreeParams, node: Node, own: NodeStats, shape: tuple[int, int], scale: float
+) -> HistogramLayout:
+    (stride, n_classes), counted = shape, counts_rows(params)
     n_planes = (n_classes if n_classes else _REGRESSION_PLANES) + counted
-    return Planes(
+    return HistogramLayout(
         stride, counted, n_classes, n_planes, node.stop - node.start, own.weight, own.low, scale
     )
 
 
 @device_function
 def plan_output(
-    settings: Settings, node: Node, summary: Summary, own: Summary, stride: int
-) -> Planes:
+    params: TreeParams, node: Node, stats: NodeStats, own: NodeStats, stride: int
+) -> HistogramLayout:
     """For the output that `own` summarises; the scale is the whole node's."""
-    n_classes = truncate(own.high - own.low) + 1 if settings.n_classes else 0
-    return _plan(settings, node, own, (stride, n_classes), node_scale(settings, summary))
+    n_classes = to_int64(own.high - own.low) + 1 if params.n_classes else 0
+    return _plan(params, node, own, (stride, n_classes), node_scale(params, stats))
 
 
 @device_function
-def plan_planes(settings: Settings, node: Node, summary: Summary, stride: int) -> Planes:
-    return plan_output(settings, node, summary, summary, stride)
+def plan_planes(params: TreeParams, node: Node, stats: NodeStats, stride: int) -> HistogramLayout:
+    return plan_output(params, node, stats, stats, stride)
 
 
 @device_function
-def plan_values(settings: Settings, node: Node, summary: Summary, stride: int) -> Planes:
+def plan_values(params: TreeParams, node: Node, stats: NodeStats, stride: int) -> HistogramLayout:
     """For `monotonic.side_values`, whatever the criterion."""
-    return _plan(settings, node, summary, (stride, 0), value_scale(summary))
+    return _plan(params, node, stats, (stride, 0), value_scale(stats))
 
 
 @device_function
-def payload_of(planes: Planes, target: float, weight: int) -> int:
+def payload_of(planes: HistogramLayout, target: float, weight: int) -> int:
     """What `add_row` needs of a target: the start of its class's plane, or its weighted value."""
     if planes.n_classes:
-        return truncate(target - planes.low) * planes.stride
-    return quantise(target, planes.low, planes.scale) * weight
+        return to_int64(target - planes.low) * planes.stride
+    return quantize(target, planes.low, planes.scale) * weight
 
 
 @device_function
@@ -100,14 +100,14 @@ def _add(cells: Array, index: int, amount: int) -> int:
 
 
 @device_function
-def _add_with_carry(cells: Array, planes: Planes, index: int, amount: int) -> None:
+def _add_with_carry(cells: Array, planes: HistogramLayout, index: int, amount: int) -> None:
     carry = (_add(cells, index, amount) + amount) >> 32
     if carry:
         _add(cells, index + planes.stride, carry)
 
 
 @device_function
-def add_row(cells: Array, planes: Planes, cell: int, weight: int, payload: int) -> None:
+def add_row(cells: Array, planes: HistogramLayout, cell: int, weight: int, payload: int) -> None:
     if planes.n_classes:
         _add(cells, cell + payload, weight)
     else:
@@ -118,7 +118,7 @@ def add_row(cells: Array, planes: Planes, cell: int, weight: int, payload: int) 
 
 
 @device_function
-def merge_into(cells: Array, planes: Planes, part: Array) -> None:
+def merge_into(cells: Array, planes: HistogramLayout, part: Array) -> None:
     """A block adds one histogram to another."""
     for plane in range(planes.n_planes):
         for cell in range(cuda.threadIdx.x, planes.stride, cuda.blockDim.x):
@@ -131,17 +131,17 @@ def merge_into(cells: Array, planes: Planes, part: Array) -> None:
 
 
 @device_function
-def cell_at(cells: Array, planes: Planes, plane: int, cell: int) -> int:
+def cell_at(cells: Array, planes: HistogramLayout, plane: int, cell: int) -> int:
     return int64(cells[uint64(plane * planes.stride + cell)])
 
 
 @device_function
-def counted_rows(cells: Array, planes: Planes, cell: int) -> int:
+def counted_rows(cells: Array, planes: HistogramLayout, cell: int) -> int:
     return cell_at(cells, planes, planes.n_planes - 1, cell)
 
 
 @device_function
-def accumulate(cells: Array, planes: Planes, n_cells: int) -> None:
+def accumulate(cells: Array, planes: HistogramLayout, n_cells: int) -> None:
     """Turn each plane into running totals. Each lane takes a run of cells."""
     cuda.syncwarp(ALL_LANES)
     for plane in range(planes.n_planes - 1, -1, -1):  # the high half first, to take the carries
@@ -164,25 +164,27 @@ def accumulate(cells: Array, planes: Planes, n_cells: int) -> None:
 
 
 @device_function
-def left_of(cells: Array, planes: Planes, plane: int, cell: int, missing_right: int) -> int:
+def left_of(
+    cells: Array, planes: HistogramLayout, plane: int, cell: int, missing_right: int
+) -> int:
     left = cell_at(cells, planes, plane, cell)
-    return left - cell_at(cells, planes, plane, MISSING) if missing_right else left
+    return left - cell_at(cells, planes, plane, MISSING_BIN) if missing_right else left
 
 
 @device_function
-def sum_left_of(cells: Array, planes: Planes, cell: int, missing_right: int) -> int:
+def sum_left_of(cells: Array, planes: HistogramLayout, cell: int, missing_right: int) -> int:
     high = left_of(cells, planes, _SUM_HIGH, cell, missing_right)
     return (high << 32) + left_of(cells, planes, _SUM_LOW, cell, missing_right)
 
 
 @device_function
-def rows_left_of(cells: Array, planes: Planes, cell: int, missing_right: int) -> int:
+def rows_left_of(cells: Array, planes: HistogramLayout, cell: int, missing_right: int) -> int:
     """0 if rows are not counted."""
     return left_of(cells, planes, planes.n_planes - 1, cell, missing_right) if planes.counted else 0
 
 
 @device_function
-def weight_left_of(cells: Array, planes: Planes, cell: int, missing_right: int) -> int:
+def weight_left_of(cells: Array, planes: HistogramLayout, cell: int, missing_right: int) -> int:
     weight = 0
     for plane in range(max(planes.n_classes, 1)):
         weight += left_of(cells, planes, plane, cell, missing_right)
@@ -191,10 +193,14 @@ def weight_left_of(cells: Array, planes: Planes, cell: int, missing_right: int) 
 
 @device_function
 def score_cut(
-    criterion: int, cells: Array, planes: Planes, cut: tuple[int, int], whole: tuple[int, int]
+    criterion: int,
+    cells: Array,
+    planes: HistogramLayout,
+    bin_split: tuple[int, int],
+    whole: tuple[int, int],
 ) -> tuple[float, int]:
     """The score and the left weight. `whole` is the last cell, and the node's sum or terms."""
-    (cell, missing_right), (last, total) = cut, whole
+    (cell, missing_right), (last, total) = bin_split, whole
     if criterion == VARIANCE:
         weight = left_of(cells, planes, _WEIGHT, cell, missing_right)
         if planes.n_classes:
@@ -216,49 +222,47 @@ def score_cut(
 
 
 @device_function
-def node_total(settings: Settings, cells: Array, planes: Planes, last: int) -> int:
+def node_total(params: TreeParams, cells: Array, planes: HistogramLayout, last: int) -> int:
     if not planes.n_classes:
         return sum_left_of(cells, planes, last, 0)
-    if settings.criterion == VARIANCE:
+    if params.criterion == VARIANCE:
         return cell_at(cells, planes, 1, last)
     terms = 0
     for plane in range(planes.n_classes):
-        terms += class_term(settings.criterion, cell_at(cells, planes, plane, last), planes.scale)
+        terms += class_term(params.criterion, cell_at(cells, planes, plane, last), planes.scale)
     return terms
 
 
 @device_function
-def best_cut(
-    settings: Settings,
+def best_split(
+    params: TreeParams,
     cells: Array,
-    planes: Planes,
+    planes: HistogramLayout,
     slot: int,
     window: tuple[int, int],
     listed: Array,
 ) -> int:
     """A warp finds the best key in a filled histogram, which it overwrites.
 
-    `window` gives the number of cells, and what to add to a cell, other than MISSING, to get its
-    code. Only the `listed` cells are tried or, if there are none, all: an empty cell repeats an
+    `window` gives the number of cells, and what to add to a cell, other than MISSING_BIN, to get
+    its code. Only the `listed` cells are tried or, if there are none, all: an empty cell repeats an
     earlier cut, and so loses the tie.
     """
     n_cells, offset = window
     accumulate(cells, planes, n_cells)
-    whole = (n_cells - 1, node_total(settings, cells, planes, n_cells - 1))
-    n_passes = 2 if weight_left_of(cells, planes, MISSING, 0) else 1
+    whole = (n_cells - 1, node_total(params, cells, planes, n_cells - 1))
+    n_passes = 2 if weight_left_of(cells, planes, MISSING_BIN, 0) else 1
     best = NO_SPLIT
     for index in range(lane_id(), listed.size if listed.size else n_cells - 1, LANES):
         cell = int64(listed[uint64(index)]) if listed.size else index
-        code = cell + offset if cell != MISSING else MISSING
+        bin_index = cell + offset if cell != MISSING_BIN else MISSING_BIN
         if cell == n_cells - 1:
             continue
         for missing_right in range(n_passes):
-            score, weight = score_cut(
-                settings.criterion, cells, planes, (cell, missing_right), whole
-            )
+            score, weight = score_cut(params.criterion, cells, planes, (cell, missing_right), whole)
             n_left = rows_left_of(cells, planes, cell, missing_right)
-            allowed = sides_allowed(settings, n_left, planes.n_rows, weight, planes.weight)
-            tag = tag_of(settings, slot, code) + missing_right * MISSING_RIGHT
+            allowed = sides_allowed(params, n_left, planes.n_rows, weight, planes.weight)
+            tag = tag_of(params, slot, bin_index) + missing_right * MISSING_RIGHT
             best = max(best, key_of(score, tag, allowed))
             if weight == planes.weight:  # no value is on the right
                 break
