@@ -41,7 +41,7 @@ def uneven(table):
 
 
 def hard_frame():
-    """Some categories, the gaps of one column and all the values of another are in one partition."""
+    """Some categories, the gaps of one column and all values of another are in one partition."""
     frame, y = messy_frame(CUTS[-1])
     frame["town"] = frame.town.astype("str")
     frame.loc[1150:, "town"], frame.loc[:2, "plan"] = "Atlantis", "trial"

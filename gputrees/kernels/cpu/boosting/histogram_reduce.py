@@ -1,4 +1,4 @@
-"""The rows of many shards as one `LevelKernels`: their integer sums are added, and searched here."""
+"""Many shards as one `LevelKernels`: their integer sums are added, and searched here."""
 
 from collections.abc import Callable
 from typing import Any

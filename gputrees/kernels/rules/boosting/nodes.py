@@ -168,7 +168,7 @@ def rank_pairs(
 def record_best_split(
     params: TreeParams, node: Record, key: int, cells: Array, ranks: Array, words: Array
 ) -> None:
-    """Describe in `node` the split that `key` names. `ranks` is empty unless `cells` are by rank."""
+    """Record in `node` the split that `key` names. `ranks` is empty unless `cells` are by rank."""
     node.key = key
     bin_split, gradient, hessian, gap = bin_split_of_node(params, node), 0, 0, 0
     for bin_index in range(cells.size >> 1):

@@ -58,7 +58,7 @@ def rank_categories(
     tallies: Array,
     ranks: Array,
 ) -> int:
-    """A warp fills `ranks` and returns their number, or 0 if the categories cannot be told apart."""
+    """A warp fills `ranks` and returns their number, or 0 if categories cannot be told apart."""
     n_bins, least_rows = categories.counts[feature] + 1, frequent_rows(categories, node, feature)
     rare, frequent, low, high = survey_categories(
         tallies, range(1 + lane_id(), n_bins, LANES), least_rows
