@@ -20,10 +20,10 @@ from gputrees.data.arrays import (
     to_device_of,
     to_host,
 )
-from gputrees.data.binning import by_column
 from gputrees.data.dataset import Dataset
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema
+from gputrees.data.sparse import by_column
 from gputrees.data.tables import Table, as_table, cells_of_row, read_table
 from gputrees.data.targets import checksum, checksum_of_first_rows, read_weights
 from gputrees.estimators.migrations import upgrade

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from gputrees.backend.protocols import Backend
 from gputrees.backend.selection import DeviceRequest, run_job, share_job
-from gputrees.data.binning import BinnedTable, bin_table, sparse_if_mostly_zero
+from gputrees.data.binning import BinnedTable, bin_table
 from gputrees.data.dataset import Dataset
 from gputrees.data.remote import RemoteValues
+from gputrees.data.sparse import sparse_if_mostly_zero
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import RowSampling
 from gputrees.model.forest import Forest, join_forests

@@ -144,9 +144,7 @@ def example_arguments(bin_index, value):
         **dict.fromkeys(["values", "columns"], array(value, 2)),
         **dict.fromkeys(["cells", "counts", "skip"], array("u4", 2)),
         **dict.fromkeys(["counters", "ranks", "changes"], array("i4", 2)),
-        **dict.fromkeys(
-            ["first_tree", "slots_per_tree", "max_bins", "loss", "number", "round_"], 0
-        ),
+        **dict.fromkeys(["first_tree", "rows_per_tree", "max_bins", "loss", "number", "round_"], 0),
     }
 
 

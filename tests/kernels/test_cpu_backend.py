@@ -7,7 +7,7 @@ import pytest
 from sklearn.base import clone
 
 import gputrees
-from gputrees.data import binning
+from gputrees.data import sparse as sparse_tables
 from gputrees.kernels.cpu.boosting import sparse_bins
 from tests.support.assertions import assert_same_model
 from tests.support.datasets import noisy_table
@@ -91,12 +91,12 @@ def test_a_mostly_zero_array_grows_the_same_trees_from_its_filled_cells(order, m
     X[np.random.default_rng(0).random(X.shape) > 0.01] = -0.0
     model, weights = classifier("RandomForest"), np.arange(len(y)) % 3
     expected = clone(model).fit(X, y, weights)
-    monkeypatch.setattr(binning, "_LEAST_SPARSE_CELLS", 0)
-    assert binning.sparse_if_mostly_zero(X).format == "csc"
+    monkeypatch.setattr(sparse_tables, "_LEAST_SPARSE_CELLS", 0)
+    assert sparse_tables.sparse_if_mostly_zero(X).format == "csc"
     assert_same_model(model.fit(X, y, weights), expected)
 
 
 def test_a_filled_array_stays_dense_whatever_a_sample_of_its_rows_shows():
     X = np.ones((20_200, 300), np.float32)
     X[::2] = 0
-    assert binning.sparse_if_mostly_zero(X) is X
+    assert sparse_tables.sparse_if_mostly_zero(X) is X

@@ -20,7 +20,7 @@ from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Array, ceil_div
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
-from gputrees.kernels.layout.forest import ForestContext, RowSampling, slots_per_tree
+from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
@@ -82,7 +82,7 @@ class CpuBackend:
         self, grow: Callable[[range], Trees], context: ForestContext, trees: range
     ) -> Iterator[Trees]:
         """Give each thread its own trees if there are enough; otherwise threads share them."""
-        workers, slots = self._workers, slots_per_tree(context.sampling)
+        workers, slots = self._workers, rows_per_tree(context.sampling)
         budget, kind = max(_GROWTH_BYTES, 3 * context.binned.by_row.nbytes), _growth_for(context)
         in_flight = max(budget // (slots * kind.BYTES_PER_SLOT), 1)
         work = len(trees) * slots * context.params.max_features * 10

@@ -21,7 +21,7 @@ from gputrees.kernels.cuda.predict.predictor import CudaPredictor
 from gputrees.kernels.layout.arrays import Array, ceil_div
 from gputrees.kernels.layout.bins import MISSING_BIN, BinEdges, BinnedMatrix, binned_layout
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
-from gputrees.kernels.layout.forest import ForestContext, RowSampling, slots_per_tree
+from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.tree_shap import ShapPlan, ShapScratch, stack_shape
 
@@ -115,7 +115,7 @@ class CudaBackend:
         self, grow: Callable[[range], Trees], context: ForestContext, trees: range
     ) -> Iterator[Trees]:
         """Grow each batch on another thread, while the caller downloads the one before."""
-        slots = slots_per_tree(context.sampling)
+        slots = rows_per_tree(context.sampling)
         tree_bytes = slots * bytes_per_slot(context) + 4 * context.sampling.n_rows
         most = max(min(_BATCH_SLOTS // slots, free_bytes() * 3 // 4 // tree_bytes), 1)
         size = ceil_div(len(trees), ceil_div(len(trees), most))  # evens the batches out

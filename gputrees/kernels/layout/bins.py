@@ -35,8 +35,8 @@ class CategoricalInfo(NamedTuple):
     """The categorical columns. Category `i` has the value `i` and the code `i + 1`."""
 
     counts: Array  # [feature]; 0 for a column of numbers
-    shelves: Array  # [feature]: its row of `Arena.category_bitsets`; one for each size of bitset
-    min_rows_node: (
+    bitset_pools: Array  # [feature]: its row of `Arena.category_bitsets`, by size of bitset
+    min_rows_to_rank: (
         int  # smaller nodes cut the categories in their own order, as if they were numbers
     )
 

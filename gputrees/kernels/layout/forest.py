@@ -108,5 +108,5 @@ def needs_general_search(context: ForestContext) -> bool:
     return special or params.criterion in (POISSON, ABSOLUTE)
 
 
-def slots_per_tree(sampling: RowSampling) -> int:
+def rows_per_tree(sampling: RowSampling) -> int:
     return min(sampling.n_rows, sampling.n_draws or sampling.n_rows)

@@ -128,11 +128,12 @@ def class_score(
     criterion: int,
     left_weight: ScalarOrVector,
     weight: int,
-    terms: tuple[ScalarOrVector, ScalarOrVector, int],
+    left_terms: ScalarOrVector,
+    right_terms: ScalarOrVector,
+    all_terms: int,
     scale: float,
 ) -> ScalarOrVector:
     """From the sums of `class_term` on the left, on the right and in the whole node."""
-    left_terms, right_terms, all_terms = terms
     if criterion == ENTROPY:
         after = entropy_of(left_weight, left_terms, scale)
         after += entropy_of(weight - left_weight, right_terms, scale)

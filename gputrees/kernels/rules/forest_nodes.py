@@ -1,6 +1,7 @@
 """The life of a node: opened, then split, searched again or closed as a leaf."""
 
 import math
+from typing import NamedTuple
 
 from numba import int64, uint64
 
@@ -15,7 +16,7 @@ from gputrees.kernels.rules.primitives import (
     to_float,
     to_int64,
 )
-from gputrees.kernels.rules.random import draw, root_seed
+from gputrees.kernels.rules.random import random_bits, root_seed
 from gputrees.kernels.rules.split_key import (
     NO_SPLIT,
     BinSplit,
@@ -26,6 +27,13 @@ from gputrees.kernels.rules.split_key import (
 )
 
 REFUSED = -1.0  # in place of a gain
+
+
+class Moments(NamedTuple):
+    """Weighted fixed-point sums over the targets of a regression leaf. Parts of a leaf add up."""
+
+    total: int
+    squares: int
 
 
 @inline_function
@@ -79,11 +87,10 @@ def write_header(arena: Arena, slot: int, n_rows: int) -> None:
 
 
 @inline_function
-def open_root(
-    context: ForestContext, arena: Arena, first_tree: int, tree: int, rows: tuple[int, int]
+def create_root(
+    context: ForestContext, arena: Arena, first_tree: int, tree: int, start: int, stop: int
 ) -> Node:
     """Write a tree's header, and return the root that holds the slots `rows`."""
-    start, stop = rows
     write_header(arena, start, stop - start)
     seed = root_seed(context.sampling, first_tree + tree)
     return Node(start, stop, 0, tree, start << 1, 0, seed, math.inf, 0)
@@ -100,7 +107,7 @@ def child_of(node: Node, side: int, n_left: int, gain: float) -> Node:
         node.tree,
         (middle << 1) | side,
         0,
-        draw(node.seed, side),
+        random_bits(node.seed, side),
         min(node.path_gain, gain),
         node.constant_features,
     )
@@ -123,7 +130,7 @@ def after_search(node: Node, n_features_tried: int, constant_features: int) -> N
 
 
 @inline_function
-def next_tried(params: TreeParams, node: Node) -> int:
+def search_stop(params: TreeParams, node: Node) -> int:
     """A search covers slots `node.n_features_tried` up to this. If none can split, the next ones
     are tried.
     """
@@ -204,10 +211,9 @@ def _record_leaf_value(
 
 @inline_function
 def record_class(
-    arena: Arena, node: Node, stats: NodeStats, index: int, leaf_value: tuple[int, int]
+    arena: Arena, node: Node, stats: NodeStats, index: int, label: int, weight: int
 ) -> None:
     """Write share `index` of a leaf, from a class and its weight. Classes come in rising order."""
-    label, weight = leaf_value
     place = (label << 1) | (label < stats.high)
     _record_leaf_value(arena, node, index, place, (weight / stats.weight, weight))
 
@@ -221,7 +227,7 @@ def record_pure_leaf(params: TreeParams, arena: Arena, node: Node, stats: NodeSt
 
 
 @inline_function
-def sum_moments(samples: Array, targets: Array, slots: range, stats: NodeStats) -> tuple[int, int]:
+def sum_moments(samples: Array, targets: Array, slots: range, stats: NodeStats) -> Moments:
     """The part of `slots` in the two totals that `record_mean` takes."""
     scale, total, squares = finest_scale(stats), 0, 0
     span = multiply_unfused(stats.high - stats.low, scale)
@@ -232,20 +238,22 @@ def sum_moments(samples: Array, targets: Array, slots: range, stats: NodeStats) 
         )
         total += to_int64(offset + 0.5) * weight
         squares += to_int64(multiply_unfused(offset, offset / span) + 0.5) * weight
-    return total, squares
+    return Moments(total, squares)
 
 
 @inline_function
-def mean_and_variance(stats: NodeStats, totals: tuple[int, int]) -> tuple[float, float]:
+def mean_and_variance(stats: NodeStats, moments: Moments) -> tuple[float, float]:
     unit, span = 1.0 / finest_scale(stats), stats.high - stats.low
-    offset = multiply_unfused(to_float(totals[0]) / stats.weight, unit)
-    square = multiply_unfused(multiply_unfused(to_float(totals[1]) / stats.weight, unit), span)
+    offset = multiply_unfused(to_float(moments.total) / stats.weight, unit)
+    square = multiply_unfused(
+        multiply_unfused(to_float(moments.squares) / stats.weight, unit), span
+    )
     return stats.low + offset, max(square - multiply_unfused(offset, offset), 0.0)
 
 
 @inline_function
-def record_mean(arena: Arena, node: Node, stats: NodeStats, totals: tuple[int, int]) -> None:
+def record_mean(arena: Arena, node: Node, stats: NodeStats, moments: Moments) -> None:
     """Write an impure regression leaf, and a note of its variance."""
-    mean, variance = mean_and_variance(stats, totals)
+    mean, variance = mean_and_variance(stats, moments)
     _record_leaf_value(arena, node, 0, 0, (mean, stats.weight))
     _record_leaf_value(arena, node, 1, 1 << 1, (variance, 0))

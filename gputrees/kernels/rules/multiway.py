@@ -15,7 +15,7 @@ from gputrees.kernels.rules.criteria import class_term, entropy_of, information_
 from gputrees.kernels.rules.primitives import multiply_unfused, to_float, to_float32
 from gputrees.kernels.rules.random import feature_at
 from gputrees.kernels.rules.routing import feature_in
-from gputrees.kernels.rules.split_key import NO_SPLIT, key_of, score_in, tag_of
+from gputrees.kernels.rules.split_key import NO_SPLIT, candidate_id, score_in, split_key
 
 NO_FEATURE = -1
 _NEARLY_ONE = 1 - 2.0**-20  # gains that differ only by rounding all count as average
@@ -31,10 +31,9 @@ class Branches(NamedTuple):
 
 @inline_function
 def add_branch(
-    params: TreeParams, sums: Branches, size: tuple[int, int], terms: int, scale: float
+    params: TreeParams, sums: Branches, n_rows: int, weight: int, terms: int, scale: float
 ) -> Branches:
     """`size` is the branch's rows and weight, and `terms` the sum over its classes."""
-    n_rows, weight = size
     return Branches(
         sums.entropy + entropy_of(weight, terms, scale),
         sums.terms + class_term(ENTROPY, weight, scale),
@@ -43,18 +42,19 @@ def add_branch(
 
 
 @inline_function
-def _halving_tag(params: TreeParams, slot: int, binned: tuple[int, int]) -> int:
-    least, most = binned
-    return tag_of(params, slot, MISSING_BIN if least == MISSING_BIN else (least + most) >> 1)
+def _halving_tag(params: TreeParams, slot: int, low_bin: int, high_bin: int) -> int:
+    return candidate_id(
+        params, slot, MISSING_BIN if low_bin == MISSING_BIN else (low_bin + high_bin) >> 1
+    )
 
 
 @inline_function
 def multiway_key(
-    params: TreeParams, slot: int, binned: tuple[int, int], entropy: int, sums: Branches
+    params: TreeParams, slot: int, low_bin: int, high_bin: int, entropy: int, sums: Branches
 ) -> int:
     """`binned` are the node's least and greatest, and `entropy` is that of its classes."""
     score = information_score(entropy, sums.entropy)
-    return key_of(score, _halving_tag(params, slot, binned), sums.n_large >= 2)
+    return split_key(score, _halving_tag(params, slot, low_bin, high_bin), sums.n_large >= 2)
 
 
 @inline_function
@@ -65,12 +65,14 @@ def continued_feature(arena: Arena, node: Node) -> int:
 
 
 @inline_function
-def forced_key(context: ForestContext, node: Node, feature: int, binned: tuple[int, int]) -> int:
+def forced_key(
+    context: ForestContext, node: Node, feature: int, low_bin: int, high_bin: int
+) -> int:
     slot = 0
     while feature_at(context, node, slot) != feature:
         slot += 1
-    return key_of(
-        to_float32(0.0), _halving_tag(context.params, slot, binned), binned[0] < binned[1]
+    return split_key(
+        to_float32(0.0), _halving_tag(context.params, slot, low_bin, high_bin), low_bin < high_bin
     )
 
 

@@ -57,9 +57,9 @@ to_float32 = _conversion("to_float32", _F64, _F32, ("fptrunc", _F32))
 to_float64 = _conversion("to_float64", _F32, _F64, ("fpext", _F64))
 bits_of = _conversion("bits_of", _F64, _I64, ("bitcast", _I64))
 from_bits = _conversion("from_bits", _I64, _F64, ("bitcast", _F64))
-bits_of_narrow = _conversion("bits_of_narrow", _F32, _I64, ("bitcast", _I32), ("zext", _I64))
-from_narrow_bits = _conversion(
-    "from_narrow_bits", _I64, _F64, ("trunc", _I32), ("bitcast", _F32), ("fpext", _F64)
+bits_of_float32 = _conversion("bits_of_float32", _F32, _I64, ("bitcast", _I32), ("zext", _I64))
+from_float32_bits = _conversion(
+    "from_float32_bits", _I64, _F64, ("trunc", _I32), ("bitcast", _F32), ("fpext", _F64)
 )
 
 

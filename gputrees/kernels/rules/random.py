@@ -20,12 +20,12 @@ from gputrees.kernels.rules.primitives import (
 )
 
 # The counters of a node's seed: 0 and 1 give its children's seeds.
-THRESHOLD_DRAW, FIRST_CUT_DRAW = 2, 3
-OUTPUT_DRAW, LAST_CLASS_DRAW = -2, -3
+THRESHOLD_COUNTER, FIRST_SPLIT_COUNTER = 2, 3
+OUTPUT_COUNTER, LAST_CLASS_COUNTER = -2, -3
 
 
 @inline_function
-def draw(seed: int, counter: ScalarOrVector) -> ScalarOrVector:
+def random_bits(seed: int, counter: ScalarOrVector) -> ScalarOrVector:
     """Element `counter` of the SplitMix64 sequence that starts from `seed`, as an int64."""
     bits = np.uint64(seed) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -34,9 +34,9 @@ def draw(seed: int, counter: ScalarOrVector) -> ScalarOrVector:
 
 
 @inline_function
-def draw_fraction(seed: int, counter: int) -> float:
+def random_fraction(seed: int, counter: int) -> float:
     """Uniform in [0, 1)."""
-    return multiply_unfused(to_float(draw(seed, counter) & (2**53 - 1)), 2.0**-53)
+    return multiply_unfused(to_float(random_bits(seed, counter) & (2**53 - 1)), 2.0**-53)
 
 
 @inline_function
@@ -47,18 +47,18 @@ def tree_seed(seed: int, tree: int) -> int:
 
 @inline_function
 def root_seed(sampling: RowSampling, tree: int) -> int:
-    return draw(tree_seed(sampling.seed, tree), 0)
+    return random_bits(tree_seed(sampling.seed, tree), 0)
 
 
 @inline_function
 def bootstrap_seed(sampling: RowSampling, tree: int) -> int:
-    return draw(sampling.seed, 2 * tree + 1)
+    return random_bits(sampling.seed, 2 * tree + 1)
 
 
 @inline_function
-def draw_row(sampling: RowSampling, seed: int, counter: int) -> int:
+def random_row(sampling: RowSampling, seed: int, counter: int) -> int:
     """One row of a bootstrap, with a probability that follows its weight."""
-    fraction = draw_fraction(seed, counter)
+    fraction = random_fraction(seed, counter)
     cumulative = sampling.weights
     if cumulative.size == 0:
         return to_int64(fraction * sampling.n_rows)
@@ -78,7 +78,7 @@ def sampled_weight(sampling: RowSampling, counts: Array, row: int) -> int:
 def shuffled_features(n_features: int) -> FeatureOrders:
     """Some thousands of orders, counting rotations: a node draws features at the cost of a load."""
     count = min(max(8192 // n_features, 16), 256)
-    keys = draw(n_features, np.arange((count + 4) * n_features)).reshape(-1, n_features)
+    keys = random_bits(n_features, np.arange((count + 4) * n_features)).reshape(-1, n_features)
     # The four spare orders let the CPU load a whole vector from any slot.
     return FeatureOrders(np.tile(keys.argsort(axis=1).astype(np.uint32), 2).ravel(), count)
 
@@ -110,7 +110,9 @@ def widen_range(
 
 
 @inline_function
-def draw_cut(bin_edges: BinEdges, node: Node, feature: int, least: int, most: int) -> int:
+def random_bin_threshold(
+    bin_edges: BinEdges, node: Node, feature: int, least: int, most: int
+) -> int:
     """The last code to go left, under a threshold that is uniform in raw units.
 
     `least` and `most` are the extreme codes among the node's values.
@@ -118,7 +120,7 @@ def draw_cut(bin_edges: BinEdges, node: Node, feature: int, least: int, most: in
     if least >= most:
         return most
     first = bin_edges.offsets[feature]
-    fraction = draw_fraction(node.seed, FIRST_CUT_DRAW + feature)
+    fraction = random_fraction(node.seed, FIRST_SPLIT_COUNTER + feature)
     point = point_between(
         bin_edges.bin_min[first + least], bin_edges.bin_max[first + most], fraction
     )

@@ -14,11 +14,16 @@ from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN, BinEdges
 from gputrees.kernels.layout.forest import ForestContext, Node, TreeParams
 from gputrees.kernels.rules.primitives import (
     ScalarOrVector,
-    bits_of_narrow,
-    from_narrow_bits,
+    bits_of_float32,
+    from_float32_bits,
     select,
 )
-from gputrees.kernels.rules.random import THRESHOLD_DRAW, draw_fraction, feature_at, point_between
+from gputrees.kernels.rules.random import (
+    THRESHOLD_COUNTER,
+    feature_at,
+    point_between,
+    random_fraction,
+)
 
 NO_SPLIT = 0  # below every key
 MISSING_RIGHT = 1  # added to a tag
@@ -42,18 +47,22 @@ class PartitionResult(NamedTuple):
 
 
 @inline_function
-def tag_of(params: TreeParams, slot: ScalarOrVector, bin_index: ScalarOrVector) -> ScalarOrVector:
+def candidate_id(
+    params: TreeParams, slot: ScalarOrVector, bin_index: ScalarOrVector
+) -> ScalarOrVector:
     return ((slot << params.bin_bits) + bin_index) << 1
 
 
 @inline_function
-def key_of(score: ScalarOrVector, tag: ScalarOrVector, allowed: ScalarOrVector) -> ScalarOrVector:
-    return select(allowed, (bits_of_narrow(score) << 32) | (tag ^ _TIE_ORDER), NO_SPLIT)
+def split_key(
+    score: ScalarOrVector, tag: ScalarOrVector, allowed: ScalarOrVector
+) -> ScalarOrVector:
+    return select(allowed, (bits_of_float32(score) << 32) | (tag ^ _TIE_ORDER), NO_SPLIT)
 
 
 @inline_function
 def score_in(key: int) -> float:
-    return from_narrow_bits(key >> 32)
+    return from_float32_bits(key >> 32)
 
 
 @inline_function
@@ -74,17 +83,19 @@ def sides_allowed(
 
 
 @inline_function
-def slot_in(params: TreeParams, key: int) -> int:
+def feature_rank_in(params: TreeParams, key: int) -> int:
     return ((key & _TAG_MASK) ^ _TIE_ORDER) >> (params.bin_bits + 1)
 
 
 @inline_function
-def cut_in(context: ForestContext, node: Node, key: int) -> BinSplit:
-    return cut_of(context.params, key, feature_at(context, node, slot_in(context.params, key)))
+def decode_split(context: ForestContext, node: Node, key: int) -> BinSplit:
+    return decode_split_on(
+        context.params, key, feature_at(context, node, feature_rank_in(context.params, key))
+    )
 
 
 @inline_function
-def cut_of(params: TreeParams, key: int, feature: int) -> BinSplit:
+def decode_split_on(params: TreeParams, key: int, feature: int) -> BinSplit:
     tag = (key & _TAG_MASK) ^ _TIE_ORDER
     bin_index = (tag >> 1) & ((1 << params.bin_bits) - 1)
     if (
@@ -112,7 +123,7 @@ def threshold_of(context: ForestContext, node: Node, bin_split: BinSplit, gap: i
     """Midway across the gap in the node's values; anywhere in the drawn gap for extra trees."""
     if context.params.random_splits:
         return threshold_between(
-            context.bin_edges, bin_split, 0, draw_fraction(node.seed, THRESHOLD_DRAW)
+            context.bin_edges, bin_split, 0, random_fraction(node.seed, THRESHOLD_COUNTER)
         )
     return threshold_between(context.bin_edges, bin_split, gap, 0.5)
 

@@ -21,7 +21,7 @@ from gputrees.kernels.layout.boosting import (
 )
 from gputrees.kernels.layout.forest import VARIANCE, ForestContext, RowSampling, TreeParams
 from gputrees.kernels.layout.trees import Tree, Trees
-from gputrees.kernels.rules.categorical import least_ranked_rows
+from gputrees.kernels.rules.categorical import rows_needed_to_rank
 from gputrees.kernels.rules.random import shuffled_features
 from gputrees.model.node_table import Outputs, read_nodes
 from gputrees.training.boosting.objectives import Objective
@@ -181,7 +181,7 @@ def new_context(
         count_bits=table.n_rows.bit_length(),
     )
     categories = CategoricalInfo(
-        backend.upload(n_categories), backend.upload(zeros), least_ranked_rows(n_counted)
+        backend.upload(n_categories), backend.upload(zeros), rows_needed_to_rank(n_counted)
     )
     return BoostingContext(
         context,

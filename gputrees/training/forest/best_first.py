@@ -10,7 +10,7 @@ import numpy as np
 
 from gputrees.kernels.host.best_first import best_first_splits
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import NODE, ForestContext, slots_per_tree
+from gputrees.kernels.layout.forest import NODE, ForestContext, rows_per_tree
 
 
 class LeafBudget:
@@ -40,7 +40,7 @@ def best_first_leaves(splits: Array, starts: Array, context: ForestContext) -> A
     keep = best_first_splits(splits, starts[:-1, 0].copy(), context.params.max_leaves)
     kept = np.flatnonzero(keep)  # each is followed by one leaf
     tree = np.searchsorted(starts[:, 0], kept, side="right") - 1
-    header, first_slot = starts[tree, 0], tree * slots_per_tree(context.sampling)
+    header, first_slot = starts[tree, 0], tree * rows_per_tree(context.sampling)
     is_first = kept == header
     is_last = np.roll(is_first, -1)
     leaves = np.zeros(len(kept), NODE)

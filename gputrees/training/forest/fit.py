@@ -16,7 +16,7 @@ from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import MISSING_BIN, CategoricalInfo
 from gputrees.kernels.layout.forest import ABSOLUTE, POISSON, ForestContext, RowSampling, TreeParams
 from gputrees.kernels.layout.trees import Tree
-from gputrees.kernels.rules.categorical import least_ranked_rows, shelf_words
+from gputrees.kernels.rules.categorical import padded_bitset_words, rows_needed_to_rank
 from gputrees.kernels.rules.random import shuffled_features
 from gputrees.model.forest import TREE_INFO, Forest
 from gputrees.model.node_table import NodeTable, Outputs, read_nodes, write_nodes
@@ -154,11 +154,13 @@ def _categories(
 ) -> CategoricalInfo | None:
     if data.n_categories.max() <= (0 if forest_params.multiway else 2):
         return None
-    shelves = np.unique_inverse(list(map(shelf_words, data.n_categories.tolist()))).inverse_indices
+    bitset_pools = np.unique_inverse(
+        list(map(padded_bitset_words, data.n_categories.tolist()))
+    ).inverse_indices
     n_rows = len(data.targets) if data.weights is None else np.count_nonzero(to_host(data.weights))
-    min_rows_node = UNLIMITED if forest_params.multiway else least_ranked_rows(int(n_rows))
+    min_rows_to_rank = UNLIMITED if forest_params.multiway else rows_needed_to_rank(int(n_rows))
     return CategoricalInfo(
-        backend.upload(data.n_categories), backend.upload(shelves), min_rows_node
+        backend.upload(data.n_categories), backend.upload(bitset_pools), min_rows_to_rank
     )
 
 

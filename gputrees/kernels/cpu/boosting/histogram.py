@@ -17,7 +17,7 @@ from gputrees.kernels.rules.boosting.nodes import rank_pairs
 from gputrees.kernels.rules.categorical import MAX_RANK
 from gputrees.kernels.rules.monotonic import direction_at
 from gputrees.kernels.rules.primitives import select
-from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, tag_of
+from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id
 
 _BLOCK_BUNDLES, _TILE_ROWS = 32, 8192
 _CACHED_BYTES = 16 << 20
@@ -217,7 +217,7 @@ def best_split(
                 left = (gradient + gradients, hessian + hessians)
                 gradient = vector.broadcast(vector.at(left[0], WIDTH - 1))
                 hessian = vector.broadcast(vector.at(left[1], WIDTH - 1))
-                tags = tag_of(params, number, binned) + missing_right * MISSING_RIGHT
+                tags = candidate_id(params, number, binned) + missing_right * MISSING_RIGHT
                 keys = cut_key(quantized, parent_stats, direction_at(direction, binned), left, tags)
                 best = max(best, select(occupied & (left[1] != last), keys, NO_SPLIT))
             binned += WIDTH

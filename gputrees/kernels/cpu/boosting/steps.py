@@ -44,7 +44,7 @@ from gputrees.kernels.rules.boosting.gain import (
     value_unit,
 )
 from gputrees.kernels.rules.boosting.nodes import node_may_split, record_best_split
-from gputrees.kernels.rules.split_key import NO_SPLIT, slot_in
+from gputrees.kernels.rules.split_key import NO_SPLIT, feature_rank_in
 
 
 @inline_function
@@ -149,7 +149,7 @@ def _divide(round_context: RoundContext, part: int) -> None:
         round_context.workspace.command[PARENT],
     )
     node, row_ranges = round_context.growing.nodes[index], workspace.row_ranges[part]
-    bundle = bundles.places[slot_in(round_context.boost.context.params, node.key), 0]
+    bundle = bundles.places[feature_rank_in(round_context.boost.context.params, node.key), 0]
     start = row_ranges[index, 0]
     stop = row_ranges[index, 1]
     column = bundles.columns[bundle * bundles.steps[1] :]
@@ -222,7 +222,12 @@ def _search(round_context: RoundContext, part: int) -> None:
         workspace.offers[part, size].key = best
         if best != NO_SPLIT:
             scanned, n_bins, ranks = cells_to_scan(
-                boost, bundles, quantized, (node, slot_in(params, best)), cells, category_scratch
+                boost,
+                bundles,
+                quantized,
+                (node, feature_rank_in(params, best)),
+                cells,
+                category_scratch,
             )
             record_best_split(
                 params,

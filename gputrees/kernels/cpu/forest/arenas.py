@@ -26,12 +26,12 @@ def new_arena(n_slots: int, is_sparse: bool = False) -> Arena:
 
 
 def with_optional_parts(
-    arena: Arena, context: ForestContext, n_trees: int, slots_per_tree: int
+    arena: Arena, context: ForestContext, n_trees: int, rows_per_tree: int
 ) -> Arena:
-    n_slots, category_bitsets, bounds = n_trees * slots_per_tree, None, None
+    n_slots, category_bitsets, bounds = n_trees * rows_per_tree, None, None
     if context.categories is not None:
-        category_bitsets = np.empty((context.categories.shelves.max() + 1, n_slots), np.int64)
+        category_bitsets = np.empty((context.categories.bitset_pools.max() + 1, n_slots), np.int64)
     if uses_general_search(context):
         bounds = np.empty((0 if context.monotonic_cst is None else n_slots, 2))
-        bounds[::slots_per_tree] = -np.inf, np.inf
+        bounds[::rows_per_tree] = -np.inf, np.inf
     return arena._replace(category_bitsets=category_bitsets, bounds=bounds)

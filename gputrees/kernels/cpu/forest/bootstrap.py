@@ -6,8 +6,8 @@ from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import Arena, ForestContext, RowSampling
-from gputrees.kernels.rules.forest_nodes import open_root, sample_of, store_node
-from gputrees.kernels.rules.random import bootstrap_seed, draw_row, sampled_weight
+from gputrees.kernels.rules.forest_nodes import create_root, sample_of, store_node
+from gputrees.kernels.rules.random import bootstrap_seed, random_row, sampled_weight
 
 _CACHED_ROWS, _AHEAD = 1 << 21, 32
 
@@ -20,8 +20,8 @@ def _count_draws(sampling: RowSampling, tree: int, counts: Array) -> None:
     is_far = counts.size > _CACHED_ROWS and not sampling.weights.size
     for counter in range(sampling.n_draws):
         if is_far:
-            vector.prefetch(counts, draw_row(sampling, seed, counter + _AHEAD))
-        counts[uint64(draw_row(sampling, seed, counter))] += 1
+            vector.prefetch(counts, random_row(sampling, seed, counter + _AHEAD))
+        counts[uint64(random_row(sampling, seed, counter))] += 1
 
 
 @cpu_kernel
@@ -60,4 +60,4 @@ def start_trees(
             samples[uint64(slot)] = sample_of(row, weight)
             targets[uint64(slot)] = context.targets[row]
             slot += weight > 0
-        store_node(roots[tree], open_root(context, arena, first_tree, tree, (tree * n_slots, slot)))
+        store_node(roots[tree], create_root(context, arena, first_tree, tree, tree * n_slots, slot))

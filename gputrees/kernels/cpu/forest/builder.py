@@ -9,7 +9,7 @@ from gputrees.kernels.cpu.forest.compaction import compact
 from gputrees.kernels.cpu.forest.scratch import Scratch, new_scratch, uses_general_search
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Array, ceil_div
-from gputrees.kernels.layout.forest import NODE, Arena, ForestContext, slots_per_tree
+from gputrees.kernels.layout.forest import NODE, Arena, ForestContext, rows_per_tree
 from gputrees.kernels.layout.trees import Trees
 
 _LEAST_SHARED_CELLS = 100_000  # rows x features of a node that threads search together
@@ -23,7 +23,7 @@ class CpuForestBuilder:
         self, context: ForestContext, trees: range, weights: Array, workers: Workers
     ) -> None:
         self._given, self._workers, self._n_trees = context, workers, len(trees)
-        self._slots = slots_per_tree(context.sampling)
+        self._slots = rows_per_tree(context.sampling)
         self._arena = self._reused_arena()
         # Planting needs none of the optional parts, so one compiled kernel serves every task.
         plain = context._replace(

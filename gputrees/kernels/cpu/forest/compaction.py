@@ -14,10 +14,10 @@ from gputrees.kernels.rules.compaction import compact_leaf_value, compact_split
 _AHEAD = 24
 
 
-def compact(context: ForestContext, arena: Arena, n_trees: int, slots_per_tree: int) -> Trees:
+def compact(context: ForestContext, arena: Arena, n_trees: int, rows_per_tree: int) -> Trees:
     """This marks every slot unused, and overwrites the samples unless the task keeps them."""
     spare = np.empty_like(arena.samples) if context.params.keeps_rows else arena.samples
-    n_slots = n_trees * slots_per_tree
+    n_slots = n_trees * rows_per_tree
     n_splits, n_leaf_values = (np.count_nonzero(used[:n_slots]) for used in arena.used)
     offsets = np.zeros((n_trees + 1, 3), np.int64)
     offsets[-1, :2] = n_splits, n_leaf_values
@@ -26,7 +26,7 @@ def compact(context: ForestContext, arena: Arena, n_trees: int, slots_per_tree: 
     )
     ranks, listed = spare.view(np.int32).reshape(2, 2, -1)
     _compact(
-        arena._replace(category_bitsets=None, bounds=None), slots_per_tree, ranks, listed, trees
+        arena._replace(category_bitsets=None, bounds=None), rows_per_tree, ranks, listed, trees
     )
     return (
         trees
@@ -36,10 +36,10 @@ def compact(context: ForestContext, arena: Arena, n_trees: int, slots_per_tree: 
 
 
 @cpu_kernel
-def _compact(arena: Arena, slots_per_tree: int, ranks: Array, listed: Array, out: Trees) -> None:
+def _compact(arena: Arena, rows_per_tree: int, ranks: Array, listed: Array, out: Trees) -> None:
     n_splits = n_leaf_values = 0
     for tree in range(out.offsets.shape[0] - 1):
-        first_slot, first_split, first_leaf_value = tree * slots_per_tree, n_splits, n_leaf_values
+        first_slot, first_split, first_leaf_value = tree * rows_per_tree, n_splits, n_leaf_values
         out.offsets[tree, 0], out.offsets[tree, 1] = first_split, first_leaf_value
         # Listing the used slots first spares a branch that no processor could predict.
         for index in range(arena.splits[first_slot].rows_before):

@@ -17,7 +17,7 @@ from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import MAX_BIN, CategoricalInfo
 from gputrees.kernels.layout.forest import Arena, ForestContext, Node, NodeStats
-from gputrees.kernels.rules.categorical import may_rank, record_set_split
+from gputrees.kernels.rules.categorical import may_rank, record_categorical_split
 from gputrees.kernels.rules.forest_nodes import (
     REFUSED,
     accepted_gain,
@@ -26,17 +26,17 @@ from gputrees.kernels.rules.forest_nodes import (
     keep_rows,
     load_node,
     may_split,
-    next_tried,
     record_class,
     record_mean,
     record_pure_leaf,
     record_split,
+    search_stop,
     store_node,
     sum_moments,
     weight_in,
 )
 from gputrees.kernels.rules.primitives import to_int64
-from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, PartitionResult, cut_in
+from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, PartitionResult, decode_split
 
 _NOT_NEAR = 1 << 30
 
@@ -65,7 +65,7 @@ def grow_subtrees(context: ForestContext, arena: Arena, scratch: Scratch, nodes:
                 record_pure_leaf(context.params, arena, node, stats)
                 continue
             stats = node_stats_of_outputs(context.outputs, rows, scratch.outputs)
-            slots = range(node.n_features_tried, next_tried(context.params, node))
+            slots = range(node.n_features_tried, search_stop(context.params, node))
             key, constant_features = _choose(context, arena, (node, rows, stats), scratch, slots)
             node = after_search(
                 node, node.n_features_tried, node.constant_features | constant_features
@@ -90,7 +90,7 @@ def find_splits(
         node = load_node(nodes[position])
         rows = rows_of(context, arena, node)
         node_context = (node, rows, node_stats_of_outputs(context.outputs, rows, scratch.outputs))
-        drawn = next_tried(context.params, node) - node.n_features_tried
+        drawn = search_stop(context.params, node) - node.n_features_tried
         first, stop = drawn * index // count, drawn * (index + 1) // count
         slots = range(node.n_features_tried + first, node.n_features_tried + stop)
         keys[position] = _choose(context, arena, node_context, scratch, slots)[0]
@@ -136,7 +136,7 @@ def _settle(
     params = context.params
     gain = accepted_gain(params, arena, node, stats, key)
     if gain != REFUSED:
-        bin_split = cut_in(context, node, key)
+        bin_split = decode_split(context, node, key)
         source = _rows_to_cut(context.categories, context, node_context, bin_split, scratch)
         partition_result = partition(arena, node, source, bin_split, scratch.ahead)
         _record(
@@ -160,7 +160,7 @@ def _settle(
         store_node(opened[1], child_of(node, 1 - larger, partition_result.n_left, gain))
         return 2
     if key == NO_SPLIT and may_split(params, arena, node, stats):
-        store_node(opened[0], after_search(node, next_tried(params, node), node.constant_features))
+        store_node(opened[0], after_search(node, search_stop(params, node), node.constant_features))
         return 1
     keep_rows(params, arena, node, range(node.start, node.stop))
     if stats.low == stats.high or params.n_outputs > 1:  # the host fills in several outputs
@@ -203,7 +203,9 @@ def _record(
     (node, rows), (bin_split, partition_result, gain) = source, split
     if categories is not None and rows.kind == RANKED:
         ranks = scratch.categories.ranks[: categories.counts[bin_split.feature] + 1]
-        record_set_split(context, categories, arena, node, split, ranks)
+        record_categorical_split(
+            context, categories, arena, node, bin_split, partition_result, gain, ranks
+        )
     else:
         record_split(context, arena, node, bin_split, partition_result, gain)
 
@@ -217,6 +219,6 @@ def _record_classes(
     index = 0
     for label in range(to_int64(stats.low), to_int64(stats.high) + 1):
         if weights[label]:
-            record_class(arena, node, stats, index, (label, weights[label]))
+            record_class(arena, node, stats, index, label, weights[label])
             weights[label] = 0
             index += 1

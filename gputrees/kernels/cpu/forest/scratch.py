@@ -13,7 +13,7 @@ from gputrees.kernels.layout.forest import (
     VARIANCE,
     ForestContext,
     needs_general_search,
-    slots_per_tree,
+    rows_per_tree,
 )
 
 GROUP = 5  # features whose histograms are filled in one pass over the rows
@@ -93,7 +93,7 @@ def uses_general_search(context: ForestContext) -> bool:
 
 def new_scratch(context: ForestContext, stop: Array) -> Scratch:
     params, by_row = context.params, context.binned.by_row
-    n_rows = slots_per_tree(context.sampling) + WIDTH
+    n_rows = rows_per_tree(context.sampling) + WIDTH
     n_bins = max(1 << params.bin_bits, 256)
     by_class = params.criterion != VARIANCE and params.n_classes <= MAX_PACKED_CLASSES
     n_words = min(params.n_classes, _MAX_CELLS // n_bins) if by_class else 1 + params.n_outputs

@@ -16,7 +16,7 @@ from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import MAX_BIN, BinEdges, binned_layout
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.primitives import bits_of, select
-from gputrees.kernels.rules.random import draw
+from gputrees.kernels.rules.random import random_bits
 from gputrees.kernels.rules.routing import feature_in
 
 MOST_FEATURES = 1 << 15
@@ -81,7 +81,7 @@ def _number_thresholds(splits: Array, most: int) -> tuple[Array, Array]:
     for index in range(splits.size):
         feature = int64(feature_in(splits[index].feature_flags))
         bits = bits_of(splits[index].threshold + 0.0)
-        slot = draw(bits, feature) & (size - 1)
+        slot = random_bits(bits, feature) & (size - 1)
         while table[slot] >= 0 and (
             keys[table[slot], 0] != bits or keys[table[slot], 1] != feature
         ):

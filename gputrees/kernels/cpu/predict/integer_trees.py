@@ -17,7 +17,7 @@ from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, Trees
 from gputrees.kernels.rules.primitives import (
     bits_of,
-    bits_of_narrow,
+    bits_of_float32,
     select,
     to_float32,
     to_float64,
@@ -62,7 +62,7 @@ def _greatest_key(size: int) -> int:
 @inline_function
 def _key_of(value: float, size: int) -> int:
     """Of the nearest float of `size` bytes. Both zeros have the key 0."""
-    bits = bits_of_narrow(to_float32(value)) if size == 4 else bits_of(value)
+    bits = bits_of_float32(to_float32(value)) if size == 4 else bits_of(value)
     magnitude = bits & _greatest_key(size)
     return select(value < 0, -magnitude, magnitude)
 

@@ -14,8 +14,8 @@ from gputrees.kernels.cuda.warp import (
 )
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import Arena, ForestContext, RowSampling
-from gputrees.kernels.rules.forest_nodes import open_root, sample_of
-from gputrees.kernels.rules.random import bootstrap_seed, draw_row, sampled_weight
+from gputrees.kernels.rules.forest_nodes import create_root, sample_of
+from gputrees.kernels.rules.random import bootstrap_seed, random_row, sampled_weight
 
 RUN = 32 * LANES  # the draws, or the rows, that one warp takes
 
@@ -27,12 +27,12 @@ def count_draws(sampling: RowSampling, first_tree: int, counts: Array) -> None:
     if tree < counts.shape[0]:
         seed = bootstrap_seed(sampling, first_tree + tree)
         for counter in range(run * RUN + lane_id(), min((run + 1) * RUN, sampling.n_draws), LANES):
-            cuda.atomic.add(counts, (tree, draw_row(sampling, seed, counter)), uint32(1))
+            cuda.atomic.add(counts, (tree, random_row(sampling, seed, counter)), uint32(1))
 
 
 @Kernel
 def fill_slots(
-    context: ForestContext, arena: Arena, counts: Array, slots_per_tree: int, filled: Array
+    context: ForestContext, arena: Arena, counts: Array, rows_per_tree: int, filled: Array
 ) -> None:
     """Each warp claims room for a run of rows, which keeps neighbours together."""
     sampling = context.sampling
@@ -46,7 +46,7 @@ def fill_slots(
         drawn = row < sampling.n_rows and sampled_weight(sampling, counts[tree], row) > 0
         n_drawn += count_lanes(ballot(drawn))
     if lane_id() == 0:
-        slot = tree * slots_per_tree + cuda.atomic.add(filled, tree, n_drawn)
+        slot = tree * rows_per_tree + cuda.atomic.add(filled, tree, n_drawn)
     slot = from_first_lane(slot)
     for first in steps:
         row = first + lane_id()
@@ -67,10 +67,11 @@ def open_roots(
     arena: Arena,
     opened: Queues,
     first_tree: int,
-    slots_per_tree: int,
+    rows_per_tree: int,
     filled: Array,
 ) -> None:
     tree = int64(cuda.grid(1))
     if tree < filled.size:
-        rows = (tree * slots_per_tree, tree * slots_per_tree + filled[tree])
-        enqueue(context.params, opened, open_root(context, arena, first_tree, tree, rows))
+        start = tree * rows_per_tree
+        root = create_root(context, arena, first_tree, tree, start, start + filled[tree])
+        enqueue(context.params, opened, root)

@@ -34,7 +34,7 @@ from gputrees.kernels.layout.forest import (
     ForestContext,
     RowSampling,
     needs_general_search,
-    slots_per_tree,
+    rows_per_tree,
 )
 from gputrees.kernels.layout.trees import LEAF_VALUE, NO_BITSETS, SPLIT, Trees
 
@@ -60,7 +60,7 @@ def _subtree_rows(context: ForestContext) -> int:
     if _one_block_a_node(context):
         return 1
     return (
-        min(SUBTREE_ROWS, context.categories.min_rows_node - 1)
+        min(SUBTREE_ROWS, context.categories.min_rows_to_rank - 1)
         if context.categories
         else SUBTREE_ROWS
     )
@@ -68,7 +68,7 @@ def _subtree_rows(context: ForestContext) -> int:
 
 def bytes_per_slot(context: ForestContext) -> int:
     """Of the arena, the queues, and this batch's harvest and the last one's."""
-    n_shelves = int(context.categories.shelves.max()) + 1 if context.categories else 0
+    n_shelves = int(context.categories.bitset_pools.max()) + 1 if context.categories else 0
     queues = 2 * 3 * NODE.itemsize // (_subtree_rows(context) + 1)
     return 190 + queues + 8 * n_shelves + 16 * (context.monotonic_cst is not None)
 
@@ -82,7 +82,7 @@ class CudaForestBuilder:
             context._replace(categories=None, outputs=None, monotonic_cst=None)
         )
         self._whole_context, self._tree_params, self._stop = context, context.params, stop
-        self._n_trees, self._slots = len(trees), slots_per_tree(context.sampling)
+        self._n_trees, self._slots = len(trees), rows_per_tree(context.sampling)
         zeros = cp.zeros(context.params.n_features, np.int64)
         self._categories, self._n_category_bins = (
             context.categories or CategoricalInfo(zeros, zeros, 0),
@@ -102,7 +102,7 @@ class CudaForestBuilder:
         bounds = cp.empty((0 if context.monotonic_cst is None else n_slots, 2))
         if len(bounds):
             bounds[:: self._slots, 0], bounds[:: self._slots, 1] = -np.inf, np.inf
-        n_shelves = int(self._categories.shelves.max()) + 1 if self._n_category_bins else 0
+        n_shelves = int(self._categories.bitset_pools.max()) + 1 if self._n_category_bins else 0
         return Arena(
             samples=cp.empty((2, n_slots), np.int64),
             targets=cp.empty((2, n_slots)),

@@ -12,11 +12,11 @@ from gputrees.kernels.rules.forest_nodes import load_node
 
 
 @Kernel
-def compact(arena: Arena, ranks: Array, slots_per_tree: int, out: Trees) -> None:
+def compact(arena: Arena, ranks: Array, rows_per_tree: int, out: Trees) -> None:
     slot = int64(cuda.grid(1))
     if slot < ranks.shape[1]:
         if arena.used[0, slot]:
-            first_slot = slot - int64(uint32(slot) % uint32(slots_per_tree))
+            first_slot = slot - int64(uint32(slot) % uint32(rows_per_tree))
             compact_split(arena, ranks, first_slot, slot, out)
         if arena.used[1, slot]:
             compact_leaf_value(arena, ranks, slot, out)

@@ -34,11 +34,11 @@ from gputrees.kernels.rules.forest_nodes import (
     accepted_gain,
     after_search,
     may_split,
-    next_tried,
+    search_stop,
     weight_in,
 )
-from gputrees.kernels.rules.random import draw_cut, feature_at
-from gputrees.kernels.rules.split_key import NO_SPLIT, cut_in, slot_in
+from gputrees.kernels.rules.random import feature_at, random_bin_threshold
+from gputrees.kernels.rules.split_key import NO_SPLIT, decode_split, feature_rank_in
 
 MAX_GROUP = 32  # features whose histograms a block fills in one pass
 _STAGED_BINS = 1024
@@ -67,11 +67,11 @@ def _ranks_to_cut(
     context: ForestContext, rankings: Rankings, index: int, node: Node, key: int
 ) -> Ranked:
     categories, ranks = _ranked(
-        rankings, index, slot_in(context.params, key) - node.n_features_tried
+        rankings, index, feature_rank_in(context.params, key) - node.n_features_tried
     )
     return Ranked(
         categories,
-        ranks[: 0 if cut_in(context, node, key).bin_threshold == MAX_BIN else ranks.size],
+        ranks[: 0 if decode_split(context, node, key).bin_threshold == MAX_BIN else ranks.size],
     )
 
 
@@ -170,7 +170,7 @@ def fill_histograms(
     index, node, start, stop = _chunk(queues, chunk)
     params, stats = context.params, _summary(summaries, index)
     first = group * group_size
-    size = min(group_size, next_tried(params, node) - node.n_features_tried - first)
+    size = min(group_size, search_stop(params, node) - node.n_features_tried - first)
     if size <= 0 or not may_split(params, arena, node, stats):
         return
     planes = plan_planes(params, node, stats, 1 << params.bin_bits)
@@ -227,7 +227,10 @@ def find_splits(
     listed = cuda.shared.array((MOST_WARPS, 2), np.uint32)[warp_id(), : 2 * params.random_splits]
     if params.random_splits:
         least, most = _occupied_range(cells, planes, n_bins)
-        listed[0], listed[1] = MISSING_BIN, draw_cut(context.bin_edges, node, feature, least, most)
+        listed[0], listed[1] = (
+            MISSING_BIN,
+            random_bin_threshold(context.bin_edges, node, feature, least, most),
+        )
     key = best_split(params, cells, planes, slot, (n_bins, 0), listed)
     if lane_id() == 0:
         cuda.atomic.max(keys, index, key)
@@ -257,7 +260,7 @@ def partition_chunks(
         key = keys[index]
         if accepted_gain(context.params, arena, node, _summary(summaries, index), key) != REFUSED:
             feature_flags = (
-                cut_in(context, node, key),
+                decode_split(context, node, key),
                 _ranks_to_cut(context, rankings, index, node, key),
             )
             partition(context, arena, node, feature_flags, (start, stop), counters[index])
@@ -286,11 +289,11 @@ def settle_nodes(
             context,
             arena,
             opened,
-            (node, cut_in(context, node, key), gain),
+            (node, decode_split(context, node, key), gain),
             ranked,
             counters[index],
         )
     else:
         goes_on = key == NO_SPLIT and may_split(params, arena, node, stats)
-        n_features_tried = next_tried(params, node) if goes_on else params.n_features
+        n_features_tried = search_stop(params, node) if goes_on else params.n_features
         enqueue(params, opened, after_search(node, n_features_tried, node.constant_features))

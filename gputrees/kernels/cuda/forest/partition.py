@@ -23,7 +23,7 @@ from gputrees.kernels.cuda.warp import (
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
 from gputrees.kernels.layout.forest import Arena, ForestContext, Node, NodeStats
-from gputrees.kernels.rules.categorical import record_set_split
+from gputrees.kernels.rules.categorical import record_categorical_split
 from gputrees.kernels.rules.forest_nodes import child_of, record_split, row_in, weight_in
 from gputrees.kernels.rules.split_key import (
     BinSplit,
@@ -132,12 +132,14 @@ def open_children(
         n_left, MAX_BIN - counters[_NEARNESS], counters[_HAS_MISSING] != 0
     )
     if ranked is not None and ranked.ranks.size:
-        record_set_split(
+        record_categorical_split(
             context,
             ranked.categories,
             arena,
             node,
-            (bin_split, partition_result, gain),
+            bin_split,
+            partition_result,
+            gain,
             ranked.ranks,
         )
     else:

@@ -39,21 +39,22 @@ from gputrees.kernels.layout.arrays import Array, Record
 from gputrees.kernels.layout.forest import Arena, ForestContext, Node, NodeStats
 from gputrees.kernels.rules.forest_nodes import (
     REFUSED,
+    Moments,
     accepted_gain,
     after_search,
     keep_rows,
     load_node,
     may_split,
-    next_tried,
     record_class,
     record_mean,
     record_pure_leaf,
+    search_stop,
     sum_moments,
     weight_in,
 )
 from gputrees.kernels.rules.primitives import to_int64
 from gputrees.kernels.rules.random import feature_at
-from gputrees.kernels.rules.split_key import NO_SPLIT, cut_in
+from gputrees.kernels.rules.split_key import NO_SPLIT, decode_split
 
 WARPS = 6  # at most; with more, a thread's share of the registers would spill
 GENERAL_WARPS = 4
@@ -128,7 +129,7 @@ def _advance(
     searching = key == NO_SPLIT and may_split(params, arena, node, stats)
     while searching:
         slot = node.n_features_tried + warp_id()
-        while slot < next_tried(params, node):
+        while slot < search_stop(params, node):
             own_cells = cells[warp_id() * warp_cells :]
             if room is None:
                 key = _search(context, arena, record, slot, planes, own_cells, key)
@@ -140,14 +141,14 @@ def _advance(
                 )
             slot += warps_in_block()
         key = conclude(room, params, node, block_max(key))
-        node = after_search(node, next_tried(params, node), node.constant_features)
+        node = after_search(node, search_stop(params, node), node.constant_features)
         searching = key == NO_SPLIT and node.n_features_tried < params.n_features
     node = load_node(record)
     gain = accepted_gain(params, arena, node, stats, key)
     if gain == REFUSED:
         _close(context, arena, node, stats, cells)
         return
-    bin_split, counters = cut_in(context, node, key), cuda.shared.array(N_COUNTERS, np.int32)
+    bin_split, counters = decode_split(context, node, key), cuda.shared.array(N_COUNTERS, np.int32)
     ranked = ranks_to_cut(room, context, arena, node, stats, bin_split)
     if cuda.threadIdx.x < N_COUNTERS:
         counters[cuda.threadIdx.x] = 0
@@ -199,7 +200,7 @@ def _close(
             record_pure_leaf(context.params, arena, node, stats)
     elif not context.params.n_classes:
         total, squares = sum_moments(samples, targets, slots, stats)
-        totals = (block_sum(total), block_sum(squares))
+        totals = Moments(block_sum(total), block_sum(squares))
         if cuda.threadIdx.x == 0:
             record_mean(arena, node, stats, totals)
     else:
@@ -225,6 +226,6 @@ def _record_classes(
         present = ballot(weight > 0)
         if weight:
             record_class(
-                arena, node, stats, n_leaf_values + count_lower_lanes(present), (label, weight)
+                arena, node, stats, n_leaf_values + count_lower_lanes(present), label, weight
             )
         n_leaf_values += count_lanes(present)

@@ -45,27 +45,27 @@ from gputrees.kernels.rules.forest_nodes import (
     after_search,
     child_of,
     may_split,
-    next_tried,
     record_class,
     record_mean,
     record_pure_leaf,
     record_split,
+    search_stop,
     sum_moments,
     weight_in,
 )
 from gputrees.kernels.rules.primitives import ScalarOrVector, to_int64
-from gputrees.kernels.rules.random import draw_cut, feature_at, widen_range
+from gputrees.kernels.rules.random import feature_at, random_bin_threshold, widen_range
 from gputrees.kernels.rules.split_key import (
     MISSING_RIGHT,
     NO_SPLIT,
     BinSplit,
     PartitionResult,
     bin_goes_left,
-    cut_in,
+    candidate_id,
+    decode_split,
     distance_right,
-    key_of,
     sides_allowed,
-    tag_of,
+    split_key,
 )
 
 WARPS = 4
@@ -230,7 +230,7 @@ def _search(
         if searching:
             for other in range(first, stop):
                 best = max(best, board.keys[uint64(other)])
-            node = after_search(node, next_tried(params, node), node.constant_features)
+            node = after_search(node, search_stop(params, node), node.constant_features)
             searching = best == NO_SPLIT and node.n_features_tried < params.n_features
     return best
 
@@ -242,7 +242,7 @@ def _draw_cut(
     least, most = MAX_BIN, MISSING_BIN
     for lane in range(group.first, group.stop):
         least, most = widen_range(least, most, int64(board.binned[uint64(lane)]))
-    return draw_cut(context.bin_edges, node, feature, least, most)
+    return random_bin_threshold(context.bin_edges, node, feature, least, most)
 
 
 @device_function
@@ -273,11 +273,12 @@ def _try_cut(
                     left_terms += class_term(criterion, left_sum, group.scale)
                     right_terms += class_term(criterion, class_weight - left_sum, group.scale)
                     weight, left_sum = weight + left_sum, 0
-            terms = (left_terms, right_terms, group.total)
-            score = class_score(criterion, weight, group.weight, terms, group.scale)
+            score = class_score(
+                criterion, weight, group.weight, left_terms, right_terms, group.total, group.scale
+            )
         allowed = sides_allowed(params, n_left, group.stop - group.first, weight, group.weight)
-        tag = tag_of(params, slot, bin_index) + missing_right * MISSING_RIGHT
-        best = max(best, key_of(score, tag, allowed))
+        tag = candidate_id(params, slot, bin_index) + missing_right * MISSING_RIGHT
+        best = max(best, split_key(score, tag, allowed))
         if weight == group.weight:  # no value is on the right
             break
     return best
@@ -296,7 +297,7 @@ def _partition(
     splits, own_lanes = gain != REFUSED, (1 << stop) - (1 << first)
     if not ballot(splits):
         return 0
-    bin_split = cut_in(context, node, key) if splits else BinSplit(0, 0, False)
+    bin_split = decode_split(context, node, key) if splits else BinSplit(0, 0, False)
     bin_index = bin_at(context, board.samples[lane], bin_split.feature) if splits else MAX_BIN
     left = bin_goes_left(bin_split, bin_index)
     _publish(board.binned, distance_right(bin_split, bin_index))
@@ -334,6 +335,6 @@ def _close(
             weight = _weight_if_class_ends(board, lane, first, stop)
             if weight:
                 record_class(
-                    arena, node, stats, n_leaf_values, (to_int64(board.targets[lane]), weight)
+                    arena, node, stats, n_leaf_values, to_int64(board.targets[lane]), weight
                 )
                 n_leaf_values += 1

@@ -17,8 +17,8 @@ from gputrees.kernels.rules.primitives import (
     to_float32,
     to_int64,
 )
-from gputrees.kernels.rules.random import bootstrap_seed, draw_fraction
-from gputrees.kernels.rules.split_key import key_of
+from gputrees.kernels.rules.random import bootstrap_seed, random_fraction
+from gputrees.kernels.rules.split_key import split_key
 
 Pair = tuple[ScalarOrVector, ScalarOrVector]
 
@@ -133,7 +133,7 @@ def quantize_pair(quantized: QuantizedParams, derivatives: Pair, number: ScalarO
 @inline_function
 def is_sampled(boost: BoostingContext, scores: LossInputs, round_: int, row: int) -> bool:
     seed = bootstrap_seed(boost.context.sampling, round_)
-    return draw_fraction(seed, number_of(scores, row)) < boost.boosting.subsample
+    return random_fraction(seed, number_of(scores, row)) < boost.boosting.subsample
 
 
 @inline_function
@@ -205,4 +205,4 @@ def cut_key(
             a[1] * b[1]
         )
     gain = score - parent_stats.score
-    return key_of(to_float32(gain), tag, allowed & (gain > parent_stats.least_gain))
+    return split_key(to_float32(gain), tag, allowed & (gain > parent_stats.least_gain))

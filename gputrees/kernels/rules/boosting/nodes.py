@@ -18,17 +18,23 @@ from gputrees.kernels.rules.categorical import (
     MAX_RANK,
     bitset_word,
     bitset_words,
-    frequent_rows,
+    category_rank,
     may_rank,
-    plan_ranking,
-    rank_of,
-    survey_categories,
+    min_category_rows,
+    order_categories,
+    summarize_categories,
 )
 from gputrees.kernels.rules.forest_nodes import sample_of
 from gputrees.kernels.rules.monotonic import child_bounds
 from gputrees.kernels.rules.primitives import bit_length
-from gputrees.kernels.rules.random import OUTPUT_DRAW, draw, feature_at, root_seed
-from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, bin_goes_left, cut_of, slot_in
+from gputrees.kernels.rules.random import OUTPUT_COUNTER, feature_at, random_bits, root_seed
+from gputrees.kernels.rules.split_key import (
+    NO_SPLIT,
+    BinSplit,
+    bin_goes_left,
+    decode_split_on,
+    feature_rank_in,
+)
 
 
 @inline_function
@@ -49,7 +55,7 @@ def open_root(
     root.seed = root_seed(context.sampling, number)
     root.lower = -math.inf
     root.upper = math.inf
-    tree = _as_forest_node(draw(root.seed, OUTPUT_DRAW), 0)
+    tree = _as_forest_node(random_bits(root.seed, OUTPUT_COUNTER), 0)
     for slot in range(context.params.n_features):
         growing.in_tree[feature_at(context, tree, slot)] = slot < boost.boosting.tree_features
     for word in range(growing.interaction_groups.shape[1]):
@@ -79,18 +85,21 @@ def _open(
 
 @inline_function
 def bin_split_of_node(params: TreeParams, node: Record) -> BinSplit:
-    return cut_of(params, node.key, slot_in(params, node.key))
+    return decode_split_on(params, node.key, feature_rank_in(params, node.key))
 
 
 @inline_function
 def open_children(
     boost: BoostingContext, quantized: QuantizedParams, growing: GrowingTree, index: int, first: int
 ) -> None:
-    parent, feature = growing.nodes[index], slot_in(boost.context.params, growing.nodes[index].key)
+    parent, feature = (
+        growing.nodes[index],
+        feature_rank_in(boost.context.params, growing.nodes[index].key),
+    )
     parent.child, left = first, (parent.left_gradient, parent.left_hessian)
     for side in range(2):
         child = growing.nodes[first + side]
-        child.depth, child.seed = parent.depth + 1, draw(parent.seed, side)
+        child.depth, child.seed = parent.depth + 1, random_bits(parent.seed, side)
         child.lower, child.upper = parent.lower, parent.upper
         for word in range(growing.interaction_groups.shape[1]):
             growing.interaction_groups[first + side, word] = (
@@ -144,13 +153,13 @@ def rank_pairs(
     # Every round would fit the same noise again, so many categories need more rows than in a
     # forest.
     least_rows = max(
-        frequent_rows(categories, forest_node, feature), categories.counts[feature] >> 4
+        min_category_rows(categories, forest_node, feature), categories.counts[feature] >> 4
     )
-    ranking = plan_ranking(
+    ranking = order_categories(
         False,
         forest_node,
         feature,
-        survey_categories(tallies, range(1, n_bins), least_rows),
+        summarize_categories(tallies, range(1, n_bins), least_rows),
         least_rows,
     )
     if not ranking.span > 0:
@@ -158,7 +167,7 @@ def rank_pairs(
     for cell in range(2 * (MAX_RANK + 1)):
         merged[cell] = 0
     for bin_index in range(n_bins):
-        ranks[bin_index] = rank = rank_of(ranking, tallies, bin_index)
+        ranks[bin_index] = rank = category_rank(ranking, tallies, bin_index)
         merged[2 * rank] += cells[2 * bin_index]
         merged[2 * rank + 1] += cells[2 * bin_index + 1]
     return True

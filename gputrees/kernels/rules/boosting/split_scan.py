@@ -16,7 +16,7 @@ from gputrees.kernels.rules.boosting.gain import (
 from gputrees.kernels.rules.boosting.nodes import node_may_split, rank_pairs, record_best_split
 from gputrees.kernels.rules.categorical import MAX_RANK
 from gputrees.kernels.rules.monotonic import direction_at
-from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, slot_in, tag_of
+from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id, feature_rank_in
 
 # A node's tree in the round; and its parent in the level before, and its sibling, if its histogram
 # is their difference, or else -1.
@@ -99,7 +99,7 @@ def best_key(
                 and hessian != parent_stats.hessian - cells[1] * missing_right
             ):
                 direction = direction_at(boost.context.monotonic_cst[feature], bin_index)
-                tag = tag_of(params, feature, bin_index) + missing_right * MISSING_RIGHT
+                tag = candidate_id(params, feature, bin_index) + missing_right * MISSING_RIGHT
                 best = max(
                     best, cut_key(quantized, parent_stats, direction, (gradient, hessian), tag)
                 )
@@ -121,7 +121,7 @@ def offer_key(
             quantized_params_of(boost, gradient_bounds, level.links[index, TREE]),
         )
         cells, ranks = _cells_to_scan(
-            boost, quantized, level, category_scratches, index, slot_in(params, key)
+            boost, quantized, level, category_scratches, index, feature_rank_in(params, key)
         )
         record_best_split(
             params, level.nodes[index], key, cells, ranks, level.category_bitsets[index]

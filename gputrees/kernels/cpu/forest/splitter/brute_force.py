@@ -17,8 +17,8 @@ from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
 from gputrees.kernels.layout.forest import ForestContext, Node, TreeParams
 from gputrees.kernels.rules.forest_nodes import row_in
 from gputrees.kernels.rules.primitives import ScalarOrVector, select
-from gputrees.kernels.rules.random import draw_cut, widen_range
-from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, tag_of
+from gputrees.kernels.rules.random import random_bin_threshold, widen_range
+from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id
 
 
 @inline_function
@@ -52,13 +52,15 @@ def find_split_brute_force(
             cuts = _draw_cuts(context, node, rows, (features, most), scratch)
             for start in range(0, count, WIDTH):
                 _sum_up_to(cuts, sum_layout, scratch, start)
-                vector.store(scratch.tags, start, tag_of(params, slots, cuts))
+                vector.store(scratch.tags, start, candidate_id(params, slots, cuts))
                 cuts = vector.broadcast(MISSING_BIN)
         else:
             count = rows.n_rows * WIDTH
             _try_each_row(params, slots, sum_layout, scratch)
         if has_missing:
-            _repeat_with_missing_right(tag_of(params, slots, most), sum_layout, scratch, count)
+            _repeat_with_missing_right(
+                candidate_id(params, slots, most), sum_layout, scratch, count
+            )
             count *= 2
         best = max(best, best_candidate(params, sum_layout, scratch, count))
     return best, vector.reduce_or(constant_features)
@@ -99,7 +101,7 @@ def _try_each_row(
             cuts, left_sums = (cut_0, cut_1, cut_2, cut_3), (left_0, left_1, left_2, left_3)
             for index in range(4):
                 vector.store(scratch.left_sums[word], starts[index], left_sums[index])
-                vector.store(scratch.tags, starts[index], tag_of(params, slots, cuts[index]))
+                vector.store(scratch.tags, starts[index], candidate_id(params, slots, cuts[index]))
 
 
 @noinline_function
@@ -120,7 +122,7 @@ def _draw_cuts(
         feature = vector.at(features, lane)
         if lane and feature == vector.at(features, 0):
             break
-        bin_split = draw_cut(
+        bin_split = random_bin_threshold(
             context.bin_edges, node, feature, vector.at(least, lane), vector.at(most, lane)
         )
         cuts = select(features == feature, bin_split, cuts)

@@ -16,13 +16,13 @@ from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.bins import CategoricalInfo
 from gputrees.kernels.layout.forest import VARIANCE, ForestContext, Node, NodeStats, TreeParams
 from gputrees.kernels.rules.categorical import (
-    frequent_rows,
+    category_rank,
     may_rank,
-    ordering_amount,
-    plan_ranking,
-    rank_of,
-    size_in_stats,
-    survey_categories,
+    min_category_rows,
+    order_categories,
+    ordering_term,
+    packed_size,
+    summarize_categories,
 )
 from gputrees.kernels.rules.forest_nodes import row_in, sample_of
 
@@ -35,7 +35,7 @@ def prepare_ordering(
     samples, targets, amounts = rows.samples, rows.targets, scratch.amounts
     for position in range(rows.n_rows):
         index = uint64(position)
-        amounts[index] = ordering_amount(params, node, stats, samples[index], targets[index])
+        amounts[index] = ordering_term(params, node, stats, samples[index], targets[index])
 
 
 @noinline_function
@@ -54,7 +54,7 @@ def rank_categories(
     for position in range(rows.n_rows):
         bin_index = uint64(bin_at(rows, position, feature))
         binned[position] = bin_index
-        tallies[bin_index, 0] += size_in_stats(rows.samples[position])
+        tallies[bin_index, 0] += packed_size(rows.samples[position])
         tallies[bin_index, 1] += scratch.amounts[position]
     if not _rank_tallies(categories, params, node, feature, scratch):
         return False
@@ -71,11 +71,14 @@ def _rank_tallies(
     feature: int,
     scratch: CategoricalScratch,
 ) -> bool:
-    n_bins, least_rows = categories.counts[feature] + 1, frequent_rows(categories, node, feature)
-    survey = survey_categories(scratch.tallies, range(1, n_bins), least_rows)
-    ranking = plan_ranking(params.random_splits, node, feature, survey, least_rows)
+    n_bins, least_rows = (
+        categories.counts[feature] + 1,
+        min_category_rows(categories, node, feature),
+    )
+    survey = summarize_categories(scratch.tallies, range(1, n_bins), least_rows)
+    ranking = order_categories(params.random_splits, node, feature, survey, least_rows)
     for bin_index in range(n_bins if ranking.span > 0 else 0):
-        scratch.ranks[bin_index] = rank_of(ranking, scratch.tallies, bin_index)
+        scratch.ranks[bin_index] = category_rank(ranking, scratch.tallies, bin_index)
     return ranking.span > 0
 
 
@@ -87,7 +90,7 @@ def ranks_in_histograms(
     if categories is None:
         return False
     plain = params.criterion == VARIANCE and params.n_outputs == 1 and not params.random_splits
-    return plain and n_rows >= max(categories.min_rows_node, MAX_PAIRED_ROWS + 1)
+    return plain and n_rows >= max(categories.min_rows_to_rank, MAX_PAIRED_ROWS + 1)
 
 
 @inline_function

@@ -105,7 +105,7 @@ def _move_rankable_last(
     """Return how many features are left before them."""
     node, features, slots, stop = node_context[0], scratch.features, scratch.slots, count
     n_rows, is_packed = node.stop - node.start, scratch.general is None
-    if n_rows < categories.min_rows_node or (
+    if n_rows < categories.min_rows_to_rank or (
         is_packed and ranks_in_histograms(categories, context.params, n_rows)
     ):
         return count

@@ -65,7 +65,7 @@ from gputrees.kernels.rules.multiway import (
     split_information,
 )
 from gputrees.kernels.rules.primitives import ScalarOrVector, select, to_float, to_float32, to_int64
-from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, bin_goes_left, cut_in
+from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, bin_goes_left, decode_split
 
 
 @inline_function
@@ -109,7 +109,7 @@ def find_split_general(
                 _reject_nonmonotonic(params, (rows, stats), cuts, limits, scratch)
             side_key = best_split(params, cuts, slot)
             if side_key > key and params.use_gain_ratio:
-                weight = _weight_left(cuts, cut_in(context, node, side_key))
+                weight = _weight_left(cuts, decode_split(context, node, side_key))
                 information = split_information(weight, stats.weight, scale)
             key = max(key, side_key)
         general.feature_gains[slot - node.n_features_tried, 0] = key
@@ -242,10 +242,10 @@ def _try_multiway(
     for index in range(n_occupied):
         stop = int64(scratch.ends[index])
         weight, terms = _entropy_terms(rows, scratch.order[start:stop], scale, totals)
-        sums, start = add_branch(params, sums, (stop - start, weight), terms, scale), stop
+        sums, start = add_branch(params, sums, stop - start, weight, terms, scale), stop
     weight, terms = _entropy_terms(rows, scratch.order[: rows.n_rows], scale, totals)
-    binned = (int64(scratch.occupied[0, 0]), int64(scratch.occupied[0, n_occupied - 1]))
-    key = multiway_key(params, slot, binned, entropy_of(weight, terms, scale), sums)
+    low_bin, high_bin = int64(scratch.occupied[0, 0]), int64(scratch.occupied[0, n_occupied - 1])
+    key = multiway_key(params, slot, low_bin, high_bin, entropy_of(weight, terms, scale), sums)
     return key, entropy_of(weight, sums.terms, scale)
 
 
@@ -263,7 +263,7 @@ def continue_multiway(
     for position in range(rows.n_rows):
         bin_index = bin_at(rows, position, feature)
         least, most = min(least, bin_index), max(most, bin_index)
-    return forced_key(context, node, feature, (least, most))
+    return forced_key(context, node, feature, least, most)
 
 
 @inline_function

@@ -16,7 +16,7 @@ from gputrees.kernels.layout.bins import MISSING_BIN
 from gputrees.kernels.layout.forest import ForestContext, Node
 from gputrees.kernels.rules.categorical import MAX_RANK
 from gputrees.kernels.rules.forest_nodes import row_in
-from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, tag_of
+from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id
 
 Tallies = tuple[Array, Array]  # cells and marks
 
@@ -50,7 +50,7 @@ def find_split_histogram(
                 context.categories, context, node, (feature, member), sum_layout, scratch
             ):
                 n_bins = MAX_RANK + 1
-            tag = tag_of(context.params, scratch.slots[first + member], MISSING_BIN)
+            tag = candidate_id(context.params, scratch.slots[first + member], MISSING_BIN)
             mostly_occupied = rows.binned.itemsize == 1 and 2 * rows.n_rows > n_bins
             if mostly_occupied and sum_layout.n_words == 1:
                 n_occupied = _sweep(scratch.cells[0, member], n_bins, tag, scratch, count)

@@ -33,7 +33,7 @@ from gputrees.kernels.rules.primitives import (
     to_float64,
     to_int64,
 )
-from gputrees.kernels.rules.split_key import NO_SPLIT, key_of, sides_allowed
+from gputrees.kernels.rules.split_key import NO_SPLIT, sides_allowed, split_key
 
 
 class SumLayout(NamedTuple):
@@ -184,7 +184,7 @@ def best_candidate(params: TreeParams, sum_layout: SumLayout, scratch: Scratch, 
             score, n_left, weight = _score_variance(sum_layout, scratch, start)
         allowed = sides_allowed(params, n_left, sum_layout.n_rows, weight, sum_layout.weight)
         inside = vector.iota() < count - start
-        best = max(best, key_of(score, vector.load(scratch.tags, start), allowed & inside))
+        best = max(best, split_key(score, vector.load(scratch.tags, start), allowed & inside))
     return vector.reduce_max(best)
 
 
@@ -257,9 +257,16 @@ def _score_classes(
                 left_sums >> sum_layout.weight_bits,
                 totals >> sum_layout.weight_bits,
             )
-    terms = (left_terms, right_terms, all_terms)
     return (
-        class_score(criterion, weight, sum_layout.weight, terms, sum_layout.scale),
+        class_score(
+            criterion,
+            weight,
+            sum_layout.weight,
+            left_terms,
+            right_terms,
+            all_terms,
+            sum_layout.scale,
+        ),
         n_left,
         weight,
     )

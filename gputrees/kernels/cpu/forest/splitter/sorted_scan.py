@@ -25,8 +25,14 @@ from gputrees.kernels.rules.primitives import (
     to_float64,
     to_int64,
 )
-from gputrees.kernels.rules.random import draw_cut, widen_range
-from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, key_of, sides_allowed, tag_of
+from gputrees.kernels.rules.random import random_bin_threshold, widen_range
+from gputrees.kernels.rules.split_key import (
+    MISSING_RIGHT,
+    NO_SPLIT,
+    candidate_id,
+    sides_allowed,
+    split_key,
+)
 
 
 class SplitCandidates(NamedTuple):
@@ -77,7 +83,7 @@ def sort_rows(
         binned[position] = bin_index
         least, most = widen_range(least, most, bin_index)
     if context.params.random_splits:  # leave one code on each side, so that only the cut is tried
-        bin_split = draw_cut(context.bin_edges, node, feature, least, most)
+        bin_split = random_bin_threshold(context.bin_edges, node, feature, least, most)
         for position in range(rows.n_rows):
             side = select(binned[position] <= bin_split, bin_split, most)
             binned[position] = select(binned[position] == MISSING_BIN, MISSING_BIN, side)
@@ -188,9 +194,20 @@ def add_class_scores(
     for start in range(0, cuts.n_cuts, WIDTH):
         n_left = rows_left(cuts, start)
         right_terms = all_terms - vector.gather(rights, 0, n_left)
-        terms = (vector.gather(left_sums, 0, n_left), right_terms, all_terms)
         weight = vector.gather(cuts.weights, 0, n_left)
-        add_scores(cuts, start, class_score(criterion, weight, whole, terms, scale))
+        add_scores(
+            cuts,
+            start,
+            class_score(
+                criterion,
+                weight,
+                whole,
+                vector.gather(left_sums, 0, n_left),
+                right_terms,
+                all_terms,
+                scale,
+            ),
+        )
 
 
 @inline_function
@@ -200,7 +217,7 @@ def best_split(params: TreeParams, cuts: SplitCandidates, slot: int) -> int:
         n_left, scores = rows_left(cuts, start), vector.load(cuts.scores, start)
         weight = vector.gather(cuts.weights, 0, n_left)
         allowed = sides_allowed(params, n_left, cuts.n_rows, weight, whole) & (scores >= 0.0)
-        tags = tag_of(params, slot, vector.load(cuts.binned, start))
+        tags = candidate_id(params, slot, vector.load(cuts.binned, start))
         tags += MISSING_RIGHT if cuts.n_skipped else 0
-        best = max(best, key_of(to_float32(scores), tags, allowed))
+        best = max(best, split_key(to_float32(scores), tags, allowed))
     return vector.reduce_max(best)

@@ -13,7 +13,7 @@ from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
 from gputrees.kernels.layout.forest import Arena, ForestContext, Node
 from gputrees.kernels.rules.forest_nodes import weight_in
-from gputrees.kernels.rules.random import draw_cut, widen_range
+from gputrees.kernels.rules.random import random_bin_threshold, widen_range
 
 TILE_CELLS = 256
 
@@ -47,7 +47,7 @@ def first_tile(
     if not context.params.random_splits:
         return 1, stride
     least, most = bin_range(context, arena, node, source)
-    return max(draw_cut(context.bin_edges, node, source.feature, least, most), 1), 3
+    return max(random_bin_threshold(context.bin_edges, node, source.feature, least, most), 1), 3
 
 
 @device_function

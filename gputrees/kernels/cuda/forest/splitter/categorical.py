@@ -11,12 +11,12 @@ from gputrees.kernels.layout.bins import CategoricalInfo
 from gputrees.kernels.layout.forest import Node, NodeStats, TreeParams
 from gputrees.kernels.rules.categorical import (
     CategorySummary,
-    frequent_rows,
-    ordering_amount,
-    plan_ranking,
-    rank_of,
-    size_in_stats,
-    survey_categories,
+    category_rank,
+    min_category_rows,
+    order_categories,
+    ordering_term,
+    packed_size,
+    summarize_categories,
 )
 
 
@@ -45,8 +45,8 @@ def tally_row(
     params: TreeParams, node: Node, stats: NodeStats, row: tuple[int, float, int], tallies: Array
 ) -> None:
     sample, target, bin_index = row
-    cuda.atomic.add(tallies, (bin_index, 0), size_in_stats(sample))
-    cuda.atomic.add(tallies, (bin_index, 1), ordering_amount(params, node, stats, sample, target))
+    cuda.atomic.add(tallies, (bin_index, 0), packed_size(sample))
+    cuda.atomic.add(tallies, (bin_index, 1), ordering_term(params, node, stats, sample, target))
 
 
 @device_function
@@ -59,19 +59,22 @@ def rank_categories(
     ranks: Array,
 ) -> int:
     """A warp fills `ranks` and returns their number, or 0 if categories cannot be told apart."""
-    n_bins, least_rows = categories.counts[feature] + 1, frequent_rows(categories, node, feature)
-    rare, frequent, low, high = survey_categories(
-        tallies, range(1 + lane_id(), n_bins, LANES), least_rows
+    n_bins, least_rows = (
+        categories.counts[feature] + 1,
+        min_category_rows(categories, node, feature),
     )
+    part = summarize_categories(tallies, range(1 + lane_id(), n_bins, LANES), least_rows)
     survey = CategorySummary(
-        (warp_sum(rare[0]), warp_sum(rare[1])),
-        (warp_sum(frequent[0]), warp_sum(frequent[1])),
-        -warp_max(-low),
-        warp_max(high),
+        warp_sum(part.rare_size),
+        warp_sum(part.rare_sum),
+        warp_sum(part.frequent_size),
+        warp_sum(part.frequent_sum),
+        -warp_max(-part.low),
+        warp_max(part.high),
     )
-    ranking = plan_ranking(params.random_splits, node, feature, survey, least_rows)
+    ranking = order_categories(params.random_splits, node, feature, survey, least_rows)
     n_ranks = n_bins if ranking.span > 0 else 0
     for bin_index in range(lane_id(), n_ranks, LANES):
-        ranks[bin_index] = rank_of(ranking, tallies, bin_index)
+        ranks[bin_index] = category_rank(ranking, tallies, bin_index)
     cuda.syncwarp(ALL_LANES)
     return n_ranks

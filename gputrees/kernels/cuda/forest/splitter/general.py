@@ -50,7 +50,7 @@ from gputrees.kernels.layout.forest import (
 from gputrees.kernels.layout.trees import MULTIWAY
 from gputrees.kernels.rules.categorical import MAX_RANK, may_rank, ordering_output
 from gputrees.kernels.rules.criteria import FORBIDDEN, node_scale, poisson_score, quantize
-from gputrees.kernels.rules.forest_nodes import next_tried, row_in, weight_in
+from gputrees.kernels.rules.forest_nodes import row_in, search_stop, weight_in
 from gputrees.kernels.rules.monotonic import (
     direction_at,
     keeps_order,
@@ -71,9 +71,9 @@ from gputrees.kernels.rules.split_key import (
     MISSING_RIGHT,
     NO_SPLIT,
     BinSplit,
-    key_of,
+    candidate_id,
     sides_allowed,
-    tag_of,
+    split_key,
 )
 
 
@@ -127,7 +127,8 @@ def continue_multiway(
     feature = continued_feature(arena, node)
     if feature == NO_FEATURE:
         return NO_SPLIT
-    return forced_key(context, node, feature, extreme_bins(context, arena, node, feature))
+    low_bin, high_bin = extreme_bins(context, arena, node, feature)
+    return forced_key(context, node, feature, low_bin, high_bin)
 
 
 @device_function
@@ -260,9 +261,11 @@ def _search_tile(
         for side in range(2 if missing_weight else 1):
             n_left, left = rows_left_of(cells, planes, cell, side), weight - side * missing_weight
             allowed = sides_allowed(params, n_left, n_rows, left, stats.weight)
-            tag = tag_of(params, slot, cell + window[1] if cell != MISSING_BIN else MISSING_BIN)
+            tag = candidate_id(
+                params, slot, cell + window[1] if cell != MISSING_BIN else MISSING_BIN
+            )
             score = scores[side, index]
-            key = key_of(to_float32(score), tag + side * MISSING_RIGHT, allowed & (score >= 0.0))
+            key = split_key(to_float32(score), tag + side * MISSING_RIGHT, allowed & (score >= 0.0))
             best, best_weight = (key, left) if key > best else (best, best_weight)
     cuda.syncwarp(ALL_LANES)
     return best, best_weight, beyond
@@ -310,7 +313,7 @@ def conclude(room: GeneralScratch | None, params: TreeParams, node: Node, best: 
         return best
     if params.use_gain_ratio:
         best = choose_by_ratio(
-            room.feature_gains[cuda.blockIdx.x, : next_tried(params, node) - node.n_features_tried]
+            room.feature_gains[cuda.blockIdx.x, : search_stop(params, node) - node.n_features_tried]
         )
         cuda.syncthreads()
     return best

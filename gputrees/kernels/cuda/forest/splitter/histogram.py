@@ -24,7 +24,13 @@ from gputrees.kernels.rules.criteria import (
 )
 from gputrees.kernels.rules.monotonic import value_scale
 from gputrees.kernels.rules.primitives import to_int64
-from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, key_of, sides_allowed, tag_of
+from gputrees.kernels.rules.split_key import (
+    MISSING_RIGHT,
+    NO_SPLIT,
+    candidate_id,
+    sides_allowed,
+    split_key,
+)
 
 _WEIGHT, _SUM_LOW, _SUM_HIGH = range(3)
 _REGRESSION_PLANES = 3
@@ -217,8 +223,9 @@ def score_cut(
             weight += left
             left_terms += class_term(criterion, left, planes.scale)
             right_terms += class_term(criterion, class_weight - left, planes.scale)
-    terms = (left_terms, right_terms, total)
-    return class_score(criterion, weight, planes.weight, terms, planes.scale), weight
+    return class_score(
+        criterion, weight, planes.weight, left_terms, right_terms, total, planes.scale
+    ), weight
 
 
 @device_function
@@ -262,8 +269,8 @@ def best_split(
             score, weight = score_cut(params.criterion, cells, planes, (cell, missing_right), whole)
             n_left = rows_left_of(cells, planes, cell, missing_right)
             allowed = sides_allowed(params, n_left, planes.n_rows, weight, planes.weight)
-            tag = tag_of(params, slot, bin_index) + missing_right * MISSING_RIGHT
-            best = max(best, key_of(score, tag, allowed))
+            tag = candidate_id(params, slot, bin_index) + missing_right * MISSING_RIGHT
+            best = max(best, split_key(score, tag, allowed))
             if weight == planes.weight:  # no value is on the right
                 break
     cuda.syncwarp(ALL_LANES)

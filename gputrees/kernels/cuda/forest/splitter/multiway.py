@@ -52,7 +52,7 @@ def try_multiway(
         first_bin, is_first = -warp_max(int32(-beyond)), False
     sums = Branches(warp_sum(sums.entropy), warp_sum(sums.terms), warp_sum(sums.n_large))
     entropy = entropy_of(planes.weight, all_terms, planes.scale)
-    key = multiway_key(context.params, slot, binned, entropy, sums)
+    key = multiway_key(context.params, slot, binned[0], binned[1], entropy, sums)
     return key, entropy_of(planes.weight, sums.terms, planes.scale)
 
 
@@ -64,8 +64,8 @@ def _add_cell(
     for plane in range(planes.n_classes):
         weight += cell_at(cells, planes, plane, cell)
         terms += class_term(ENTROPY, cell_at(cells, planes, plane, cell), planes.scale)
-    size = (counted_rows(cells, planes, cell), weight)
-    return add_branch(context.params, sums, size, terms, planes.scale)
+    n_rows = counted_rows(cells, planes, cell)
+    return add_branch(context.params, sums, n_rows, weight, terms, planes.scale)
 
 
 @device_function
