@@ -63,7 +63,7 @@ GENERAL_WARPS = 4
 LaunchShape = tuple[int, int, int, int]
 
 
-@partial(Kernel, most_threads=WARPS * LANES)
+@partial(Kernel, threads=WARPS * LANES)
 def advance_in_shared(
     context: ForestContext, arena: Arena, queues: Queues, opened: Queues, shape: LaunchShape
 ) -> None:
@@ -73,7 +73,7 @@ def advance_in_shared(
         _advance(context, arena, opened, record, shape, cuda.shared.array(0, np.uint32), None)
 
 
-@partial(Kernel, most_threads=WARPS * LANES)
+@partial(Kernel, threads=WARPS * LANES)
 def advance_in_global(
     context: ForestContext,
     arena: Arena,
@@ -91,7 +91,7 @@ def advance_in_global(
         index += cells.shape[0]
 
 
-@partial(Kernel, most_threads=GENERAL_WARPS * LANES)
+@partial(Kernel, threads=GENERAL_WARPS * LANES)
 def advance_generally(
     context: ForestContext,
     arena: Arena,

@@ -1,0 +1,44 @@
+"""Launch bounds, shared memory, constants and graphs of `kernels/cuda/compiler.py`."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("numba_cuda")
+
+import cupy as cp
+
+from gputrees.kernels.cuda.compiler import Specialized, capture_graph, cuda, device_limits, kernel
+
+pytestmark = pytest.mark.gpu
+
+
+@Specialized
+def add_through_last_word(addend, threads):
+    @kernel(threads, resident_blocks=1)
+    def add(totals, n_words):
+        words = cuda.shared.array(0, np.int32)
+        if cuda.threadIdx.x == 0:
+            words[n_words - 1] = addend
+            cuda.atomic.add(totals, 0, words[n_words - 1] * cuda.blockDim.x)
+
+    return add
+
+
+def test_a_kernel_gets_its_constants_and_all_the_shared_memory_of_the_card():
+    totals, shared = cp.zeros(1, np.int64), device_limits().dynamic_shared_bytes()
+
+    add_through_last_word(1, 1024).launch(3, totals, shared // 4, shared=shared)
+    add_through_last_word(5, 32).launch(1, totals, 1, shared=4)
+
+    assert totals.get()[0] == 3 * 1024 + 5 * 32
+
+
+def test_a_captured_launch_runs_only_when_the_graph_is_replayed():
+    totals = cp.zeros(1, np.int64)
+
+    graph = capture_graph(lambda: add_through_last_word(5, 32).launch(1, totals, 1, shared=4))
+    assert totals.get()[0] == 0
+    graph.launch()
+    graph.launch()
+
+    assert totals.get()[0] == 2 * 5 * 32
