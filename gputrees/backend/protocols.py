@@ -123,8 +123,8 @@ class Backend(Protocol):
     def download(self, array: Array, out: Array = None) -> Array:
         """An array of this backend, or one that is already on the host, on the host."""
 
-    def find_bins(self, values: Array, max_bins: int) -> list[BinEdges]:
-        """The bins of successive runs of columns, on the host."""
+    def find_bins(self, values: Array, max_bins: int | Array) -> list[BinEdges]:
+        """The bins of successive runs of columns, on the host; `max_bins` may be one a column."""
 
     def bin_values(self, values: Array, bin_edges: BinEdges) -> BinnedMatrix:
         """Code a table with bins that are on the host."""

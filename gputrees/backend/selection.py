@@ -1,4 +1,4 @@
-"""What a device must do for the layers above it, and the choice of device."""
+"""The choice of a device, and running work on it."""
 
 import itertools
 import re
@@ -7,9 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from gputrees.backend.protocols import (
-    Backend,
-)
+from gputrees.backend.protocols import Backend
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import probe
 from gputrees.kernels.host.threads import thread_count
@@ -28,6 +26,11 @@ class DeviceRequest(NamedTuple):
     cpu_seconds: float  # that one core would need
     data_gpu: int | None  # the GPU that already holds the input, if one does
     strict: bool = True  # if not, a named GPU that fails gives way to the CPU, as with "auto"
+
+
+def host_backend(n_jobs: int | None = None) -> CpuBackend:
+    """The CPU's backend, for work that stays on the host whatever the device."""
+    return CpuBackend(n_jobs)
 
 
 def device_names(device: Any) -> Sequence[str]:

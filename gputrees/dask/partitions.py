@@ -134,7 +134,7 @@ def _merge_counts(parts: list[list[tuple[Array, Array]]], max_bins: int) -> list
         column = np.concatenate([values.repeat(counts) for values, counts in summaries])
         column.sort()
         bin_edges.append(
-            bin_sorted_columns(column[None], max_bins, np.empty(len(column), np.int32))
+            bin_sorted_columns(column[None], np.array([max_bins]), np.empty(len(column), np.int32))
         )
     return bin_edges
 

@@ -38,7 +38,7 @@ def example_arguments():
         "skip": array("u4", 2),
         "ranks": array("i4", 2),
         "changes": array("i4", 2),
-        "max_bins": 0,
+        "max_bins": array("i8"),
     }
 
 

@@ -60,7 +60,8 @@ class CpuBackend:
         out.view(np.uint8)[:] = array.view(np.uint8)  # NumPy would copy records field by field
         return out
 
-    def find_bins(self, values: Array, max_bins: int) -> list[BinEdges]:
+    def find_bins(self, values: Array, max_bins: int | Array) -> list[BinEdges]:
+        max_bins = np.full(values.shape[1], max_bins, np.int64)
         if issparse(values):
             return sparse_binning.find_bins(values, max_bins, self._workers)
         return dense_binning.find_bins(values, max_bins, self._workers)

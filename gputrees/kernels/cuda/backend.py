@@ -91,10 +91,11 @@ class CudaBackend:
         array.memory.get(stream=cp.cuda.Stream(non_blocking=True), out=out.view(np.uint8))
         return out
 
-    def find_bins(self, values: Array, max_bins: int) -> list[BinEdges]:
+    def find_bins(self, values: Array, max_bins: int | Array) -> list[BinEdges]:
+        max_bins = np.full(values.shape[1], max_bins, np.int64)
         step = max(_SORTED_CELLS // len(values), 1)
-        blocks = (values[:, start : start + step] for start in range(0, values.shape[1], step))
-        return [_bin_block(block.T.copy(order="C"), max_bins) for block in blocks]
+        blocks = (slice(start, start + step) for start in range(0, values.shape[1], step))
+        return [_bin_block(values[:, block].T.copy(order="C"), max_bins[block]) for block in blocks]
 
     def bin_values(self, values: Array, bin_edges: BinEdges) -> BinnedMatrix:
         dtype, row_length = binned_layout(bin_edges)
@@ -189,16 +190,16 @@ class CudaBackend:
             out[:, :, rows] = own
 
 
-def _bin_block(columns: Array, max_bins: int) -> BinEdges:
+def _bin_block(columns: Array, max_bins: Array) -> BinEdges:
     n_columns, n_rows = columns.shape
     for part in columns if n_rows >= _ROWS_SORTED_ALONE else [columns]:
         part.sort()
     changes = cp.empty(columns.shape, np.int32)
     binning.mark_changes.launch_threads(columns.size, columns, changes)
     ranks = changes.cumsum(dtype=np.int32).reshape(columns.shape)
-    bounds = cp.empty((2, n_columns, min(max_bins, n_rows)))
+    bounds = cp.empty((2, n_columns, min(int(max_bins.max()), n_rows)))
     binning.bound_bins.launch_threads(
-        bounds[0].size, columns, ranks - ranks[:, :1], max_bins, bounds
+        bounds[0].size, columns, ranks - ranks[:, :1], cp.asarray(max_bins), bounds
     )
     bin_min, bin_max = np.insert(bounds.get() + 0.0, MISSING_BIN, np.nan, axis=2)
     coded = ~np.isnan(bin_min)

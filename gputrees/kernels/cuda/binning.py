@@ -19,14 +19,14 @@ def mark_changes(columns: Array, changes: Array) -> None:
 
 
 @Kernel
-def bound_bins(columns: Array, ranks: Array, max_bins: int, bounds: Array) -> None:
+def bound_bins(columns: Array, ranks: Array, max_bins: Array, bounds: Array) -> None:
     """Write `bounds[least or greatest, column, bin]` from sorted columns; NaN for an empty bin."""
     feature, index = divmod(int64(cuda.grid(1)), bounds.shape[2])
     if feature >= columns.shape[0]:
         return
     column = describe_column(columns[feature], ranks[feature])
-    start = bin_start(column, max_bins, index, 0)
-    stop = bin_start(column, max_bins, index + 1, start)
+    start = bin_start(column, max_bins[feature], index, 0)
+    stop = bin_start(column, max_bins[feature], index + 1, start)
     bounds[0, feature, index] = column.values[start] if start < stop else math.nan
     bounds[1, feature, index] = column.values[stop - 1] if start < stop else math.nan
 

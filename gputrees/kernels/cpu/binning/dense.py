@@ -20,7 +20,7 @@ _WIDE_ROW_BYTES, _MOST_DOUBLED_BYTES = 256, 256 << 20
 _BLOCK_CELLS = 1 << 20
 
 
-def find_bins(values: Array, max_bins: int, workers: Workers) -> list[BinEdges]:
+def find_bins(values: Array, max_bins: Array, workers: Workers) -> list[BinEdges]:
     (n_rows, n_features), itemsize = values.shape, values.dtype.itemsize
     # Each block is a pass over the table. Together they may take as much room as the codes will.
     block_bytes = max(_BLOCK_BYTES, n_rows * n_features // workers.count)
@@ -37,14 +37,14 @@ def find_bins(values: Array, max_bins: int, workers: Workers) -> list[BinEdges]:
             for feature, column in enumerate(columns, block.start):
                 column[:] = values[:, feature]
         columns.sort(axis=1)
-        return bin_sorted_columns(columns, max_bins, local.ranks)
+        return bin_sorted_columns(columns, max_bins[block], local.ranks)
 
     return workers.over_slices(bin_block, n_features, n_rows * n_features, widest)
 
 
-def bin_sorted_columns(columns: Array, max_bins: int, ranks: Array) -> BinEdges:
+def bin_sorted_columns(columns: Array, max_bins: Array, ranks: Array) -> BinEdges:
     n_columns, n_rows = columns.shape
-    room = n_columns * (min(max_bins, n_rows) + 1)
+    room = np.minimum(max_bins, n_rows).sum() + n_columns
     bin_edges = BinEdges(np.empty(room), np.empty(room), np.zeros(n_columns + 1, np.int64))
     _bin_columns(columns, max_bins, ranks, bin_edges)
     used = slice(bin_edges.offsets[-1])
@@ -103,7 +103,7 @@ def _transpose(values: Array, first_column: int, columns: Array) -> None:
 
 
 @cpu_kernel
-def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: BinEdges) -> None:
+def _bin_columns(columns: Array, max_bins: Array, ranks: Array, out: BinEdges) -> None:
     """From sorted columns. Bins that come out empty get no code."""
     total = 0
     for feature in range(columns.shape[0]):
@@ -115,8 +115,8 @@ def _bin_columns(columns: Array, max_bins: int, ranks: Array, out: BinEdges) -> 
         column = describe_column(values, ranks)
         out.bin_min[total] = out.bin_max[total] = math.nan
         start, total = 0, total + 1
-        for index in range(1, min(max_bins, column.n_distinct) + 1):
-            stop = bin_start(column, max_bins, index, start)
+        for index in range(1, min(max_bins[feature], column.n_distinct) + 1):
+            stop = bin_start(column, max_bins[feature], index, start)
             if start < stop:
                 out.bin_min[total], out.bin_max[total] = values[start] + 0.0, values[stop - 1] + 0.0
                 start, total = stop, total + 1

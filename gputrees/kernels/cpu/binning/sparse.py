@@ -16,7 +16,7 @@ from gputrees.kernels.rules.binning import bin_of
 _BLOCK_BYTES = 1 << 20  # of the columns that one thread spells out at a time
 
 
-def find_bins(values: Any, max_bins: int, workers: Workers) -> list[BinEdges]:
+def find_bins(values: Any, max_bins: Array, workers: Workers) -> list[BinEdges]:
     n_rows, n_features = values.shape
 
     def bin_block(block: slice) -> BinEdges:
@@ -26,7 +26,7 @@ def find_bins(values: Any, max_bins: int, workers: Workers) -> list[BinEdges]:
             n_below = stored.searchsorted(0)
             column[:n_below] = stored[:n_below]
             column[n_rows - len(stored) + n_below :] = stored[n_below:]
-        return bin_sorted_columns(columns, max_bins, np.empty(n_rows, np.int32))
+        return bin_sorted_columns(columns, max_bins[block], np.empty(n_rows, np.int32))
 
     widest = max(_BLOCK_BYTES // (n_rows * values.dtype.itemsize), 1)
     return workers.over_slices(bin_block, n_features, n_rows * n_features, widest)
