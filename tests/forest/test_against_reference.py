@@ -13,13 +13,13 @@ def assert_equals_reference(estimator, reference, X, tree=0):
     leaves = estimator.apply(X).reshape(len(X), -1)[:, tree]
     pairs = zip(nodes_of(estimator, tree), reference.nodes(), strict=True)
     for number, (ours, node) in enumerate(pairs):
-        if node.test:
-            assert ours == node.test
+        if node.split:
+            assert ours == node.split
         else:
             assert ours == pytest.approx(reference.leaf_values(node), rel=1e-12)
             assert (leaves[node.rows] == number).all()
     assert np.ravel(estimator.get_depth())[tree] == max(node.depth for node in reference.nodes())
-    n_leaves = sum(not node.test for node in reference.nodes())
+    n_leaves = sum(not node.split for node in reference.nodes())
     assert np.ravel(estimator.get_n_leaves())[tree] == n_leaves
 
 
@@ -35,8 +35,8 @@ def test_a_tree_equals_the_reference(seed):
     assert_equals_reference(tree, reference, X)
     gains = np.zeros(X.shape[1])
     for node in reference.nodes():
-        if node.test:
-            gains[node.test[0]] += node.gain
+        if node.split:
+            gains[node.split[0]] += node.gain
     np.testing.assert_allclose(tree.feature_importances_, gains / (gains.sum() or 1), atol=1e-6)
 
 

@@ -31,7 +31,7 @@ class Node:
     seed: int
     depth: int
     path: tuple = ()
-    feature_flags: tuple | None = None  # feature, threshold, missing values go left
+    split: tuple | None = None  # feature, threshold, missing values go left
     children: list = field(default_factory=list)
     gain: float = 0.0
 
@@ -48,7 +48,7 @@ class ReferenceTree:
         waiting, n_leaves = [], 1
         self._offer(self.root, waiting)
         while waiting and n_leaves < (parameters["max_leaf_nodes"] or math.inf):
-            _, _, node, node.feature_flags, sides, node.gain = heapq.heappop(waiting)
+            _, _, node, node.split, sides, node.gain = heapq.heappop(waiting)
             n_leaves += 1
             for side, rows in enumerate(sides):
                 child = Node(rows, splitmix(node.seed, side), node.depth + 1, (*node.path, side))
@@ -69,12 +69,10 @@ class ReferenceTree:
                 c for f in order[start : start + step] for c in self._splits(node.rows, f)
             ]
             if candidates:
-                feature_flags, sides = min(
-                    candidates, key=lambda candidate: self._cost(candidate[1])
-                )
+                split, sides = min(candidates, key=lambda candidate: self._cost(candidate[1]))
                 gain = self._gain(node.rows, sides)
                 if gain / sum(self.weights) >= self.p["min_impurity_decrease"] - 1e-12:
-                    heapq.heappush(waiting, (-gain, node.path, node, feature_flags, sides, gain))
+                    heapq.heappush(waiting, (-gain, node.path, node, split, sides, gain))
                 return
 
     def _feature_order(self, seed):
