@@ -1,72 +1,213 @@
-"""The disk cache never serves a stale kernel, and nothing depends on being able to write it."""
+"""The disk cache never serves a stale kernel, and compiling survives whatever else goes wrong."""
 
+import ctypes
+import errno
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numba.core import event
 
 import gputrees
-from gputrees.kernels.jit.decorators import cpu_kernel
+from gputrees.kernels.jit.cache import KernelFiles
+from gputrees.kernels.jit.decorators import abandon_compiling_when, cpu_kernel
 
 pty = pytest.importorskip("pty")
 
+RULE = """
+from gputrees.kernels.jit.decorators import inline_function
+
+@inline_function
+def answer():
+    return 1
+"""
+KERNEL = """
+from gputrees.kernels.jit.decorators import cpu_kernel
+from gputrees.kernels.rule import answer
+
+@cpu_kernel
+def kernel():
+    return answer()
+"""
 PROGRAM = """
-import numpy as np
-from gputrees.kernels.cpu.predict.traverse import find_leaves, FLIGHT_SHAPE
-from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Trees
-splits = np.array([(0, 1, 1, 0, 0, 0), (0.5, -1, -2, 0, 0, 0)], SPLIT)
-trees = Trees(splits, np.zeros(2, LEAF_VALUE), np.empty(0, int), np.array([[0, 0, 0], [2, 2, 0]]))
-out = np.empty((1, 2), int)
-find_leaves(trees, np.array([[0.0], [1]]), np.empty(FLIGHT_SHAPE, int), out)
-print(*out[0], sum(find_leaves.stats.cache_hits.values()))
+from gputrees.kernels.kernel import kernel
+print(kernel(), "loaded" if kernel.stats.cache_hits else "compiled")
 """
 
 
 @pytest.fixture
-def package(tmp_path):
-    source, skipped = Path(gputrees.__file__).parent, shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(source, tmp_path / "gputrees", ignore=skipped)
+def kernels(tmp_path):
+    """A package with the real decorators, one rule and one kernel."""
+    kernels, skipped = tmp_path / "gputrees/kernels", shutil.ignore_patterns("__pycache__")
+    for folder in ("jit", "layout"):
+        source = Path(gputrees.__file__).parent / "kernels" / folder
+        shutil.copytree(source, kernels / folder, ignore=skipped)
+    (kernels / "cuda").mkdir()
+    (kernels.parent / "__init__.py").touch()
+    (kernels / "rule.py").write_text(RULE)
+    (kernels / "kernel.py").write_text(KERNEL)
+    return kernels
 
 
-def run(package, stderr=None, **variables):
-    environment = {name: own for name, own in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-    command = [sys.executable, "-c", PROGRAM]
+def run(kernels, program=PROGRAM, stderr=None, **variables):
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     return subprocess.check_output(
-        command, cwd=package.parent, env=environment | variables, stderr=stderr, text=True
-    ).split()
+        [sys.executable, "-B", "-c", program],
+        cwd=kernels.parents[1],
+        env=environment | variables,
+        stderr=stderr,
+        text=True,
+    ).strip()
 
 
-def test_an_edited_rule_is_compiled_again_and_a_terminal_is_told(package):
+def test_only_an_edit_that_a_kernel_can_reach_compiles_it_again(kernels):
     terminal, stderr = pty.openpty()
-    assert run(package, stderr) == ["1", "2", "0"]
-    assert run(package, stderr) == ["1", "2", "1"]
+    assert run(kernels, stderr=stderr) == "1 compiled"
+    (kernels / "cuda/other.py").write_text("EDITED = True")
+    assert run(kernels, stderr=stderr) == "1 loaded"
     assert os.read(terminal, 1000).count(b"is compiling") == 1
     for descriptor in (terminal, stderr):
         os.close(descriptor)
-    rule = package / "kernels/rules/routing.py"
-    rule.write_text(rule.read_text().replace("value <= threshold", "value > threshold"))
-    assert run(package) == ["2", "1", "0"]
+    (kernels / "rule.py").write_text(RULE.replace("1", "2"))
+    assert run(kernels) == "2 compiled"
 
 
-def test_an_install_with_no_writable_folder_works(package):
+def test_kernels_run_with_no_writable_folder_and_with_numba_switched_off(kernels):
     # Permissions would not stop root; a file in the place of each folder stops anyone.
-    for folder in (package / "kernels").rglob("__init__.py"):
-        folder.with_name("__pycache__").touch()
-    nowhere = str(package / "__init__.py")
-    for _ in range(2):
-        assert run(package, HOME=nowhere, XDG_CACHE_HOME=nowhere) == ["1", "2", "0"]
+    (kernels / "__pycache__").touch()
+    nowhere = str(kernels / "rule.py")
+    program = PROGRAM + "import numba; assert numba.config.DISABLE_JIT"
+    found = run(kernels, program, HOME=nowhere, XDG_CACHE_HOME=nowhere, NUMBA_DISABLE_JIT="1")
+    assert found == "1 compiled"
 
 
-def test_processes_that_compile_at_once_do_not_swap_their_kernels(tmp_path, monkeypatch):
+WITHOUT_PRIVATE_NAMES = """
+import importlib, warnings
+from numba.core import caching
+del caching.IndexDataCacheFile._dump
+real_import = importlib.import_module
+def import_module(name, *rest):
+    is_hidden = name.startswith("numba.core.") and name != caching.__name__
+    return real_import("moved_away" if is_hidden else name, *rest)
+importlib.import_module = import_module
+warnings.showwarning = lambda message, *rest: print(message)
+import gputrees.kernels.kernel
+importlib.import_module = real_import
+"""
+
+
+def test_a_numba_without_the_private_names_costs_warnings_and_speed(kernels):
+    *warnings, result = run(kernels, WITHOUT_PRIVATE_NAMES + PROGRAM).splitlines()
+    assert result == "1 compiled"
+    for loss in ("run more slowly", "takes longer", "compiles the kernels again", "Ctrl-C waits"):
+        assert any(loss in warning for warning in warnings)
+    assert not list(kernels.rglob("*.nb?"))
+
+
+def add_one(value):
+    return value + 1
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
-    files = cpu_kernel(run)._cache._cache_file
-    Path(files._cache_path).mkdir(parents=True, exist_ok=True)
-    files.save("first", "its code")
-    index = files._load_index()
-    files.flush()  # as the other process found it
-    files.save("second", "other code")
-    files._save_index(index)
-    assert files.load("first") == "its code"
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:-99], lambda data: data.replace(b"ELF", b"ELK") + b"."],
+    ids=["empty", "truncated", "changed"],
+)
+def test_a_damaged_file_is_replaced(cache_folder, damage):
+    cpu_kernel(add_one)(1)
+    (file,) = cache_folder.rglob("*.nbc")
+    file.write_bytes(damage(file.read_bytes()))
+    for is_loaded in (False, True):
+        kernel = cpu_kernel(add_one)
+        assert kernel(1) == 2
+        assert bool(kernel.stats.cache_hits) == is_loaded
+
+
+def test_a_full_disk_means_compiling_in_memory(cache_folder, monkeypatch):
+    def fill_disk(path, content):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_disk)
+    assert cpu_kernel(add_one)(1) == 2
+    assert not list(cache_folder.rglob("*.nbc"))
+
+
+def test_processes_that_compile_at_once_keep_each_others_kernels(tmp_path):
+    first, second = (KernelFiles(tmp_path, add_one, b"sources") for _ in range(2))
+    first.save("int64", b"I1\n.")
+    second.save("float64", b"I2\n.")
+    assert (second.load("int64"), first.load("float64"), first.load("bool")) == (1, 2, None)
+
+
+class AtFirstPass(event.Listener):
+    def __init__(self, action):
+        self.action, self.n_passes = action, 0
+
+    def on_start(self, event):
+        self.n_passes += 1
+
+    def on_end(self, event):
+        if self.n_passes == 1:
+            self.action()
+
+
+def press_ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+class PressesCtrlCWhenCollected:
+    def __init__(self, in_cycle=False):
+        self.cycle = self if in_cycle else None
+
+    def __del__(self):
+        press_ctrl_c()
+
+
+@pytest.fixture
+def _hears_ctrl_c():
+    """A background job starts with the signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+
+
+@pytest.mark.usefixtures("cache_folder", "_hears_ctrl_c")
+@pytest.mark.parametrize(
+    ("action", "is_prompt"),
+    [
+        (ctypes.CFUNCTYPE(None)(press_ctrl_c), True),
+        (PressesCtrlCWhenCollected, True),
+        (lambda: PressesCtrlCWhenCollected(in_cycle=True), False),
+    ],
+    ids=["callback", "finalizer", "garbage"],
+)
+def test_ctrl_c_is_not_lost_where_python_drops_exceptions(action, is_prompt):
+    kernel, listener = cpu_kernel(add_one), AtFirstPass(action)
+    with event.install_listener("numba:run_pass", listener), pytest.raises(KeyboardInterrupt):
+        kernel(1)
+    assert (listener.n_passes == 1) == is_prompt
+    assert kernel(1) == 2
+
+
+@pytest.mark.usefixtures("cache_folder")
+def test_a_worker_thread_stops_compiling_when_told():
+    kernel, stop = cpu_kernel(add_one), np.zeros(1, np.uint8)
+    with (
+        event.install_listener("numba:run_pass", AtFirstPass(lambda: stop.fill(1))),
+        ThreadPoolExecutor(1, initializer=abandon_compiling_when, initargs=(stop,)) as pool,
+    ):
+        assert isinstance(pool.submit(kernel, 1).exception(), KeyboardInterrupt)
+    assert kernel(1) == 2

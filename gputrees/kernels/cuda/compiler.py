@@ -1,11 +1,10 @@
-"""Compiling and launching CUDA kernels. The one place that imports numba-cuda.
+"""Compiling and launching CUDA kernels. Other modules take `cuda` from here.
 
 Importing it needs no driver, so kernels can be compiled to PTX on a machine without a GPU.
 """
 
 import functools
 import hashlib
-import importlib
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, cast
@@ -15,26 +14,11 @@ import numpy as np
 from cuda.bindings import driver
 
 from gputrees.kernels.jit.decorators import Function, cached
+from gputrees.kernels.jit.numba_private import import_numba_cuda
 from gputrees.kernels.layout.arrays import ceil_div
 from gputrees.kernels.rules.primitives import ScalarOrVector, multiply_unfused
 
-
-def _import_numba_cuda() -> Any:
-    importlib.import_module("numba_cuda")  # without it, `numba.cuda` is an older built-in target
-    # numba-cuda 0.30 registers np.row_stack, which NumPy 2.5 removed.
-    lacks_row_stack = not hasattr(np, "row_stack")
-    if lacks_row_stack:
-        vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
-    try:
-        for module in ("np.arrayobj", "extending", "libdevice"):
-            importlib.import_module(f"numba.cuda.{module}")
-    finally:
-        if lacks_row_stack:
-            del vars(np)["row_stack"]
-    return importlib.import_module("numba.cuda")
-
-
-cuda = _import_numba_cuda()
+cuda = import_numba_cuda()
 
 THREADS = 256  # in a block, unless a kernel says otherwise
 SHARED_BYTES = 47 << 10  # of dynamic shared memory, which every card gives without being asked

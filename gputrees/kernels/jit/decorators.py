@@ -1,122 +1,131 @@
-"""How kernels and rules are compiled, and how compiled code is kept on disk."""
+"""The decorators that compile kernels, and the functions that kernels call."""
 
 import contextlib
 import functools
 import gc
-import hashlib
-import signal
 import sys
 import threading
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.extending import register_jitable
 
-from gputrees.kernels.jit.numba_private import CalleeCompiler
+from gputrees.kernels.jit import numba_private
+from gputrees.kernels.jit.cache import source_digest
+from gputrees.kernels.jit.interrupts import deliver_interrupt, holding_interrupts
+from gputrees.kernels.layout.arrays import UInt8Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_ALLOCATING = {"error_model": "numpy", **numba_private.WITH_REFERENCE_COUNTS}
 # Hot kernels never allocate, so they can do without Numba's atomic reference counts.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_NOT_ALLOCATING = {"error_model": "numpy", **numba_private.WITHOUT_REFERENCE_COUNTS}
+_CALLEE = _NOT_ALLOCATING | numba_private.CALLEE_PIPELINE
+
+
+class _ThreadState(threading.local):
+    is_compiling = False
+    stop: UInt8Array | None = None
+
+
+_this_thread = _ThreadState()
+_compiler_lock = threading.RLock()  # over the process-wide settings that compiling changes
 
 
 def inline_function(function: Function) -> Function:
     """Make `function` callable from CPU kernels, CUDA kernels and plain Python."""
-    compile_ = register_jitable(forceinline=True, pipeline_class=CalleeCompiler, **_OPTIONS)
-    return cast(Function, compile_(function))
+    return cast(Function, register_jitable(forceinline=True, **_CALLEE)(function))
 
 
 def noinline_function(function: Function) -> Function:
-    """As `inline_function`, for a long loop that needs all the registers, or code that seldom
-    runs.
-    """
+    """As `inline_function`, for a loop that needs all the registers, or code that seldom runs."""
     # Left unsaid, `forceinline` would be inherited from the caller.
-    compile_ = register_jitable(forceinline=False, pipeline_class=CalleeCompiler, **_OPTIONS)
-    return cast(Function, compile_(function))
+    return cast(Function, register_jitable(forceinline=False, **_CALLEE)(function))
 
 
 def allocating_function(function: Function) -> Function:
-    """As `noinline_function`, for CPU code that makes arrays of its own."""
-    options = _OPTIONS | {"_nrt": True}
-    return cast(Function, register_jitable(forceinline=False, **options)(function))
+    """As `noinline_function`, for CPU code that makes arrays."""
+    return cast(Function, register_jitable(forceinline=False, **_ALLOCATING)(function))
 
 
 def cpu_kernel(function: Function) -> Function:
-    """Compile an entry point that releases the GIL."""
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    return cast(Function, cached(dispatcher))
+    """Compile an entry point that releases the GIL and allocates nothing."""
+    return cast(Function, _entry_point(function, _NOT_ALLOCATING))
 
 
 def allocating_kernel(function: Function) -> Function:
-    """Compile an entry point that makes arrays or lists of its own.
+    """Compile an entry point that makes arrays or lists. Ctrl-C waits until it has returned.
 
-    Numba runs Python code to hand those over, and a KeyboardInterrupt raised there comes out as a
-    SystemError. Ctrl-C is therefore held back until the call has returned.
-
-    It must not call an `inline_function` function that returns an array: it would release a
-    reference that the other never took.
+    It must not call an `inline_function` that returns an array: it would release a reference that
+    the other never took.
     """
-    dispatcher = cached(numba.njit(nogil=True, error_model="numpy")(function))
+    dispatcher = _entry_point(function, _ALLOCATING)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        is_main = threading.current_thread() is threading.main_thread()
-        handler = signal.getsignal(signal.SIGINT) if is_main else None
-        if not callable(handler) or not dispatcher.overloads:  # compiling must stay interruptible
+        with holding_interrupts():
             return dispatcher(*arguments)
-        held: list[tuple[int, Any]] = []
-        signal.signal(signal.SIGINT, lambda *received: held.append(received))
-        try:
-            return dispatcher(*arguments)
-        finally:
-            signal.signal(signal.SIGINT, handler)
-            if held:
-                handler(*held[0])
 
     return cast(Function, call)
 
 
 def cached(dispatcher: Any) -> Any:
-    """Keep a kernel's machine code on disk until any file of this package changes.
-
-    Numba would watch only the kernel's own file, and so miss an edited rule.
-    """
-    with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
-        dispatcher.enable_caching()
-        files = dispatcher._cache._cache_file
-        files._source_stamp, files.save = _source_digest(), functools.partial(_save, files)
-    load, compile_ = dispatcher._cache.load_overload, dispatcher.compile
-
-    def load_or_announce(*key: Any) -> Any:
-        if (found := load(*key)) is None:
-            _announce_compiling()
-        return found
-
-    def compile_without_collecting(signature: Any) -> Any:
-        """Compiling makes millions of objects, and each collection would visit them all."""
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            return compile_(signature)
-        finally:
-            if was_enabled:
-                gc.enable()
-
-    dispatcher._cache.load_overload = load_or_announce
-    dispatcher.compile = compile_without_collecting
+    """Keep a CPU or CUDA kernel's machine code on disk, and let Ctrl-C end its compilation."""
+    on_cuda = dispatcher.py_func.__module__.startswith("gputrees.kernels.cuda.")
+    numba_private.keep_on_disk(dispatcher, source_digest(with_cuda=on_cuda))
+    numba_private.call_before_each_pass(_before_pass, on_cuda=on_cuda)
+    dispatcher.compile = _compiling()(dispatcher.compile)
     return dispatcher
 
 
-def _save(files: Any, key: Any, code: Any) -> None:
-    """Numba would number the files, and list one before writing it. Two processes that compile at
-    once could then give one number to two signatures, or load the code of an older version.
-    """
-    digest = hashlib.sha256(f"{key!r} {numba.config.BOUNDSCHECK}".encode()).hexdigest()
-    name = files._data_name(int(digest[:15], 16))
-    files._save_data(name, code)
-    files._save_index(files._load_index() | {key: name})
+def abandon_compiling_when(stop: UInt8Array) -> None:
+    """Have this thread stop compiling once `stop[0]` is set: only the main thread sees Ctrl-C."""
+    _this_thread.stop = stop
+
+
+def _entry_point(function: Function, options: dict[str, Any]) -> Any:
+    with _jit_enabled():
+        jit = numba.njit(nogil=True, **numba_private.WITHOUT_C_WRAPPER, **options)
+        return cached(jit(function))
+
+
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Override `NUMBA_DISABLE_JIT`: these kernels emit LLVM IR, and cannot run as Python."""
+    while not _compiler_lock.acquire(timeout=0.1):
+        deliver_interrupt()
+    was_disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = was_disabled
+        _compiler_lock.release()
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """The conditions under which a kernel is compiled, or loaded from disk."""
+    with holding_interrupts(), _jit_enabled():
+        # Compiling makes millions of objects, and each collection would visit them all.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        _this_thread.is_compiling = True
+        try:
+            yield
+        finally:
+            _this_thread.is_compiling = False
+            if was_collecting:
+                gc.collect(0)  # run llvmlite's finalizers now, while Ctrl-C is held back
+                gc.enable()
+
+
+def _before_pass() -> None:
+    if _this_thread.is_compiling:  # not for the program's other uses of Numba
+        _announce_compiling()
+        deliver_interrupt()
+        if _this_thread.stop is not None and _this_thread.stop[0]:
+            raise KeyboardInterrupt  # Numba would take an ordinary exception for a typing error
 
 
 @functools.cache
@@ -126,11 +135,3 @@ def _announce_compiling() -> None:
             "gputrees is compiling its kernels. Later runs will load them from disk.",
             file=sys.stderr,
         )
-
-
-@functools.cache
-def _source_digest() -> str:
-    digest = hashlib.sha256(f"boundscheck={numba.config.BOUNDSCHECK}".encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()

@@ -10,7 +10,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gputrees.kernels.host.memory import aligned
@@ -55,7 +54,7 @@ def _give_way(typing_context: Any) -> Any:
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         name = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
         kind = ir.FunctionType(ir.IntType(32), [])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
+        return builder.call(builder.module.declare_intrinsic(name, fnty=kind), [])
 
     return types.int32(), emit
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import models, register_model
 
 from gputrees.kernels.cpu.simd.vector import instruction, pointer_to
@@ -51,7 +50,7 @@ def move_if_above(
     above = builder.icmp_unsigned(">", own, _repeated(context, builder, threshold, binned[1].dtype))
     least, shift = (_repeated(context, builder, own, types.uint8) for own in (least, shift))
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * 2)
-    larger = cgutils.get_or_insert_function(builder.module, kind, f"llvm.umax.v{TILE_ROWS}i8")
+    larger = builder.module.declare_intrinsic(f"llvm.umax.v{TILE_ROWS}i8", fnty=kind)
     return builder.sub(
         builder.select(above, builder.call(larger, [state[0], least]), state[0]), shift
     )

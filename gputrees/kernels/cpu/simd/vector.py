@@ -10,13 +10,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from gputrees.kernels.jit.numba_private import emit_bounds_check
 from gputrees.kernels.rules.primitives import broadcast_like
 
 WIDTH = 8
 _INDEX = ir.IntType(32)
+_BYTE_POINTER = ir.IntType(8).as_pointer()
 Emitter = Callable[..., Any]
 
 
@@ -118,9 +119,7 @@ def pointer_to(context: Any, builder: Any, array: Any, index: Any, count: int) -
     """The address of `count` consecutive elements of a contiguous one-dimensional array."""
     view = context.make_array(array[1])(context, builder, array[0])
     position = context.cast(builder, *index, types.intp)
-    if context.enable_boundscheck:
-        for end in (position, builder.add(position, position.type(count - 1))):
-            cgutils.do_boundscheck(context, builder, end, view.nitems)
+    emit_bounds_check(context, builder, position, count, view.nitems)
     element = context.get_data_type(array[1].dtype)
     address = builder.gep(view.data, [position])
     return builder.bitcast(address, ir.VectorType(element, count).as_pointer())
@@ -166,7 +165,7 @@ def load_some(context: Any, builder: Any, array: Any, index: Any, count: Any) ->
     limit = broadcast_like(context, builder, count[0], count[1], _INTEGERS)
     mask = builder.icmp_signed("<", integers(list(range(WIDTH))), limit)
     kind = ir.FunctionType(vector, [pointer.type, _INDEX, mask.type, vector])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.masked.load.v8f64.p0")
+    function = builder.module.declare_intrinsic("llvm.masked.load.v8f64.p0", fnty=kind)
     return builder.call(function, [pointer, _INDEX(8), mask, vector(None)])
 
 
@@ -233,9 +232,9 @@ def permute(context: Any, builder: Any, value: Any, positions: Any) -> Any:
 def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
     """Start to fetch `array[index]`; the index need not be valid."""
     address = builder.gep(context.make_array(array[1])(context, builder, array[0]).data, [index[0]])
-    address = builder.bitcast(address, cgutils.voidptr_t)
+    address = builder.bitcast(address, _BYTE_POINTER)
     kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
     builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
 
 
@@ -245,7 +244,11 @@ def copy(context: Any, builder: Any, target: Any, source: Any) -> None:
     to, origin = (
         context.make_array(kind)(context, builder, value) for value, kind in (target, source)
     )
-    cgutils.raw_memcpy(builder, to.data, origin.data, to.nitems, to.itemsize)
+    addresses = [builder.bitcast(view.data, _BYTE_POINTER) for view in (to, origin)]
+    n_bytes, is_volatile = builder.mul(to.nitems, to.itemsize), ir.IntType(1)(0)
+    kinds = [_BYTE_POINTER, _BYTE_POINTER, n_bytes.type]
+    memcpy = builder.module.declare_intrinsic("llvm.memcpy", kinds)
+    builder.call(memcpy, [*addresses, n_bytes, is_volatile])
 
 
 def _reduction(name: str) -> Emitter:
@@ -287,7 +290,7 @@ def count_bits(context: Any, builder: Any, value: Any) -> Any:
     """Of an int64, or of each lane."""
     kind = value[0].type
     name = "llvm.ctpop.v8i64" if isinstance(value[1], Vector) else "llvm.ctpop.i64"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
+    function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind]))
     return builder.call(function, [value[0]])
 
 
