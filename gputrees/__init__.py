@@ -15,10 +15,19 @@ from gputrees.estimators.hist_boosting import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
+from gputrees.estimators.imported import (
+    ImportedBoostingClassifier,
+    ImportedBoostingRegressor,
+    ImportedForestClassifier,
+    ImportedForestRegressor,
+)
 from gputrees.estimators.multiway_trees import C45Classifier, ID3Classifier
+from gputrees.estimators.persistence import estimator_classes as _estimator_classes
 from gputrees.estimators.persistence import load
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.importing import import_model
+from gputrees.storage.format_2 import answer_for_old_names as _answer_for_old_names
+from gputrees.storage.values import UnsavedFunction
 
 __version__ = "0.2.0"
 
@@ -33,8 +42,13 @@ __all__ = [
     "HistGradientBoostingClassifier",
     "HistGradientBoostingRegressor",
     "ID3Classifier",
+    "ImportedBoostingClassifier",
+    "ImportedBoostingRegressor",
+    "ImportedForestClassifier",
+    "ImportedForestRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "UnsavedFunction",
     "explain",
     "export",
     "import_model",
@@ -42,3 +56,8 @@ __all__ = [
     "load",
     "plot",
 ]
+
+# A pickle names a class by its module. With this one, the files behind it are free to move.
+for _kind in (*_estimator_classes().values(), UnsavedFunction):
+    _kind.__module__ = __name__
+_answer_for_old_names(_estimator_classes())

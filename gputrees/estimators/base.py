@@ -26,7 +26,6 @@ from gputrees.data.schema import Schema
 from gputrees.data.sparse import by_column
 from gputrees.data.tables import Table, as_table, cells_of_row, read_table
 from gputrees.data.targets import checksum, checksum_of_first_rows, read_weights
-from gputrees.estimators.migrations import upgrade
 from gputrees.estimators.parameters import (
     categorical_mask,
     count_rows,
@@ -36,6 +35,7 @@ from gputrees.estimators.parameters import (
     seed_from,
 )
 from gputrees.estimators.sklearn_private import Estimator, validate_parameters
+from gputrees.estimators.state import get_state, set_state
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.forest import ABSOLUTE
@@ -295,13 +295,19 @@ class TreeEstimator(Estimator):
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, whole or not at all. `gputrees.load` opens it."""
         check_is_fitted(self)
-        saved: Any = copy.copy(self)
-        vars(saved).pop("_metadata_request", None)  # it configures pipelines, not the model
-        write_archive(path, saved)
+        write_archive(path, self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return get_state(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        upgrade(self)
+        set_state(self, state)
+
+    def __copy__(self) -> Self:
+        """Shares the attributes as they are, where the default would store and restore them."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_forest")

@@ -23,23 +23,10 @@ from gputrees.kernels.layout.trees import (
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.node_table import NodeTable, Outputs, read_nodes
 
-FORMAT = 2
 # The last two fields of a tree's `Outputs`, and the unit of its integer weights.
 TREE_INFO = np.dtype([("criterion", "i8"), ("stores_node_values", "?"), ("weight_scale", "f8")])
 
 Derived = TypeVar("Derived")
-
-
-class NewerFormatError(ValueError):
-    pass
-
-
-def check_format(version: int) -> None:
-    if version > FORMAT:
-        raise NewerFormatError(
-            f"This model has format {version}, and this version of gputrees reads "
-            f"formats up to {FORMAT}. Upgrade gputrees."
-        )
 
 
 class Forest:
@@ -56,26 +43,8 @@ class Forest:
     def __len__(self) -> int:
         return len(self.tree_info)
 
-    def __getstate__(self) -> dict[str, Any]:
-        shape = {"n_features": self.n_features, "n_classes": self.n_classes}
-        return {"format": FORMAT, **shape, "tree_info": self.tree_info, **self.trees._asdict()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state["format"])
-        if state["format"] == 1:  # `estimators.migrations` corrects the criterion and the classes
-            offsets = np.pad(state["offsets"], ((0, 0), (0, 1)))
-            tree_info = np.array([(VARIANCE, False, 1.0)] * (len(offsets) - 1), TREE_INFO)
-            state = state | {
-                "category_bitsets": NO_BITSETS,
-                "offsets": offsets,
-                "tree_info": tree_info,
-            }
-            state["n_classes"] = (state["n_columns"],)
-        arrays = (state[name] for name in Trees._fields)
-        trees = Trees(
-            *(array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays)
-        )
-        Forest.__init__(self, trees, state["tree_info"], state["n_features"], state["n_classes"])
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Forest, (self.trees, self.tree_info, self.n_features, self.n_classes)
 
     def derived(self, name: str, make: Callable[[], Derived]) -> Derived:
         """Another form of the model, made once and never pickled."""

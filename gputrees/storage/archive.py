@@ -8,29 +8,34 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from gputrees.kernels.layout.arrays import Array
-from gputrees.model.forest import FORMAT, check_format
+from gputrees.storage import format_2
 from gputrees.storage.files import PathLike, atomic_write
-from gputrees.storage.state import decode, encode
+from gputrees.storage.values import decode, encode
+from gputrees.storage.version import FORMAT, check_format
 
 _MANIFEST = "model.json"
 _MOST_MANIFEST_BYTES = 1 << 30
 
 
-def write_archive(path: PathLike, model: Any) -> None:
-    arrays: list[Array] = []
-    manifest = {"format": FORMAT, "model": encode(model, arrays)}
-    text = json.dumps(manifest, allow_nan=False)
-    if len(text) > _MOST_MANIFEST_BYTES:
-        raise ValueError("The names of this model's columns and categories pass 1 GiB.")
+def write_archive(path: PathLike, estimator: Any) -> None:
+    """Write an estimator's state to a file, whole or not at all."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
-        for number, array in enumerate(arrays):
-            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+
+        def write_array(name: str, array: Array) -> str:
+            name = f"{len(archive.infolist())}-{name}.npy"
+            with archive.open(name, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+            return name
+
+        manifest = {"format": FORMAT, "model": encode(estimator, write_array)}
+        text = json.dumps(manifest, allow_nan=False)
+        if len(text) > _MOST_MANIFEST_BYTES:
+            raise ValueError("The names of this model's columns and categories pass 1 GiB.")
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
 
 
-def read_archive(file: BinaryIO, classes: Mapping[str, type]) -> Any:
-    """Each member is read once and to its end, where its checksum is tested."""
+def read_archive(file: BinaryIO, estimators: Mapping[str, type]) -> Any:
+    """The estimator in a file, not yet checked. `estimators` are the classes that it may have."""
     size = file.seek(0, 2)
     with zipfile.ZipFile(file) as archive:
         members = {member.filename: member for member in archive.infolist()}
@@ -43,11 +48,13 @@ def read_archive(file: BinaryIO, classes: Mapping[str, type]) -> Any:
         manifest = json.loads(archive.read(members.pop(_MANIFEST)))
         check_format(manifest["format"])
 
-        def read_array(number: int) -> Array:
-            with archive.open(members.pop(f"{number}.npy")) as member:
+        def read_array(name: str) -> Array:
+            # Each member is read once and to its end, where its checksum is tested.
+            with archive.open(members.pop(name)) as member:
                 array = np.lib.format.read_array(member, allow_pickle=False)
                 if member.read(1):
                     raise ValueError("an array is shorter than its member")
             return array.astype(array.dtype.newbyteorder("="), copy=False)
 
-        return decode(manifest["model"], read_array, classes)
+        read = format_2.decode if manifest["format"] == 2 else decode
+        return read(manifest["model"], read_array, estimators)

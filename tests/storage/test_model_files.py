@@ -15,7 +15,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import gputrees
-from gputrees.model.forest import FORMAT
+from gputrees.storage.version import FORMAT
 from tests.support.assertions import assert_same_model, outputs_of
 from tests.support.datasets import messy_frame, noisy_table
 from tests.support.estimators import MODELS, fit_model
@@ -42,6 +42,7 @@ def test_a_file_holds_what_a_pickle_does(name, path):
     assert_same_model(loaded, model)
     np.testing.assert_array_equal(outputs_of(loaded, frame), outputs_of(model, frame))
     assert vars(loaded).keys() == vars(pickle.loads(pickle.dumps(model))).keys()
+    assert vars(loaded).keys() == vars(model).keys()  # else a private attribute has no field
     for attribute in vars(model).keys() - {"_forest"}:
         np.testing.assert_equal(vars(loaded)[attribute], vars(model)[attribute])
 
@@ -181,7 +182,9 @@ def test_other_files_and_later_formats_are_named(path):
     with pytest.raises(ValueError, match=f"format {FORMAT + 1}.* up to {FORMAT}"):
         gputrees.load(path)
     write_members(
-        path, members | {"model.json": members["model.json"].replace(b'"Schema"', b'"Popen"')}
+        path,
+        members
+        | {"model.json": members["model.json"].replace(b'"DecisionTreeClassifier"', b'"Popen"')},
     )
     with pytest.raises(ValueError, match="'Popen' is missing"):
         gputrees.load(path)

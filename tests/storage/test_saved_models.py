@@ -1,62 +1,129 @@
-"""A saved model opens in every later version."""
+"""A saved model opens whole in every later version, from its file and from its pickle."""
 
-import json
+import functools
+import io
 import pickle
-from pathlib import Path
 
 import joblib
 import numpy as np
 import pytest
-from sklearn.base import clone, is_classifier
 
 import gputrees
-from gputrees.model.forest import FORMAT, Forest
-from tests.support.assertions import outputs_of
+from gputrees.storage.values import STATE_KEY
+from gputrees.storage.version import FORMAT
+from tests.support.assertions import assert_same_model
 from tests.support.datasets import noisy_table
 from tests.support.estimators import classifier
 
-FIXTURES = Path(__file__).parent / "fixtures"
+pytest.importorskip("pandas")
+
+from tests.storage.saved_models import (
+    FIXTURES,
+    LABELS,
+    MATRIX,
+    MIXED,
+    MODELS,
+    WEIGHTS,
+    Y,
+    results_of,
+    squared_error,
+)
+
+VERSIONS = [2]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_model_of_each_format_predicts_as_it_did(version):
-    saved = pickle.loads((FIXTURES / f"format-{version}.pickle").read_bytes())
-    for model, X, method, expected in saved:
-        np.testing.assert_array_equal(getattr(model, method)(X), expected)
+@functools.cache
+def pickle_of(version):
+    return (FIXTURES / f"format-{version}" / "models.pickle").read_bytes()
 
 
-@pytest.mark.parametrize("version", range(2, FORMAT + 1))
-def test_a_file_of_each_format_predicts_as_it_did(version):
-    saved = json.loads((FIXTURES / f"format-{version}.json").read_text())
-    X = pytest.importorskip("pandas").DataFrame(saved["rows"], columns=saved["columns"])
-    X = X.astype({"joined": "datetime64[s]"})
-    for name, expected in saved["outputs"].items():
-        model = gputrees.load(FIXTURES / f"format-{version}-{name}.gputrees")
-        np.testing.assert_allclose(outputs_of(model, X), expected, rtol=1e-14)  # `exp` varies
-        assert len(gputrees.explain.node_table(model)) > len(model._forest)
+def from_file(version, name):
+    return gputrees.load(FIXTURES / f"format-{version}" / f"{name}.gputrees")
 
 
-def test_a_model_of_format_1_gains_what_came_later():
-    for model, X, _, _ in pickle.loads((FIXTURES / "format-1.pickle").read_bytes()):
-        tree = getattr(model, "estimators_", [model])[0]
-        values = tree.tree_.value[tree.apply(X), 0]
-        if is_classifier(model):
-            np.testing.assert_array_equal(values, tree.predict_proba(X))
-            np.testing.assert_allclose(
-                tree.tree_.impurity, 1 - (tree.tree_.value**2).sum(axis=(1, 2)), atol=1e-12
-            )
+def from_pickle(version, name):
+    return pickle.loads(pickle_of(version))[name][0]
+
+
+def assert_results(model, name, version):
+    found = results_of(model, MODELS[name][0])
+    for key, expected in pickle.loads(pickle_of(version))[name][1].items():
+        if np.asarray(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found[key], expected, rtol=1e-13, err_msg=key)  # exp varies
         else:
-            np.testing.assert_array_equal(values[:, 0], tree.predict(X))
-            is_leaf = tree.tree_.children_left < 0
-            unknown = np.isnan(tree.tree_.impurity[is_leaf])
-            np.testing.assert_array_equal(unknown, tree.tree_.n_node_samples[is_leaf] > 1)
-        assert clone(model).fit(X, model.predict(X)).n_outputs_ == 1
+            assert found[key] == expected, key
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_old_model_gives_what_it_gave_and_can_be_saved_again(version, name, tmp_path):
+    unpickled, loaded = from_pickle(version, name), from_file(version, name)
+    assert vars(unpickled).keys() == vars(loaded).keys() >= loaded.get_params(deep=False).keys()
+    assert loaded.__getstate__().keys() == {STATE_KEY}
+    loaded.save(tmp_path / "again")
+    for model in (unpickled, loaded, gputrees.load(tmp_path / "again")):
+        assert_results(model, name, version)
+
+
+@pytest.mark.parametrize("opened", [from_file, from_pickle])
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_old_model_takes_a_warm_start(version, opened):
+    forest = opened(version, "out-of-bag")
+    before = forest.apply(MIXED)
+    forest.set_params(warm_start=True, n_estimators=40).fit(MIXED, LABELS, WEIGHTS)
+    np.testing.assert_array_equal(forest.apply(MIXED)[:, :2], before)
+    assert np.isfinite(forest.oob_decision_function_).all()
+
+    booster = opened(version, "custom-loss")
+    before = booster.predict(MATRIX)
+    booster.set_params(warm_start=True, max_iter=3, loss=squared_error).fit(MATRIX, Y)
+    stages = list(booster.staged_predict(MATRIX))
+    assert len(stages) == 3
+    np.testing.assert_allclose(stages[1], before, rtol=1e-14)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_old_pickle_keeps_functions_and_unfitted_estimators(version):
+    saved = joblib.load(io.BytesIO(pickle_of(version)))
+    assert saved["custom-loss"][0].loss is squared_error
+    assert saved["reopened"][0].loss == gputrees.UnsavedFunction("squared_error")
+    unfitted = saved["unfitted"][0]
+    assert (unfitted.max_depth, unfitted.init.max_depth) == (5, 1)
+    assert not unfitted.__sklearn_is_fitted__()
+
+
+def test_a_pickle_names_only_public_classes():
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add((module, name))
+            return super().find_class(module, name)
+
+    named = set()
+    Recorder(io.BytesIO(pickle.dumps(pickle.loads(pickle_of(2))))).load()
+    ours = {(module, name) for module, name in named if module.startswith("gputrees")}
+    assert len(ours) > 10
+    assert ours <= {("gputrees", name) for name in gputrees.__all__}
+
+
+class Annotated(gputrees.DecisionTreeClassifier):
+    def fit(self, X, y):
+        self._note, self.author = "private", "public"
+        return super().fit(X, y)
+
+
+def test_a_pickle_keeps_the_attributes_of_a_subclass():
+    model = Annotated(max_depth=2).fit(MATRIX, LABELS)
+    copied = pickle.loads(pickle.dumps(model))
+    assert (type(copied), copied._note, copied.author) == (Annotated, "private", "public")
+    assert_same_model(copied, model)
 
 
 def test_a_newer_format_is_refused_with_both_versions():
-    state = classifier("DecisionTree").fit([[0], [1]], [0, 1])._forest.__getstate__()
+    tree = classifier("DecisionTree")
+    state = tree.__getstate__()
+    state[STATE_KEY]["format"] += 1
     with pytest.raises(ValueError, match=f"format {FORMAT + 1}.* up to {FORMAT}"):
-        Forest.__new__(Forest).__setstate__(state | {"format": FORMAT + 1})
+        tree.__setstate__(state)
 
 
 def test_a_memory_mapped_model_predicts(tmp_path):
@@ -64,4 +131,5 @@ def test_a_memory_mapped_model_predicts(tmp_path):
     forest = classifier("RandomForest").fit(X, y)
     joblib.dump(forest, tmp_path / "forest")
     mapped = joblib.load(tmp_path / "forest", mmap_mode="r")
+    assert isinstance(mapped._forest.trees.splits, np.memmap)
     np.testing.assert_array_equal(mapped.predict_proba(X), forest.predict_proba(X))
