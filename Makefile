@@ -2,11 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# The extra for the newest CUDA that the driver supports; none without a card.
+# The extra for the newest CUDA that the driver and the cards support; none without a card.
+# CUDA 13 cannot compile for cards below compute capability 7.5, though their driver reports it.
+OLD_CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+	| awk '$$1 ~ /^[0-9]/ && $$1 < 7.5')
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA( UMD)? Version: *([0-9]+).*/\2/p' \
-	| awk '$$1 >= 13 { print "cuda13" } $$1 == 12 { print "cuda12" }')
+	| awk '$$1 >= 12 { print ($$1 == 12 || "$(OLD_CARDS)" ? "cuda12" : "cuda13") }')
 
-.PHONY: demo test test-bounds test-install lint bench
+.PHONY: demo test test-cuda test-softgpu test-bounds test-install lint bench
 
 demo: $(VENV)/has-$(or $(CUDA),core)
 	$(BIN)/python -m benchmarks.demo
@@ -15,6 +18,14 @@ demo: $(VENV)/has-$(or $(CUDA),core)
 TEST_CUDA := $(or $(CUDA),$(if $(filter Linux,$(shell uname)),cuda13,core))
 test: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+# The GPU tests on two emulated GPUs. It needs Linux and gcc, but no card.
+SOFTGPU := PATH="$(abspath $(BIN)):$$PATH" $(CURDIR)/tools/softgpu/run
+test-cuda: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
+	SOFTGPU_DEVICES=2 $(SOFTGPU) -m pytest -q -n auto --maxprocesses 4 -m gpu --require-gpu $(ARGS)
+
+test-softgpu: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
+	cd tools/softgpu && $(SOFTGPU) -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 test-bounds: $(VENV)/has-test
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/python -m pytest -q -n auto \

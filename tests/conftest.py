@@ -6,6 +6,12 @@ from gputrees.kernels.cuda import probe
 from tests.support.estimators import pretend_boosted_rows
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.timeout(3600))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("needs --slow")
@@ -17,7 +23,7 @@ def pytest_runtest_setup(item):
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
-    parser.addoption("--slow", action="store_true", help="run the tests that need 8 GB too")
+    parser.addoption("--slow", action="store_true", help="also run the slow and large tests")
     parser.addoption("--python", action="append", default=[], help="one to install under")
     parser.addoption("--data", type=Path, help="the folder of public tables that benchmarks take")
 
