@@ -95,16 +95,21 @@ class Kernel:
         return cached(cuda.jit(launch_bounds=bounds)(self.function))
 
     def launch(
-        self, blocks: int, *arguments: Any, threads: int | None = None, shared: int = 0
+        self,
+        blocks: int | tuple[int, int],
+        *arguments: Any,
+        threads: int | None = None,
+        shared: int = 0,
     ) -> None:
         """Queue `blocks` blocks on CuPy's current stream, with `shared` bytes of dynamic memory."""
-        if blocks == 0:
+        grid = tuple(map(int, blocks)) if isinstance(blocks, tuple) else (int(blocks),)
+        if 0 in grid:
             return
         arguments = tuple(map(as_argument, arguments))
         device_id, stream = cp.cuda.get_device_id(), cp.cuda.get_current_stream().ptr
         if shared > SHARED_BYTES:
             self._opt_in_to_shared_memory(device_id, arguments)
-        shape = (int(blocks), int(threads or self.threads), int(shared))
+        shape = (grid, int(threads or self.threads), int(shared))
         _configure(self.dispatcher, device_id, stream, *shape)(*arguments)
 
     def launch_threads(self, count: int, *arguments: Any) -> None:
@@ -130,13 +135,13 @@ class Kernel:
 
 @functools.lru_cache(maxsize=1024)
 def _configure(
-    dispatcher: Any, device_id: int, stream: int, blocks: int, threads: int, shared: int
+    dispatcher: Any, device_id: int, stream: int, grid: tuple[int, ...], threads: int, shared: int
 ) -> Callable[..., None]:
     """Numba's launch configuration, without its warning about grids of under 128 blocks."""
     with _configuring:
         warns, cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS, 0
         try:
-            return dispatcher[blocks, threads, stream and cuda.external_stream(stream), shared]
+            return dispatcher[grid, threads, stream and cuda.external_stream(stream), shared]
         finally:
             cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = warns
 

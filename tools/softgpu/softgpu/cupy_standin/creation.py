@@ -56,7 +56,8 @@ def array(obj, dtype=None, copy=True, order="K", subok=False, ndmin=0, *, blocki
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     result = copy_of(values, keep_order=True)
     if isinstance(obj, ndarray):
-        obj._memory.history.note(cuda_api.handle_of(), False, "a CuPy operation")
+        with obj.device:
+            on_device(obj)
     if resident:
         profile.count("cupy_ops")
     else:
