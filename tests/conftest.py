@@ -41,16 +41,16 @@ def data_folder(request):
 @pytest.fixture
 def always_binned_trees(monkeypatch):
     """The CPU codes a model's trees at its first prediction, however small."""
-    for cost in ("_CODING_CELL", "_CODING_SPLIT", "_RECASTING_MODEL"):
+    for cost in ("_BINNING_VALUE", "_BINNING_SPLIT", "_CONVERTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predict.predictor.{cost}", 0)
 
 
 @pytest.fixture
 def always_integer_trees(monkeypatch):
     """As `always_binned_trees`, for the form that serves where codes cannot."""
-    for cost in ("_KEYING_CELL", "_KEYING_SPLIT", "_RECASTING_MODEL"):
+    for cost in ("_ORDERING_VALUE", "_ORDERING_SPLIT", "_CONVERTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predict.predictor.{cost}", 0)
-    monkeypatch.setattr("gputrees.kernels.cpu.predict.predictor.Predictor.coded", None)
+    monkeypatch.setattr("gputrees.kernels.cpu.predict.predictor.Predictor.binned_trees", None)
 
 
 @pytest.fixture

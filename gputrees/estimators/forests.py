@@ -58,23 +58,25 @@ class _ForestClassifier(Classifier, Ensemble):
 class _ForestRegressor(Regressor, Ensemble):
     _parameter_constraints = FOREST_REGRESSOR_CONSTRAINTS
     _tree_class = DecisionTreeRegressor
-    _neighbours: LeafSamples | None
+    _leaf_samples: LeafSamples | None
 
     def _keep_out_of_bag(self, means: Array, targets: Array) -> tuple[Any, Array, Array]:
         self.oob_prediction_ = means if self.n_outputs_ > 1 else means[:, 0]
         return r2_score, targets.reshape(self.oob_prediction_.shape), self.oob_prediction_
 
     def _lacks_results(self) -> bool:
-        return super()._lacks_results() or bool(self.keep_targets) != (self._neighbours is not None)
+        return super()._lacks_results() or bool(self.keep_targets) != (
+            self._leaf_samples is not None
+        )
 
     def _after_growth(self, job: DeviceRequest, data: Dataset) -> None:
         super()._after_growth(job, data)
-        self._neighbours = None
+        self._leaf_samples = None
         if self.keep_targets:
             self._require_same_rows(data, "keep_targets")
             weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
             rows = (data.values, to_host(data.targets), weights)
-            self._neighbours = run_job(job, lambda on: LeafSamples.of(on, self._forest, *rows))
+            self._leaf_samples = run_job(job, lambda on: LeafSamples.of(on, self._forest, *rows))
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
         """Quantiles of the training targets that share each row's leaves. Needs `keep_targets`.
@@ -83,13 +85,13 @@ class _ForestRegressor(Regressor, Ensemble):
         If `quantiles` is one number, there is no last axis.
         """
         check_is_fitted(self)
-        if self._neighbours is None:
+        if self._leaf_samples is None:
             raise ValueError("predict_quantiles needs a forest fitted with keep_targets=True.")
         categories = np.asarray(quantiles, float)
         if categories.ndim > 1 or not ((categories >= 0) & (categories <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
         leaves = self._leaves(X)
-        found = self._neighbours.quantiles(to_host(leaves), categories.flatten(), self.n_jobs)
+        found = self._leaf_samples.quantiles(to_host(leaves), categories.flatten(), self.n_jobs)
         outputs = (self.n_outputs_,) if self.n_outputs_ > 1 else ()
         return to_device_of(found.reshape(len(found), *outputs, *categories.shape), leaves)
 

@@ -63,8 +63,8 @@ def _check_model(model: Any) -> None:
     check_trees(forest, model._schema)
     if isinstance(model, Ensemble):
         _check_bootstraps(model._bags, len(forest))
-    if getattr(model, "_neighbours", None) is not None:
-        check_leaf_samples(model._neighbours, forest)
+    if getattr(model, "_leaf_samples", None) is not None:
+        check_leaf_samples(model._leaf_samples, forest)
     if isinstance(getattr(model, "init_", None), TreeEstimator):
         _check_model(model.init_)
 

@@ -197,7 +197,7 @@ _FIELDS = {
     "tree_parameters": _Field("_tree_parameters"),
     "bootstraps": _Field("_bags", _write_bootstraps, _read_bootstraps),
     "leaf_samples": _Field(
-        "_neighbours", LeafSamples._asdict, lambda fields: LeafSamples(**fields)
+        "_leaf_samples", LeafSamples._asdict, lambda fields: LeafSamples(**fields)
     ),
     # Boosters
     "objective": _Field("_objective", _write_objective, _read_objective),

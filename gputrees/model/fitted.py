@@ -55,7 +55,7 @@ class FittedModel(NamedTuple):
         parts, n_words = [], 0
         for nodes in map(self.nodes, numbers):
             table = np.ascontiguousarray(nodes.value[:, int(self.is_complementary) :])
-            kept, columns, is_leaf, values = tree_passes.part_by_column(nodes.right, table)
+            kept, columns, is_leaf, values = tree_passes.split_by_output(nodes.right, table)
             feature_flags = np.where(is_leaf, 0, nodes.feature_flags[kept])
             threshold = nodes.threshold[kept] + np.where(feature_flags & IS_CATEGORICAL, n_words, 0)
             is_root = kept == 0
@@ -74,5 +74,5 @@ class FittedModel(NamedTuple):
             n_words += len(nodes.category_bitsets)
         is_leaf, *arrays, is_root, columns = map(np.concatenate, zip(*parts, strict=True))
         return ScalarTrees(
-            tree_passes.link_nodes(is_leaf)[0], *arrays, np.flatnonzero(is_root), columns
+            tree_passes.find_right_children(is_leaf)[0], *arrays, np.flatnonzero(is_root), columns
         )  # type: ignore[call-arg]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gputrees.backend.protocols import Backend
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cpu.predict.traverse import SLACK, add_few
+from gputrees.kernels.cpu.predict.traverse import LIST_PADDING, add_few
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import VARIANCE
 from gputrees.kernels.layout.trees import (
@@ -58,7 +58,7 @@ class Forest:
     def sum_few(self, values: Array, hard_vote: bool) -> Array:
         """`sum_leaves` of a few rows on the host, where setting up a backend would take longer."""
         totals = np.zeros((len(values), self.n_columns))
-        flight = np.empty((2, len(self.tree_info) + SLACK), np.int64)
+        flight = np.empty((2, len(self.tree_info) + LIST_PADDING), np.int64)
         add_few(*self.trees, values.astype(float, "C"), hard_vote, flight, totals)
         return totals
 

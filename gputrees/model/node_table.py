@@ -69,7 +69,7 @@ class NodeTable:
 
     @cached_property
     def _links(self) -> tuple[Array, Array]:
-        return tree_passes.link_nodes(self.is_leaf)
+        return tree_passes.find_right_children(self.is_leaf)
 
     @property
     def right(self) -> Array:
@@ -158,7 +158,7 @@ def read_nodes(tree: Tree, outputs: Outputs) -> NodeTable:
     weights[is_leaf] = np.where(exact > 0, exact, rounded)
     n_rows = np.zeros(len(items))
     n_rows[is_leaf] = np.diff(leaf_starts(splits))
-    right = tree_passes.link_nodes(is_leaf)[0]
+    right = tree_passes.find_right_children(is_leaf)[0]
     n_rows, weights = (
         tree_passes.sum_subtrees(right, n_rows),
         tree_passes.sum_subtrees(right, weights),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.data.schema import Schema
-from gputrees.kernels.host.validate import first_unsound_tree
+from gputrees.kernels.host.validate import first_invalid_tree
 from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.trees import LEAF_VALUE, MAX_FEATURES, SPLIT
 from gputrees.model.forest import Forest
@@ -54,7 +54,7 @@ def check_trees(forest: Forest, schema: Schema) -> None:
     exact_weights = values[columns == forest.n_columns + 1]
     expect(leaf_values["weight"].min() >= 0 and (exact_weights >= 0).all(), "the leaves' weights")
     n_categories = schema.n_categories(forest.n_features)
-    tree = first_unsound_tree(forest.trees, n_categories, forest.n_columns)
+    tree = first_invalid_tree(forest.trees, n_categories, forest.n_columns)
     expect(tree < 0, f"the nodes of tree {tree}")
 
 

@@ -32,7 +32,7 @@ def test_on_coded_trees(name, always_binned_trees):
     X, y = noisy_table(1500, 5, 0, missing=0.05)
     model, y = fit_model(name, X, y)
     assert_as_sklearn(model, X[:700], y[:700], n_repeats=3)
-    assert model._forest.derived("cpu", None).coded is not None
+    assert model._forest.derived("cpu", None).binned_trees is not None
 
 
 @pytest.mark.parametrize("name", ["forest", "multiclass booster"])

@@ -30,7 +30,7 @@ def test_coded_trees_reach_the_same_leaves(name, n_rows, dtype, always_binned_tr
     model, _ = fit_model(name, X, y)
     rows = np.r_[X, edge_rows(model, X)[::5]].astype(dtype)
     np.testing.assert_array_equal(outputs_of(model, rows), row_by_row(model, rows))
-    assert model._forest.derived("cpu", None).coded is not None
+    assert model._forest.derived("cpu", None).binned_trees is not None
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -65,15 +65,15 @@ def test_sweeps_take_wide_codes(always_binned_trees):
     model = gputrees.ExtraTreesRegressor(30, max_depth=5, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X), row_by_row(model, X))
     loaded = model._forest.derived("cpu", None)
-    assert loaded.sweeps(1) is not None
-    assert loaded.coded.dtype == np.uint16
+    assert loaded.shallow_trees(1) is not None
+    assert loaded.binned_trees.dtype == np.uint16
 
 
 def test_too_many_thresholds_are_not_coded(always_binned_trees):
     X, y = noisy_table(30_000, 1, 0)
     model = gputrees.ExtraTreesRegressor(4, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X[:500]), row_by_row(model, X[:500]))
-    assert model._forest.derived("cpu", None).coded is None
+    assert model._forest.derived("cpu", None).binned_trees is None
 
 
 @pytest.mark.parametrize("name", MODELS)

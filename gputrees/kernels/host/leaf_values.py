@@ -24,7 +24,7 @@ class Targets(NamedTuple):
 
 
 @allocating_kernel
-def describe_leaves(targets: Targets, samples: Array, spans: Array) -> tuple[Array, Array]:
+def compute_leaf_values(targets: Targets, samples: Array, spans: Array) -> tuple[Array, Array]:
     """The shares of a tree, and where each leaf's begin.
 
     `spans[k]` holds the slots of leaf `k` and then, for ABSOLUTE, those of the split before it.

@@ -9,7 +9,7 @@ from gputrees.kernels.layout.arrays import Array
 
 
 @allocating_kernel
-def cut_where_no_worse(right: Array, hidden: Array, costs: Array) -> Array:
+def prune_where_no_worse(right: Array, hidden: Array, costs: Array) -> Array:
     """Mark, from the bottom up, each split that costs no more as a leaf than its subtree does."""
     best, cut = costs.copy(), np.zeros(right.size, np.bool_)
     for node in range(right.size - 1, -1, -1):

@@ -28,7 +28,7 @@ def list_depth_first(splits: Array) -> Array:
 
 
 @allocating_kernel
-def link_nodes(is_leaf: Array) -> tuple[Array, Array]:
+def find_right_children(is_leaf: Array) -> tuple[Array, Array]:
     """Each node's right child, and the first node after its subtree."""
     right, stop = np.zeros(is_leaf.size, np.int64), np.arange(1, is_leaf.size + 1)
     for node in range(is_leaf.size - 1, -1, -1):
@@ -95,7 +95,7 @@ def clip_to_bounds(right: Array, monotonic_cst: Array, value: Array) -> None:
 
 
 @allocating_kernel
-def part_by_column(right: Array, value: Array) -> tuple[Array, Array, Array, Array]:
+def split_by_output(right: Array, value: Array) -> tuple[Array, Array, Array, Array]:
     """A tree for each column that is not all 0, with a leaf wherever the column is constant.
 
     Returns, for each of their nodes in turn: the original, the column, whether it is a leaf, and

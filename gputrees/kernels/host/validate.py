@@ -12,7 +12,7 @@ from gputrees.kernels.rules.routing import feature_in
 
 
 @allocating_kernel
-def first_unsound_tree(trees: Trees, n_categories: Array, n_columns: int) -> int:
+def first_invalid_tree(trees: Trees, n_categories: Array, n_columns: int) -> int:
     """-1 if there is none. `trees.offsets` is known to rise, and to span the arrays."""
     starts = trees.offsets
     for tree in range(len(starts) - 1):

@@ -1,64 +1,93 @@
-"""How a raw row finds its leaf, and what the leaf adds to a prediction."""
+"""How a row finds its leaf, and what the leaf adds to a prediction.
+
+A *child* is the index of a split or, when negative, ~index of a leaf's first value. The rules for
+one step have no branch that depends on the data, because such a branch cannot be predicted.
+"""
 
 import math
 
-from numba import int64, uint64
+from numba import float32, float64, int64, uint64
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array, Record
-from gputrees.kernels.layout.trees import IS_CATEGORICAL, MAX_FEATURES, Trees
-from gputrees.kernels.rules.primitives import multiply_unfused, select
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, Record, RecordArray
+from gputrees.kernels.layout.bins import MAX_BIN
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, MAX_FEATURES, MULTIWAY, Trees
+from gputrees.kernels.rules.primitives import ScalarOrVector, multiply_unfused, select
+
+LOW_HALF = 0xFFFFFFFF  # of an int64 that holds two numbers
 
 
 @inline_function
-def feature_in(feature_flags: Array) -> Array:
+def feature_in(feature_flags: ScalarOrVector) -> ScalarOrVector:
+    """The feature that a split tests. From Python, this takes an array too."""
     return (feature_flags >> 1) & MAX_FEATURES
 
 
 @inline_function
-def parts_of(trees: Trees, tree: int) -> tuple[Array, Array, Array]:
-    """One tree's splits, shares and sets."""
-    starts = trees.offsets
-    category_bitsets = trees.category_bitsets[starts[tree, 2] : starts[tree + 1, 2]]
-    return trees.splits[starts[tree, 0] :], trees.leaf_values[starts[tree, 1] :], category_bitsets
+def parts_of(trees: Trees, tree: int) -> tuple[RecordArray, RecordArray, Int64Array]:
+    """One tree's splits, leaf values and category bitsets. The first two run on past its end."""
+    offsets = trees.offsets
+    category_bitsets = trees.category_bitsets[offsets[tree, 2] : offsets[tree + 1, 2]]
+    return trees.splits[offsets[tree, 0] :], trees.leaf_values[offsets[tree, 1] :], category_bitsets
 
 
 @inline_function
-def value_goes_left(split: tuple[float, int], category_bitsets: Array, value: float) -> int:
-    """1 or 0. This and `link_to` use arithmetic, as LLVM would turn logic into branches."""
+def _category_bit(category_bitsets: Int64Array, first_word: int, category: int) -> int:
+    return (category_bitsets[uint64(first_word + (category >> 6))] >> (category & 63)) & 1
+
+
+@inline_function
+def value_goes_left(split: tuple[float, int], category_bitsets: Int64Array, value: float) -> int:
+    """1 or 0, for a split's threshold and feature flags, and a raw value."""
     threshold, feature_flags = split
     missing, left = math.isnan(value), int64(value <= threshold)
     if category_bitsets.size:
-        looks_up = ((feature_flags & IS_CATEGORICAL) != 0) & (not missing)
-        category = int64(select(looks_up, value, 0.0))
-        word = category_bitsets[uint64(int64(select(looks_up, threshold, 0.0)) + (category >> 6))]
-        left = select(looks_up, (word >> (category & 63)) & 1, left)
+        is_category = ((feature_flags & IS_CATEGORICAL) != 0) & (not missing)
+        first_word = int64(select(is_category, threshold, 0.0))
+        category = int64(select(is_category, value, 0.0))
+        left = select(is_category, _category_bit(category_bitsets, first_word, category), left)
     return left + (int64(missing) & feature_flags)
 
 
 @inline_function
-def goes_left(split: Record, category_bitsets: Array, row: Array) -> int:
-    value = row[uint64(feature_in(split.feature_flags))]
-    return value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
+def goes_left(split: Record, category_bitsets: Int64Array, row: Array) -> int:
+    """1 or 0, for a row of raw values, or of the integers that converted trees compare.
+
+    A row of integers has each feature twice: with missing values above all others, and below. The
+    lowest bit of `feature_flags` picks one, so missing values need no test.
+    """
+    if isinstance(row[0], (float32, float64)):
+        value = row[uint64(feature_in(split.feature_flags))]
+        return value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
+    if row.itemsize <= 2:  # binned trees have no flags and no categories
+        return int64(row[uint64(split.feature_flags)] <= split.threshold)
+    number = int64(row[uint64(split.feature_flags & (MULTIWAY - 1))])
+    left = int64(number <= split.threshold)
+    if not category_bitsets.size:
+        return left
+    is_category = (split.feature_flags >= IS_CATEGORICAL) & (uint64(number) <= uint64(MAX_BIN))
+    first_word = select(is_category, int64(split.threshold), 0)
+    category = select(is_category, number, 0)
+    return select(is_category, _category_bit(category_bitsets, first_word, category), left)
 
 
 @inline_function
-def link_to(split: Record, left: int) -> int:
-    return split.right + (int64(split.left) - split.right) * left
+def child_on(split: Record, left: int) -> int:
+    """The left child if `left` is 1, or else the right one."""
+    return select(left != 0, int64(split.left), int64(split.right))
 
 
 @inline_function
-def next_link(split: Record, category_bitsets: Array, row: Array) -> int:
-    return link_to(split, goes_left(split, category_bitsets, row))
+def next_child(split: Record, category_bitsets: Int64Array, row: Array) -> int:
+    """The child to which a split sends a row."""
+    return child_on(split, goes_left(split, category_bitsets, row))
 
 
 @inline_function
 def add_leaf(
-    leaf_values: Array, index: int, hard_vote: bool, totals: Array, sign: float = 1.0
+    leaf_values: RecordArray, index: int, hard_vote: bool, totals: Float64Array, sign: float = 1.0
 ) -> None:
-    """Add the leaf that starts at `leaf_values[index]`: its values, or a vote for its heaviest
-    class.
-    """
+    """Add the leaf that starts at `leaf_values[index]`, or a vote for its heaviest class."""
     best = index
     while True:
         leaf_value = leaf_values[uint64(index)]
@@ -74,14 +103,17 @@ def add_leaf(
 
 
 @inline_function
-def trail_after(trail: int, link: int, left: int) -> int:
-    """A trail is the leaves left of a path << 32 | its left turns."""
-    turned_right = (link << 32) | (trail & 0xFFFFFFFF)
-    return turned_right + (trail + 1 - turned_right) * left
+def advance_leaf_counter(counter: int, split_index: int, left: int) -> int:
+    """A leaf counter is the leaves to the left of a path << 32 | the path's left turns.
+
+    Split `k` lies between leaves `k - 1` and `k`, so a right turn there leaves `k` behind.
+    """
+    turned_right = (split_index << 32) | (counter & LOW_HALF)
+    return select(left != 0, counter + 1, turned_right)
 
 
 @inline_function
-def number_after(trail: int) -> int:
-    """Of the node at the end of a path, when nodes are counted depth first, left before right."""
-    # Before it come those leaves, the split after each, and the splits where it turned left.
-    return 2 * (trail >> 32) + (trail & 0xFFFFFFFF)
+def depth_first_number(counter: int) -> int:
+    """The number of the node at the end of a path, counting depth first, left before right."""
+    # Before it come the leaves to its left, the split after each, and those where it turned left.
+    return 2 * (counter >> 32) + (counter & LOW_HALF)

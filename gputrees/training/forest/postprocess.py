@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gputrees.kernels.host import tree_passes
-from gputrees.kernels.host.leaf_values import Targets, describe_leaves
+from gputrees.kernels.host.leaf_values import Targets, compute_leaf_values
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import ABSOLUTE
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, MULTIWAY, Tree
@@ -23,9 +23,9 @@ def fill_leaves(tree: Tree, samples: Array, targets: Targets) -> Tree:
         items = tree_passes.list_depth_first(tree.splits)
         rows_before = starts[np.cumsum(np.append(0, items < 0))]
         inner = np.flatnonzero(items >= 0)
-        stops = tree_passes.link_nodes(items < 0)[1][inner]
+        stops = tree_passes.find_right_children(items < 0)[1][inner]
         spans[items[inner], 2], spans[items[inner], 3] = rows_before[inner], rows_before[stops]
-    leaf_values, firsts = describe_leaves(targets, samples[: starts[-1]], spans)
+    leaf_values, firsts = compute_leaf_values(targets, samples[: starts[-1]], spans)
     link_leaves(tree.splits, firsts)
     return tree._replace(leaf_values=leaf_values)
 

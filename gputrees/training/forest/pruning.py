@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betaincinv, kl_div
 
 from gputrees.kernels.host import tree_passes
-from gputrees.kernels.host.pruning import cut_where_no_worse, weakest_links
+from gputrees.kernels.host.pruning import prune_where_no_worse, weakest_links
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import ABSOLUTE, POISSON
 from gputrees.model.node_table import NodeTable
@@ -50,12 +50,12 @@ def prune_by_estimated_error(nodes: NodeTable, confidence: float, unit: float) -
     cases = nodes.weight * unit
     right = np.maximum(cases * nodes.value.max(axis=1), 1e-300)
     rates = betaincinv(cases - right + 1, right, 1 - confidence)
-    return nodes.prune(cut_where_no_worse(nodes.right, nodes.hidden, cases * rates))
+    return nodes.prune(prune_where_no_worse(nodes.right, nodes.hidden, cases * rates))
 
 
 def prune_by_reduced_error(nodes: NodeTable, validation: Validation) -> NodeTable:
     errors = _errors(nodes, validation)
-    return nodes.prune(cut_where_no_worse(nodes.right, nodes.hidden, errors))
+    return nodes.prune(prune_where_no_worse(nodes.right, nodes.hidden, errors))
 
 
 def keep_splits_that_help(nodes: NodeTable, validation: Validation) -> NodeTable:

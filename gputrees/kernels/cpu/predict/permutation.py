@@ -11,7 +11,7 @@ from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.predict import rerouted_paths
 from gputrees.kernels.cpu.predict.binned_trees import BinnedTrees
 from gputrees.kernels.cpu.predict.predictor import NO_ROWS_SKIPPED
-from gputrees.kernels.cpu.predict.shallow_trees import new_tile
+from gputrees.kernels.cpu.predict.shallow_trees import new_row_block
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.host.memory import read_only
 from gputrees.kernels.host.threads import Workers
@@ -50,7 +50,7 @@ def _changes(total: FittedModel, trial: Permutations, features: Array, workers: 
     predictor = forest.loaded_on(CpuBackend())
     form = predictor.form_for((trial.donor_rows.size, forest.n_features), trial.values.dtype)
     may_sweep = isinstance(form, BinnedTrees) and trial.skip is None and not total.hard_vote
-    sweeps = may_sweep and predictor.sweeps(forest.n_columns)
+    sweeps = may_sweep and predictor.shallow_trees(forest.n_columns)
     slots = np.full(forest.n_features, -1)
     slots[features] = np.arange(len(features))
     changes = np.empty((len(features), n_rows, n_repeats, forest.n_columns))
@@ -72,7 +72,7 @@ def _changes(total: FittedModel, trial: Permutations, features: Array, workers: 
         own = np.zeros((rows.stop - rows.start, len(features), *changes.shape[2:]))
         if sweeps:
             rerouted_paths.sweep_changes(
-                sweeps, shuffles, uses, new_tile(form, table, forest.n_columns), own
+                sweeps, shuffles, uses, new_row_block(form, table, forest.n_columns), own
             )
         else:
             scratch = rerouted_paths.new_permutation_scratch(forest.n_features, n_repeats, depth)

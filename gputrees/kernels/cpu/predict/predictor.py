@@ -14,9 +14,9 @@ from gputrees.kernels.cpu.predict.integer_trees import IntegerTrees, to_integer_
 from gputrees.kernels.cpu.predict.shallow_trees import (
     MOST_LEAVES,
     ShallowTrees,
-    add_by_sweeps,
-    new_tile,
-    plan_sweeps,
+    add_shallow_trees,
+    new_row_block,
+    to_shallow_trees,
 )
 from gputrees.kernels.cpu.predict.sparse import (
     MOST_SPLITS,
@@ -34,8 +34,8 @@ from gputrees.kernels.layout.arrays import Array, ceil_div
 from gputrees.kernels.layout.trees import Trees
 
 # In nanoseconds on one core, roughly.
-_STEP, _SAVED_BY_RECASTING, _RECASTING_MODEL = 1.5, 0.7, 2_000_000
-_CODING_CELL, _CODING_SPLIT, _KEYING_CELL, _KEYING_SPLIT = 2, 50, 1, 6
+_STEP, _SAVED_BY_CONVERTING, _CONVERTING_MODEL = 1.5, 0.7, 2_000_000
+_BINNING_VALUE, _BINNING_SPLIT, _ORDERING_VALUE, _ORDERING_SPLIT = 2, 50, 1, 6
 _SPELLING_CELL, _CHAINING_SPLIT = 0.3, 15
 _BLOCK_CELLS = 1 << 22  # that a thread converts at a time
 _CACHED_CELLS, _CELLS_A_LINE = 1 << 18, 16
@@ -71,8 +71,8 @@ class Predictor:
     def __init__(self, trees: Trees) -> None:
         self.trees, self.n_trees = Trees(*map(read_only, trees)), len(trees.offsets) - 1
         self._steps = self.n_trees * math.log2(len(trees.splits) / self.n_trees + 1)
-        self._bins_debt = ConversionCost(_RECASTING_MODEL + _CODING_SPLIT * len(trees.splits))
-        self._keys_debt = ConversionCost(_RECASTING_MODEL + _KEYING_SPLIT * len(trees.splits))
+        self._bins_debt = ConversionCost(_CONVERTING_MODEL + _BINNING_SPLIT * len(trees.splits))
+        self._keys_debt = ConversionCost(_CONVERTING_MODEL + _ORDERING_SPLIT * len(trees.splits))
         self._keyed: dict[np.dtype, IntegerTrees] = {}
         self._n_features = 0
         self._sweeps: dict[int, ShallowTrees | None] = {}
@@ -82,7 +82,7 @@ class Predictor:
         self._most_rows = min(max((1 << 23) // self.n_trees, 1024), 1 << 16)
 
     @cached_property
-    def coded(self) -> BinnedTrees | None:
+    def binned_trees(self) -> BinnedTrees | None:
         if len(self.trees.category_bitsets) or self._n_features > MOST_FEATURES:
             return None
         return bin_trees(self.trees, self._n_features)
@@ -91,22 +91,24 @@ class Predictor:
     def _counted_steps(self) -> float:
         return count_steps(self.trees)
 
-    def sweeps(self, n_columns: int) -> ShallowTrees | None:
+    def shallow_trees(self, n_columns: int) -> ShallowTrees | None:
         if n_columns not in self._sweeps:
-            self._sweeps[n_columns] = self.coded and plan_sweeps(self.coded, n_columns)
+            self._sweeps[n_columns] = self.binned_trees and to_shallow_trees(
+                self.binned_trees, n_columns
+            )
         return self._sweeps[n_columns]
 
     def form_for(
         self, shape: tuple[int, int], dtype: np.dtype
     ) -> BinnedTrees | IntegerTrees | RawTrees:
         n_rows, self._n_features = shape
-        by_keys = self._steps * _SAVED_BY_RECASTING - shape[1] * _KEYING_CELL
-        by_bins = self._steps * _SAVED_BY_RECASTING - shape[1] * _CODING_CELL
+        by_keys = self._steps * _SAVED_BY_CONVERTING - shape[1] * _ORDERING_VALUE
+        by_bins = self._steps * _SAVED_BY_CONVERTING - shape[1] * _BINNING_VALUE
         if len(self.trees.splits) > MOST_LEAVES * self.n_trees:  # no sweeps: keys come close
             by_bins /= 8
-        if self._bins_debt.is_repaid_with(n_rows * by_bins) and self.coded:
+        if self._bins_debt.is_repaid_with(n_rows * by_bins) and self.binned_trees:
             self._keyed = {}
-            return self.coded
+            return self.binned_trees
         if not self._keys_debt.is_repaid_with(n_rows * by_keys):
             return RawTrees(self.trees)
         keyed = self._keyed  # another thread may replace it
@@ -127,10 +129,16 @@ class Predictor:
             table, own = form.convert_rows(block), totals[rows]
             traverse.add_predictions(form.trees, table, hard_vote, skipped, _flight(), own)
 
-        if isinstance(form, BinnedTrees) and may_sweep and (sweeps := self.sweeps(totals.shape[1])):
+        if (
+            isinstance(form, BinnedTrees)
+            and may_sweep
+            and (sweeps := self.shallow_trees(totals.shape[1]))
+        ):
 
             def sweep(rows: slice, block: Array) -> None:
-                add_by_sweeps(sweeps, block, new_tile(form, block, totals.shape[1]), totals[rows])
+                add_shallow_trees(
+                    sweeps, block, new_row_block(form, block, totals.shape[1]), totals[rows]
+                )
 
             self._over_rows(sweep, values, len(self.trees.splits) / 200, workers, _BLOCK_CELLS)
         else:
@@ -203,4 +211,4 @@ class Predictor:
 
 
 def _flight() -> Array:
-    return np.empty(traverse.FLIGHT_SHAPE, np.int64)
+    return np.empty(traverse.BATCH_SHAPE, np.int64)

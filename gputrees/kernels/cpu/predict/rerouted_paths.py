@@ -9,15 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.predict.shallow_trees import ShallowTrees, Tile, bin_in_tile, sweep_trees
-from gputrees.kernels.cpu.predict.traverse import SLACK, land, step_from
+from gputrees.kernels.cpu.predict.shallow_trees import (
+    RowBlock,
+    ShallowTrees,
+    add_trees_to_block,
+    bin_block_feature,
+)
+from gputrees.kernels.cpu.predict.traverse import LIST_PADDING, retire_finished
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.primitives import select
-from gputrees.kernels.rules.routing import add_leaf, feature_in, parts_of
+from gputrees.kernels.rules.routing import add_leaf, feature_in, next_child, parts_of
 
 MOST_REPEATS = 63
 _FLIGHT = 512
@@ -39,7 +44,7 @@ class PermutationScratch(NamedTuple):
 
 
 def new_permutation_scratch(n_features: int, n_repeats: int, depth: int) -> PermutationScratch:
-    room = _FLIGHT + min(n_features, depth) * n_repeats + SLACK
+    room = _FLIGHT + min(n_features, depth) * n_repeats + LIST_PADDING
     lists, tickets = np.empty((2, room), np.int64), np.empty((room, 4), np.int32)
     return PermutationScratch(
         lists[0], lists[1], tickets, np.zeros(n_features, np.int64), np.empty(depth + 1, np.int64)
@@ -75,14 +80,14 @@ def _start_detours(
     link, depth = int64(splits[0].left), 0
     while link >= 0:
         scratch.path[uint64(depth)] = link
-        link, depth = step_from(splits[uint64(link)], category_bitsets, own[0]), depth + 1
+        link, depth = next_child(splits[uint64(link)], category_bitsets, own[0]), depth + 1
     scratch.path[depth] = link
     for level in range(depth):
         split = splits[uint64(scratch.path[level])]
         feature = uint64(feature_in(split.feature_flags))
         turned = select(shuffles.slots[feature] < 0, -1, scratch.turned[feature])
         for repeat in range(1, own.shape[0]):
-            other = step_from(split, category_bitsets, own[repeat])
+            other = next_child(split, category_bitsets, own[repeat])
             turns = int64(other != scratch.path[level + 1]) & ~(turned >> (repeat - 1))
             ticket, scratch.walking[uint64(count)] = (
                 scratch.tickets[uint64(count)],
@@ -102,12 +107,12 @@ def _finish_detours(
 ) -> None:
     (splits, category_bitsets), walking, n_landed = tree, scratch.walking, 0
     while count:
-        count, n_landed = land(walking, count, scratch.landed, n_landed)
+        count, n_landed = retire_finished(walking, count, scratch.landed, n_landed)
         for index in range(count):
             number, split = walking[index] & 0xFFFFFFFF, splits[uint64(walking[index] >> 32)]
             ticket = scratch.tickets[uint64(number)]
             version = select(feature_in(split.feature_flags) == ticket[2], ticket[1], 0)
-            link = step_from(split, category_bitsets, table[uint64(ticket[0]), uint64(version)])
+            link = next_child(split, category_bitsets, table[uint64(ticket[0]), uint64(version)])
             walking[index] = (link << 32) | number
             vector.prefetch(splits, link)
 
@@ -134,7 +139,7 @@ def _add_landed(
 
 @cpu_kernel
 def sweep_changes(
-    sweeps: ShallowTrees, shuffles: PermutedRows, uses: Array, tile: Tile, changes: Array
+    sweeps: ShallowTrees, shuffles: PermutedRows, uses: Array, tile: RowBlock, changes: Array
 ) -> None:
     """As `add_changes` for one tile of small trees, by sweeping those that use each column.
 
@@ -142,12 +147,12 @@ def sweep_changes(
     """
     table = shuffles.table
     for feature in range(table.shape[2]):
-        bin_in_tile(tile, feature, table[:, 0, feature])
+        bin_block_feature(tile, feature, table[:, 0, feature])
     for feature in range(table.shape[2]):
         slot = shuffles.slots[feature]
         # Version 0 comes last, which leaves the column as it was.
         for version in range(table.shape[1] - 1 if slot >= 0 else -1, -1, -1):
-            bin_in_tile(tile, feature, table[:, version, feature])
+            bin_block_feature(tile, feature, table[:, version, feature])
             _sweep_some(sweeps, uses[slot], tile)
             for row in range(table.shape[0]):
                 for column in range(changes.shape[3]):
@@ -158,8 +163,8 @@ def sweep_changes(
 
 
 @inline_function
-def _sweep_some(sweeps: ShallowTrees, chosen: Array, tile: Tile) -> None:
+def _sweep_some(sweeps: ShallowTrees, chosen: Array, tile: RowBlock) -> None:
     for column in range(tile.totals.shape[0]):
         for row in range(TILE_ROWS):
             tile.totals[column, row] = 0.0
-    sweep_trees(sweeps, chosen[1 : 1 + chosen[0]], tile)
+    add_trees_to_block(sweeps, chosen[1 : 1 + chosen[0]], tile)

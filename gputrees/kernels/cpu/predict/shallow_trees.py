@@ -44,7 +44,7 @@ class ShallowTrees(NamedTuple):
     order: Array  # of the trees by column, which keeps the order of each column's own sum
 
 
-def plan_sweeps(coded: BinnedTrees, n_columns: int) -> ShallowTrees | None:
+def to_shallow_trees(coded: BinnedTrees, n_columns: int) -> ShallowTrees | None:
     trees = coded.trees
     if np.diff(trees.offsets[:, 0]).max() > MOST_LEAVES:
         return None
@@ -95,36 +95,36 @@ def _list_moves(
     return moves, values
 
 
-class Tile(NamedTuple):
+class RowBlock(NamedTuple):
     lookup: BinSearchTable
     binned: Array  # [test, row]
     leaves: Array  # [tree of a group, row]
     totals: Array  # [column, row]
 
 
-def new_tile(coded: BinnedTrees, values: Array, n_columns: int) -> Tile:
+def new_row_block(coded: BinnedTrees, values: Array, n_columns: int) -> RowBlock:
     binned = aligned((2 * values.shape[-1], TILE_ROWS), coded.dtype)
     leaves = aligned((_GROUP, TILE_ROWS), np.uint8)
-    return Tile(coded.lookups[values.dtype], binned, leaves, np.zeros((n_columns, TILE_ROWS)))
+    return RowBlock(coded.lookups[values.dtype], binned, leaves, np.zeros((n_columns, TILE_ROWS)))
 
 
 @cpu_kernel
-def add_by_sweeps(sweeps: ShallowTrees, values: Array, tile: Tile, totals: Array) -> None:
+def add_shallow_trees(sweeps: ShallowTrees, values: Array, tile: RowBlock, totals: Array) -> None:
     for start in range(0, values.shape[0], TILE_ROWS):
         rows = values[start : start + TILE_ROWS]
         for feature in range(values.shape[1]):
-            bin_in_tile(tile, feature, rows[:, feature])
+            bin_block_feature(tile, feature, rows[:, feature])
         for column in range(totals.shape[1]):
             for row in range(rows.shape[0]):
                 tile.totals[column, row] = totals[uint64(start + row), column]
-        sweep_trees(sweeps, sweeps.order, tile)
+        add_trees_to_block(sweeps, sweeps.order, tile)
         for column in range(totals.shape[1]):
             for row in range(rows.shape[0]):
                 totals[uint64(start + row), column] = tile.totals[column, row]
 
 
 @noinline_function
-def bin_in_tile(tile: Tile, feature: int, column: Array) -> None:
+def bin_block_feature(tile: RowBlock, feature: int, column: Array) -> None:
     wrapped, plain = tile.binned[2 * feature], tile.binned[2 * feature + 1]
     encode_column(column, tile.lookup, feature, plain)
     for row in range(TILE_ROWS):
@@ -132,7 +132,7 @@ def bin_in_tile(tile: Tile, feature: int, column: Array) -> None:
 
 
 @noinline_function
-def sweep_trees(sweeps: ShallowTrees, trees: Array, tile: Tile) -> None:
+def add_trees_to_block(sweeps: ShallowTrees, trees: Array, tile: RowBlock) -> None:
     """Rows past the end of a table hold stale codes, which still lead to some leaf."""
     binned, done = vector.flat(tile.binned), 0
     while done < trees.size:

@@ -9,13 +9,13 @@ from gputrees.kernels.layout.bins import BinEdges
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.routing import (
     add_leaf,
+    advance_leaf_counter,
+    child_on,
+    depth_first_number,
     feature_in,
     goes_left,
-    link_to,
-    next_link,
-    number_after,
+    next_child,
     parts_of,
-    trail_after,
     value_goes_left,
 )
 
@@ -34,7 +34,7 @@ def _add_row(trees: Trees, row: Array, hard_vote: bool, skip: Array, totals: Arr
         splits, leaf_values, category_bitsets = parts_of(trees, tree)
         link = int64(splits[0].left)
         while link >= 0:
-            link = next_link(splits[uint64(link)], category_bitsets, row)
+            link = next_child(splits[uint64(link)], category_bitsets, row)
         add_leaf(leaf_values, ~link, hard_vote, totals)
 
 
@@ -78,8 +78,8 @@ def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
         while link >= 0:
             split = splits[uint64(link)]
             left = goes_left(split, category_bitsets, values[row])
-            link, trail = link_to(split, left), trail_after(trail, link, left)
-        leaves[row, tree] = number_after(trail)
+            link, trail = child_on(split, left), advance_leaf_counter(trail, link, left)
+        leaves[row, tree] = depth_first_number(trail)
 
 
 @Kernel
