@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,10 @@ class Piece(NamedTuple):
 class ClusterValues(RemoteValues):
     def __init__(self, client: Client, pieces: list[Piece], n_features: int) -> None:
         self.client, self.pieces, self.shape = client, pieces, (pieces[-1].rows.stop, n_features)
+
+    def __getitem__(self, key: tuple[slice, int]) -> Array:
+        parts = [self.client.submit(getitem, piece.block, key, pure=False) for piece in self.pieces]
+        return np.concatenate(self.client.gather(parts))
 
     def subset(self, rows: Array) -> "ClusterValues":
         pieces = []

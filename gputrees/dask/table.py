@@ -1,5 +1,6 @@
 """A Dask collection's partitions, and its schema from summaries that ignore where they are cut."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,16 +8,16 @@ import numpy as np
 from distributed import Client, futures_of
 
 from gputrees.dask.partitions import ClusterValues, Piece
-from gputrees.data.columns import Column
+from gputrees.data.precision import distinct_values, may_round, merge_distinct
 from gputrees.data.remote import RemoteTable
-from gputrees.data.schema import Schema, find_origin, sorted_categories
-from gputrees.data.tables import EXACT_INTEGERS, MAX_ROWS, Table, read_table
+from gputrees.data.schema import Schema, numeric_columns
+from gputrees.data.tables import MAX_ROWS, Table, read_table
 from gputrees.kernels.layout.arrays import Array
 
 
 class _Survey(NamedTuple):
     schema: Schema
-    huge: list[int]  # the columns whose integers or times float64 could round
+    huge: list[int]  # the columns whose values float64 could round
 
 
 class ClusterTable(RemoteTable):
@@ -58,15 +59,10 @@ class ClusterTable(RemoteTable):
                 for block, rows in self._pieces
             ]
         )
-        schema = Schema()
-        for index in np.flatnonzero(mask).tolist():
-            categories = set().union(*(own.schema.categories[index] for own in surveys))
-            schema.categories[index] = sorted_categories(Column(names[index], None), categories)
-        for own in surveys:
-            schema.units |= own.schema.units
-        for index in sorted({index for own in surveys for index in own.huge}):
-            if origin := client.submit(_merged_origin, self._each(_distinct, index)).result():
-                schema.origins[index] = origin
+        schema = Schema.merged([survey.schema for survey in surveys], names)
+        for feature in sorted({feature for survey in surveys for feature in survey.huge}):
+            parts = self._each(_distinct, feature)
+            schema = client.submit(_kept_apart, schema, feature, parts, pure=False).result()
         return schema, mask
 
     def encode(self, schema: Schema) -> ClusterValues:
@@ -95,34 +91,18 @@ def _mask_of(block: Any, find_mask: Callable[[Table], Array]) -> Array:
 
 def _survey(block: Any, mask: Array, counted: Array) -> _Survey:
     table = read_table(block)
-    candidates = (
-        np.flatnonzero(~mask).tolist()
-        if table.matrix is None or table.matrix.dtype.kind in "iu"
-        else []
-    )
-    ends = {
-        j: own[[0, -1]].tolist()
-        for j in candidates
-        if len(own := _integers(table.column(j), np.sort))
-    }
-    huge = [j for j, (low, high) in ends.items() if max(-low, high) >= EXACT_INTEGERS]
+    huge = [j for j, column in numeric_columns(table, mask).items() if may_round(column)]
     return _Survey(Schema.of(table, mask, counted), huge)
 
 
-def _integers(column: Column, arrange: Callable[[Array], Array]) -> Array:
-    column = column.as_numeric()
-    if column.values.dtype.kind not in "iumM":
-        return np.empty(0, np.int8)
-    present = column.values[~column.missing_mask()]
-    return arrange(present.view(np.int64) if present.dtype.kind in "mM" else present)
+def _distinct(block: Any, feature: int) -> Array:
+    return distinct_values(read_table(block).column(feature).as_numeric())
 
 
-def _distinct(block: Any, index: int) -> Array:
-    return _integers(read_table(block).column(index), np.unique)
-
-
-def _merged_origin(parts: list[Array]) -> int:
-    return find_origin(Column(None, np.concatenate([own for own in parts if len(own)])))
+def _kept_apart(schema: Schema, feature: int, parts: list[Array]) -> Schema:
+    schema = copy.deepcopy(schema)
+    schema.keep_apart(feature, merge_distinct(parts))
+    return schema
 
 
 def _values_of(block: Any, schema: Schema) -> Array:

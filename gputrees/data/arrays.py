@@ -17,25 +17,60 @@ _BLOCK_CELLS = 1 << 23
 _HOST = contextlib.nullcontext()
 
 
+def library_of(data: Any) -> str:
+    """The package that defines its type, found without importing any."""
+    return type(data).__module__.partition(".")[0]
+
+
 def as_array(data: Any) -> Any:
     """Any library's device array as a CuPy view; a DLPack host array as NumPy; the rest as is."""
-    if isinstance(data, np.ndarray) or type(data).__module__.partition(".")[0] == "cupy":
+    if isinstance(data, np.ndarray) or library_of(data) == "cupy":
         return data
+    if library_of(data) == "cudf":
+        return _from_cudf(data)
     by_dlpack = hasattr(data, "__dlpack_device__")
     if by_dlpack and data.__dlpack_device__()[0] in _DLPACK_CUDA:
-        return _cupy().from_dlpack(data)  # unlike `asarray`, this leaves it on its own GPU
+        return import_cupy().from_dlpack(data)  # unlike `asarray`, this leaves it on its own GPU
     if hasattr(data, "__cuda_array_interface__"):
-        return _cupy().asarray(data)
+        return import_cupy().asarray(data)
     return np.from_dlpack(data) if by_dlpack and not hasattr(data, "__array__") else data
 
 
+def _from_cudf(data: Any) -> Any:
+    """Plain numbers of one dtype stay on the GPU; anything else goes to pandas."""
+    columns = [data] if data.ndim == 1 else [data[name] for name in data.columns]
+    dtypes = {column.dtype for column in columns}
+    is_plain = len(dtypes) == 1 and dtypes.pop().kind in "biuf"
+    if is_plain and not any(column.has_nulls for column in columns):
+        return data.to_cupy()
+    return data.to_pandas()
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """float32 where that holds every value of the dtype, and float64 otherwise."""
+    return np.dtype(np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64)
+
+
+def cast(array: Array, dtype: Any) -> Array:
+    """`array.astype(dtype)`, but exact for subnormal float32, which CuPy would flush to zero."""
+    converted = array.astype(dtype)
+    if device_id(array) is not None and (array.dtype, converted.dtype) == (np.float32, np.float64):
+        bits = array.view(np.int32)
+        is_subnormal = ((bits & 0x7F800000) == 0) & ((bits & 0x7FFFFF) != 0)
+        subnormal = bits[is_subnormal]
+        last_place = import_cupy().where(subnormal < 0, -(2.0**-149), 2.0**-149)
+        converted[is_subnormal] = last_place * (subnormal & 0x7FFFFF)
+    return converted
+
+
 def device_id(array: Any) -> int | None:
-    """The GPU that holds an adopted array, or None."""
+    """The GPU that holds an array from `as_array`, or None."""
     return array.device.id if hasattr(array, "__cuda_array_interface__") else None
 
 
 def array_module(array: Array) -> Any:
-    return np if device_id(array) is None else _cupy()
+    """NumPy or CuPy, whichever works on this array."""
+    return np if device_id(array) is None else import_cupy()
 
 
 def device_of(array: Array) -> Any:
@@ -43,17 +78,18 @@ def device_of(array: Array) -> Any:
     return array.device if hasattr(array, "__cuda_array_interface__") else _HOST
 
 
-def to_device_of(array: Array, model: Array) -> Array:
-    """`array` on the host, or on the GPU, where `model` is."""
-    if device_id(model) is None:
+def to_device_of(array: Array, other: Array) -> Array:
+    """`array` on the host, or on the GPU, where `other` is."""
+    if device_id(other) is None:
         return to_host(array)
-    if device_id(array) not in (None, device_id(model)):
+    if device_id(array) not in (None, device_id(other)):
         array = to_host(array)
-    with model.device:
-        return _cupy().asarray(array)
+    with other.device:
+        return import_cupy().asarray(array)
 
 
 def to_host(array: Array) -> Array:
+    """A copy of an array that is on a GPU; anything else as it is."""
     return array if device_id(array) is None else array.get()
 
 
@@ -76,21 +112,21 @@ def dense_blocks(
     step = max(cells // values.shape[1], 1) if device_id(values) is None else len(rows)
     values = by_row(values)
     for start in rows[::step]:
-        own = slice(start, min(start + step, rows.stop))
-        yield own, values[own].toarray() if issparse(values) else values[own]
+        block_rows = slice(start, min(start + step, rows.stop))
+        yield block_rows, values[block_rows].toarray() if issparse(values) else values[block_rows]
 
 
 def blocks_for_trees(
     backend: Backend, values: Array, rows: range | None = None, width: int = 0
 ) -> Iterator[tuple[slice, Array]]:
-    """As the backend walks them, with room for `width` results a row."""
+    """As the backend traverses them, with room for `width` results a row."""
     is_whole = rows is None or len(rows) == values.shape[0]
     if backend.reads_host_tables and is_whole and device_id(values) is None:
         yield slice(None), by_row(values)
         return
     cells = backend.block_cells() * values.shape[1] // max(values.shape[1], width)
-    for own, block in dense_blocks(values, cells, rows):
-        yield own, backend.upload(block)
+    for block_rows, block in dense_blocks(values, cells, rows):
+        yield block_rows, backend.upload(block)
 
 
 def some_rows(values: Array, rows: Array) -> Array:
@@ -105,7 +141,8 @@ def some_rows(values: Array, rows: Array) -> Array:
         return values[to_device_of(rows, values)]
 
 
-def _cupy() -> Any:
+def import_cupy() -> Any:
+    """CuPy, or an error that says how to install it."""
     try:
         import cupy
     except ImportError as error:

@@ -1,6 +1,7 @@
 """One column of any table, on the host: numbers, times, or indices into its distinct labels."""
 
 import datetime
+from collections.abc import Collection
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -8,37 +9,45 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, BoolArray
+
+EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
 
 _NUMBERS = (Real, Decimal, np.bool_)
 _TEXT = (str, bytes)
 
 
 class Column(NamedTuple):
+    """Its `values` are numbers or times or, if it has `labels`, positions among those."""
+
     name: Any  # or its position
-    values: Array
-    missing: Array = None  # gaps that the values themselves do not show
-    labels: list[Any] | None = None  # `values` index them; -1, or a label of None, is missing
-    is_category: bool = False  # by its dtype
+    values: Array  # of objects, for numbers that no dtype holds exactly
+    missing: BoolArray | None = None  # where the values themselves do not show it
+    labels: list[Any] | None = None  # a position of -1, or a label of None, is missing
+    categorical_series: Any = None  # the Narwhals series, if its dtype is categorical
     is_utc: bool = False  # times that had a time zone
 
-    def fault(self, problem: str) -> str:
+    def message(self, problem: str) -> str:
+        """The text of an error or a warning about this column."""
         return f"Column {self.name!r} {problem}"
 
     def kinds(self) -> set[str]:
+        """The `kind_of` each label."""
         return {kind_of(label) for label in self.labels or () if label is not None}
 
     def is_empty(self) -> bool:
+        """Whether every value is missing."""
         if self.labels is not None:
             return not self.kinds()
         return bool(self.missing_mask().all())
 
-    def missing_mask(self) -> Array:
-        shown = np.isnan(self.values) if self.values.dtype.kind in "fmM" else False
-        hidden = False if self.missing is None else self.missing
-        return np.zeros(len(self.values), bool) | shown | hidden
+    def missing_mask(self) -> BoolArray:
+        """Of a column without labels."""
+        mask = np.zeros(len(self.values), bool) if self.missing is None else self.missing
+        return mask | np.isnan(self.values) if self.values.dtype.kind in "fmM" else mask
 
     def as_categorical(self) -> "Column":
+        """With a label for each distinct value."""
         if self.labels is not None:
             return self
         distinct, indices = np.unique_inverse(self.values)
@@ -47,25 +56,29 @@ class Column(NamedTuple):
         return _with_labels(self.name, indices, distinct)
 
     def as_numeric(self) -> "Column":
-        """As numbers or as times."""
+        """As numbers or as times, without labels."""
         if self.labels is None:
             return self
-        kinds, present = self.kinds(), [label for label in self.labels if label is not None]
+        present = [label for label in self.labels if label is not None]
+        kinds = set(map(kind_of, present))
         if "text" in kinds:
             example = next(label for label in present if isinstance(label, _TEXT))
             raise ValueError(
-                self.fault(f"holds text, such as {example!r}, but is not categorical.")
+                self.message(f"holds text, such as {example!r}, but is not categorical.")
             )
+        if kinds & {"periods", "times of day"}:
+            present = list(map(_as_time, present))
+            kinds = set(map(kind_of, present))
         if len(kinds) > 1:
-            raise ValueError(self.fault(f"mixes {' and '.join(sorted(kinds))}."))
+            raise ValueError(self.message(f"mixes {' and '.join(sorted(kinds))}."))
         if kinds - {"numbers", "dates", "dates with a time zone", "durations"}:
             raise TypeError(_unreadable(self.name, present[0]))
         is_utc = kinds == {"dates with a time zone"}
         if is_utc:
             present = [label.moment for label in present]
         distinct = np.array(present or [np.nan])
-        if kinds == {"numbers"} and distinct.dtype.kind not in "biuf":
-            distinct = distinct.astype(np.float64)
+        if distinct.dtype.kind == "f" and (abs(distinct) >= EXACT_INTEGERS).any():
+            distinct = np.array(present, object)  # NumPy may have rounded integers among them
         is_label = np.array([*(label is not None for label in self.labels), False])
         values = distinct[np.maximum(np.cumsum(is_label) - 1, 0)[self.values]]
         return Column(self.name, values, ~is_label[self.values], is_utc=is_utc)
@@ -88,40 +101,56 @@ class OtherCategory(NamedTuple):
 
 
 def kind_of(label: Any) -> str:
+    """A plural noun, for messages. Labels of different kinds cannot be compared."""
     for kind, types in (
         ("text", _TEXT),
         ("durations", np.timedelta64),
         ("numbers", _NUMBERS),
         ("dates", np.datetime64),
         ("dates with a time zone", _Instant),
+        ("times of day", datetime.time),
     ):
         if isinstance(label, types):
             return kind
-    return type(label).__name__
+    return "periods" if type(label).__name__ == "Period" else type(label).__name__
 
 
-def from_array(name: Any, cells: Array, missing: Array = None) -> Column:
-    if cells.dtype.kind in "biufmM":
-        return Column(name, cells.astype(cells.dtype.newbyteorder("="), copy=False), missing)
+def _as_time(label: Any) -> Any:
+    """A period as its start, and a time of day as the time since midnight."""
+    if isinstance(label, datetime.time):
+        moment = datetime.datetime.combine(datetime.date(2000, 1, 1), label, tzinfo=None)
+        since_midnight = moment - datetime.datetime(2000, 1, 1)
+        in_utc = since_midnight - (label.utcoffset() or datetime.timedelta())
+        return np.timedelta64(in_utc % datetime.timedelta(days=1))
+    return label.start_time.to_numpy() if kind_of(label) == "periods" else label
+
+
+def from_array(name: Any, values: Array, missing: BoolArray | None = None) -> Column:
+    """From a 1-D NumPy array of any dtype."""
+    if values.dtype.kind in "biufmM":
+        return Column(name, values.astype(values.dtype.newbyteorder("="), copy=False), missing)
     if missing is not None:
-        cells = np.where(missing, np.array(None), cells)
-    if cells.dtype.kind == "c":
+        values = np.where(missing, np.array(None), values)
+    if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in column {name!r}.")
-    return from_objects(name, cells.tolist())
+    return from_objects(name, values.tolist())
 
 
-def from_objects(name: Any, cells: list[Any]) -> Column:
+def from_objects(name: Any, values: list[Any]) -> Column:
+    """From Python's own values, which become labels."""
     try:
-        places = {label: place for place, label in enumerate(dict.fromkeys(cells))}
+        positions = {label: position for position, label in enumerate(dict.fromkeys(values))}
     except TypeError:
         unhashable = next(
-            cell for cell in cells if not isinstance(cell, (*_TEXT, *_NUMBERS, type(None)))
+            value for value in values if not isinstance(value, (*_TEXT, *_NUMBERS, type(None)))
         )
         raise TypeError(_unreadable(name, unhashable)) from None
-    return _with_labels(name, np.fromiter(map(places.get, cells), np.intp, len(cells)), places)
+    indices = np.fromiter(map(positions.get, values), np.intp, len(values))
+    return _with_labels(name, indices, positions)
 
 
 def from_series(series: Any) -> Column:
+    """From a Narwhals series."""
     name, dtype = series.name, series.dtype
     if dtype.is_float():
         return from_array(name, series.to_numpy())
@@ -136,37 +165,54 @@ def from_series(series: Any) -> Column:
         if is_utc:
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return from_array(name, series.to_numpy()).as_numeric()._replace(is_utc=is_utc)
-    if dtype in (nw.String, nw.Categorical, nw.Enum):
-        return _with_labels(name, *_factorize(series))._replace(is_category=dtype != nw.String)
+    if dtype in (nw.Categorical, nw.Enum):
+        return _with_labels(name, *_factorize(series))._replace(categorical_series=series)
+    if dtype == nw.String or (dtype == nw.Unknown and series.implementation.is_pandas()):
+        return _with_labels(name, *_factorize(series))
     return from_objects(name, series.to_list())
 
 
-def _factorize(series: Any) -> tuple[Array, Any]:
-    """Narwhals has no such method, and pandas and Arrow have fast ones of their own."""
+def _factorize(series: Any) -> tuple[Array, list[Any]]:
+    """Each row's position among the values that occur, and those values.
+
+    Narwhals has no such method, and pandas and Arrow have fast ones of their own.
+    """
+    native = series.to_native()
     if series.implementation.is_pandas():
-        indices, labels = series.to_native().factorize()
+        indices, labels = native.factorize()
         return indices, labels.tolist()
     if series.implementation.is_pyarrow():
-        native = series.to_native()  # its chunks may each have their own dictionary, with nulls
-        encoded = (
-            native.cast(getattr(native.type, "value_type", native.type))
-            .combine_chunks()
-            .dictionary_encode()
-        )
-        return encoded.indices.cast("int64").fill_null(
-            -1
-        ).to_numpy(), encoded.dictionary.to_pylist()
+        # Each chunk may have a dictionary of its own, with nulls in it.
+        decoded = native.cast(getattr(native.type, "value_type", native.type))
+        encoded = decoded.combine_chunks().dictionary_encode()
+        indices = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+        return indices, encoded.dictionary.to_pylist()
     if series.implementation.is_polars() and series.dtype == nw.Enum:
-        codes = series.to_native().to_physical().cast(int).fill_null(-1).to_numpy()
+        codes = native.to_physical().cast(int).fill_null(-1).to_numpy()
         is_used = np.bincount(codes + 1, minlength=2)[1:] > 0
-        labels = series.to_native().dtype.categories.gather(np.flatnonzero(is_used))
+        labels = native.dtype.categories.gather(np.flatnonzero(is_used))
         return np.append(is_used.cumsum() - 1, -1)[codes], labels.to_list()
     labels = series.unique().drop_nulls().to_list()
     indices = series.replace_strict(labels, range(len(labels)), default=-1, return_dtype=nw.Int64)
     return indices.to_numpy(), labels
 
 
-def _with_labels(name: Any, indices: Array, labels: Any) -> Column:
+def declared_orders(column: Column) -> list[list[Any]]:
+    """The categories of an ordered dtype, in their order; for Arrow, those of each chunk."""
+    series = column.categorical_series
+    if series is None:
+        return []
+    native = series.to_native()
+    if hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):  # pandas, backed by Arrow
+        native = native.array.__arrow_array__()
+    if hasattr(native, "chunks"):
+        orders = [chunk.dictionary.to_pylist() for chunk in native.chunks if native.type.ordered]
+    else:  # Narwhals takes pandas' ordered categoricals for enums
+        orders = [series.dtype.categories] if series.dtype == nw.Enum else []
+    return [[label for label in map(_plain, order) if label is not None] for order in orders]
+
+
+def _with_labels(name: Any, indices: Array, labels: Collection[Any]) -> Column:
     if len(labels) and isinstance(example := next(iter(labels)), dict | list):
         raise TypeError(_unreadable(name, example))
     return Column(
@@ -178,9 +224,9 @@ def _plain(label: Any) -> Any:
     """One form for each value, whichever library it came from; None if it is missing."""
     if label is None or type(label).__name__ in ("NAType", "MaskedConstant") or label != label:
         return None
+    if isinstance(label, datetime.datetime) and label.tzinfo is not None:
+        return _Instant(_plain(label.astimezone(datetime.UTC).replace(tzinfo=None)))
     if isinstance(label, datetime.date | datetime.timedelta):
-        if getattr(label, "tzinfo", None) is not None:
-            return _Instant(_plain(label.astimezone(datetime.UTC).replace(tzinfo=None)))  # type: ignore[union-attr]
         if hasattr(label, "to_numpy"):  # pandas has nanoseconds
             return label.to_numpy()
         return np.datetime64(label) if isinstance(label, datetime.date) else np.timedelta64(label)
@@ -189,8 +235,8 @@ def _plain(label: Any) -> Any:
     return label
 
 
-def _unreadable(name: Any, cell: Any) -> str:
+def _unreadable(name: Any, value: Any) -> str:
     return (
-        f"Column {name!r} holds a {type(cell).__name__}, and an argument must be a string, "
+        f"Column {name!r} holds a {type(value).__name__}, and an argument must be a string, "
         "a number, a date or a duration."
     )

@@ -15,6 +15,10 @@ class RemoteValues(ABC):
     shape: tuple[int, int]
 
     @abstractmethod
+    def __getitem__(self, key: tuple[slice, int]) -> Array:
+        """`values[:, feature]`, on this machine."""
+
+    @abstractmethod
     def subset(self, rows: Array) -> "RemoteValues":
         """`arrays.some_rows`, of rising row numbers."""
 

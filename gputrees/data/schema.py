@@ -1,178 +1,260 @@
 """How a table's columns become the floats that bins and thresholds refer to."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gputrees.data import chunked
-from gputrees.data.arrays import device_of, to_device_of, to_host
+from gputrees.data import chunked, precision
+from gputrees.data.arrays import cast, device_of, float_type, to_device_of, to_host
+from gputrees.data.categories import (
+    MAX_TRUSTED_ORDER,
+    CategoryEncoder,
+    common_order,
+    is_order_arbitrary,
+    seen_categories,
+    sorted_categories,
+)
 from gputrees.data.chunked import LazyMatrix
-from gputrees.data.columns import Column, OtherCategory, from_objects, kind_of
-from gputrees.data.tables import EXACT_INTEGERS, Table
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_BIN
+from gputrees.data.columns import EXACT_INTEGERS, Column, declared_orders, from_objects
+from gputrees.data.precision import CloseValues
+from gputrees.data.tables import Table
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, ValueArray
 
 _UTC = " UTC"
 
 
 @dataclass
 class Schema:
-    """By the position of a column. One that is in none of these holds plain numbers."""
+    """Each part is keyed by feature. A feature that is in none of them holds plain numbers."""
 
-    categories: dict[int, list[Any]] = field(
-        default_factory=dict
-    )  # sorted; a cell becomes its place
+    # A value becomes its position in the list, which is sorted unless the feature is `ordered`.
+    categories: dict[int, list[Any]] = field(default_factory=dict)
     units: dict[int, str] = field(default_factory=dict)  # the dtype of times, which become ticks
-    origins: dict[int, int] = field(default_factory=dict)  # taken off integers that would round
+    origins: dict[int, int] = field(default_factory=dict)  # see `precision`
+    close_values: dict[int, list[Any]] = field(default_factory=dict)  # likewise
+    ordered: set[int] = field(default_factory=set)  # trees split their codes as numbers
 
     @classmethod
-    def of(cls, table: Table, is_categorical: Array, counted: Array) -> "Schema":
-        """Only the `counted` rows, if given, supply categories."""
+    def of(cls, table: Table, is_categorical: BoolArray, counted: BoolArray | None) -> "Schema":
+        """Learn a table's schema. Only the `counted` rows, if given, supply categories."""
         schema = cls()
         if sparse.issparse(table.matrix):
-            _refuse_sparse_categories(is_categorical.any())
+            _refuse_sparse_categories(bool(is_categorical.any()))
             return schema
-        for index in np.flatnonzero(is_categorical).tolist():
-            schema.categories[index] = _find_categories(
-                table.column(index).as_categorical(), counted
+        for feature in np.flatnonzero(is_categorical).tolist():
+            column = table.column(feature).as_categorical()
+            if order := common_order(declared_orders(column)):
+                schema.ordered.add(feature)
+            schema.categories[feature] = order or sorted_categories(
+                column.name, seen_categories(column, counted)
             )
-        for index in _may_need_conversion(table):
-            if index not in schema.categories:
-                column = table.column(index).as_numeric()
-                if column.values.dtype.kind in "mM":
-                    schema.units[index] = _unit_of(column)
-                if origin := find_origin(column):
-                    schema.origins[index] = origin
+        for feature, column in numeric_columns(table, is_categorical).items():
+            if column.values.dtype.kind in "mM":
+                schema.units[feature] = _unit_of(column)
+            if precision.may_round(column):
+                schema.keep_apart(feature, precision.distinct_values(column))
         return schema
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"categories": self.categories, "units": self.units, "origins": self.origins}
+    @classmethod
+    def merged(cls, parts: Sequence["Schema"], names: Sequence[Any]) -> "Schema":
+        """The categories and units of a table, from the schemas of its partitions."""
+        schema = cls(units={key: unit for part in parts for key, unit in part.units.items()})
+        for feature in parts[0].categories:
+            lists = [part.categories[feature] for part in parts]
+            is_ordered = all(
+                feature in part.ordered or not part.categories[feature] for part in parts
+            )
+            if order := common_order(lists) if is_ordered else None:
+                schema.ordered.add(feature)
+            schema.categories[feature] = order or sorted_categories(
+                names[feature], set().union(*lists)
+            )
+        return schema
 
-    def n_categories(self, n_features: int) -> Array:
+    def keep_apart(self, feature: int, distinct: Array) -> None:
+        """Make sure that each of a feature's distinct values is encoded as a float of its own."""
+        if origin := precision.find_origin(distinct):
+            self.origins[feature] = origin
+        if close_values := precision.find_close_values(distinct, origin):
+            self.close_values[feature] = close_values
+
+    def without_arbitrary_orders(
+        self,
+        values: Array,
+        targets: Float64Array,
+        n_classes: Sequence[int],
+        counted: BoolArray | None,
+        kept: Collection[int],
+    ) -> "Schema":
+        """With plain categories where the targets ignore an order; itself if they ignore none.
+
+        `values` are those that this schema gave. The `kept` features stay ordered in any case.
+        """
+        unordered = {}
+        for feature in sorted(self.ordered.difference(kept)):
+            if len(categories := self.categories[feature]) > MAX_TRUSTED_ORDER:
+                with device_of(values):
+                    column = to_host(values[:, feature])
+                rows = ~np.isnan(column) if counted is None else ~np.isnan(column) & counted
+                codes = column[rows].astype(np.int64)
+                if is_order_arbitrary(codes, to_host(targets)[rows], n_classes):
+                    seen = {categories[code] for code in np.unique(codes).tolist()}
+                    unordered[feature] = sorted_categories(feature, seen)
+        if not unordered:
+            return self
+        return replace(
+            self, categories=self.categories | unordered, ordered=self.ordered - unordered.keys()
+        )
+
+    def subset(self, features: Sequence[int]) -> "Schema":
+        """The schema of a table with only these columns, in this order."""
+
+        def renumbered(part: dict[int, Any]) -> dict[int, Any]:
+            return {new: part[old] for new, old in enumerate(features) if old in part}
+
+        return Schema(
+            *map(renumbered, (self.categories, self.units, self.origins, self.close_values)),
+            ordered={new for new, old in enumerate(features) if old in self.ordered},
+        )  # type: ignore[misc]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+    @cached_property
+    def converted(self) -> set[int]:
+        """The features that are not plain numbers."""
+        return {*self.categories, *self.units, *self.origins, *self.close_values}
+
+    def n_categories(self, n_features: int) -> Int64Array:
+        """For each feature; 0 for those that trees split as numbers, the ordered ones included."""
         counts = np.zeros(n_features, np.int64)
-        counts[list(self.categories)] = list(map(len, self.categories.values()))
+        for feature in self.categories.keys() - self.ordered:
+            counts[feature] = len(self.categories[feature])
         return counts
 
     def values_of(self, table: Table, lazily: bool = False) -> Array:
         """float32 where that rounds nothing, else float64; sparse or on a GPU if the table is.
 
-        With `lazily`, a large host table that needs converting comes back `LazyMatrix`.
+        With `lazily`, a large host table that needs converting comes back as a `LazyMatrix`.
         """
         lazily = lazily and math.prod(table.shape) >= chunked.LEAST_CELLS
-        if table.columns is not None:
-            columns = [self.encode(*column) for column in enumerate(table.columns)]
-            dtype = np.result_type(*{column.dtype for column in columns})
-            return (
-                LazyMatrix(table.shape, dtype, None, dict(enumerate(columns)))
-                if lazily
-                else np.array(columns, dtype).T
-            )
-        matrix, special = table.matrix, {*self.categories, *self.units, *self.origins}
-        if special and sparse.issparse(matrix):
+        matrix = table.matrix
+        if matrix is None:
+            encoded = {j: self.encode(j, column) for j, column in table.columns.items()}
+            dtype = np.result_type(*{column.dtype for column in encoded.values()})
+            if lazily:
+                return LazyMatrix(table.shape, dtype, None, encoded)
+            return np.array(list(encoded.values()), dtype).T
+        features = self.converted.union(table.columns)
+        if features and sparse.issparse(matrix):
             _refuse_sparse_categories(bool(self.categories))
             raise ValueError("X is sparse, but the model was fitted on times or huge integers.")
-        dtype = np.dtype(float) if special else _float_type(matrix.dtype)
-        if dtype == matrix.dtype and not special:
+        dtype = np.dtype(float) if features else float_type(matrix.dtype)
+        if dtype == matrix.dtype and not features:
             return matrix
-        encoded = {index: self.encode(index, table.column(index)) for index in sorted(special)}
+        encoded = {j: self.encode(j, table.column(j)) for j in sorted(features)}
         if lazily and isinstance(matrix, np.ndarray):
             return LazyMatrix(table.shape, dtype, matrix, encoded)
         with device_of(matrix):
-            values = matrix.astype(dtype)
-            for index, column in encoded.items():
-                values[:, index] = to_device_of(column, values)
+            values = cast(matrix, dtype)
+            for feature, column in encoded.items():
+                values[:, feature] = to_device_of(column.astype(dtype), values)
         return values
 
-    def values_of_row(self, cells: Sequence[Any], names: Sequence[Any]) -> Array:
+    def values_of_row(self, row: Sequence[Any], names: Sequence[Any]) -> Float64Array:
         """Plain numbers and known categories need no `Column`, which takes microseconds to make."""
-        values = []
-        for index, cell in enumerate(cells):
-            kind, value = type(cell), None
-            if index in self.categories:
-                value = self._finders[index].places.get(cell) if kind in (str, int) else None
-            elif (
-                kind in (float, int, bool) and index not in self.units and index not in self.origins
-            ):
-                value = cell
-            values.append(
-                self.encode(index, from_objects(names[index], [cell]))[0]
-                if value is None
-                else value
-            )
+        values, converted = [], self.converted
+        for feature, given in enumerate(row):
+            value = None
+            if feature not in converted:
+                if type(given) in (float, int, bool):
+                    value = given
+            elif feature in self.categories and type(given) in (str, int):
+                value = self._encoders[feature].codes.get(given)
+            if value is None:
+                value = self.encode(feature, from_objects(names[feature], [given]))[0]
+            values.append(value)
         return np.array([values], float)
 
-    @property
-    def is_plain(self) -> bool:
-        return not (self.categories or self.units or self.origins)
-
-    def encode(self, index: int, column: Column) -> Array:
-        if index in self.categories:
-            return self._finders[index].encode(column.as_categorical())
-        column, unit = column.as_numeric(), self.units.get(index)
+    def encode(self, feature: int, column: Column) -> ValueArray:
+        """One column as floats, with NaN where it is missing."""
+        if feature in self.categories:
+            return self._encoders[feature].encode(column.as_categorical())
+        column, unit = column.as_numeric(), self.units.get(feature)
         numbers, missing = column.values, column.missing
         if unit or numbers.dtype.kind in "mM":
             if column.is_empty():
                 return np.full(len(numbers), np.nan, np.float32)
             numbers, missing = _ticks(column, unit), column.missing_mask()
-        floats = (
-            _minus(numbers, self.origins[index])
-            if index in self.origins
-            else numbers.astype(_float_type(numbers.dtype), copy=False)
-        )
+        if feature in self.origins or feature in self.close_values:
+            floats = precision.to_float64(numbers, self.origins.get(feature, 0))
+            if feature in self.close_values:
+                self._close_values[feature].separate(numbers, floats)
+        else:
+            floats = numbers.astype(float_type(numbers.dtype), copy=False)
         return floats if missing is None else np.where(missing, np.nan, floats)
 
+    def decode(self, feature: int, value: float) -> Any:
+        """The user's value for an encoded one or, for a threshold, the last that goes left.
+
+        A time that had a zone comes back in UTC. NaN and infinities come back as they are.
+        """
+        if feature not in self.converted or not math.isfinite(value):
+            return value
+        if feature in self.categories:
+            return self.categories[feature][math.floor(value)]
+        close_values, unit = self._close_values.get(feature), self.units.get(feature)
+        number = close_values.value_at(value) if close_values else None
+        if number is None:
+            is_integer = unit or feature in self.origins
+            number = math.floor(value) + self.origins.get(feature, 0) if is_integer else value
+        return np.array(number).view(unit.removesuffix(_UTC))[()] if unit else number
+
+    def rounding_matters(self, feature: int, thresholds: Float64Array) -> bool:
+        """Whether a value, merely rounded to float64, could take another side of a threshold."""
+        return feature in self.close_values and self._close_values[feature].are_split_by(thresholds)
+
     @cached_property
-    def _finders(self) -> dict[int, "_CategoryFinder"]:
-        return {index: _CategoryFinder(categories) for index, categories in self.categories.items()}
+    def _encoders(self) -> dict[int, CategoryEncoder]:
+        return {j: CategoryEncoder(categories) for j, categories in self.categories.items()}
 
-
-class _CategoryFinder:
-    def __init__(self, categories: list[Any]) -> None:
-        self.places = {category: place for place, category in enumerate(categories)}
-        self._narrow_places = {
-            _narrowed(category): place for category, place in self.places.items()
+    @cached_property
+    def _close_values(self) -> dict[int, CloseValues]:
+        return {
+            j: CloseValues(values, self.origins.get(j, 0))
+            for j, values in self.close_values.items()
         }
-        self._kinds = set(map(kind_of, categories)) - {kind_of(OtherCategory())}
-        self._other = self.places.get(OtherCategory())
-
-    def encode(self, column: Column) -> Array:
-        found = list(map(self.places.get, column.labels or ()))
-        for index, label in enumerate(column.labels or () if None in found else ()):
-            if found[index] is None and label is not None:
-                if self._kinds and kind_of(label) not in self._kinds:
-                    fitted = " and ".join(sorted(self._kinds))
-                    raise ValueError(
-                        column.fault(f"holds {kind_of(label)}, but its categories are {fitted}.")
-                    )
-                found[index] = self._narrow_places.get(_narrowed(label), self._other)
-        return np.array([*found, None], np.float32)[column.values]
 
 
-def _narrowed(label: Any) -> Any:
-    """0.1 is the same category whether it came as float32 or as float64."""
-    return (
-        float(np.float32(label))
-        if isinstance(label, float) and math.isfinite(label) and label % 1
-        else label
-    )
-
-
-def categorical_by_dtype(table: Table) -> Array:
+def categorical_by_dtype(table: Table) -> BoolArray:
+    """Which columns hold text or have a categorical dtype."""
     mask = np.zeros(table.shape[1], bool)
-    for index, column in enumerate(table.columns or ()):
-        kinds = set() if column.is_category else column.kinds()
-        if "text" in kinds and len(kinds) > 1:
-            mix = " and ".join(sorted(kinds))
-            raise ValueError(
-                column.fault(f"mixes {mix}. Clean it, or list it in categorical_features.")
-            )
-        mask[index] = column.is_category or "text" in kinds
+    for feature, column in table.columns.items():
+        if column.categorical_series is not None:
+            mask[feature] = True
+        elif "text" in (kinds := column.kinds()):
+            if len(kinds) > 1:
+                mix = " and ".join(sorted(kinds))
+                raise ValueError(
+                    column.message(f"mixes {mix}. Clean it, or list it in categorical_features.")
+                )
+            mask[feature] = True
     return mask
+
+
+def numeric_columns(table: Table, is_categorical: BoolArray) -> dict[int, Column]:
+    """The columns that are not categorical, but for those of a matrix that are plain numbers."""
+    features, matrix = set(table.columns), table.matrix
+    if matrix is not None and matrix.dtype.kind != "f" and matrix.dtype.itemsize == 8:
+        with device_of(matrix):
+            ends = [to_host(end).astype(float) for end in (matrix.min(axis=0), matrix.max(axis=0))]
+        features.update(np.flatnonzero(np.abs(ends).max(axis=0) >= EXACT_INTEGERS).tolist())
+    return {j: table.column(j).as_numeric() for j in sorted(features) if not is_categorical[j]}
 
 
 def _refuse_sparse_categories(has_categories: bool) -> None:
@@ -180,82 +262,19 @@ def _refuse_sparse_categories(has_categories: bool) -> None:
         raise NotImplementedError("Categorical features not supported with sparse inputs.")
 
 
-def _find_categories(column: Column, counted: Array) -> list[Any]:
-    labels = [*(column.labels or ()), None]
-    seen = np.zeros(len(labels), bool)
-    seen[column.values if counted is None else column.values[counted]] = True
-    categories = {label for label, is_seen in zip(labels, seen.tolist(), strict=True) if is_seen}
-    return sorted_categories(column, categories - {None})
-
-
-def sorted_categories(column: Column, categories: set[Any]) -> list[Any]:
-    if len(categories) > MAX_BIN:
-        raise ValueError(
-            column.fault(f"has {len(categories):,} categories; the limit is {MAX_BIN:,}. ")
-            + "If it is an identifier or free text, drop it."
-        )
-    try:
-        return sorted(categories)
-    except TypeError:
-        return sorted(categories, key=lambda category: (kind_of(category), str(category)))
-
-
-def _may_need_conversion(table: Table) -> list[int]:
-    matrix = table.matrix
-    if matrix is None:
-        return list(range(table.shape[1]))
-    if matrix.dtype.kind == "f" or matrix.dtype.itemsize < 8:
-        return []
-    with device_of(matrix):
-        reach = np.maximum(
-            *(abs(to_host(end).astype(float)) for end in (matrix.min(axis=0), matrix.max(axis=0)))
-        )
-    return np.flatnonzero(reach >= EXACT_INTEGERS).tolist()
-
-
-def find_origin(column: Column) -> int:
-    """The median, if float64 tells more of the column's integers apart once that is taken off."""
-    integers = column.values
-    if integers.dtype.kind not in "iumM" or integers.dtype.itemsize < 8:
-        return 0
-    integers = integers.view(np.int64) if integers.dtype.kind in "mM" else integers
-    if max(-int(integers.min()), int(integers.max())) < EXACT_INTEGERS:
-        return 0
-    distinct = np.unique(integers[~column.missing_mask()])
-    median = int(distinct[len(distinct) // 2]) if len(distinct) else 0
-    plain, shifted = (len(np.unique(_minus(distinct, by))) for by in (0, median))
-    return median if shifted > plain else 0
-
-
 def _unit_of(column: Column) -> str:
-    return column.values.dtype.name + _UTC * column.is_utc
+    if column.values.dtype.kind == "O":
+        return "numbers"
+    return column.values.dtype.name + (_UTC if column.is_utc else "")
 
 
-def _ticks(column: Column, unit: str | None) -> Array:
-    times = column.values
-    fitted = np.dtype(unit.removesuffix(_UTC)) if unit else None
-    if (
-        not unit
-        or fitted is None
-        or fitted.kind != times.dtype.kind
-        or unit.endswith(_UTC) != column.is_utc
-    ):
+def _ticks(column: Column, unit: str | None) -> Int64Array:
+    """Times in the unit that was fitted."""
+    times, fitted = column.values, np.dtype(unit.removesuffix(_UTC) if unit else float)
+    if not unit or fitted.kind != times.dtype.kind or unit.endswith(_UTC) != column.is_utc:
         problem = f"holds {_unit_of(column)}, but the model was fitted on {unit or 'numbers'}."
-        raise ValueError(column.fault(problem))
+        raise ValueError(column.message(problem))
     if times.dtype != fitted and np.can_cast(times.dtype, fitted):  # a finer unit reaches less far
         reach = int(np.array(2**63 - 1).view(fitted).astype(times.dtype).view(np.int64))
         times = np.clip(times.view(np.int64), -reach, reach).view(times.dtype)
     return times.astype(fitted).view(np.int64)
-
-
-def _float_type(dtype: np.dtype) -> np.dtype:
-    """float32 where that holds every value of the dtype, and float64 otherwise."""
-    return np.dtype(np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64)
-
-
-def _minus(numbers: Array, origin: int) -> Array:
-    """As float64. Integers are subtracted in halves of 32 bits, which cannot overflow or round."""
-    high, low = numbers.astype(np.float64), 0.0
-    if numbers.dtype.kind in "iu" and numbers.dtype.itemsize == 8:
-        high, low = (numbers >> 32) * 2.0**32, (numbers & 0xFFFFFFFF).astype(np.float64)
-    return (high - (origin >> 32) * 2.0**32) + (low - origin % 2**32)

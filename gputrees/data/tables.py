@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -10,29 +11,38 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from gputrees.data.arrays import as_array, device_id, device_of, to_host
-from gputrees.data.columns import Column, from_array, from_series
+from gputrees.data.arrays import (
+    as_array,
+    device_id,
+    device_of,
+    float_type,
+    import_cupy,
+    library_of,
+    to_host,
+)
+from gputrees.data.columns import EXACT_INTEGERS, Column, from_array, from_objects, from_series
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.trees import MAX_FEATURES
 
 MAX_ROWS = 2**30 - 1
-EXACT_INTEGERS = 2**53
 _INTEGERS = (nw.Boolean, nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.UInt8, nw.UInt16, nw.UInt32)
 
 
 class Table(NamedTuple):
+    """It has a matrix, or all its columns, or a matrix and the columns that override it."""
+
     shape: tuple[int, int]
     names: list[Any] | None = None
     matrix: Array = None  # real numbers: on the host, on a GPU, or sparse
-    columns: list[Column] | None = None
+    columns: Mapping[int, Column] = MappingProxyType({})
 
-    def column(self, index: int) -> Column:
-        if self.columns is not None:
-            return self.columns[index]
+    def column(self, feature: int) -> Column:
+        """On the host."""
+        if feature in self.columns:
+            return self.columns[feature]
         with device_of(self.matrix):
-            return Column(
-                self.names[index] if self.names else index, to_host(self.matrix[:, index])
-            )
+            values = to_host(self.matrix[:, feature])
+        return Column(self.names[feature] if self.names else feature, values)
 
 
 def as_table(data: Any) -> Any:
@@ -42,36 +52,41 @@ def as_table(data: Any) -> Any:
     return data
 
 
+def is_record(data: Any) -> bool:
+    """Whether it is one row as a dict. SciPy's DOK format is a dict too."""
+    return isinstance(data, Mapping) and not hasattr(data, "shape")
+
+
+def is_records(data: Any) -> bool:
+    """Whether it is a list of dicts."""
+    return isinstance(data, list | tuple) and len(data) > 0 and is_record(data[0])
+
+
 def read_table(data: Any) -> Table:
-    _check_shape(getattr(data := as_array(data), "shape", ()))
-    return _read(data)
+    """From a frame, an array on any device, a sparse matrix or a list of rows."""
+    is_cudf_frame = library_of(data) == "cudf" and data.ndim == 2
+    data = data if is_cudf_frame else as_array(data)
+    _check_shape(getattr(data, "shape", ()))
+    return _read_cudf(data) if is_cudf_frame else _read(data)
+
+
+def read_rows(rows: Sequence[Sequence[Any]], names: list[Any]) -> Table:
+    """From Python's own values, with a kind for each column."""
+    columns = map(from_objects, names, map(list, zip(*rows, strict=True)))
+    return Table((len(rows), len(names)), names, columns=dict(enumerate(columns)))
+
+
+def header_of(data: Any, table: Table) -> Any:
+    """Something from which scikit-learn can take the names and the number of columns."""
+    if device_id(table.matrix) is None:
+        return data
+    return data.head(0).to_pandas() if table.names else table.matrix
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
     for size, most, name in zip(shape, (MAX_ROWS, MAX_FEATURES), ("rows", "columns"), strict=False):
         if isinstance(size, int) and size > most:
             raise ValueError(f"X has {size:,} {name}; the limit is {most:,}.")
-
-
-def cells_of_row(data: Any, names: list[Any] | None) -> Sequence[Any] | None:
-    """Of a dict, or of a frame of one row that has these columns. None for anything else."""
-    library = type(data).__module__.partition(".")[0]
-    if library in ("pandas", "polars") and names and getattr(data, "shape", ()) == (1, len(names)):
-        if library == "pandas":
-            return data.to_numpy(object)[0].tolist() if data.columns.tolist() == names else None
-        has_nanoseconds = any(getattr(own, "time_unit", "") == "ns" for own in data.dtypes)
-        return data.row(0) if data.columns == names and not has_nanoseconds else None
-    if not isinstance(data, Mapping) or hasattr(data, "shape"):  # SciPy's DOK format is a dict
-        return None
-    if names is None:
-        raise ValueError("A row can be a dict only if the model was fitted with column names.")
-    if data.keys() != set(names):
-        raise ValueError(
-            "The row's keys should be the feature names that were passed during fit. "
-            f"Missing: {[name for name in names if name not in data]}. "
-            f"Unknown: {sorted(data.keys() - names, key=str)}."
-        )
-    return [data[name] for name in names]
 
 
 def _read(data: Any) -> Table:
@@ -81,10 +96,8 @@ def _read(data: Any) -> Table:
         return _read_on_device(data)
     if sparse.issparse(data):
         return _read_sparse(data)
-    if isinstance(data, Mapping) or (
-        isinstance(data, list) and data and isinstance(data[0], Mapping)
-    ):
-        raise TypeError("A dict can be only a single row, at prediction. Pass a data frame.")
+    if is_record(data) or is_records(data):
+        raise TypeError("Rows can be dicts only at prediction. Pass a data frame.")
     if type(data).__name__ == "LazyFrame":
         raise TypeError("X is a lazy frame. Call its `collect()` first.")
     frame = nw.from_native(data, eager_only=True, pass_through=True)
@@ -112,6 +125,25 @@ def _read_on_device(data: Array) -> Table:
     return Table(data.shape, matrix=data)
 
 
+def _read_cudf(frame: Any) -> Table:
+    """Numbers stay on the GPU. Other columns come to the host through Arrow, to be encoded."""
+    if 0 in frame.shape:
+        _checked(np.empty(frame.shape))
+    names, cupy = frame.columns.tolist(), import_cupy()
+    dtypes = [float_type(dtype) for dtype in frame.dtypes if dtype.kind in "biuf"]
+    matrix, columns = cupy.zeros(frame.shape, np.result_type(np.float32, *set(dtypes))), {}
+    for feature, name in enumerate(names):
+        series = frame[name]
+        if series.dtype.kind in "biuf":
+            values = series.astype(matrix.dtype).to_cupy(na_value=np.nan)
+            matrix[:, feature] = values
+            if series.dtype.kind == "f" or not (abs(values) >= EXACT_INTEGERS).any():
+                continue
+        chunks = sys.modules["pyarrow"].chunked_array([series.to_arrow()])
+        columns[feature] = from_series(nw.from_native(chunks, series_only=True))._replace(name=name)
+    return Table(frame.shape, names, matrix, columns)
+
+
 def _read_frame(frame: Any) -> Table:
     if 0 in frame.shape:
         _checked(np.empty(frame.shape))
@@ -121,18 +153,21 @@ def _read_frame(frame: Any) -> Table:
     # Polars's are slow to hash, and those of numbers have no parameters.
     if len(set(map(type, dtypes) if frame.implementation.is_polars() else dtypes)) == 1:
         dtype = frame[:, 0].dtype
-        kinds = "f" if dtype.is_float() else "iub"  # a gap would make integers into floats
+        kinds = (
+            "f" if dtype.is_float() else "iub"
+        )  # a missing value would make integers into floats
         if dtype.is_float() or dtype in _INTEGERS:
             matrix = frame.to_numpy()
             if matrix.dtype.kind in kinds:
                 return Table(frame.shape, frame.columns, matrix)
-    return Table(frame.shape, frame.columns, columns=list(map(from_series, frame.iter_columns())))
+    columns = map(from_series, frame.iter_columns())
+    return Table(frame.shape, frame.columns, columns=dict(enumerate(columns)))
 
 
 def _read_array(data: Any) -> Table:
     if isinstance(data, np.ma.MaskedArray):
-        cells, gaps = _checked(data.data, dtype=None).T, np.ma.getmaskarray(data).T
-        columns = [from_array(*column, gaps[column[0]]) for column in enumerate(cells)]
+        values, missing = _checked(data.data, dtype=None), np.ma.getmaskarray(data)
+        columns = {j: from_array(j, values[:, j], missing[:, j]) for j in range(data.shape[1])}
         return Table(data.shape, columns=columns)
     array = _checked(data, dtype=None)
     if isinstance(data, list | tuple):  # NumPy makes one type of mixed ones, and may round
@@ -140,4 +175,6 @@ def _read_array(data: Any) -> Table:
         array = np.array(data, object) if rounded or array.dtype.kind in "US" else array
     if array.dtype.kind in "fiub":
         return Table(array.shape, matrix=array)
-    return Table(array.shape, columns=[from_array(*column) for column in enumerate(array.T)])
+    return Table(
+        array.shape, columns={j: from_array(j, values) for j, values in enumerate(array.T)}
+    )

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from gputrees.data.arrays import array_module, as_array, device_id, device_of, to_host
+from gputrees.data.arrays import array_module, as_array, cast, device_id, device_of, to_host
 from gputrees.data.columns import from_objects
 from gputrees.data.tables import as_table
 from gputrees.kernels.layout.arrays import Array
@@ -33,7 +33,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[list[Array], Array]:
 def _side_by_side(columns: Sequence[Array]) -> Array:
     table = array_module(columns[0]).empty((len(columns[0]), len(columns)))
     for output, column in enumerate(columns):
-        table[:, output] = column
+        table[:, output] = cast(column, np.float64) if column.dtype == np.float32 else column
     return table
 
 
@@ -126,7 +126,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array:
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
     with device_of(weights):
-        weights = weights.astype(np.float64)
+        weights = cast(weights, np.float64)
         if not (float(weights.min()) >= 0 and math.isfinite(float(weights.max()))):
             raise ValueError("sample_weight must be finite and not negative.")
         if float(weights.max()) == 0:

@@ -21,13 +21,15 @@ from gputrees.data.arrays import (
     to_host,
 )
 from gputrees.data.dataset import Dataset
+from gputrees.data.names import record_rows, select_columns, single_row
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema
 from gputrees.data.sparse import by_column
-from gputrees.data.tables import Table, as_table, cells_of_row, read_table
+from gputrees.data.tables import Table, as_table, header_of, is_records, read_rows, read_table
 from gputrees.data.targets import checksum, checksum_of_first_rows, read_weights
 from gputrees.estimators.parameters import (
     categorical_mask,
+    constrained_features,
     count_rows,
     criterion_code,
     features_per_node,
@@ -79,25 +81,36 @@ class TreeEstimator(Estimator):
     def _read_data(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Dataset:
         """With `reset`, learn the schema and the classes; otherwise hold the data to them."""
         remote = X if isinstance(X, RemoteTable) else None
-        table = self._read_table(remote.example if remote else X, reset)
+        if remote:
+            table = self._read_table(remote.example, reset)
+        else:
+            table = self._read_table(X if reset else select_columns(X, self._names), reset)
         n_rows, n_features = (remote or table).shape
         targets, n_classes = self._read_targets(y, n_rows, reset)
         weights = None if sample_weight is None else read_weights(sample_weight, n_rows)
         weights, self._targets_checksum = self._weigh_classes(targets, weights), checksum(targets)
+
+        def encode(schema: Schema) -> Array:
+            if remote:
+                return remote.encode(schema)
+            return by_column(schema.values_of(table, lazily=True))
+
         if reset:
             counted = None if weights is None else to_host(weights) > 0
             find_mask = partial(categorical_mask, self.categorical_features)
             if remote:
-                self._schema, mask = remote.learn_schema(find_mask, counted)
+                schema, mask = remote.learn_schema(find_mask, counted)
             else:
-                self._schema = Schema.of(table, mask := find_mask(table), counted)
+                schema = Schema.of(table, mask := find_mask(table), counted)
             self._names = table.names
             self.is_categorical_, self.n_outputs_ = mask if mask.any() else None, len(n_classes)
-        values = (
-            remote.encode(self._schema)
-            if remote
-            else by_column(self._schema.values_of(table, lazily=True))
-        )
+            values = encode(schema)
+            kept = constrained_features(getattr(self, "monotonic_cst", None), self._names)
+            self._schema = schema.without_arbitrary_orders(
+                values, targets, n_classes, counted, kept
+            )
+        if not reset or self._schema is not schema:
+            values = encode(self._schema)
         self._rows_checksum = None if remote else checksum_of_first_rows(values)
         return Dataset(values, self._schema.n_categories(n_features), targets, n_classes, weights)
 
@@ -172,15 +185,9 @@ class TreeEstimator(Estimator):
         table = read_table(X := as_table(X))
         if not reset and (table.shape[1], table.names) == (self.n_features_in_, self._names):
             return table
-        named = X if device_id(table.matrix) is None else table.matrix
-        validate_data(self, named, reset=reset, skip_check_array=True)
-        # scikit-learn ignores names that are not text, even if they come in another order.
-        if (
-            not reset
-            and table.names
-            and table.names != self._names
-            and set(table.names) == set(self._names or ())
-        ):
+        validate_data(self, header_of(X, table), reset=reset, skip_check_array=True)
+        # scikit-learn ignores names that are not text, and a cluster's partitions keep their order.
+        if not reset and table.names and set(table.names) == set(self._names or ()):
             raise ValueError(f"The feature names should be in the order of fit: {self._names}.")
         return table
 
@@ -189,11 +196,15 @@ class TreeEstimator(Estimator):
             check_is_fitted(self)
         if type(X) is np.ndarray:
             is_ready = X.shape[1:] == (self.n_features_in_,) and X.dtype in _FLOATS and len(X)
-            if is_ready and self._names is None and self._schema.is_plain:
+            if is_ready and self._names is None and not self._schema.converted:
                 return X
-        elif (cells := cells_of_row(X, self._names)) is not None:
-            return self._schema.values_of_row(cells, self._names or ())
-        return self._schema.values_of(self._read_table(X, reset=False), lazily)
+        elif (row := single_row(X, self._names)) is not None:
+            return self._schema.values_of_row(row, self._names or ())
+        if is_records(X):
+            table = read_rows(record_rows(X, self._names), self._names or [])
+        else:
+            table = self._read_table(select_columns(X, self._names), reset=False)
+        return self._schema.values_of(table, lazily)
 
     def _infer(
         self, values: Array, operation: Callable[[Backend, Array], Array], n_trees: int, width: int

@@ -195,6 +195,13 @@ def categorical_mask(chosen: Any, table: Table) -> Array:
     return np.array([name in names for name in table.names])
 
 
+def constrained_features(monotonic_cst: Any, names: list[Any] | None) -> list[int]:
+    """Those that `monotonic_cst` gives a direction. `monotonic_directions` checks it later."""
+    if isinstance(monotonic_cst, dict):
+        return [feature for feature, name in enumerate(names or ()) if monotonic_cst.get(name)]
+    return np.flatnonzero(monotonic_cst).tolist()
+
+
 def monotonic_directions(monotonic_cst: Any, data: Dataset, names: list[Any] | None) -> Array:
     if monotonic_cst is None:
         return None
@@ -220,5 +227,8 @@ def monotonic_directions(monotonic_cst: Any, data: Dataset, names: list[Any] | N
             "Monotonicity constraints are not supported with multiclass classification."
         )
     if directions[data.n_categories > 0].any():
-        raise ValueError("Categorical features cannot have monotonic constraints.")
+        raise ValueError(
+            "Categorical features cannot have monotonic constraints, unless their dtype is "
+            "ordered, as with pandas.Categorical(ordered=True) or a Polars Enum."
+        )
     return directions.astype(np.int64) if directions.any() else None

@@ -103,7 +103,13 @@ def _read_trees(fields: Fields) -> Forest:
 
 def _write_schema(schema: Schema) -> Fields:
     categories = {j: list(map(_write_category, labels)) for j, labels in schema.categories.items()}
-    return {"categories": categories, "time_units": schema.units, "origins": schema.origins}
+    return {
+        "categories": categories,
+        "ordered": sorted(schema.ordered),
+        "time_units": schema.units,
+        "origins": schema.origins,
+        "close_values": schema.close_values,
+    }
 
 
 def _read_schema(fields: Fields) -> Schema:
@@ -113,6 +119,8 @@ def _read_schema(fields: Fields) -> Schema:
         },
         units=fields["time_units"],
         origins=fields["origins"],
+        close_values=fields["close_values"],
+        ordered=set(fields["ordered"]),
     )
 
 

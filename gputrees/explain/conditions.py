@@ -75,6 +75,8 @@ def _membership(categories: list[Any], mask: Array) -> str:
 
 
 def number_text(schema: Schema, feature: int, value: float, digits: int | None) -> str:
+    if feature in schema.ordered and math.isfinite(value):
+        return str(schema.decode(feature, value))
     origin, unit = schema.origins.get(feature), schema.units.get(feature)
     if (origin is None and unit is None) or not math.isfinite(value):
         is_long = digits is None or abs(value) >= 10 ** (digits - 1)  # it may be a date or an ID

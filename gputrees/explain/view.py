@@ -52,7 +52,7 @@ class TreeView:
         nodes, feature_flags = self.nodes, int(self.nodes.feature_flags[node])
         feature, missing_left = feature_in(feature_flags), bool(feature_flags & 1)
         categories = self.model._schema.categories.get(feature)
-        if categories is None:
+        if categories is None or feature in self.model._schema.ordered:
             threshold = float(nodes.threshold[node])
             return [
                 Condition(feature, missing_left, high=threshold),

@@ -185,6 +185,8 @@ def _schema(schema: Any) -> dict[str, Any]:
         "categories": {j: list(map(_category, labels)) for j, labels in old["levels"].items()},
         "time_units": old["units"],
         "origins": old["origins"],
+        "close_values": {},
+        "ordered": [],
     }
 
 

@@ -33,8 +33,8 @@ def is_count(value: Any, least: int, most: int) -> bool:
 def check_schema(schema: Schema, n_features: int) -> None:
     """The schema must describe only columns that exist."""
     expect(is_count(n_features, 1, MAX_FEATURES), "the columns")
-    special = (*schema.categories, *schema.units, *schema.origins)
-    expect(all(is_count(index, 0, n_features - 1) for index in special), "the columns")
+    expect(schema.ordered <= schema.categories.keys(), "the ordered categories")
+    expect(all(is_count(index, 0, n_features - 1) for index in schema.converted), "the columns")
     expect(all(len(labels) <= MAX_BIN for labels in schema.categories.values()), "the categories")
 
 

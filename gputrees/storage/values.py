@@ -77,6 +77,8 @@ def encode(value: Any, write_array: WriteArray, path: str = "model") -> Any:
         return {"$estimator": {"class": kind.__name__, **by_name(value.__getstate__()[STATE_KEY])}}
     if kind.__name__ == "Interval":  # the categories that `pandas.cut` makes
         return {"$interval": each([value.left, value.right, value.closed])}
+    if kind.__name__ == "Period":
+        return {"$period": [value.ordinal, value.freqstr]}
     if hasattr(value, "to_list"):  # a parameter that was given as a column or an index
         return each(value.to_list())
     if callable(value):
@@ -122,6 +124,12 @@ def _interval(ends: list[Any]) -> Any:
     return pandas.Interval(*ends)
 
 
+def _period(fields: list[Any]) -> Any:
+    import pandas
+
+    return pandas.Period(ordinal=fields[0], freq=fields[1])
+
+
 DECODERS: dict[str, Callable[[Any], Any]] = {
     "$scalar": lambda pair: np.frombuffer(bytes.fromhex(pair[1]), pair[0])[0],
     "$float": float,
@@ -135,5 +143,6 @@ DECODERS: dict[str, Callable[[Any], Any]] = {
     "$objects": lambda items: np.fromiter(items, object, len(items)),
     "$random": _random_state,
     "$interval": _interval,
+    "$period": _period,
     "$function": UnsavedFunction,
 }

@@ -47,6 +47,9 @@ def hard_frame():
     frame.loc[1150:, "town"], frame.loc[:2, "plan"] = "Atlantis", "trial"
     frame["late"] = np.where(frame.index > 1100, y, np.nan)
     frame["tick"] = 2**60 + np.random.default_rng(0).permutation(len(y))
+    frame["id"] = frame.tick % 7 + 2**62 * (frame.index % 2)
+    frame["size"] = pd.cut(y, 5, labels=["xs", "s", "m", "l", "xl"]).take(frame.tick % 600)
+    frame["shop"] = pd.Categorical(y.argsort().argsort() // 30 * 17 % 40, ordered=True)
     return frame, y
 
 
@@ -91,7 +94,9 @@ def assert_cluster_agrees(client, name, X, y, weights=None, device="auto"):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_frame_gives_the_same_model(name, client):
-    assert_cluster_agrees(client, name, *hard_frame())
+    schema = assert_cluster_agrees(client, name, *hard_frame())._schema
+    assert schema.ordered
+    assert schema.close_values
 
 
 @pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")

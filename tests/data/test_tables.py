@@ -71,10 +71,46 @@ def test_polars_and_arrow_categories_match_by_value():
         assert tree.predict(table).tolist() == [20, tree.predict({"x": None})[0], 10]
 
 
-def test_names_that_are_not_text_are_checked_too(pd):
+def test_columns_are_found_by_name(frame_of):
+    columns, y = messy_columns()
+    forest = regressor("RandomForest").fit(frame_of(columns), y)
+    expected = forest.predict(frame_of(columns))
+    given = {"tags": [["a"]] * len(y), **dict(reversed(columns.items()))}
+    np.testing.assert_array_equal(forest.predict(frame_of(given)), expected)
+    records = [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
+    np.testing.assert_array_equal(forest.predict(records), expected)
+    one_row = frame_of({name: values[1:2] for name, values in given.items()})
+    for row in (one_row, records[1], records[1:2]):
+        assert forest.predict(row).tolist() == [expected[1]]
+
+
+def test_a_repeated_name_matters_only_if_the_model_needs_it(pd):
+    tree = classifier("DecisionTree").fit(pd.DataFrame({"x": [0, 1]}), [0, 1])
+    rows = [[5, 5, 0], [5, 5, 1]]
+    assert tree.predict(pd.DataFrame(rows, columns=["id", "id", "x"])).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="more than one column named 'x'"):
+        tree.predict(pd.DataFrame(rows, columns=["id", "x", "x"]))
+
+
+def test_numbers_for_names_are_matched_but_none_may_be_added(pd):
     frame = pd.DataFrame([[0, 1], [1, 0]])
-    with pytest.raises(ValueError, match="feature names"):
-        classifier("DecisionTree").fit(frame, [0, 1]).predict(frame[[1, 0]])
+    tree = classifier("DecisionTree").fit(frame, [0, 1])
+    assert tree.predict(frame[[1, 0]]).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="has 3 features"):
+        tree.predict(pd.DataFrame([[7, 0, 1], [7, 1, 0]]))
+
+
+def test_periods_and_times_of_day_keep_their_order(pd, frame_of):
+    months = pd.period_range("2020-01", periods=24, freq="M")
+    tree = classifier("DecisionTree").fit(pd.DataFrame({"t": months}), np.arange(24) > 9)
+    later = pd.DataFrame({"t": pd.PeriodIndex(["1999-01", "2031-05", None], freq="M")})
+    assert tree.predict(later)[:2].tolist() == [False, True]
+    assert tree.predict({"t": datetime.date(2020, 11, 1)}).all()
+    clock = [datetime.time(hour) for hour in range(24)]
+    tree.fit(frame_of({"t": clock}), np.arange(24) > 9)
+    times = [datetime.time(9, 29), datetime.time(9, 31), None]
+    assert tree.predict(frame_of({"t": times}))[:2].tolist() == [False, True]
+    assert tree.get_n_leaves() == 2
 
 
 @pytest.mark.parametrize(("n_classes", "max_bins"), [(0, 255), (2, 20), (12, 255), (3, 5000)])
@@ -139,7 +175,7 @@ def test_time_zones_and_units_do_not_move_a_threshold(pd):
         ([1.5, "?"], {}, ValueError, "mixes numbers and text"),
         (["a", "b"], {"categorical_features": None}, ValueError, "holds text, such as 'a'"),
         ([[1], [2]], {}, TypeError, "holds a list"),
-        ([datetime.time(1), None], {}, TypeError, "holds a time"),
+        ([range(1), None], {}, TypeError, "holds a range"),
         ([1, datetime.date(2024, 1, 1)], {}, ValueError, "mixes dates and numbers"),
         (list(map(str, range(65_536))), {}, ValueError, "has 65,536 categories"),
     ],
@@ -161,7 +197,8 @@ def test_a_column_that_cannot_be_fitted_is_named(pd, cells, parameters, error, c
             {"size": datetime.date(2024, 1, 1), "color": "red"},
             "Column 'size' .* fitted on numbers",
         ),
-        ({"size": 1, "color": "red"}, r"Missing: \['color'\]. Unknown: \['color'\]"),
+        ({"size": 1, "colour": "red"}, r"Missing: \['color'\]. Unknown: \['colour'\]"),
+        ([{"size": 1, "color": "red"}, {"size": 2}], r"Row 1 should .* Missing: \['color'\]"),
     ],
 )
 def test_a_row_that_cannot_be_predicted_says_why(pd, row, message):
@@ -183,8 +220,7 @@ def test_an_arrow_batch_is_a_table():
     batch = pa.record_batch({"u": [0.0, 1], "v": ["a", "b"]})
     tree = classifier("DecisionTree").fit(batch, pa.array(["no", "yes"]))
     assert tree.predict(batch).tolist() == ["no", "yes"]
-    with pytest.raises(ValueError, match="feature names"):
-        tree.predict(batch.select(["v", "u"]))
+    assert tree.predict(batch.select(["v", "u"])).tolist() == ["no", "yes"]
 
 
 @pytest.mark.parametrize(("fitted", "given"), [("f4", "f8"), ("f8", "f4")])

@@ -24,7 +24,7 @@ def test_categories_match_by_value(kind, device):
 
 
 @every_kind
-@pytest.mark.parametrize("names", [["b", "a"], ["a", "c"], ["a"]], ids="".join)
+@pytest.mark.parametrize("names", [["a", "c"], ["a"]], ids="".join)
 def test_columns_are_never_taken_by_position(frame_of, kind, names, device):
     model = classifier(kind, device=device).fit(frame_of({"a": [0, 1], "b": [1, 0]}), [0, 1])
     for cells in ([0, 1], [0]):

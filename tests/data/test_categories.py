@@ -1,0 +1,111 @@
+"""Categories that have an order, and categories that a model has not seen."""
+
+import numpy as np
+import pytest
+
+import gputrees
+from gputrees.data.categories import UnseenCategoryWarning, common_order
+from tests.support.assertions import assert_same_model
+from tests.support.estimators import classifier, regressor
+
+pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
+
+SIZES = ["tiny", "small", "medium", "large", "huge"]
+
+
+def ordered(codes, categories):
+    return pd.DataFrame({"x": pd.Categorical.from_codes(codes, categories, ordered=True)})
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame,
+        lambda frame: pl.DataFrame({"x": pl.Series(frame.x.tolist(), dtype=pl.Enum(SIZES))}),
+        pa.Table.from_pandas,
+        lambda frame: pa.Table.from_pandas(frame).to_pandas(types_mapper=pd.ArrowDtype),
+    ],
+    ids=["pandas", "polars", "arrow", "pandas on arrow"],
+)
+def test_ordered_categories_are_split_as_their_codes(convert):
+    rng = np.random.default_rng(0)
+    codes, y = rng.integers(5, size=300), rng.normal(size=300)
+    forest = regressor("RandomForest").fit(convert(ordered(codes, SIZES)), y)
+    on_codes = regressor("RandomForest").fit(codes[:, None].astype(np.float32), y)
+    assert_same_model(forest, on_codes)
+    assert forest.is_categorical_.tolist() == [True]
+    by_name = forest.predict(pd.DataFrame({"x": SIZES}))
+    np.testing.assert_array_equal(by_name, on_codes.predict(np.arange(5.0)[:, None]))
+
+
+def test_a_category_that_was_declared_but_not_seen_follows_its_neighbors():
+    tree = regressor("DecisionTree").fit(ordered([1, 3, 3, 3], SIZES), [1, 3, 3, 3])
+    assert tree.predict(pd.DataFrame({"x": ["tiny", "huge"]})).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("categories", [SIZES, pd.period_range("2020-01", periods=5, freq="M")])
+def test_a_saved_model_shows_its_order_by_name(categories, tmp_path):
+    X = ordered([0, 1, 2, 3, 4], categories)
+    regressor("DecisionTree").fit(X, [0, 0, 0, 1, 1]).save(tmp_path / "model")
+    tree = gputrees.load(tmp_path / "model")
+    assert tree.predict(X).tolist() == [0, 0, 0, 1, 1]
+    assert gputrees.explain.to_text(tree).startswith(f"x <= {categories[2]}")
+
+
+def many_categories(effects):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(len(effects), size=20 * len(effects))
+    frame = ordered(codes, [f"shop {number}" for number in range(len(effects) + 5)])
+    return frame, effects[codes] + rng.normal(size=len(codes))
+
+
+@pytest.mark.parametrize("make", [regressor, classifier])
+@pytest.mark.parametrize(
+    ("effects", "is_kept"),
+    [
+        (np.sin(np.linspace(0, 9, 200)), True),
+        (np.zeros(200), True),
+        (np.random.default_rng(1).normal(size=200), False),
+    ],
+    ids=["smooth", "noise", "arbitrary"],
+)
+def test_a_long_order_is_dropped_if_the_targets_ignore_it(make, effects, is_kept):
+    X, y = many_categories(effects)
+    y = y > 0 if make is classifier else y
+    tree = make("DecisionTree", max_depth=2).fit(X, y)
+    assert (0 in tree._schema.ordered) == is_kept
+    if not is_kept:
+        assert_same_model(tree, make("DecisionTree", max_depth=2).fit(X.astype(str), y))
+
+
+@pytest.mark.parametrize("constraint", [{"x": 1}, [1]], ids=str)
+def test_a_constraint_follows_the_order_whatever_the_targets(constraint):
+    X, y = many_categories(np.random.default_rng(1).normal(size=60) + np.arange(60) / 30)
+    forest = regressor("RandomForest", monotonic_cst=constraint).fit(X, y)
+    predicted = forest.predict(pd.DataFrame({"x": X.x.cat.categories}))
+    assert (np.diff(predicted) >= 0).all()
+    assert predicted[-1] > predicted[0] + 1
+
+
+@pytest.mark.parametrize(
+    ("orders", "expected"),
+    [(["ca", "cba"], "cba"), (["ab", "bc"], "abc"), (["ab", "ba"], None), (["cb", "ba"], None)],
+)
+def test_parts_share_an_order_only_if_they_agree(orders, expected):
+    assert common_order(list(map(list, orders))) == (expected and list(expected))
+
+
+@pytest.mark.parametrize(
+    ("months", "message"),
+    [
+        (["June", "July", None], "'month' has only categories that fit did not see"),
+        (["June"], "'month' has only categories that fit did not see"),
+        (["apr", "MAY"], "'month' has 'MAY' where fit saw 'may'"),
+        (["apr", "may "], "'month' has 'may ' where fit saw 'may'"),
+    ],
+)
+def test_unseen_categories_that_look_like_a_mistake_are_named(months, message, frame_of):
+    tree = classifier("DecisionTree").fit(frame_of({"month": ["apr", "may"]}), [0, 1])
+    tree.predict(frame_of({"month": ["apr", "June", None]}))  # a warning would be an error here
+    with pytest.warns(UnseenCategoryWarning, match=message):
+        tree.predict(frame_of({"month": months}))
