@@ -1,24 +1,28 @@
-"""A table's encoded partitions: their bins and codes, and the forests that grow from them."""
+"""A table's encoded partitions: their bins, and the forests that grow from them."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import Client
 
-from gputrees.backend.selection import DeviceRequest, run_job, runs_of
+from gputrees.backend.selection import DeviceRequest, host_backend, run_job, runs_of
 from gputrees.dask.tasks import dense, on_worker, shared
 from gputrees.data.binning import BinnedTable, join_bins
 from gputrees.data.dataset import Dataset
-from gputrees.data.remote import RemoteValues
-from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.binning.dense import bin_sorted_columns
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Int64Array, UInt8Array, ValueArray
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.model.forest import Forest
-from gputrees.training.executor import ForestFit, grow_from_binned, join_grown
+from gputrees.training.boosting.rounds import BoostingInputs, Rounds
+from gputrees.training.executor import (
+    Executor,
+    ForestFit,
+    ProgressCallback,
+    grow_from_binned,
+    join_fits,
+)
 from gputrees.training.forest import bagging
 from gputrees.training.forest.fit import ForestParams
 
@@ -27,32 +31,49 @@ _SUMMED_CELLS = 1 << 25
 
 
 class Piece(NamedTuple):
+    """One partition, and its rows in the whole table."""
+
     block: Any  # a future
     rows: range
 
 
-class ClusterValues(RemoteValues):
+class ClusterValues(Executor):
+    """A table whose partitions stay on the workers of a Dask cluster."""
+
     def __init__(self, client: Client, pieces: list[Piece], n_features: int) -> None:
         self.client, self.pieces, self.shape = client, pieces, (pieces[-1].rows.stop, n_features)
 
-    def __getitem__(self, key: tuple[slice, int]) -> Array:
-        parts = [self.client.submit(getitem, piece.block, key, pure=False) for piece in self.pieces]
+    def fetch_rows(self, rows: Int64Array) -> ValueArray:
+        blocks = [block for block, _ in self.subset(rows).pieces]
+        return np.concatenate(self.client.gather(blocks))
+
+    def __getitem__(self, key: tuple[slice, int]) -> ValueArray:
+        """`values[:, feature]` brings one column to this host, as from any other table."""
+        parts = [self.client.submit(_column, block, key[1]) for block, _ in self.pieces]
         return np.concatenate(self.client.gather(parts))
 
-    def subset(self, rows: Array) -> "ClusterValues":
+    def with_columns(self, columns: UInt8Array) -> "ClusterValues":
         pieces = []
-        for block, own in self.pieces:
-            start, stop = np.searchsorted(rows, [own.start, own.stop]).tolist()
+        for block, rows in self.pieces:
+            added = shared(self.client, columns[rows.start : rows.stop])
+            pieces.append(Piece(self.client.submit(_append_columns, block, added), rows))
+        return ClusterValues(self.client, pieces, self.shape[1] + columns.shape[1])
+
+    def subset(self, rows: Int64Array) -> "ClusterValues":
+        pieces = []
+        for block, held in self.pieces:
+            start, stop = np.searchsorted(rows, [held.start, held.stop]).tolist()
             if start < stop:
-                taken = self.client.submit(_take, block, rows[start:stop] - own.start, pure=False)
+                taken = self.client.submit(_take, block, rows[start:stop] - held.start, pure=False)
                 pieces.append(Piece(taken, range(start, stop)))
         return ClusterValues(self.client, pieces, self.shape[1])
 
     def _n_threads(self) -> int:
         return max(sum(self.client.nthreads().values()), 1)
 
-    def find_bins(self, data: Dataset, max_bins: int) -> BinnedTable:
-        """Without codes. Each run of columns is merged, as counts of values, on one worker."""
+    def find_bins(self, data: Dataset, max_bins: int | Int64Array) -> BinnedTable:
+        """The edges alone. Each run of columns is merged, as counts of values, on one worker."""
+        limits = np.full(self.shape[1], max_bins)
         (n_rows, n_features), submit = self.shape, self.client.submit
         counted = [block for block, _ in self.pieces]
         if data.weights is not None and not data.weights.all():
@@ -61,37 +82,35 @@ class ClusterValues(RemoteValues):
         runs = [
             submit(
                 _merge_counts,
-                [submit(_count_values, own, run, pure=False) for own in counted],
-                max_bins,
+                [submit(_count_values, block, run, pure=False) for block in counted],
+                limits[run.start : run.stop],
             )
             for run in runs_of(range(n_features), n_runs)
         ]
         bin_edges, bin_bits = join_bins(
-            [own for run in self.client.gather(runs) for own in run], data.n_categories
+            [edges for run in self.client.gather(runs) for edges in run], data.n_categories
         )
         return BinnedTable(None, bin_edges, n_rows, n_features, bin_bits)  # type: ignore[arg-type]
 
     def grow_forest(
         self,
-        job: DeviceRequest,
+        request: DeviceRequest,
         data: Dataset,
-        forest_params: ForestParams,
-        report: Callable[[int], object],
+        params: ForestParams,
+        report: ProgressCallback = int,
     ) -> ForestFit:
-        client, table = self.client, self.find_bins(data, forest_params.max_bins)
+        client, table = self.client, self.find_bins(data, params.max_bins)
         bin_edges, rest = (
             shared(client, table.bin_edges),
             shared(client, data._replace(values=table)),
         )
         binned = client.submit(
             np.concatenate,
-            [client.submit(bin_values, block, bin_edges) for block, _ in self.pieces],
+            [client.submit(_bin_block, block, bin_edges) for block, _ in self.pieces],
         )
-        runs = runs_of(
-            forest_params.trees, min(_RUNS_PER_THREAD * self._n_threads(), len(forest_params.trees))
-        )
+        runs = runs_of(params.trees, min(_RUNS_PER_THREAD * self._n_threads(), len(params.trees)))
         futures = deque(
-            client.submit(_grow, job, rest, binned, forest_params._replace(trees=run), pure=False)
+            client.submit(_grow, request, rest, binned, params._replace(trees=run), pure=False)
             for run in runs
         )
 
@@ -101,30 +120,41 @@ class ClusterValues(RemoteValues):
                 report(len(run))
                 yield part
 
-        return join_grown(parts(), len(forest_params.trees))
+        return join_fits(parts(), len(params.trees))
 
     def predict_out_of_bag(
         self,
-        job: DeviceRequest,
+        request: DeviceRequest,
         forest: Forest,
         bags: list[bagging.BootstrapRecord],
         hard_vote: bool,
     ) -> Array:
         model = shared(self.client, (forest, bags, hard_vote))
         parts = [
-            self.client.submit(_out_of_bag, job, model, *piece, pure=False) for piece in self.pieces
+            self.client.submit(_out_of_bag, request, model, *piece, pure=False)
+            for piece in self.pieces
         ]
         return np.concatenate(self.client.gather(parts))
 
-    def run_rounds(self, job: DeviceRequest, outset: Any, work: Callable[[Any], None]) -> None:
+    def run_rounds(
+        self, request: DeviceRequest, inputs: BoostingInputs, train: Callable[[Rounds], None]
+    ) -> None:
         from gputrees.dask.boosting import ClusterRounds
 
-        with ClusterRounds(job, outset) as rounds:
-            work(rounds)
+        with ClusterRounds(request, inputs) as rounds:
+            train(rounds)
 
 
 def _take(block: Array, rows: Array) -> Array:
     return dense(block)[rows]
+
+
+def _column(block: Array, feature: int) -> ValueArray:
+    return dense(block[:, feature : feature + 1])[:, 0].copy()
+
+
+def _append_columns(block: Array, columns: UInt8Array) -> ValueArray:
+    return np.concatenate([dense(block), columns], axis=1)
 
 
 def _count_values(block: Array, features: range) -> list[tuple[Array, Array]]:
@@ -133,37 +163,35 @@ def _count_values(block: Array, features: range) -> list[tuple[Array, Array]]:
     return [(values, counts.astype(np.min_scalar_type(counts.max()))) for values, counts in found]
 
 
-def _merge_counts(parts: list[list[tuple[Array, Array]]], max_bins: int) -> list[BinEdges]:
+def _merge_counts(parts: list[list[tuple[Array, Array]]], max_bins: Int64Array) -> list[BinEdges]:
     bin_edges = []
-    for summaries in zip(*parts, strict=True):
+    for limit, *summaries in zip(max_bins, *parts, strict=True):
         column = np.concatenate([values.repeat(counts) for values, counts in summaries])
         column.sort()
         bin_edges.append(
-            bin_sorted_columns(column[None], np.array([max_bins]), np.empty(len(column), np.int32))
+            bin_sorted_columns(column[None], np.array([limit]), np.empty(len(column), np.int32))
         )
     return bin_edges
 
 
-def bin_values(block: Array, bin_edges: BinEdges) -> Array:
-    with CpuBackend(1) as backend:
+def _bin_block(block: Array, bin_edges: BinEdges) -> Array:
+    with host_backend(1) as backend:
         return backend.bin_values(dense(block), BinEdges(*map(np.array, bin_edges))).by_row
 
 
-def _grow(
-    job: DeviceRequest, data: Dataset, binned: Array, forest_params: ForestParams
-) -> ForestFit:
+def _grow(request: DeviceRequest, data: Dataset, binned: Array, params: ForestParams) -> ForestFit:
     table = data.values._replace(binned=BinnedMatrix(binned, None))
-    return grow_from_binned(on_worker(job), data._replace(values=table), forest_params)
+    return grow_from_binned(on_worker(request), data._replace(values=table), params)
 
 
 def _out_of_bag(
-    job: DeviceRequest,
+    request: DeviceRequest,
     model: tuple[Forest, list[bagging.BootstrapRecord], bool],
     block: Array,
     rows: range,
 ) -> Array:
     (forest, bags, hard_vote), numbers = model, np.arange(rows.start, rows.stop)
     return run_job(
-        on_worker(job),
+        on_worker(request),
         lambda on: bagging.predict_out_of_bag(on, forest, bags, dense(block), hard_vote, numbers),
     )

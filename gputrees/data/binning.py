@@ -1,4 +1,4 @@
-"""A table as codes, and how many bins it needs."""
+"""A table as bins."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import some_rows
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.bins import MAX_BIN, BinEdges, BinnedMatrix
 from gputrees.kernels.rules.categorical import MAX_RANK
 
@@ -14,7 +14,7 @@ _BYTE_BINS = 255
 
 
 class BinnedTable(NamedTuple):
-    """Any number of tasks can be grown from it, once it is `on` their backend."""
+    """Any number of trees can be grown from it, once it is `on` their backend."""
 
     binned: BinnedMatrix
     bin_edges: BinEdges
@@ -23,6 +23,7 @@ class BinnedTable(NamedTuple):
     bin_bits: int
 
     def on(self, backend: Backend) -> "BinnedTable":
+        """The same table in the backend's memory."""
         return self._replace(
             binned=backend.upload_binned(self.binned),
             bin_edges=BinEdges(*map(backend.upload, self.bin_edges)),
@@ -30,9 +31,9 @@ class BinnedTable(NamedTuple):
 
 
 def forest_bins(n_rows: int, n_features: int) -> int:
-    """Byte codes, unless there are so few columns that full trees would cut each one finer.
+    """Bins that fit a byte, unless there are so few columns that full trees would split finer.
 
-    A full tree cuts a column about n_rows ** (1 / n_features) times along any line, and averaging
+    A full tree splits a column about n_rows ** (1 / n_features) times along any line, and averaging
     resolves several times more than that.
     """
     return int(np.clip(8 * n_rows ** (1 / n_features), _BYTE_BINS, MAX_BIN))
@@ -41,11 +42,14 @@ def forest_bins(n_rows: int, n_features: int) -> int:
 def bin_table(
     backend: Backend,
     values: Array,
-    max_bins: int,
-    weights: Array = None,
-    n_categories: Array = None,
+    max_bins: int | Int64Array,
+    weights: Float64Array | None = None,
+    n_categories: Int64Array | None = None,
 ) -> BinnedTable:
-    """Rows of no weight are coded, but do not shape the bins. Each category gets a bin."""
+    """Find the edges of the bins, and the bin of every value. Each category gets a bin.
+
+    `max_bins` may have an entry for each feature. Rows of no weight do not shape the edges.
+    """
     counted = values
     if weights is not None and not weights.all():
         counted = some_rows(values, np.flatnonzero(backend.download(weights)))
@@ -55,8 +59,8 @@ def bin_table(
     )
 
 
-def join_bins(runs: list[BinEdges], n_categories: Array) -> tuple[BinEdges, int]:
-    """The bins of a whole table, and the bits of its largest code."""
+def join_bins(runs: list[BinEdges], n_categories: Int64Array | None) -> tuple[BinEdges, int]:
+    """The bins of a whole table, and the bits of its largest bin."""
     n_bins = np.concatenate([np.diff(run.offsets) for run in runs])
     bin_min = np.concatenate([run.bin_min for run in runs])
     bin_max = np.concatenate([run.bin_max for run in runs])
@@ -76,7 +80,9 @@ def join_bins(runs: list[BinEdges], n_categories: Array) -> tuple[BinEdges, int]
     return BinEdges(bin_min, bin_max, np.concatenate([[0], np.cumsum(n_bins)])), bin_bits
 
 
-def _with_categories(edges: Array, n_bins: Array, n_categories: Array) -> Array:
+def _with_categories(
+    edges: Float64Array, n_bins: Int64Array, n_categories: Int64Array
+) -> Float64Array:
     columns = np.split(edges, np.cumsum(n_bins)[:-1])
     for feature in np.flatnonzero(n_categories):
         columns[feature] = np.append(np.nan, np.arange(n_categories[feature]))

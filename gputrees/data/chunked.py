@@ -18,7 +18,9 @@ class LazyMatrix:
     shape: tuple[int, int]
     dtype: np.dtype
     matrix: Array = None  # of any dtype and layout
-    columns: dict[int, Array] = field(default_factory=dict)  # in place of the matrix's
+    columns: dict[int, Array] = field(
+        default_factory=dict
+    )  # in place of the matrix's, or after them
     rows: Array = None  # those of the sources that it holds, if not all
 
     def __len__(self) -> int:
@@ -39,10 +41,13 @@ class LazyMatrix:
             block = self.matrix.take(rows, axis=0)  # thrice as fast as indexing
         else:
             block = self.matrix[rows]
-        block = block.astype(self.dtype, order="C", copy=bool(self.columns))
+        if not self.columns:
+            return block.astype(self.dtype, order="C", copy=False)
+        whole = np.empty((len(block), self.shape[1]), self.dtype)
+        whole[:, : block.shape[1]] = block
         for index, column in self.columns.items():
-            block[:, index] = column[rows]
-        return block
+            whole[:, index] = column[rows]
+        return whole
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.asarray(self[:], dtype)
@@ -54,6 +59,16 @@ def subset_of(values: Array, rows: Array) -> LazyMatrix:
     )
     rows = rows if table.rows is None else table.rows[rows]
     return replace(table, shape=(len(rows), table.shape[1]), rows=rows)
+
+
+def append_columns(values: LazyMatrix, columns: Array) -> LazyMatrix:
+    """The table with `columns[row, column]` at its right."""
+    n_rows, n_features = values.shape
+    if values.rows is not None:  # a lazy table's columns are indexed by its sources' rows
+        spread = np.zeros((values.rows.max() + 1, columns.shape[1]), columns.dtype)
+        spread[values.rows], columns = columns, spread
+    added = dict(enumerate(columns.T, n_features))
+    return replace(values, shape=(n_rows, n_features + len(added)), columns=values.columns | added)
 
 
 def is_row_subset(values: Any) -> bool:

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 
 
 class Dataset(NamedTuple):
-    values: Array  # dense, on the host or a GPU; SciPy's CSC; `LazyMatrix`; or `RemoteValues`
-    n_categories: Array  # [feature]; 0 for a column of numbers
-    targets: Array  # [row, output]
-    n_classes: tuple[int, ...]
-    weights: Array
+    """Checked and encoded rows, with their targets and weights."""
+
+    values: Array  # dense, on the host or a GPU; SciPy's CSC; a `LazyMatrix`; or a cluster's
+    n_categories: Int64Array  # [feature]; 0 for a column of numbers
+    targets: Float64Array  # [row, output]; for a classifier, the indices of the classes
+    n_classes: tuple[int, ...]  # [output]; 0 for a regression
+    weights: Float64Array | None

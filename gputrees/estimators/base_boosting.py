@@ -24,7 +24,6 @@ from gputrees.data.arrays import (
     to_host,
 )
 from gputrees.data.dataset import Dataset
-from gputrees.data.remote import RemoteValues
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.mixins import Classifier, Regressor, SingleOutput
@@ -45,7 +44,7 @@ from gputrees.model.forest import TREE_INFO, Forest
 from gputrees.training.boosting.local import ScoredDataset
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds
-from gputrees.training.executor import run_rounds
+from gputrees.training.executor import executor_of
 
 _SECONDS_PER_CELL = 1.5e-9  # of a tree on one core, roughly; it only steers device="auto"
 _MOST_SCORED_ROWS = 10_000
@@ -146,7 +145,7 @@ class BaseBoosting(TreeEstimator):
             starts or [self._baseline[None]] * len(sets),
             kept.trees if kept else None,
         )
-        run_rounds(
+        executor_of(data.values).run_rounds(
             DeviceRequest(
                 self.device, self.n_jobs, cells * _SECONDS_PER_CELL, device_id(data.values)
             ),
@@ -299,11 +298,7 @@ def _describe(scores: list[float], n_watched: int, scoring: Any) -> str:
 
 
 def subset(data: Dataset, rows: Array) -> Dataset:
-    values = (
-        data.values.subset(rows)
-        if isinstance(data.values, RemoteValues)
-        else some_rows(data.values, rows)
-    )
+    values = executor_of(data.values).subset(rows)
     weights = (
         None if data.weights is None else read_weights(some_rows(data.weights, rows), len(rows))
     )

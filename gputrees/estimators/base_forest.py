@@ -22,7 +22,7 @@ from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.rules.random import tree_seed
 from gputrees.model.forest import join_forests
 from gputrees.model.paths import decision_paths
-from gputrees.training.executor import ForestFit, grow_forest, predict_out_of_bag
+from gputrees.training.executor import ForestFit, executor_of
 from gputrees.training.forest.bagging import BootstrapRecord, draw_counts
 from gputrees.training.forest.fit import ForestParams
 
@@ -122,17 +122,19 @@ class Ensemble(TreeEstimator):
 
     def _grow(self, job: DeviceRequest, data: Dataset, forest_params: ForestParams) -> ForestFit:
         if not self.verbose:
-            return grow_forest(job, data, forest_params)
+            return executor_of(data.values).grow_forest(job, data, forest_params)
         from tqdm.auto import tqdm
 
         with tqdm(total=len(forest_params.trees), desc="Growing", unit="tree") as bar:
-            return grow_forest(job, data, forest_params, bar.update)
+            return executor_of(data.values).grow_forest(job, data, forest_params, bar.update)
 
     def _after_growth(self, job: DeviceRequest, data: Dataset) -> None:
         if not self.oob_score:
             return
         self._require_same_rows(data, "oob_score")
-        means = predict_out_of_bag(job, self._forest, self._bags, data.values, self._hard_vote)
+        means = executor_of(data.values).predict_out_of_bag(
+            job, self._forest, self._bags, self._hard_vote
+        )
         scored = ~np.isnan(means[:, 0])
         if not scored.all():
             warnings.warn(

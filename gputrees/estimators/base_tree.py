@@ -15,7 +15,7 @@ from gputrees.estimators.sklearn_private import native_tree
 from gputrees.kernels.layout.arrays import Array
 from gputrees.model.node_table import NodeTable, write_nodes
 from gputrees.model.paths import decision_paths
-from gputrees.training.executor import grow_forest
+from gputrees.training.executor import executor_of
 from gputrees.training.forest.pruning import (
     Validation,
     cost_complexity_path,
@@ -51,7 +51,7 @@ class SingleTree(TreeEstimator):
         def fit(tree: Self) -> None:
             data = tree._read_data(X, y, sample_weight)
             forest_params = tree._forest_params(data)
-            tree._forest, _, tree.device_ = grow_forest(
+            tree._forest, _, tree.device_ = executor_of(data.values).grow_forest(
                 tree._job(data, forest_params), data, forest_params
             )
             tree.max_features_ = forest_params.max_features

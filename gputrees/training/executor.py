@@ -1,15 +1,23 @@
-"""Where each stage of a fit runs. Tables are binned where they lie, and only codes travel."""
+"""Where each stage of a fit runs: in this process, or on the cluster that holds the rows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gputrees.backend.protocols import Backend
 from gputrees.backend.selection import DeviceRequest, run_job, share_job
+from gputrees.data.arrays import array_module, device_of, some_rows, to_device_of, to_host
 from gputrees.data.binning import BinnedTable, bin_table
+from gputrees.data.chunked import LazyMatrix, append_columns
 from gputrees.data.dataset import Dataset
-from gputrees.data.remote import RemoteValues
 from gputrees.data.sparse import sparse_if_mostly_zero
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import (
+    Array,
+    Float64Array,
+    Int64Array,
+    UInt8Array,
+    ValueArray,
+)
 from gputrees.kernels.layout.forest import RowSampling
 from gputrees.model.forest import Forest, join_forests
 from gputrees.training.boosting.local import LocalRounds
@@ -17,52 +25,146 @@ from gputrees.training.boosting.rounds import BoostingInputs, Rounds
 from gputrees.training.forest import bagging
 from gputrees.training.forest.fit import ForestParams, fit_forest
 
+ProgressCallback = Callable[[int], object]  # takes the number of trees just finished
+
 
 class ForestFit(NamedTuple):
+    """The trees of one fit, how their rows were sampled, and where they grew."""
+
     forest: Forest
     sampling: RowSampling
     devices: str
 
 
-def _bin(job: DeviceRequest, data: Dataset, max_bins: int) -> BinnedTable:
+class Executor(ABC):
+    """Works on one table where it lies. A `Dataset` argument has that table as its values."""
+
+    @abstractmethod
+    def fetch_rows(self, rows: Int64Array) -> ValueArray:
+        """Some rows of a dense table, given in rising order, on this host."""
+
+    @abstractmethod
+    def subset(self, rows: Int64Array) -> Array:
+        """Some rows, given in rising order, as a table in the same place."""
+
+    @abstractmethod
+    def with_columns(self, columns: UInt8Array) -> Array:
+        """The dense table with `columns[row, column]` added at its right, in the same place."""
+
+    @abstractmethod
+    def grow_forest(
+        self,
+        request: DeviceRequest,
+        data: Dataset,
+        params: ForestParams,
+        report: ProgressCallback = int,
+    ) -> ForestFit:
+        """Bin the table and grow a tree or a forest on it."""
+
+    @abstractmethod
+    def predict_out_of_bag(
+        self,
+        request: DeviceRequest,
+        forest: Forest,
+        bags: list[bagging.BootstrapRecord],
+        hard_vote: bool,
+    ) -> Float64Array:
+        """For each row, the mean of the trees that did not draw it."""
+
+    @abstractmethod
+    def run_rounds(
+        self, request: DeviceRequest, inputs: BoostingInputs, train: Callable[[Rounds], None]
+    ) -> None:
+        """Bin the table, and call `train` with the means to boost on it."""
+
+
+def executor_of(values: Array) -> Executor:
+    """A cluster's table is its own executor."""
+    return values if isinstance(values, Executor) else LocalExecutor(values)
+
+
+class LocalExecutor(Executor):
+    """For a table in this process: on the host, or on one of its GPUs."""
+
+    def __init__(self, values: Array) -> None:
+        self._values = values
+
+    def fetch_rows(self, rows: Int64Array) -> ValueArray:
+        with device_of(self._values):
+            return to_host(self._values[to_device_of(rows, self._values)])
+
+    def subset(self, rows: Int64Array) -> Array:
+        return some_rows(self._values, rows)
+
+    def with_columns(self, columns: UInt8Array) -> Array:
+        values = self._values
+        if isinstance(values, LazyMatrix):
+            return append_columns(values, columns)
+        with device_of(values):
+            added = to_device_of(columns, values).astype(values.dtype)
+            return array_module(values).concatenate([values, added], axis=1)
+
+    def grow_forest(
+        self,
+        request: DeviceRequest,
+        data: Dataset,
+        params: ForestParams,
+        report: ProgressCallback = int,
+    ) -> ForestFit:
+        if not (params.random_splits or data.n_categories.any()):
+            data = data._replace(values=sparse_if_mostly_zero(data.values))
+        data = data._replace(values=_bin(request, data, params.max_bins))
+        return grow_from_binned(request, data, params, report)
+
+    def predict_out_of_bag(
+        self,
+        request: DeviceRequest,
+        forest: Forest,
+        bags: list[bagging.BootstrapRecord],
+        hard_vote: bool,
+    ) -> Float64Array:
+        def predict(backend: Backend) -> Float64Array:
+            return bagging.predict_out_of_bag(backend, forest, bags, self._values, hard_vote)
+
+        return run_job(request, predict)
+
+    def run_rounds(
+        self, request: DeviceRequest, inputs: BoostingInputs, train: Callable[[Rounds], None]
+    ) -> None:
+        def boost(backend: Backend) -> None:
+            data, max_bins = inputs.sets[0], inputs.boosting_params.max_bins
+            # No name holds the bins here, so that a backend can free those it has converted.
+            train(LocalRounds(backend, inputs, _bin(request, data, max_bins)))
+
+        run_job(request, boost)
+
+
+def _bin(request: DeviceRequest, data: Dataset, max_bins: int | Int64Array) -> BinnedTable:
+    """A table is binned where it lies, so that only its bins travel."""
+
     def bin_on(backend: Backend) -> BinnedTable:
-        values = data.values if job.data_gpu is None else backend.upload(data.values)
+        values = data.values if request.data_gpu is None else backend.upload(data.values)
         weights = None if data.weights is None else backend.upload(data.weights)
         return bin_table(backend, values, max_bins, weights, data.n_categories)
 
-    return run_job(job._replace(device="cpu") if job.data_gpu is None else job, bin_on)
-
-
-def grow_forest(
-    job: DeviceRequest,
-    data: Dataset,
-    forest_params: ForestParams,
-    report: Callable[[int], object] = int,
-) -> ForestFit:
-    if isinstance(data.values, RemoteValues):
-        return data.values.grow_forest(job, data, forest_params, report)
-    if not (forest_params.random_splits or data.n_categories.any()):
-        data = data._replace(values=sparse_if_mostly_zero(data.values))
-    data = data._replace(values=_bin(job, data, forest_params.max_bins))
-    return grow_from_binned(job, data, forest_params, report)
+    return run_job(request._replace(device="cpu") if request.data_gpu is None else request, bin_on)
 
 
 def grow_from_binned(
-    job: DeviceRequest,
-    data: Dataset,
-    forest_params: ForestParams,
-    report: Callable[[int], object] = int,
+    request: DeviceRequest, data: Dataset, params: ForestParams, report: ProgressCallback = int
 ) -> ForestFit:
+    """Divide the trees among the request's devices. `data.values` is a `BinnedTable`."""
+
     def grow(backend: Backend, trees: range) -> ForestFit:
-        own = data._replace(values=data.values.on(backend))
-        return ForestFit(
-            *fit_forest(backend, own, forest_params._replace(trees=trees), report), backend.name
-        )
+        on_device = data._replace(values=data.values.on(backend))
+        forest, sampling = fit_forest(backend, on_device, params._replace(trees=trees), report)
+        return ForestFit(forest, sampling, backend.name)
 
-    return join_grown(share_job(job, grow, forest_params.trees), len(forest_params.trees))
+    return join_fits(share_job(request, grow, params.trees), len(params.trees))
 
 
-def join_grown(parts: Iterable[ForestFit], n_trees: int) -> ForestFit:
+def join_fits(parts: Iterable[ForestFit], n_trees: int) -> ForestFit:
+    """One forest from runs of its trees, each of which is freed once it is copied."""
     samplings: dict[str, RowSampling] = {}  # by device; they are all the same
 
     def forest_of(part: ForestFit) -> Forest:
@@ -71,26 +173,3 @@ def join_grown(parts: Iterable[ForestFit], n_trees: int) -> ForestFit:
 
     forest = join_forests(map(forest_of, parts), n_trees)
     return ForestFit(forest, next(iter(samplings.values())), ", ".join(samplings))
-
-
-def predict_out_of_bag(
-    job: DeviceRequest,
-    forest: Forest,
-    bags: list[bagging.BootstrapRecord],
-    values: Array,
-    hard_vote: bool,
-) -> Array:
-    if isinstance(values, RemoteValues):
-        return values.predict_out_of_bag(job, forest, bags, hard_vote)
-    return run_job(job, lambda on: bagging.predict_out_of_bag(on, forest, bags, values, hard_vote))
-
-
-def run_rounds(job: DeviceRequest, outset: BoostingInputs, work: Callable[[Rounds], None]) -> None:
-    data = outset.sets[0]
-    if isinstance(data.values, RemoteValues):
-        return data.values.run_rounds(job, outset, work)
-    # Only the rounds hold the codes, so that a backend can free those it has recast.
-    return run_job(
-        job,
-        lambda on: work(LocalRounds(on, outset, _bin(job, data, outset.boosting_params.max_bins))),
-    )

@@ -12,7 +12,7 @@ from gputrees.data.arrays import to_host
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.host.leaf_values import Targets
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Int64Array
 from gputrees.kernels.layout.bins import MISSING_BIN, CategoricalInfo
 from gputrees.kernels.layout.forest import ABSOLUTE, POISSON, ForestContext, RowSampling, TreeParams
 from gputrees.kernels.layout.trees import Tree
@@ -40,7 +40,7 @@ class ForestParams(NamedTuple):
     criterion: int
     use_gain_ratio: bool
     max_features: int
-    max_bins: int
+    max_bins: int | Int64Array  # for all features, or for each
     max_depth: int
     max_leaves: int
     min_samples_split: int
