@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def write_archive(path: PathLike, estimator: Any) -> None:
         def write_array(name: str, array: Array) -> str:
             name = f"{len(archive.infolist())}-{name}.npy"
             with archive.open(name, "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                _write_npy(member, array)
             return name
 
         manifest = {"format": FORMAT, "model": encode(estimator, write_array)}
@@ -32,6 +32,13 @@ def write_archive(path: PathLike, estimator: Any) -> None:
         if len(text) > _MOST_MANIFEST_BYTES:
             raise ValueError("The names of this model's columns and categories pass 1 GiB.")
         archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
+
+
+def _write_npy(member: IO[bytes], array: Array) -> None:
+    """NumPy's `write_array` would copy every byte on its way to a member."""
+    array = np.asarray(array, order="C")
+    np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
+    member.write(array.reshape(-1).view(np.uint8).data)
 
 
 def read_archive(file: BinaryIO, estimators: Mapping[str, type]) -> Any:

@@ -48,13 +48,9 @@ def check_trees(forest: Forest, schema: Schema) -> None:
     expect(offsets.min() == 0 and offsets[[0, -1]].tolist() == ends, "the trees' sizes")
     expect((np.diff(offsets, axis=0) >= (1, 1, 0)).all(), "the trees' sizes")
 
-    columns, values = leaf_values["output_flags"] >> 1, leaf_values["value"]
-    expect(0 <= columns.min() <= columns.max() < 2 * forest.n_columns + 3, "the leaves")
-    expect((np.isfinite(values) | (columns >= forest.n_columns)).all(), "the leaves")
-    exact_weights = values[columns == forest.n_columns + 1]
-    expect(leaf_values["weight"].min() >= 0 and (exact_weights >= 0).all(), "the leaves' weights")
     n_categories = schema.n_categories(forest.n_features)
-    tree = first_invalid_tree(forest.trees, n_categories, forest.n_columns)
+    scratch = np.zeros((2, np.diff(offsets[:, 0]).max()), np.int64)
+    tree = first_invalid_tree(forest.trees, n_categories, forest.n_columns, scratch)
     expect(tree < 0, f"the nodes of tree {tree}")
 
 

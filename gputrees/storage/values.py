@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gputrees.kernels.layout.arrays import Array
+from gputrees.storage.packed_trees import pack_trees, unpack_trees
 
 STATE_KEY = "gputrees_state"  # under which an estimator's `__getstate__` gives its named fields
 
@@ -74,7 +75,10 @@ def encode(value: Any, write_array: WriteArray, path: str = "model") -> Any:
         case UnsavedFunction():
             return {"$function": value.name}
     if kind.__module__ == "gputrees":
-        return {"$estimator": {"class": kind.__name__, **by_name(value.__getstate__()[STATE_KEY])}}
+        fields = value.__getstate__()[STATE_KEY]
+        if "trees" in fields:  # an `init` parameter may be unfitted
+            fields["trees"] = pack_trees(fields["trees"])
+        return {"$estimator": {"class": kind.__name__, **by_name(fields)}}
     if kind.__name__ == "Interval":  # the categories that `pandas.cut` makes
         return {"$interval": each([value.left, value.right, value.closed])}
     if kind.__name__ == "Period":
@@ -101,6 +105,8 @@ def decode(item: Any, read_array: ReadArray, estimators: Mapping[str, type]) -> 
         return read_array(content)
     content = decode(content, read_array, estimators)
     if tag == "$estimator":
+        if "trees" in content:
+            content["trees"] = unpack_trees(content["trees"])
         return new_estimator(estimators[content.pop("class")], {STATE_KEY: content})
     return DECODERS[tag](content)
 

@@ -111,6 +111,9 @@ def test_a_cut_or_a_flipped_bit_is_refused_or_harmless(path):
     assert n_refused > 240
 
 
+ODD_NUMBERS = [-1, 0, 1, 3, 40, -40, 2**30 + 2, 2**31 - 1, -(2**31)]
+
+
 def members_of(path):
     with zipfile.ZipFile(path) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
@@ -134,11 +137,9 @@ def mutated(members, rng):
             + text[place + 1 :]
         }
     array = np.load(io.BytesIO(members[name]))
-    field = array[rng.choice(array.dtype.names)] if array.dtype.names else array.reshape(-1)
+    field = array.reshape(-1)
     if len(field):
-        field[rng.integers(len(field))] = rng.choice(
-            [-1, 0, 1, 3, 40, -40, 2**30 + 2, 2**31 - 1, -(2**31)]
-        )
+        field[rng.integers(len(field))] = rng.choice(ODD_NUMBERS).astype(field.dtype)
     np.save(buffer := io.BytesIO(), array[:-1] if rng.random() < 0.1 else array)
     return members | {name: buffer.getvalue()}
 
@@ -163,11 +164,52 @@ def test_an_inconsistent_file_never_reaches_a_kernel(name, path):
     assert 30 < n_refused < 150
 
 
+def leaves_in_order(splits):
+    """By a plain walk; None unless it meets each split once, between the leaves that it parts."""
+    leaves, met, stack = [], [], [splits["left"][0]]
+    while stack and len(met) + len(stack) <= 3 * len(splits):
+        item = stack.pop()
+        if isinstance(item, tuple):
+            met.append(item[0] == len(leaves))
+        elif item < 0:
+            leaves.append(~item)
+        elif 0 < item < len(splits):
+            stack += [splits["right"][item], (item,), splits["left"][item]]
+        else:
+            return None
+    return leaves if not stack and all(met) and len(leaves) == len(splits) else None
+
+
+def test_links_are_accepted_only_if_they_form_the_tree(path):
+    model, _ = fit_model("tree", *noisy_table(30, 2, 0), max_depth=None)
+    splits, rng = model._forest.trees.splits, np.random.default_rng(0)
+    sound, leaves = splits.copy(), leaves_in_order(splits)
+    for _ in range(200):
+        splits[:] = sound
+        side = splits[rng.choice(["left", "right"])]
+        first, second = rng.integers(1, len(splits), size=2)
+        side[[first, second]] = side[second], rng.choice([side[first], first, 0, -1, 99])
+        model.save(path)
+        if leaves_in_order(splits) == leaves:
+            assert_same_model(gputrees.load(path), model)
+        else:
+            with pytest.raises(ValueError, match="inconsistent"):
+                gputrees.load(path)
+
+
+@pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
+def test_a_deep_forest_takes_half_of_its_memory_in_a_file(kind, path):
+    X, y = noisy_table(3000, 8, 2 if kind == "Classifier" else 0)
+    forest = getattr(gputrees, f"RandomForest{kind}")(30, max_features=2, random_state=0).fit(X, y)
+    assert_same_model(reopened(forest, path), forest)
+    assert path.stat().st_size <= 24 * forest.get_n_leaves().sum()
+
+
 def test_a_negative_weight_is_refused(path):
     model, _ = fit_model("tree", *noisy_table(50, 2, 0))
     model._forest.trees.leaf_values["weight"][0] = -1
     model.save(path)
-    with pytest.raises(ValueError, match="weights are inconsistent"):
+    with pytest.raises(ValueError, match="tree 0 are inconsistent"):
         gputrees.load(path)
 
 
