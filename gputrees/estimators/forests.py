@@ -16,10 +16,12 @@ from gputrees.estimators.mixins import Classifier, Regressor, balancing_factors,
 from gputrees.estimators.parameters import (
     FOREST_CLASSIFIER_CONSTRAINTS,
     FOREST_REGRESSOR_CONSTRAINTS,
+    monotonic_directions,
 )
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.kernels.layout.arrays import Array
 from gputrees.model.leaf_samples import LeafSamples
+from gputrees.model.quantiles import MonotonicQuantileForest, QuantileForest
 from gputrees.training.forest.fit import ForestParams
 
 
@@ -82,18 +84,30 @@ class _ForestRegressor(Regressor, Ensemble):
         """Quantiles of the training targets that share each row's leaves. Needs `keep_targets`.
 
         Returns an array of shape (n_samples, n_quantiles), or (n_samples, n_outputs, n_quantiles).
-        If `quantiles` is one number, there is no last axis.
+        If `quantiles` is one number, there is no last axis. The quantiles keep `monotonic_cst`.
         """
         check_is_fitted(self)
-        if self._leaf_samples is None:
+        if (samples := self._leaf_samples) is None:
             raise ValueError("predict_quantiles needs a forest fitted with keep_targets=True.")
-        categories = np.asarray(quantiles, float)
-        if categories.ndim > 1 or not ((categories >= 0) & (categories <= 1)).all():
+        fractions = np.asarray(quantiles, float)
+        if fractions.ndim > 1 or not ((fractions >= 0) & (fractions <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
         leaves = self._leaves(X)
-        found = self._leaf_samples.quantiles(to_host(leaves), categories.flatten(), self.n_jobs)
+        # A warm start can keep other rows for the same trees.
+        predictor = self._forest.derived(
+            f"quantiles {id(samples)}", lambda: self._quantile_forest(samples)
+        )
+        found = predictor.predict(to_host(leaves), fractions.flatten(), self.n_jobs)
         outputs = (self.n_outputs_,) if self.n_outputs_ > 1 else ()
-        return to_device_of(found.reshape(len(found), *outputs, *categories.shape), leaves)
+        return to_device_of(found.reshape(len(found), *outputs, *fractions.shape), leaves)
+
+    def _quantile_forest(self, samples: LeafSamples) -> QuantileForest:
+        n_categories = self._schema.n_categories(self.n_features_in_)
+        columns = Dataset(None, n_categories, None, self._forest.n_classes, None)
+        constraints = self._tree_parameters["monotonic_cst"]
+        if (directions := monotonic_directions(constraints, columns, self._names)) is None:
+            return QuantileForest(samples)
+        return MonotonicQuantileForest(samples, self._forest, directions)
 
 
 @sklearn.ensemble.RandomForestClassifier.register

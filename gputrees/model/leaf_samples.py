@@ -1,15 +1,12 @@
 """The training rows in each leaf of a forest, from which it predicts quantiles."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import dense_blocks
-from gputrees.kernels.host.quantiles import pooled_quantiles
-from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Array
 from gputrees.model.forest import Forest
 
@@ -39,18 +36,6 @@ class LeafSamples(NamedTuple):
             starts[first_nodes[tree] + 1 : first_nodes[tree + 1] + 1] = counts
         weights = weights[counted] / weights.max()
         return cls(targets[counted], weights, first_nodes[:-1], starts.cumsum(), members.ravel())
-
-    def quantiles(self, leaves: Array, quantiles: Array, n_jobs: int | None) -> Array:
-        """[row, output, quantile], from `leaves[row, tree]`."""
-        out = np.empty((len(leaves), self.targets.shape[1], len(quantiles)))
-        members, rows = (self.starts, self.members), (self.targets, self.weights)
-
-        def fill(part: slice) -> None:
-            pooled_quantiles(members, rows, leaves[part] + self.first_nodes, quantiles, out[part])
-
-        with closing(Workers(n_jobs)) as workers:
-            workers.over_slices(fill, len(leaves), 50 * leaves.size, longest=1024)
-        return out
 
 
 def _leaves_by_tree(backend: Backend, forest: Forest, values: Array) -> Iterator[Array]:

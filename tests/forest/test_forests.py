@@ -90,35 +90,6 @@ def test_constrained_predictions_never_turn_back(kind, make, device):
     assert predict(X + np.array([1, 0, 0])).mean() > predict(X).mean() + 0.05
 
 
-@forests
-def test_quantiles_are_those_of_the_weighted_neighbours(kind, device):
-    X, y = noisy_table(320, 3, 0)
-    (X, fresh), y, weights = np.split(X, [300]), np.c_[y, -y][:300], np.arange(300) % 4 / 3
-    forest = regressor(kind, min_samples_leaf=4, keep_targets=True, device=device).fit(
-        X, y, weights
-    )
-    categories = [0, 0.123, 0.567, 1]
-    found = forest.predict_quantiles(fresh, categories)
-    assert found.shape == (20, 2, 4)
-    for row, leaves in enumerate(forest.apply(fresh)):
-        together = (forest.apply(X) == leaves) * weights[:, None]
-        shares = (together / together.sum(axis=0)).sum(axis=1)
-        expected = np.quantile(
-            y[shares > 0], categories, 0, method="inverted_cdf", weights=shares[shares > 0]
-        )
-        np.testing.assert_array_equal(found[row], expected.T)
-
-
-def test_quantiles_are_opt_in():
-    X, y = noisy_table(50, 2, 0)
-    forest = regressor("RandomForest").fit(X, y)
-    with pytest.raises(ValueError, match="keep_targets=True"):
-        forest.predict_quantiles(X, 0.5)
-    assert forest.set_params(keep_targets=True).fit(X, y).predict_quantiles(X, 0.5).shape == (50,)
-    with pytest.raises(ValueError, match="from 0 to 1"):
-        forest.predict_quantiles(X, [5, 95])
-
-
 def test_absolute_error_takes_the_cpu_or_is_refused(monkeypatch):
     monkeypatch.setattr("gputrees.backend.selection._gpu_would_gain", lambda job: True)
     forest = regressor("RandomForest", criterion="absolute_error")

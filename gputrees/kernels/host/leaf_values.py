@@ -8,130 +8,143 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gputrees.kernels.host.quantiles import weighted_quantiles
 from gputrees.kernels.jit.decorators import allocating_function, allocating_kernel, inline_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray
 from gputrees.kernels.layout.forest import ABSOLUTE, POISSON
 from gputrees.kernels.layout.trees import LEAF_VALUE
 from gputrees.kernels.rules.forest_nodes import row_in, weight_in
+from gputrees.kernels.rules.routing import LOW_HALF
+
+# Either side of a half. They give two values only where the weight divides evenly between them.
+_AROUND_HALF = np.array([0.5 - 1e-15, 0.5 + 1e-15])
 
 
 class Targets(NamedTuple):
-    values: Array  # [row, output]
-    first_columns: Array  # [output]: its first column of a prediction; one more at the end
-    weights: Array  # [row], if the samples' own weights are rounded; otherwise empty
+    """What the leaves of a tree are computed from."""
+
+    values: Float64Array  # [row, output]
+    first_columns: Int64Array  # [output]: its first output column; one more at the end
+    weights: Float64Array  # [row], if the weights in the samples are rounded; otherwise empty
     criterion: int
     are_classes: bool
 
 
 @allocating_kernel
-def compute_leaf_values(targets: Targets, samples: Array, spans: Array) -> tuple[Array, Array]:
-    """The shares of a tree, and where each leaf's begin.
+def compute_leaf_values(
+    targets: Targets, samples: Int64Array, leaf_starts: Int64Array, split_ranges: Int64Array
+) -> tuple[RecordArray, Int64Array]:
+    """A tree's leaf values, and the index of each leaf's first. It sorts each leaf's samples.
 
-    `spans[k]` holds the slots of leaf `k` and then, for ABSOLUTE, those of the split before it.
+    Leaf `k` has the samples from `leaf_starts[k]` to `leaf_starts[k + 1]`. For ABSOLUTE,
+    `split_ranges[k]` is the start and the stop of the samples of the split before it.
     """
-    n_outputs, n_columns = targets.values.shape[1], targets.first_columns[-1]
-    room = samples.size * n_outputs if targets.are_classes else len(spans) * 2 * (n_outputs + 1)
-    room += len(spans)
-    leaf_values, firsts, count = np.empty(room, LEAF_VALUE), np.empty(len(spans), np.int64), 0
+    n_leaves, n_outputs = leaf_starts.size - 1, targets.values.shape[1]
+    n_columns = targets.first_columns[-1]
+    most = samples.size * n_outputs if targets.are_classes else n_leaves * 2 * (n_outputs + 1)
+    leaf_values, count = np.empty(most + n_leaves, LEAF_VALUE), 0
+    first_values = np.empty(n_leaves, np.int64)
     class_weights, weights = np.zeros(n_columns), np.empty(samples.size)
-    for leaf in range(len(spans)):
-        own = samples[spans[leaf, 0] : spans[leaf, 1]]
-        if own.size > 2:
-            own.sort()  # backends leave rows in different orders, and float sums must not differ
-        elif own[0] > own[-1]:
-            own[0], own[-1] = own[-1], own[0]
-        firsts[leaf], weight = count, _weigh(targets, own, weights)
+    for leaf in range(n_leaves):
+        in_leaf = samples[leaf_starts[leaf] : leaf_starts[leaf + 1]]
+        # Backends leave rows in different orders, and float sums must not differ.
+        if in_leaf.size > 2:
+            in_leaf.sort()
+        elif in_leaf[0] > in_leaf[-1]:
+            in_leaf[0], in_leaf[-1] = in_leaf[-1], in_leaf[0]
+        first_values[leaf], integer_weight = count, _read_weights(targets, in_leaf, weights)
         if targets.are_classes:
-            count = _add_classes(targets, own, weights, class_weights, leaf_values, count)
+            count = _append_classes(targets, in_leaf, weights, class_weights, leaf_values, count)
             leaf_values[count - 1].output_flags &= ~1
         else:
-            count = _add_values(targets, own, weights, 0, leaf_values, count)
-        leaf_values[firsts[leaf]].weight = weight
+            count = _append_outputs(targets, in_leaf, weights, 0, leaf_values, count)
+        leaf_values[first_values[leaf]].weight = integer_weight
         if targets.weights.size:
-            count = _add_leaf_value(
-                leaf_values, count, n_columns + 1, weights[: own.size].sum(), False
-            )
-        if targets.criterion == ABSOLUTE and leaf:
-            own = np.sort(samples[spans[leaf, 2] : spans[leaf, 3]])
-            _weigh(targets, own, weights)
-            count = _add_values(targets, own, weights, n_columns + 2, leaf_values, count)
-    return leaf_values[:count].copy(), firsts
+            count = _append(leaf_values, count, n_columns + 1, weights[: in_leaf.size].sum(), False)
+        if targets.criterion == ABSOLUTE and leaf > 0:
+            in_split = np.sort(samples[split_ranges[leaf, 0] : split_ranges[leaf, 1]])
+            _read_weights(targets, in_split, weights)
+            count = _append_outputs(targets, in_split, weights, n_columns + 2, leaf_values, count)
+    return leaf_values[:count].copy(), first_values
 
 
 @inline_function
-def _weigh(targets: Targets, samples: Array, weights: Array) -> int:
+def _read_weights(targets: Targets, samples: Int64Array, weights: Float64Array) -> int:
+    """Write the samples' exact weights, and return the sum of their integer ones."""
     total = 0
     for position, sample in enumerate(samples):
         total += weight_in(sample)
-        weights[position] = (
-            targets.weights[row_in(sample)] if targets.weights.size else weight_in(sample)
-        )
+        if targets.weights.size:
+            weights[position] = targets.weights[row_in(sample)]
+        else:
+            weights[position] = weight_in(sample)
     return total
 
 
 @inline_function
-def _add_leaf_value(leaf_values: Array, count: int, column: int, value: float, more: bool) -> int:
-    leaf_values[count].value, leaf_values[count].output_flags, leaf_values[count].weight = (
-        value,
-        column << 1 | more,
-        0,
-    )
+def _append(leaf_values: RecordArray, count: int, column: int, value: float, more: bool) -> int:
+    record = leaf_values[count]
+    record.value, record.output_flags, record.weight = value, column << 1 | more, 0
     return count + 1
 
 
 @inline_function
-def _add_classes(
-    targets: Targets, samples: Array, weights: Array, totals: Array, leaf_values: Array, count: int
+def _append_classes(
+    targets: Targets,
+    samples: Int64Array,
+    weights: Float64Array,
+    class_weights: Float64Array,
+    leaf_values: RecordArray,
+    count: int,
 ) -> int:
+    """The probability of each class that the samples hold. `class_weights` is 0, and is left so."""
     for output in range(targets.values.shape[1]):
-        weight, least, most = 0.0, totals.size, 0
+        weight, lowest, highest = 0.0, class_weights.size, 0
         for position, sample in enumerate(samples):
             column = targets.first_columns[output] + int(targets.values[row_in(sample), output])
-            totals[column] += weights[position]
-            least, most = min(least, column), max(most, column)
-        for column in range(least, most + 1):
-            weight += totals[column]
-        for column in range(least, most + 1):
-            if totals[column]:
-                count = _add_leaf_value(leaf_values, count, column, totals[column] / weight, True)
-                totals[column] = 0.0
+            class_weights[column] += weights[position]
+            lowest, highest = min(lowest, column), max(highest, column)
+        for column in range(lowest, highest + 1):
+            weight += class_weights[column]
+        for column in range(lowest, highest + 1):
+            if class_weights[column]:
+                count = _append(leaf_values, count, column, class_weights[column] / weight, True)
+                class_weights[column] = 0.0
     return count
 
 
 @inline_function
-def _add_values(
+def _append_outputs(
     targets: Targets,
-    samples: Array,
-    weights: Array,
+    samples: Int64Array,
+    weights: Float64Array,
     first_column: int,
-    leaf_values: Array,
+    leaf_values: RecordArray,
     count: int,
 ) -> int:
+    """The prediction for each output and then, unless it is 0, their mean impurity."""
     n_outputs, impurity = targets.values.shape[1], 0.0
     for output in range(n_outputs):
         column = targets.values[:, output]
         value = column[row_in(samples[0])]
         if samples.size > 1:
-            value, spread = _summarise(targets.criterion, column, samples, weights[: samples.size])
+            value, spread = _summarize(targets.criterion, column, samples, weights[: samples.size])
             impurity += spread
-        count = _add_leaf_value(
-            leaf_values, count, first_column + output, value, output + 1 < n_outputs
-        )
+        count = _append(leaf_values, count, first_column + output, value, output + 1 < n_outputs)
     if impurity:
-        count = _add_leaf_value(
-            leaf_values, count, first_column + n_outputs, impurity / n_outputs, False
-        )
+        count = _append(leaf_values, count, first_column + n_outputs, impurity / n_outputs, False)
     return count
 
 
 @allocating_function
-def _summarise(
-    criterion: int, column: Array, samples: Array, weights: Array
+def _summarize(
+    criterion: int, column: Float64Array, samples: Int64Array, weights: Float64Array
 ) -> tuple[float, float]:
     """What the rows predict, and their impurity."""
-    values, weight = column[samples & 0xFFFFFFFF], weights.sum()
+    values, weight = column[samples & LOW_HALF], weights.sum()
     if criterion == ABSOLUTE:
-        median = _median(values, weights)
+        below, above = weighted_quantiles(values, weights, _AROUND_HALF)
+        median = below / 2 + above / 2
         return median, (np.abs(values - median) * weights).sum() / weight
     low = values.min()  # so that equal targets give themselves exactly
     mean = low + ((values - low) * weights).sum() / weight
@@ -139,14 +152,6 @@ def _summarise(
         return mean, ((values - mean) ** 2 * weights).sum() / weight
     deviance = 0.0
     for position, value in enumerate(values):
-        deviance += weights[position] * value * math.log(value / mean) if value else 0.0
+        if value:
+            deviance += weights[position] * value * math.log(value / mean)
     return mean, max(deviance / weight, 0.0)
-
-
-@allocating_function
-def _median(values: Array, weights: Array) -> float:
-    order = np.argsort(values, kind="mergesort")
-    running = np.cumsum(weights[order])
-    half, slack = running[-1] / 2, running[-1] * 1e-15
-    below, above = np.searchsorted(running, half - slack), np.searchsorted(running, half + slack)
-    return values[order[below]] / 2 + values[order[above]] / 2

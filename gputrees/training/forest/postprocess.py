@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.kernels.host import tree_passes
 from gputrees.kernels.host.leaf_values import Targets, compute_leaf_values
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Int64Array
 from gputrees.kernels.layout.forest import ABSOLUTE
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, MULTIWAY, Tree
 from gputrees.kernels.rules.categorical import bitset_words
@@ -15,18 +15,21 @@ from gputrees.kernels.rules.forest_nodes import row_in
 from gputrees.model.node_table import NodeTable, leaf_starts, link_leaves
 
 
-def fill_leaves(tree: Tree, samples: Array, targets: Targets) -> Tree:
+def fill_leaves(tree: Tree, samples: Int64Array, targets: Targets) -> Tree:
+    """The tree with leaves computed from their rows. `samples` are in the order of the leaves."""
     starts = leaf_starts(tree.splits)
-    spans = np.zeros((len(tree.splits), 4), np.int64)
-    spans[:, 0], spans[:, 1] = starts[:-1], starts[1:]
-    if targets.criterion == ABSOLUTE:
+    split_ranges = np.zeros((len(tree.splits), 2), np.int64)
+    if targets.criterion == ABSOLUTE:  # a split's median does not follow from its leaves'
         items = tree_passes.list_depth_first(tree.splits)
-        rows_before = starts[np.cumsum(np.append(0, items < 0))]
-        inner = np.flatnonzero(items >= 0)
-        stops = tree_passes.find_right_children(items < 0)[1][inner]
-        spans[items[inner], 2], spans[items[inner], 3] = rows_before[inner], rows_before[stops]
-    leaf_values, firsts = compute_leaf_values(targets, samples[: starts[-1]], spans)
-    link_leaves(tree.splits, firsts)
+        is_leaf = items < 0
+        rows_before = starts[np.cumsum(np.append(0, is_leaf))]
+        splits = np.flatnonzero(~is_leaf)
+        _, stops = tree_passes.find_right_children(is_leaf)
+        split_ranges[items[splits]] = np.c_[rows_before[splits], rows_before[stops[splits]]]
+    leaf_values, first_values = compute_leaf_values(
+        targets, samples[: starts[-1]], starts, split_ranges
+    )
+    link_leaves(tree.splits, first_values)
     return tree._replace(leaf_values=leaf_values)
 
 
