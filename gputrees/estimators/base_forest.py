@@ -23,6 +23,9 @@ from gputrees.kernels.rules.random import tree_seed
 from gputrees.model.forest import join_forests
 from gputrees.model.paths import decision_paths
 from gputrees.training.executor import ForestFit, executor_of
+from gputrees.training.features.category_effects import find_category_effects
+from gputrees.training.features.fine_bins import choose_max_bins
+from gputrees.training.features.target_statistics import TargetStatistics
 from gputrees.training.forest.bagging import BootstrapRecord, draw_counts
 from gputrees.training.forest.fit import ForestParams
 
@@ -78,15 +81,17 @@ class Ensemble(TreeEstimator):
         forest_params = self._forest_params(data)._replace(trees=range(n_kept, self.n_estimators))
         self._tree_parameters = self._shared_parameters() | {"max_bins": forest_params.max_bins}
         job = self._job(data, forest_params)
+        statistics = TargetStatistics(data, find_category_effects(data, self.n_jobs))
         if forest_params.trees:
-            forest, sampling, self.device_ = self._grow(job, data, forest_params)
+            forest, sampling, self.device_ = self._grow(job, data, forest_params, statistics)
+            forest = statistics.to_category_splits(forest)
             parts = [self._forest, forest] if n_kept else [forest]
             self._forest = join_forests(parts, sum(map(len, parts)))
             self._bags = [
                 *(self._bags if n_kept else ()),
                 BootstrapRecord(forest_params.trees, sampling, checksum(data.targets)),
             ]
-        self._after_growth(job, data)
+        self._after_growth(job, data, statistics)
 
     def _lacks_results(self) -> bool:
         """Whether a warm start that adds no trees still has something to compute."""
@@ -120,21 +125,30 @@ class Ensemble(TreeEstimator):
             )
         return n_draws
 
-    def _grow(self, job: DeviceRequest, data: Dataset, forest_params: ForestParams) -> ForestFit:
+    def _grow(
+        self, job: DeviceRequest, data: Dataset, params: ForestParams, statistics: TargetStatistics
+    ) -> ForestFit:
+        if self.max_bins == "auto":
+            max_bins = choose_max_bins(data, int(params.max_bins), params.max_features, self.n_jobs)
+            params = params._replace(max_bins=max_bins)
+        data, params = statistics.widen_training_set(data), statistics.widen_forest_params(params)
         if not self.verbose:
-            return executor_of(data.values).grow_forest(job, data, forest_params)
+            return executor_of(data.values).grow_forest(job, data, params)
         from tqdm.auto import tqdm
 
-        with tqdm(total=len(forest_params.trees), desc="Growing", unit="tree") as bar:
-            return executor_of(data.values).grow_forest(job, data, forest_params, bar.update)
+        with tqdm(total=len(params.trees), desc="Growing", unit="tree") as bar:
+            return executor_of(data.values).grow_forest(job, data, params, bar.update)
 
-    def _after_growth(self, job: DeviceRequest, data: Dataset) -> None:
+    def _after_growth(
+        self, job: DeviceRequest, data: Dataset, statistics: TargetStatistics
+    ) -> None:
         if not self.oob_score:
             return
         self._require_same_rows(data, "oob_score")
-        means = executor_of(data.values).predict_out_of_bag(
-            job, self._forest, self._bags, self._hard_vote
-        )
+        # A category's mean over all rows includes the row that is scored. Its fold's does not.
+        forest = statistics.to_statistic_splits(self._forest)
+        executor = executor_of(statistics.widen_training_set(data).values)
+        means = executor.predict_out_of_bag(job, forest, self._bags, self._hard_vote)
         scored = ~np.isnan(means[:, 0])
         if not scored.all():
             warnings.warn(

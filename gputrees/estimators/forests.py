@@ -22,6 +22,7 @@ from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegres
 from gputrees.kernels.layout.arrays import Array
 from gputrees.model.leaf_samples import LeafSamples
 from gputrees.model.quantiles import MonotonicQuantileForest, QuantileForest
+from gputrees.training.features.target_statistics import TargetStatistics
 from gputrees.training.forest.fit import ForestParams
 
 
@@ -71,14 +72,17 @@ class _ForestRegressor(Regressor, Ensemble):
             self._leaf_samples is not None
         )
 
-    def _after_growth(self, job: DeviceRequest, data: Dataset) -> None:
-        super()._after_growth(job, data)
+    def _after_growth(
+        self, job: DeviceRequest, data: Dataset, statistics: TargetStatistics
+    ) -> None:
+        super()._after_growth(job, data, statistics)
         self._leaf_samples = None
         if self.keep_targets:
             self._require_same_rows(data, "keep_targets")
             weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
-            rows = (data.values, to_host(data.targets), weights)
-            self._leaf_samples = run_job(job, lambda on: LeafSamples.of(on, self._forest, *rows))
+            forest = statistics.to_statistic_splits(self._forest)
+            rows = (statistics.widen_training_set(data).values, to_host(data.targets), weights)
+            self._leaf_samples = run_job(job, lambda on: LeafSamples.of(on, forest, *rows))
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
         """Quantiles of the training targets that share each row's leaves. Needs `keep_targets`.

@@ -1,0 +1,120 @@
+"""Which columns of numbers hold detail that ordinary bins would hide.
+
+If rows that are close within a bin have closer targets than the bin's rows at large, the column
+gets all the bins there are. Two columns that cluster together, such as coordinates, are tested as
+a pair too, since their pattern may show in neither alone.
+"""
+
+import itertools
+from contextlib import closing
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gputrees.backend.selection import host_backend
+from gputrees.data.binning import join_bins
+from gputrees.data.dataset import Dataset
+from gputrees.kernels.host.group_effects import sum_group_effects
+from gputrees.kernels.host.threads import Workers
+from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array, ValueArray
+from gputrees.kernels.layout.bins import MAX_BIN, BinEdges
+from gputrees.training.features.sample import Effect, draw_sample, target_signals
+
+_GROUP_ROWS = 4  # neighbors in a bin whose targets are compared
+_MIN_Z_SCORE = 4.5
+# Of the targets' variance. Nodes that draw few of the features can use less of one's detail.
+_MIN_FRACTION, _MIN_FRACTION_IF_SELDOM_DRAWN = 0.015, 0.05
+_MOST_SIGNALS = 2
+# Pairs are screened on a few rows, of which about 8 would share both bins with another by chance.
+_SCREENED_PAIRS, _SCREENED_ROWS, _MIN_SHARED_ROWS = 128, 1024, 48
+_TESTED_PAIRS = 2
+_Z_BITS = 13  # of each coordinate's rank
+
+
+def choose_max_bins(
+    data: Dataset, max_bins: int, max_features: int, n_jobs: int | None
+) -> int | Int64Array:
+    """`max_bins`, or an entry for each feature if some need more."""
+    n_rows, n_features = data.values.shape
+    # The test must cost little beside the fit, whose nodes read only `max_features` columns.
+    size = min(12_288 + n_rows // 32, 4 * n_rows * max_features // n_features, n_rows)
+    if size < _GROUP_ROWS * max_bins or issparse(data.values) or data.n_categories.all():
+        return max_bins
+    sample = draw_sample(data, size)
+    with host_backend(n_jobs) as host:
+        edges, _ = join_bins(host.find_bins(sample.values, max_bins), data.n_categories)
+    is_merged = edges.bin_min < edges.bin_max  # for each bin: whether it holds several values
+    features = np.flatnonzero(np.add.reduceat(is_merged, edges.offsets[:-1], dtype=int) > 1)
+    if not len(features):
+        return max_bins
+    signals = target_signals(sample.targets, data.n_classes, _MOST_SIGNALS)
+    is_seldom_drawn = 2 * max_features < n_features
+    min_fraction = _MIN_FRACTION_IF_SELDOM_DRAWN if is_seldom_drawn else _MIN_FRACTION
+
+    def has_detail(keys: Float64Array, bin_max: Float64Array) -> bool:
+        effect = Effect.of(sum_group_effects(keys, bin_max, _GROUP_ROWS, signals), signals)
+        return effect.z_score > _MIN_Z_SCORE and effect.fraction > min_fraction
+
+    def test(part: slice) -> list[bool]:
+        return [
+            has_detail(_keys(sample.values[:, feature]), _bin_max(edges, feature))
+            for feature in features[part]
+        ]
+
+    needs_more = np.zeros(n_features, bool)
+    with closing(Workers(n_jobs)) as workers:
+        found = workers.over_slices(test, len(features), 8 * size * len(features))
+    needs_more[features] = list(itertools.chain(*found))
+    for pair in _clustered_pairs(sample.values, edges, is_merged, features):
+        if not needs_more[pair].all():
+            needs_more[pair] |= has_detail(*_pair_keys(sample.values, edges, pair))
+    return np.where(needs_more, MAX_BIN, max_bins) if needs_more.any() else max_bins
+
+
+def _keys(column: ValueArray) -> Float64Array:
+    """Missing values go past the last bin. NumPy sorts NaN several times more slowly."""
+    return np.fmin(column, np.inf, dtype=np.float64)
+
+
+def _bin_max(edges: BinEdges, feature: int) -> Float64Array:
+    return edges.bin_max[edges.offsets[feature] + 1 : edges.offsets[feature + 1]]
+
+
+def _clustered_pairs(
+    values: ValueArray, edges: BinEdges, is_merged: BoolArray, features: Int64Array
+) -> Int64Array:
+    """The pairs of `features` whose rows crowd into the fewest pairs of bins, as `[pair, 2]`.
+
+    A wide table has too many pairs, and only columns that stand near each other are compared.
+    """
+    reach = min(max(_SCREENED_PAIRS // len(features), 1), len(features))
+    pairs = np.concatenate(
+        [np.c_[features[:-apart], features[apart:]] for apart in range(1, reach + 1)]
+    )
+    screened = values[:: max(len(values) // _SCREENED_ROWS, 1)][:_SCREENED_ROWS]
+    with host_backend(1) as host:
+        bins = host.bin_values(screened, edges).by_row[:, : values.shape[1]].T.astype(np.int64)
+    # A bin of one value, such as the zeros of a sparse column, hides nothing.
+    can_hide = is_merged[bins + edges.offsets[:-1, None]]
+    first, second = pairs.T
+    cells = np.where(can_hide[first] & can_hide[second], bins[first] << 16 | bins[second], -1)
+    cells.sort(axis=1)
+    n_shared = np.count_nonzero((cells[:, 1:] == cells[:, :-1]) & (cells[:, 1:] >= 0), axis=1)
+    best = np.argsort(-n_shared, kind="stable")[:_TESTED_PAIRS]
+    return pairs[best[n_shared[best] >= _MIN_SHARED_ROWS]]
+
+
+def _pair_keys(
+    values: ValueArray, edges: BinEdges, pair: Int64Array
+) -> tuple[Float64Array, Float64Array]:
+    """Keys that order rows by their pair of bins, then along a Z curve; each pair's last key."""
+    cells, z_order = np.zeros((2, len(values)), np.int64)
+    for axis, feature in enumerate(pair):
+        distinct, ranks = np.unique_inverse(_keys(values[:, feature]))
+        cells = cells << 16 | _bin_max(edges, feature).searchsorted(distinct)[ranks]
+        ranks = (ranks << _Z_BITS) // len(distinct)
+        for bit in range(_Z_BITS):
+            z_order |= (ranks >> bit & 1) << (2 * bit + axis)
+    distinct, cells = np.unique_inverse(cells)
+    cell_size = 4.0**_Z_BITS
+    return cells * cell_size + z_order, np.arange(1, len(distinct) + 1) * cell_size - 1

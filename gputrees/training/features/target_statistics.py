@@ -1,0 +1,188 @@
+"""Columns of each category's mean target, which trees split like numbers while they grow.
+
+A training row gets the mean of its category's rows in the other folds, so that no row sees its own
+target. Afterwards each split on such a column becomes the set of categories whose mean over all
+rows goes left. The fitted model therefore has only the user's columns.
+"""
+
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.backend.selection import host_backend
+from gputrees.data.arrays import device_of, to_host
+from gputrees.data.dataset import Dataset
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, UInt8Array
+from gputrees.kernels.layout.trees import IS_CATEGORICAL
+from gputrees.kernels.rules.routing import feature_in
+from gputrees.model.forest import Forest
+from gputrees.training.executor import executor_of
+from gputrees.training.features.category_effects import (
+    MOST_SIGNALS,
+    CategoryEffects,
+    category_indices,
+)
+from gputrees.training.features.sample import counted_rows, fixed_generator, target_signals
+from gputrees.training.forest.fit import ForestParams
+
+_FOLDS = 8
+_RANKS = 128  # the values of a column; a tree stores at most one bitset for each
+_PRIOR_ROWS = 0.1, 1000.0  # the least and the most
+
+
+class StatisticColumn(NamedTuple):
+    """One added column: the rank of a category's mean of one signal."""
+
+    source: int  # the feature that holds the categories
+    ranks: UInt8Array  # [category], and last of a missing one: from all the rows
+    training_ranks: UInt8Array  # [row]: from the other folds
+
+
+class TargetStatistics:
+    """The columns that are added to one training set. There may be none."""
+
+    def __init__(self, data: Dataset, effects: list[CategoryEffects]) -> None:
+        self._n_features = data.values.shape[1]
+        self._columns = [
+            column
+            for feature, prior_rows, _ in effects
+            if prior_rows is not None
+            for column in _fit_columns(data, feature, prior_rows)
+        ]
+        # [feature of the widened table]: the user's feature that it stands for
+        self.sources = np.append(
+            np.arange(self._n_features), [column.source for column in self._columns]
+        ).astype(np.int64)
+
+    def widen_training_set(self, data: Dataset) -> Dataset:
+        """The training set with the added columns."""
+        return self._widen(data, [column.training_ranks for column in self._columns])
+
+    def widen_validation_set(self, data: Dataset) -> Dataset:
+        """Other rows with the added columns, as the fitted model will see them."""
+        return self._widen(
+            data, [ranks[_categories(data, source)] for source, ranks, _ in self._columns]
+        )
+
+    def _widen(self, data: Dataset, columns: list[UInt8Array]) -> Dataset:
+        if not columns:
+            return data
+        values = executor_of(data.values).with_columns(np.stack(columns, axis=1))
+        return data._replace(
+            values=values, n_categories=np.pad(data.n_categories, (0, len(columns)))
+        )
+
+    def widen_count(self, n_features: int) -> int:
+        """The same fraction of the widened table's features."""
+        return round(n_features * len(self.sources) / self._n_features)
+
+    def widen_setting(self, setting: Array) -> Array:
+        """An added column takes its source's entry of `setting[..., feature]`, if there is one."""
+        return setting[..., self.sources] if np.ndim(setting) else setting
+
+    def widen_forest_params(self, params: ForestParams) -> ForestParams:
+        """The same trees, in the terms of the widened table."""
+        return params._replace(
+            max_features=self.widen_count(params.max_features),
+            max_bins=self.widen_setting(params.max_bins),
+            monotonic_cst=self.widen_setting(params.monotonic_cst),
+        )
+
+    def to_category_splits(self, forest: Forest) -> Forest:
+        """Trees that grew on the widened table, on the user's columns. The splits change in place.
+
+        A tree's splits at one rank of one column share a bitset. The word before it is a tag, by
+        which `to_statistic_splits` knows it.
+        """
+        if not self._columns:
+            return forest
+        trees, pools = forest.trees, []
+        entries = [_tagged_bitsets(column, number) for number, column in enumerate(self._columns)]
+        for tree in map(forest.tree, range(len(forest))):
+            splits, pool = tree.splits, [tree.category_bitsets]
+            features = feature_in(splits["feature_flags"])
+            for number, (source, ranks, _) in enumerate(self._columns):
+                chosen = np.flatnonzero(features == self._n_features + number)
+                last_left = splits["threshold"][chosen].astype(np.int64)
+                used, places = np.unique_inverse(last_left)
+                first = sum(map(len, pool)) + 1
+                pool.append(entries[number][used].ravel())
+                splits["threshold"][chosen] = first + places * entries[number].shape[1]
+                missing_left = ranks[-1] <= last_left
+                splits["feature_flags"][chosen] = IS_CATEGORICAL | source << 1 | missing_left
+            pools.append(np.concatenate(pool))
+        offsets = trees.offsets.copy()
+        offsets[1:, 2] = np.cumsum(list(map(len, pools)))
+        trees = trees._replace(category_bitsets=np.concatenate(pools), offsets=offsets)
+        return Forest(trees, forest.tree_info, self._n_features, forest.n_classes)
+
+    def to_statistic_splits(self, forest: Forest) -> Forest:
+        """A copy of fitted trees that sends the widened training rows where growth sent them.
+
+        Splits that came from the statistics of other rows stay splits on categories.
+        """
+        if not self._columns:
+            return forest
+        trees = forest.trees._replace(splits=forest.trees.splits.copy())
+        splits, offsets = trees.splits, trees.offsets
+        chosen = np.flatnonzero(splits["feature_flags"] & IS_CATEGORICAL)
+        owners = np.searchsorted(offsets[:, 0], chosen, "right") - 1
+        starts = offsets[owners, 2] + splits["threshold"][chosen].astype(np.int64)
+        tags = trees.category_bitsets[starts - 1]
+        for number, column in enumerate(self._columns):
+            last_left = tags - _first_tag(column, number)
+            is_known = (last_left >= 0) & (last_left < _RANKS)
+            splits["threshold"][chosen[is_known]] = last_left[is_known] + 0.5
+            splits["feature_flags"][chosen[is_known]] = (self._n_features + number) << 1
+        return Forest(trees, forest.tree_info, len(self.sources), forest.n_classes)
+
+
+def _categories(data: Dataset, feature: int) -> Int64Array:
+    with device_of(data.values):
+        column = to_host(data.values[:, feature])
+    return category_indices(column, data.n_categories[feature])
+
+
+def _fit_columns(data: Dataset, feature: int, prior_rows: float) -> list[StatisticColumn]:
+    categories, rows = _categories(data, feature), counted_rows(data)
+    weights = np.ones(len(rows)) if data.weights is None else to_host(data.weights)[rows]
+    weights = weights / weights.max()
+    # With uneven weights, an average row is one as the weights would draw it.
+    prior_weight = np.clip(prior_rows, *_PRIOR_ROWS) * (weights**2).sum() / weights.sum()
+    folds = np.zeros(len(categories), np.int64)
+    folds[rows] = fixed_generator().randint(_FOLDS, size=len(rows), dtype=np.int64)
+    cells = categories * _FOLDS + folds
+    counted_cells, n_cells = cells[rows], (data.n_categories[feature] + 1) * _FOLDS
+
+    def sum_by_fold(amounts: Float64Array) -> tuple[Float64Array, Float64Array]:
+        """For each category: over all the folds, and over all but each."""
+        sums = np.bincount(counted_cells, amounts, n_cells).reshape(-1, _FOLDS)
+        return sums.sum(axis=1), sums.sum(axis=1, keepdims=True) - sums
+
+    all_weight, other_weight = sum_by_fold(weights)
+    columns = []
+    for signal in target_signals(to_host(data.targets)[rows], data.n_classes, MOST_SIGNALS):
+        all_sum, other_sum = sum_by_fold(weights * (signal - np.average(signal, weights=weights)))
+        means = all_sum / (all_weight + prior_weight)
+        other_means = other_sum / (other_weight + prior_weight)
+        with host_backend(1) as host:
+            [edges] = host.find_bins(means[:, None].copy(), _RANKS)
+        bounds = (edges.bin_max[1:-1] + edges.bin_min[2:]) / 2
+        ranks, other_ranks = (bounds.searchsorted(m).astype(np.uint8) for m in (means, other_means))
+        columns.append(StatisticColumn(feature, ranks, other_ranks.ravel()[cells]))
+    return columns
+
+
+def _first_tag(column: StatisticColumn, number: int) -> int:
+    """Of the bitset of rank 0; the others follow. It changes with the data, as the ranks do."""
+    return (1 << 62) | (zlib.crc32(column.ranks) << 30) | (number * _RANKS)
+
+
+def _tagged_bitsets(column: StatisticColumn, number: int) -> Int64Array:
+    """`[rank, word]`: a tag, and then the categories of at most that rank."""
+    ranks = np.arange(_RANKS)
+    goes_left = column.ranks[:-1] <= ranks[:, None]
+    goes_left = np.pad(goes_left, ((0, 0), (0, -goes_left.shape[1] % 64)))
+    bitsets = np.packbits(goes_left, axis=1, bitorder="little").view("<i8")
+    return np.c_[_first_tag(column, number) + ranks, bitsets]

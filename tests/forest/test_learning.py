@@ -1,0 +1,133 @@
+"""Defaults learn from columns of many categories, and from fine detail in numbers."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gputrees
+from benchmarks.hard_tables import days, departments, shops, shops_in_regions, smooth, towns
+from gputrees.data.chunked import LazyMatrix
+from gputrees.kernels.host.group_effects import EXPLAINED, GROUPED_ROWS, sum_group_effects
+from gputrees.training.features.category_effects import find_category_effects
+from gputrees.training.features.fine_bins import choose_max_bins
+from tests.support.assertions import assert_same_model
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def forest(kind="Regressor", **parameters):
+    return getattr(gputrees, f"RandomForest{kind}")(20, random_state=0, **parameters)
+
+
+def held_out_score(model, X, y):
+    n_train = len(y) * 4 // 5
+    return model.fit(X[:n_train], y[:n_train]).score(X[n_train:], y[n_train:])
+
+
+def dataset(X, y):
+    return forest()._read_data(X, y, None)
+
+
+def test_group_effects_match_their_definition(rng):
+    keys, signal = rng.integers(12, size=60).astype(float), rng.normal(size=60)
+    explained, n_grouped = 0.0, 0
+    for in_bin in (keys <= 4, (keys > 4) & (keys <= 9)):
+        residuals = signal - signal[in_bin].mean()
+        for group in (residuals[keys == key] for key in np.unique(keys[in_bin])):
+            if len(group) > 1:
+                products = np.outer(group, group)[~np.eye(len(group), dtype=bool)]
+                explained += len(group) * products.mean() + group @ group / (in_bin.sum() - 1)
+                n_grouped += len(group)
+
+    [sums] = sum_group_effects(keys, np.array([4.0, 9.0]), 1, signal[None])
+
+    assert (sums[EXPLAINED], sums[GROUPED_ROWS]) == (pytest.approx(explained), n_grouped)
+
+
+@pytest.mark.parametrize(
+    ("shape", "least"),
+    [
+        ({"n_shops": 20, "rows_each": 25}, 0.78),
+        ({"n_shops": 1500, "rows_each": 6}, 0.8),
+        ({"n_shops": 1000, "rows_each": 8, "skewed": True}, 0.82),
+    ],
+    ids=str,
+)
+def test_a_forest_learns_each_categorys_effect(rng, shape, least, device):
+    assert held_out_score(forest(device=device), *shops(rng, **shape)) > least
+
+
+def test_a_forest_learns_the_classes_of_each_category(rng):
+    assert held_out_score(forest("Classifier"), *departments(rng, 300, 6)) > 0.5
+
+
+@pytest.mark.parametrize(
+    "make", [lambda rng: shops(rng, 1000, 10, effect=0.0), shops_in_regions], ids=["noise", "proxy"]
+)
+def test_categories_that_add_nothing_are_not_trusted(rng, make):
+    assert find_category_effects(dataset(*make(rng)), 1, slopes_from=100) == []
+
+
+def test_the_out_of_bag_score_and_quantiles_do_not_see_a_rows_own_target(rng):
+    X, y = shops(rng, 2000, 5, noise=1.0)
+    model = forest(oob_score=True, keep_targets=True).set_params(n_estimators=40)
+    score = held_out_score(model, X, y)
+    assert model.oob_score_ == pytest.approx(score, abs=0.06)
+    low, high = model.predict_quantiles(X[8000:], [0.1, 0.9]).T
+    assert 0.68 < np.mean((low <= y[8000:]) & (y[8000:] <= high)) < 0.88
+
+
+def test_a_warm_start_from_a_pickle_gives_the_same_forest_and_score(rng):
+    X, y = shops(rng, 300, 10)
+    cold = forest(oob_score=True).fit(X, y)
+    warm = pickle.loads(pickle.dumps(clone(cold).set_params(n_estimators=15).fit(X, y)))
+    warm.set_params(n_estimators=20, warm_start=True).fit(X, y)
+    assert_same_model(warm, cold)
+    assert warm.oob_score_ == cold.oob_score_
+
+
+def test_an_unseen_category_is_predicted_as_an_average_one(rng):
+    X, y = shops(rng, 300, 10)
+    model = forest().fit(X, y)
+    new = X.assign(shop=X.shop.where(np.zeros(len(X), bool)))
+    assert model.predict(new).mean() == pytest.approx(y.mean(), abs=0.15)
+
+
+def test_rows_of_no_weight_and_a_lazy_table_change_nothing(rng, monkeypatch):
+    X, y = shops(rng, 300, 10)
+    weights = np.arange(len(y)) % 4
+    model = forest(bootstrap=False).set_params(n_estimators=2)
+    without = clone(model).fit(X[weights > 0], y[weights > 0], weights[weights > 0])
+    monkeypatch.setattr("gputrees.data.chunked.LEAST_CELLS", 1)
+    assert isinstance(dataset(X, y).values, LazyMatrix)
+    model.fit(X, np.where(weights > 0, y, 1e6), weights)
+    np.testing.assert_array_equal(model.predict(X), without.predict(X))
+
+
+def test_a_forest_learns_each_days_effect(rng):
+    X, y = days(rng, 1500)
+    exact = held_out_score(forest(max_bins=65_535), X, y)
+    assert held_out_score(forest(), X, y) > exact - 0.02
+    assert held_out_score(forest(max_bins=255), X, y) < exact - 0.2
+
+
+@pytest.mark.parametrize(
+    ("make", "fine"),
+    [
+        (lambda rng: days(rng, 1500, effect=0.15), ["day"]),
+        (lambda rng: towns(rng, 200), ["north", "east"]),
+        (smooth, []),
+        (lambda rng: (X := smooth(rng)[0], X.x0.to_numpy() + rng.standard_cauchy(len(X))), []),
+        (lambda rng: (smooth(rng)[0].round(2), np.arange(20_000.0)), []),
+    ],
+    ids=["days", "towns", "smooth", "outliers", "sorted targets"],
+)
+def test_only_columns_with_detail_get_more_bins(rng, make, fine):
+    X, y = make(rng)
+    max_bins = choose_max_bins(dataset(X, y), 255, X.shape[1], 1)
+    assert list(X.columns[np.full(X.shape[1], max_bins) > 255]) == fine
