@@ -8,10 +8,12 @@ from sklearn.base import clone
 
 import gputrees
 from benchmarks.hard_tables import days, departments, shops, shops_in_regions, smooth, towns
+from gputrees.backend.selection import host_backend
 from gputrees.data.chunked import LazyMatrix
 from gputrees.kernels.host.group_effects import EXPLAINED, GROUPED_ROWS, sum_group_effects
 from gputrees.training.features.category_effects import find_category_effects
 from gputrees.training.features.fine_bins import choose_max_bins
+from gputrees.training.features.target_statistics import TargetStatistics
 from tests.support.assertions import assert_same_model
 
 
@@ -84,11 +86,32 @@ def test_the_out_of_bag_score_and_quantiles_do_not_see_a_rows_own_target(rng):
 
 def test_a_warm_start_from_a_pickle_gives_the_same_forest_and_score(rng):
     X, y = shops(rng, 300, 10)
-    cold = forest(oob_score=True).fit(X, y)
+    cold = forest(oob_score=True, max_samples=0.3).fit(X, y)
     warm = pickle.loads(pickle.dumps(clone(cold).set_params(n_estimators=15).fit(X, y)))
     warm.set_params(n_estimators=20, warm_start=True).fit(X, y)
     assert_same_model(warm, cold)
     assert warm.oob_score_ == cold.oob_score_
+
+
+def test_training_rows_are_sent_to_the_leaves_that_counted_them(rng):
+    X, y = shops(rng, 128, 20)
+    X.loc[::9, "shop"] = None
+    model = forest(bootstrap=False).set_params(n_estimators=2).fit(X, y)
+    data = dataset(X, y)
+    statistics = TargetStatistics(data, find_category_effects(data, 1))
+    as_grown = statistics.to_statistic_splits(model._forest)
+
+    def leaves_of(forest, data):
+        with host_backend(1) as host:
+            return host.find_leaves(forest.loaded_on(host), data.values)
+
+    for number, leaves in enumerate(leaves_of(as_grown, statistics.widen_training_set(data)).T):
+        nodes = as_grown.nodes(number)
+        assert (nodes.feature == X.shape[1]).any()
+        counts = np.bincount(leaves, minlength=len(nodes))
+        np.testing.assert_array_equal(counts, nodes.n_rows * nodes.is_leaf)
+    new_rows = statistics.widen_validation_set(data)
+    np.testing.assert_array_equal(leaves_of(as_grown, new_rows), model.apply(X))
 
 
 def test_an_unseen_category_is_predicted_as_an_average_one(rng):

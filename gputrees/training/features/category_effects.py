@@ -13,7 +13,7 @@ from gputrees.backend.selection import host_backend
 from gputrees.data.binning import bin_table
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.host.group_effects import sum_group_effects
-from gputrees.kernels.layout.arrays import BinArray, Float64Array, Int64Array
+from gputrees.kernels.layout.arrays import BinArray, Float64Array, Int64Array, ValueArray
 from gputrees.training.features.sample import Effect, Sample, draw_sample, target_signals
 
 MOST_SIGNALS = 16
@@ -89,7 +89,7 @@ def _infrequent_keys(sample: Sample, feature: int, n_categories: int) -> Float64
     return np.where(is_frequent[categories] | (categories == n_categories), np.inf, categories)
 
 
-def category_indices(column: Float64Array, n_categories: int) -> Int64Array:
+def category_indices(column: ValueArray, n_categories: int) -> Int64Array:
     """An encoded column as integers, with `n_categories` where it is missing."""
     return np.fmin(column, n_categories).astype(np.int64)
 
