@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 
 from gputrees.kernels.cuda import probe
-from tests.support.estimators import pretend_boosted_rows
 
 
 def pytest_collection_modifyitems(items):
@@ -51,13 +50,6 @@ def always_integer_trees(monkeypatch):
     for cost in ("_ORDERING_VALUE", "_ORDERING_SPLIT", "_CONVERTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predict.predictor.{cost}", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.predict.predictor.Predictor.binned_trees", None)
-
-
-@pytest.fixture
-def a_billion_rows():
-    pretend_boosted_rows(10**9)
-    yield
-    pretend_boosted_rows(None)
 
 
 @pytest.fixture(params=["pandas.DataFrame", "polars.DataFrame", "pyarrow.table"])

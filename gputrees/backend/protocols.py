@@ -50,13 +50,6 @@ class ForestBuilder(Growth, Protocol):
         """After a harvest under `max_leaves`, open `leaves` and drop the splits inside them."""
 
 
-class RoundGrowth(Growth, Protocol):
-    """The trees of one round of boosting."""
-
-    def finished_trees(self) -> list[Tree]:
-        """On the host; the leaves of tree `i` add to column `i`."""
-
-
 class Losses(Protocol):
     def derivatives(self, number: int) -> Array:
         """[weighted gradient, weighted hessian or weight, row] of a tree of the present round.
@@ -73,8 +66,8 @@ class BoostingBuilder(Losses, Protocol):
 
     updates_scores: bool  # whether growth itself adds the new leaves to the raw scores
 
-    def start_round(self, trees: range) -> RoundGrowth:
-        """Take the gradients at the present scores, draw the rows, and open a round's roots."""
+    def grow_round(self, round_: int) -> list[Tree]:
+        """A tree for each output column, from the gradients at the present scores; on the host."""
 
 
 class Shard(Losses, Protocol):

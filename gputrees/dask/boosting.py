@@ -96,8 +96,8 @@ class ClusterRounds(Rounds):
             self._losses = np.sum(self._ask([("losses", ())]), axis=0) / self._weights
         return float(self._losses[index]) * self._objective.factor
 
-    def _start_round(self, numbers: range) -> LevelWiseGrower:
-        return LevelWiseGrower(self._boost, self._rows, numbers)
+    def _grow_trees(self, round_: int) -> list[Tree]:
+        return LevelWiseGrower(self._boost, self._rows, round_).grow()
 
     def _best_steps(self, number: int, tree: Tree) -> Array:
         leaf_numbers = np.flatnonzero(tree_passes.list_depth_first(tree.splits) < 0)

@@ -43,6 +43,7 @@ from gputrees.model.fitted import FittedModel
 from gputrees.model.forest import TREE_INFO, Forest
 from gputrees.training.boosting.local import ScoredDataset
 from gputrees.training.boosting.objectives import Objective
+from gputrees.training.boosting.precision import choose_precision
 from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds
 from gputrees.training.executor import executor_of
 
@@ -113,8 +114,15 @@ class BaseBoosting(TreeEstimator):
     ) -> None:
         """`sets` are the training and any validation rows; `starts`, raw scores from `init`."""
         data, kept = sets[0], self._forest if is_warm else None
-        boosting_params = self._boosting_params(data)._replace(
-            function_takes_gpu=device_id(data.values) is not None
+        boosting_params = self._boosting_params(data)
+        boosting_params = boosting_params._replace(
+            function_takes_gpu=device_id(data.values) is not None,
+            precision=choose_precision(
+                self._objective,
+                boosting_params.gradient_only_splits,
+                to_host(data.targets)[:, 0],
+                to_host(data.weights),
+            ),
         )
         first_round = len(kept) // self._objective.n_trees if kept else 0
         if schedule.n_rounds < first_round:

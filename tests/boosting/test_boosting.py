@@ -291,17 +291,3 @@ def test_the_learning_rate_on_a_noisy_sine():
     assert training[0] < 0.001
     assert training[2] > 0.25**2
     assert held_out.argmin() == 1
-
-
-def test_the_few_bits_of_a_huge_table_do_not_shorten_the_steps(request):
-    """With 5,000 times too few rows to average the rounding out, some of it shows."""
-    rng = np.random.default_rng(0)
-    X, weights = rng.normal(size=(200_000, 3)), rng.lognormal(size=200_000)
-    truth = X[:, 0] + np.sin(2 * X[:, 1])
-    y, model = truth + rng.normal(size=len(X)), gputrees.HistGradientBoostingRegressor(max_iter=50)
-    model.set_params(early_stopping=False)
-    fine = np.mean((model.fit(X, y, weights).predict(X) - truth) ** 2)
-    request.getfixturevalue("a_billion_rows")
-    coarse = np.mean((model.fit(X, y, weights).predict(X) - truth) ** 2)
-    assert coarse != fine
-    assert coarse < 2 * fine

@@ -91,8 +91,10 @@ def test_a_loss_function_gets_arrays_where_the_table_is():
         assert kinds == {kind}
 
 
-def test_hessians_of_few_bits(a_billion_rows):
-    X, y = noisy_table(1501, 3, 3, n_values=20)
-    model = HistGradientBoostingClassifier(max_iter=3, categorical_features=[1], random_state=0)
-    assert_devices_agree(model, X, y)
-    assert model.fit(X, y)._forest.n_leaves().min() > 3
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_very_uneven_weights(n_classes):
+    X, y = noisy_table(1501, 3, n_classes, n_values=20)
+    weights = np.random.default_rng(0).lognormal(sigma=6, size=len(y))
+    model = HistGradientBoostingClassifier if n_classes else HistGradientBoostingRegressor
+    model = model(max_iter=3, categorical_features=[1], random_state=0)
+    assert_devices_agree(model, X, y, weights)

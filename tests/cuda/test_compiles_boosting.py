@@ -38,7 +38,11 @@ def example_arguments():
     )
     return {
         "boost": BoostingContext(
-            context._replace(monotonic_cst=array("i8")), categories, boosting, array("i8", 2)
+            context._replace(monotonic_cst=array("i8")),
+            categories,
+            boosting,
+            array("i8", 2),
+            array("i8"),
         ),
         "scores": LossInputs(
             array("f8"),

@@ -32,7 +32,7 @@ def calls(monkeypatch):
 
     count(Kernel, "launch", lambda blocks, *arguments: blocks > 0)
     count(CudaForestBuilder, "open_level", lambda: 1)
-    count(LevelWiseGrower, "find_splits", lambda: 1)
+    count(LevelWiseGrower, "_find_splits", lambda: 1)
     count(CudaBackend, "upload", lambda array: array.nbytes * isinstance(array, np.ndarray))
     return counts
 
@@ -58,6 +58,6 @@ def test_a_rounds_launches_and_waits_follow_depth_not_leaves_or_classes(
         max_iter=n_rounds, max_depth=depth, max_leaf_nodes=max_leaf_nodes, device="cuda"
     )
     assert model.fit(X, y)._forest.n_leaves().max() >= 60
-    assert calls["find_splits"] <= n_rounds * depth
+    assert calls["_find_splits"] <= n_rounds * depth
     assert calls["launch"] <= 3 + n_rounds * (4 + 5 * depth)
     assert calls["upload"] < 16 * len(X) + y.nbytes + 100_000

@@ -11,7 +11,6 @@ from sklearn.base import clone
 import gputrees
 from tests.support.assertions import assert_same_model
 from tests.support.datasets import as_labels, messy_frame, noisy_table
-from tests.support.estimators import pretend_boosted_rows
 
 distributed, da, dd, pd = map(
     pytest.importorskip, ("distributed", "dask.array", "dask.dataframe", "pandas")
@@ -107,13 +106,11 @@ def test_a_weighted_array_gives_the_same_model(name, client):
     assert_cluster_agrees(client, name, X.astype(np.float32), y, weights)
 
 
-def test_hessians_of_few_bits_are_rounded_as_on_one_machine(client, a_billion_rows):
-    client.run(pretend_boosted_rows, 10**9)
-    try:
-        model = assert_cluster_agrees(client, "sampled booster", *hard_frame())
-    finally:
-        client.run(pretend_boosted_rows, None)
-    assert model._forest.n_leaves().min() > 1
+@pytest.mark.parametrize("name", ["booster", "sampled booster"])
+def test_very_uneven_weights_are_summed_as_on_one_machine(name, client):
+    frame, y = hard_frame()
+    weights = np.random.default_rng(0).lognormal(sigma=6, size=len(y))
+    assert assert_cluster_agrees(client, name, frame, y, weights)._forest.n_leaves().min() > 1
 
 
 @pytest.mark.gpu

@@ -60,14 +60,3 @@ def fit_model(name, X, y, **parameters):
     estimator, n_classes = MODELS[name]
     y = as_labels(y, n_classes) if n_classes else 3000 + 100 * y
     return clone(estimator).set_params(random_state=0, **parameters).fit(X, y), y
-
-
-def pretend_boosted_rows(n_rows):
-    """Leave the sums of boosting as few bits as so many rows would; None ends the pretence."""
-    from gputrees.kernels.layout.boosting import NewtonParams
-    from gputrees.training.boosting import rounds
-
-    def with_fewer_bits(**fields):
-        return NewtonParams(**fields | {"count_bits": n_rows.bit_length()})
-
-    rounds.NewtonParams = with_fewer_bits if n_rows else NewtonParams

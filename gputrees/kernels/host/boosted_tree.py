@@ -8,12 +8,11 @@ from numba import int64
 
 from gputrees.kernels.jit.decorators import allocating_function, allocating_kernel
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext, GrowingTree
+from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext, GradientSums, GrowingTree
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, LEAF_VALUE, SPLIT
 from gputrees.kernels.rules.boosting.gain import (
     QuantizedParams,
     quantize_params,
-    rows_in,
     value_unit,
 )
 from gputrees.kernels.rules.boosting.nodes import (
@@ -46,18 +45,18 @@ def open_nodes(
     growing: GrowingTree,
     parents: Array,
     first: int,
-    root: tuple[int, int, int],
+    root: tuple[int, int, int, int],
 ) -> Array:
     """Open the children of `parents` from `first` on; return whether each may split.
 
     If `first` is 0, open the root instead, from its tree's number and its sums.
     """
     if first == 0:
-        open_root(boost, quantized, growing, root[0], root[1:])
+        open_root(boost, quantized, growing, root[0], GradientSums(root[1], root[2], root[3]))
     for place, parent in enumerate(parents):
         open_children(boost, quantized, growing, parent, first + 2 * place)
     new = growing.nodes[first : first + max(2 * parents.size, 1)]
-    return np.array([node_may_split(boost.context.params, quantized, node) for node in new])
+    return np.array([node_may_split(boost.context.params, node) for node in new])
 
 
 @allocating_kernel
@@ -148,7 +147,7 @@ def compact_tree(
             leaf_value.value = node.value * value_unit(boost, quantized)
             leaf_value.output_flags, leaf_value.weight = (
                 column << 1,
-                rows_in(quantized, node.hessian),
+                node.count,
             )
             n_rows += leaf_value.weight
             continue
@@ -158,12 +157,8 @@ def compact_tree(
             links[node.child + 1],
             n_rows,
         )
-        partition_result = PartitionResult(
-            rows_in(quantized, node.left_hessian), int64(node.gap), node.has_missing != 0
-        )
-        split.feature_flags = pack_feature_flags(
-            bin_split, partition_result, rows_in(quantized, node.hessian)
-        )
+        partition_result = PartitionResult(node.left_count, int64(node.gap), node.has_missing != 0)
+        split.feature_flags = pack_feature_flags(bin_split, partition_result, node.count)
         split.gain = score_in(node.key) * gain_unit
         if node.gap == IN_RANKS:
             split.feature_flags, split.threshold = split.feature_flags | IS_CATEGORICAL, n_words

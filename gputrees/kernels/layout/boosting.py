@@ -1,14 +1,14 @@
 """The records and bundles of arrays that boosted trees add to `layout`.
 
-A boosted tree's histogram cell is a *pair* of int64: the sum of the gradients, and the sum of the
-hessians << `count_bits` | the number of rows.
+A bin of a boosted tree's histogram holds three exact integers: the sum of its rows' gradients, the
+sum of their hessians, and their number. Each backend decides how it stores them.
 """
 
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Int64Array
 from gputrees.kernels.layout.bins import BinnedMatrix, CategoricalInfo
 from gputrees.kernels.layout.forest import ForestContext
 
@@ -22,8 +22,10 @@ BOOSTING_NODE = np.dtype(
     [
         ("gradient", "i8"),
         ("hessian", "i8"),
-        ("left_gradient", "i8"),  # this and the next four describe its best split
+        ("count", "i8"),
+        ("left_gradient", "i8"),  # this and the next five describe its best split
         ("left_hessian", "i8"),
+        ("left_count", "i8"),
         ("key", "i8"),
         ("gap", "i4"),  # from the cut to the next code that has rows; IN_RANKS for a set
         ("has_missing", "i4"),
@@ -54,7 +56,30 @@ class NewtonParams(NamedTuple):
     tree_features: int  # drawn for each tree; a node draws `max_features` of those
     gradient_only_splits: bool  # choose splits as if every hessian were 1
     is_monotonic: bool
-    count_bits: int
+    gradient_bits: int  # of a tree's largest gradient, once it is quantized
+    hessian_bits: int
+    unit_hessians: bool  # whether every hessian is 1 before it is scaled
+
+
+class GradientSums(NamedTuple):
+    """Of some rows. The CPU's split search has a vector in each field."""
+
+    gradient: int
+    hessian: int
+    count: int  # type: ignore[assignment]
+
+
+class FeatureHistogram(NamedTuple):
+    """A view of one feature's sums in one node, by bin. The arrays may have any stride.
+
+    A backend that keeps a bin's hessian and count in one word gives the same array for both.
+    """
+
+    gradients: Int64Array
+    hessians: Int64Array
+    counts: Int64Array
+    hessian_shift: int  # 0 if they are apart
+    count_mask: int  # -1 if they are apart
 
 
 class LossInputs(NamedTuple):
@@ -73,9 +98,9 @@ class BoostingContext(NamedTuple):
     context: ForestContext  # its `monotonic_cst` are never None
     categories: CategoricalInfo
     boosting: NewtonParams
-    interaction_groups: (
-        Array  # [feature, word]: a bit for each group of interacting features that holds it
-    )
+    # [feature, word]: a bit for each group of interacting features that holds it
+    interaction_groups: Int64Array
+    trusted_category_rows: Int64Array  # [feature]: a category with so many rows always has a rank
 
 
 class GrowingTree(NamedTuple):
@@ -127,7 +152,7 @@ class LevelKernels(Protocol):
         """Each tree's largest gradient and hessian, at the present scores."""
 
     def start_round(self, gradient_bounds: Array, round_: int) -> Array:
-        """Quantize and draw the rows; return the pair of sums of each tree's root."""
+        """Quantize and draw the rows; return each tree's `GradientSums`, as a row."""
 
     def search(self, frontier: Frontier) -> BestSplits: ...
 
@@ -139,7 +164,3 @@ def child_row_ranges(row_ranges: Array, n_left: Array) -> Array:
     """From each parent's start and stop among the rows, and how many go left."""
     middles = row_ranges[:, 0] + n_left
     return np.c_[row_ranges[:, 0], middles, middles, row_ranges[:, 1]].reshape(-1, 2)
-
-
-def count_rows(boost: BoostingContext, hessians: Array) -> Array:
-    return hessians & ((1 << boost.boosting.count_bits) - 1)

@@ -13,7 +13,6 @@ from gputrees.kernels.layout.boosting import (
     Frontier,
     GrowingTree,
     LevelKernels,
-    count_rows,
     new_growing_tree,
 )
 from gputrees.kernels.layout.trees import Tree
@@ -21,24 +20,27 @@ from gputrees.kernels.rules.boosting.split_scan import PARENT, SIBLING, TREE
 
 
 class LevelWiseGrower:
-    """A `Growth` of one round's trees. Under a limit on leaves it overgrows, and cuts back."""
+    """Grows one round's trees. Under a limit on leaves it overgrows, and prunes."""
 
-    def __init__(self, boost: BoostingContext, rows: LevelKernels, trees: range) -> None:
-        self._boost, self._rows, n_trees, gradient_bounds = boost, rows, len(trees), rows.measure()
-        sums = rows.start_round(gradient_bounds, trees.start // n_trees)
+    def __init__(self, boost: BoostingContext, rows: LevelKernels, round_: int) -> None:
+        self._boost, self._rows, n_trees = boost, rows, boost.boosting.n_trees
+        trees, gradient_bounds = range(round_ * n_trees, (round_ + 1) * n_trees), rows.measure()
+        sums = rows.start_round(gradient_bounds, round_)
         self._quantized = [
             boosted_tree.quantized_params_for(boost, *own) for own in gradient_bounds.tolist()
         ]
         self._growing = [new_growing_tree(boost, 64) for _ in trees]
         self._counts, self._priorities = [1] * n_trees, [np.empty(0, np.int64)] * n_trees
-        for tree, (gradient, hessian) in enumerate(sums.tolist()):
-            self._open(tree, np.empty(0, np.int64), 0, (trees[tree], gradient, hessian))
+        for tree, root_sums in enumerate(sums.tolist()):
+            self._open(tree, np.empty(0, np.int64), 0, (trees[tree], *root_sums))
         # The level's nodes: their links, their places in their groves, and their priorities.
         self._links = np.array([(tree, -1, -1) for tree in range(n_trees)])
         self._indices: Array = np.zeros(n_trees, np.int64)
         self._floors = np.full(n_trees, 2**31)
 
-    def _open(self, tree: int, parents: Array, first: int, root: tuple[int, int, int]) -> Array:
+    def _open(
+        self, tree: int, parents: Array, first: int, root: tuple[int, int, int, int]
+    ) -> Array:
         growing, self._counts[tree] = self._growing[tree], first + max(2 * len(parents), 1)
         if self._counts[tree] > len(growing.nodes):
             longer = (
@@ -55,13 +57,13 @@ class LevelWiseGrower:
             for tree in np.unique(self._links[:, TREE]).tolist()
         ]
 
-    def open_level(self) -> bool:
-        return len(self._links) > 0
+    def grow(self) -> list[Tree]:
+        """The finished trees. The leaves of tree `i` add to output column `i`."""
+        while len(self._links):
+            self._partition(self._find_splits())
+        return self._finished_trees()
 
-    def grow_small_nodes(self) -> None:
-        return None
-
-    def find_splits(self) -> BestSplits:
+    def _find_splits(self) -> BestSplits:
         own = [(self._growing[tree], self._indices[places]) for tree, places in self._by_tree()]
         nodes, drawn = (
             np.concatenate([growing[part][indices] for growing, indices in own])
@@ -69,7 +71,7 @@ class LevelWiseGrower:
         )
         return self._rows.search(Frontier(nodes, drawn, self._links))
 
-    def partition(self, choices: BestSplits) -> None:
+    def _partition(self, choices: BestSplits) -> None:
         (nodes, category_bitsets), parents, firsts = choices, [], []
         priorities = np.minimum(nodes["key"] >> 32, self._floors)
         for tree, places in self._by_tree():
@@ -80,7 +82,7 @@ class LevelWiseGrower:
             if len(places):
                 first = self._counts[tree]
                 goes_on = (
-                    self._open(tree, self._indices[places], first, (0, 0, 0))
+                    self._open(tree, self._indices[places], first, (0, 0, 0, 0))
                     .reshape(-1, 2)
                     .any(axis=1)
                 )
@@ -102,10 +104,7 @@ class LevelWiseGrower:
 
     def _descend(self, choices: BestSplits, parents: Array) -> None:
         """Divide the rows of the nodes whose children will be searched, and link those."""
-        n_rows, n_left = (
-            count_rows(self._boost, choices.nodes[name][parents])
-            for name in ("hessian", "left_hessian")
-        )
+        n_rows, n_left = choices.nodes["count"][parents], choices.nodes["left_count"][parents]
         links = np.full((len(parents), 2, 3), -1)
         links[:, :, TREE] = self._links[parents, TREE, None]
         twins, larger = np.arange(len(parents)), (2 * n_left <= n_rows).astype(np.int64)
@@ -115,7 +114,7 @@ class LevelWiseGrower:
             self._rows.divide(choices, parents)
         self._links = links.reshape(-1, 3)
 
-    def finished_trees(self) -> list[Tree]:
+    def _finished_trees(self) -> list[Tree]:
         grown = enumerate(zip(self._quantized, self._growing, self._counts, strict=True))
         return [
             Tree(*boosted_tree.compact_overgrown(self._boost, *own, column))

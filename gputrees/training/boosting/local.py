@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backend.protocols import Backend, RoundGrowth
+from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import as_array, blocks_for_trees, by_row, to_host
 from gputrees.data.binning import BinnedTable
 from gputrees.data.chunked import is_mapped, is_row_subset
@@ -104,11 +104,11 @@ class LocalRounds(Rounds):
         total = float(self._booster.partial_losses(self.parts[index].scores).sum())
         return total / self._weights[index] * self._objective.factor
 
-    def _start_round(self, numbers: range) -> RoundGrowth:
+    def _grow_trees(self, round_: int) -> list[Tree]:
         self._set_width()
         if self._objective.function:
             self._call_function()
-        return self._booster.start_round(numbers)
+        return self._booster.grow_round(round_)
 
     def _add(self, trees: list[Tree]) -> None:
         if stale := self.parts[self._booster.updates_scores :]:

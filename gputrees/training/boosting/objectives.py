@@ -42,6 +42,11 @@ class Objective(NamedTuple):
     function: Callable[..., Any] | None = None
 
     @property
+    def has_curvature(self) -> bool:
+        """Whether the hessians are anything but 1."""
+        return self.function is not None or self.kind not in (SQUARED, QUANTILE, HUBER)
+
+    @property
     def max_step(self) -> float:
         """Where a score is a logarithm, the loss is nearly flat far from its minimum, and a full
         Newton step from there overshoots by thousands.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backend.protocols import Backend, RoundGrowth
+from gputrees.backend.protocols import Backend
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.layout.arrays import Array
@@ -25,8 +25,8 @@ from gputrees.kernels.rules.categorical import rows_needed_to_rank
 from gputrees.kernels.rules.random import shuffled_features
 from gputrees.model.node_table import Outputs, read_nodes
 from gputrees.training.boosting.objectives import Objective
+from gputrees.training.boosting.precision import Precision
 from gputrees.training.forest.fit import UNLIMITED
-from gputrees.training.forest.grower import grow_levels
 from gputrees.training.forest.postprocess import clip_to_bounds
 
 
@@ -52,7 +52,9 @@ class BoostingParams(NamedTuple):
     gradient_only_splits: bool = False  # Friedman's: splits fit the gradients, and then leaves step
     monotonic_cst: Array = None
     interaction_groups: Array = None  # [group, feature]: which features may share a path
+    trusted_category_rows: Array = None  # [feature]: see `BoostingContext`
     function_takes_gpu: bool = False
+    precision: Precision = Precision(0, 0, False)
 
 
 class BoostingInputs(NamedTuple):
@@ -83,9 +85,7 @@ class Rounds(ABC):
     def grow(self, round_: int) -> list[Tree]:
         n_trees = self._objective.n_trees
         numbers = range(round_ * n_trees, (round_ + 1) * n_trees)
-        growth = self._start_round(numbers)
-        grow_levels(growth)
-        trees = growth.finished_trees()
+        trees = self._grow_trees(round_)
         for number, tree in zip(numbers, trees, strict=True) if self._searches else ():
             if tree.leaf_values["weight"].any():
                 self._set_leaves(tree, self._best_steps(number, tree))
@@ -97,7 +97,7 @@ class Rounds(ABC):
         """Of one of the sets."""
 
     @abstractmethod
-    def _start_round(self, numbers: range) -> RoundGrowth: ...
+    def _grow_trees(self, round_: int) -> list[Tree]: ...
 
     @abstractmethod
     def _best_steps(self, number: int, tree: Tree) -> Array:
@@ -178,16 +178,18 @@ def new_context(
         tree_features=boosting_params.tree_features,
         gradient_only_splits=boosting_params.gradient_only_splits,
         is_monotonic=boosting_params.monotonic_cst is not None,
-        count_bits=table.n_rows.bit_length(),
+        **boosting_params.precision._asdict(),
     )
     categories = CategoricalInfo(
         backend.upload(n_categories), backend.upload(zeros), rows_needed_to_rank(n_counted)
     )
+    trusted_rows = boosting_params.trusted_category_rows
     return BoostingContext(
         context,
         categories,
         boosting,
         backend.upload(_group_bits(boosting_params.interaction_groups, table.n_features)),
+        backend.upload(zeros + UNLIMITED if trusted_rows is None else trusted_rows),
     )
 
 

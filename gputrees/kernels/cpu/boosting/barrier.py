@@ -1,56 +1,72 @@
-"""Threads that share the short phases of one tree without returning to Python.
+"""A barrier for threads that share the short steps of one tree without returning to Python.
 
-The leader announces a phase. Each member claims its own part, and the leader also claims any part
-whose member has not turned up, so a thread that has no core delays nobody. A waiting thread soon
-gives its core away, and a helper that stays idle goes back to its pool.
+The leader announces a step, which has one part for each thread. A worker claims its own part. The
+leader claims any part that is still free when it gets there, so a worker that has no core delays
+nobody. A waiting thread soon yields its core, and a worker that stays idle returns to its pool.
 """
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Int64Array, UInt8Array
 
-# A counter has a row, one cache line: the phase, then what each part claimed and ended.
-_ANNOUNCED, _FIRST_PART = 0, 1
-_SPINS, _IDLE_YIELDS = 2000, 1000
-GONE = -1
+NO_STEP = -1
 
-
-def new_counters(n_parts: int) -> Array:
-    return aligned((_FIRST_PART + 2 * n_parts, 8), "i8", zeroed=True)
+_COUNTER_WORDS = 8  # a counter has a cache line to itself
+_SPINS_BEFORE_YIELDING = 2000
+_YIELDS_BEFORE_LEAVING = 1000
 
 
-def _counter(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    counters = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(counters.data, [builder.mul(arguments[1], ir.IntType(64)(8))])
+class Barrier(NamedTuple):
+    """Each counter holds the number of a step, and only ever rises."""
+
+    announced: Int64Array  # [1, word]
+    claimed: Int64Array  # [part, word]
+    finished: Int64Array  # [part, word]
+    stop: UInt8Array  # [1]: the thread pool sets it when it closes
+
+
+def new_barrier(n_parts: int, stop: UInt8Array) -> Barrier:
+    """A barrier at which no step has been announced."""
+    counters = aligned((1 + 2 * n_parts, _COUNTER_WORDS), np.int64, zeroed=True)
+    return Barrier(counters[:1], counters[1 : 1 + n_parts], counters[1 + n_parts :], stop)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return context.make_array(signature.args[0])(context, builder, arguments[0]).data
 
 
 @intrinsic
-def _read(typing_context: Any, counters: Any, row: Any) -> Any:
+def _atomic_load(typing_context: Any, array: Any) -> Any:
+    """`array[0]`, read anew at every call."""
+
     def emit(context: Any, builder: Any, *call: Any) -> Any:
-        return builder.load_atomic(_counter(context, builder, *call), "acquire", 8)
+        address = _address(context, builder, *call)
+        return builder.load_atomic(address, "acquire", array.dtype.bitwidth // 8)
 
-    return types.int64(counters, types.int64), emit
-
-
-@intrinsic
-def _raise_to(typing_context: Any, counters: Any, row: Any, value: Any) -> Any:
-    """Atomically; it returns the counter as it was."""
-
-    def emit(context: Any, builder: Any, *call: Any) -> Any:
-        return builder.atomic_rmw("max", _counter(context, builder, *call), call[1][2], "acq_rel")
-
-    return types.int64(counters, types.int64, types.int64), emit
+    return array.dtype(array), emit
 
 
 @intrinsic
-def _give_way(typing_context: Any) -> Any:
+def _atomic_max(typing_context: Any, array: Any, value: Any) -> Any:
+    """Raise `array[0]` to `value`, and return what it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        return builder.atomic_rmw("max", address, arguments[1], "acq_rel")
+
+    return types.int64(array, types.int64), emit
+
+
+@intrinsic
+def _yield_core(typing_context: Any) -> Any:
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         name = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
         kind = ir.FunctionType(ir.IntType(32), [])
@@ -60,40 +76,46 @@ def _give_way(typing_context: Any) -> Any:
 
 
 @inline_function
-def announce(counters: Array) -> int:
-    """Start the next phase, and return its number."""
-    phase = _read(counters, _ANNOUNCED) + 1
-    _raise_to(counters, _ANNOUNCED, phase)
-    return phase
+def announce(barrier: Barrier) -> int:
+    """Start the next step, and return its number. The first is 1."""
+    step = _atomic_load(barrier.announced[0]) + 1
+    _atomic_max(barrier.announced[0], step)
+    return step
 
 
 @inline_function
-def claim(counters: Array, part: int, phase: int) -> bool:
-    row = _FIRST_PART + 2 * part
-    return _read(counters, row) < phase and _raise_to(counters, row, phase) < phase
+def claim(barrier: Barrier, part: int, step: int) -> bool:
+    """True for exactly one of the threads that ask for this part of this step."""
+    counter = barrier.claimed[part]
+    return _atomic_load(counter) < step and _atomic_max(counter, step) < step
 
 
 @inline_function
-def finish(counters: Array, part: int, phase: int) -> None:
-    _raise_to(counters, _FIRST_PART + 2 * part + 1, phase)
+def finish(barrier: Barrier, part: int, step: int) -> None:
+    """Publish what a claimed part wrote."""
+    _atomic_max(barrier.finished[part], step)
 
 
 @inline_function
-def await_part(counters: Array, part: int, phase: int) -> None:
+def wait_for_part(barrier: Barrier, part: int, step: int) -> None:
+    """Return once the thread that claimed the part has finished it."""
     spins = 0
-    while _read(counters, _FIRST_PART + 2 * part + 1) < phase:
+    while _atomic_load(barrier.finished[part]) < step:
         spins += 1
-        if spins > _SPINS:
-            _give_way()
+        if spins > _SPINS_BEFORE_YIELDING:
+            _yield_core()
 
 
 @inline_function
-def await_phase(counters: Array, last: int) -> int:
-    """The number of a phase after `last`, or GONE if none comes soon."""
-    for spins in range(_SPINS + _IDLE_YIELDS):
-        phase = _read(counters, _ANNOUNCED)
-        if phase > last:
-            return phase
-        if spins > _SPINS:
-            _give_way()
-    return GONE
+def wait_for_step(barrier: Barrier, last: int) -> int:
+    """The number of a step after `last`; NO_STEP if none comes soon, or the pool is closing."""
+    for spins in range(_SPINS_BEFORE_YIELDING + _YIELDS_BEFORE_LEAVING):
+        step = _atomic_load(barrier.announced[0])
+        if step > last:
+            return step
+        if spins > _SPINS_BEFORE_YIELDING:
+            # On a busy machine each yield lasts a time slice, so all of them take many seconds.
+            if _atomic_load(barrier.stop):
+                break
+            _yield_core()
+    return NO_STEP

@@ -1,79 +1,56 @@
-"""The CPU's side of the `Booster` protocol."""
+"""The CPU's `BoostingBuilder`."""
 
 from concurrent.futures import Future
 
 import numpy as np
 
-from gputrees.kernels.cpu.boosting import barrier, gradients
-from gputrees.kernels.cpu.boosting.feature_bundles import plan_bundles
-from gputrees.kernels.cpu.boosting.leaf_wise import work
-from gputrees.kernels.cpu.boosting.workspace import RoundContext, new_memory
+from gputrees.kernels.cpu.boosting.barrier import new_barrier
+from gputrees.kernels.cpu.boosting.feature_bundles import bundle_features
+from gputrees.kernels.cpu.boosting.gradients import CpuLosses
+from gputrees.kernels.cpu.boosting.leaf_wise import LEADER, run_thread
+from gputrees.kernels.cpu.boosting.workspace import new_round_context
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.trees import Tree
 
-_CELLS_PER_THREAD = 20_000  # rows x bundles
+_VALUES_PER_THREAD = 20_000  # rows x bundles x trees of a round
 
 
-class CpuBoostingBuilder(gradients.CpuLosses):
-    """With enough trees in a round, each thread grows its own. Otherwise they form one team."""
+class CpuBoostingBuilder(CpuLosses):
+    """With enough trees in a round, each thread grows whole ones. Otherwise all share each tree."""
 
     def __init__(
         self, boost: BoostingContext, scores: LossInputs, updates_scores: bool, workers: Workers
     ) -> None:
         super().__init__(boost, scores, workers)
-        context, self.updates_scores = boost.context, updates_scores
-        bundles = plan_bundles(context.binned, np.diff(context.bin_edges.offsets), workers)
-        boost = self._boost  # the bundles have what is needed of the codes
-        n_cells, n_trees = len(scores.targets) * len(bundles.n_bins), boost.boosting.n_trees
-        n_threads = max(min(workers.count, n_cells * n_trees // _CELLS_PER_THREAD), 1)
-        apart = n_trees % n_threads == 0 or n_trees >= 3 * n_threads
-        self._round_contexts = [
-            RoundContext(
-                boost,
-                scores,
-                bundles,
-                *new_memory(boost, scores, bundles, 1 if apart else n_threads),
-                updates_scores,
+        self.updates_scores, n_trees = updates_scores, boost.boosting.n_trees
+        n_bins = np.diff(boost.context.bin_edges.offsets)
+        bundles = bundle_features(boost.context.binned, n_bins, workers)
+        n_values = len(scores.targets) * len(bundles.n_bins) * n_trees
+        n_threads = max(min(workers.count, n_values // _VALUES_PER_THREAD), 1)
+        grows_whole_trees = n_trees % n_threads == 0 or n_trees >= 3 * n_threads
+        n_groups, self._n_parts = (n_threads, 1) if grows_whole_trees else (1, n_threads)
+        self._groups = [
+            new_round_context(
+                self._boost, scores, bundles, updates_scores, self._n_parts, workers.stop
             )
-            for _ in range(n_threads if apart else 1)
+            for _ in range(n_groups)
         ]
-        self._helpers: dict[int, Future] = {}
-        self._turns = barrier.new_counters(n_trees)
+        self._claims = new_barrier(n_trees, workers.stop)  # on the trees of a round
+        self._worker_loops: dict[int, Future] = {}  # by part; they outlast a round
 
-    def start_round(self, trees: range) -> "_Round":
-        return _Round(self, trees)
-
-    def grow(self, trees: range) -> list[Tree]:
-        self.normalize(self._scores)
-        round_context, turn = self._round_contexts[0], (trees.start, self._turns)
-        for part in range(1, len(round_context.workspace.sums)):
-            if part not in self._helpers or self._helpers[part].done():
-                self._helpers[part] = self._workers.submit(work, round_context, part, *turn)
-        others = [self._workers.submit(work, other, 0, *turn) for other in self._round_contexts[1:]]
-        grown = work(round_context, 0, *turn)
-        for other in others:
-            grown += [] if other.cancel() else other.result()
-        return [Tree(*arrays) for _, *arrays in sorted(grown, key=lambda own: own[0])]
-
-
-class _Round:
-    """A `Growth` whose roots count as small nodes: one fused step finishes the trees."""
-
-    def __init__(self, booster: CpuBoostingBuilder, trees: range) -> None:
-        self._booster, self._numbers, self._trees = booster, trees, list[Tree]()
-
-    def open_level(self) -> bool:
-        return not self._trees
-
-    def grow_small_nodes(self) -> None:
-        self._trees = self._booster.grow(self._numbers)
-
-    def find_splits(self) -> None:
-        return None
-
-    def partition(self, choices: None) -> None:
-        return None
-
-    def finished_trees(self) -> list[Tree]:
-        return self._trees
+    def grow_round(self, round_: int) -> list[Tree]:
+        """Grow one tree for each output column, at the present scores."""
+        self._update_log_sum_exp(self._scores)
+        first_group, *other_groups = self._groups
+        arguments = (round_ * self._boost.boosting.n_trees, self._claims)
+        submit = self._workers.submit
+        for part in range(1, self._n_parts):
+            if part not in self._worker_loops or self._worker_loops[part].done():
+                self._worker_loops[part] = submit(run_thread, first_group, part, *arguments)
+        leaders = [submit(run_thread, group, LEADER, *arguments) for group in other_groups]
+        by_column = dict(run_thread(first_group, LEADER, *arguments))
+        for leader in leaders:
+            if not leader.cancel():  # one that has not started would find every tree claimed
+                by_column.update(leader.result())
+        return [Tree(*by_column[column]) for column in sorted(by_column)]

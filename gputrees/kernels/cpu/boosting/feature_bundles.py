@@ -1,7 +1,8 @@
-"""A table's codes as *bundles*: the columns that histograms are filled from.
+"""A binned table as *bundles*: the columns that histograms are built from.
 
-Columns of few codes, one-hot ones above all, share a bundle, whose codes number the combinations
-that occur. A member's histogram is a sum of its bundle's cells, so the model is the same.
+Features with few bins, one-hot ones above all, share a bundle, which has a bin for each combination
+that occurs. A feature's histogram is a sum of its bundle's bins, so the model is the same. Every
+other feature is a bundle by itself. A bundle is *narrow* if its bins fit a byte.
 """
 
 from typing import NamedTuple
@@ -11,140 +12,186 @@ from numba import uint64
 
 from gputrees.kernels.cpu.binning.dense import transpose_binned
 from gputrees.kernels.cpu.boosting.sparse_bins import SparseBins, list_sparse_bins
+from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
-from gputrees.kernels.layout.arrays import Array, ceil_div
+from gputrees.kernels.layout.arrays import BinArray, Int64Array, UInt8Array, ceil_div
 from gputrees.kernels.layout.bins import BinnedMatrix
 
-BYTE_CELLS = 264  # of a bundle of bytes; 256 would put each code of all bundles in one cache set
-_MOST_SHARED_BINS = 48
-_WIDEST_DOUBLED_BYTES = 64  # in a tall table, dividing rows by a copy in columns halves the time
-_ROWS_PER_CELL = 256  # with fewer, visiting a shared bundle's cells costs more than sharing saves
+# The room for a narrow bundle in a histogram. 256 would put a bin of every bundle in one cache set.
+NARROW_BINS = 264
+UNSHARED = -1
+
+_BYTE_VALUES = 256
+_MOST_BINS_TO_SHARE = 48
+_ROWS_PER_SHARED_BIN = 256  # with fewer, visiting a bundle's bins costs more than sharing saves
+_MOST_TRANSPOSED_BYTES = 64  # of a row; a copy by columns halves the time to partition a tall table
+
+
+class BinMaps(NamedTuple):
+    """From a shared bundle's bins to those of one of its features. Each has a row here."""
+
+    feature_bins: UInt8Array  # [map, bin of the bundle]
+    rare_first: UInt8Array  # [map]: the bundle's bins; those of the feature's default bin come last
+    n_rare: Int64Array  # [map]: how many come before those
 
 
 class FeatureBundles(NamedTuple):
-    by_row: Array  # flat bytes, `row_step` a row, of the first `n_narrow` bundles; then 8 more
-    row_step: int
+    """The bundles' bins, by row for histograms and by column for partitions. Narrow ones lead."""
+
     n_narrow: int
-    columns: Array  # flat; a bundle's code is at `row * steps[0] + bundle * steps[1]`
-    steps: tuple[int, int]
-    first_cells: Array  # [bundle], and the total
-    n_bins: Array  # [bundle]
-    first_features: Array  # [bundle]: its place in `features`
-    features: Array  # features
-    places: Array  # [feature, its bundle or its row of `own_bins`]; -1 if it has a bundle alone
-    own_bins: Array  # [shared feature, code of the bundle]
-    rare_first: Array  # [shared feature]: the bundle's codes, with those of its usual own code last
-    n_rare: Array
+    by_row: UInt8Array  # flat: `row_bytes` a row, of the narrow bundles
+    row_bytes: int
+    columns: BinArray  # flat: a bin is at `row * row_stride + bundle * bundle_stride`
+    row_stride: int
+    bundle_stride: int
+    n_bins: Int64Array  # [bundle]
+    first_bins: Int64Array  # [bundle], and the total: where its bins start in a histogram
+    first_features: Int64Array  # [bundle], and the total: where its features start in `features`
+    features: Int64Array
+    bundle_of: Int64Array  # [feature]
+    map_of: Int64Array  # [feature]: its row in `maps`, or UNSHARED
+    maps: BinMaps
     sparse_bins: SparseBins  # of the narrow bundles
 
 
 class _Bundle(NamedTuple):
-    column: Array
+    column: BinArray
     n_bins: int
     features: list[int]
-    own_bins: list[Array]
+    feature_bins: list[Int64Array]  # for each feature, [bin of the bundle]
 
 
-def plan_bundles(
-    binned: BinnedMatrix, n_bins: Array, workers: Workers, may_share: bool = True
+def bundle_features(
+    binned: BinnedMatrix, n_bins: Int64Array, workers: Workers, may_share: bool = True
 ) -> FeatureBundles:
+    """Lay out a table whose features have `n_bins`. It is not copied if no bundle is shared."""
     n_rows, n_features = len(binned.by_row), len(n_bins)
-    by_feature = binned.by_feature if binned.by_feature.size else binned.by_row.T
-    if not binned.by_feature.size and binned.by_row.strides[0] <= _WIDEST_DOUBLED_BYTES:
-        by_feature = np.empty((n_features, n_rows), by_feature.dtype)
-        transpose_binned(binned.by_row, by_feature, workers)
-    bundles = _share(by_feature, n_bins, min(256, n_rows // _ROWS_PER_CELL) * may_share)
-    n_narrow = sum(bundle.n_bins <= 256 for bundle in bundles)
+    by_feature = _by_feature(binned, n_features, workers)
+    most_bins = min(_BYTE_VALUES, n_rows // _ROWS_PER_SHARED_BIN) if may_share else 0
+    bundles = _group(by_feature, n_bins, most_bins)
+    n_narrow = sum(bundle.n_bins <= _BYTE_VALUES for bundle in bundles)
     if len(bundles) == n_features and by_feature.itemsize == 1:
         bundles.sort(key=lambda bundle: bundle.features)
         by_row, columns = binned.by_row, by_feature
     else:
-        bundles.sort(key=lambda bundle: bundle.n_bins > 256)
+        bundles.sort(key=lambda bundle: bundle.n_bins > _BYTE_VALUES)
         columns = np.array([bundle.column for bundle in bundles], by_feature.dtype)
-        by_row = aligned(
-            (n_rows, 1 << (n_narrow - 1).bit_length() if 0 < n_narrow < 64 else n_narrow), np.uint8
-        )
-        workers.over_slices(
-            lambda rows: _transpose(columns[:n_narrow], rows.start, by_row[rows]),
-            n_rows,
-            by_row.size,
-        )
-    places, own_bins = np.full((n_features, 2), -1), list[Array]()
+        by_row = _narrow_rows(columns[:n_narrow], workers)
+    bundle_of, map_of = np.empty(n_features, np.int64), np.full(n_features, UNSHARED)
+    feature_bins = list[Int64Array]()
     for number, bundle in enumerate(bundles):
-        places[bundle.features, 0] = number
+        bundle_of[bundle.features] = number
         if len(bundle.features) > 1:
-            places[bundle.features, 1] = len(own_bins) + np.arange(len(bundle.features))
-            own_bins += bundle.own_bins
-    is_rare = [own != np.bincount(own).argmax() for own in own_bins]
-    sizes = [max(8 * ceil_div(bundle.n_bins, 8), BYTE_CELLS) for bundle in bundles]
+            map_of[bundle.features] = len(feature_bins) + np.arange(len(bundle.features))
+            feature_bins += bundle.feature_bins
+    sizes = [max(WIDTH * ceil_div(bundle.n_bins, WIDTH), NARROW_BINS) for bundle in bundles]
     return FeatureBundles(
+        n_narrow=n_narrow,
         # `aligned` leaves a line free after its array, so a word can be loaded at any byte.
         by_row=np.lib.stride_tricks.as_strided(by_row, (by_row.size + 8,), (1,)),
-        row_step=by_row.shape[1],
-        n_narrow=n_narrow,
+        row_bytes=by_row.shape[1],
         columns=columns.ravel("K"),
-        steps=(columns.strides[1] // columns.itemsize, columns.strides[0] // columns.itemsize),
-        first_cells=np.cumsum([0, *sizes]),
+        row_stride=columns.strides[1] // columns.itemsize,
+        bundle_stride=columns.strides[0] // columns.itemsize,
         n_bins=np.array([bundle.n_bins for bundle in bundles]),
+        first_bins=np.cumsum([0, *sizes]),
         first_features=np.cumsum([0, *(len(bundle.features) for bundle in bundles)]),
         features=np.concatenate([bundle.features for bundle in bundles]),
-        places=places,
-        own_bins=_as_rows(own_bins),
-        rare_first=_as_rows([np.argsort(~own) for own in is_rare]),
-        n_rare=np.array([own.sum() for own in is_rare], np.int64),
+        bundle_of=bundle_of,
+        map_of=map_of,
+        maps=_bin_maps(feature_bins),
         sparse_bins=list_sparse_bins(by_row[:, :n_narrow], workers),
     )
 
 
-def _as_rows(lists: list[Array]) -> Array:
-    return np.array([np.resize(own, 256) for own in lists], np.uint8).reshape(-1, 256)
+def _by_feature(binned: BinnedMatrix, n_features: int, workers: Workers) -> BinArray:
+    if binned.by_feature.size:
+        return binned.by_feature
+    if binned.by_row.strides[0] > _MOST_TRANSPOSED_BYTES:
+        return binned.by_row.T
+    by_feature = np.empty((n_features, len(binned.by_row)), binned.by_row.dtype)
+    transpose_binned(binned.by_row, by_feature, workers)
+    return by_feature
 
 
-def _share(by_feature: Array, n_bins: Array, most_cells: int) -> list[_Bundle]:
-    """Add each column of few codes to the last shared bundle, while the combinations fit."""
+def _narrow_rows(columns: BinArray, workers: Workers) -> UInt8Array:
+    """`columns` as [row, bundle]. A short row is padded so that it lies in one cache line."""
+    n_bundles, n_rows = columns.shape
+    row_bytes = 1 << (n_bundles - 1).bit_length() if 0 < n_bundles < 64 else n_bundles
+    by_row = aligned((n_rows, row_bytes), np.uint8)
+    workers.over_slices(
+        lambda rows: _transpose(columns, rows.start, by_row[rows]), n_rows, by_row.size
+    )
+    return by_row
+
+
+def _bin_maps(feature_bins: list[Int64Array]) -> BinMaps:
+    def as_rows(arrays: list[Int64Array]) -> UInt8Array:
+        padded = [np.resize(array, _BYTE_VALUES) for array in arrays]
+        return np.array(padded, np.uint8).reshape(-1, _BYTE_VALUES)
+
+    is_default = [bins == np.bincount(bins).argmax() for bins in feature_bins]
+    return BinMaps(
+        feature_bins=as_rows(feature_bins),
+        rare_first=as_rows([np.argsort(flags) for flags in is_default]),
+        n_rare=np.array([np.count_nonzero(~flags) for flags in is_default], np.int64),
+    )
+
+
+def _group(by_feature: BinArray, n_bins: Int64Array, most_bins: int) -> list[_Bundle]:
+    """Add each feature of few bins to the last shared bundle, while the combinations fit."""
     alone, shared = list[_Bundle](), list[_Bundle]()
     for feature, count in enumerate(n_bins.tolist()):
         bundle = _Bundle(by_feature[feature], count, [feature], [np.arange(count)])
-        if count > min(_MOST_SHARED_BINS, most_cells):
+        if count > min(_MOST_BINS_TO_SHARE, most_bins):
             alone.append(bundle)
-        elif shared and (joined := _join(shared[-1], bundle, most_cells)):
+        elif shared and (joined := _join(shared[-1], bundle, most_bins)):
             shared[-1] = joined
         else:
             shared.append(bundle)
     return alone + shared
 
 
-def _join(first: _Bundle, second: _Bundle, most_cells: int) -> _Bundle | None:
-    joined = np.empty(len(first.column), first.column.dtype)
-    pairs = np.empty((most_cells, 2), np.int64)
-    numbers = np.full((first.n_bins, second.n_bins), -1)
-    a, b = (np.ascontiguousarray(bundle.column) for bundle in (first, second))
-    count = _number_pairs(a, b, numbers, pairs, joined)
-    if not count:
+def _join(bundle: _Bundle, single: _Bundle, most_bins: int) -> _Bundle | None:
+    """`bundle` with one more feature, or None if that would take more than `most_bins`."""
+    column = np.empty(len(bundle.column), bundle.column.dtype)
+    combinations = np.empty((most_bins, 2), np.int64)
+    numbers = np.full((bundle.n_bins, single.n_bins), -1)
+    first, second = np.ascontiguousarray(bundle.column), np.ascontiguousarray(single.column)
+    n_bins = _number_combinations(first, second, numbers, combinations, column)
+    if not n_bins:
         return None
-    own_bins = [own[pairs[:count, 0]] for own in first.own_bins] + [pairs[:count, 1]]
-    return _Bundle(joined, count, first.features + second.features, own_bins)
+    bundle_bins, single_bins = combinations[:n_bins].T
+    feature_bins = [*(bins[bundle_bins] for bins in bundle.feature_bins), single_bins]
+    return _Bundle(column, n_bins, bundle.features + single.features, feature_bins)
 
 
 @cpu_kernel
-def _number_pairs(first: Array, second: Array, numbers: Array, pairs: Array, out: Array) -> int:
-    """Return how many distinct pairs of codes there are, or 0 if `pairs` has no room for them."""
+def _number_combinations(
+    first: BinArray, second: BinArray, numbers: Int64Array, combinations: Int64Array, out: BinArray
+) -> int:
+    """Number each row's pair of bins in `out[row]`, and list the pairs in `combinations[number]`.
+
+    `numbers[first bin, second bin]` starts at -1. Returns the count, or 0 if the list overflows.
+    """
     count = 0
     for row in range(out.size):
         a, b = first[uint64(row)], second[uint64(row)]
         if numbers[a, b] < 0:
-            if count == len(pairs):
+            if count == len(combinations):
                 return 0
-            numbers[a, b], pairs[count, 0], pairs[count, 1] = count, a, b
+            numbers[a, b] = count
+            combinations[count, 0], combinations[count, 1] = a, b
             count += 1
         out[uint64(row)] = numbers[a, b]
     return count
 
 
 @cpu_kernel
-def _transpose(columns: Array, first_row: int, out: Array) -> None:
+def _transpose(columns: BinArray, first_row: int, out: UInt8Array) -> None:
+    """Narrow `columns[bundle, first_row + row]` into `out[row, bundle]`."""
     for start in range(0, len(out), 256):
         for bundle in range(len(columns)):
             for row in range(start, min(start + 256, len(out))):

@@ -1,18 +1,23 @@
 """Losses and their derivatives over a range of rows, eight at a time."""
 
-import numpy as np
+from collections.abc import Callable
 
+import numpy as np
+from numba import uint64
+
+from gputrees.kernels.cpu.boosting.packing import Packing, hessian_shift
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Array, ceil_div
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RowIndices, ceil_div
 from gputrees.kernels.layout.boosting import (
     CUSTOM,
     LOSS_BLOCK,
     LOSS_LANES,
     SOFTMAX,
     BoostingContext,
+    GradientSums,
     LossInputs,
     NewtonParams,
     without_rows,
@@ -29,49 +34,49 @@ from gputrees.kernels.rules.primitives import ScalarOrVector, exp, multiply_unfu
 
 
 class CpuLosses:
-    """The part of the `Booster` and `Shard` protocols that needs no codes."""
+    """The `Losses` protocol: the part of a builder or a shard that needs no bins."""
 
     def __init__(self, boost: BoostingContext, scores: LossInputs, workers: Workers) -> None:
         self._boost, self._scores, self._workers = without_rows(boost), scores, workers
 
-    def normalize(self, scores: LossInputs) -> None:
-        if self._boost.boosting.loss == SOFTMAX:
-            n_blocks = ceil_div(len(scores.targets), LOSS_BLOCK)
-            self._workers.over_slices(
-                lambda part: normalize(scores, part.start, part.stop),
-                n_blocks,
-                scores.raw.size // 2,
-                each=1,
-            )
-
-    def derivatives(self, number: int) -> Array:
+    def derivatives(self, number: int) -> Float64Array:
+        """[weighted gradient, weighted hessian or weight, row] of a tree of the present round."""
         out = np.empty((3, len(self._scores.targets) + WIDTH))
-        write_derivatives(self._boost, self._scores, number, out)
+        _write_derivatives(self._boost, self._scores, number, out)
         return out[:, :-WIDTH]
 
-    def partial_losses(self, scores: LossInputs) -> Array:
-        self.normalize(scores)
+    def partial_losses(self, scores: LossInputs) -> Float64Array:
+        """[block of rows, lane]: weighted sums that add up to the loss."""
+        self._update_log_sum_exp(scores)
         out = np.empty((ceil_div(len(scores.targets), LOSS_BLOCK), LOSS_LANES))
+        self._over_blocks(scores, _sum_losses, self._boost.boosting.loss, out)
+        return out
+
+    def _update_log_sum_exp(self, scores: LossInputs) -> None:
+        if self._boost.boosting.loss == SOFTMAX:
+            self._over_blocks(scores, _write_log_sum_exp)
+
+    def _over_blocks(self, scores: LossInputs, kernel: Callable[..., None], *rest: object) -> None:
         self._workers.over_slices(
-            lambda part: sum_losses(self._boost.boosting.loss, scores, part.start, part.stop, out),
-            len(out),
+            lambda blocks: kernel(scores, blocks.start, blocks.stop, *rest),
+            ceil_div(len(scores.targets), LOSS_BLOCK),
             scores.raw.size // 2,
             each=1,
         )
-        return out
 
 
 @inline_function
-def _load(array: Array, start: int) -> ScalarOrVector:
+def _load(array: Float64Array, start: int) -> ScalarOrVector:
+    """Eight elements, with 0 for those past the end."""
     return vector.load_some(array, start, array.size - start)
 
 
 @inline_function
-def _rows_at(loss: int, scores: LossInputs, tree: int, start: int) -> Row:
+def _rows_at(loss: int, scores: LossInputs, column: int, start: int) -> Row:
     log_sum_exp = (
         vector.load(scores.log_sum_exp, start) if loss == SOFTMAX else vector.broadcast(0.0)
     )
-    return _load(scores.targets, start), _load(scores.raw[tree], start), log_sum_exp
+    return _load(scores.targets, start), _load(scores.raw[column], start), log_sum_exp
 
 
 @inline_function
@@ -82,78 +87,121 @@ def _weights_at(scores: LossInputs, start: int) -> ScalarOrVector:
 
 
 @inline_function
-def _derivatives_at(loss: int, scores: LossInputs, tree: int, start: int) -> Pair:
+def _derivatives_at(loss: int, scores: LossInputs, column: int, start: int) -> Pair:
     if loss == CUSTOM:
-        return _load(scores.given[0, tree], start), _load(scores.given[1, tree], start)
-    return derivatives(loss, scores.parameter[0], tree, _rows_at(loss, scores, tree, start))
+        return _load(scores.given[0, column], start), _load(scores.given[1, column], start)
+    return derivatives(loss, scores.parameter[0], column, _rows_at(loss, scores, column, start))
 
 
 @noinline_function
-def max_abs_gradients(
-    boosting: NewtonParams, scores: LossInputs, tree: int, rows: range, out: Array
+def compute_gradients(
+    newton: NewtonParams, scores: LossInputs, column: int, rows: range, out: Float64Array
 ) -> Pair:
-    """Write the weighted derivatives as pairs of float64; return the largest of either kind."""
-    steepest = sharpest = vector.broadcast(0.0)
+    """Return the largest magnitudes of the weighted gradients and hessians of an output column.
+
+    From `out[2 * row]` on, it writes eight gradients and then their eight hessians, and so on.
+    """
+    largest_gradients = largest_hessians = vector.broadcast(0.0)
     for start in range(rows.start, rows.stop, WIDTH):
-        own = _derivatives_at(boosting.loss, scores, tree, start)
-        gradients, hessians = weighted(boosting, own, _weights_at(scores, start))
+        unweighted = _derivatives_at(newton.loss, scores, column, start)
+        gradients, hessians = weighted(newton, unweighted, _weights_at(scores, start))
         vector.store(out, 2 * start, gradients)
         vector.store(out, 2 * start + WIDTH, hessians)
-        steepest, sharpest = max(steepest, max(gradients, 0.0 - gradients)), max(sharpest, hessians)
-    return vector.reduce_max(steepest), vector.reduce_max(sharpest)
+        largest_gradients = max(largest_gradients, max(gradients, 0.0 - gradients))
+        largest_hessians = max(largest_hessians, hessians)
+    return vector.reduce_max(largest_gradients), vector.reduce_max(largest_hessians)
 
 
 @inline_function
 def quantize_gradients(
-    quantized: QuantizedParams, scores: LossInputs, rows: range, slopes: Array, pairs: Array
+    quantized: QuantizedParams,
+    packing: Packing,
+    rows: range,
+    computed: Float64Array,
+    pairs: Int64Array,
 ) -> None:
-    """`slopes` and `pairs` are the same memory."""
-    for start in range(rows.start, rows.stop, WIDTH):
-        numbers = start + vector.iota()
-        if quantized.dither_hessians and scores.row_numbers.size:
-            numbers = vector.gather(scores.row_numbers, 0, min(numbers, rows.stop - 1))
-        own = vector.load(slopes, 2 * start), vector.load(slopes, 2 * start + WIDTH)
-        gradients, hessians = quantize_pair(quantized, own, numbers)
-        vector.store_pairs(pairs, 2 * start, gradients, hessians)
+    """Turn what `compute_gradients` wrote into `pairs[plane, 2 * row]`, which may overwrite it."""
+    for start in range(2 * rows.start, 2 * rows.stop, 2 * WIDTH):
+        exact = vector.load(computed, start), vector.load(computed, start + WIDTH)
+        gradients, hessians = quantize_pair(quantized, exact)
+        if packing.row_planes == 1:
+            vector.store_pairs(pairs[0], start, gradients, (hessians << packing.count_bits) | 1)
+        else:
+            vector.store_pairs(pairs[0], start, gradients, vector.broadcast(1))
+            vector.store_pairs(pairs[1], start, vector.broadcast(0), hessians)
+
+
+@inline_function
+def sample_rows(
+    boost: BoostingContext,
+    scores: LossInputs,
+    packing: Packing,
+    round_: int,
+    rows: range,
+    pairs: Int64Array,
+    out: RowIndices,
+) -> GradientSums:
+    """List in `out` those of `rows` that have weight and are in the round's sample; sum them."""
+    weights, takes_all = scores.weights, boost.boosting.subsample == 1
+    gradients, hessians, shift = pairs[0], pairs[-1], hessian_shift(packing, packing.row_planes)
+    gradient = hessian = count = 0
+    if takes_all and not weights.size:
+        for row in range(rows.start, rows.stop):
+            out[uint64(row - rows.start)] = row
+            gradient += gradients[uint64(2 * row)]
+            hessian += hessians[uint64(2 * row + 1)] >> shift
+        return GradientSums(gradient, hessian, rows.stop - rows.start)
+    for row in range(rows.start, rows.stop):  # with no branch on a row: it would be mispredicted
+        is_kept = not weights.size or weights[uint64(row)] > 0
+        is_kept &= takes_all or is_sampled(boost, scores, round_, row)
+        out[uint64(count)] = row
+        gradient += gradients[uint64(2 * row)] * is_kept
+        hessian += (hessians[uint64(2 * row + 1)] >> shift) * is_kept
+        count += is_kept
+    return GradientSums(gradient, hessian, count)
 
 
 @cpu_kernel
-def write_derivatives(boost: BoostingContext, scores: LossInputs, number: int, out: Array) -> None:
-    """`out` is padded to whole vectors."""
-    boosting = boost.boosting
-    round_, tree = divmod(number, boosting.n_trees)
+def _write_derivatives(
+    boost: BoostingContext, scores: LossInputs, number: int, out: Float64Array
+) -> None:
+    """Write `out[gradient, hessian or weight, row]`, which is padded to whole vectors."""
+    newton = boost.boosting
+    round_, column = divmod(number, newton.n_trees)
     for start in range(0, scores.targets.size, WIDTH):
-        gradients, hessians = _derivatives_at(boosting.loss, scores, tree, start)
+        gradients, hessians = _derivatives_at(newton.loss, scores, column, start)
         weights = _weights_at(scores, start)
         vector.store(out[0], start, multiply_unfused(gradients, weights))
         vector.store(out[1], start, multiply_unfused(hessians, weights))
         vector.store(out[2], start, weights)
-    for row in range(scores.targets.size if boosting.subsample < 1 else 0):
-        out[2, row] *= is_sampled(boost, scores, round_, row)
+    if newton.subsample < 1:
+        for row in range(scores.targets.size):
+            out[2, row] = select(is_sampled(boost, scores, round_, row), out[2, row], 0.0)
 
 
 @cpu_kernel
-def normalize(scores: LossInputs, first_block: int, stop_block: int) -> None:
+def _write_log_sum_exp(scores: LossInputs, first_block: int, stop_block: int) -> None:
+    """Set `scores.log_sum_exp[row]` from `scores.raw[:, row]`, for some blocks of rows."""
     raw = scores.raw
     for start in range(first_block * LOSS_BLOCK, min(stop_block * LOSS_BLOCK, raw.shape[1]), WIDTH):
         top, total = _load(raw[0], start), vector.broadcast(0.0)
-        for tree in range(1, len(raw)):
-            top = max(top, _load(raw[tree], start))
-        for tree in range(len(raw)):
-            total += exp(_load(raw[tree], start) - top)
+        for column in range(1, len(raw)):
+            top = max(top, _load(raw[column], start))
+        for column in range(len(raw)):
+            total += exp(_load(raw[column], start) - top)
         vector.store(scores.log_sum_exp, start, top + log(total))
 
 
 @cpu_kernel
-def sum_losses(
-    loss: int, scores: LossInputs, first_block: int, stop_block: int, out: Array
+def _sum_losses(
+    scores: LossInputs, first_block: int, stop_block: int, loss: int, out: Float64Array
 ) -> None:
+    """Write `out[block, lane]`: the weighted loss of every eighth row of a block."""
     for block in range(first_block, stop_block):
         total, stop = vector.broadcast(0.0), min((block + 1) * LOSS_BLOCK, scores.targets.size)
-        for tree in range(len(scores.raw)):
+        for column in range(len(scores.raw)):
             for start in range(block * LOSS_BLOCK, stop, WIDTH):
-                losses = loss_of(
-                    loss, scores.parameter[0], tree, _rows_at(loss, scores, tree, start)
-                )
+                rows = _rows_at(loss, scores, column, start)
+                losses = loss_of(loss, scores.parameter[0], column, rows)
                 total += multiply_unfused(losses, _weights_at(scores, start))
         vector.store(out[block], 0, total)

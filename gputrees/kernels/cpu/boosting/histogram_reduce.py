@@ -38,15 +38,16 @@ class ReducedShards:
         self._extremes = gradient_bounds
         self._roots = self._fill_after(("start_round", (gradient_bounds, round_)), roots)
         n_bins = self._boost.context.bin_edges.offsets[1]
-        return self._roots[:, : 2 * n_bins].reshape(-1, n_bins, 2).sum(axis=1)
+        return self._roots[:, : 3 * n_bins].reshape(-1, n_bins, 3).sum(axis=1)
 
     def _fill_after(self, call: Call, links: Array) -> Array:
-        return sum(self._ask([call, ("fill", (links,))]))
+        histograms = sum(self._ask([call, ("fill", (links,))]))
+        return histograms.reshape(len(histograms), -1)
 
     def search(self, frontier: Frontier) -> BestSplits:
         nodes, drawn, links = frontier
         derived = links[:, PARENT] >= 0
-        histograms = np.empty((len(nodes), 2 * self._boost.context.bin_edges.offsets[-1]), np.int64)
+        histograms = np.empty((len(nodes), 3 * self._boost.context.bin_edges.offsets[-1]), np.int64)
         if not derived.any():
             histograms[:] = self._roots
         else:

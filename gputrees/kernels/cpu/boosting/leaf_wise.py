@@ -1,28 +1,34 @@
-"""Leading a team of threads through the trees of a round, in one call."""
+"""The leaf-wise grower: one thread leads, and a group of workers shares each step with it."""
 
 from numba import int64
 
-from gputrees.kernels.cpu.boosting import barrier
-from gputrees.kernels.cpu.boosting.steps import do_phase, quantized_params_of
+from gputrees.kernels.cpu.boosting.barrier import (
+    NO_STEP,
+    Barrier,
+    announce,
+    claim,
+    finish,
+    wait_for_part,
+    wait_for_step,
+)
+from gputrees.kernels.cpu.boosting.feature_bundles import UNSHARED
+from gputrees.kernels.cpu.boosting.steps import quantized_params_of, run_part
 from gputrees.kernels.cpu.boosting.workspace import (
-    BY_ROWS,
-    DIVIDE,
-    LARGE,
-    MEASURE,
-    N_NODES,
-    NUMBER,
-    PARENT,
-    SEARCH,
-    SMALL,
-    START_ROUND,
-    STEP,
-    UPDATE,
+    COMPUTE_GRADIENTS,
+    FIND_SPLITS,
+    LARGER,
+    NO_NODE,
+    PARTITION,
+    SMALLER,
+    START_ROOT,
+    UPDATE_SCORES,
     RoundContext,
 )
 from gputrees.kernels.host.boosted_tree import compact_tree
 from gputrees.kernels.jit.decorators import allocating_kernel, inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.rules.boosting.gain import QuantizedParams, rows_in
+from gputrees.kernels.layout.arrays import Int64Array, RecordArray
+from gputrees.kernels.layout.boosting import GradientSums
+from gputrees.kernels.rules.boosting.gain import QuantizedParams
 from gputrees.kernels.rules.boosting.nodes import (
     bin_split_of_node,
     heap_key,
@@ -33,164 +39,191 @@ from gputrees.kernels.rules.boosting.nodes import (
 )
 from gputrees.kernels.rules.split_key import NO_SPLIT
 
-_LEAST_SHARED_ROWS = 1500
+LEADER = 0  # the part of the thread that leads
+
+_LEAST_SHARED_ROWS = 1500  # fewer do not repay waking the workers
 
 
 @allocating_kernel
-def work(
-    round_context: RoundContext, part: int, first_tree: int, turns: Array
-) -> list[tuple[int, Array, Array, Array]]:
-    """As part 0, grow each tree of a round that can be claimed from `turns`. As any other, help.
+def run_thread(
+    context: RoundContext, part: int, first_tree: int, claims: Barrier
+) -> list[tuple[int, tuple[RecordArray, RecordArray, Int64Array]]]:
+    """As LEADER, grow the trees of a round that no other group claims; otherwise, be a worker.
 
-    Each tree is returned as its column and its arrays.
+    Returns each tree's output column, with its splits, leaf values and category bitsets. Both roles
+    have this one entry point so that the steps are compiled once.
     """
-    grown, n_trees = [], round_context.boost.boosting.n_trees
-    if part:
-        _worker_loop(round_context, part)
-    for column in range(0 if part else n_trees):
-        if barrier.claim(turns, column, first_tree + 1):
-            n_nodes, quantized = _grow_leaf_wise(round_context, first_tree + column)
-            grown.append(
-                (
-                    column,
-                    *compact_tree(
-                        round_context.boost, quantized, round_context.growing, n_nodes, column
-                    ),
-                )
-            )
+    grown = []
+    if part != LEADER:
+        _worker_loop(context, part)
+    else:
+        for column in range(context.boost.boosting.n_trees):
+            if claim(claims, column, first_tree + 1):
+                quantized, n_nodes = _grow_leaf_wise(context, first_tree + column)
+                arrays = compact_tree(context.boost, quantized, context.tree, n_nodes, column)
+                grown.append((column, arrays))
     return grown
 
 
 @noinline_function
-def _worker_loop(round_context: RoundContext, part: int) -> None:
-    counters = round_context.workspace.counters
-    phase = barrier.await_phase(counters, 0)
-    while phase != barrier.GONE:
-        if barrier.claim(counters, part, phase):
-            do_phase(round_context, part)
-            barrier.finish(counters, part, phase)
-        phase = barrier.await_phase(counters, phase)
+def _worker_loop(context: RoundContext, part: int) -> None:
+    barrier = context.workspace.barrier
+    step = wait_for_step(barrier, 0)
+    while step != NO_STEP:
+        if claim(barrier, part, step):
+            run_part(context, part)
+            finish(barrier, part, step)
+        step = wait_for_step(barrier, step)
 
 
 @inline_function
-def _share(round_context: RoundContext, step: int, is_long: bool) -> None:
-    counters, n_parts = (
-        round_context.workspace.counters,
-        round_context.workspace.first_rows.size - 1,
-    )
-    round_context.workspace.command[STEP] = step
-    phase = barrier.announce(counters) if is_long and n_parts > 1 else 0
+def _run_step(context: RoundContext, kind: int, is_shared: bool) -> None:
+    """Return when every part of a step is done, by its worker or by the leader."""
+    barrier, n_parts = context.workspace.barrier, context.workspace.totals.size
+    context.workspace.command[0].step = kind
+    if n_parts == 1 or not is_shared:
+        for part in range(n_parts):
+            run_part(context, part)
+        return
+    step = announce(barrier)
     for part in range(n_parts):
-        if not (phase and part) or barrier.claim(counters, part, phase):
-            do_phase(round_context, part)
-            barrier.finish(counters, part, phase)
-    for part in range(1, n_parts):
-        barrier.await_part(counters, part, phase)
+        if claim(barrier, part, step):
+            run_part(context, part)
+            finish(barrier, part, step)
+    for part in range(n_parts):
+        wait_for_part(barrier, part, step)
 
 
 @noinline_function
-def _grow_leaf_wise(round_context: RoundContext, number: int) -> tuple[int, QuantizedParams]:
-    boost, workspace, nodes = (
-        round_context.boost,
-        round_context.workspace,
-        round_context.growing.nodes,
-    )
-    params, command = boost.context.params, workspace.command
-    n_free, n_waiting, n_nodes = workspace.free_slots.size - 1, 0, 1
-    for slot in range(n_free):
-        workspace.free_slots[slot] = n_free - slot
-    command[NUMBER] = number
-    command[SMALL] = 0
-    command[LARGE] = -1
-    command[BY_ROWS] = 1
-    workspace.slots[0] = 0
-    _share(round_context, MEASURE, True)
-    _share(round_context, START_ROUND, True)
-    quantized, gradient, hessian = quantized_params_of(round_context), 0, 0
-    for part in range(len(workspace.sums)):
-        gradient, hessian = gradient + workspace.sums[part, 0], hessian + workspace.sums[part, 1]
-    open_root(boost, quantized, round_context.growing, number, (gradient, hessian))
+def _grow_leaf_wise(context: RoundContext, number: int) -> tuple[QuantizedParams, int]:
+    """Grow a tree in `context.tree`, and return its scales and its number of nodes."""
+    workspace, command = context.workspace, context.workspace.command[0]
+    max_leaves, splittable = context.boost.context.params.max_leaves, workspace.splittable_nodes
+    free_ids, n_free = workspace.free_histogram_ids, workspace.free_histogram_ids.size - 1
+    for position in range(n_free):
+        free_ids[position] = n_free - position
+    workspace.histogram_ids[0] = 0
+    quantized = _start_root(context, number)
+    n_splittable, n_nodes = 0, 1
     while True:
-        if command[SMALL] >= 0:
-            _share(round_context, SEARCH, True)
-            for size in (1, 0):  # without a limit on leaves the smaller is next, so few wait
-                index = command[SMALL + size]
-                if index >= 0 and _take_best_offer(round_context, index, size):
-                    workspace.splittable_nodes[n_waiting] = index
-                    n_waiting += 1
-                elif index >= 0:
-                    workspace.free_slots[n_free] = workspace.slots[index]
+        if command.smaller != NO_NODE:
+            _run_step(context, FIND_SPLITS, True)
+            for sibling in (LARGER, SMALLER):
+                index = command.larger if sibling == LARGER else command.smaller
+                if index == NO_NODE:
+                    continue
+                if _take_best_split(context, index, sibling):
+                    splittable[n_splittable] = index
+                    n_splittable += 1
+                else:
+                    free_ids[n_free] = workspace.histogram_ids[index]
                     n_free += 1
-        if not n_waiting or n_nodes == 2 * params.max_leaves - 1:
+        if n_splittable == 0 or n_nodes == 2 * max_leaves - 1:
             break
-        n_waiting -= 1
-        for place in range(n_waiting if params.max_leaves else 0):
-            other = workspace.splittable_nodes[place]
-            if heap_key(nodes[other]) < heap_key(nodes[workspace.splittable_nodes[n_waiting]]):
-                workspace.splittable_nodes[place], workspace.splittable_nodes[n_waiting] = (
-                    workspace.splittable_nodes[n_waiting],
-                    other,
-                )
-        n_free = _split(
-            round_context, quantized, workspace.splittable_nodes[n_waiting], n_nodes, n_free
-        )
+        if max_leaves:  # otherwise every node is split in the end, and the order is free
+            _move_best_last(context.tree.nodes, splittable[:n_splittable])
+        n_splittable -= 1
+        n_free = _split(context, quantized, splittable[n_splittable], n_nodes, n_free)
         n_nodes += 2
-    if round_context.updates_scores:
-        command[N_NODES] = n_nodes
-        _share(round_context, UPDATE, True)
-    return n_nodes, quantized
+    if context.updates_scores:
+        command.n_nodes = n_nodes
+        _run_step(context, UPDATE_SCORES, True)
+    return quantized, n_nodes
+
+
+@inline_function
+def _start_root(context: RoundContext, number: int) -> QuantizedParams:
+    """Compute and quantize the gradients, sample the rows, and build the root's histogram."""
+    workspace, command = context.workspace, context.workspace.command[0]
+    command.tree_number = number
+    command.smaller = 0
+    command.larger = NO_NODE
+    command.builds_by_rows = True
+    _run_step(context, COMPUTE_GRADIENTS, True)
+    _run_step(context, START_ROOT, True)
+    gradient = hessian = count = 0
+    for part in range(workspace.totals.size):
+        gradient += workspace.totals[part].gradient
+        hessian += workspace.totals[part].hessian
+        count += workspace.totals[part].count
+    quantized = quantized_params_of(context)
+    open_root(
+        context.boost, quantized, context.tree, number, GradientSums(gradient, hessian, count)
+    )
+    return quantized
+
+
+@inline_function
+def _move_best_last(nodes: RecordArray, indices: Int64Array) -> None:
+    last = indices.size - 1
+    for position in range(last):
+        if heap_key(nodes[indices[position]]) < heap_key(nodes[indices[last]]):
+            indices[position], indices[last] = indices[last], indices[position]
 
 
 @inline_function
 def _split(
-    round_context: RoundContext, quantized: QuantizedParams, index: int, first: int, n_free: int
+    context: RoundContext, quantized: QuantizedParams, index: int, left: int, n_free: int
 ) -> int:
-    """Divide a node's rows and order the search of its children; return how many slots are free."""
-    boost, workspace, bundles, nodes = (
-        round_context.boost,
-        round_context.workspace,
-        round_context.bundles,
-        round_context.growing.nodes,
+    """Give a node the children `left` and `left + 1`; return how many histograms are then free."""
+    workspace, command, nodes = context.workspace, context.workspace.command[0], context.tree.nodes
+    params, node, histogram_ids = (
+        context.boost.context.params,
+        nodes[index],
+        workspace.histogram_ids,
     )
-    params, command, node = boost.context.params, workspace.command, nodes[index]
-    open_children(boost, quantized, round_context.growing, index, first)
-    bin_split, n_rows = bin_split_of_node(params, node), rows_in(quantized, node.hessian)
-    bundle, shared = bundles.places[bin_split.feature, 0], bundles.places[bin_split.feature, 1]
-    for bin_index in range(bundles.n_bins[bundle]):
-        own = int64(bundles.own_bins[shared, bin_index]) if shared >= 0 else bin_index
-        workspace.sides[bin_index] = node_sends_left(
-            bin_split, node, round_context.growing.category_bitsets[index], own
-        )
-    small = first + (2 * rows_in(quantized, node.left_hessian) > n_rows)
-    large = 2 * first + 1 - small
-    command[PARENT], command[SMALL], command[LARGE], command[BY_ROWS] = index, -1, -1, 0
-    if node_may_split(params, quantized, nodes[large]) and first + 2 != 2 * params.max_leaves - 1:
+    open_children(context.boost, quantized, context.tree, index, left)
+    _tabulate_sides(context, index)
+    smaller, larger = (left + 1, left) if 2 * node.left_count > node.count else (left, left + 1)
+    is_last_split = left + 2 == 2 * params.max_leaves - 1
+    command.parent = index
+    if node_may_split(params, nodes[larger]) and not is_last_split:
         n_free -= 1
-        workspace.slots[small], workspace.slots[large] = (
-            workspace.free_slots[n_free],
-            workspace.slots[index],
-        )
-        command[SMALL], command[LARGE] = small, large
-        command[BY_ROWS] = rows_in(quantized, nodes[small].hessian) >= _LEAST_SHARED_ROWS
+        histogram_ids[smaller] = workspace.free_histogram_ids[n_free]
+        histogram_ids[larger] = histogram_ids[index]
+        command.smaller, command.larger = smaller, larger
+        command.builds_by_rows = nodes[smaller].count >= _LEAST_SHARED_ROWS
     else:
-        workspace.free_slots[n_free] = workspace.slots[index]
+        workspace.free_histogram_ids[n_free] = histogram_ids[index]
         n_free += 1
-    _share(round_context, DIVIDE, n_rows >= _LEAST_SHARED_ROWS)
+        command.smaller = command.larger = NO_NODE
+        command.builds_by_rows = False
+    _run_step(context, PARTITION, node.count >= _LEAST_SHARED_ROWS)
     return n_free
 
 
 @inline_function
-def _take_best_offer(round_context: RoundContext, index: int, size: int) -> bool:
-    offers, node, best = round_context.workspace.offers, round_context.growing.nodes[index], 0
-    for part in range(1, len(offers)):
-        best = part if offers[part, size].key > offers[best, size].key else best
-    offer = offers[best, size]
-    node.key = offer.key
-    node.left_gradient = offer.left_gradient
-    node.left_hessian = offer.left_hessian
-    node.gap, node.has_missing = offer.gap, offer.has_missing
-    for word in range(round_context.growing.category_bitsets.shape[1]):
-        round_context.growing.category_bitsets[index, word] = round_context.workspace.offered_sets[
-            best, size, word
-        ]
-    return offer.key != NO_SPLIT
+def _tabulate_sides(context: RoundContext, index: int) -> None:
+    """Set `goes_left` for each bin of the bundle that a node is split on."""
+    bundles, node, bitset = (
+        context.bundles,
+        context.tree.nodes[index],
+        context.tree.category_bitsets[index],
+    )
+    split = bin_split_of_node(context.boost.context.params, node)
+    bin_map = bundles.map_of[split.feature]
+    for bundle_bin in range(bundles.n_bins[bundles.bundle_of[split.feature]]):
+        bin_index = bundle_bin
+        if bin_map != UNSHARED:
+            bin_index = int64(bundles.maps.feature_bins[bin_map, bundle_bin])
+        context.workspace.goes_left[bundle_bin] = node_sends_left(split, node, bitset, bin_index)
+
+
+@inline_function
+def _take_best_split(context: RoundContext, index: int, sibling: int) -> bool:
+    """Record in a node the best of its parts' best splits. False if none of them found one."""
+    workspace, node, best_part = context.workspace, context.tree.nodes[index], 0
+    for part in range(1, len(workspace.best_splits)):
+        if workspace.best_splits[part, sibling].key > workspace.best_splits[best_part, sibling].key:
+            best_part = part
+    best = workspace.best_splits[best_part, sibling]
+    node.key = best.key
+    node.left_gradient = best.left_gradient
+    node.left_hessian = best.left_hessian
+    node.left_count = best.left_count
+    node.gap = best.gap
+    node.has_missing = best.has_missing
+    bitset = workspace.best_bitsets[best_part, sibling]
+    for word in range(bitset.size):
+        context.tree.category_bitsets[index, word] = bitset[word]
+    return best.key != NO_SPLIT

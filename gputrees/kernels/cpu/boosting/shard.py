@@ -1,16 +1,35 @@
-"""Some of a table's rows on the CPU, as the `Shard` of a round that grows by levels."""
+"""The CPU's `Shard`: some of a table's rows, in a round that grows a level at a time."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.boosting import gradients, histogram
-from gputrees.kernels.cpu.boosting.feature_bundles import FeatureBundles, plan_bundles
+from gputrees.kernels.cpu.boosting.feature_bundles import FeatureBundles, bundle_features
+from gputrees.kernels.cpu.boosting.gradients import (
+    CpuLosses,
+    compute_gradients,
+    quantize_gradients,
+    sample_rows,
+)
+from gputrees.kernels.cpu.boosting.histogram import build_histogram
+from gputrees.kernels.cpu.boosting.packing import (
+    Packing,
+    choose_packing,
+    count_in,
+    hessian_shift,
+)
 from gputrees.kernels.cpu.boosting.partition import partition
-from gputrees.kernels.cpu.boosting.steps import list_drawn_rows
-from gputrees.kernels.cpu.simd.vector import WIDTH
+from gputrees.kernels.cpu.boosting.workspace import START, STOP, new_pairs
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import (
+    Float64Array,
+    Histogram,
+    Int64Array,
+    RowIndices,
+    UInt8Array,
+)
 from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.boosting import (
     BestSplits,
@@ -22,124 +41,156 @@ from gputrees.kernels.rules.boosting.nodes import bin_split_of_node, node_sends_
 from gputrees.kernels.rules.boosting.split_scan import PARENT, TREE, quantized_params_of
 
 
-class CpuShard(gradients.CpuLosses):
+class _Gradients(NamedTuple):
+    """Of every tree of a round."""
+
+    packing: Packing
+    pairs: Int64Array  # [tree, plane, 2 * row]
+    derivatives: Float64Array  # the same memory, before quantizing
+
+
+class CpuShard(CpuLosses):
+    """The rows of all a round's trees lie in one array, in which each open node has a range."""
+
     def __init__(self, boost: BoostingContext, scores: LossInputs, workers: Workers) -> None:
         super().__init__(boost, scores, workers)
-        n_bins = np.diff(boost.context.bin_edges.offsets)
-        n_rows = len(scores.targets)
-        n_trees = len(scores.raw)
-        self._bundles = bundles = plan_bundles(
-            boost.context.binned, n_bins, workers, may_share=False
-        )
-        shifts = bundles.first_cells[bundles.places[:, 0]] - boost.context.bin_edges.offsets[:-1]
-        self._words = np.arange(2 * n_bins.sum()) + 2 * shifts.repeat(2 * n_bins)
-        self._pairs = np.empty((n_trees, 2 * (n_rows + WIDTH)), np.int64)
-        self._rows = [np.empty(n_trees * n_rows, np.uint32) for _ in range(2)]
+        (n_trees, n_rows), offsets = scores.raw.shape, boost.context.bin_edges.offsets
+        n_bins = np.diff(offsets)
+        self._bundles = bundle_features(boost.context.binned, n_bins, workers, may_share=False)
+        # Where each bin of the table lies in a histogram, whose bundles are reordered and padded.
+        shifts = self._bundles.first_bins[self._bundles.bundle_of] - offsets[:-1]
+        self._bin_positions = np.arange(offsets[-1]) + shifts.repeat(n_bins)
+        packing = choose_packing(n_rows, boost.boosting.hessian_bits)
+        pairs = new_pairs(packing, n_rows, n_trees)
+        self._gradients = _Gradients(packing, pairs, pairs.view(np.float64))
+        self._rows, self._spare_rows = np.empty((2, n_trees * n_rows), np.uint32)
+        self._row_ranges = np.empty((0, 2), np.int64)  # [open node, START or STOP]
 
-    def measure(self) -> Array:
-        self.normalize(self._scores)
-        gradient_bounds = np.empty((len(self._pairs), 2))
-        _measure(self._boost, self._scores, self._pairs.view(float), gradient_bounds)
-        return gradient_bounds
+    def measure(self) -> Float64Array:
+        """[tree, gradient or hessian]: the largest magnitudes, at the present scores."""
+        self._update_log_sum_exp(self._scores)
+        bounds = np.empty((len(self._scores.raw), 2))
+        _compute_gradients(self._boost, self._scores, self._gradients, bounds)
+        return bounds
 
-    def start_round(self, gradient_bounds: Array, round_: int) -> Array:
-        sums, self._spans = np.empty((2, len(gradient_bounds), 2), np.int64)
-        arrays = (self._pairs.view(float), self._pairs, self._rows[0], sums, self._spans)
-        _start_round(self._boost, self._scores, np.array(gradient_bounds), round_, arrays)
+    def start_round(self, gradient_bounds: Float64Array, round_: int) -> Int64Array:
+        """Quantize and sample the rows, and return [tree, gradient, hessian or count]."""
+        bounds = np.array(gradient_bounds)  # writable, so that there is one kernel to compile
+        sums = np.empty((len(bounds), 3), np.int64)
+        _start_roots(self._boost, self._scores, bounds, round_, self._gradients, self._rows, sums)
+        starts = np.arange(len(bounds)) * len(self._scores.targets)
+        self._row_ranges = np.c_[starts, starts + sums[:, 2]]
         return sums
 
-    def fill(self, links: Array) -> Array:
-        filled = links[:, PARENT] < 0
-        trees = links[filled, TREE]
-        starts, stops = self._spans[filled].T
-        n_parts = self._workers.count
+    def fill(self, links: Int64Array) -> Histogram:
+        """[node, bin, gradient, hessian or count], of the nodes that are not differences."""
+        is_built = links[:, PARENT] < 0
+        trees, (starts, stops) = links[is_built, TREE], self._row_ranges[is_built].T
+        bundles, packing, n_parts = self._bundles, self._gradients.packing, self._workers.count
+        shape = (len(trees), packing.histogram_planes, 2 * bundles.first_bins[-1])
 
-        def fill_part(part: slice) -> Array:
-            row_ranges = (
-                starts[:, None] + (stops - starts)[:, None] * [part.start, part.stop] // n_parts
+        def build(parts: slice) -> Histogram:
+            fractions = (stops - starts)[:, None] * [parts.start, parts.stop] // n_parts
+            out = np.zeros(shape, np.int64)
+            row_ranges = starts[:, None] + fractions
+            _build_histograms(bundles, self._gradients, self._rows, trees, row_ranges, out)
+            return out
+
+        work = int((stops - starts).sum()) * len(bundles.n_bins)
+        histograms = np.sum(self._workers.over_slices(build, n_parts, work), axis=0)
+        words = 2 * self._bin_positions + 1
+        hessians = histograms[:, -1, words] >> hessian_shift(packing, packing.histogram_planes)
+        counts = count_in(packing, histograms[:, 0, words])
+        return np.stack([histograms[:, 0, words - 1], hessians, counts], axis=2)
+
+    def divide(self, choices: BestSplits, parents: Int64Array) -> None:
+        """Pass the rows of some of the level's nodes to their children."""
+        row_ranges, n_left = self._row_ranges[parents], np.empty(len(parents), np.int64)
+
+        def partition_some(some: slice) -> None:
+            _partition_nodes(
+                self._boost,
+                self._bundles,
+                BestSplits(choices.nodes[parents[some]], choices.category_bitsets[parents[some]]),
+                row_ranges[some],
+                np.empty(MAX_BIN + 1, np.uint8),
+                self._rows,
+                self._spare_rows,
+                n_left[some],
             )
-            cells = np.zeros((len(trees), 2 * self._bundles.first_cells[-1]), np.int64)
-            _fill(self._bundles, self._pairs, self._rows[0], np.c_[trees, row_ranges], cells)
-            return cells
 
-        work = int((stops - starts).sum()) * len(self._bundles.n_bins)
-        return sum(self._workers.over_slices(fill_part, n_parts, work))[:, self._words]  # type: ignore[index]
-
-    def divide(self, choices: BestSplits, parents: Array) -> None:
-        row_ranges, n_left = self._spans[parents], np.empty(len(parents), np.int64)
-        own, rows = (
-            (choices.nodes[parents], choices.category_bitsets[parents], row_ranges, n_left),
-            tuple(self._rows),
-        )
-
-        def divide_some(part: slice) -> None:
-            sides = np.empty(MAX_BIN + 1, np.uint8)
-            _divide(self._boost, self._bundles, tuple(array[part] for array in own), sides, rows)
-
-        self._workers.over_slices(divide_some, len(parents), int(np.diff(row_ranges).sum()))
-        self._spans, self._rows = child_row_ranges(row_ranges, n_left), self._rows[::-1]
+        self._workers.over_slices(partition_some, len(parents), int(np.diff(row_ranges).sum()))
+        self._row_ranges = child_row_ranges(row_ranges, n_left)
+        self._rows, self._spare_rows = self._spare_rows, self._rows
 
 
 @cpu_kernel
-def _measure(
-    boost: BoostingContext, scores: LossInputs, out: Array, gradient_bounds: Array
+def _compute_gradients(
+    boost: BoostingContext, scores: LossInputs, gradients: _Gradients, bounds: Float64Array
 ) -> None:
-    for tree in range(len(out)):
-        found = gradients.max_abs_gradients(
-            boost.boosting, scores, tree, range(scores.targets.size), out[tree]
+    """Write every tree's derivatives, and their largest magnitudes to `bounds[tree]`."""
+    rows = range(scores.targets.size)
+    for tree in range(len(bounds)):
+        out = gradients.derivatives[tree, 0]
+        bounds[tree, 0], bounds[tree, 1] = compute_gradients(
+            boost.boosting, scores, tree, rows, out
         )
-        gradient_bounds[tree, 0], gradient_bounds[tree, 1] = found
 
 
 @cpu_kernel
-def _start_round(
+def _start_roots(
     boost: BoostingContext,
     scores: LossInputs,
-    gradient_bounds: Array,
+    bounds: Float64Array,
     round_: int,
-    arrays: tuple[Array, ...],
+    gradients: _Gradients,
+    sampled: RowIndices,
+    sums: Int64Array,
 ) -> None:
-    (node_context, pairs, listed, sums, row_ranges), n_rows = arrays, scores.targets.size
-    for tree in range(len(pairs)):
-        gradients.quantize_gradients(
-            quantized_params_of(boost, gradient_bounds, tree),
-            scores,
-            range(n_rows),
-            node_context[tree],
-            pairs[tree],
-        )
-        own = (pairs[tree], listed[tree * n_rows :])
-        stop, sums[tree, 0], sums[tree, 1] = list_drawn_rows(
-            boost, scores, round_, range(n_rows), own
-        )
-        row_ranges[tree, 0], row_ranges[tree, 1] = tree * n_rows, tree * n_rows + stop
+    """Quantize, list each tree's rows from `sampled[tree * n_rows]` on, and write `sums[tree]`."""
+    rows, packing = range(scores.targets.size), gradients.packing
+    for tree in range(len(bounds)):
+        quantized, pairs = quantized_params_of(boost, bounds, tree), gradients.pairs[tree]
+        quantize_gradients(quantized, packing, rows, gradients.derivatives[tree, 0], pairs)
+        root = sample_rows(boost, scores, packing, round_, rows, pairs, sampled[tree * rows.stop :])
+        sums[tree, 0], sums[tree, 1], sums[tree, 2] = root
 
 
 @cpu_kernel
-def _fill(bundles: FeatureBundles, pairs: Array, rows: Array, jobs: Array, cells: Array) -> None:
-    for index, (tree, start, stop) in enumerate(jobs):
-        histogram.fill(
-            bundles, range(bundles.n_bins.size), pairs[tree], rows[start:stop], cells[index]
-        )
+def _build_histograms(
+    bundles: FeatureBundles,
+    gradients: _Gradients,
+    rows: RowIndices,
+    trees: Int64Array,
+    row_ranges: Int64Array,
+    out: Histogram,
+) -> None:
+    """Add the rows in `row_ranges[node]`, with the gradients of `trees[node]`, to `out[node]`."""
+    every_bundle = range(bundles.n_bins.size)
+    for node in range(trees.size):
+        node_rows = rows[row_ranges[node, START] : row_ranges[node, STOP]]
+        pairs = gradients.pairs[trees[node]]
+        build_histogram(bundles, every_bundle, gradients.packing, pairs, node_rows, out[node])
 
 
 @cpu_kernel
-def _divide(
+def _partition_nodes(
     boost: BoostingContext,
     bundles: FeatureBundles,
-    level: tuple[Array, ...],
-    sides: Array,
-    rows: tuple[Array, ...],
+    splits: BestSplits,
+    row_ranges: Int64Array,
+    goes_left: UInt8Array,
+    rows: RowIndices,
+    out: RowIndices,
+    n_left: Int64Array,
 ) -> None:
-    nodes, category_bitsets, row_ranges, n_left = level
-    for index in range(nodes.size):
-        bin_split = bin_split_of_node(boost.context.params, nodes[index])
-        start = row_ranges[index, 0]
-        stop = row_ranges[index, 1]
-        bundle = bundles.places[bin_split.feature, 0]
-        for bin_index in range(bundles.n_bins[bundle]):
-            sides[uint64(bin_index)] = node_sends_left(
-                bin_split, nodes[index], category_bitsets[index], int64(bin_index)
-            )
-        column = (bundles.columns[bundle * bundles.steps[1] :], bundles.steps[0])
-        n_left[index] = partition(rows[0][start:stop], column, sides, rows[1][start:stop])
+    """Move the rows in `row_ranges[node]` to the same range of `out`, and write `n_left[node]`."""
+    for index in range(splits.nodes.size):
+        node, bitset = splits.nodes[index], splits.category_bitsets[index]
+        split = bin_split_of_node(boost.context.params, node)
+        for bin_index in range(bundles.n_bins[bundles.bundle_of[split.feature]]):
+            goes_left[uint64(bin_index)] = node_sends_left(split, node, bitset, int64(bin_index))
+        start, stop = row_ranges[index, START], row_ranges[index, STOP]
+        n_left[index] = partition(
+            bundles, split.feature, goes_left, rows[start:stop], out[start:stop]
+        )

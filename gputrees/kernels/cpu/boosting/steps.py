@@ -1,44 +1,41 @@
-"""What each part of a team does in a phase.
+"""One part of each step of growing a tree. `workspace` says what a part is.
 
-A part owns a range of rows, which it divides and adds to histograms, and a range of bundles, which
-it scans. Of two siblings only the smaller is filled; the other is the difference.
+Of two siblings, only the smaller has its histogram built. The larger's is the parent's minus that.
 """
 
-from numba import uint64
-
-from gputrees.kernels.cpu.boosting.gradients import max_abs_gradients, quantize_gradients
-from gputrees.kernels.cpu.boosting.histogram import (
-    CategoryScratch,
-    best_split,
-    cells_to_scan,
-    clear,
-    features_of,
-    fill,
-    gather,
-    is_too_uniform,
-    subtract,
+from gputrees.kernels.cpu.boosting.gradients import (
+    compute_gradients,
+    quantize_gradients,
+    sample_rows,
 )
+from gputrees.kernels.cpu.boosting.histogram import (
+    add_histogram,
+    build_histogram,
+    clear_histogram,
+    subtract_histogram,
+)
+from gputrees.kernels.cpu.boosting.packing import unpacked
 from gputrees.kernels.cpu.boosting.partition import partition
+from gputrees.kernels.cpu.boosting.split_search import (
+    best_split,
+    feature_bins,
+    rows_outside_default_bin,
+)
 from gputrees.kernels.cpu.boosting.workspace import (
-    BY_ROWS,
-    LARGE,
-    MEASURE,
-    N_NODES,
-    NUMBER,
-    PARENT,
-    SEARCH,
-    SMALL,
-    START_ROUND,
-    STEP,
-    UPDATE,
+    COMPUTE_GRADIENTS,
+    FIND_SPLITS,
+    LARGER,
+    NO_NODE,
+    START,
+    START_ROOT,
+    STOP,
+    UPDATE_SCORES,
     RoundContext,
 )
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
+from gputrees.kernels.layout.arrays import Histogram
 from gputrees.kernels.rules.boosting.gain import (
     QuantizedParams,
-    is_sampled,
     parent_stats_of,
     quantize_params,
     value_unit,
@@ -47,210 +44,170 @@ from gputrees.kernels.rules.boosting.nodes import node_may_split, record_best_sp
 from gputrees.kernels.rules.split_key import NO_SPLIT, feature_rank_in
 
 
-@inline_function
-def quantized_params_of(round_context: RoundContext) -> QuantizedParams:
-    gradient_bounds, gradient, hessian = round_context.workspace.gradient_bounds, 0.0, 0.0
-    for part in range(len(gradient_bounds)):
-        gradient, hessian = (
-            max(gradient, gradient_bounds[part, 0]),
-            max(hessian, gradient_bounds[part, 1]),
-        )
-    return quantize_params(round_context.boost, gradient, hessian)
-
-
 @noinline_function
-def do_phase(round_context: RoundContext, part: int) -> None:
-    workspace, command = round_context.workspace, round_context.workspace.command
-    step, tree = command[STEP], command[NUMBER] % round_context.boost.boosting.n_trees
-    rows = range(workspace.first_rows[part], workspace.first_rows[part + 1])
-    if step == MEASURE:
-        gradient_bounds = max_abs_gradients(
-            round_context.boost.boosting, round_context.scores, tree, rows, workspace.slopes
-        )
-        workspace.gradient_bounds[part, 0], workspace.gradient_bounds[part, 1] = gradient_bounds
-    elif step == SEARCH:
-        _search(round_context, part)
-    elif step == UPDATE:
-        _update(round_context, part, round_context.scores.raw[tree])
+def run_part(context: RoundContext, part: int) -> None:
+    """Do one part of the step that the workspace's command names."""
+    workspace, command = context.workspace, context.workspace.command[0]
+    if command.step == COMPUTE_GRADIENTS:
+        _compute_gradients(context, part)
+    elif command.step == FIND_SPLITS:
+        _find_splits(context, part)
+    elif command.step == UPDATE_SCORES:
+        _update_scores(context, part)
     else:
-        if step == START_ROUND:
-            _start_round(round_context, part, rows)
+        if command.step == START_ROOT:
+            _start_root(context, part)
         else:
-            _divide(round_context, part)
-        if command[BY_ROWS]:
-            cells = (
-                workspace.private[part - 1]
-                if part
-                else workspace.pool[workspace.slots[command[SMALL]]]
-            )
-            _fill_node(
-                round_context,
-                range(part, part + 1),
-                range(round_context.bundles.n_bins.size),
-                cells,
-            )
+            _partition(context, part)
+        if command.builds_by_rows:  # at once, while the part's rows are in its cache
+            histogram = workspace.histograms[workspace.histogram_ids[command.smaller]]
+            if part > 0:
+                histogram = workspace.part_histograms[part - 1]
+            every_bundle = range(context.bundles.n_bins.size)
+            _build_smaller(context, range(part, part + 1), every_bundle, histogram)
 
 
 @inline_function
-def _start_round(round_context: RoundContext, part: int, rows: range) -> None:
-    workspace, round_ = (
-        round_context.workspace,
-        round_context.workspace.command[NUMBER] // round_context.boost.boosting.n_trees,
+def quantized_params_of(context: RoundContext) -> QuantizedParams:
+    """The present tree's scales, once every part has computed its gradients."""
+    gradient = hessian = 0.0
+    for part in range(context.workspace.totals.size):
+        totals = context.workspace.totals[part]
+        gradient = max(gradient, totals.largest_gradient)
+        hessian = max(hessian, totals.largest_hessian)
+    return quantize_params(context.boost, gradient, hessian)
+
+
+@inline_function
+def _all_rows_of(context: RoundContext, part: int) -> range:
+    return range(context.workspace.first_rows[part], context.workspace.first_rows[part + 1])
+
+
+@inline_function
+def _positions_of(context: RoundContext, part: int, index: int) -> slice:
+    """Where a part's rows of a node are in `Workspace.rows`."""
+    bounds = context.workspace.row_ranges[part, index]
+    return slice(bounds[START], bounds[STOP])
+
+
+@inline_function
+def _compute_gradients(context: RoundContext, part: int) -> None:
+    workspace, newton = context.workspace, context.boost.boosting
+    column, totals = workspace.command[0].tree_number % newton.n_trees, workspace.totals[part]
+    totals.largest_gradient, totals.largest_hessian = compute_gradients(
+        newton, context.scores, column, _all_rows_of(context, part), workspace.derivatives
+    )
+
+
+@inline_function
+def _start_root(context: RoundContext, part: int) -> None:
+    boost, workspace, packing = context.boost, context.workspace, context.packing
+    rows, round_ = (
+        _all_rows_of(context, part),
+        workspace.command[0].tree_number // boost.boosting.n_trees,
     )
     quantize_gradients(
-        quantized_params_of(round_context),
-        round_context.scores,
-        rows,
-        workspace.slopes,
-        workspace.pairs,
+        quantized_params_of(context), packing, rows, workspace.derivatives, workspace.pairs
     )
-    drawn = list_drawn_rows(
-        round_context.boost,
-        round_context.scores,
+    sums = sample_rows(
+        boost,
+        context.scores,
+        packing,
         round_,
         rows,
-        (workspace.pairs, workspace.rows[0]),
+        workspace.pairs,
+        workspace.rows[rows.start :],
     )
-    workspace.row_ranges[part, 0, 1], workspace.sums[part, 0], workspace.sums[part, 1] = drawn
-    workspace.row_ranges[part, 0, 0], round_context.growing.nodes[0].depth = rows.start, 0
+    totals, bounds = workspace.totals[part], workspace.row_ranges[part, 0]
+    totals.gradient, totals.hessian, totals.count = sums
+    bounds[START], bounds[STOP] = rows.start, rows.start + sums.count
 
 
 @inline_function
-def list_drawn_rows(
-    boost: BoostingContext,
-    scores: LossInputs,
-    round_: int,
-    rows: range,
-    arrays: tuple[Array, Array],
-) -> tuple[int, int, int]:
-    """From `rows.start` on, in the second array. Returns their stop, and their pairs' sums."""
-    (pairs, listed), weights, takes_all = arrays, scores.weights, boost.boosting.subsample == 1
-    stop, gradient, hessian = rows.start, 0, 0
-    if takes_all and not weights.size:
-        for row in range(rows.start, rows.stop):
-            listed[uint64(row)] = row
-            gradient += pairs[uint64(2 * row)]
-            hessian += pairs[uint64(2 * row + 1)]
-        return rows.stop, gradient, hessian
-    for row in range(rows.start, rows.stop):
-        counts = not weights.size or weights[uint64(row)] > 0
-        counts &= takes_all or is_sampled(boost, scores, round_, row)
-        listed[uint64(stop)] = row
-        gradient += pairs[uint64(2 * row)] * counts
-        hessian, stop = hessian + pairs[uint64(2 * row + 1)] * counts, stop + counts
-    return stop, gradient, hessian
+def _partition(context: RoundContext, part: int) -> None:
+    workspace, index = context.workspace, context.workspace.command[0].parent
+    node, row_ranges = context.tree.nodes[index], workspace.row_ranges[part]
+    rows, n_rows = workspace.rows[_positions_of(context, part, index)], workspace.rows.size // 2
+    start = (row_ranges[index, START] + n_rows) % (2 * n_rows)  # the same place in the other half
+    stop, feature = start + rows.size, feature_rank_in(context.boost.context.params, node.key)
+    out = workspace.rows[start:stop]
+    middle = start + partition(context.bundles, feature, workspace.goes_left, rows, out)
+    row_ranges[node.child, START], row_ranges[node.child, STOP] = start, middle
+    row_ranges[node.child + 1, START], row_ranges[node.child + 1, STOP] = middle, stop
 
 
 @inline_function
-def _divide(round_context: RoundContext, part: int) -> None:
-    workspace, bundles, index = (
-        round_context.workspace,
-        round_context.bundles,
-        round_context.workspace.command[PARENT],
-    )
-    node, row_ranges = round_context.growing.nodes[index], workspace.row_ranges[part]
-    bundle = bundles.places[feature_rank_in(round_context.boost.context.params, node.key), 0]
-    start = row_ranges[index, 0]
-    stop = row_ranges[index, 1]
-    column = bundles.columns[bundle * bundles.steps[1] :]
-    rows, moved = (
-        workspace.rows[node.depth & 1, start:stop],
-        workspace.rows[~node.depth & 1, start:stop],
-    )
-    middle = start + partition(rows, (column, bundles.steps[0]), workspace.sides, moved)
-    row_ranges[node.child, 0], row_ranges[node.child, 1] = start, middle
-    row_ranges[node.child + 1, 0], row_ranges[node.child + 1, 1] = middle, stop
-
-
-@inline_function
-def _fill_node(round_context: RoundContext, parts: range, bundles: range, cells: Array) -> None:
-    workspace, index = round_context.workspace, round_context.workspace.command[SMALL]
-    clear(round_context.bundles, bundles, cells)
+def _build_smaller(context: RoundContext, parts: range, which: range, out: Histogram) -> None:
+    """Build the smaller child's histogram from the rows of some parts, for some bundles."""
+    workspace = context.workspace
+    clear_histogram(context.bundles, which, out)
     for part in parts:
-        rows = workspace.rows[
-            round_context.growing.nodes[index].depth & 1,
-            workspace.row_ranges[part, index, 0] : workspace.row_ranges[part, index, 1],
-        ]
-        fill(round_context.bundles, bundles, workspace.pairs, rows, cells)
+        rows = workspace.rows[_positions_of(context, part, workspace.command[0].smaller)]
+        build_histogram(context.bundles, which, context.packing, workspace.pairs, rows, out)
 
 
 @inline_function
-def _search(round_context: RoundContext, part: int) -> None:
-    boost, workspace, bundles, command = (
-        round_context.boost,
-        round_context.workspace,
-        round_context.bundles,
-        round_context.workspace.command,
-    )
-    params, quantized, category_scratches = (
-        boost.context.params,
-        quantized_params_of(round_context),
-        workspace.category_scratches,
-    )
-    category_scratch = CategoryScratch(
-        category_scratches.own[part],
-        category_scratches.tallies[part],
-        category_scratches.ranks[part],
-        category_scratches.merged[part],
-    )
-    own = range(workspace.first_bundles[part], workspace.first_bundles[part + 1])
-    smaller = workspace.pool[workspace.slots[command[SMALL]]]
-    if not command[BY_ROWS]:
-        _fill_node(round_context, range(len(workspace.sums)), own, smaller)
-    for size in range(2 if command[LARGE] >= 0 else 1):
-        index, best = command[SMALL + size], NO_SPLIT
-        node, cells = round_context.growing.nodes[index], workspace.pool[workspace.slots[index]]
-        parent_stats, searches = (
-            parent_stats_of(quantized, node),
-            node_may_split(params, quantized, node),
+def _find_splits(context: RoundContext, part: int) -> None:
+    """Complete both siblings' histograms for the part's bundles, and search them.
+
+    Each bundle is searched as soon as it is complete, while its bins are in the L1 cache.
+    """
+    boost, workspace, bundles = context.boost, context.workspace, context.bundles
+    params, packing, command = boost.context.params, context.packing, workspace.command[0]
+    quantized, scratch = quantized_params_of(context), workspace.scratch
+    which = range(workspace.first_bundles[part], workspace.first_bundles[part + 1])
+    smaller_histogram = workspace.histograms[workspace.histogram_ids[command.smaller]]
+    if not command.builds_by_rows:
+        _build_smaller(context, range(workspace.totals.size), which, smaller_histogram)
+    for sibling in range(1 if command.larger == NO_NODE else 2):
+        index = command.larger if sibling == LARGER else command.smaller
+        node, histogram = (
+            context.tree.nodes[index],
+            workspace.histograms[workspace.histogram_ids[index]],
         )
-        for bundle in own:
-            if size:
-                subtract(bundles, bundle, smaller, cells)
-            elif command[BY_ROWS]:
-                gather(bundles, bundle, workspace.private, cells)
-            if not searches or is_too_uniform(bundles, bundle, quantized, node, cells):
+        parent, best = parent_stats_of(quantized, node), NO_SPLIT
+        may_split = node_may_split(params, node)
+        for bundle in which:
+            if sibling == LARGER:
+                subtract_histogram(bundles, bundle, smaller_histogram, histogram)
+            elif command.builds_by_rows:
+                for other in range(len(workspace.part_histograms)):
+                    add_histogram(bundles, bundle, workspace.part_histograms[other], histogram)
+            n_movable = rows_outside_default_bin(bundles, bundle, packing, node, histogram)
+            if not may_split or n_movable < quantized.min_rows:
                 continue
-            for member in features_of(bundles, bundle):
-                feature = bundles.features[member]
-                if round_context.growing.drawn[index, feature]:
-                    scanned, n_bins, _ = cells_to_scan(
-                        boost, bundles, quantized, (node, feature), cells, category_scratch
+            for place in range(bundles.first_features[bundle], bundles.first_features[bundle + 1]):
+                feature = bundles.features[place]
+                if context.tree.drawn[index, feature]:
+                    bins = feature_bins(
+                        boost, bundles, packing, node, feature, histogram, scratch, part
                     )
-                    tested = (feature, boost.context.monotonic_cst[feature], n_bins)
-                    best = max(best, best_split(params, quantized, parent_stats, tested, scanned))
-        workspace.offers[part, size].key = best
+                    direction = boost.context.monotonic_cst[feature]
+                    key = best_split(params, quantized, packing, parent, feature, direction, bins)
+                    best = max(best, key)
+        found = workspace.best_splits[part, sibling]
+        found.key = best
         if best != NO_SPLIT:
-            scanned, n_bins, ranks = cells_to_scan(
-                boost,
-                bundles,
-                quantized,
-                (node, feature_rank_in(params, best)),
-                cells,
-                category_scratch,
+            feature = feature_rank_in(params, best)
+            bins = feature_bins(boost, bundles, packing, node, feature, histogram, scratch, part)
+            sums = unpacked(packing, bins.histogram, bins.first, bins.n_bins)
+            ranks, bitset = (
+                scratch.ranks[part, : bins.n_ranked],
+                workspace.best_bitsets[part, sibling],
             )
-            record_best_split(
-                params,
-                workspace.offers[part, size],
-                best,
-                scanned[: 2 * n_bins],
-                ranks,
-                workspace.offered_sets[part, size],
-            )
+            record_best_split(params, found, best, sums, ranks, bitset)
 
 
 @inline_function
-def _update(round_context: RoundContext, part: int, raw: Array) -> None:
-    workspace, unit = (
-        round_context.workspace,
-        value_unit(round_context.boost, quantized_params_of(round_context)),
+def _update_scores(context: RoundContext, part: int) -> None:
+    command, unit = (
+        context.workspace.command[0],
+        value_unit(context.boost, quantized_params_of(context)),
     )
-    for index in range(workspace.command[N_NODES]):
-        node = round_context.growing.nodes[index]
+    raw = context.scores.raw[command.tree_number % context.boost.boosting.n_trees]
+    for index in range(command.n_nodes):
+        node = context.tree.nodes[index]
         if not node.child:
             value = node.value * unit
-            for row in workspace.rows[
-                node.depth & 1,
-                workspace.row_ranges[part, index, 0] : workspace.row_ranges[part, index, 1],
-            ]:
+            for row in context.workspace.rows[_positions_of(context, part, index)]:
                 raw[row] += value

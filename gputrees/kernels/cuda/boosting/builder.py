@@ -23,7 +23,6 @@ from gputrees.kernels.layout.boosting import (
     Frontier,
     LossInputs,
     child_row_ranges,
-    count_rows,
     without_rows,
 )
 from gputrees.kernels.layout.trees import Tree, join_trees
@@ -36,7 +35,7 @@ from gputrees.kernels.rules.boosting.split_scan import (
 from gputrees.training.boosting.level_wise import LevelWiseGrower
 
 _CHUNK_ROWS = 8192
-_PAIR_BYTES = 16
+_BIN_BYTES = 24
 
 
 class CudaShard:
@@ -49,8 +48,8 @@ class CudaShard:
         self._rows = [as_argument(cp.empty(scores.raw.size, np.uint32)) for _ in range(2)]
         offsets = self._on_host.context.bin_edges.offsets
         groups = _group_features(offsets)
-        self._groups, self._n_words = as_argument(cp.asarray(groups)), 2 * int(offsets[-1])
-        self._shared = _PAIR_BYTES * int(
+        self._groups, self._n_words = as_argument(cp.asarray(groups)), 3 * int(offsets[-1])
+        self._shared = _BIN_BYTES * int(
             (np.diff(offsets[groups[:, :2]])[:, 0] * groups[:, 2]).max()
         )
 
@@ -89,7 +88,7 @@ class CudaShard:
         )
         sums, starts = sums.get(), np.arange(self._n_trees) * self._n_rows
         self._spans = np.c_[starts, starts + sums[:, 2]]
-        return sums[:, :2]
+        return sums
 
     def _fill(self, links: Array, on_device: Array) -> Array:
         """A histogram for each node; those that are differences are left at 0."""
@@ -112,7 +111,7 @@ class CudaShard:
 
     def fill(self, links: Array) -> Array:
         filled = cp.asarray(np.flatnonzero(links[:, PARENT] < 0))
-        return self._fill(links, cp.asarray(links))[filled].get()
+        return self._fill(links, cp.asarray(links))[filled].get().reshape(len(filled), -1, 3)
 
     def _divide(self, nodes: Any, category_bitsets: Array, parents: Array) -> Array:
         """Returns where each node's two sides meet, on the device."""
@@ -175,7 +174,7 @@ class _AllRows(CudaShard):
     def divide(self, choices: BestSplits, parents: Array) -> None:
         """The nodes are still on the device, and tell how many rows go left without a wait."""
         self._divide(self._category.nodes, self._category.category_bitsets, parents)
-        n_left = count_rows(self._on_host, choices.nodes["left_hessian"][parents])
+        n_left = choices.nodes["left_count"][parents]
         self._spans = child_row_ranges(self._spans[parents], n_left)
 
     def add_trees(self, trees: list[Tree]) -> None:
@@ -194,18 +193,10 @@ class CudaBoostingBuilder:
         self._rows, self.updates_scores = _AllRows(boost, scores), updates_scores
         self.derivatives, self.partial_losses = self._rows.derivatives, self._rows.partial_losses
 
-    def start_round(self, trees: range) -> LevelWiseGrower:
-        return (_UpdatingRound if self.updates_scores else LevelWiseGrower)(
-            self._rows._on_host, self._rows, trees
-        )
-
-
-class _UpdatingRound(LevelWiseGrower):
-    _rows: _AllRows
-
-    def finished_trees(self) -> list[Tree]:
-        trees = super().finished_trees()
-        self._rows.add_trees(trees)
+    def grow_round(self, round_: int) -> list[Tree]:
+        trees = LevelWiseGrower(self._rows._on_host, self._rows, round_).grow()
+        if self.updates_scores:
+            self._rows.add_trees(trees)
         return trees
 
 
@@ -222,7 +213,7 @@ def _on_host(boost: BoostingContext) -> BoostingContext:
 
 def _group_features(offsets: Array) -> Array:
     """Runs of features whose cells fit shared memory together; (first, stop, whether they do)."""
-    groups, first, room = [], 0, SHARED_BYTES // _PAIR_BYTES
+    groups, first, room = [], 0, SHARED_BYTES // _BIN_BYTES
     while first < len(offsets) - 1:
         stop = int(np.searchsorted(offsets, offsets[first] + room, side="right")) - 1
         groups.append((first, max(stop, first + 1), stop > first))

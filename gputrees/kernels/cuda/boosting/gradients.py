@@ -24,7 +24,7 @@ from gputrees.kernels.layout.boosting import (
     BoostingContext,
     LossInputs,
 )
-from gputrees.kernels.rules.boosting.gain import is_sampled, number_of, quantize_pair, weighted
+from gputrees.kernels.rules.boosting.gain import is_sampled, quantize_pair, weighted
 from gputrees.kernels.rules.boosting.losses import Row, derivatives, log, loss_of
 from gputrees.kernels.rules.boosting.split_scan import quantized_params_of
 from gputrees.kernels.rules.primitives import exp, multiply_unfused
@@ -150,9 +150,7 @@ def quantize_gradients(
         drawn = row < n_rows and _weight_at(scores, row) > 0
         drawn = drawn and is_sampled(boost, scores, round_, row)
         if drawn:
-            pair = quantize_pair(
-                quantized, _gradient(boost, scores, tree, row), number_of(scores, row)
-            )
+            pair = quantize_pair(quantized, _gradient(boost, scores, tree, row))
             pairs[tree, row, 0], pairs[tree, row, 1] = pair
             gradient, hessian = gradient + pair[0], hessian + pair[1]
         drawn_bits = drawn_bits | (int64(drawn) << step)

@@ -47,7 +47,7 @@ def fill_pairs(
     binned = boost.context.binned.by_row
     own = pairs[links[index, TREE]]
     cells, halves = sums[index], cuda.shared.array(0, np.uint32)
-    n_staged = 2 * (offsets[stop] - offsets[first]) * groups[group, 2]
+    n_staged = 3 * (offsets[stop] - offsets[first]) * groups[group, 2]
     for half in range(cuda.threadIdx.x, 2 * n_staged, cuda.blockDim.x):
         halves[half] = 0
     cuda.syncthreads()
@@ -57,16 +57,18 @@ def fill_pairs(
         for feature in range(first, stop):
             cell = offsets[uint64(feature)] + binned[row, uint64(feature)]
             if n_staged:
-                _add_wide(halves, 4 * (cell - offsets[first]), gradient)
-                _add_wide(halves, 4 * (cell - offsets[first]) + 2, hessian)
+                _add_wide(halves, 6 * (cell - offsets[first]), gradient)
+                _add_wide(halves, 6 * (cell - offsets[first]) + 2, hessian)
+                _add_wide(halves, 6 * (cell - offsets[first]) + 4, 1)
             else:
-                cuda.atomic.add(cells, 2 * cell, gradient)
-                cuda.atomic.add(cells, 2 * cell + 1, hessian)
+                cuda.atomic.add(cells, 3 * cell, gradient)
+                cuda.atomic.add(cells, 3 * cell + 1, hessian)
+                cuda.atomic.add(cells, 3 * cell + 2, 1)
     cuda.syncthreads()
     for word in range(cuda.threadIdx.x, n_staged, cuda.blockDim.x):
         amount = (int64(halves[2 * word + 1]) << 32) | int64(halves[2 * word])
         if amount:
-            cuda.atomic.add(cells, 2 * offsets[first] + word, amount)
+            cuda.atomic.add(cells, 3 * offsets[first] + word, amount)
 
 
 @Kernel

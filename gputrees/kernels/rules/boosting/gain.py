@@ -5,7 +5,12 @@ from typing import NamedTuple
 
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Record
-from gputrees.kernels.layout.boosting import BoostingContext, LossInputs, NewtonParams
+from gputrees.kernels.layout.boosting import (
+    BoostingContext,
+    GradientSums,
+    LossInputs,
+    NewtonParams,
+)
 from gputrees.kernels.rules.primitives import (
     ScalarOrVector,
     exponent_of,
@@ -20,18 +25,13 @@ from gputrees.kernels.rules.primitives import (
 from gputrees.kernels.rules.random import bootstrap_seed, random_fraction
 from gputrees.kernels.rules.split_key import split_key
 
-Pair = tuple[ScalarOrVector, ScalarOrVector]
+Pair = tuple[ScalarOrVector, ScalarOrVector]  # a gradient and a hessian
 
-_MOST_BITS = 40
-# With so few bits, a row's number decides whether its hessian is rounded up or down, so that sums
-# stay true. A leaf then needs some units, or a chance shortfall would look like a gain.
-_COARSE_BITS, _LEAST_UNITS = 16, 32.0
-_GOLDEN = 0x9E3779B9  # its multiples spread evenly over 32 bits, for rows at any regular interval
-_NOISE = 2.0**-40  # of a node's own worth; a smaller gain is rounding error
+_ROUNDING_ERROR = 2.0**-40  # as a fraction of a node's score; a smaller gain is no gain
 
 
 class QuantizedParams(NamedTuple):
-    """A tree's scales, and its settings in their units."""
+    """A tree's fixed-point scales, and its settings in their units."""
 
     gradient_scale: float
     hessian_scale: float
@@ -40,57 +40,47 @@ class QuantizedParams(NamedTuple):
     min_hessian: float  # with `l2` added
     min_gain: float
     max_step: float
-    min_rows: int
-    count_bits: int
+    min_rows: int  # of a leaf
     is_monotonic: bool
-    dither_hessians: bool
 
 
 class ParentStats(NamedTuple):
-    """What every cut of one node is compared with."""
+    """What every candidate split of one node is compared with."""
 
     gradient: int
     hessian: int
+    count: int  # type: ignore[assignment]
     score: float
     least_gain: float
-    lower: float
+    lower: float  # the monotonic bounds on its children's values
     upper: float
 
 
 @inline_function
 def _scale(largest: float, bits: int) -> float:
-    return power_of_two(min(max(min(bits, _MOST_BITS) - 1 - exponent_of(largest), -1000), 1000))
+    """The greatest power of two that keeps `largest` below 2**bits."""
+    return power_of_two(min(max(bits - 1 - exponent_of(largest), -1000), 1000))
 
 
 @inline_function
 def quantize_params(
     boost: BoostingContext, largest_gradient: float, largest_hessian: float
 ) -> QuantizedParams:
-    """Each tree has its own scales, with all the bits that a sum over every row has room for."""
-    params, boosting = boost.context.params, boost.boosting
-    gradient_scale = _scale(largest_gradient, 61 - boosting.count_bits)
-    hessian_bits = 62 - 2 * boosting.count_bits
-    hessian_scale, dither_hessians = (
-        _scale(largest_hessian, hessian_bits),
-        hessian_bits <= _COARSE_BITS,
-    )
-    l2 = min(multiply_unfused(boosting.l2, hessian_scale), 1e100)
+    """Choose a tree's scales, so that its largest gradient and hessian fill their bits."""
+    params, newton = boost.context.params, boost.boosting
+    gradient_scale = _scale(largest_gradient, newton.gradient_bits)
+    hessian_scale = _scale(largest_hessian, newton.hessian_bits)
+    l2 = min(multiply_unfused(newton.l2, hessian_scale), 1e100)
     return QuantizedParams(
-        gradient_scale,
-        hessian_scale,
-        multiply_unfused(boosting.l1, gradient_scale),
-        l2,
-        max(
-            multiply_unfused(boosting.min_hessian, hessian_scale),
-            _LEAST_UNITS if dither_hessians else 0.0,
-        )
-        + l2,
-        params.min_gain * gradient_scale / hessian_scale * gradient_scale,
-        boosting.max_step * gradient_scale / hessian_scale,
-        params.min_samples_leaf,
-        boosting.count_bits,
-        boosting.is_monotonic,
-        dither_hessians,
+        gradient_scale=gradient_scale,
+        hessian_scale=hessian_scale,
+        l1=multiply_unfused(newton.l1, gradient_scale),
+        l2=l2,
+        min_hessian=multiply_unfused(newton.min_hessian, hessian_scale) + l2,
+        min_gain=params.min_gain * gradient_scale / hessian_scale * gradient_scale,
+        max_step=newton.max_step * gradient_scale / hessian_scale,
+        min_rows=params.min_samples_leaf,
+        is_monotonic=newton.is_monotonic,
     )
 
 
@@ -101,108 +91,102 @@ def value_unit(boost: BoostingContext, quantized: QuantizedParams) -> float:
 
 
 @inline_function
-def weighted(boosting: NewtonParams, derivatives: Pair, weight: ScalarOrVector) -> Pair:
+def weighted(newton: NewtonParams, derivatives: Pair, weight: ScalarOrVector) -> Pair:
+    """A row's gradient and hessian as the search for splits sees them."""
     gradient, hessian = derivatives
-    return multiply_unfused(
-        gradient, weight
-    ), weight if boosting.gradient_only_splits else multiply_unfused(hessian, weight)
+    if newton.gradient_only_splits:
+        return multiply_unfused(gradient, weight), weight
+    return multiply_unfused(gradient, weight), multiply_unfused(hessian, weight)
 
 
 @inline_function
-def number_of(scores: LossInputs, row: int) -> int:
-    """In the whole table, of which a cluster's worker has only some rows."""
-    return scores.row_numbers[row] if scores.row_numbers.size else row
-
-
-@inline_function
-def quantize_pair(quantized: QuantizedParams, derivatives: Pair, number: ScalarOrVector) -> Pair:
-    """Of the row with that number. No leaf's sum of hessians can be 0."""
+def quantize_pair(quantized: QuantizedParams, derivatives: Pair) -> Pair:
+    """Round to the nearest integers. A hessian is at least 1, so no leaf's sum of them is 0."""
     gradient = multiply_unfused(derivatives[0], quantized.gradient_scale)
-    exact = multiply_unfused(derivatives[1], quantized.hessian_scale)
-    if quantized.dither_hessians:
-        hessian = to_int64(
-            exact + multiply_unfused(to_float((number * _GOLDEN) & 0xFFFFFFFF), 2.0**-32)
-        )
-    else:
-        hessian = to_int64(max(exact + 0.5, 1.0))
-    return to_int64(gradient + select(gradient < 0.0, -0.5, 0.5)), (
-        hessian << quantized.count_bits
-    ) | 1
+    hessian = multiply_unfused(derivatives[1], quantized.hessian_scale)
+    return to_int64(gradient + select(gradient < 0.0, -0.5, 0.5)), to_int64(max(hessian + 0.5, 1.0))
 
 
 @inline_function
 def is_sampled(boost: BoostingContext, scores: LossInputs, round_: int, row: int) -> bool:
+    """Whether `subsample` keeps a row in a round. Its number in the whole table decides."""
+    number = scores.row_numbers[row] if scores.row_numbers.size else row
     seed = bootstrap_seed(boost.context.sampling, round_)
-    return random_fraction(seed, number_of(scores, row)) < boost.boosting.subsample
+    return random_fraction(seed, number) < boost.boosting.subsample
 
 
 @inline_function
-def rows_in(quantized: QuantizedParams, hessian: ScalarOrVector) -> ScalarOrVector:
-    return hessian & ((1 << quantized.count_bits) - 1)
-
-
-@inline_function
-def _regularised(
+def _regularize(
     quantized: QuantizedParams, gradient: ScalarOrVector, hessian: ScalarOrVector
 ) -> Pair:
+    """Integer sums as floats, with L1 taken off the gradient and L2 added to the hessian."""
     real = signed_to_float(gradient)
     shrunk = real - min(max(real, -quantized.l1), quantized.l1) if quantized.l1 else real
-    return shrunk, to_float(hessian >> quantized.count_bits) + quantized.l2
+    return shrunk, to_float(hessian) + quantized.l2
 
 
 @inline_function
-def _step(sums: Pair, lower: float, upper: float) -> ScalarOrVector:
-    return min(max((0.0 - sums[0]) / sums[1], lower), upper)
+def _newton_step(sums: Pair, lower: float, upper: float) -> ScalarOrVector:
+    gradient, hessian = sums
+    return min(max((0.0 - gradient) / hessian, lower), upper)
 
 
 @inline_function
-def _node_score_at(sums: Pair, value: ScalarOrVector) -> ScalarOrVector:
+def _score_at(sums: Pair, value: ScalarOrVector) -> ScalarOrVector:
     """Twice the decrease in loss when a leaf takes this value."""
+    gradient, hessian = sums
     return 0.0 - multiply_unfused(
-        value, multiply_unfused(sums[0], 2.0) + multiply_unfused(sums[1], value)
+        value, multiply_unfused(gradient, 2.0) + multiply_unfused(hessian, value)
     )
 
 
 @inline_function
 def node_value(quantized: QuantizedParams, node: Record) -> float:
-    gradient, hessian = _regularised(quantized, node.gradient, node.hessian)
-    step = _step((gradient, max(hessian, 1.0)), -quantized.max_step, quantized.max_step)
+    """The node's Newton step, within `max_step` and its monotonic bounds."""
+    gradient, hessian = _regularize(quantized, node.gradient, node.hessian)
+    step = _newton_step((gradient, max(hessian, 1.0)), -quantized.max_step, quantized.max_step)
     return min(max(step, node.lower), node.upper)
 
 
 @inline_function
 def parent_stats_of(quantized: QuantizedParams, node: Record) -> ParentStats:
-    sums = _regularised(quantized, node.gradient, node.hessian)
-    score = _node_score_at(sums, _step(sums, node.lower, node.upper))
-    least_gain = max(multiply_unfused(math.fabs(score), _NOISE), quantized.min_gain)
-    return ParentStats(node.gradient, node.hessian, score, least_gain, node.lower, node.upper)
+    """Work out, once for all its candidates, the score that a node has as a leaf."""
+    sums = _regularize(quantized, node.gradient, node.hessian)
+    score = _score_at(sums, _newton_step(sums, node.lower, node.upper))
+    least_gain = max(multiply_unfused(math.fabs(score), _ROUNDING_ERROR), quantized.min_gain)
+    return ParentStats(
+        node.gradient, node.hessian, node.count, score, least_gain, node.lower, node.upper
+    )
 
 
 @inline_function
-def cut_key(
+def candidate_key(
     quantized: QuantizedParams,
-    parent_stats: ParentStats,
+    parent: ParentStats,
     direction: ScalarOrVector,
-    left: Pair,
-    tag: ScalarOrVector,
+    left_sums: GradientSums,
+    candidate: ScalarOrVector,
 ) -> ScalarOrVector:
-    right_hessian = parent_stats.hessian - left[1]
-    allowed = (
-        min(rows_in(quantized, left[1]), rows_in(quantized, right_hessian)) >= quantized.min_rows
+    """The split key of a candidate, with its gain; NO_SPLIT if it gains nothing or breaks a limit.
+
+    `direction` is the feature's monotonic constraint: -1, 0 or 1.
+    """
+    left = _regularize(quantized, left_sums.gradient, left_sums.hessian)
+    right = _regularize(
+        quantized, parent.gradient - left_sums.gradient, parent.hessian - left_sums.hessian
     )
-    a = _regularised(quantized, left[0], left[1])
-    b = _regularised(quantized, parent_stats.gradient - left[0], right_hessian)
-    allowed = allowed & (min(a[1], b[1]) >= quantized.min_hessian)
+    (left_gradient, left_hessian), (right_gradient, right_hessian) = left, right
+    allowed = min(left_sums.count, parent.count - left_sums.count) >= quantized.min_rows
+    allowed = allowed & (min(left_hessian, right_hessian) >= quantized.min_hessian)
     if quantized.is_monotonic:
-        first, second = (
-            _step(a, parent_stats.lower, parent_stats.upper),
-            _step(b, parent_stats.lower, parent_stats.upper),
-        )
-        allowed = allowed & ((first - second) * direction <= 0.0)
-        score = _node_score_at(a, first) + _node_score_at(b, second)
-    else:
-        score = (multiply_unfused(a[0] * a[0], b[1]) + multiply_unfused(b[0] * b[0], a[1])) / (
-            a[1] * b[1]
-        )
-    gain = score - parent_stats.score
-    return split_key(to_float32(gain), tag, allowed & (gain > parent_stats.least_gain))
+        left_value = _newton_step(left, parent.lower, parent.upper)
+        right_value = _newton_step(right, parent.lower, parent.upper)
+        allowed = allowed & ((left_value - right_value) * direction <= 0.0)
+        score = _score_at(left, left_value) + _score_at(right, right_value)
+    else:  # the sum of gradient**2 / hessian over both sides, with one division
+        score = (
+            multiply_unfused(left_gradient * left_gradient, right_hessian)
+            + multiply_unfused(right_gradient * right_gradient, left_hessian)
+        ) / (left_hessian * right_hessian)
+    gain = score - parent.score
+    return split_key(to_float32(gain), candidate, allowed & (gain > parent.least_gain))

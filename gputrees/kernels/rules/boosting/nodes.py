@@ -1,21 +1,25 @@
 """The life of a boosted tree's node: opened, offered its best split, and split or left a leaf.
 
-A tag's slot is the feature itself, so ties do not depend on the seed. `cells` holds one feature's
-pairs, one after another.
+A candidate's feature rank is the feature itself, so ties do not depend on the seed.
 """
 
 import math
 
-from numba import int64
+from numba import int64, uint64
 
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array, Record
-from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN, CategoricalInfo
-from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext, GrowingTree
+from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
+from gputrees.kernels.layout.boosting import (
+    IN_RANKS,
+    BoostingContext,
+    FeatureHistogram,
+    GradientSums,
+    GrowingTree,
+)
 from gputrees.kernels.layout.forest import Node, TreeParams
-from gputrees.kernels.rules.boosting.gain import Pair, QuantizedParams, node_value, rows_in
+from gputrees.kernels.rules.boosting.gain import QuantizedParams, node_value
 from gputrees.kernels.rules.categorical import (
-    MAX_RANK,
     bitset_word,
     bitset_words,
     category_rank,
@@ -48,7 +52,7 @@ def open_root(
     quantized: QuantizedParams,
     growing: GrowingTree,
     number: int,
-    sums: Pair,
+    sums: GradientSums,
 ) -> None:
     root, context = growing.nodes[0], boost.context
     root.depth = 0
@@ -65,10 +69,14 @@ def open_root(
 
 @inline_function
 def _open(
-    boost: BoostingContext, quantized: QuantizedParams, growing: GrowingTree, index: int, sums: Pair
+    boost: BoostingContext,
+    quantized: QuantizedParams,
+    growing: GrowingTree,
+    index: int,
+    sums: GradientSums,
 ) -> None:
     node, context = growing.nodes[index], boost.context
-    node.gradient, node.hessian = sums
+    node.gradient, node.hessian, node.count = sums
     node.key, node.child, node.value = NO_SPLIT, 0, node_value(quantized, node)
     forest_node, n_drawn = _as_forest_node(node.seed, 0), 0
     for slot in range(context.params.n_features):
@@ -96,7 +104,11 @@ def open_children(
         growing.nodes[index],
         feature_rank_in(boost.context.params, growing.nodes[index].key),
     )
-    parent.child, left = first, (parent.left_gradient, parent.left_hessian)
+    parent.child = first
+    left = GradientSums(parent.left_gradient, parent.left_hessian, parent.left_count)
+    right = GradientSums(
+        parent.gradient - left.gradient, parent.hessian - left.hessian, parent.count - left.count
+    )
     for side in range(2):
         child = growing.nodes[first + side]
         child.depth, child.seed = parent.depth + 1, random_bits(parent.seed, side)
@@ -105,7 +117,6 @@ def open_children(
             growing.interaction_groups[first + side, word] = (
                 growing.interaction_groups[index, word] & boost.interaction_groups[feature, word]
             )
-        right = (parent.gradient - left[0], parent.hessian - left[1])
         _open(boost, quantized, growing, first + side, right if side else left)
     a, b = growing.nodes[first], growing.nodes[first + 1]
     direction = boost.context.monotonic_cst[feature]
@@ -115,11 +126,8 @@ def open_children(
 
 
 @inline_function
-def node_may_split(params: TreeParams, quantized: QuantizedParams, node: Record) -> bool:
-    return (
-        rows_in(quantized, node.hessian) >= params.min_samples_split
-        and node.depth < params.max_depth
-    )
+def node_may_split(params: TreeParams, node: Record) -> bool:
+    return node.count >= params.min_samples_split and node.depth < params.max_depth
 
 
 @inline_function
@@ -129,32 +137,41 @@ def heap_key(node: Record) -> tuple[int, int]:
 
 
 @inline_function
-def rank_pairs(
-    categories: CategoricalInfo,
-    quantized: QuantizedParams,
-    tested: tuple[Record, int],
-    cells: Array,
-    room: tuple[Array, Array, Array],
-) -> bool:
-    """Merge a node's cells of a feature by rank, if it has ranks, into the last of `room`."""
-    (node, feature), (tallies, ranks, merged) = tested, room
-    forest_node, n_bins = (
-        _as_forest_node(node.seed, rows_in(quantized, node.hessian)),
-        categories.counts[feature] + 1,
+def sums_in(histogram: FeatureHistogram, bin_index: int) -> GradientSums:
+    """The sums of one bin."""
+    return GradientSums(
+        histogram.gradients[bin_index],
+        histogram.hessians[bin_index] >> histogram.hessian_shift,
+        histogram.counts[bin_index] & histogram.count_mask,
     )
+
+
+@inline_function
+def rank_categories(
+    boost: BoostingContext,
+    node: Record,
+    feature: int,
+    histogram: FeatureHistogram,
+    tallies: Array,
+    ranks: Array,
+) -> bool:
+    """Write `ranks[bin]` for a categorical feature; False if this node does not rank it."""
+    categories = boost.categories
+    forest_node, n_bins = _as_forest_node(node.seed, node.count), categories.counts[feature] + 1
     if not may_rank(categories, forest_node, feature):
         return False
-    shift = quantized.count_bits + max(bit_length(node.hessian >> quantized.count_bits) - 30, 0)
+    shift = max(bit_length(node.hessian) - 30, 0)
     for bin_index in range(n_bins):
-        hessian = cells[2 * bin_index + 1]
-        weight = max(hessian >> shift, 1) if hessian else 0
-        tallies[bin_index, 0] = sample_of(rows_in(quantized, hessian), weight)
-        tallies[bin_index, 1] = cells[2 * bin_index]
+        sums = sums_in(histogram, uint64(bin_index))
+        weight = max(sums.hessian >> shift, 1) if sums.count else 0
+        tallies[bin_index, 0] = sample_of(sums.count, weight)
+        tallies[bin_index, 1] = sums.gradient
     # Every round would fit the same noise again, so many categories need more rows than in a
     # forest.
     least_rows = max(
         min_category_rows(categories, forest_node, feature), categories.counts[feature] >> 4
     )
+    least_rows = min(least_rows, boost.trusted_category_rows[feature])
     ranking = order_categories(
         False,
         forest_node,
@@ -164,29 +181,35 @@ def rank_pairs(
     )
     if not ranking.span > 0:
         return False
-    for cell in range(2 * (MAX_RANK + 1)):
-        merged[cell] = 0
     for bin_index in range(n_bins):
-        ranks[bin_index] = rank = category_rank(ranking, tallies, bin_index)
-        merged[2 * rank] += cells[2 * bin_index]
-        merged[2 * rank + 1] += cells[2 * bin_index + 1]
+        ranks[bin_index] = category_rank(ranking, tallies, bin_index)
     return True
 
 
 @inline_function
 def record_best_split(
-    params: TreeParams, node: Record, key: int, cells: Array, ranks: Array, words: Array
+    params: TreeParams,
+    node: Record,
+    key: int,
+    histogram: FeatureHistogram,
+    ranks: Array,
+    words: Array,
 ) -> None:
-    """Record in `node` the split that `key` names. `ranks` is empty unless `cells` are by rank."""
+    """Record in `node` the split that `key` names. `ranks` is empty unless the bins are ranks."""
     node.key = key
-    bin_split, gradient, hessian, gap = bin_split_of_node(params, node), 0, 0, 0
-    for bin_index in range(cells.size >> 1):
+    bin_split = bin_split_of_node(params, node)
+    gradient = hessian = count = gap = 0
+    for bin_index in range(histogram.counts.size):
+        sums = sums_in(histogram, uint64(bin_index))
         if bin_goes_left(bin_split, bin_index):
-            gradient, hessian = gradient + cells[2 * bin_index], hessian + cells[2 * bin_index + 1]
-        elif bin_index != MISSING_BIN and cells[2 * bin_index + 1]:
+            gradient += sums.gradient
+            hessian += sums.hessian
+            count += sums.count
+        elif bin_index != MISSING_BIN and sums.count:
             gap = bin_index - bin_split.bin_threshold - 1
             break
-    node.left_gradient, node.left_hessian, node.has_missing = gradient, hessian, cells[1] != 0
+    node.left_gradient, node.left_hessian, node.left_count = gradient, hessian, count
+    node.has_missing = sums_in(histogram, MISSING_BIN).count != 0
     node.gap = IN_RANKS if ranks.size and bin_split.bin_threshold != MAX_BIN else gap
     for index in range(bitset_words(ranks.size - 1) if node.gap == IN_RANKS else 0):
         words[index] = bitset_word(ranks, bin_split, index)

@@ -6,14 +6,19 @@ import numpy as np
 
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import BoostingContext
+from gputrees.kernels.layout.boosting import BoostingContext, FeatureHistogram, GradientSums
 from gputrees.kernels.rules.boosting.gain import (
     QuantizedParams,
-    cut_key,
+    candidate_key,
     parent_stats_of,
     quantize_params,
 )
-from gputrees.kernels.rules.boosting.nodes import node_may_split, rank_pairs, record_best_split
+from gputrees.kernels.rules.boosting.nodes import (
+    node_may_split,
+    rank_categories,
+    record_best_split,
+    sums_in,
+)
 from gputrees.kernels.rules.categorical import MAX_RANK
 from gputrees.kernels.rules.monotonic import direction_at
 from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id, feature_rank_in
@@ -28,7 +33,7 @@ class LevelState(NamedTuple):
     drawn: Array
     category_bitsets: Array
     links: Array
-    histograms: Array  # [node, cell]: each feature's pairs are at twice its `BinEdges.offsets`
+    histograms: Array  # [node, 3 * bin]: a feature's sums start at 3 times its `BinEdges.offsets`
 
 
 class BatchCategoryScratch(NamedTuple):
@@ -48,28 +53,33 @@ def quantized_params_of(
 
 
 @inline_function
+def _view(words: Array) -> FeatureHistogram:
+    return FeatureHistogram(words[0::3], words[1::3], words[2::3], 0, -1)
+
+
+@inline_function
 def _cells_to_scan(
     boost: BoostingContext,
-    quantized: QuantizedParams,
     level: LevelState,
     category_scratches: BatchCategoryScratch,
     index: int,
     feature: int,
-) -> tuple[Array, Array]:
+) -> tuple[FeatureHistogram, Array]:
     offsets = boost.context.bin_edges.offsets
     number = category_scratches.places[feature, 0]
     first = category_scratches.places[feature, 1]
-    cells = level.histograms[index, 2 * offsets[feature] : 2 * offsets[feature + 1]]
-    ranks = category_scratches.ranks[index, first : first + (cells.size >> 1)]
+    words = level.histograms[index, 3 * offsets[feature] : 3 * offsets[feature + 1]]
+    ranks = category_scratches.ranks[index, first : first + offsets[feature + 1] - offsets[feature]]
     if boost.categories.counts[feature]:
-        room = (
-            category_scratches.tallies[index, first:],
-            ranks,
-            category_scratches.merged[index, number],
-        )
-        if rank_pairs(boost.categories, quantized, (level.nodes[index], feature), cells, room):
-            return category_scratches.merged[index, number], ranks
-    return cells, ranks[:0]
+        node, tallies = level.nodes[index], category_scratches.tallies[index, first:]
+        if rank_categories(boost, node, feature, _view(words), tallies, ranks):
+            merged = category_scratches.merged[index, number]
+            for word in range(merged.size):
+                merged[word] = 0
+            for word in range(words.size):
+                merged[3 * ranks[word // 3] + word % 3] += words[word]
+            return _view(merged), ranks
+    return _view(words), ranks[:0]
 
 
 @inline_function
@@ -86,23 +96,25 @@ def best_key(
         level.nodes[index],
     )
     params, best = boost.context.params, NO_SPLIT
-    if not (level.drawn[index, feature] and node_may_split(params, quantized, node)):
+    if not (level.drawn[index, feature] and node_may_split(params, node)):
         return best
-    cells = _cells_to_scan(boost, quantized, level, category_scratches, index, feature)[0]
-    parent_stats = parent_stats_of(quantized, node)
-    for missing_right in range(2 if cells[1] else 1):
-        gradient, hessian = -cells[0] * missing_right, -cells[1] * missing_right
-        for bin_index in range(cells.size >> 1):
-            gradient, hessian = gradient + cells[2 * bin_index], hessian + cells[2 * bin_index + 1]
-            if (
-                cells[2 * bin_index + 1]
-                and hessian != parent_stats.hessian - cells[1] * missing_right
-            ):
+    histogram = _cells_to_scan(boost, level, category_scratches, index, feature)[0]
+    parent_stats, missing = parent_stats_of(quantized, node), sums_in(histogram, 0)
+    for missing_right in range(2 if missing.count else 1):
+        gradient, hessian = -missing.gradient * missing_right, -missing.hessian * missing_right
+        count = -missing.count * missing_right
+        for bin_index in range(histogram.counts.size):
+            sums = sums_in(histogram, bin_index)
+            gradient, hessian, count = (
+                gradient + sums.gradient,
+                hessian + sums.hessian,
+                count + sums.count,
+            )
+            if sums.count and count != node.count - missing.count * missing_right:
                 direction = direction_at(boost.context.monotonic_cst[feature], bin_index)
                 tag = candidate_id(params, feature, bin_index) + missing_right * MISSING_RIGHT
-                best = max(
-                    best, cut_key(quantized, parent_stats, direction, (gradient, hessian), tag)
-                )
+                left = GradientSums(gradient, hessian, count)
+                best = max(best, candidate_key(quantized, parent_stats, direction, left, tag))
     return best
 
 
@@ -116,12 +128,9 @@ def offer_key(
     key: int,
 ) -> None:
     if key != NO_SPLIT:
-        params, quantized = (
-            boost.context.params,
-            quantized_params_of(boost, gradient_bounds, level.links[index, TREE]),
-        )
+        params = boost.context.params
         cells, ranks = _cells_to_scan(
-            boost, quantized, level, category_scratches, index, feature_rank_in(params, key)
+            boost, level, category_scratches, index, feature_rank_in(params, key)
         )
         record_best_split(
             params, level.nodes[index], key, cells, ranks, level.category_bitsets[index]
@@ -140,5 +149,5 @@ def new_category_scratch(
     tallies = xp.empty((n_nodes, n_tallies, 2), np.int64)
     ranks = xp.empty((n_nodes, n_tallies), np.uint8)
     return BatchCategoryScratch(
-        places, tallies, ranks, xp.empty((n_nodes, n_ranked, 2 * (MAX_RANK + 1)), np.int64)
+        places, tallies, ranks, xp.empty((n_nodes, n_ranked, 3 * (MAX_RANK + 1)), np.int64)
     )

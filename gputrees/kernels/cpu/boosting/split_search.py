@@ -1,0 +1,191 @@
+"""Finding a node's best split in its histogram, eight candidates at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import int64, uint64
+
+from gputrees.kernels.cpu.boosting.feature_bundles import NARROW_BINS, UNSHARED, FeatureBundles
+from gputrees.kernels.cpu.boosting.packing import Packing, count_in, unpacked
+from gputrees.kernels.cpu.simd import vector
+from gputrees.kernels.cpu.simd.vector import WIDTH
+from gputrees.kernels.host.memory import aligned
+from gputrees.kernels.jit.decorators import inline_function, noinline_function
+from gputrees.kernels.layout.arrays import Histogram, Int64Array, Record, UInt8Array
+from gputrees.kernels.layout.boosting import BoostingContext, GradientSums
+from gputrees.kernels.layout.forest import TreeParams
+from gputrees.kernels.rules.boosting.gain import ParentStats, QuantizedParams, candidate_key
+from gputrees.kernels.rules.boosting.nodes import rank_categories
+from gputrees.kernels.rules.categorical import MAX_RANK
+from gputrees.kernels.rules.monotonic import direction_at
+from gputrees.kernels.rules.primitives import ScalarOrVector, select
+from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id
+
+
+class SearchScratch(NamedTuple):
+    """Room to read one feature's histogram. The first index of each array is the thread's part."""
+
+    unbundled: Histogram  # [part, plane, 2 * bin]: of a feature that shares its bundle
+    category_stats: Int64Array  # [part, bin, 2]
+    ranks: UInt8Array  # [part, bin]
+    by_rank: Histogram  # [part, plane, 2 * rank]
+
+
+def new_search_scratch(n_parts: int, n_planes: int, most_bins: int) -> SearchScratch:
+    """For features of up to `most_bins` bins."""
+    return SearchScratch(
+        unbundled=aligned((n_parts, n_planes, 2 * NARROW_BINS), np.int64),
+        category_stats=aligned((n_parts, most_bins, 2), np.int64),
+        ranks=aligned((n_parts, most_bins), np.uint8),
+        by_rank=aligned((n_parts, n_planes, 2 * NARROW_BINS), np.int64),
+    )
+
+
+class FeatureBins(NamedTuple):
+    """Where one feature's bins lie, in the order in which they are split.
+
+    They are followed by empty bins, up to a whole vector.
+    """
+
+    histogram: Histogram
+    first: int
+    n_bins: int
+    n_ranked: int  # how many of the feature's bins were merged into ranks: all of them, or 0
+
+
+@inline_function
+def rows_outside_default_bin(
+    bundles: FeatureBundles, bundle: int, packing: Packing, node: Record, histogram: Histogram
+) -> int:
+    """How many of a node's rows lie outside the bundle's default bin; all, if it has none."""
+    default_bins = bundles.sparse_bins.default_bins
+    if bundle >= default_bins.size:
+        return node.count
+    default_bin = NARROW_BINS * bundle + int64(default_bins[bundle])
+    return node.count - count_in(packing, histogram[0, 2 * default_bin + 1])
+
+
+@inline_function
+def feature_bins(
+    boost: BoostingContext,
+    bundles: FeatureBundles,
+    packing: Packing,
+    node: Record,
+    feature: int,
+    histogram: Histogram,
+    scratch: SearchScratch,
+    part: int,
+) -> FeatureBins:
+    """Take a feature out of its bundle, and merge its categories by rank, where either is due."""
+    offsets = boost.context.bin_edges.offsets
+    first, n_bins = (
+        bundles.first_bins[bundles.bundle_of[feature]],
+        offsets[feature + 1] - offsets[feature],
+    )
+    if bundles.map_of[feature] != UNSHARED:
+        unbundled = scratch.unbundled[part]
+        _clear(unbundled, n_bins)
+        _unbundle(bundles, feature, packing, node, histogram, unbundled)
+        histogram, first = unbundled, 0
+    if boost.categories.counts[feature]:
+        sums, ranks = unpacked(packing, histogram, first, n_bins), scratch.ranks[part]
+        if rank_categories(boost, node, feature, sums, scratch.category_stats[part], ranks):
+            by_rank = scratch.by_rank[part]
+            _clear(by_rank, MAX_RANK + 1)
+            for plane in range(len(histogram)):
+                pairs = histogram[plane, 2 * first :]
+                for bin_index in range(n_bins):
+                    _add_bin(pairs, bin_index, by_rank[plane], int64(ranks[uint64(bin_index)]))
+            return FeatureBins(by_rank, 0, MAX_RANK + 1, n_bins)
+    return FeatureBins(histogram, first, n_bins, 0)
+
+
+@inline_function
+def _clear(histogram: Histogram, n_bins: int) -> None:
+    for plane in range(len(histogram)):
+        for start in range(0, 2 * (n_bins + WIDTH), WIDTH):
+            vector.store(histogram[plane], start, vector.broadcast(0))
+
+
+@inline_function
+def _add_bin(source: Histogram, source_bin: int, target: Histogram, target_bin: int) -> None:
+    first, second = source[uint64(2 * source_bin)], source[uint64(2 * source_bin + 1)]
+    vector.add_pair(target, 2 * target_bin, first, second)
+
+
+@inline_function
+def _unbundle(
+    bundles: FeatureBundles,
+    feature: int,
+    packing: Packing,
+    node: Record,
+    histogram: Histogram,
+    out: Histogram,
+) -> None:
+    """Add up a feature's bins from its bundle's. Its default bin takes what the others leave."""
+    maps, index = bundles.maps, bundles.map_of[feature]
+    to_feature_bin, order, n_rare = (
+        maps.feature_bins[index],
+        maps.rare_first[index],
+        maps.n_rare[index],
+    )
+    for plane in range(len(histogram)):
+        pairs = histogram[plane, 2 * bundles.first_bins[bundles.bundle_of[feature]] :]
+        if plane == 1:
+            gradient, word = 0, node.hessian
+        elif packing.histogram_planes == 2:
+            gradient, word = node.gradient, node.count
+        else:
+            gradient, word = node.gradient, (node.hessian << packing.count_bits) | node.count
+        for position in range(n_rare):
+            bundle_bin = int64(order[uint64(position)])
+            _add_bin(pairs, bundle_bin, out[plane], int64(to_feature_bin[uint64(bundle_bin)]))
+            gradient -= pairs[uint64(2 * bundle_bin)]
+            word -= pairs[uint64(2 * bundle_bin + 1)]
+        vector.add_pair(out[plane], 2 * int64(to_feature_bin[order[n_rare]]), gradient, word)
+
+
+@noinline_function
+def best_split(
+    params: TreeParams,
+    quantized: QuantizedParams,
+    packing: Packing,
+    parent: ParentStats,
+    feature: int,
+    direction: int,
+    bins: FeatureBins,
+) -> int:
+    """The greatest split key among a feature's candidates, with missing values on either side."""
+    pairs, hessian_plane = bins.histogram[0, 2 * bins.first :], bins.histogram[-1, 2 * bins.first :]
+    n_missing, best = count_in(packing, pairs[1]), vector.broadcast(NO_SPLIT)
+    for missing_right in range(2 if n_missing else 1):
+        # Missing values have the first bin. To send them right, start from minus their sums.
+        gradients = vector.broadcast(-pairs[0] * missing_right)
+        words = vector.broadcast(-pairs[1] * missing_right)
+        hessians = vector.broadcast(-hessian_plane[1] * missing_right)
+        n_scanned, bin_indices = parent.count - n_missing * missing_right, vector.iota()
+        for start in range(0, 2 * bins.n_bins, 2 * WIDTH):
+            bin_gradients, bin_words = vector.load_pairs(pairs, start)
+            occupied = bin_words != 0
+            if vector.bitmask(occupied):
+                gradients = _running_sums(gradients, bin_gradients)
+                words = _running_sums(words, bin_words)
+                if packing.histogram_planes == 1:
+                    hessians = words >> packing.count_bits
+                else:
+                    hessians = _running_sums(hessians, vector.load_pairs(hessian_plane, start)[1])
+                left = GradientSums(gradients, hessians, count_in(packing, words))
+                candidates = (
+                    candidate_id(params, feature, bin_indices) + missing_right * MISSING_RIGHT
+                )
+                directions = direction_at(direction, bin_indices)
+                keys = candidate_key(quantized, parent, directions, left, candidates)
+                best = max(best, select(occupied & (left.count != n_scanned), keys, NO_SPLIT))
+            bin_indices += WIDTH
+    return vector.reduce_max(best)
+
+
+@inline_function
+def _running_sums(before: ScalarOrVector, amounts: ScalarOrVector) -> ScalarOrVector:
+    """Carry a prefix sum on from the last lane of `before`."""
+    return vector.at(before, WIDTH - 1) + vector.prefix_sum(amounts)
