@@ -13,6 +13,7 @@ from gputrees.training.executor import executor_of
 
 # Not the estimator's seed: a warm start and an out-of-bag score must find the same features again.
 _SEED = 0x5EED_CA75
+_MOST_ROWS = 1 << 20
 
 
 def fixed_generator() -> np.random.RandomState:
@@ -58,7 +59,7 @@ def counted_rows(data: Dataset) -> Int64Array:
 
 def draw_sample(data: Dataset, size: int) -> Sample:
     """One row at random from each of `size` equal runs, so that no period in the rows is missed."""
-    rows = counted_rows(data)
+    rows, size = counted_rows(data), min(size, _MOST_ROWS)
     fraction = min(size / len(rows), 1.0)
     if size < len(rows):
         bounds = np.arange(size + 1) * len(rows) // size
