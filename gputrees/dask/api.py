@@ -10,6 +10,7 @@ import numpy as np
 from distributed import Client, default_client
 from sklearn.base import is_classifier
 
+from gputrees.dask.pairing import pair_rows
 from gputrees.dask.table import ClusterTable
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
@@ -22,41 +23,16 @@ def fit(
     """Fit `estimator` to a Dask array or data frame, and return it.
 
     `y` and `sample_weight` may be Dask collections too, partitioned in any way. They are gathered
-    here; the rows of `X` are not.
+    here; the rows of `X` are not. They are matched to `X` by position, and refused if Dask may have
+    put their rows in another order.
     """
     if not isinstance(estimator, TreeEstimator):
         raise TypeError(f"This takes a gputrees estimator, not a {type(estimator).__name__}.")
     _refuse_what_needs_all_rows(estimator.get_params(deep=False))
-    if _is_lazy_frame(X) and any(map(_is_shuffled_series, (y, sample_weight))):
-        raise ValueError(
-            "y and sample_weight are matched to X by position, and Dask may have sorted X by its "
-            "index. Take them from the same Dask frame, or pass arrays in X's order."
-        )
-    client = client or default_client()
-    # Computed together, so that steps which they share, random ones above all, run once.
-    X, y, sample_weight = _persisted(client, _by_rows(X), y, sample_weight)
-    y, sample_weight = (
-        client.compute(own).result() if dask.is_dask_collection(own) else own
-        for own in (y, sample_weight)
-    )
+    client, X = client or default_client(), _by_rows(X)
     with client.as_current():
-        return estimator.fit(ClusterTable(client, X), y, sample_weight)
-
-
-def _is_lazy_frame(item: Any) -> bool:
-    return dask.is_dask_collection(item) and hasattr(item, "divisions")
-
-
-def _is_shuffled_series(item: Any) -> bool:
-    index = None if _is_lazy_frame(item) else getattr(item, "index", None)
-    return not getattr(index, "is_monotonic_increasing", True)
-
-
-def _persisted(client: Client, *items: Any) -> list[Any]:
-    # Dask loses partitions of a frame whose reading it fuses while it persists it.
-    items = tuple(own.optimize() if _is_lazy_frame(own) else own for own in items)
-    collections = iter(client.persist([own for own in items if dask.is_dask_collection(own)]))
-    return [next(collections) if dask.is_dask_collection(own) else own for own in items]
+        rows = pair_rows(client, X, {"y": y, "sample_weight": sample_weight})
+        return estimator.fit(ClusterTable(client, rows.blocks, rows.lengths), **rows.others)
 
 
 def _refuse_what_needs_all_rows(parameters: dict[str, Any]) -> None:

@@ -1,11 +1,12 @@
 """A Dask collection's partitions, and its schema from summaries that ignore where they are cut."""
 
 import copy
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import Client, futures_of
+from distributed import Client, Future
 
 from gputrees.dask.partitions import ClusterValues, Piece
 from gputrees.data.precision import distinct_values, may_round, merge_distinct
@@ -21,20 +22,16 @@ class _Survey(NamedTuple):
 
 
 class ClusterTable(RemoteTable):
-    def __init__(self, client: Client, collection: Any) -> None:
-        """`collection` has been persisted, and is partitioned by rows alone."""
-        blocks = sorted(futures_of(collection), key=lambda block: block.key[1])
-        lengths = client.gather([client.submit(_count_rows, block) for block in blocks])
-        starts = np.cumsum([0, *lengths]).tolist()
-        self._client, self.shape = client, (starts[-1], collection.shape[1])
-        self._pieces = [
-            Piece(own, range(start, start + n))
-            for own, start, n in zip(blocks, starts, lengths, strict=False)
-            if n
-        ]
-        if not 0 < starts[-1] <= MAX_ROWS:
-            raise ValueError(f"X has {starts[-1]:,} rows; it must have from 1 to {MAX_ROWS:,}.")
+    """`X` as the user gave it: partitions of rows, on the workers."""
+
+    def __init__(self, client: Client, blocks: list[Future], lengths: list[int]) -> None:
+        bounds = np.cumsum([0, *lengths]).tolist()
+        if not 0 < (n_rows := bounds[-1]) <= MAX_ROWS:
+            raise ValueError(f"X has {n_rows:,} rows; it must have from 1 to {MAX_ROWS:,}.")
+        ranges = itertools.starmap(range, itertools.pairwise(bounds))
+        self._pieces = [Piece(*piece) for piece in zip(blocks, ranges, strict=True) if piece[1]]
         self.example = client.submit(_first_row, self._pieces[0].block).result()
+        self._client, self.shape = client, (n_rows, self.example.shape[1])
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [
@@ -75,10 +72,6 @@ class ClusterTable(RemoteTable):
 
 def _same(value: Any) -> Any:
     return value
-
-
-def _count_rows(block: Any) -> int:
-    return int(block.shape[0])
 
 
 def _first_row(block: Any) -> Any:
