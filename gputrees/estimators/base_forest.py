@@ -42,10 +42,10 @@ _SHARED_WITH_TREES = (
 )
 
 
-class Ensemble(TreeEstimator):
+class BaseForest(TreeEstimator):
     splitter = "best"
     _tree_class: type
-    _bags: list[BootstrapRecord]
+    _bootstraps: list[BootstrapRecord]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees. If this fails or is interrupted, the estimator stays as it was.
@@ -87,8 +87,8 @@ class Ensemble(TreeEstimator):
             forest = statistics.to_category_splits(forest)
             parts = [self._forest, forest] if n_kept else [forest]
             self._forest = join_forests(parts, sum(map(len, parts)))
-            self._bags = [
-                *(self._bags if n_kept else ()),
+            self._bootstraps = [
+                *(self._bootstraps if n_kept else ()),
                 BootstrapRecord(forest_params.trees, sampling, checksum(data.targets)),
             ]
         self._after_growth(job, data, statistics)
@@ -148,7 +148,7 @@ class Ensemble(TreeEstimator):
         # A category's mean over all rows includes the row that is scored. Its fold's does not.
         forest = statistics.to_statistic_splits(self._forest)
         executor = executor_of(statistics.widen_training_set(data).values)
-        means = executor.predict_out_of_bag(job, forest, self._bags, self._hard_vote)
+        means = executor.predict_out_of_bag(job, forest, self._bootstraps, self._hard_vote)
         scored = ~np.isnan(means[:, 0])
         if not scored.all():
             warnings.warn(
@@ -179,9 +179,9 @@ class Ensemble(TreeEstimator):
             )
 
     def _recorded_bags(self) -> list[BootstrapRecord]:
-        if sum(len(bag.trees) for bag in self._bags) < len(self._forest):
+        if sum(len(bag.trees) for bag in self._bootstraps) < len(self._forest):
             raise AttributeError("A model of format 1 has no record of its draws. Fit it again.")
-        return self._bags
+        return self._bootstraps
 
     @property
     def estimators_samples_(self) -> list[Array]:
@@ -218,7 +218,9 @@ class Ensemble(TreeEstimator):
         return self._forest.derived("estimators_", self._split_into_trees)
 
     def _split_into_trees(self) -> tuple[Any, ...]:
-        seeds = {n: tree_seed(sampling.seed, n) for trees, sampling, _ in self._bags for n in trees}
+        seeds = {
+            n: tree_seed(sampling.seed, n) for trees, sampling, _ in self._bootstraps for n in trees
+        }
         parameters, state = self._tree_parameters, self._state_of_trees()
         trees = []
         for number in range(len(self._forest)):

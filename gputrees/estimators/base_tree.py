@@ -24,7 +24,7 @@ from gputrees.training.forest.pruning import (
 )
 
 
-class SingleTree(TreeEstimator):
+class BaseTree(TreeEstimator):
     def fit(
         self,
         X: Any,

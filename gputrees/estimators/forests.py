@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from gputrees.backend.selection import DeviceRequest, run_job
 from gputrees.data.arrays import to_device_of, to_host
 from gputrees.data.dataset import Dataset
-from gputrees.estimators.base_forest import Ensemble
+from gputrees.estimators.base_forest import BaseForest
 from gputrees.estimators.mixins import Classifier, Regressor, balancing_factors, fraction_all_right
 from gputrees.estimators.parameters import (
     FOREST_CLASSIFIER_CONSTRAINTS,
@@ -26,7 +26,7 @@ from gputrees.training.features.target_statistics import TargetStatistics
 from gputrees.training.forest.fit import ForestParams
 
 
-class _ForestClassifier(Classifier, Ensemble):
+class _ForestClassifier(Classifier, BaseForest):
     _parameter_constraints = FOREST_CLASSIFIER_CONSTRAINTS
     _tree_class = DecisionTreeClassifier
 
@@ -58,7 +58,7 @@ class _ForestClassifier(Classifier, Ensemble):
         return super()._state_of_trees() | {"classes_": classes, "n_classes_": self.n_classes_}
 
 
-class _ForestRegressor(Regressor, Ensemble):
+class _ForestRegressor(Regressor, BaseForest):
     _parameter_constraints = FOREST_REGRESSOR_CONSTRAINTS
     _tree_class = DecisionTreeRegressor
     _leaf_samples: LeafSamples | None

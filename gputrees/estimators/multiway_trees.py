@@ -4,7 +4,7 @@ from typing import Any
 
 from gputrees.data.arrays import to_device_of, to_host
 from gputrees.data.dataset import Dataset
-from gputrees.estimators.base_tree import SingleTree
+from gputrees.estimators.base_tree import BaseTree
 from gputrees.estimators.mixins import Classifier, SingleOutput
 from gputrees.estimators.parameters import CLASSIFIER_CONSTRAINTS, TREE_CONSTRAINTS
 from gputrees.kernels.layout.arrays import Array
@@ -13,7 +13,7 @@ from gputrees.training.forest.fit import ForestParams
 from gputrees.training.forest.pruning import prune_by_estimated_error
 
 
-class _MultiwayTree(SingleOutput, Classifier, SingleTree):
+class _MultiwayTree(SingleOutput, Classifier, BaseTree):
     _parameter_constraints = TREE_CONSTRAINTS | CLASSIFIER_CONSTRAINTS
 
     # What the binary trees take as parameters, and these algorithms fix.

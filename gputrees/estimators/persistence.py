@@ -10,7 +10,7 @@ from gputrees.data.tables import MAX_ROWS
 from gputrees.data.targets import MAX_CLASSES
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.base_boosting import BaseBoosting
-from gputrees.estimators.base_forest import Ensemble
+from gputrees.estimators.base_forest import BaseForest
 from gputrees.estimators.mixins import Classifier
 from gputrees.model.forest import Forest
 from gputrees.storage.archive import read_archive
@@ -61,8 +61,8 @@ def _check_model(model: Any) -> None:
     expect(names is None or len(names) == forest.n_features, "the names of the columns")
     _check_outputs(model, forest)
     check_trees(forest, model._schema)
-    if isinstance(model, Ensemble):
-        _check_bootstraps(model._bags, len(forest))
+    if isinstance(model, BaseForest):
+        _check_bootstraps(model._bootstraps, len(forest))
     if getattr(model, "_leaf_samples", None) is not None:
         check_leaf_samples(model._leaf_samples, forest)
     if isinstance(getattr(model, "init_", None), TreeEstimator):

@@ -203,7 +203,7 @@ _FIELDS = {
     "rows_checksum": _Field("_rows_checksum"),
     # Forests
     "tree_parameters": _Field("_tree_parameters"),
-    "bootstraps": _Field("_bags", _write_bootstraps, _read_bootstraps),
+    "bootstraps": _Field("_bootstraps", _write_bootstraps, _read_bootstraps),
     "leaf_samples": _Field(
         "_leaf_samples", LeafSamples._asdict, lambda fields: LeafSamples(**fields)
     ),

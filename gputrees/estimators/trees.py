@@ -4,7 +4,7 @@ from typing import Any
 
 import sklearn.tree
 
-from gputrees.estimators.base_tree import SingleTree
+from gputrees.estimators.base_tree import BaseTree
 from gputrees.estimators.mixins import Classifier, Regressor
 from gputrees.estimators.parameters import (
     CLASSIFIER_CONSTRAINTS,
@@ -15,7 +15,7 @@ from gputrees.estimators.parameters import (
 
 # Registering, which inherits nothing, lets `plot_tree`, `export_text` and SHAP accept these.
 @sklearn.tree.DecisionTreeClassifier.register
-class DecisionTreeClassifier(Classifier, SingleTree):
+class DecisionTreeClassifier(Classifier, BaseTree):
     """A classification tree that tries every midpoint, up to 65,535 distinct values a column.
 
     The parameters are scikit-learn's, with `n_jobs`, `device` and `max_bins` added.
@@ -54,7 +54,7 @@ class DecisionTreeClassifier(Classifier, SingleTree):
 
 
 @sklearn.tree.DecisionTreeRegressor.register
-class DecisionTreeRegressor(Regressor, SingleTree):
+class DecisionTreeRegressor(Regressor, BaseTree):
     """A regression tree that tries every midpoint, up to 65,535 distinct values a column.
 
     The parameters are scikit-learn's, with `n_jobs`, `device` and `max_bins` added.

@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.estimators.base_boosting import BaseBoosting
-from gputrees.estimators.base_tree import SingleTree
+from gputrees.estimators.base_tree import BaseTree
 from gputrees.explain.diagnosis import (
     Evidence,
     has_plain_oob_score,
@@ -161,7 +161,7 @@ def _scores(model: TreeEstimator, seen: Evidence | None) -> dict[str, float]:
 def _main_rules(
     model: TreeEstimator, X: Any, values: Array, importances: Array
 ) -> tuple[str, list[Rule]]:
-    if isinstance(model, SingleTree):
+    if isinstance(model, BaseTree):
         return "Main rules", rules(model, _RULE_DEPTH)[:_RULES]
     if X is None:
         title = "Main rules of its first tree" + ", which add to a score" * isinstance(
@@ -182,7 +182,7 @@ def _main_rules(
     ]
 
 
-def _in_terms_of(model: TreeEstimator, tree: SingleTree, features: Array) -> SingleTree:
+def _in_terms_of(model: TreeEstimator, tree: BaseTree, features: Array) -> BaseTree:
     """Give a tree on encoded values the names, categories and units of the model's columns."""
     schema, own = model._schema, copy.copy(tree._schema)
     places = list(enumerate(features.tolist()))

@@ -10,8 +10,8 @@ from sklearn.base import is_classifier
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.base_boosting import BaseBoosting
-from gputrees.estimators.base_forest import Ensemble
-from gputrees.estimators.base_tree import SingleTree
+from gputrees.estimators.base_forest import BaseForest
+from gputrees.estimators.base_tree import BaseTree
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.explain.scores import score_name, scores_by_trees
 from gputrees.kernels.layout.arrays import Array
@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
     is_training: bool
 
 
-def small_tree(model: TreeEstimator, features: Array, **limits: object) -> SingleTree:
+def small_tree(model: TreeEstimator, features: Array, **limits: object) -> BaseTree:
     """For the encoded values of some of the model's columns."""
     kind = DecisionTreeClassifier if is_classifier(model) else DecisionTreeRegressor
     is_categorical = np.isin(features, list(model._schema.categories))
@@ -46,7 +46,7 @@ def small_tree(model: TreeEstimator, features: Array, **limits: object) -> Singl
 
 def training_score(model: TreeEstimator) -> float | None:
     """Of a single tree, from its leaves."""
-    if not isinstance(model, SingleTree) or model.n_outputs_ > 1:
+    if not isinstance(model, BaseTree) or model.n_outputs_ > 1:
         return None
     nodes = model._nodes
     weights = nodes.weight * nodes.is_leaf
@@ -138,7 +138,7 @@ def _overfitting(model: TreeEstimator, seen: Evidence | None) -> str | None:
             f"The tree overfits: its {name} is {trained:.3f} on its training rows, but "
             f"{fresh.score:.3f} here. Raise min_samples_leaf, prune it, or use a forest."
         )
-    if not fresh and isinstance(model, SingleTree) and rows_per_leaf < 10:
+    if not fresh and isinstance(model, BaseTree) and rows_per_leaf < 10:
         return (
             f"The tree probably overfits, with {rows_per_leaf:.1f} rows a leaf. Score it on other "
             "rows; then raise min_samples_leaf, prune it, or use a forest."
@@ -160,7 +160,9 @@ def _overfitting(model: TreeEstimator, seen: Evidence | None) -> str | None:
 
 def has_plain_oob_score(model: TreeEstimator) -> bool:
     """Whether `oob_score_` is an accuracy or an R²."""
-    return isinstance(model, Ensemble) and model.oob_score is True and hasattr(model, "oob_score_")
+    return (
+        isinstance(model, BaseForest) and model.oob_score is True and hasattr(model, "oob_score_")
+    )
 
 
 def _rows_per_leaf(model: TreeEstimator) -> float:

@@ -11,7 +11,7 @@ from sklearn.utils import Bunch, check_random_state
 from gputrees.data.arrays import by_row, dense_blocks, to_host
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.base_forest import Ensemble
+from gputrees.estimators.base_forest import BaseForest
 from gputrees.estimators.mixins import Classifier
 from gputrees.explain.scores import default_scores
 from gputrees.kernels.cpu.backend import CpuBackend
@@ -74,12 +74,12 @@ def permutation_importance(
 
 
 def _in_bag(model: TreeEstimator, values: Array, targets: Array) -> Array:
-    if not isinstance(model, Ensemble):
+    if not isinstance(model, BaseForest):
         raise TypeError("out_of_bag needs a forest that was fitted with a bootstrap.")
     if not (model._was_fitted_on(targets) and model._has_seen(values, targets)):
         raise ValueError("out_of_bag needs the training rows, in the same order.")
     with CpuBackend(model.n_jobs) as backend:
-        return np.concatenate([counts > 0 for _, counts in draw_counts(backend, model._bags)])
+        return np.concatenate([counts > 0 for _, counts in draw_counts(backend, model._bootstraps)])
 
 
 def _sums(total: FittedModel, values: Array, skip: Array, n_jobs: int | None) -> Array:

@@ -10,7 +10,7 @@ import sklearn.tree
 
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.estimators.base_boosting import BaseBoosting
-from gputrees.estimators.base_tree import SingleTree
+from gputrees.estimators.base_tree import BaseTree
 from gputrees.estimators.mixins import Classifier
 from gputrees.estimators.sklearn_private import fill_booster, native_tree
 from gputrees.kernels.layout.arrays import Array
@@ -57,7 +57,7 @@ def to_sklearn(model: TreeEstimator) -> Any:
             "to_treelite.",
             stacklevel=2,
         )
-    return trees[0] if isinstance(model, SingleTree) else _forest(trees, kind, state)
+    return trees[0] if isinstance(model, BaseTree) else _forest(trees, kind, state)
 
 
 def _for_float32(thresholds: Array) -> Array:

@@ -54,7 +54,7 @@ def plan_sampling(
     return RowSampling(seed, n_rows, 0, integers), WeightScale(int(integers.sum()), unit, is_exact)
 
 
-def balanced_weighing(sampling: RowSampling) -> WeightScale:
+def balanced_weight_scale(sampling: RowSampling) -> WeightScale:
     return WeightScale(1 << _WEIGHT_BITS, sampling.n_draws / (1 << _WEIGHT_BITS))
 
 

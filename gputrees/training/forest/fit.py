@@ -23,7 +23,7 @@ from gputrees.model.node_table import NodeTable, Outputs, read_nodes, write_node
 from gputrees.training.forest.bagging import (
     WeightScale,
     balance_draws,
-    balanced_weighing,
+    balanced_weight_scale,
     plan_sampling,
 )
 from gputrees.training.forest.grower import GrowthCallbacks, grow_trees
@@ -73,7 +73,7 @@ def fit_forest(
     sampling, scale = plan_sampling(backend, params.seed, table.n_rows, params.n_draws, weights)
     weigh = None
     if params.balances_draws:
-        scale = balanced_weighing(sampling)
+        scale = balanced_weight_scale(sampling)
         weigh = partial(balance_draws, backend, sampling, to_host(data.targets).astype(np.intp))
     context = _new_context(backend, data, params, sampling, scale)
     callbacks = GrowthCallbacks(weigh, _finisher(backend, data, params, scale), report)
