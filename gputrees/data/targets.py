@@ -19,7 +19,6 @@ from gputrees.kernels.layout.arrays import Array
 
 MAX_TARGET = 1e140  # its square, summed over every row, is still a float64
 MAX_CLASSES = 65_535
-_CHECKED_CELLS = 2000
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[list[Array], Array]:
@@ -52,14 +51,6 @@ def index_among(known: list[Array], y: Any, n_rows: int) -> Array:
 def checksum(targets: Array) -> int:
     """It tells other rows, or another order, from those of a fit."""
     return zlib.crc32(np.ascontiguousarray(to_host(targets)).data)
-
-
-def checksum_of_first_rows(values: Array) -> int:
-    """Two samples of a table that is sorted by class can have the same targets."""
-    first = values[: max(_CHECKED_CELLS // values.shape[1], 2)]
-    with device_of(first):
-        cells = np.asarray(first.toarray() if issparse(first) else to_host(first), float)
-    return checksum(np.where(np.isnan(cells), np.nan, cells + 0.0))
 
 
 def check_outputs(given: int, fitted: int) -> None:

@@ -26,7 +26,7 @@ from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema
 from gputrees.data.sparse import by_column
 from gputrees.data.tables import Table, as_table, header_of, is_records, read_rows, read_table
-from gputrees.data.targets import checksum, checksum_of_first_rows, read_weights
+from gputrees.data.targets import checksum, read_weights
 from gputrees.estimators.parameters import (
     categorical_mask,
     constrained_features,
@@ -46,6 +46,7 @@ from gputrees.model.forest import Forest
 from gputrees.model.node_table import NodeTable
 from gputrees.storage.archive import write_archive
 from gputrees.storage.files import PathLike
+from gputrees.training.fingerprint import rows_checksum
 from gputrees.training.forest.fit import UNLIMITED, ForestParams
 from gputrees.training.forest.pruning import prune_by_cost_complexity
 
@@ -111,14 +112,14 @@ class TreeEstimator(Estimator):
             )
         if not reset or self._schema is not schema:
             values = encode(self._schema)
-        self._rows_checksum = None if remote else checksum_of_first_rows(values)
+        self._rows_checksum = rows_checksum(values)
         return Dataset(values, self._schema.n_categories(n_features), targets, n_classes, weights)
 
     def _has_seen(self, values: Array, targets: Array) -> bool:
         """Whether these are the rows of the last fit, in the same order."""
         if getattr(self, "_targets_checksum", None) != checksum(targets):
             return False
-        return getattr(self, "_rows_checksum", None) in (None, checksum_of_first_rows(values))
+        return getattr(self, "_rows_checksum", None) in (None, rows_checksum(values))
 
     def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
         """`targets[row, output]` as float64, and the number of classes of each output."""

@@ -4,21 +4,19 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gputrees.backend.protocols import Backend
-from gputrees.backend.selection import DeviceRequest, run_job
+from gputrees.backend.selection import DeviceRequest, host_backend
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import forest_bins
 from gputrees.data.dataset import Dataset
-from gputrees.data.targets import checksum
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.parameters import features_per_node
 from gputrees.estimators.trees import DecisionTreeRegressor
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int32Array, Int64Array
 from gputrees.kernels.rules.random import tree_seed
 from gputrees.model.forest import join_forests
 from gputrees.model.paths import decision_paths
@@ -28,6 +26,12 @@ from gputrees.training.features.fine_bins import choose_max_bins
 from gputrees.training.features.target_statistics import TargetStatistics
 from gputrees.training.forest.bagging import BootstrapRecord, draw_counts
 from gputrees.training.forest.fit import ForestParams
+from gputrees.training.forest.out_of_bag import (
+    N_FOLDS,
+    assign_folds,
+    heavy_rows_lack_votes,
+    usual_votes,
+)
 
 _OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 _SHARED_PARAMETERS = tuple(inspect.signature(DecisionTreeRegressor).parameters)
@@ -42,10 +46,21 @@ _SHARED_WITH_TREES = (
 )
 
 
+class ScoreArguments(NamedTuple):
+    """The default metric of an out-of-bag score, and its two arguments."""
+
+    metric: Callable[..., float]
+    truth: Array
+    predicted: Array
+
+
 class BaseForest(TreeEstimator):
+    """Independent trees whose predictions are averaged."""
+
     splitter = "best"
     _tree_class: type
     _bootstraps: list[BootstrapRecord]
+    _has_one_training_set: bool  # a warm start may have brought another
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees. If this fails or is interrupted, the estimator stays as it was.
@@ -57,12 +72,14 @@ class BaseForest(TreeEstimator):
         sample_weight : array-like of shape (n_samples,), default=None
             With a bootstrap, a row is drawn with a probability that follows its weight.
         """
-        n_kept = len(self._forest) if self.warm_start and self.__sklearn_is_fitted__() else 0
+        kept = self if self.warm_start and self.__sklearn_is_fitted__() else None
         return self._fit_atomically(
-            lambda forest: forest._fit(X, y, sample_weight, n_kept), n_kept > 0
+            lambda forest: forest._fit(X, y, sample_weight, kept), kept is not None
         )
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, n_kept: int) -> None:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, kept: "BaseForest | None") -> None:
+        """`kept` is the forest that a warm start adds to."""
+        n_kept = 0 if kept is None else len(kept)
         if self.n_estimators < n_kept:
             raise ValueError(
                 f"n_estimators={self.n_estimators} is fewer than the {n_kept} trees that "
@@ -78,30 +95,32 @@ class BaseForest(TreeEstimator):
         for name in vars(self).keys() & _OUT_OF_BAG:
             delattr(self, name)
         data = self._read_data(X, y, sample_weight, reset=not n_kept)
-        forest_params = self._forest_params(data)._replace(trees=range(n_kept, self.n_estimators))
-        self._tree_parameters = self._shared_parameters() | {"max_bins": forest_params.max_bins}
-        job = self._job(data, forest_params)
+        self._has_one_training_set = kept is None or kept._grew_from(data.values, data.targets)
+        params = self._forest_params(data)._replace(trees=range(n_kept, self.n_estimators))
+        self._tree_parameters = self._shared_parameters() | {"max_bins": params.max_bins}
+        request = self._job(data, params)
         statistics = TargetStatistics(data, find_category_effects(data, self.n_jobs))
-        if forest_params.trees:
-            forest, sampling, self.device_ = self._grow(job, data, forest_params, statistics)
-            forest = statistics.to_category_splits(forest)
-            parts = [self._forest, forest] if n_kept else [forest]
-            self._forest = join_forests(parts, sum(map(len, parts)))
-            self._bootstraps = [
-                *(self._bootstraps if n_kept else ()),
-                BootstrapRecord(forest_params.trees, sampling, checksum(data.targets)),
-            ]
-        self._after_growth(job, data, statistics)
+        if params.trees:
+            forest, sampling, self.device_ = self._grow(request, data, params, statistics)
+            record = BootstrapRecord(params.trees, sampling)
+            if kept is None:
+                self._forest, self._bootstraps = forest, [record]
+            else:
+                self._forest = join_forests([kept._forest, forest], self.n_estimators)
+                self._bootstraps = [*kept._bootstraps, record]
+        if self.oob_score:
+            self._score_out_of_bag(request, data, params, statistics)
+        self._after_growth(request, data, statistics)
 
     def _lacks_results(self) -> bool:
         """Whether a warm start that adds no trees still has something to compute."""
         return bool(self.oob_score) and not hasattr(self, "oob_score_")
 
     def _forest_params(self, data: Dataset) -> ForestParams:
-        forest_params = super()._forest_params(data)._replace(n_draws=self._bootstrap_size(data))
+        params = super()._forest_params(data)._replace(n_draws=self._bootstrap_size(data))
         if self.max_bins == "auto":
-            return forest_params._replace(max_bins=forest_bins(*data.values.shape))
-        return forest_params
+            return params._replace(max_bins=forest_bins(*data.values.shape))
+        return params
 
     def _bootstrap_size(self, data: Dataset) -> int:
         n_rows = data.values.shape[0]
@@ -126,29 +145,46 @@ class BaseForest(TreeEstimator):
         return n_draws
 
     def _grow(
-        self, job: DeviceRequest, data: Dataset, params: ForestParams, statistics: TargetStatistics
+        self,
+        request: DeviceRequest,
+        data: Dataset,
+        params: ForestParams,
+        statistics: TargetStatistics,
     ) -> ForestFit:
         if self.max_bins == "auto":
             max_bins = choose_max_bins(data, int(params.max_bins), params.max_features, self.n_jobs)
             params = params._replace(max_bins=max_bins)
         data, params = statistics.widen_training_set(data), statistics.widen_forest_params(params)
-        if not self.verbose:
-            return executor_of(data.values).grow_forest(job, data, params)
-        from tqdm.auto import tqdm
+        executor = executor_of(data.values)
+        if self.verbose:
+            from tqdm.auto import tqdm
 
-        with tqdm(total=len(params.trees), desc="Growing", unit="tree") as bar:
-            return executor_of(data.values).grow_forest(job, data, params, bar.update)
+            with tqdm(total=len(params.trees), desc="Growing", unit="tree") as bar:
+                fit = executor.grow_forest(request, data, params, bar.update)
+        else:
+            fit = executor.grow_forest(request, data, params)
+        return fit._replace(forest=statistics.to_category_splits(fit.forest))
 
     def _after_growth(
-        self, job: DeviceRequest, data: Dataset, statistics: TargetStatistics
+        self, request: DeviceRequest, data: Dataset, statistics: TargetStatistics
     ) -> None:
-        if not self.oob_score:
-            return
-        self._require_same_rows(data, "oob_score")
-        # A category's mean over all rows includes the row that is scored. Its fold's does not.
-        forest = statistics.to_statistic_splits(self._forest)
-        executor = executor_of(statistics.widen_training_set(data).values)
-        means = executor.predict_out_of_bag(job, forest, self._bootstraps, self._hard_vote)
+        """A subclass keeps here what else it needs of the training rows."""
+
+    def _score_out_of_bag(
+        self,
+        request: DeviceRequest,
+        data: Dataset,
+        params: ForestParams,
+        statistics: TargetStatistics,
+    ) -> None:
+        self._require_one_training_set("oob_score")
+        if heavy_rows_lack_votes(self._bootstraps):
+            means = self._predict_held_out_folds(request, data, params)
+        else:
+            # A category's mean over all rows includes the row that is scored. Its fold's does not.
+            forest = statistics.to_statistic_splits(self._forest)
+            executor = executor_of(statistics.widen_training_set(data).values)
+            means = executor.predict_out_of_bag(request, forest, self._bootstraps, self._hard_vote)
         scored = ~np.isnan(means[:, 0])
         if not scored.all():
             warnings.warn(
@@ -162,40 +198,62 @@ class BaseForest(TreeEstimator):
             metric = self.oob_score
         self.oob_score_ = metric(truth[scored], predicted[scored]) if scored.any() else np.nan
 
-    def _keep_out_of_bag(
-        self, means: Array, targets: Array
-    ) -> tuple[Callable[..., float], Array, Array]:
-        """Store the out-of-bag values; return the default metric and its two arguments."""
+    def _predict_held_out_folds(
+        self, request: DeviceRequest, data: Dataset, params: ForestParams
+    ) -> Float64Array:
+        """Out-of-bag values from further trees, for which a fold of the rows has no weight."""
+        weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
+        folds, executor = assign_folds(weights, params.seed), executor_of(data.values)
+        params = params._replace(trees=range(usual_votes(self.n_estimators)))
+        means = np.full((len(weights), self._forest.n_columns), np.nan)
+        for fold in range(N_FOLDS):
+            held_out = folds == fold
+            if not held_out.any() or not weights[~held_out].any():
+                continue
+            rest = data._replace(weights=np.where(held_out, 0.0, weights))
+            statistics = TargetStatistics(rest, find_category_effects(rest, self.n_jobs))
+            forest, sampling, _ = self._grow(request, rest, params, statistics)
+            records = [BootstrapRecord(params.trees, sampling)]
+            predicted = executor.predict_out_of_bag(request, forest, records, self._hard_vote)
+            means[held_out] = predicted[held_out]
+        return means
+
+    def _keep_out_of_bag(self, means: Float64Array, targets: Float64Array) -> ScoreArguments:
+        """Store the out-of-bag values; return what they are scored with."""
         raise NotImplementedError
 
-    def _was_fitted_on(self, targets: Array) -> bool:
-        marks = {(bag.sampling.n_rows, bag.checksum) for bag in self._recorded_bags()}
-        return marks == {(len(targets), checksum(targets))}
+    def _grew_from(self, values: Array, targets: Float64Array) -> bool:
+        """Whether every tree grew from these rows, in this order."""
+        return self._has_one_training_set and self._has_seen(values, targets)
 
-    def _require_same_rows(self, data: Dataset, parameter: str) -> None:
-        if not self._was_fitted_on(data.targets):
+    def _require_one_training_set(self, parameter: str) -> None:
+        if not self._has_one_training_set:
             raise ValueError(
                 f"With warm_start, {parameter} needs the same rows, in the same order."
             )
 
-    def _recorded_bags(self) -> list[BootstrapRecord]:
-        if sum(len(bag.trees) for bag in self._bootstraps) < len(self._forest):
-            raise AttributeError("A model of format 1 has no record of its draws. Fit it again.")
-        return self._bootstraps
+    def _in_bag(self, values: Array, targets: Float64Array) -> BoolArray:
+        """[tree, row]: whether the tree drew the row. These must be the training rows."""
+        if not self._grew_from(values, targets):
+            raise ValueError("out_of_bag needs the training rows, in the same order.")
+        if heavy_rows_lack_votes(self._bootstraps):
+            raise ValueError(
+                "out_of_bag would leave out the heaviest rows, which nearly every tree drew. Pass "
+                "held-out rows, or fit with class_weight='balanced_subsample'."
+            )
+        with host_backend(self.n_jobs) as host:
+            return np.concatenate([counts > 0 for _, counts in draw_counts(host, self._bootstraps)])
 
     @property
-    def estimators_samples_(self) -> list[Array]:
+    def estimators_samples_(self) -> list[Int32Array]:
         """The rows that each tree drew, in rising order and with repeats."""
         check_is_fitted(self)
-
-        def list_rows(backend: Backend) -> list[Array]:
-            runs = (
-                backend.download(counts)
-                for _, counts in draw_counts(backend, self._recorded_bags())
-            )
-            return [np.arange(len(own), dtype=np.int32).repeat(own) for run in runs for own in run]
-
-        return run_job(DeviceRequest("cpu", self.n_jobs, 0, None), list_rows)
+        with host_backend(self.n_jobs) as host:
+            return [
+                np.arange(len(counts), dtype=np.int32).repeat(counts)
+                for _, run in draw_counts(host, self._bootstraps)
+                for counts in run
+            ]
 
     @property
     def estimator(self) -> Any:
@@ -208,6 +266,7 @@ class BaseForest(TreeEstimator):
 
     @property
     def estimator_(self) -> Any:
+        """An unfitted tree with the settings of the last fit."""
         check_is_fitted(self)
         return self._tree_class(**self._tree_parameters)
 
@@ -219,12 +278,12 @@ class BaseForest(TreeEstimator):
 
     def _split_into_trees(self) -> tuple[Any, ...]:
         seeds = {
-            n: tree_seed(sampling.seed, n) for trees, sampling, _ in self._bootstraps for n in trees
+            n: tree_seed(sampling.seed, n) for trees, sampling in self._bootstraps for n in trees
         }
         parameters, state = self._tree_parameters, self._state_of_trees()
         trees = []
         for number in range(len(self._forest)):
-            tree = self._tree_class(**parameters | {"random_state": seeds.get(number)})
+            tree = self._tree_class(**parameters | {"random_state": seeds[number]})
             vars(tree).update(state, _forest=self._forest.part(range(number, number + 1)))
             trees.append(tree)
         return tuple(trees)
@@ -259,12 +318,12 @@ class BaseForest(TreeEstimator):
         leaves = to_host(self._leaves(X))
         return decision_paths(list(map(self._forest.structure, range(len(self)))), leaves)
 
-    def get_depth(self) -> Array:
+    def get_depth(self) -> Int64Array:
         """The depth of each tree."""
         check_is_fitted(self)
         return self._forest.depths()
 
-    def get_n_leaves(self) -> Array:
+    def get_n_leaves(self) -> Int64Array:
         """The number of leaves of each tree."""
         check_is_fitted(self)
         return self._forest.n_leaves()

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from gputrees.backend.selection import DeviceRequest, run_job
 from gputrees.data.arrays import to_device_of, to_host
 from gputrees.data.dataset import Dataset
-from gputrees.estimators.base_forest import BaseForest
+from gputrees.estimators.base_forest import BaseForest, ScoreArguments
 from gputrees.estimators.mixins import Classifier, Regressor, balancing_factors, fraction_all_right
 from gputrees.estimators.parameters import (
     FOREST_CLASSIFIER_CONSTRAINTS,
@@ -19,7 +19,7 @@ from gputrees.estimators.parameters import (
     monotonic_directions,
 )
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array
 from gputrees.model.leaf_samples import LeafSamples
 from gputrees.model.quantiles import MonotonicQuantileForest, QuantileForest
 from gputrees.training.features.target_statistics import TargetStatistics
@@ -42,14 +42,14 @@ class _ForestClassifier(Classifier, BaseForest):
             raise ValueError("voting='hard' takes one output.")
         return super()._forest_params(data)._replace(balances_draws=self._balances_draws)
 
-    def _keep_out_of_bag(self, means: Array, targets: Array) -> tuple[Any, Array, Array]:
+    def _keep_out_of_bag(self, means: Float64Array, targets: Float64Array) -> ScoreArguments:
         self.oob_decision_function_, metric = means, accuracy_score
         if self.n_outputs_ > 1:  # [row, class, output], with 0 past an output's classes
             padded = np.zeros((len(means), max(self.n_classes_), self.n_outputs_))
             for output, part in enumerate(self._split_outputs(means)):
                 padded[:, : part.shape[1], output] = part
             self.oob_decision_function_, metric = padded, fraction_all_right
-        return metric, self._decode_targets(targets), self._labels_from_proba(means)
+        return ScoreArguments(metric, self._decode_targets(targets), self._labels_from_proba(means))
 
     def _state_of_trees(self) -> dict[str, Any]:
         """As in scikit-learn, a forest's trees predict the indices of its classes."""
@@ -63,9 +63,10 @@ class _ForestRegressor(Regressor, BaseForest):
     _tree_class = DecisionTreeRegressor
     _leaf_samples: LeafSamples | None
 
-    def _keep_out_of_bag(self, means: Array, targets: Array) -> tuple[Any, Array, Array]:
+    def _keep_out_of_bag(self, means: Float64Array, targets: Float64Array) -> ScoreArguments:
         self.oob_prediction_ = means if self.n_outputs_ > 1 else means[:, 0]
-        return r2_score, targets.reshape(self.oob_prediction_.shape), self.oob_prediction_
+        truth = targets.reshape(self.oob_prediction_.shape)
+        return ScoreArguments(r2_score, truth, self.oob_prediction_)
 
     def _lacks_results(self) -> bool:
         return super()._lacks_results() or bool(self.keep_targets) != (
@@ -73,16 +74,17 @@ class _ForestRegressor(Regressor, BaseForest):
         )
 
     def _after_growth(
-        self, job: DeviceRequest, data: Dataset, statistics: TargetStatistics
+        self, request: DeviceRequest, data: Dataset, statistics: TargetStatistics
     ) -> None:
-        super()._after_growth(job, data, statistics)
         self._leaf_samples = None
         if self.keep_targets:
-            self._require_same_rows(data, "keep_targets")
+            self._require_one_training_set("keep_targets")
             weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
             forest = statistics.to_statistic_splits(self._forest)
             rows = (statistics.widen_training_set(data).values, to_host(data.targets), weights)
-            self._leaf_samples = run_job(job, lambda on: LeafSamples.of(on, forest, *rows))
+            self._leaf_samples = run_job(
+                request, lambda backend: LeafSamples.of(backend, forest, *rows)
+            )
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
         """Quantiles of the training targets that share each row's leaves. Needs `keep_targets`.

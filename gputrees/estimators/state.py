@@ -145,7 +145,6 @@ def _write_bootstraps(records: list[BootstrapRecord]) -> list[Fields]:
             "n_rows": record.sampling.n_rows,
             "n_draws": record.sampling.n_draws,
             "weights": record.sampling.weights,
-            "checksum": record.checksum,
         }
         for record in records
     ]
@@ -156,7 +155,6 @@ def _read_bootstraps(records: list[Fields]) -> list[BootstrapRecord]:
         BootstrapRecord(
             fields["trees"],
             RowSampling(fields["seed"], fields["n_rows"], fields["n_draws"], fields["weights"]),
-            fields["checksum"],
         )
         for fields in records
     ]
@@ -204,6 +202,7 @@ _FIELDS = {
     # Forests
     "tree_parameters": _Field("_tree_parameters"),
     "bootstraps": _Field("_bootstraps", _write_bootstraps, _read_bootstraps),
+    "has_one_training_set": _Field("_has_one_training_set"),
     "leaf_samples": _Field(
         "_leaf_samples", LeafSamples._asdict, lambda fields: LeafSamples(**fields)
     ),

@@ -19,7 +19,6 @@ from gputrees.kernels.cpu.predict.permutation import Permutations, shuffled_chan
 from gputrees.kernels.cpu.predict.rerouted_paths import MOST_REPEATS
 from gputrees.kernels.layout.arrays import Array
 from gputrees.model.fitted import FittedModel
-from gputrees.training.forest.bagging import draw_counts
 
 
 def permutation_importance(
@@ -76,10 +75,7 @@ def permutation_importance(
 def _in_bag(model: TreeEstimator, values: Array, targets: Array) -> Array:
     if not isinstance(model, BaseForest):
         raise TypeError("out_of_bag needs a forest that was fitted with a bootstrap.")
-    if not (model._was_fitted_on(targets) and model._has_seen(values, targets)):
-        raise ValueError("out_of_bag needs the training rows, in the same order.")
-    with CpuBackend(model.n_jobs) as backend:
-        return np.concatenate([counts > 0 for _, counts in draw_counts(backend, model._bootstraps)])
+    return model._in_bag(values, targets)
 
 
 def _sums(total: FittedModel, values: Array, skip: Array, n_jobs: int | None) -> Array:

@@ -150,6 +150,9 @@ def upgrade(old: dict[str, Any], parameter_names: list[str]) -> dict[str, Any]:
     public = {name: old.pop(name) for name in list(old) if not name.startswith("_")}
     parameters = {name: public.pop(name) for name in parameter_names if name in public}
     state = {"format": 3, "parameters": parameters, "attributes": public}
+    if "_bags" in old:
+        tables = {(bag.sampling.n_rows, bag.checksum) for bag in old["_bags"]}
+        state["has_one_training_set"] = len(tables) == 1
     for old_name, (name, convert) in _FIELDS.items():
         if old_name in old:
             value = old.pop(old_name)
@@ -199,9 +202,7 @@ def _category(label: Any) -> Any:
 
 
 def _bootstraps(bags: list[Bag]) -> list[dict[str, Any]]:
-    return [
-        {"trees": bag.trees, **bag.sampling._asdict(), "checksum": bag.checksum} for bag in bags
-    ]
+    return [{"trees": bag.trees, **bag.sampling._asdict()} for bag in bags]
 
 
 def _objective(objective: Objective) -> dict[str, Any]:
@@ -220,7 +221,7 @@ _FIELDS: dict[str, tuple[str, Any]] = {
     "_schema": ("schema", _schema),
     "_names": ("feature_names", None),
     "_targets_checksum": ("targets_checksum", None),
-    "_rows_checksum": ("rows_checksum", None),
+    "_rows_checksum": ("rows_checksum", lambda of_first_rows: None),
     "_tree_parameters": ("tree_parameters", None),
     "_bags": ("bootstraps", _bootstraps),
     "_neighbours": ("leaf_samples", Neighbours._asdict),

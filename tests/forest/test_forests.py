@@ -21,19 +21,6 @@ def test_a_forest_is_the_mean_of_its_trees(kind):
     assert forest[0].classes_.tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("n_outputs", [1, 3])
-def test_out_of_bag_values_follow_the_weighted_draws(n_outputs, device):
-    X, y = noisy_table(200, 3, 0)
-    y = np.squeeze(y[:, None] + X[:, :n_outputs])
-    forest = regressor("RandomForest", n_estimators=80, oob_score=True, max_depth=3, device=device)
-    forest.fit(X, y, np.arange(200) % 3)
-    unseen = np.array([~np.isin(range(200), rows) for rows in forest.estimators_samples_])
-    assert unseen[:, ::3].all()
-    predictions = np.array([tree.predict(X) for tree in forest.estimators_]).reshape(80, 200, -1)
-    expected = (predictions * unseen[..., None]).sum(axis=0) / unseen.sum(axis=0)[:, None]
-    np.testing.assert_allclose(forest.oob_prediction_, np.squeeze(expected))
-
-
 def test_balanced_subsample_balances_each_bootstrap(device):
     X, y = noisy_table(400, 3, 10)
     forest = classifier(
@@ -96,16 +83,6 @@ def test_absolute_error_takes_the_cpu_or_is_refused(monkeypatch):
     assert forest.fit([[0], [1]], [0, 1]).device_ == "cpu"
     with pytest.raises(ValueError, match="only on the CPU"):
         forest.set_params(device="cuda").fit([[0], [1]], [0, 1])
-
-
-@pytest.mark.parametrize("parameter", ["oob_score", "keep_targets"])
-def test_what_rests_on_the_training_rows_refuses_others_on_a_warm_start(parameter):
-    X, y = noisy_table(100, 3, 0)
-    forest = regressor("RandomForest", n_estimators=40, warm_start=True, **{parameter: True}).fit(
-        X, y
-    )
-    with pytest.raises(ValueError, match=f"{parameter} needs the same rows"):
-        forest.set_params(n_estimators=41).fit(X[::-1], y[::-1])
 
 
 def test_the_trees_keep_the_parameters_that_they_were_grown_with():

@@ -57,15 +57,20 @@ def counted_rows(data: Dataset) -> Int64Array:
     return np.flatnonzero(to_host(data.weights))
 
 
+def spread_positions(length: int, size: int) -> Int64Array:
+    """One at random from each of `size` equal runs, so that no period in the rows is missed."""
+    if size >= length:
+        return np.arange(length)
+    bounds = np.arange(size + 1) * length // size
+    return fixed_generator().randint(bounds[:-1], bounds[1:], dtype=np.int64)
+
+
 def draw_sample(data: Dataset, size: int) -> Sample:
-    """One row at random from each of `size` equal runs, so that no period in the rows is missed."""
-    rows, size = counted_rows(data), min(size, _MOST_ROWS)
-    fraction = min(size / len(rows), 1.0)
-    if size < len(rows):
-        bounds = np.arange(size + 1) * len(rows) // size
-        rows = rows[fixed_generator().randint(bounds[:-1], bounds[1:], dtype=np.int64)]
+    """At most `size` of the rows that have weight, from all through the table."""
+    counted = counted_rows(data)
+    rows = counted[spread_positions(len(counted), min(size, _MOST_ROWS))]
     values = executor_of(data.values).fetch_rows(rows)
-    return Sample(values, to_host(data.targets)[rows], fraction)
+    return Sample(values, to_host(data.targets)[rows], len(rows) / len(counted))
 
 
 def target_signals(targets: Float64Array, n_classes: tuple[int, ...], most: int) -> Float64Array:

@@ -8,7 +8,7 @@ import numpy as np
 from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import dense_blocks
 from gputrees.data.targets import integer_weights
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, UInt32Array
 from gputrees.kernels.layout.forest import RowSampling
 from gputrees.model.forest import Forest
 
@@ -31,13 +31,12 @@ class BootstrapRecord(NamedTuple):
 
     trees: range
     sampling: RowSampling
-    checksum: int  # of the targets, which tells other rows, or another order, from the same
 
 
 def plan_sampling(
-    backend: Backend, seed: int, n_rows: int, n_draws: int, weights: Array
+    backend: Backend, seed: int, n_rows: int, n_draws: int, weights: Float64Array | None
 ) -> tuple[RowSampling, WeightScale]:
-    """`n_draws` 0 is no bootstrap."""
+    """How each tree gets its rows and their integer weights. `n_draws` 0 is no bootstrap."""
     if n_draws > MAX_DRAWS:
         raise ValueError(f"max_samples asks for more than the limit of {MAX_DRAWS:,} draws.")
     if weights is None:
@@ -55,23 +54,28 @@ def plan_sampling(
 
 
 def balanced_weight_scale(sampling: RowSampling) -> WeightScale:
+    """The scale of the weights that `balance_draws` gives."""
     return WeightScale(1 << _WEIGHT_BITS, sampling.n_draws / (1 << _WEIGHT_BITS))
 
 
-def balance_draws(backend: Backend, sampling: RowSampling, labels: Array, trees: range) -> Array:
+def balance_draws(
+    backend: Backend, sampling: RowSampling, labels: Int64Array, trees: range
+) -> UInt32Array:
     """The trees' bootstraps, reweighted so that the classes in each weigh the same."""
     counts = backend.download(backend.count_draws(sampling, trees))
-    for own in counts:
-        weights = own.astype(float)
+    for draws in counts:
+        weights = draws.astype(float)
         for column in labels.T:
-            weights /= np.maximum(np.bincount(column, own), 1)[column]
-        own[:] = np.maximum(np.rint(weights * ((1 << _WEIGHT_BITS) / weights.sum())), own > 0)
+            weights /= np.maximum(np.bincount(column, draws), 1)[column]
+        draws[:] = np.maximum(np.rint(weights * ((1 << _WEIGHT_BITS) / weights.sum())), draws > 0)
     return backend.upload(counts)
 
 
-def draw_counts(backend: Backend, bags: list[BootstrapRecord]) -> Iterator[tuple[range, Array]]:
+def draw_counts(
+    backend: Backend, records: list[BootstrapRecord]
+) -> Iterator[tuple[range, UInt32Array]]:
     """Runs of trees, with how often each drew each row."""
-    for trees, sampling, _ in bags:
+    for trees, sampling in records:
         on_device = sampling._replace(weights=backend.upload(sampling.weights))
         step = max(_COUNTS_AT_ONCE // sampling.n_rows, 1)
         for start in range(0, len(trees), step):
@@ -85,22 +89,22 @@ def draw_counts(backend: Backend, bags: list[BootstrapRecord]) -> Iterator[tuple
 def predict_out_of_bag(
     backend: Backend,
     forest: Forest,
-    bags: list[BootstrapRecord],
+    records: list[BootstrapRecord],
     values: Array,
     hard_vote: bool,
-    row_numbers: Array = None,
-) -> Array:
-    """The mean of those trees' leaves, on the host, with NaN for the rows that every tree drew.
+    row_numbers: Int64Array | None = None,
+) -> Float64Array:
+    """For each row, the mean of the trees that did not draw it, or NaN. It is on the host.
 
     If `values` are only some of the training rows, `row_numbers` says which.
     """
     xp, n_rows = backend.xp, values.shape[0]
     totals, n_voters = xp.zeros((n_rows, forest.n_columns)), xp.zeros(n_rows, np.int64)
-    for run, counts in draw_counts(backend, bags):
-        some = backend.load_trees(forest.part(run).trees)
+    for run, counts in draw_counts(backend, records):
+        trees = backend.load_trees(forest.part(run).trees)
         counts = counts if row_numbers is None else counts[:, backend.upload(row_numbers)]
         for rows, block in dense_blocks(values, backend.block_cells()):
             skip = xp.ascontiguousarray(counts[:, rows])
-            backend.add_predictions(some, backend.upload(block), totals[rows], hard_vote, skip)
+            backend.add_predictions(trees, backend.upload(block), totals[rows], hard_vote, skip)
         n_voters += (counts == 0).sum(axis=0)
     return backend.download(totals / xp.where(n_voters > 0, n_voters, np.nan)[:, None])
