@@ -1,6 +1,6 @@
 """What a device must do for the layers above it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -112,6 +112,12 @@ class Backend(Protocol):
 
         A SciPy sparse table stays as it is, and only the CPU takes it.
         """
+
+    def upload_if_room(self, values: Array) -> Array:
+        """A dense table where this backend bins it fastest. One on the host may stay there."""
+
+    def upload_blocks(self, blocks: Iterable[tuple[slice, Array]]) -> Iterator[tuple[slice, Array]]:
+        """`upload` of each dense host block. A GPU copies the next while the caller uses one."""
 
     def download(self, array: Array, out: Array = None) -> Array:
         """An array of this backend, or one that is already on the host, on the host."""

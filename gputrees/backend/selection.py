@@ -5,16 +5,19 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from gputrees.backend.protocols import Backend
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import probe
 from gputrees.kernels.host.threads import thread_count
 
+if TYPE_CHECKING:
+    from gputrees.kernels.cuda.backend import CudaBackend
+
 Result = TypeVar("Result")
 
-# An allowance for starting CUDA and loading kernels: shorter jobs stay on the CPU.
+# An allowance for starting CUDA and loading kernels: shorter work stays on the CPU.
 _CPU_SECONDS_WORTH_A_GPU = 1.0
 
 
@@ -25,7 +28,7 @@ class DeviceRequest(NamedTuple):
     n_jobs: int | None
     cpu_seconds: float  # that one core would need
     data_gpu: int | None  # the GPU that already holds the input, if one does
-    strict: bool = True  # if not, a named GPU that fails gives way to the CPU, as with "auto"
+    strict: bool = True  # if not, a named GPU that fails falls back to the CPU, as with "auto"
 
 
 def host_backend(n_jobs: int | None = None) -> CpuBackend:
@@ -34,6 +37,7 @@ def host_backend(n_jobs: int | None = None) -> CpuBackend:
 
 
 def device_names(device: Any) -> Sequence[str]:
+    """An estimator's `device` parameter, checked, as a list."""
     if device in ("auto", "cpu", "cuda"):
         return [device]
     names = device if isinstance(device, list | tuple) else [device]
@@ -44,73 +48,93 @@ def device_names(device: Any) -> Sequence[str]:
     return names
 
 
-def _choose_gpu(job: DeviceRequest) -> Any:
-    """A backend for the job's first device, or None if that is the CPU or gives way to it."""
-    device = device_names(job.device)[0]
-    if device == "cpu" or (device == "auto" and not _gpu_would_gain(job)):
+def _choose_gpu(request: DeviceRequest) -> "CudaBackend | None":
+    """A backend for the first device asked for; None if that is the CPU or falls back to it."""
+    device = device_names(request.device)[0]
+    if device == "cpu" or (device == "auto" and not _gpu_would_gain(request)):
         return None
-    index = int(device[5:]) if ":" in device else job.data_gpu
+    index = int(device[5:]) if ":" in device else request.data_gpu
     if problem := probe.find_problem(index):
-        return fall_back_to_cpu(job, problem)
+        fall_back_to_cpu(request, problem)
+        return None
     from gputrees.kernels.cuda.backend import CudaBackend
 
     return CudaBackend(index)
 
 
-def fall_back_to_cpu(job: DeviceRequest, problem: str) -> None:
-    if job.strict and job.device != "auto":
+def fall_back_to_cpu(request: DeviceRequest, problem: str) -> None:
+    """Warn that the CPU takes over or, if a named GPU is required, raise."""
+    if request.strict and request.device != "auto":
         error = MemoryError if "memory" in problem else RuntimeError
-        raise error(f"device={job.device!r} cannot be used. {problem}")
+        raise error(f"device={request.device!r} cannot be used. {problem}")
     _warn_once(problem)
 
 
-def open_backend(job: DeviceRequest) -> Backend:
+def open_backend(request: DeviceRequest) -> Backend:
     """For work that spans many calls, and so cannot start again on the CPU."""
-    return _choose_gpu(job) or CpuBackend(job.n_jobs)
+    return _choose_gpu(request) or CpuBackend(request.n_jobs)
 
 
-def run_job(job: DeviceRequest, work: Callable[[Backend], Result]) -> Result:
-    if gpu := _choose_gpu(job):
+def run_job(request: DeviceRequest, work: Callable[[Backend], Result]) -> Result:
+    """Run `work` on the first device asked for, or on the CPU if that may take its place."""
+    return _run_on(_choose_gpu(request), request, work)
+
+
+def _run_on(
+    gpu: "CudaBackend | None", request: DeviceRequest, work: Callable[[Backend], Result]
+) -> Result:
+    if gpu is not None:
         try:
             with gpu:
                 return work(gpu)
-        except gpu.OutOfMemoryError as error:
-            message = str(error)  # its traceback holds the job's arrays
-        fall_back_to_cpu(job, gpu.describe_shortage(message))
-    with CpuBackend(job.n_jobs) as cpu:
+        except Exception as error:
+            if not probe.is_out_of_memory(error):
+                raise
+            cause = str(error)  # its traceback holds the arrays
+        fall_back_to_cpu(request, gpu.describe_shortage(cause))
+    with CpuBackend(request.n_jobs) as cpu:
         return work(cpu)
 
 
 def share_job(
-    job: DeviceRequest, work: Callable[[Backend, range], Result], items: range
+    request: DeviceRequest, work: Callable[[Backend, range], Result], items: range
 ) -> list[Result]:
-    """Give each of the job's devices a run of the items, and a thread."""
-    devices = device_names(job.device)[: len(items)]
+    """Give each of the devices asked for a run of the items, and a thread."""
+    devices = device_names(request.device)[: len(items)]
     if len(devices) <= 1:
-        return [run_job(job, lambda on: work(on, items))]
-    backends: list[Backend] = []
+        return [run_job(request, lambda backend: work(backend, items))]
+    requests = [request._replace(device=device) for device in devices]
+    gpus = list(map(_choose_gpu, requests))  # on this thread, whose streams they take over
+    started: list[Backend] = []
 
-    def run(device: str, own: range) -> Result:
-        return run_job(job._replace(device=device), lambda on: backends.append(on) or work(on, own))  # type: ignore[func-returns-value]
+    def run(gpu: "CudaBackend | None", request: DeviceRequest, part: range) -> Result:
+        def work_on(backend: Backend) -> Result:
+            started.append(backend)
+            return work(backend, part)
+
+        return _run_on(gpu, request, work_on)
 
     with ThreadPoolExecutor(len(devices), "gputrees") as executor:
         try:
-            return list(executor.map(run, devices, runs_of(items, len(devices))))
+            return list(executor.map(run, gpus, requests, runs_of(items, len(devices))))
         finally:  # after a failure or Ctrl-C, the others must not run on
-            for backend in backends:
+            for backend in started:
                 backend.abandon()
 
 
 def runs_of(items: range, count: int) -> list[range]:
+    """`items` in `count` nearly equal runs."""
     bounds = [len(items) * part // count for part in range(count + 1)]
     return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
-def _gpu_would_gain(job: DeviceRequest) -> bool:
-    if job.data_gpu is not None:
+def _gpu_would_gain(request: DeviceRequest) -> bool:
+    if request.data_gpu is not None:
         return True
     enough = _CPU_SECONDS_WORTH_A_GPU
-    return job.cpu_seconds > enough and job.cpu_seconds > enough * thread_count(job.n_jobs)
+    return request.cpu_seconds > enough and request.cpu_seconds > enough * thread_count(
+        request.n_jobs
+    )
 
 
 _reported: set[str] = set()

@@ -125,8 +125,11 @@ def blocks_for_trees(
         yield slice(None), by_row(values)
         return
     cells = backend.block_cells() * values.shape[1] // max(values.shape[1], width)
-    for block_rows, block in dense_blocks(values, cells, rows):
-        yield block_rows, backend.upload(block)
+    blocks = dense_blocks(values, cells, rows)
+    if device_id(values) is None:
+        yield from backend.upload_blocks(blocks)
+    else:
+        yield from ((block_rows, backend.upload(block)) for block_rows, block in blocks)
 
 
 def some_rows(values: Array, rows: Array) -> Array:

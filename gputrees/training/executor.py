@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from scipy.sparse import issparse
+
 from gputrees.backend.protocols import Backend
 from gputrees.backend.selection import DeviceRequest, run_job, share_job
 from gputrees.data.arrays import array_module, device_of, some_rows, to_device_of, to_host
@@ -140,14 +142,14 @@ class LocalExecutor(Executor):
 
 
 def _bin(request: DeviceRequest, data: Dataset, max_bins: int | Int64Array) -> BinnedTable:
-    """A table is binned where it lies, so that only its bins travel."""
+    """On the first device of the request, except that only the CPU bins a sparse table."""
 
     def bin_on(backend: Backend) -> BinnedTable:
-        values = data.values if request.data_gpu is None else backend.upload(data.values)
+        values = backend.upload_if_room(data.values)
         weights = None if data.weights is None else backend.upload(data.weights)
         return bin_table(backend, values, max_bins, weights, data.n_categories)
 
-    return run_job(request._replace(device="cpu") if request.data_gpu is None else request, bin_on)
+    return run_job(request._replace(device="cpu") if issparse(data.values) else request, bin_on)
 
 
 def grow_from_binned(

@@ -1,13 +1,16 @@
 """The binning and prediction kernels compile to PTX. This needs no GPU."""
 
+import numpy as np
 import pytest
 
 pytest.importorskip("numba_cuda")
 
+from gputrees.kernels.cuda.predict.packed_trees import PackedTrees
 from gputrees.kernels.cuda.predict.shallow_trees import SharedMemoryTrees
-from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
+from gputrees.kernels.cuda.predict.tree_shap import ShapStacks
+from gputrees.kernels.layout.bins import BinEdges
 from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Trees
-from gputrees.kernels.rules.tree_shap import STEP, ShapPlan, ShapScratch
+from gputrees.kernels.rules.tree_shap import STEP, ShapPlan
 from tests.support.ptx import array, assert_compiles_with_nothing_to_fuse, kernels_in
 
 KERNELS = kernels_in("binning", "predict")
@@ -15,30 +18,28 @@ KERNELS = kernels_in("binning", "predict")
 
 def example_arguments():
     """By parameter name, or by kernel and parameter name."""
-    bin_edges = BinEdges(array("f8"), array("f8"), array("i8"))
-    binned = BinnedMatrix(array("u2", 2), array("u2", 2), ())
-    splits, leaf_values = array(SPLIT), array(LEAF_VALUE)
+    splits, leaf_values, indices = array(SPLIT), array(LEAF_VALUE), array("i8")
     return {
-        "plan": ShapPlan(array(STEP), array("i8"), array("i8", 2), array("f8", 2)),
-        "stacks": ShapScratch(array("f8", 2), array("f8", 3), array("f8", 3)),
-        ("explain", "out"): array("f8", 3),
-        "raw": array("f8", 2),
-        "small": SharedMemoryTrees(array("i8"), array("f8"), *[array("i8")] * 4),
-        "narrow_values": array("f4", 2),
-        "bin_edges": bin_edges,
-        "binned": binned.by_row,
-        "bounds": array("f8", 3),
-        "totals": array("f8", 2),
-        "hard_vote": False,
-        "leaves": array("i8", 2),
-        "trees": Trees(splits, leaf_values, array("i8"), array("i8", 2)),
-        "out": Trees(splits, leaf_values, array("i8"), array("i8", 2)),
-        "values": array("f8", 2),
-        "columns": array("f8", 2),
-        "skip": array("u4", 2),
+        "bin_edges": BinEdges(array("f8"), array("f8"), indices),
+        "binned": array("u2", 2),
+        "first_feature": 0,
+        ("restore_floats", "ordered_ints"): indices,
         "ranks": array("i4", 2),
-        "changes": array("i4", 2),
-        "max_bins": array("i8"),
+        "trees": Trees(splits, leaf_values, indices, array("i8", 2)),
+        "splits": splits,
+        "packed": PackedTrees(indices, leaf_values, indices, array("i8", 2), np.uint32(0)),
+        "shallow": SharedMemoryTrees(indices, array("f8"), indices, indices, indices),
+        "float32_values": array("f4", 2),
+        "skip": array("u4", 2),
+        **dict.fromkeys(["float_bits", "ordered_ints", "leaves"], array("i8", 2)),
+        "plan": ShapPlan(array(STEP), indices, array("i8", 2), array("f8", 2)),
+        "stacks": ShapStacks(array("u1", 2), array("f8", 2)),
+        "n_points": 3,
+        "rows_in_shared": True,
+        **dict.fromkeys(["is_packed", "hard_vote"], False),
+        **dict.fromkeys(["max_bins", "first_passes"], indices),
+        **dict.fromkeys(["values", "columns", "totals", "raw"], array("f8", 2)),
+        **dict.fromkeys(["bounds", "run_values"], array("f8", 3)),
     }
 
 

@@ -80,7 +80,7 @@ def test_tall_columns_with_ties_tails_and_infinities():
 
 
 def test_the_size_of_a_batch_changes_nothing(monkeypatch):
-    monkeypatch.setattr("gputrees.kernels.cuda.backend._BATCH_SLOTS", 1500)
+    monkeypatch.setattr("gputrees.kernels.cuda.backend._BATCH_ROWS", 1500)
     monkeypatch.setattr("gputrees.training.forest.bagging._COUNTS_AT_ONCE", 1000)
     forest = gputrees.RandomForestClassifier(7, oob_score=True, random_state=0)
     assert_devices_agree(forest, *noisy_table(500, 4, 3))

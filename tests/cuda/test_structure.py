@@ -38,14 +38,13 @@ def calls(monkeypatch):
 
 
 @pytest.mark.parametrize("n_trees", [1, 12])
-def test_launches_and_waits_follow_depth_and_only_codes_go_up_once(calls, n_trees):
+def test_launches_and_waits_follow_depth_and_the_table_goes_up_once(calls, n_trees):
     X, y = noisy_table(20_000, 9, 2)
     depth = 10
     classifier("RandomForest", n_estimators=n_trees, max_depth=depth, device="cuda").fit(X, y)
     assert calls["open_level"] <= depth + 2
     assert calls["launch"] <= 7 + 5 * depth
-    codes = 16 * len(X)  # a row of nine is padded to that
-    assert codes + y.nbytes <= calls["upload"] < codes + y.nbytes + 100_000
+    assert X.nbytes + y.nbytes <= calls["upload"] < X.nbytes + y.nbytes + 100_000
 
 
 @pytest.mark.parametrize(("n_classes", "max_leaf_nodes"), [(2, None), (2, 60), (6, None)])
@@ -60,4 +59,4 @@ def test_a_rounds_launches_and_waits_follow_depth_not_leaves_or_classes(
     assert model.fit(X, y)._forest.n_leaves().max() >= 60
     assert calls["_find_splits"] <= n_rounds * depth
     assert calls["launch"] <= 3 + n_rounds * (4 + 5 * depth)
-    assert calls["upload"] < 16 * len(X) + y.nbytes + 100_000
+    assert calls["upload"] < X.nbytes + y.nbytes + 100_000

@@ -103,7 +103,9 @@ def test_sparse_rows_reach_the_same_leaves(name, by_chains, monkeypatch):
     ],
 )
 def test_small_trees_in_shared_memory_reach_the_same_leaves(name, parameters, monkeypatch):
-    monkeypatch.setattr("gputrees.kernels.cuda.memory._STAGED_BYTES", 1000)
+    from gputrees.kernels.cuda.predict.shallow_trees import add_shallow_trees
+
+    monkeypatch.setattr(add_shallow_trees, "launch", mock.Mock(wraps=add_shallow_trees.launch))
     X, y = noisy_table(1000, 3, 0, missing=0.05)
     X[::17, 0], X[::19, 1] = np.inf, -np.inf
     model, _ = fit_model(name, X, y, device="cpu", **parameters)
@@ -112,7 +114,7 @@ def test_small_trees_in_shared_memory_reach_the_same_leaves(name, parameters, mo
     ).astype(np.float32)
     expected = outputs_of(model, rows)
     np.testing.assert_array_equal(outputs_of(model.set_params(device="cuda"), rows), expected)
-    assert model._forest.derived("cuda:0", None).small is not None
+    assert add_shallow_trees.launch.called
 
 
 @pytest.mark.parametrize("library", ["dict", "pandas", "polars"])

@@ -35,12 +35,9 @@ def assert_same_model(first, second):
 
 
 def assert_devices_agree(estimator, X, y, sample_weight=None):
-    import cupy
-
-    on_device = X if issparse(X) else cupy.asarray(X)  # so that the GPU bins it too
     cpu, gpu = (
-        clone(estimator).set_params(device=device).fit(table, y, sample_weight)
-        for device, table in (("cpu", X), ("cuda", on_device))
+        clone(estimator).set_params(device=device).fit(X, y, sample_weight)
+        for device in ("cpu", "cuda")
     )
     assert (cpu.device_, gpu.device_) == ("cpu", "cuda:0")
     assert_same_model(cpu, gpu)

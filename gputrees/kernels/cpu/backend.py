@@ -1,6 +1,6 @@
 """The CPU's side of the `Backend` protocol."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -53,6 +53,12 @@ class CpuBackend:
         if issparse(array):
             return array
         return np.ascontiguousarray(array.get() if hasattr(array, "get") else array)
+
+    def upload_if_room(self, values: Array) -> Array:
+        return self.upload(values) if hasattr(values, "__cuda_array_interface__") else values
+
+    def upload_blocks(self, blocks: Iterable[tuple[slice, Array]]) -> Iterator[tuple[slice, Array]]:
+        return ((rows, self.upload(block)) for rows, block in blocks)
 
     def download(self, array: Array, out: Array = None) -> Array:
         if out is None:

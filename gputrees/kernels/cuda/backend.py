@@ -1,8 +1,9 @@
-"""A GPU's side of the `Backend` protocol. All kernels run on the default stream."""
+"""A GPU's side of the `Backend` protocol. Its work runs on the caller's CuPy stream."""
 
 import contextlib
+import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,31 +16,35 @@ from gputrees.kernels.cuda import binning
 from gputrees.kernels.cuda.boosting.builder import CudaBoostingBuilder, CudaShard
 from gputrees.kernels.cuda.compiler import Records
 from gputrees.kernels.cuda.forest.builder import CudaForestBuilder, bytes_per_slot, count_draws
-from gputrees.kernels.cuda.memory import copy_to_device, free_bytes, upload_records
+from gputrees.kernels.cuda.memory import free_bytes
 from gputrees.kernels.cuda.predict import tree_shap
 from gputrees.kernels.cuda.predict.predictor import CudaPredictor
-from gputrees.kernels.layout.arrays import Array, ceil_div
-from gputrees.kernels.layout.bins import MISSING_BIN, BinEdges, BinnedMatrix, binned_layout
+from gputrees.kernels.cuda.probe import is_out_of_memory
+from gputrees.kernels.cuda.streams import CallerStreams, on_growth_stream
+from gputrees.kernels.cuda.transfers import copy_to_device, copy_to_host, upload_ahead
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, ValueArray, ceil_div
+from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.trees import Trees
-from gputrees.kernels.rules.tree_shap import ShapPlan, ShapScratch, stack_shape
+from gputrees.kernels.rules.tree_shap import ShapPlan
 
-_BATCH_SLOTS = 1 << 26  # ample to fill a card; past it, a download overlaps the next batch
-_EXPLAINED_ROWS = 1 << 18  # at once; likewise
-_BLOCK_CELLS = 1 << 26
-_SORTED_CELLS = 1 << 24
-_ROWS_SORTED_ALONE = 1 << 17  # CuPy sorts along an axis by comparing pairs of (column, value)
+# These two count the rows of all the trees in a batch.
+_BATCH_ROWS = 1 << 26  # ample to fill a card
+_LAST_BATCH_ROWS = 1 << 24  # its download overlaps nothing, so it is kept small
+_BLOCK_VALUES = 1 << 23  # of a host table; one block is uploaded while the last is in use
 
 
 class CudaBackend:
+    """One GPU. `Backend` describes the methods. It must be made on the caller's thread."""
+
     xp: Any = cp
     reads_host_tables = False
-    OutOfMemoryError = cp.cuda.memory.OutOfMemoryError
 
     def __init__(self, index: int | None = None) -> None:
         self._index = cp.cuda.Device(index).id
         self.name = f"cuda:{self._index}"
+        self._streams = CallerStreams()
         self._stop = threading.Event()
         self._exits = contextlib.ExitStack()
 
@@ -47,24 +52,18 @@ class CudaBackend:
         self._exits.enter_context(self.in_this_thread())
         return self
 
-    @contextlib.contextmanager
-    def in_this_thread(self) -> Iterator[None]:
-        with cp.cuda.Device(self._index):
-            cp.cuda.get_current_stream().synchronize()  # it may still be writing the input
-            with cp.cuda.Stream.null:
-                try:
-                    yield
-                finally:
-                    cp.cuda.Stream.null.synchronize()
-
     def __exit__(self, *exception: object) -> None:
         self._stop.set()
         self._exits.close()
 
-    def describe_shortage(self, message: str) -> str:
+    def in_this_thread(self) -> contextlib.AbstractContextManager[None]:
+        return self._streams.on_device(self._index)
+
+    def describe_shortage(self, cause: str) -> str:
+        """The message for a call that ran out of this GPU's memory."""
         with cp.cuda.Device(self._index):
-            free = f"{free_bytes():,} bytes are free"
-        return f"The job does not fit in the memory of {self.name}, where {free}. {message}"
+            free = f"about {free_bytes():,} bytes are free"
+        return f"The work does not fit in the memory of {self.name}, where {free}. {cause}"
 
     def abandon(self) -> None:
         self._stop.set()
@@ -74,35 +73,37 @@ class CudaBackend:
             return array
         if getattr(getattr(array, "device", None), "id", self._index) != self._index:
             with array.device:  # by way of the host, as not every pair of GPUs can reach each other
-                array = array.get()
-        if not hasattr(array, "__cuda_array_interface__"):  # a GPU transposes faster than the host
-            array = np.asarray(array)
-            array = copy_to_device(array.T).T if array.flags.fnc else copy_to_device(array)
-        return cp.ascontiguousarray(cp.asarray(array))
+                array = copy_to_host(array)
+        if hasattr(array, "__cuda_array_interface__"):
+            return cp.ascontiguousarray(cp.asarray(array))
+        return copy_to_device(array if hasattr(array, "shape") else np.asarray(array))
 
-    def download(self, array: Array, out: Array = None) -> Array:
+    def upload_if_room(self, values: Array) -> Array:
+        if isinstance(values, cp.ndarray):
+            return self.upload(values)
+        # Transposing it, or leaving out rows of no weight, takes a second copy.
+        if 3 * math.prod(values.shape) * values.dtype.itemsize <= free_bytes():
+            with contextlib.suppress(MemoryError):
+                return self.upload(values)
+        return values
+
+    def upload_blocks(self, blocks: Iterable[tuple[slice, Array]]) -> Iterator[tuple[slice, Array]]:
+        return upload_ahead(blocks)
+
+    def download(self, array: Array, out: Array | None = None) -> Array:
         if isinstance(array, np.ndarray):
             return CpuBackend().download(array, out)
         if not isinstance(array, Records):
-            return array.get(out=out)
-        if out is None:
-            out = np.empty(len(array.view), array.dtype)
-        # Harvested trees are complete, so their copy need not queue behind the next batch.
-        array.memory.get(stream=cp.cuda.Stream(non_blocking=True), out=out.view(np.uint8))
+            return copy_to_host(array, out)
+        out = np.empty(len(array.view), array.dtype) if out is None else out
+        copy_to_host(array.memory, out.view(np.uint8))
         return out
 
-    def find_bins(self, values: Array, max_bins: int | Array) -> list[BinEdges]:
-        max_bins = np.full(values.shape[1], max_bins, np.int64)
-        step = max(_SORTED_CELLS // len(values), 1)
-        blocks = (slice(start, start + step) for start in range(0, values.shape[1], step))
-        return [_bin_block(values[:, block].T.copy(order="C"), max_bins[block]) for block in blocks]
+    def find_bins(self, values: Array, max_bins: int | Int64Array) -> list[BinEdges]:
+        return binning.find_bins(values, np.full(values.shape[1], max_bins, np.int64))
 
     def bin_values(self, values: Array, bin_edges: BinEdges) -> BinnedMatrix:
-        dtype, row_length = binned_layout(bin_edges)
-        by_row = cp.empty((len(values), row_length), dtype)
-        binning.bin_values.launch_threads(
-            values.size, values, BinEdges(*map(cp.asarray, bin_edges)), by_row
-        )
+        by_row = binning.bin_values(values, bin_edges, self.block_cells())
         return BinnedMatrix(by_row, by_row[:0])
 
     def upload_binned(self, binned: BinnedMatrix) -> BinnedMatrix:
@@ -110,36 +111,37 @@ class CudaBackend:
         return BinnedMatrix(by_row, by_row[:0])
 
     def block_cells(self) -> int:
-        return min(_BLOCK_CELLS, free_bytes() // 32)
+        return min(_BLOCK_VALUES, free_bytes() // 64)
 
     def map_batches(
         self, grow: Callable[[range], Trees], context: ForestContext, trees: range
     ) -> Iterator[Trees]:
-        """Grow each batch on another thread, while the caller downloads the one before."""
-        slots = rows_per_tree(context.sampling)
-        tree_bytes = slots * bytes_per_slot(context) + 4 * context.sampling.n_rows
-        most = max(min(_BATCH_SLOTS // slots, free_bytes() * 3 // 4 // tree_bytes), 1)
-        size = ceil_div(len(trees), ceil_div(len(trees), most))  # evens the batches out
+        """Grow each batch on another thread and stream, while the caller downloads the last."""
+        tree_rows = rows_per_tree(context.sampling)
+        tree_bytes = tree_rows * bytes_per_slot(context) + 4 * context.sampling.n_rows
+        most_trees = max(min(_BATCH_ROWS // tree_rows, free_bytes() * 3 // 4 // tree_bytes), 1)
+        inputs_ready = cp.cuda.get_current_stream().record()
 
-        def grow_from(start: int) -> Trees:
+        def grow_first_of(remaining: range) -> Trees:
             """A batch that finds too little memory is halved, and so are all after it."""
-            nonlocal size
-            with cp.cuda.Device(self._index):
-                while True:
-                    try:
-                        return grow(trees[start : start + size])
-                    except self.OutOfMemoryError:
-                        if size == 1:
-                            raise
-                    size //= 2
+            nonlocal most_trees
+            while True:
+                size = _batch_size(len(remaining), most_trees, tree_rows)
+                try:
+                    with on_growth_stream(self._index, inputs_ready):
+                        return grow(remaining[:size])
+                except Exception as error:
+                    if size == 1 or not is_out_of_memory(error):
+                        raise
+                most_trees = size // 2
 
         executor = self._exits.enter_context(ThreadPoolExecutor(1, "gputrees"))
-        pending, done = executor.submit(grow_from, 0), 0
-        while done < len(trees):
+        pending = executor.submit(grow_first_of, trees)
+        while trees:
             finished = pending.result()
-            done += len(finished.offsets) - 1
-            if done < len(trees):
-                pending = executor.submit(grow_from, done)
+            trees = trees[len(finished.offsets) - 1 :]
+            if trees:
+                pending = executor.submit(grow_first_of, trees)
             yield finished
 
     def start_trees(
@@ -174,40 +176,19 @@ class CudaBackend:
     def find_leaves(self, trees: CudaPredictor, values: Array) -> Array:
         return trees.find_leaves(values)
 
-    def add_shapley(self, plan: ShapPlan, values: Array, out: Array) -> None:
-        n_depths, n_points = stack_shape(plan)
-        on_device = ShapPlan(upload_records(plan.steps), *map(cp.asarray, plan[1:]))
-        row_bytes = 8 * (n_depths * (2 * n_points + 1) + out[:, :, 0].size + values.shape[1])
-        step = max(min(free_bytes() // 2 // row_bytes, _EXPLAINED_ROWS), 1)
-        for start in range(0, len(values), step):
-            rows = slice(start, start + step)
-            columns, own = values[rows].T.astype(np.float64, order="C"), out[:, :, rows].copy()
-            n_rows = columns.shape[1]
-            stacks = ShapScratch(
-                cp.empty((n_depths, n_rows)), *cp.empty((2, n_depths, n_points, n_rows))
-            )
-            tree_shap.explain.launch_threads(n_rows, on_device, columns, stacks, own)
-            out[:, :, rows] = own
+    def add_shapley(self, plan: ShapPlan, values: ValueArray, out: Float64Array) -> None:
+        tree_shap.add_shapley(plan, values, out)
 
 
-def _bin_block(columns: Array, max_bins: Array) -> BinEdges:
-    n_columns, n_rows = columns.shape
-    for part in columns if n_rows >= _ROWS_SORTED_ALONE else [columns]:
-        part.sort()
-    changes = cp.empty(columns.shape, np.int32)
-    binning.mark_changes.launch_threads(columns.size, columns, changes)
-    ranks = changes.cumsum(dtype=np.int32).reshape(columns.shape)
-    bounds = cp.empty((2, n_columns, min(int(max_bins.max()), n_rows)))
-    binning.bound_bins.launch_threads(
-        bounds[0].size, columns, ranks - ranks[:, :1], cp.asarray(max_bins), bounds
-    )
-    bin_min, bin_max = np.insert(bounds.get() + 0.0, MISSING_BIN, np.nan, axis=2)
-    coded = ~np.isnan(bin_min)
-    coded[:, MISSING_BIN] = True
-    return BinEdges(bin_min[coded], bin_max[coded], np.cumsum([0, *coded.sum(axis=1)]))
+def _batch_size(n_trees: int, most_trees: int, tree_rows: int) -> int:
+    """The first of equal batches, except that a large last one leaves a quarter for another."""
+    if n_trees > most_trees:
+        return ceil_div(n_trees, ceil_div(n_trees, most_trees))
+    return n_trees - n_trees // 4 if n_trees * tree_rows > _LAST_BATCH_ROWS else n_trees
 
 
 def describe_devices() -> list[str]:
+    """A line for each GPU, with its name and free memory."""
     lines = []
     for index in range(cp.cuda.runtime.getDeviceCount()):
         name = cp.cuda.runtime.getDeviceProperties(index)["name"].decode()

@@ -8,8 +8,9 @@ from pathlib import Path
 
 _INSTALL = (
     "Install gputrees with the extra for the CUDA version that `nvidia-smi` shows: "
-    "`cuda12` or `cuda13`."
+    "`cuda12` or `cuda13`. A card below compute capability 7.5 needs `cuda12`."
 )
+_OLDEST_FOR_CUDA_13 = 75  # compute capability
 _started_in: set[int] = set()  # processes; a fork inherits the set but no usable driver
 
 
@@ -45,12 +46,26 @@ def _try_device(index: int | None) -> str | None:
     if (index or 0) >= n_devices:
         return f"There is no GPU {index or 0}: the driver offers {n_devices}, numbered from 0."
     try:
+        capability = int(cupy.cuda.Device(index).compute_capability)
+        if capability < _OLDEST_FOR_CUDA_13 and cupy.cuda.runtime.runtimeGetVersion() >= 13_000:
+            return (
+                f"CUDA 13 cannot compile for this GPU, of compute capability {capability / 10}. "
+                "Install gputrees with the `cuda12` extra in a fresh environment, whichever "
+                "version `nvidia-smi` shows."
+            )
         backend.run_trial(index)
     except Exception as error:
-        if isinstance(error, MemoryError) or re.search("out.of.memory", str(error), re.IGNORECASE):
+        if is_out_of_memory(error):
             raise MemoryError(str(error)) from None
         return f"A trial kernel failed ({_describe(error)}). {_INSTALL}"
     return None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether a GPU's memory ran out. Each allocator, and the driver, has its own exception."""
+    if isinstance(error, MemoryError):
+        return not type(error).__module__.startswith("numpy")  # which is short of the host's
+    return bool(re.search("out.of.memory", str(error), re.IGNORECASE))
 
 
 def _describe(error: Exception) -> str:

@@ -1,24 +1,26 @@
 """Path-dependent Shapley values of trees, by quadrature.
 
-On the way to a leaf, let `z` be the share of the training weight that passes one feature's splits,
-and `o` be 1 if the row passes them too. That feature gets
+On the way to a leaf, let `z` be the fraction of the training weight that passes one feature's
+splits, and `o` be 1 if the row passes them too. That feature gets
 
     value * (o - z) * integral over t in [0, 1] of the product, over the other features, of f,
 
 where `f = o * t + z * (1 - t)`. The product is a polynomial, so a few Gauss-Legendre points give
 the integral exactly, and every factor is positive, so depth costs no accuracy. One pass down and
 up a tree shares the products between its leaves.
+
+Every device adds in one order. A *pass* takes up to `PASS_POINTS` points through one tree. A *run*
+of passes is summed from zero, so that a GPU can take runs side by side, and the runs are then added
+in turn.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint64
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array, Record
-from gputrees.kernels.rules.primitives import multiply_unfused, select
-from gputrees.kernels.rules.routing import feature_in, value_goes_left
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, Record, RecordArray
+from gputrees.kernels.rules.primitives import multiply_unfused
 
 DOWN, UP = 1, 2  # the edge to a leaf is both
 
@@ -39,67 +41,62 @@ STEP = np.dtype(
 )
 
 
+# The columns of `ShapPlan.tree_ranges`.
+FIRST_STEP, STOP_STEP, FIRST_POINT, N_POINTS, OUTPUT_COLUMN = range(5)
+
+PASS_POINTS = 8  # as many as a CUDA thread can keep in registers
+_RUN_STEPS = 4096
+_RUN_STEPS_PER_VALUE = (
+    16  # so that clearing and adding a run's values costs little beside its steps
+)
+
+# What a row has done at the splits on one feature, down to and including an edge.
+PASSES, FAILS_HERE, FAILED_EARLIER = range(3)
+Cases = tuple[float, float, float]  # a number for each of those
+
+
 class ShapPlan(NamedTuple):
-    steps: Array
-    category_bitsets: Array
-    tree_ranges: (
-        Array  # [tree]: its first step and its stop, its first point and their count, its column
+    """Trees as the steps that explain them."""
+
+    steps: RecordArray
+    category_bitsets: Int64Array
+    tree_ranges: Int64Array  # [tree or pass, one of the five columns above]
+    points: Float64Array  # [point]: `t` and its weight
+
+
+def divide_into_runs(plan: ShapPlan, n_values: int) -> tuple[ShapPlan, Int64Array]:
+    """A host plan with a range for each pass; and each run's first pass, then the number of passes.
+
+    `n_values` is the number of Shapley values that a row has.
+    """
+    n_passes = -(-plan.tree_ranges[:, N_POINTS] // PASS_POINTS)
+    passes = plan.tree_ranges.repeat(n_passes, axis=0)
+    pass_in_tree = np.arange(len(passes)) - (n_passes.cumsum() - n_passes).repeat(n_passes)
+    first, stop = (
+        np.array([pass_in_tree, pass_in_tree + 1])
+        * passes[:, N_POINTS]
+        // n_passes.repeat(n_passes)
     )
-    points: Array  # [point]: `t` and its weight
+    passes[:, FIRST_POINT] += first
+    passes[:, N_POINTS] = stop - first
+
+    n_steps = passes[:, STOP_STEP] - passes[:, FIRST_STEP]
+    runs = (n_steps.cumsum() - n_steps) // max(_RUN_STEPS, _RUN_STEPS_PER_VALUE * n_values)
+    first_passes = np.flatnonzero(np.diff(runs, prepend=-1, append=-1))
+    return plan._replace(tree_ranges=passes), first_passes
 
 
-class ShapScratch(NamedTuple):
-    """Rows come last in every array, so that neighbouring lanes or threads read together."""
-
-    passes: Array  # [depth, row]: `o`
-    products: Array  # [depth, point, row]: of `f` over all the features so far
-    sums: Array  # [depth, point, row]: of value x product over the leaves below
-
-
-Cases = tuple[float, float, float]  # the row passes; it fails at this edge; it failed earlier
-
-
-@inline_function
-def explain_rows(
-    plan: ShapPlan, columns: Array, stacks: ShapScratch, rows: tuple[int, int], out: Array
-) -> None:
-    """Add to `out[column, feature, row]`, from `columns[feature, row]`."""
-    for row in range(rows[0], rows[1]):
-        stacks.passes[0, row] = 1.0
-        for point in range(stacks.products.shape[1]):
-            stacks.products[0, point, row], stacks.sums[0, point, row] = 1.0, 0.0
-    for tree in range(plan.tree_ranges.shape[0]):
-        tour = plan.tree_ranges[tree]
-        for index in range(tour[0], tour[1]):
-            step = plan.steps[index]
-            if step.moves & DOWN:
-                _route(step, plan.category_bitsets, columns, stacks, rows)
-            own = out[tour[4], feature_in(step.feature_flags)]
-            for point in range(tour[3]):
-                t, weight = plan.points[tour[2] + point, 0], plan.points[tour[2] + point, 1]
-                _move(step, _coefficients(step, t, weight), stacks, (point, rows[0], rows[1]), own)
+def stack_shape(plan: ShapPlan) -> tuple[int, int]:
+    """The depths and the points that a row's stacks need, for a plan on the host."""
+    return int(plan.steps["depth"].max()) + 1, int(plan.tree_ranges[:, N_POINTS].max())
 
 
 @inline_function
-def _route(
-    step: Record,
-    category_bitsets: Array,
-    columns: Array,
-    stacks: ShapScratch,
-    rows: tuple[int, int],
-) -> None:
-    earlier, passes = stacks.passes[step.earlier], stacks.passes[step.depth]
-    values, split = columns[feature_in(step.feature_flags)], (step.threshold, step.feature_flags)
-    side = step.is_left
-    for row in range(uint64(rows[0]), uint64(rows[1])):
-        passes[row] = select(
-            value_goes_left(split, category_bitsets, values[row]) == side, earlier[row], 0.0
-        )
+def edge_coefficients(step: Record, t: float, weight: float) -> tuple[Cases, Cases]:
+    """An edge's *factors*, which multiply the feature's `f`, and its *credits*.
 
-
-@inline_function
-def _coefficients(step: Record, t: float, weight: float) -> tuple[Cases, Cases]:
-    """What the edge does to the feature's `f`, as a factor, and to its `(o - z) / f`."""
+    A credit is what the edge adds to the feature's `(o - z) / f`, times the point's weight.
+    """
     old, new = step.before, multiply_unfused(step.before, step.fraction)
     over_old, fails = 1 / (t + multiply_unfused(old, 1 - t)), multiply_unfused(new, 1 - t)
     factors = (
@@ -113,43 +110,6 @@ def _coefficients(step: Record, t: float, weight: float) -> tuple[Cases, Cases]:
 
 
 @inline_function
-def _pick(cases: Cases, passes: float, passed: float) -> float:
-    return select(passes != 0, cases[0], select(passed != 0, cases[1], cases[2]))
-
-
-@inline_function
-def _move(
-    step: Record,
-    coefficients: tuple[Cases, Cases],
-    stacks: ShapScratch,
-    place: tuple[int, int, int],
-    out: Array,
-) -> None:
-    (factors, credits), depth, point = coefficients, step.depth, place[0]
-    rows, value = range(uint64(place[1]), uint64(place[2])), step.value
-    passes, passed = stacks.passes[depth], stacks.passes[step.earlier]
-    product_above, product = stacks.products[depth - 1, point], stacks.products[depth, point]
-    sum_above, sum_below = stacks.sums[depth - 1, point], stacks.sums[depth, point]
-    if step.moves == DOWN:
-        for row in rows:
-            product[row] = multiply_unfused(
-                product_above[row], _pick(factors, passes[row], passed[row])
-            )
-            sum_below[row] = 0.0
-    elif step.moves == UP:
-        for row in rows:
-            below, credit = sum_below[row], _pick(credits, passes[row], passed[row])
-            sum_above[row] += below
-            out[row] += multiply_unfused(below, credit)
-    else:
-        for row in rows:
-            factor = _pick(factors, passes[row], passed[row])
-            credit = _pick(credits, passes[row], passed[row])
-            below = multiply_unfused(multiply_unfused(product_above[row], factor), value)
-            sum_above[row] += below
-            out[row] += multiply_unfused(below, credit)
-
-
-def stack_shape(plan: ShapPlan) -> tuple[int, int]:
-    """The depths and the points that `ShapScratch` need for a plan on the host."""
-    return int(plan.steps["depth"].max()) + 1, int(plan.tree_ranges[:, 3].max())
+def leaf_term(product_above: float, factor: float, value: float) -> float:
+    """What a leaf adds to the sum of value x product above it."""
+    return multiply_unfused(multiply_unfused(product_above, factor), value)

@@ -1,52 +1,74 @@
 """A model's trees on one GPU, and the choice of kernel for them."""
 
-from functools import cached_property
+from collections.abc import Callable
+from typing import Any
 
 import cupy as cp
 import numpy as np
 
-from gputrees.kernels.cuda.compiler import SHARED_BYTES, THREADS, as_argument
+from gputrees.kernels.cuda.compiler import THREADS, as_argument, device_limits
 from gputrees.kernels.cuda.memory import upload_trees
-from gputrees.kernels.cuda.predict import shallow_trees, traverse
-from gputrees.kernels.layout.arrays import Array, ceil_div
+from gputrees.kernels.cuda.predict import packed_trees, shallow_trees, traverse
+from gputrees.kernels.cuda.predict.shallow_trees import SharedMemoryTrees
+from gputrees.kernels.layout.arrays import (
+    Float64Array,
+    Int64Array,
+    UInt32Array,
+    ValueArray,
+    ceil_div,
+)
 from gputrees.kernels.layout.trees import Trees
 
-_LEAST_SMALL_TREES = 4  # to repay compacting them
+_FEWEST_CONVERTED_TREES = 4  # to repay converting them
+_FEWEST_RESIDENT_BLOCKS = 3  # with fewer, shared memory saves less time than idle warps lose
 
 
 class CudaPredictor:
+    """Each form of the trees goes to the GPU when it is first needed, and stays there."""
+
     def __init__(self, trees: Trees) -> None:
-        self._on_host, self._n_trees = trees, len(trees.offsets) - 1
-        self._shape = (0, 0)  # the features and the columns of the totals
+        self._trees, self._n_trees = trees, len(trees.offsets) - 1
+        self._forms: dict[Callable[..., Any], Any] = {}
 
-    @cached_property
-    def _trees(self) -> Trees:
-        return upload_trees(self._on_host)
+    def _form(self, make: Callable[..., Any], *shape: int) -> Any:
+        if make not in self._forms:
+            form = make(self._trees, *shape)
+            cp.cuda.get_current_stream().synchronize()  # other threads use it on their own streams
+            self._forms.setdefault(make, form and as_argument(form))
+        return self._forms[make]
 
-    @cached_property
-    def small(self) -> shallow_trees.SharedMemoryTrees | None:
-        found = shallow_trees.compact(self._on_host, *self._shape)
-        return found and as_argument(shallow_trees.SharedMemoryTrees(*map(cp.asarray, found)))
-
-    def add(self, values: Array, totals: Array, hard_vote: bool, skip: Array) -> None:
-        self._shape = (values.shape[1], totals.shape[1])
-        is_plain = values.dtype == np.float32 and skip is None and not hard_vote
-        if is_plain and self._n_trees >= _LEAST_SMALL_TREES and self.small:
-            blocks = ceil_div(len(values), THREADS) * totals.shape[1]
-            shared = shallow_trees.shared_bytes(values.shape[1])
-            shallow_trees.add_small_trees.launch(blocks, self.small, values, totals, shared=shared)
+    def add(
+        self, values: ValueArray, totals: Float64Array, hard_vote: bool, skip: UInt32Array | None
+    ) -> None:
+        """As `Backend.add_predictions`."""
+        (n_rows, n_features), n_columns = values.shape, totals.shape[1]
+        converts = values.dtype == np.float32 and self._n_trees >= _FEWEST_CONVERTED_TREES
+        is_plain_sum = converts and skip is None and not hard_vote
+        if is_plain_sum and (shallow := self._form(_upload_shallow, n_features, n_columns)):
+            blocks = ceil_div(n_rows, THREADS) * n_columns
+            shared = shallow_trees.shared_bytes(n_features)
+            shallow_trees.add_shallow_trees.launch(blocks, shallow, values, totals, shared=shared)
             return
-        skip = cp.empty((0, 0), np.uint32) if skip is None else skip
-        arguments = (self._trees, values, hard_vote, skip, totals)
-        shared, rows = traverse.tile_bytes(values, totals), traverse.TILE_ROWS
-        if shared <= SHARED_BYTES:
-            traverse.add_from_shared.launch(
-                ceil_div(len(values), rows), *arguments, threads=rows, shared=shared
-            )
-        else:
-            traverse.add_from_global.launch_threads(len(values), *arguments)
+        packed = self._form(packed_trees.pack, n_features) if converts else None
+        shared = traverse.shared_bytes(values, totals)
+        rows_in_shared = shared <= device_limits().dynamic_shared_bytes(_FEWEST_RESIDENT_BLOCKS)
+        traverse.add_predictions(packed is not None, rows_in_shared).launch(
+            ceil_div(n_rows, traverse.BLOCK_ROWS),
+            packed or self._form(upload_trees),
+            values,
+            hard_vote,
+            cp.empty((0, 0), np.uint32) if skip is None else skip,
+            totals,
+            shared=shared if rows_in_shared else 0,
+        )
 
-    def find_leaves(self, values: Array) -> Array:
+    def find_leaves(self, values: ValueArray) -> Int64Array:
+        """As `Backend.find_leaves`."""
         leaves = cp.empty((len(values), self._n_trees), np.int64)
-        traverse.find_leaves.launch_threads(leaves.size, self._trees, values, leaves)
+        traverse.find_leaves.launch_threads(leaves.size, self._form(upload_trees), values, leaves)
         return leaves
+
+
+def _upload_shallow(trees: Trees, n_features: int, n_columns: int) -> SharedMemoryTrees | None:
+    shallow = shallow_trees.convert(trees, n_features, n_columns)
+    return shallow and SharedMemoryTrees(*map(cp.asarray, shallow))

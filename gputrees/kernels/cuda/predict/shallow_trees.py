@@ -1,106 +1,125 @@
-"""Inference with the trees, as well as the rows, in shared memory: for small trees and float32.
+"""Prediction with the trees, as well as the rows, in shared memory: for small trees and float32.
 
-A block takes a tile of rows through the trees of one column, a *run* of trees at a time. A node is
-64 bits: a float32 threshold, 12 bits of `feature_flags`, and two links of 10 that count from the
-run's start, with `_LEAF` set for a leaf. A leaf's value is at the place of the split before it.
+A block takes its rows through the trees of one output column, a *run* of trees at a time. A node is
+64 bits: a float32 threshold, 12 bits of `feature_flags`, and two children of 10 bits each. Those
+count from the start of the run, and have `_IS_LEAF` set for a leaf, whose value is at the position
+of the split before it.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint32
+from numba import float32, int64, uint32
 
-from gputrees.kernels.cuda.compiler import SHARED_BYTES, THREADS, Kernel, cuda
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.cuda.compiler import SHARED_BYTES, THREADS, cuda, kernel
+from gputrees.kernels.layout.arrays import Float32Array, Float64Array, Int64Array
 from gputrees.kernels.layout.trees import Trees, float32_at_most
 from gputrees.kernels.rules.routing import feature_in, value_goes_left
 
-_LEAF = RUN_NODES = 512
-_STRIDE = THREADS + 1  # between the features of a tile, so that filling it spreads over the banks
+RUN_NODES = 512
+_IS_LEAF = RUN_NODES
+_CHILD_BITS = 10
+_CHILD_MASK = (1 << _CHILD_BITS) - 1
+_STRIDE = THREADS + 1  # between a block's features, so that filling it spreads over the banks
 
 
 class SharedMemoryTrees(NamedTuple):
-    nodes: Array
-    values: Array
-    starts: Array  # [tree]: its header among the nodes; trees are in order of their columns
-    first_trees: Array  # [run]
-    first_runs: Array  # [column]
-    category_bitsets: Array  # empty
+    """Trees in order of their output columns."""
+
+    nodes: Int64Array
+    leaf_values: Float64Array
+    first_nodes: Int64Array  # [tree]: its header
+    first_trees: Int64Array  # [run]
+    first_runs: Int64Array  # [column]
 
 
 def shared_bytes(n_features: int) -> int:
-    return 16 * RUN_NODES + 4 * n_features * _STRIDE
+    """For a block's rows."""
+    return 4 * n_features * _STRIDE
 
 
-def compact(trees: Trees, n_features: int, n_columns: int) -> SharedMemoryTrees | None:
-    """On the host. None unless each tree is small, has no sets, and adds to one column."""
+def convert(trees: Trees, n_features: int, n_columns: int) -> SharedMemoryTrees | None:
+    """On the host. None unless each tree is small, has no categories, and adds to one column."""
     sizes = np.diff(trees.offsets[:, 0])
-    if sizes.max() > RUN_NODES or len(trees.category_bitsets):
+    fits = sizes.max() <= RUN_NODES and 16 * RUN_NODES + shared_bytes(n_features) <= SHARED_BYTES
+    if not fits or len(trees.category_bitsets):
         return None
     leaves = trees.leaf_values[trees.leaf_values["output_flags"] >> 1 < n_columns]
     if len(leaves) != len(trees.splits):
         return None
     columns = leaves["output_flags"][trees.offsets[:-1, 0]] >> 1
-    if (
-        shared_bytes(n_features) > SHARED_BYTES
-        or (leaves["output_flags"] >> 1 != columns.repeat(sizes)).any()
-    ):
+    if (leaves["output_flags"] >> 1 != columns.repeat(sizes)).any():
         return None
+
     order = np.argsort(columns, kind="stable")
-    columns, sizes, starts = columns[order], sizes[order], np.cumsum([0, *sizes[order]])
-    first_trees: Array = [0]
-    for tree in range(1, len(order)):
-        first = first_trees[-1]
-        if columns[tree] != columns[first] or starts[tree + 1] - starts[first] > RUN_NODES:
-            first_trees.append(tree)
-    first_runs = np.searchsorted(columns[first_trees], np.arange(n_columns + 1))
-    first_trees = np.array([*first_trees, len(order)])
-    own = np.arange(starts[-1]) - starts[:-1].repeat(sizes)
-    sources = own + trees.offsets[order, 0].repeat(sizes)
-    shifts = (starts[:-1] - starts[first_trees[:-1]].repeat(np.diff(first_trees))).repeat(sizes)
+    columns, sizes, first_nodes = columns[order], sizes[order], np.cumsum([0, *sizes[order]])
+    first_trees = _first_trees_of_runs(columns, first_nodes)
+    first_runs = np.searchsorted(columns[first_trees[:-1]], np.arange(n_columns + 1))
+
+    in_tree = np.arange(first_nodes[-1]) - first_nodes[:-1].repeat(sizes)
+    sources = in_tree + trees.offsets[order, 0].repeat(sizes)
+    run_starts = first_nodes[first_trees[:-1]].repeat(np.diff(first_trees))
+    tree_in_run = (first_nodes[:-1] - run_starts).repeat(sizes)
     splits = trees.splits[sources]
-    left = np.where(splits["left"] < 0, _LEAF + np.maximum(own - 1, 0), splits["left"]) + shifts
-    right = np.where(splits["right"] < 0, _LEAF + own, splits["right"]) + shifts
-    thresholds = float32_at_most(splits["threshold"]).view(np.uint32).astype(np.int64)
-    nodes = thresholds << 32 | splits["feature_flags"].astype(np.int64) << 20 | left << 10 | right
-    return SharedMemoryTrees(
-        nodes, leaves["value"][sources], starts, first_trees, first_runs, np.empty(0, np.int64)
+    left = np.where(splits["left"] < 0, _IS_LEAF + np.maximum(in_tree - 1, 0), splits["left"])
+    right = np.where(splits["right"] < 0, _IS_LEAF + in_tree, splits["right"])
+    nodes = (
+        float32_at_most(splits["threshold"]).view(np.uint32).astype(np.int64) << 32
+        | splits["feature_flags"].astype(np.int64) << 2 * _CHILD_BITS
+        | (left + tree_in_run) << _CHILD_BITS
+        | (right + tree_in_run)
     )
+    return SharedMemoryTrees(nodes, leaves["value"][sources], first_nodes, first_trees, first_runs)
 
 
-@Kernel
-def add_small_trees(small: SharedMemoryTrees, narrow_values: Array, totals: Array) -> None:
-    (n_rows, n_features), thread = narrow_values.shape, cuda.threadIdx.x
-    tile_number, column = divmod(int64(cuda.blockIdx.x), totals.shape[1])
-    first_row = tile_number * THREADS
-    if first_row >= n_rows:
-        return
-    nodes, values = cuda.shared.array(0, np.int64), cuda.shared.array(0, np.float64)[RUN_NODES:]
-    tile = cuda.shared.array(0, np.float32)[4 * RUN_NODES :]
-    for cell in range(thread, THREADS * n_features, THREADS):
-        row, feature = divmod(uint32(cell), uint32(n_features))
-        tile[feature * _STRIDE + row] = narrow_values[min(first_row + row, n_rows - 1), feature]
+def _first_trees_of_runs(columns: Int64Array, first_nodes: Int64Array) -> Int64Array:
+    """With the number of trees at the end."""
+    first_trees = [0]
+    for tree in range(1, len(columns)):
+        first = first_trees[-1]
+        n_nodes = first_nodes[tree + 1] - first_nodes[first]
+        if columns[tree] != columns[first] or n_nodes > RUN_NODES:
+            first_trees.append(tree)
+    return np.array([*first_trees, len(columns)])
+
+
+@kernel(THREADS, resident_blocks=6)
+def add_shallow_trees(
+    shallow: SharedMemoryTrees, float32_values: Float32Array, totals: Float64Array
+) -> None:
+    """Add the leaves of `float32_values[row]` to `totals[row, column]`, in a block a column."""
+    (n_rows, n_features), thread = float32_values.shape, uint32(cuda.threadIdx.x)
+    row_block, column = divmod(uint32(cuda.blockIdx.x), uint32(totals.shape[1]))
+    first_row = int64(row_block) * THREADS
+    nodes = cuda.shared.array(RUN_NODES, np.int64)
+    leaf_values = cuda.shared.array(RUN_NODES, np.float64)
+    block = cuda.shared.array(0, np.float32)
+    for turn in range(n_features):
+        row, feature = divmod(uint32(turn * THREADS + thread), uint32(n_features))
+        value = float32_values[min(first_row + int64(row), n_rows - 1), feature]
+        block[uint32(feature * uint32(_STRIDE) + row)] = value
+
     has_row = first_row + thread < n_rows
     total = totals[first_row + thread, column] if has_row else 0.0
-    for run in range(small.first_runs[column], small.first_runs[column + 1]):
-        first_tree, stop_tree = small.first_trees[run], small.first_trees[run + 1]
-        start = small.starts[first_tree]
+    for run in range(shallow.first_runs[column], shallow.first_runs[int64(column) + 1]):
+        first_tree, stop_tree = shallow.first_trees[run], shallow.first_trees[run + 1]
+        start = shallow.first_nodes[first_tree]
         cuda.syncthreads()
-        for place in range(thread, small.starts[stop_tree] - start, THREADS):
-            nodes[place], values[place] = small.nodes[start + place], small.values[start + place]
+        for position in range(int64(thread), shallow.first_nodes[stop_tree] - start, THREADS):
+            nodes[position] = shallow.nodes[start + position]
+            leaf_values[position] = shallow.leaf_values[start + position]
         cuda.syncthreads()
         for tree in range(first_tree, stop_tree):
-            link = uint32(nodes[small.starts[tree] - start] >> 10 & 1023)
-            while link < _LEAF:
-                node = nodes[link]
-                feature_flags, threshold = node >> 20 & 4095, uint32(node >> 32).view(np.float32)
-                value = tile[uint32(feature_in(feature_flags) * _STRIDE + thread)]
-                link = uint32(
-                    node
-                    >> 10
-                    * value_goes_left((threshold, feature_flags), small.category_bitsets[:0], value)
-                    & 1023
-                )
-            total += values[uint32(link - _LEAF)]
+            header = nodes[uint32(shallow.first_nodes[uint32(tree)] - start)]
+            child = uint32(header >> _CHILD_BITS & _CHILD_MASK)
+            while child < uint32(_IS_LEAF):
+                node = nodes[child]
+                low_half, threshold = uint32(node), uint32(node >> 32).view(float32)
+                flags = uint32(low_half >> uint32(2 * _CHILD_BITS))
+                value = block[uint32(int64(feature_in(int64(flags))) * _STRIDE + thread)]
+                if value_goes_left((threshold, flags), nodes[:0], value):
+                    low_half = uint32(low_half >> uint32(_CHILD_BITS))
+                child = uint32(low_half & uint32(_CHILD_MASK))
+            total += leaf_values[uint32(child - uint32(_IS_LEAF))]
     if has_row:
         totals[first_row + thread, column] = total

@@ -1,10 +1,14 @@
-"""Walking raw rows through finished trees: a thread a row, so that trees are summed in order."""
+"""Taking raw rows through finished trees: a thread a row, so that trees are summed in order."""
+
+from collections.abc import Callable
 
 import numpy as np
 from numba import int64, uint32, uint64
 
-from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.cuda.compiler import Kernel, Specialized, cuda, device_function, kernel
+from gputrees.kernels.cuda.predict import packed_trees
+from gputrees.kernels.cuda.predict.packed_trees import PackedTrees
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, UInt32Array, ValueArray
 from gputrees.kernels.layout.bins import BinEdges
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.routing import (
@@ -19,67 +23,103 @@ from gputrees.kernels.rules.routing import (
     value_goes_left,
 )
 
-TILE_ROWS = 128
+BLOCK_ROWS = 128
+_RESIDENT_BLOCKS = 12  # only other warps can hide the wait for a node
 
 
-def tile_bytes(values: Array, totals: Array) -> int:
-    return TILE_ROWS * ((values.shape[1] | 1) * values.itemsize + (totals.shape[1] | 1) * 8)
+def shared_bytes(values: ValueArray, totals: Float64Array) -> int:
+    """For a block's rows and their totals, at odd strides that spread them over the banks."""
+    return BLOCK_ROWS * ((values.shape[1] | 1) * values.itemsize + (totals.shape[1] | 1) * 8)
 
 
 @device_function
-def _add_row(trees: Trees, row: Array, hard_vote: bool, skip: Array, totals: Array) -> None:
+def _leaf_in_packed(trees: PackedTrees, tree: int, row: ValueArray) -> int:
+    offsets = trees.offsets
+    nodes = trees.nodes[2 * offsets[tree, 0] :]
+    category_bitsets = trees.category_bitsets[offsets[tree, 2] : offsets[tree + 1, 2]]
+    if category_bitsets.size:
+        return packed_trees.find_leaf(nodes, trees.index_shift, category_bitsets, row)
+    # A second copy of the loop, from which the compiler drops the test for categories.
+    return packed_trees.find_leaf(nodes, trees.index_shift, category_bitsets[:0], row)
+
+
+@device_function
+def _leaf_in_records(trees: Trees, tree: int, row: ValueArray) -> int:
+    splits, _, category_bitsets = parts_of(trees, tree)
+    child = int64(splits[0].left)
+    while child >= 0:
+        child = next_child(splits[uint64(child)], category_bitsets, row)
+    return ~child
+
+
+@device_function
+def _add_row(
+    trees: Trees | PackedTrees,
+    find_leaf: Callable[..., int],
+    row: ValueArray,
+    hard_vote: bool,
+    skip: UInt32Array,
+    totals: Float64Array,
+) -> None:
     for tree in range(trees.offsets.shape[0] - 1):
         if skip.size and skip[tree, cuda.grid(1)]:
             continue
-        splits, leaf_values, category_bitsets = parts_of(trees, tree)
-        link = int64(splits[0].left)
-        while link >= 0:
-            link = next_child(splits[uint64(link)], category_bitsets, row)
-        add_leaf(leaf_values, ~link, hard_vote, totals)
+        leaf = trees.offsets[tree, 1] + find_leaf(trees, tree, row)
+        add_leaf(trees.leaf_values, leaf, hard_vote, totals)
+
+
+@Specialized
+def add_predictions(is_packed: bool, rows_in_shared: bool) -> Kernel:
+    """Add the leaves of `values[row]` to `totals[row, column]`, unless `skip[tree, row]`."""
+
+    @kernel(BLOCK_ROWS, _RESIDENT_BLOCKS)
+    def add_rows(
+        trees: Trees | PackedTrees,
+        values: ValueArray,
+        hard_vote: bool,
+        skip: UInt32Array,
+        totals: Float64Array,
+    ) -> None:
+        find_leaf = _leaf_in_packed if is_packed else _leaf_in_records
+        (n_rows, n_features), n_columns = values.shape, totals.shape[1]
+        thread, first_row = cuda.threadIdx.x, int64(cuda.blockIdx.x) * BLOCK_ROWS
+        row = first_row + thread
+        if not rows_in_shared:
+            if row < n_rows:
+                _add_row(trees, find_leaf, values[row], hard_vote, skip, totals[row])
+            return
+
+        row_stride, totals_stride = n_features | 1, n_columns | 1
+        totals_length = BLOCK_ROWS * totals_stride * 8 // values.itemsize
+        row_totals = cuda.shared.array(0, np.float64)[thread * totals_stride :]
+        block = cuda.shared.array(0, values.dtype)[totals_length:]
+        for index in range(thread, min(n_rows - first_row, BLOCK_ROWS) * n_features, BLOCK_ROWS):
+            block_row, feature = divmod(uint32(index), uint32(n_features))
+            block[block_row * row_stride + feature] = values[first_row + block_row, feature]
+        cuda.syncthreads()
+        if row < n_rows:
+            for column in range(n_columns):
+                row_totals[column] = totals[row, column]
+            _add_row(trees, find_leaf, block[thread * row_stride :], hard_vote, skip, row_totals)
+            for column in range(n_columns):
+                totals[row, column] = row_totals[column]
+
+    return add_rows
 
 
 @Kernel
-def add_from_shared(
-    trees: Trees, values: Array, hard_vote: bool, skip: Array, totals: Array
-) -> None:
-    """Keep a tile of rows and their totals in shared memory, at odd strides to spread the banks."""
-    n_rows, n_features = values.shape
-    first, n_columns = int64(cuda.blockIdx.x) * TILE_ROWS, totals.shape[1]
-    own_totals = cuda.shared.array(0, np.float64)[cuda.threadIdx.x * (n_columns | 1) :]
-    tile = cuda.shared.array(0, values.dtype)[TILE_ROWS * (n_columns | 1) * 8 // values.itemsize :]
-    for cell in range(cuda.threadIdx.x, min(n_rows - first, TILE_ROWS) * n_features, TILE_ROWS):
-        row, feature = divmod(uint32(cell), uint32(n_features))
-        tile[row * (n_features | 1) + feature] = values[first + row, feature]
-    cuda.syncthreads()
-    row = first + cuda.threadIdx.x
-    if row < n_rows:
-        for column in range(n_columns):
-            own_totals[column] = totals[row, column]
-        _add_row(trees, tile[cuda.threadIdx.x * (n_features | 1) :], hard_vote, skip, own_totals)
-        for column in range(n_columns):
-            totals[row, column] = own_totals[column]
-
-
-@Kernel
-def add_from_global(
-    trees: Trees, values: Array, hard_vote: bool, skip: Array, totals: Array
-) -> None:
-    row = cuda.grid(1)
-    if row < values.shape[0]:
-        _add_row(trees, values[row], hard_vote, skip, totals[row])
-
-
-@Kernel
-def find_leaves(trees: Trees, values: Array, leaves: Array) -> None:
+def find_leaves(trees: Trees, values: ValueArray, leaves: Int64Array) -> None:
+    """Write the depth-first number of the leaf of `values[row]` to `leaves[row, tree]`."""
     tree, row = divmod(int64(cuda.grid(1)), values.shape[0])
-    if tree < leaves.shape[1]:
-        splits, _, category_bitsets = parts_of(trees, tree)
-        link, trail = int64(splits[0].left), 0
-        while link >= 0:
-            split = splits[uint64(link)]
-            left = goes_left(split, category_bitsets, values[row])
-            link, trail = child_on(split, left), advance_leaf_counter(trail, link, left)
-        leaves[row, tree] = depth_first_number(trail)
+    if tree >= leaves.shape[1]:
+        return
+    splits, _, category_bitsets = parts_of(trees, tree)
+    child, counter = int64(splits[0].left), 0
+    while child >= 0:
+        split = splits[uint64(child)]
+        is_left = goes_left(split, category_bitsets, values[row])
+        child, counter = child_on(split, is_left), advance_leaf_counter(counter, child, is_left)
+    leaves[row, tree] = depth_first_number(counter)
 
 
 @Kernel
