@@ -28,11 +28,13 @@ from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegres
 from gputrees.importing import import_model
 from gputrees.storage.format_2 import answer_for_old_names as _answer_for_old_names
 from gputrees.storage.values import UnsavedFunction
+from gputrees.training.boosting.custom_loss import CustomLoss
 
 __version__ = "0.2.0"
 
 __all__ = [
     "C45Classifier",
+    "CustomLoss",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",
@@ -58,6 +60,6 @@ __all__ = [
 ]
 
 # A pickle names a class by its module. With this one, the files behind it are free to move.
-for _kind in (*_estimator_classes().values(), UnsavedFunction):
+for _kind in (*_estimator_classes().values(), CustomLoss, UnsavedFunction):
     _kind.__module__ = __name__
 _answer_for_old_names(_estimator_classes())

@@ -27,17 +27,17 @@ _SECONDS_BETWEEN_CHECKS = 2
 
 class ClusterRounds(Rounds):
     def __init__(self, job: DeviceRequest, outset: BoostingInputs) -> None:
-        super().__init__(outset.boosting_params)
-        data, self._client = outset.sets[0], outset.sets[0].values.client
+        super().__init__(outset)
+        data, self._client = outset.datasets[0], outset.datasets[0].values.client
         table, n_counted = (
-            data.values.find_bins(data, outset.boosting_params.max_bins),
+            data.values.find_bins(data, outset.params.max_bins),
             count_weighted(data),
         )
         self._boost = without_rows(
-            new_context(CpuBackend(), outset.boosting_params, table, data.n_categories, n_counted)
+            new_context(CpuBackend(), outset.params, table, data.n_categories, n_counted)
         )
         self._rows = ReducedShards(self._boost, self._ask)
-        self._weights = list(map(total_weight, outset.sets))
+        self._weights = list(map(total_weight, outset.datasets))
         self._futures = []
         for worker, pieces in self._pieces_by_worker(outset).items():
             rows = [
@@ -55,8 +55,8 @@ class ClusterRounds(Rounds):
         self.devices = ", ".join(sorted(set(self._ask([("device", ())]))))
 
     def _pieces_by_worker(self, outset: BoostingInputs) -> dict[str, list[list[Any]]]:
-        held: dict[str, list[list[Any]]] = defaultdict(lambda: [[] for _ in outset.sets])
-        for index, data in enumerate(outset.sets):
+        held: dict[str, list[list[Any]]] = defaultdict(lambda: [[] for _ in outset.datasets])
+        for index, data in enumerate(outset.datasets):
             blocks = [piece.block for piece in data.values.pieces]
             for failed in (own for own in wait(blocks).done if own.status == "error"):
                 failed.result()
@@ -108,7 +108,7 @@ class ClusterRounds(Rounds):
         sums = np.sum(self._ask([("sum_derivatives", (exponents,))]), axis=0)
         return self._newton_steps(*np.ldexp(sums, -np.array(exponents)[:, None]))
 
-    def _add(self, trees: list[Tree]) -> None:
+    def _add_to_scores(self, trees: list[Tree]) -> None:
         self._deferred, self._losses = [("add_trees", (join_trees(trees),))], None
 
 
@@ -119,6 +119,6 @@ def _some_of(outset: BoostingInputs, rows: list[Array]) -> BoostingInputs:
             targets=data.targets[own],
             weights=None if data.weights is None else data.weights[own],
         )
-        for data, own in zip(outset.sets, rows, strict=True)
+        for data, own in zip(outset.datasets, rows, strict=True)
     ]
-    return outset._replace(sets=sets, starts=[start[:1] for start in outset.starts])
+    return outset._replace(datasets=sets, starts=[start[:1] for start in outset.starts])

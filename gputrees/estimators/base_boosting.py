@@ -1,16 +1,9 @@
-"""What every boosted estimator does: rounds, early stopping, and predictions from raw scores."""
+"""What every booster does: start the loop, keep its trees, and predict from raw scores."""
 
-import contextlib
-import math
-from collections.abc import Callable, Iterator
-from functools import partial
-from numbers import Integral
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -27,7 +20,7 @@ from gputrees.data.dataset import Dataset
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.mixins import Classifier, Regressor, SingleOutput
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int32Array
 from gputrees.kernels.layout.boosting import (
     EXPONENTIAL,
     GAMMA,
@@ -38,36 +31,27 @@ from gputrees.kernels.layout.boosting import (
     SOFTMAX,
     SQUARED,
 )
-from gputrees.kernels.layout.trees import Tree, join_trees
+from gputrees.kernels.layout.trees import join_trees
 from gputrees.model.fitted import FittedModel
 from gputrees.model.forest import TREE_INFO, Forest
-from gputrees.training.boosting.local import ScoredDataset
+from gputrees.training.boosting.custom_loss import CustomLoss
+from gputrees.training.boosting.early_stopping import StoppingParams
+from gputrees.training.boosting.loop import BoostingFit, LoopParams, boost
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.precision import choose_precision
 from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds
 from gputrees.training.executor import executor_of
 
-_SECONDS_PER_CELL = 1.5e-9  # of a tree on one core, roughly; it only steers device="auto"
-_MOST_SCORED_ROWS = 10_000
-_MOST_LISTED_ROWS = 50_000  # scikit-learn's split makes a Python object of each
+_SECONDS_PER_VALUE = 1.5e-9  # for one tree on one core, roughly; it only steers device="auto"
 _POISSON_DOMAIN = "loss='poisson' requires non-negative y and sum(y) > 0."
 
 
-class StoppingParams(NamedTuple):
-    """How many rounds to grow, and what to watch meanwhile."""
-
-    n_rounds: int
-    scoring: Any = "loss"
-    scores_training: bool = False
-    patience: int | None = None  # None for no early stopping
-    tol: float = 0.0
-    monitor: Callable[[int], bool] | None = None
-
-
 class BaseBoosting(TreeEstimator):
-    _baseline: Array
+    """A subclass turns its parameters into an `Objective`, `BoostingParams` and `LoopParams`."""
+
+    _baseline: Float64Array  # [output column]
     _objective: Objective
-    _history: list[list[float]]  # of the training rows and any validation rows; higher is better
+    _history: list[list[float]]  # as `BoostingFit.scores`
 
     def _new_objective(self, data: Dataset) -> Objective:
         raise NotImplementedError
@@ -75,172 +59,77 @@ class BaseBoosting(TreeEstimator):
     def _boosting_params(self, data: Dataset) -> BoostingParams:
         raise NotImplementedError
 
-    def _begin(self, data: Dataset, is_warm: bool) -> None:
+    def _start_fit(self, X: Any, y: Any, sample_weight: Any, is_warm: bool) -> Dataset:
+        """Read the data, and settle the loss and the seed."""
+        data = self._read_data(X, y, sample_weight, reset=not is_warm)
         objective = self._new_objective(data)
         if is_warm and not objective.is_like(self._objective):
             raise ValueError("A warm start cannot change the loss.")
         self._objective, self.n_trees_per_iteration_ = objective, objective.n_trees
         if not is_warm:  # drawn as scikit-learn does, so the same rows are held out
             self._seed = int(check_random_state(self.random_state).randint(2**32 - 1, dtype="u8"))
+        return data
 
-    def _hold_out(self, data: Dataset, size: float) -> list[Array]:
-        """The training and the validation rows. Each part has some of the weight."""
-        parts = self._split_rows(data, np.arange(len(data.targets), dtype=np.int32), size)
-        weights = to_host(data.weights)
-        if weights is not None and not all(weights[rows].any() for rows in parts):
-            return self._split_rows(data, np.flatnonzero(weights), size)
-        return parts
-
-    def _split_rows(self, data: Dataset, rows: Array, size: float) -> list[Array]:
-        """With the classes in proportion, if possible."""
-        labels = None
-        if data.n_classes[0]:
-            labels = to_host(data.targets)[rows, 0].astype(np.intp)
-            n_held = size if isinstance(size, int) else size * len(rows)
-            counts = np.bincount(labels)
-            if 1 in counts or min(n_held, len(rows) - n_held - 1) < len(counts):
-                labels = None
-        if len(rows) > _MOST_LISTED_ROWS:
-            return _split_many(rows, labels, size, self._seed)
-        parts = train_test_split(rows, test_size=size, stratify=labels, random_state=self._seed)
-        return list(map(np.sort, parts))
+    def _stopping_params(self, tol: float, has_scorer: bool = False) -> StoppingParams:
+        return StoppingParams(
+            patience=self.n_iter_no_change,
+            tol=tol,
+            keep_best=bool(self.keep_best),
+            tol_is_relative=isinstance(self, Regressor),
+            zero_is_perfect=has_scorer or self._objective.zero_is_perfect,
+        )
 
     def _boost(
         self,
-        sets: list[Dataset],
-        starts: list[Array] | None,
-        schedule: StoppingParams,
+        datasets: list[Dataset],
+        starts: list[Float64Array] | None,
+        loop_params: LoopParams,
         is_warm: bool,
     ) -> None:
-        """`sets` are the training and any validation rows; `starts`, raw scores from `init`."""
-        data, kept = sets[0], self._forest if is_warm else None
-        boosting_params = self._boosting_params(data)
-        boosting_params = boosting_params._replace(
-            function_takes_gpu=device_id(data.values) is not None,
-            precision=choose_precision(
-                self._objective,
-                boosting_params.gradient_only_splits,
-                to_host(data.targets)[:, 0],
-                to_host(data.weights),
-            ),
-        )
-        first_round = len(kept) // self._objective.n_trees if kept else 0
-        if schedule.n_rounds < first_round:
+        """`datasets` are the training and any validation rows; `starts`, their scores by `init`."""
+        data, objective, kept = datasets[0], self._objective, self._forest if is_warm else None
+        n_kept = len(kept) // objective.n_trees if kept else 0
+        if loop_params.n_rounds < n_kept:
             raise ValueError(
-                f"warm_start=True keeps {first_round} rounds, so it cannot fit {schedule.n_rounds}."
+                f"warm_start=True keeps {n_kept} rounds, so it cannot fit {loop_params.n_rounds}."
             )
-        if not is_warm:
-            self._baseline = self._objective.baseline(
-                to_host(data.targets)[:, 0], to_host(data.weights)
+        targets, weights = to_host(data.targets)[:, 0], to_host(data.weights)
+        params = self._boosting_params(data)
+        params = params._replace(
+            function_takes_gpu=device_id(data.values) is not None,
+            precision=choose_precision(objective, params.gradient_only_splits, targets, weights),
+        )
+        if kept:
+            earlier = BoostingFit(list(map(kept.tree, range(len(kept)))), self._history)
+        else:
+            earlier = BoostingFit([], [[], []])
+            self._baseline = (
+                np.zeros(objective.n_trees) if starts else objective.baseline(targets, weights)
             )
-            self._baseline, self._history = self._baseline * (starts is None), [[], []]
-        history = self._history
 
         def train(rounds: Rounds) -> None:
-            trees = [kept.tree(number) for number in range(len(kept))] if kept else []
-            self.device_, self._history = rounds.devices, list(map(list, history))
-            self._run(rounds, self._measures(rounds, len(sets), schedule), trees, schedule)
-            self._keep(trees)
+            self.device_ = rounds.devices
+            self._keep(boost(rounds, earlier, loop_params))
 
-        cells = (
-            (schedule.n_rounds - first_round)
-            * self._objective.n_trees
-            * np.prod(data.values.shape, dtype=float)
-        )
-        outset = BoostingInputs(
-            boosting_params,
-            sets,
-            starts or [self._baseline[None]] * len(sets),
-            kept.trees if kept else None,
-        )
-        executor_of(data.values).run_rounds(
-            DeviceRequest(
-                self.device, self.n_jobs, cells * _SECONDS_PER_CELL, device_id(data.values)
-            ),
-            outset,
-            train,
-        )
+        starts = starts or [self._baseline[None]] * len(datasets)
+        inputs = BoostingInputs(params, datasets, starts, kept.trees if kept else None)
+        n_new_trees = (loop_params.n_rounds - n_kept) * objective.n_trees
+        seconds = n_new_trees * np.prod(data.values.shape, dtype=float) * _SECONDS_PER_VALUE
+        request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(data.values))
+        executor_of(data.values).run_rounds(request, inputs, train)
 
-    def _run(
-        self,
-        rounds: Rounds,
-        measures: list[Callable[[], float]],
-        trees: list[Tree],
-        schedule: StoppingParams,
-    ) -> None:
-        numbers = range(len(trees) // self._objective.n_trees, schedule.n_rounds)
-        recent: list[float] = []
-        for history, measure in zip(self._history, measures, strict=False):
-            recent = _resume(history, numbers.start, measure())
-        with self._progress(numbers) as bar:
-            for number in numbers:
-                trees += rounds.grow(number)
-                for history, measure in zip(self._history, measures, strict=False):
-                    history.append(measure())
-                recent += self._history[len(measures) - 1][-1:]
-                if bar is not None:
-                    bar.set_postfix_str(
-                        _describe(recent, len(measures), schedule.scoring), refresh=False
-                    )
-                    bar.update()
-                if schedule.monitor:
-                    self._keep(trees)
-                    if schedule.monitor(number):
-                        break
-                if _has_stalled(recent, schedule):
-                    break
-
-    def _measures(
-        self, rounds: Any, n_sets: int, schedule: StoppingParams
-    ) -> list[Callable[[], float]]:
-        """A function for each set of rows that is watched."""
-        if not schedule.scores_training:
-            return []
-        if schedule.scoring == "loss":
-            return [partial(lambda own: -rounds.loss(own), index) for index in range(n_sets)]
-        rows = [self._scored_rows(rounds.parts[0]), slice(None)]
-        return [
-            partial(self._score, schedule.scoring, *own)
-            for own in zip(rounds.parts, rows, strict=False)
-        ]
-
-    def _scored_rows(self, part: ScoredDataset) -> Any:
-        """A sample of the training rows, with every class in it."""
-        targets, weights = to_host(part.scores.targets), to_host(part.scores.weights)
-        if len(targets) <= _MOST_SCORED_ROWS:
-            return slice(None)
-        rows = np.flatnonzero(weights) if len(weights) else np.arange(len(targets))
-        rows = np.random.default_rng(self._seed).permutation(rows)
-        firsts = np.unique(targets[rows], return_index=True)[1] if is_classifier(self) else [0]
-        return np.union1d(rows[:_MOST_SCORED_ROWS], rows[firsts])
-
-    def _progress(self, numbers: range) -> Any:
-        if not self.verbose:
-            return contextlib.nullcontext()
-        from tqdm.auto import tqdm
-
-        return tqdm(total=len(numbers), desc=f"Boosting on {self.device_}", unit="round")
-
-    def _score(self, scoring: Any, part: ScoredDataset, rows: Any) -> float:
-        """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
-        with device_of(part.values):
-            X = part.values[rows if isinstance(rows, slice) else to_device_of(rows, part.values)]
-        stand_in = self._with_cached_scores(X, to_host(part.scores.raw)[:, rows].T.copy())
-        y = self._decode_targets(to_host(part.scores.targets)[rows, None])
-        weights = to_host(part.scores.weights)
-        options = {"sample_weight": weights[rows]} if len(weights) else {}
-        return float(check_scoring(stand_in, scoring)(stand_in, X, y, **options))
-
-    def _keep(self, trees: list[Tree]) -> None:
-        tree_info, columns = np.zeros(len(trees), TREE_INFO), (0,) * self._objective.n_trees
+    def _keep(self, fit: BoostingFit) -> None:
+        """Make the rounds so far the fitted model. A subclass adds its own attributes."""
+        tree_info, columns = np.zeros(len(fit.trees), TREE_INFO), (0,) * self._objective.n_trees
         tree_info["weight_scale"] = 1.0
-        self._forest = Forest(join_trees(trees), tree_info, self.n_features_in_, columns)
+        self._forest = Forest(join_trees(fit.trees), tree_info, self.n_features_in_, columns)
+        self._history, self.best_iteration_ = fit.scores, fit.best_round
 
     @property
     def feature_importances_(self) -> Array:
-        """Each feature's share of the gain of all the splits. They sum to 1, or are all 0."""
+        """Each feature's fraction of the gain of all the splits. They sum to 1, or are all 0."""
         forest = self._fitted_forest
-        return forest.derived("gain shares", forest.gain_fractions).copy()
+        return forest.derived("gain fractions", forest.gain_fractions).copy()
 
     def _fitted_model(self) -> FittedModel:
         check_is_fitted(self)
@@ -269,43 +158,8 @@ class BaseBoosting(TreeEstimator):
         )
 
 
-def _split_many(rows: Array, labels: Array, size: float, seed: int) -> list[Array]:
-    """Hold out evenly spaced rows of an order that is random within each class."""
-    n_held = size if isinstance(size, Integral) else math.ceil(size * len(rows))
-    if n_held >= len(rows):
-        raise ValueError(f"validation_fraction={size} leaves none of the {len(rows):,} rows.")
-    order = np.random.default_rng(seed).permutation(np.arange(len(rows), dtype=np.int32))
-    if labels is not None:
-        order = order[np.argsort(labels.astype(np.uint16)[order], kind="stable")]
-    is_held = np.zeros(len(rows), bool)
-    is_held[order[(2 * np.arange(n_held) + 1) * len(rows) // (2 * n_held)]] = True
-    return [rows[~is_held], rows[is_held]]
-
-
-def _resume(history: list[float], n_rounds: int, score: float) -> list[float]:
-    """Give `history` an entry for each round so far. Return those comparable with `score`."""
-    if len(history) <= n_rounds:
-        history += [math.nan] * (n_rounds - len(history)) + [score]
-    if not math.isclose(history[-1], score, rel_tol=1e-9):  # other data, or another scorer
-        return [score]
-    return [earlier for earlier in history if not math.isnan(earlier)]
-
-
-def _has_stalled(scores: list[float], schedule: StoppingParams) -> bool:
-    patience = schedule.patience
-    if patience is None or len(scores) <= patience:
-        return False
-    return not max(scores[-patience:]) > scores[-patience - 1] + schedule.tol
-
-
-def _describe(scores: list[float], n_watched: int, scoring: Any) -> str:
-    if not n_watched:
-        return ""
-    name, value = ("loss", -scores[-1]) if scoring == "loss" else ("score", scores[-1])
-    return f"{'validation' if n_watched > 1 else 'training'} {name} {value:.5g}"
-
-
-def subset(data: Dataset, rows: Array) -> Dataset:
+def subset(data: Dataset, rows: Int32Array) -> Dataset:
+    """Some rows, in the same place as the whole."""
     values = executor_of(data.values).subset(rows)
     weights = (
         None if data.weights is None else read_weights(some_rows(data.weights, rows), len(rows))
@@ -316,12 +170,16 @@ def subset(data: Dataset, rows: Array) -> Dataset:
 
 
 class BoostedClassifier(SingleOutput, Classifier, BaseBoosting):
+    """The losses and predictions of boosted classifiers."""
+
     def _check_domain(self, targets: Array) -> None:
         if targets.min() < 0:
             raise ValueError("y_val has classes that y does not.")
 
     def _new_objective(self, data: Dataset) -> Objective:
         function = self.loss if callable(self.loss) else None
+        if isinstance(function, CustomLoss) and function.link is not None:
+            raise ValueError("A classifier's loss takes no link: its raw scores are log-odds.")
         if data.n_classes[0] <= 2:
             return Objective(
                 EXPONENTIAL if self.loss == "exponential" else LOGISTIC, function=function
@@ -358,6 +216,8 @@ def _squeezed(raw: Array) -> Array:
 
 
 class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
+    """The losses and predictions of boosted regressors."""
+
     def _check_domain(self, targets: Array) -> None:
         if self.loss == "gamma" and to_host(targets).min() <= 0:
             raise ValueError("loss='gamma' requires strictly positive y.")
@@ -365,6 +225,11 @@ class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
             raise ValueError(_POISSON_DOMAIN)
 
     def _objective_at(self, data: Dataset, quantile: float | None) -> Objective:
+        if isinstance(self.loss, CustomLoss) and self.loss.link == "log":
+            mean = np.average(to_host(data.targets)[:, 0], weights=to_host(data.weights))
+            if self.loss.baseline is None and not mean > 0:
+                raise ValueError("link='log' needs a positive mean of y, or a baseline.")
+            return Objective(POISSON_LOSS, function=self.loss)
         if callable(self.loss):
             return Objective(SQUARED, function=self.loss)
         if self.loss == "quantile" and quantile is None:

@@ -8,11 +8,11 @@ from sklearn.base import clone, is_classifier
 
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
+from gputrees.data.names import select_columns
 from gputrees.estimators.base_boosting import (
     BaseBoosting,
     BoostedClassifier,
     BoostedRegressor,
-    StoppingParams,
     subset,
 )
 from gputrees.estimators.parameters import (
@@ -23,9 +23,11 @@ from gputrees.estimators.parameters import (
     features_per_node,
 )
 from gputrees.estimators.sklearn_private import take_rows
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Float64Array, Int32Array
 from gputrees.kernels.layout.boosting import LOGISTIC, SQUARED
 from gputrees.model.fitted import FittedModel
+from gputrees.training.boosting.early_stopping import hold_out
+from gputrees.training.boosting.loop import BoostingFit, LoopParams
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.rounds import BoostingParams
 from gputrees.training.forest.fit import UNLIMITED
@@ -46,55 +48,65 @@ class _ClassicBoosting(BaseBoosting):
         is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
 
         def fit(model: Self) -> None:
-            data = model._read_data(X, y, sample_weight, reset=not is_warm)
-            model._begin(data, is_warm)
-            rows, sets, patience = [np.arange(len(data.targets))], [data], model.n_iter_no_change
-            if patience is not None:
+            data = model._start_fit(X, y, sample_weight, is_warm)
+            parts, datasets = [np.arange(len(data.targets), dtype=np.int32)], [data]
+            if model.n_iter_no_change is not None:
                 if callable(model.loss):
                     raise ValueError("A loss function gives no loss for n_iter_no_change to watch.")
-                rows = model._hold_out(data, model.validation_fraction)
-                sets = [subset(data, own) for own in rows]
+                parts = hold_out(data, model.validation_fraction, model._seed)
+                datasets = [subset(data, rows) for rows in parts]
             if not is_warm:
-                model._fit_init(X, sets[0], rows[0])
+                model._fit_init(X, datasets[0], parts[0])
             starts = None
             if model.init_ is not None:
-                start = np.broadcast_to(
-                    model._init_scores(X), (len(data.targets), model.n_trees_per_iteration_)
-                )
+                shape = (len(data.targets), model.n_trees_per_iteration_)
+                start = np.broadcast_to(model._init_scores(X), shape)
                 model._objective.check_start(start, to_host(data.targets))
-                starts = [start[own] for own in rows]
-            watch = monitor and (lambda number: monitor(number, model._with_attributes(), {}))
-            tol = model.tol / model._loss_factor()
-            schedule = StoppingParams(
-                model.n_estimators, "loss", not callable(model.loss), patience, tol, watch
-            )
-            model._boost(sets, starts, schedule, is_warm)
-            model._with_attributes()
+                starts = [start[rows] for rows in parts]
+            model._boost(datasets, starts, model._loop_params(monitor), is_warm)
 
         return self._fit_atomically(fit, is_warm)
+
+    def _loop_params(self, monitor: Callable[..., bool] | None) -> LoopParams:
+        def watch(round_: int, fit: BoostingFit) -> bool:
+            assert monitor is not None
+            self._keep(fit)
+            return monitor(round_, self, {})
+
+        # A classifier's `tol` is in the unit of its reported score; a regressor's has none.
+        tol = self.tol / self._loss_factor() if is_classifier(self) else self.tol
+        return LoopParams(
+            n_rounds=self.n_estimators,
+            records_scores=not callable(self.loss),
+            stopping=None if self.n_iter_no_change is None else self._stopping_params(tol),
+            monitor=None if monitor is None else watch,
+            verbose=bool(self.verbose),
+        )
 
     def _loss_factor(self) -> int:
         """scikit-learn reports the squared error and the binary deviance, not their halves."""
         return 2 if self._objective.kind in (SQUARED, LOGISTIC) else 1
 
-    def _with_attributes(self) -> Self:
+    def _keep(self, fit: BoostingFit) -> None:
+        super()._keep(fit)
         self.train_score_, self.validation_score_ = (
-            -self._loss_factor() * np.array(own[1:]) for own in self._history
+            -self._loss_factor() * np.array(scores[1:]) for scores in fit.scores
         )
-        self.n_estimators_ = len(self._forest) // self.n_trees_per_iteration_
+        self.n_estimators_ = len(fit.trees) // self.n_trees_per_iteration_
         self.max_features_ = features_per_node(self.max_features, self.n_features_in_)
-        return self
 
-    def _fit_init(self, X: Any, data: Dataset, rows: Array) -> None:
+    def _fit_init(self, X: Any, data: Dataset, rows: Int32Array) -> None:
         self.init_ = self.init
         if self.init is not None and not isinstance(self.init, str):
             options = {} if data.weights is None else {"sample_weight": to_host(data.weights)}
-            own = X if self.n_iter_no_change is None else take_rows(X, rows)
-            self.init_ = clone(self.init).fit(own, to_host(data.targets)[:, 0], **options)
+            training_rows = X if self.n_iter_no_change is None else take_rows(X, rows)
+            self.init_ = clone(self.init).fit(training_rows, to_host(data.targets)[:, 0], **options)
 
-    def _init_scores(self, X: Any) -> Array:
+    def _init_scores(self, X: Any) -> Float64Array:
         if isinstance(self.init_, str):
             return np.zeros(self.n_trees_per_iteration_)
+        if self._names:  # `init_` expects the columns of the fit, in their order
+            X = select_columns(X, self._names)
         if is_classifier(self):
             known = to_host(self.init_.predict_proba(X))  # a rare class may have been held out
             predicted = np.zeros((len(known), max(self.n_classes_, 2)))
@@ -113,7 +125,7 @@ class _ClassicBoosting(BaseBoosting):
             )
         return total
 
-    def _init_raw_scores(self, X: Any) -> Array:
+    def _init_raw_scores(self, X: Any) -> Float64Array:
         return self._baseline if self.init_ is None else self._init_scores(X)
 
     def _boosting_params(self, data: Dataset) -> BoostingParams:
@@ -141,7 +153,7 @@ class _ClassicBoosting(BaseBoosting):
 
 
 class GradientBoostingClassifier(BoostedClassifier, _ClassicBoosting):
-    """Friedman's boosting for classes. The parameters are scikit-learn's, with four added."""
+    """Friedman's boosting for classes. The parameters are scikit-learn's, with five added."""
 
     _parameter_constraints = CLASSIC_CONSTRAINTS | BOOSTED_CLASSIFIER_CONSTRAINTS
     class_weight = None
@@ -168,6 +180,7 @@ class GradientBoostingClassifier(BoostedClassifier, _ClassicBoosting):
         validation_fraction: float = 0.1,
         n_iter_no_change: int | None = None,
         tol: float = 1e-4,
+        keep_best: bool = True,
         ccp_alpha: float = 0.0,
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",
@@ -178,7 +191,7 @@ class GradientBoostingClassifier(BoostedClassifier, _ClassicBoosting):
 
 
 class GradientBoostingRegressor(BoostedRegressor, _ClassicBoosting):
-    """Friedman's boosting for numbers. The parameters are scikit-learn's, with four added."""
+    """Friedman's boosting for numbers. The parameters are scikit-learn's, with five added."""
 
     _parameter_constraints = CLASSIC_CONSTRAINTS | BOOSTED_REGRESSOR_CONSTRAINTS
 
@@ -205,6 +218,7 @@ class GradientBoostingRegressor(BoostedRegressor, _ClassicBoosting):
         validation_fraction: float = 0.1,
         n_iter_no_change: int | None = None,
         tol: float = 1e-4,
+        keep_best: bool = True,
         ccp_alpha: float = 0.0,
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",

@@ -7,6 +7,8 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
 
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
@@ -15,7 +17,6 @@ from gputrees.estimators.base_boosting import (
     BaseBoosting,
     BoostedClassifier,
     BoostedRegressor,
-    StoppingParams,
     subset,
 )
 from gputrees.estimators.parameters import (
@@ -24,13 +25,15 @@ from gputrees.estimators.parameters import (
     HIST_CONSTRAINTS,
     monotonic_directions,
 )
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array
+from gputrees.training.boosting.early_stopping import hold_out
+from gputrees.training.boosting.loop import BoostingFit, LoopParams
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.rounds import BoostingParams
 from gputrees.training.forest.fit import UNLIMITED
 
 _ROWS_WORTH_STOPPING_EARLY = 10_000
-_MOST_GROUP_CELLS = 2**30
+_MOST_GROUP_FLAGS = 2**30
 
 
 class _HistBoosting(BaseBoosting):
@@ -65,24 +68,17 @@ class _HistBoosting(BaseBoosting):
         is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
 
         def fit(model: Self) -> None:
-            data = model._read_data(X, y, sample_weight, reset=not is_warm)
-            model._begin(data, is_warm)
-            model.do_early_stopping_ = stops = model._stops_early(
-                len(data.targets), X_val is not None
-            )
-            sets = [data]
+            data = model._start_fit(X, y, sample_weight, is_warm)
+            model.do_early_stopping_ = model._stops_early(len(data.targets), X_val is not None)
+            datasets = [data]
             if X_val is not None:
-                sets.append(model._read_validation(data, X_val, y_val, sample_weight_val))
-            elif stops and model.validation_fraction is not None:
-                sets = [
-                    subset(data, rows) for rows in model._hold_out(data, model.validation_fraction)
-                ]
-            del data
-            patience = model.n_iter_no_change if stops else None
-            schedule = StoppingParams(model.max_iter, model.scoring, stops, patience, model.tol)
-            model._boost(sets, None, schedule, is_warm)
-            model.train_score_, model.validation_score_ = map(np.array, model._history)
-            model.n_iter_ = len(model._forest) // model.n_trees_per_iteration_
+                datasets.append(model._read_validation(data, X_val, y_val, sample_weight_val))
+            elif model.do_early_stopping_ and model.validation_fraction is not None:
+                parts = hold_out(data, model.validation_fraction, model._seed)
+                datasets = [subset(data, rows) for rows in parts]
+                del parts
+            del data  # with `parts`, it would stay in memory through the whole fit
+            model._boost(datasets, None, model._loop_params(), is_warm)
 
         return self._fit_atomically(fit, is_warm)
 
@@ -92,6 +88,27 @@ class _HistBoosting(BaseBoosting):
         if hasattr(requests.fit, "add_auto_request"):
             requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val")
         return requests
+
+    def _loop_params(self) -> LoopParams:
+        params = LoopParams(self.max_iter, verbose=bool(self.verbose))
+        if not self.do_early_stopping_:
+            return params
+        scorer = None if self.scoring == "loss" else self._score
+        stopping = self._stopping_params(self.tol, has_scorer=scorer is not None)
+        return params._replace(records_scores=True, scorer=scorer, stopping=stopping)
+
+    def _score(
+        self, X: Array, raw: Float64Array, targets: Float64Array, weights: Float64Array | None
+    ) -> float:
+        """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
+        stand_in, y = self._with_cached_scores(X, raw), self._decode_targets(targets[:, None])
+        options = {} if weights is None else {"sample_weight": weights}
+        return float(check_scoring(stand_in, self.scoring)(stand_in, X, y, **options))
+
+    def _keep(self, fit: BoostingFit) -> None:
+        super()._keep(fit)
+        self.train_score_, self.validation_score_ = map(np.array, fit.scores)
+        self.n_iter_ = len(fit.trees) // self.n_trees_per_iteration_
 
     def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
         has_no_measure = callable(self.loss) and self.scoring == "loss"
@@ -107,7 +124,17 @@ class _HistBoosting(BaseBoosting):
         targets = self._validation_targets(y, values.shape[0])
         self._check_domain(targets)
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
+        if is_classifier(self) and self.class_weight is not None:
+            factors = self._class_factors(data.targets)[to_host(targets)[:, 0].astype(np.intp)]
+            weights = factors if weights is None else factors * to_host(weights)
+            weights = read_weights(weights, len(targets))
         return data._replace(values=values, targets=targets, weights=weights)
+
+    def _class_factors(self, targets: Float64Array) -> Float64Array:
+        """What `class_weight` gives each class in the training rows, which "balanced" counts."""
+        factors = np.ones(self.n_classes_)
+        factors[to_host(targets)[:, 0].astype(np.intp)] = self._weigh_classes(targets, None)
+        return factors
 
     def _boosting_params(self, data: Dataset) -> BoostingParams:
         n_features, unit = data.values.shape[1], 1.0
@@ -138,13 +165,13 @@ class _HistBoosting(BaseBoosting):
         )
 
 
-def _interacting_groups(constraints: Any, n_features: int) -> Array:
+def _interacting_groups(constraints: Any, n_features: int) -> BoolArray | None:
     """[group, feature]. The features that no group names form one more."""
     if constraints is None or (constraints == "pairwise" and n_features < 3):
         return None
     if isinstance(constraints, str):
         size = 2 if constraints == "pairwise" else 1
-        if math.comb(n_features, size) * n_features > _MOST_GROUP_CELLS:
+        if math.comb(n_features, size) * n_features > _MOST_GROUP_FLAGS:
             raise ValueError(
                 f"interaction_cst={constraints!r} passes the limit of 2**30 groups x columns."
             )
@@ -156,20 +183,20 @@ def _interacting_groups(constraints: Any, n_features: int) -> Array:
             f"Interaction constraints must be a sequence of tuples or lists, got: {constraints!r}."
         ) from None
     members = np.zeros((len(interaction_groups) + 1, n_features), bool)
-    for own, group in zip(members, interaction_groups, strict=False):
+    for is_member, group in zip(members, interaction_groups, strict=False):
         if not all(isinstance(index, Integral) and 0 <= int(index) < n_features for index in group):
             raise ValueError(
                 "Interaction constraints must consist of integer indices in "
                 f"[0, n_features - 1] = [0, {n_features - 1}], specifying the position of "
                 f"features, got: {group!r}."
             )
-        own[group] = True
+        is_member[group] = True
     members[-1] = ~members.any(axis=0)
     return members
 
 
 class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
-    """Boosted trees for log loss, exponential loss or a function of one's own.
+    """Boosted trees for log loss, exponential loss or a custom loss.
 
     Examples
     --------
@@ -201,6 +228,7 @@ class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
         validation_fraction: int | float | None = 0.1,
         n_iter_no_change: int = 10,
         tol: float = 1e-7,
+        keep_best: bool = True,
         verbose: int = 0,
         random_state: Any = None,
         class_weight: Any = None,
@@ -217,7 +245,7 @@ class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
 
 
 class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
-    """Boosted trees for a mean, a median, a quantile or a function of one's own."""
+    """Boosted trees for a mean, a median, a quantile or a custom loss."""
 
     _parameter_constraints = HIST_CONSTRAINTS | BOOSTED_REGRESSOR_CONSTRAINTS
 
@@ -242,6 +270,7 @@ class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
         validation_fraction: int | float | None = 0.1,
         n_iter_no_change: int = 10,
         tol: float = 1e-7,
+        keep_best: bool = True,
         verbose: int = 0,
         random_state: Any = None,
         l1_regularization: float = 0.0,

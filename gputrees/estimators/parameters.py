@@ -85,6 +85,7 @@ _BOOSTING_CONSTRAINTS = {
     "learning_rate": [Interval(Real, 0.0, None, closed="neither")],
     "subsample": [_SHARE],
     "tol": [_NOT_NEGATIVE],
+    "keep_best": ["boolean"],
 }
 HIST_CONSTRAINTS = {
     **_BOOSTING_CONSTRAINTS,

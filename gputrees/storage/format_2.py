@@ -149,6 +149,10 @@ def upgrade(old: dict[str, Any], parameter_names: list[str]) -> dict[str, Any]:
     """The fields of format 3, from an estimator's old `__dict__`, which loses what they hold."""
     public = {name: old.pop(name) for name in list(old) if not name.startswith("_")}
     parameters = {name: public.pop(name) for name in parameter_names if name in public}
+    if "keep_best" in parameter_names:  # a booster kept every round that it grew
+        parameters["keep_best"] = False
+        if "_forest" in old:
+            public["best_iteration_"] = None
     state = {"format": 3, "parameters": parameters, "attributes": public}
     if "_bags" in old:
         tables = {(bag.sampling.n_rows, bag.checksum) for bag in old["_bags"]}

@@ -74,7 +74,7 @@ def encode(value: Any, write_array: WriteArray, path: str = "model") -> Any:
             return {"$random": each(value.get_state())}
         case UnsavedFunction():
             return {"$function": value.name}
-    if kind.__module__ == "gputrees":
+    if kind.__module__ == "gputrees" and not callable(value):  # an estimator, not a loss
         fields = value.__getstate__()[STATE_KEY]
         if "trees" in fields:  # an `init` parameter may be unfitted
             fields["trees"] = pack_trees(fields["trees"])

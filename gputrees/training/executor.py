@@ -134,7 +134,7 @@ class LocalExecutor(Executor):
         self, request: DeviceRequest, inputs: BoostingInputs, train: Callable[[Rounds], None]
     ) -> None:
         def boost(backend: Backend) -> None:
-            data, max_bins = inputs.sets[0], inputs.boosting_params.max_bins
+            data, max_bins = inputs.datasets[0], inputs.params.max_bins
             # No name holds the bins here, so that a backend can free those it has converted.
             train(LocalRounds(backend, inputs, _bin(request, data, max_bins)))
 

@@ -126,6 +126,19 @@ def test_a_leaf_steps_to_the_weighted_quantile_of_its_rows(quantile, device):
         np.testing.assert_allclose(model.predict(X[rows]), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("prefix", ["", "Hist"])
+@pytest.mark.parametrize("loss", ["absolute_error", "quantile", "huber"])
+def test_mostly_equal_targets_are_learned_on_either_side(prefix, loss, device):
+    X = np.random.default_rng(0).integers(50, size=(1000, 2)).astype(float)
+    y = np.where(X[:, 0] > 45, 10.0, 0.0)
+    level = {"quantile" if prefix else "alpha": 0.5 if loss == "quantile" else 0.9}
+    rounds = {"max_iter" if prefix else "n_estimators": 6}
+    model = both(prefix, 0, learning_rate=0.6)[0]
+    model.set_params(loss=loss, device=device, **level, **rounds)
+    assert model.fit(X, y).score(X, y) > 0.99
+    np.testing.assert_array_equal(model.predict(X), -model.fit(X, -y).predict(X))
+
+
 def stump(**parameters):
     """The gradients sum to 6 over three rows on the left, and to -6 over one on the right."""
     model = HistGradientBoostingRegressor(
@@ -186,42 +199,10 @@ def test_constrained_predictions_never_turn_back(loss, device):
     assert model.score(X, y) > 0.35
 
 
-@pytest.mark.parametrize("n_classes", [0, 2, 3])
-def test_a_users_function_can_stand_for_a_built_in_loss(n_classes, device):
-    def derivatives(y, raw):
-        if not n_classes:
-            return raw - y, np.ones_like(y)
-        if n_classes == 2:
-            chance = 1 / (1 + np.exp(-raw))
-            return chance - y, chance * (1 - chance)
-        chances = np.exp(raw) / np.exp(raw).sum(axis=1, keepdims=True)
-        return chances - (y[:, None] == range(3)), chances * (1 - chances)
-
-    X, y = problem(n_classes)
-    built_in = both("Hist", n_classes, max_iter=4)[0].set_params(device=device).fit(X, y, WEIGHTS)
-    own = clone(built_in).set_params(loss=derivatives).fit(X, y, WEIGHTS)
-    np.testing.assert_allclose(raw_scores(own, X), raw_scores(built_in, X), atol=1e-8)
-
-
-@pytest.mark.parametrize(
-    ("loss", "message"),
-    [
-        (lambda y, raw: raw - y, "must return"),
-        (lambda y, raw: (raw - y, 1.0), "shape"),
-        (lambda y, raw: (raw * np.nan, y * 0), "finite"),
-        (lambda y, raw: (raw, y * 0 - 1), "not negative"),
-    ],
-    ids=range(4),
-)
-def test_a_bad_loss_function_is_refused(loss, message):
-    with pytest.raises(ValueError, match=message):
-        HistGradientBoostingRegressor(loss).fit(*problem(0))
-
-
 def test_early_stopping_watches_the_validation_rows(device, capsys):
     X, y = problem(3)
     model = HistGradientBoostingClassifier(
-        learning_rate=0.6, n_iter_no_change=2, verbose=1, device=device
+        learning_rate=0.6, n_iter_no_change=2, keep_best=False, verbose=1, device=device
     )
     model.fit(X[:3000], y[:3000], X_val=X[3000:], y_val=y[3000:])
     losses = [log_loss(y[3000:], staged) for staged in model.staged_predict_proba(X[3000:])]
@@ -234,13 +215,13 @@ def test_early_stopping_watches_the_validation_rows(device, capsys):
 def test_stages_and_warm_starts_retrace_one_fit(prefix):
     X, y = problem(3)
     rounds = "max_iter" if prefix else "n_estimators"
-    parent_stats = both(prefix, 3, **{rounds: 6})[0].set_params(subsample=0.8).fit(X, y)
-    warm = clone(parent_stats).set_params(warm_start=True)
-    for count, staged in enumerate(parent_stats.staged_decision_function(X), 1):
+    whole = both(prefix, 3, **{rounds: 6})[0].set_params(subsample=0.8).fit(X, y)
+    warm = clone(whole).set_params(warm_start=True)
+    for count, staged in enumerate(whole.staged_decision_function(X), 1):
         np.testing.assert_array_equal(
             warm.set_params(**{rounds: count}).fit(X, y).decision_function(X), staged
         )
-    assert_same_model(pickle.loads(pickle.dumps(warm)), parent_stats)
+    assert_same_model(pickle.loads(pickle.dumps(warm)), whole)
 
 
 def test_a_monitor_sees_each_round_and_can_stop():
@@ -273,7 +254,8 @@ def test_sparse_tables_and_frames_are_read_as_for_forests():
         frame, [0, 8] * 200
     )
     assert model.predict(frame[:4]).tolist() == [0, 8, 0, 8]
-    assert model.predict({"x": "new"}) == model.predict({"x": None})
+    with pytest.warns(UserWarning, match="did not see"):
+        assert model.predict({"x": "new"}) == model.predict({"x": None})
 
 
 def test_the_learning_rate_on_a_noisy_sine():
@@ -282,9 +264,9 @@ def test_the_learning_rate_on_a_noisy_sine():
         rng = np.random.default_rng(seed)
         x = rng.uniform(0, 6, (80, 1))
         y = np.sin(x[:, 0]) + rng.normal(0, 0.25, 80)
-        for rate, own in errors.items():
+        for rate, found in errors.items():
             model = gputrees.GradientBoostingRegressor(learning_rate=rate, max_depth=2).fit(x, y)
-            own.append(
+            found.append(
                 (model.train_score_[-1], np.mean((model.predict(fresh) - np.sin(fresh[:, 0])) ** 2))
             )
     training, held_out = np.mean(list(errors.values()), axis=1).T

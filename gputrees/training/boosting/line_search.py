@@ -10,7 +10,7 @@ import numpy as np
 
 from gputrees.data.arrays import array_module, to_host
 from gputrees.data.targets import integer_weights
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array
 
 
 class Groups(NamedTuple):
@@ -71,3 +71,12 @@ def quantile_of(values: Array, weights: Array, quantile: float) -> float:
     rows = xp.flatnonzero(weights)
     groups = Groups(rows[xp.argsort(values[rows])], np.array([0, len(rows)]))
     return float(group_quantiles(groups, values, weights, quantile)[0])
+
+
+def huber_width(residuals: Float64Array, weights: Float64Array, quantile: float) -> float:
+    """A quantile of the residuals' sizes; of those that are not 0, if it would be 0."""
+    sizes = abs(residuals)
+    width = quantile_of(sizes, weights, quantile)
+    if width == 0 and bool((missed := weights * (sizes > 0)).any()):
+        return quantile_of(sizes, missed, quantile)
+    return width

@@ -1,25 +1,30 @@
 """Rounds of boosting on one device."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.backend.protocols import Backend
-from gputrees.data.arrays import as_array, blocks_for_trees, by_row, to_host
+from gputrees.data.arrays import blocks_for_trees, by_row, device_of, to_device_of, to_host
 from gputrees.data.binning import BinnedTable
 from gputrees.data.chunked import is_mapped, is_row_subset
 from gputrees.data.dataset import Dataset
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import HUBER, QUANTILE, SOFTMAX, LossInputs
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
+from gputrees.kernels.layout.boosting import HUBER, LOSS_LANES, QUANTILE, SOFTMAX, LossInputs
 from gputrees.kernels.layout.trees import Tree, Trees, join_trees
+from gputrees.training.boosting.custom_loss import check_first_gradients, write_custom_derivatives
 from gputrees.training.boosting.line_search import (
     group_quantiles,
     group_rows,
     group_sums,
-    quantile_of,
+    huber_width,
 )
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
+from gputrees.training.boosting.rounds import BoostingInputs, Rounds, Scorer, new_context
+
+_MOST_SCORED_ROWS = 10_000  # of the training rows, that a scorer gets
+_SMALL_HESSIAN = 1e-3  # the default `min_child_weight`
 
 
 class ScoredDataset(NamedTuple):
@@ -30,8 +35,14 @@ class ScoredDataset(NamedTuple):
 
     @classmethod
     def of(
-        cls, backend: Backend, data: Dataset, objective: Objective, start: Array, kept: Trees | None
+        cls,
+        backend: Backend,
+        data: Dataset,
+        objective: Objective,
+        start: Float64Array,
+        kept: Trees | None = None,
     ) -> "ScoredDataset":
+        """With raw scores of `start[row or 0, output column]`, plus the leaves of any trees."""
         xp, n_rows = backend.xp, len(data.targets)
         raw = xp.empty((objective.n_trees, n_rows))
         raw[:] = backend.upload(start.T)
@@ -39,18 +50,18 @@ class ScoredDataset(NamedTuple):
             targets=backend.upload(data.targets[:, 0]),
             weights=xp.empty(0) if data.weights is None else backend.upload(data.weights),
             raw=raw,
-            log_sum_exp=xp.empty(n_rows + 8 if objective.kind == SOFTMAX else 0),
+            log_sum_exp=xp.empty(n_rows + LOSS_LANES if objective.kind == SOFTMAX else 0),
             given=xp.empty((2, *raw.shape) if objective.function else (0, 0, 0)),
             parameter=xp.full(1, float(objective.quantile)),
             row_numbers=xp.empty(0, np.int64),
         )
-        part = cls(data.values, scores)
+        dataset = cls(data.values, scores)
         if kept:
-            part.add_trees(backend, kept)
-        return part
+            dataset.add_trees(backend, kept)
+        return dataset
 
     def resident(self, backend: Backend) -> "ScoredDataset":
-        """For rows that are walked in every round.
+        """With its values on the backend, for rows that go down the trees of every round.
 
         A file is still read a piece at a time, and so are rows that the CPU need only pick out.
         """
@@ -59,122 +70,150 @@ class ScoredDataset(NamedTuple):
         return self._replace(values=backend.upload(by_row(self.values)))
 
     def add_trees(self, backend: Backend, trees: Trees) -> None:
+        """Add each row's leaves to its raw scores."""
         loaded = backend.load_trees(trees)
         for rows, block in blocks_for_trees(backend, self.values):
             backend.add_predictions(loaded, block, self.scores.raw[:, rows].T, False)
 
-    def leaves_in(self, backend: Backend, tree: Tree) -> Array:
+    def leaves_in(self, backend: Backend, tree: Tree) -> Int64Array:
+        """The depth-first number of each row's leaf."""
         loaded = backend.load_trees(join_trees([tree]))
         blocks = blocks_for_trees(backend, self.values)
-        return backend.xp.concatenate([backend.find_leaves(loaded, own) for _, own in blocks])[:, 0]
+        leaves = [backend.find_leaves(loaded, block) for _, block in blocks]
+        return backend.xp.concatenate(leaves)[:, 0]
+
+    def score(self, scorer: Scorer, rows: Int64Array | slice) -> float:
+        """What `scorer` makes of some rows at their present raw scores."""
+        with device_of(self.values):
+            values = self.values[
+                rows if isinstance(rows, slice) else to_device_of(rows, self.values)
+            ]
+        raw, weights = to_host(self.scores.raw)[:, rows].T.copy(), to_host(self.scores.weights)
+        targets = to_host(self.scores.targets)[rows]
+        return scorer(values, raw, targets, weights[rows] if len(weights) else None)
 
 
 def total_weight(data: Dataset) -> float:
+    """The sum of the weights, or the number of rows."""
     return float(len(data.targets) if data.weights is None else to_host(data.weights).sum())
 
 
 def count_weighted(data: Dataset) -> int:
-    return (
-        len(data.targets) if data.weights is None else int(np.count_nonzero(to_host(data.weights)))
-    )
+    """How many rows have a positive weight."""
+    if data.weights is None:
+        return len(data.targets)
+    return int(np.count_nonzero(to_host(data.weights)))
 
 
 class LocalRounds(Rounds):
-    def __init__(self, backend: Backend, outset: BoostingInputs, table: BinnedTable) -> None:
-        boosting_params, sets, starts, kept = outset
-        super().__init__(boosting_params)
-        self._backend = backend
-        self.devices = backend.name
-        self._weights = list(map(total_weight, sets))
-        self.parts = [
-            ScoredDataset.of(backend, own, boosting_params.objective, start, kept)
-            for own, start in zip(sets, starts, strict=True)
+    """Every row is on one backend."""
+
+    def __init__(self, backend: Backend, inputs: BoostingInputs, table: BinnedTable) -> None:
+        super().__init__(inputs)
+        self._backend, self.devices = backend, backend.name
+        self._is_classification = inputs.datasets[0].n_classes[0] > 0
+        self._weights = list(map(total_weight, inputs.datasets))
+        self._datasets = [
+            ScoredDataset.of(backend, data, self._objective, start)
+            for data, start in zip(inputs.datasets, inputs.starts, strict=True)
         ]
-        n_counted = count_weighted(sets[0])
-        has_all_rows = boosting_params.subsample == 1 and n_counted == table.n_rows
-        may_update = has_all_rows and not (self._searches or boosting_params.ccp_gain)
-        context = new_context(
-            backend, boosting_params, table.on(backend), sets[0].n_categories, n_counted
-        )
-        self._booster = backend.start_boosting(context, self.parts[0].scores, may_update)
-        self.parts[may_update:] = [part.resident(backend) for part in self.parts[may_update:]]
-        self._set_width()
+        # These come before the trees of a warm start, so that it goes on as one long fit would.
+        if self._objective.kind == HUBER:
+            # Validation keeps this width: a narrower one would pass for a lower loss.
+            self._set_huber_width(self._datasets)
+        if self._objective.function:
+            self._adapt_to_function()
+        if inputs.kept:
+            for dataset in self._datasets:
+                dataset.add_trees(backend, inputs.kept)
+            if self._objective.kind == HUBER:
+                self._set_huber_width(self._datasets[:1])
+        params, training = self._params, inputs.datasets[0]
+        n_weighted = count_weighted(training)
+        has_all_rows = params.subsample == 1 and n_weighted == table.n_rows
+        may_update = has_all_rows and not (self._has_line_search or params.ccp_gain)
+        boost = new_context(backend, params, table.on(backend), training.n_categories, n_weighted)
+        self._builder = backend.start_boosting(boost, self._datasets[0].scores, may_update)
+        # The datasets from this one on get their new raw scores by prediction.
+        self._first_predicted = 1 if self._builder.updates_scores else 0
+        for index in range(self._first_predicted, len(self._datasets)):
+            self._datasets[index] = self._datasets[index].resident(backend)
+
+    def _adapt_to_function(self) -> None:
+        """Check a custom loss at the first raw scores, and fit `min_hessian` to its unit."""
+        scores = self._datasets[0].scores
+        self._call_function()
+        check_first_gradients(scores)
+        if not self._params.gradient_only_splits:
+            unit = min(float(scores.given[1].max()) / _SMALL_HESSIAN, 1.0)
+            self._params = self._params._replace(min_hessian=self._params.min_hessian * unit)
 
     def loss(self, index: int) -> float:
-        total = float(self._booster.partial_losses(self.parts[index].scores).sum())
+        total = float(self._builder.partial_losses(self._datasets[index].scores).sum())
         return total / self._weights[index] * self._objective.factor
 
+    def scores(self, scorer: Scorer | None) -> list[float]:
+        if scorer is None:
+            return super().scores(scorer)
+        training, *others = self._datasets
+        return [
+            training.score(scorer, self._scored_training_rows),
+            *(dataset.score(scorer, slice(None)) for dataset in others),
+        ]
+
+    @cached_property
+    def _scored_training_rows(self) -> Int64Array | slice:
+        """A sample, with every class in it."""
+        scores = self._datasets[0].scores
+        targets, weights = to_host(scores.targets), to_host(scores.weights)
+        if len(targets) <= _MOST_SCORED_ROWS:
+            return slice(None)
+        rows = np.flatnonzero(weights) if len(weights) else np.arange(len(targets))
+        rows = np.random.default_rng(self._params.seed).permutation(rows)
+        firsts = np.unique(targets[rows], return_index=True)[1] if self._is_classification else [0]
+        return np.union1d(rows[:_MOST_SCORED_ROWS], rows[firsts])
+
     def _grow_trees(self, round_: int) -> list[Tree]:
-        self._set_width()
+        if self._objective.kind == HUBER:
+            self._set_huber_width(self._datasets[:1])
         if self._objective.function:
             self._call_function()
-        return self._booster.grow_round(round_)
+        return self._builder.grow_round(round_)
 
-    def _add(self, trees: list[Tree]) -> None:
-        if stale := self.parts[self._booster.updates_scores :]:
+    def _add_to_scores(self, trees: list[Tree]) -> None:
+        if predicted := self._datasets[self._first_predicted :]:
             joined = join_trees(trees)
-            for part in stale:
-                part.add_trees(self._backend, joined)
+            for dataset in predicted:
+                dataset.add_trees(self._backend, joined)
 
-    def _set_width(self) -> None:
-        if self._objective.kind == HUBER:
-            scores = self.parts[0].scores
-            weights = (
-                scores.weights
-                if len(scores.weights)
-                else self._backend.xp.ones(len(scores.targets))
-            )
-            width = quantile_of(
-                abs(scores.targets - scores.raw[0]), weights, self._objective.quantile
-            )
-            for part in self.parts:
-                part.scores.parameter[0] = width
+    def _set_huber_width(self, datasets: list[ScoredDataset]) -> None:
+        """From the training rows' present residuals."""
+        scores = self._datasets[0].scores
+        weights = scores.weights if len(scores.weights) else self._backend.xp.ones(scores.raw.size)
+        width = huber_width(scores.targets - scores.raw[0], weights, self._objective.quantile)
+        for dataset in datasets:
+            dataset.scores.parameter[0] = width
 
     def _call_function(self) -> None:
-        backend, scores, function = self._backend, self.parts[0].scores, self._objective.function
-        arguments = (scores.targets, scores.raw.T if len(scores.raw) > 1 else scores.raw[0])
-        if not self._boosting_params.function_takes_gpu:
-            arguments = (
-                backend.download(scores.targets),
-                backend.download(backend.upload(arguments[1])),
-            )
-        results = function(*(array.copy() for array in arguments))  # type: ignore[misc]
-        if not isinstance(results, tuple | list) or len(results) != 2:
-            raise ValueError("A loss function must return (gradients, hessians).")
-        for out, result in zip(scores.given, results, strict=True):
-            array = as_array(result) if hasattr(result, "shape") else np.asarray(result)
-            if array.shape != arguments[1].shape:
-                raise ValueError(
-                    f"The loss function returned shape {array.shape}, not {arguments[1].shape}."
-                )
-            out[:] = backend.upload(array).T
-        if not bool(backend.xp.isfinite(scores.given).all()) or float(scores.given[1].min()) < 0:
-            raise ValueError(
-                "A loss function's results must be finite, and its hessians not negative."
-            )
-        gradients, hessians = scores.given
-        if bool((gradients.any(axis=1) & ~hessians.any(axis=1)).any()):
-            raise ValueError(
-                "The loss function's hessians are all 0, which gives no step. "
-                "Return 1 where the loss has no curvature."
-            )
+        function, scores = self._objective.function, self._datasets[0].scores
+        assert function is not None
+        write_custom_derivatives(self._backend, function, scores, self._params.function_takes_gpu)
 
-    def _best_steps(self, number: int, tree: Tree) -> Array:
-        backend, objective, scores = self._backend, self._objective, self.parts[0].scores
-        xp, leaves = backend.xp, self.parts[0].leaves_in(backend, tree)
-        gradients, hessians, weights = self._booster.derivatives(number)
+    def _best_steps(self, number: int, tree: Tree) -> Float64Array:
+        backend, objective, training = self._backend, self._objective, self._datasets[0]
+        xp, leaves = backend.xp, training.leaves_in(backend, tree)
+        gradients, hessians, weights = self._builder.derivatives(number)
         rows, counts = xp.flatnonzero(weights), tree.leaf_values["weight"]
         if objective.kind not in (QUANTILE, HUBER):
             groups = group_rows(leaves, counts, rows)
             return self._newton_steps(group_sums(groups, gradients), group_sums(groups, hessians))
-        residuals = scores.targets - scores.raw[0]
+        residuals = training.scores.targets - training.scores.raw[0]
         groups = group_rows(leaves, counts, rows, residuals)
-        steps = group_quantiles(
-            groups, residuals, weights, 0.5 if objective.kind == HUBER else objective.quantile
-        )
-        if objective.kind == HUBER:  # one step from the median
-            width, places = float(scores.parameter[0]), np.arange(len(counts)).repeat(counts)
-            residuals[groups.order] -= backend.upload(steps[places])
-            clipped = group_sums(groups, xp.clip(residuals, -width, width) * weights)
-            steps += clipped / group_sums(groups, weights).clip(1e-300)
-        return steps
+        if objective.kind == QUANTILE:
+            return group_quantiles(groups, residuals, weights, objective.quantile)
+        # Friedman's step for Huber's loss: the median, plus the mean clipped distance from it.
+        medians = group_quantiles(groups, residuals, weights, 0.5)
+        width = float(training.scores.parameter[0])
+        residuals[groups.order] -= backend.upload(medians.repeat(counts))
+        clipped = group_sums(groups, xp.clip(residuals, -width, width) * weights)
+        return medians + clipped / group_sums(groups, weights).clip(1e-300)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gputrees.data.arrays import array_module, device_of
 from gputrees.kernels.host.logistic import class_probabilities, write_class_probabilities
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.kernels.layout.boosting import (
     EXPONENTIAL,
     GAMMA,
@@ -20,9 +20,10 @@ from gputrees.kernels.layout.boosting import (
     SQUARED,
 )
 from gputrees.model.fitted import Link
+from gputrees.training.boosting.custom_loss import CustomLoss
 from gputrees.training.boosting.line_search import quantile_of
 
-_LEAST_SHARE = 1e-15
+_LEAST_PROBABILITY = 1e-15
 _LEAST_RATE = 1e-300
 _MOST_LOG_STEP = 30.0
 _LINKS: dict[int, Link] = {
@@ -35,9 +36,11 @@ _LINKS: dict[int, Link] = {
 
 
 class Objective(NamedTuple):
+    """A loss, with its settings."""
+
     kind: int  # also of a user's function, whose raw scores mean what this loss's do
     n_trees: int = 1
-    quantile: float = 0.5  # QUANTILE's own, or that of the residuals which gives HUBER's width
+    quantile: float = 0.5  # QUANTILE's, or that of the residuals which gives HUBER's width
     factor: float = 1.0  # of the loss that is reported
     function: Callable[..., Any] | None = None
 
@@ -58,18 +61,26 @@ class Objective(NamedTuple):
         """What makes predictions of raw scores, once they are multiplied by the factor."""
         return _LINKS.get(self.kind, "identity"), 2.0 if self.kind == EXPONENTIAL else 1.0
 
+    @property
+    def zero_is_perfect(self) -> bool:
+        """Poisson's and the gamma loss leave out a term that depends only on y."""
+        return self.kind not in (POISSON_LOSS, GAMMA)
+
     def is_like(self, other: "Objective") -> bool:
         """Any two of a user's functions count as one loss."""
         return self[:-1] == other[:-1] and (self.function is None) == (other.function is None)
 
-    def check_start(self, raw: Array, targets: Array) -> None:
+    def check_start(self, raw: Float64Array, targets: Float64Array) -> None:
+        """Refuse raw scores from `init` at which the loss is infinite."""
         if self.kind in (POISSON_LOSS, GAMMA) and (raw[targets > 0] <= math.log(_LEAST_RATE)).any():
             raise ValueError(
                 "With this loss, `init` must predict a positive number wherever y is positive."
             )
 
-    def baseline(self, targets: Array, weights: Array) -> Array:
-        """The best constant raw score of each tree of a round, from host arrays."""
+    def baseline(self, targets: Float64Array, weights: Float64Array | None) -> Float64Array:
+        """The first raw score of each tree of a round: the best constant. It takes host arrays."""
+        if isinstance(self.function, CustomLoss) and self.function.baseline is not None:
+            return self.function.baseline_for(self.n_trees)
         if self.kind in (QUANTILE, HUBER):
             weights = np.ones(len(targets)) if weights is None else weights
             return np.array(
@@ -82,31 +93,31 @@ class Objective(NamedTuple):
         low = targets.min()  # so that equal targets give themselves exactly
         return self.link(np.array([[low + np.average(targets - low, weights=weights)]]))[0]
 
-    def link(self, predictions: Array) -> Array:
+    def link(self, predictions: Float64Array) -> Float64Array:
         """Raw scores from host predictions, or from the probabilities of the classes."""
         if self.kind in (POISSON_LOSS, GAMMA):
             return np.log(np.maximum(predictions, _LEAST_RATE))
         if self.kind not in (LOGISTIC, EXPONENTIAL, SOFTMAX):
             return predictions
-        logs = np.log(np.maximum(predictions, _LEAST_SHARE))
+        logs = np.log(np.maximum(predictions, _LEAST_PROBABILITY))
         if self.kind == SOFTMAX:
             return logs - logs.mean(axis=1, keepdims=True)
         return (logs[:, 1:] - logs[:, :1]) / (2 if self.kind == EXPONENTIAL else 1)
 
-    def predictions(self, raw: Array) -> Array:
+    def predictions(self, raw: Float64Array) -> Float64Array:
         """The inverse of `link`, where `raw` is."""
         link, factor = self.inverse_link
         if link == "identity":
             return raw
         if link == "logistic" and type(raw) is np.ndarray:
-            shares = np.empty((len(raw), 2))
-            write_class_probabilities(raw, factor, shares)
-            return shares
+            probabilities = np.empty((len(raw), 2))
+            write_class_probabilities(raw, factor, probabilities)
+            return probabilities
         xp = array_module(raw)
         with device_of(raw):
             if link == "exp":
                 return xp.exp(raw)
             if link == "logistic":
                 return xp.concatenate(class_probabilities(factor * raw), axis=1)
-            shares = xp.exp(raw - raw.max(axis=1, keepdims=True))
-            return shares / shares.sum(axis=1, keepdims=True)
+            probabilities = xp.exp(raw - raw.max(axis=1, keepdims=True))
+            return probabilities / probabilities.sum(axis=1, keepdims=True)

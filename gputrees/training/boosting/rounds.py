@@ -1,7 +1,8 @@
-"""The one boosting loop: it serves every loss on every backend."""
+"""What a round of boosting takes, and the steps that are the same wherever its rows lie."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,12 @@ import numpy as np
 from gputrees.backend.protocols import Backend
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import Dataset
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array
 from gputrees.kernels.layout.bins import CategoricalInfo
 from gputrees.kernels.layout.boosting import (
     CUSTOM,
     HUBER,
     QUANTILE,
-    SQUARED,
     BoostingContext,
     NewtonParams,
 )
@@ -29,6 +29,9 @@ from gputrees.training.boosting.precision import Precision
 from gputrees.training.forest.fit import UNLIMITED
 from gputrees.training.forest.postprocess import clip_to_bounds
 
+# Takes some rows' values, raw scores [row, output column], targets and any weights.
+Scorer = Callable[[Array, Float64Array, Float64Array, Float64Array | None], float]
+
 
 class BoostingParams(NamedTuple):
     """What trees to boost, in the terms of one table."""
@@ -36,7 +39,7 @@ class BoostingParams(NamedTuple):
     seed: int
     objective: Objective
     learning_rate: float
-    max_bins: int
+    max_bins: int | Int64Array  # for all features, or for each
     max_depth: int
     max_leaves: int
     min_samples_split: int
@@ -50,107 +53,120 @@ class BoostingParams(NamedTuple):
     l2: float = 0.0
     ccp_gain: float = 0.0
     gradient_only_splits: bool = False  # Friedman's: splits fit the gradients, and then leaves step
-    monotonic_cst: Array = None
-    interaction_groups: Array = None  # [group, feature]: which features may share a path
-    trusted_category_rows: Array = None  # [feature]: see `BoostingContext`
-    function_takes_gpu: bool = False
+    monotonic_cst: Int64Array | None = None
+    interaction_groups: BoolArray | None = None  # [group, feature]: which may share a path
+    trusted_category_rows: Int64Array | None = None  # [feature]: see `BoostingContext`
+    function_takes_gpu: bool = False  # whether a custom loss is given CuPy arrays
     precision: Precision = Precision(0, 0, False)
 
 
 class BoostingInputs(NamedTuple):
     """What rounds start from."""
 
-    boosting_params: BoostingParams
-    sets: list[Dataset]  # the training rows, and any validation rows
-    starts: list[Array]  # the first raw scores of each, [row or 1, tree of a round]
+    params: BoostingParams
+    datasets: list[Dataset]  # the training rows, and any validation rows
+    starts: list[Float64Array]  # the first raw scores of each, [row or 0, output column]
     kept: Trees | None  # of a warm start
 
 
 class Rounds(ABC):
-    """Adds rounds of trees, and keeps the raw scores of each set of rows up to date."""
+    """Adds rounds of trees, and keeps the raw scores of each dataset up to date."""
 
     devices: str
+    rounds_per_call = 1  # the most that `grow_rounds` should be asked for
 
-    def __init__(self, boosting_params: BoostingParams) -> None:
-        self._boosting_params, self._objective, kind = (
-            boosting_params,
-            boosting_params.objective,
-            boosting_params.objective.kind,
-        )
-        is_curved = kind != SQUARED or boosting_params.objective.function is not None
-        self._searches = kind in (QUANTILE, HUBER) or (
-            boosting_params.gradient_only_splits and is_curved
+    def __init__(self, inputs: BoostingInputs) -> None:
+        self._params, self._objective = inputs.params, inputs.params.objective
+        self._n_datasets, self.n_trees = len(inputs.datasets), self._objective.n_trees
+        # Whether a leaf's value is found from its rows, as the histograms' sums do not give it.
+        self._has_line_search = self._objective.kind in (QUANTILE, HUBER) or (
+            self._params.gradient_only_splits and self._objective.has_curvature
         )
 
-    def grow(self, round_: int) -> list[Tree]:
-        n_trees = self._objective.n_trees
-        numbers = range(round_ * n_trees, (round_ + 1) * n_trees)
+    def grow_rounds(self, numbers: range, watch_losses: bool) -> tuple[list[Tree], Float64Array]:
+        """Some rounds' trees in order and, if watched, `losses[round, dataset]` after each."""
+        trees, losses = [], np.full((len(numbers), self._n_datasets), np.nan)
+        for index, round_ in enumerate(numbers):
+            trees += self._grow_round(round_)
+            if watch_losses:
+                losses[index] = list(map(self.loss, range(self._n_datasets)))
+        return trees, losses
+
+    def scores(self, scorer: Scorer | None) -> list[float]:
+        """Of each dataset as it is now: the scorer's, or else minus the loss."""
+        if scorer is not None:
+            raise NotImplementedError("A scorer needs all the rows in one process.")
+        return [-self.loss(index) for index in range(self._n_datasets)]
+
+    def _grow_round(self, round_: int) -> list[Tree]:
         trees = self._grow_trees(round_)
-        for number, tree in zip(numbers, trees, strict=True) if self._searches else ():
-            if tree.leaf_values["weight"].any():
-                self._set_leaves(tree, self._best_steps(number, tree))
-        self._add(trees)
+        if self._has_line_search:
+            for number, tree in enumerate(trees, round_ * self.n_trees):
+                if tree.leaf_values["weight"].any():  # `subsample` may have drawn no row
+                    self._set_leaves(tree, self._best_steps(number, tree))
+        self._add_to_scores(trees)
         return trees
 
     @abstractmethod
     def loss(self, index: int) -> float:
-        """Of one of the sets."""
+        """The mean loss of one of the datasets."""
 
     @abstractmethod
-    def _grow_trees(self, round_: int) -> list[Tree]: ...
+    def _grow_trees(self, round_: int) -> list[Tree]:
+        """One for each output column, with Newton steps in their leaves."""
 
     @abstractmethod
-    def _best_steps(self, number: int, tree: Tree) -> Array:
-        """Of each leaf, from its own rows."""
+    def _best_steps(self, number: int, tree: Tree) -> Float64Array:
+        """Of each leaf, from its rows."""
 
     @abstractmethod
-    def _add(self, trees: list[Tree]) -> None: ...
+    def _add_to_scores(self, trees: list[Tree]) -> None: ...
 
-    def _newton_steps(self, gradients: Array, hessians: Array) -> Array:
-        most, n_trees = self._objective.max_step, self._objective.n_trees
+    def _newton_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
+        """From each leaf's sums, with Friedman's factor of (K - 1) / K for K > 2 classes."""
+        most = self._objective.max_step
         steps = (-gradients / np.where(hessians > 0, hessians, np.inf)).clip(-most, most)
-        return steps * (1 - 1 / n_trees if n_trees > 1 else 1)
+        return steps * (1 - 1 / self.n_trees) if self.n_trees > 1 else steps
 
-    def _set_leaves(self, tree: Tree, steps: Array) -> None:
-        tree.leaf_values["value"] = steps * self._boosting_params.learning_rate
-        if self._boosting_params.monotonic_cst is not None:
-            nodes = clip_to_bounds(
-                read_nodes(tree, Outputs((0,), VARIANCE, False)),
-                self._boosting_params.monotonic_cst,
-            )
+    def _set_leaves(self, tree: Tree, steps: Float64Array) -> None:
+        tree.leaf_values["value"] = steps * self._params.learning_rate
+        if self._params.monotonic_cst is not None:
+            nodes = read_nodes(tree, Outputs((0,), VARIANCE, False))
+            nodes = clip_to_bounds(nodes, self._params.monotonic_cst)
             tree.leaf_values["value"] = nodes.value[nodes.is_leaf, 0]
 
 
 def new_context(
     backend: Backend,
-    boosting_params: BoostingParams,
+    params: BoostingParams,
     table: BinnedTable,
-    n_categories: Array,
-    n_counted: int,
+    n_categories: Int64Array,
+    n_weighted: int,
 ) -> BoostingContext:
-    """`table` is on the backend; it may hold only some rows, but counts them all."""
-    xp, objective = backend.xp, boosting_params.objective
-    reachable = min(
-        table.n_rows // boosting_params.min_samples_leaf, 1 << min(boosting_params.max_depth, 31)
-    )
-    params = TreeParams(
+    """What the kernels take. `table` is on the backend; it may hold only some of its `n_rows`.
+
+    `n_weighted` is how many of all the training rows have a positive weight.
+    """
+    xp, objective = backend.xp, params.objective
+    reachable = min(table.n_rows // params.min_samples_leaf, 1 << min(params.max_depth, 31))
+    tree_params = TreeParams(
         criterion=VARIANCE,
         n_classes=0,
         n_outputs=1,
         n_features=table.n_features,
-        max_features=boosting_params.node_features,
+        max_features=params.node_features,
         random_splits=False,
         use_gain_ratio=False,
         multiway=False,
         keeps_rows=False,
-        max_depth=boosting_params.max_depth,
-        max_leaves=boosting_params.max_leaves if boosting_params.max_leaves < reachable else 0,
+        max_depth=params.max_depth,
+        max_leaves=params.max_leaves if params.max_leaves < reachable else 0,
         min_samples_split=min(
-            max(boosting_params.min_samples_split, 2 * boosting_params.min_samples_leaf), UNLIMITED
+            max(params.min_samples_split, 2 * params.min_samples_leaf), UNLIMITED
         ),
-        min_samples_leaf=boosting_params.min_samples_leaf,
+        min_samples_leaf=params.min_samples_leaf,
         min_weight_leaf=0,
-        min_gain=boosting_params.min_gain,
+        min_gain=params.min_gain,
         bin_bits=table.bin_bits,
     )
     orders, zeros = shuffled_features(table.n_features), np.zeros(table.n_features, np.int64)
@@ -159,41 +175,42 @@ def new_context(
         table.bin_edges,
         xp.empty(0),
         orders._replace(features=backend.upload(orders.features)),
-        RowSampling(boosting_params.seed, table.n_rows, 0, xp.empty(0, np.int64)),
-        params,
+        RowSampling(params.seed, table.n_rows, 0, xp.empty(0, np.int64)),
+        tree_params,
         monotonic_cst=backend.upload(
-            zeros if boosting_params.monotonic_cst is None else boosting_params.monotonic_cst
+            zeros if params.monotonic_cst is None else params.monotonic_cst
         ),
     )
-    boosting = NewtonParams(
+    newton = NewtonParams(
         loss=CUSTOM if objective.function else objective.kind,
         n_trees=objective.n_trees,
-        learning_rate=boosting_params.learning_rate,
-        l1=boosting_params.l1,
-        l2=boosting_params.l2,
-        min_hessian=boosting_params.min_hessian,
-        max_step=math.inf if boosting_params.gradient_only_splits else objective.max_step,
-        ccp_gain=boosting_params.ccp_gain,
-        subsample=boosting_params.subsample,
-        tree_features=boosting_params.tree_features,
-        gradient_only_splits=boosting_params.gradient_only_splits,
-        is_monotonic=boosting_params.monotonic_cst is not None,
-        **boosting_params.precision._asdict(),
+        learning_rate=params.learning_rate,
+        l1=params.l1,
+        l2=params.l2,
+        min_hessian=params.min_hessian,
+        max_step=math.inf if params.gradient_only_splits else objective.max_step,
+        ccp_gain=params.ccp_gain,
+        subsample=params.subsample,
+        tree_features=params.tree_features,
+        gradient_only_splits=params.gradient_only_splits,
+        is_monotonic=params.monotonic_cst is not None,
+        **params.precision._asdict(),
     )
     categories = CategoricalInfo(
-        backend.upload(n_categories), backend.upload(zeros), rows_needed_to_rank(n_counted)
+        backend.upload(n_categories), backend.upload(zeros), rows_needed_to_rank(n_weighted)
     )
-    trusted_rows = boosting_params.trusted_category_rows
+    trusted_rows = params.trusted_category_rows
     return BoostingContext(
         context,
         categories,
-        boosting,
-        backend.upload(_group_bits(boosting_params.interaction_groups, table.n_features)),
+        newton,
+        backend.upload(_group_bits(params.interaction_groups, table.n_features)),
         backend.upload(zeros + UNLIMITED if trusted_rows is None else trusted_rows),
     )
 
 
-def _group_bits(interaction_groups: Array, n_features: int) -> Array:
+def _group_bits(interaction_groups: BoolArray | None, n_features: int) -> Int64Array:
+    """[feature, word]: a bit for each group that holds the feature."""
     if interaction_groups is None:
         return np.empty((n_features, 0), np.int64)
     padded = np.pad(interaction_groups, ((0, -len(interaction_groups) % 64), (0, 0)))

@@ -148,8 +148,12 @@ def sample_rows(
     if takes_all and not weights.size:
         for row in range(rows.start, rows.stop):
             out[uint64(row - rows.start)] = row
-            gradient += gradients[uint64(2 * row)]
-            hessian += hessians[uint64(2 * row + 1)] >> shift
+        gradient_sums = hessian_sums = vector.broadcast(0)
+        for start in range(rows.start, rows.stop, WIDTH):  # rows past the end have no gradient
+            gradient_sums += vector.load_pairs(gradients, 2 * start)[0]
+            words = vector.load_pairs(hessians, 2 * start)[1]
+            hessian_sums += select(vector.iota() < rows.stop - start, words >> shift, 0)
+        gradient, hessian = vector.reduce_add(gradient_sums), vector.reduce_add(hessian_sums)
         return GradientSums(gradient, hessian, rows.stop - rows.start)
     for row in range(rows.start, rows.stop):  # with no branch on a row: it would be mispredicted
         is_kept = not weights.size or weights[uint64(row)] > 0

@@ -19,12 +19,13 @@ from gputrees.kernels.rules.primitives import (
     select,
 )
 
-# A row's target, its raw score, and its normaliser.
+# A row's target, its raw score, and for SOFTMAX the log of the sum of exp(raw) over the classes.
 Row = tuple[ScalarOrVector, ScalarOrVector, ScalarOrVector]
 
 
 @inline_function
 def log(value: ScalarOrVector) -> ScalarOrVector:
+    """The natural logarithm, with the same bits on every device."""
     return multiply_unfused(log2(value), LN2)
 
 
@@ -35,10 +36,10 @@ def _magnitude(value: ScalarOrVector) -> ScalarOrVector:
 
 @inline_function
 def derivatives(
-    loss: int, parameter: float, tree: int, row: Row
+    loss: int, parameter: float, column: int, row: Row
 ) -> tuple[ScalarOrVector, ScalarOrVector]:
     """The gradient and the hessian. Where the loss has no useful hessian, it is 1."""
-    target, raw, normaliser = row
+    target, raw, log_sum_exp = row
     residual = raw - target
     one = multiply_unfused(target, 0.0) + 1.0
     if loss == LOGISTIC:
@@ -49,8 +50,8 @@ def derivatives(
         miss = select(agrees, smaller, larger)
         return select(target > 0.5, 0.0 - miss, miss), multiply_unfused(smaller, larger)
     if loss == SOFTMAX:
-        probability = min(exp(raw - normaliser), 1.0)
-        gradient = select(target == tree, probability - 1.0, probability)
+        probability = min(exp(raw - log_sum_exp), 1.0)
+        gradient = select(target == column, probability - 1.0, probability)
         return gradient, multiply_unfused(probability, 1.0 - probability)
     if loss == POISSON_LOSS:
         mean = exp(raw)
@@ -62,23 +63,26 @@ def derivatives(
         value = exp(select(target > 0.5, 0.0 - raw, raw))
         return select(target > 0.5, 0.0 - value, value), value
     if loss == QUANTILE:
-        return select(residual > 0.0, 1.0 - parameter, -parameter), one
+        # A row that is fitted exactly pulls neither way. If most rows are, as with mostly zero
+        # targets, either slope would make them look like the rows on that side.
+        slope = select(residual > 0.0, 1.0 - parameter, -parameter)
+        return select(residual == 0.0, 0.0, slope), one
     if loss == HUBER:
         return min(max(residual, -parameter), parameter), one
     return residual, one
 
 
 @inline_function
-def loss_of(loss: int, parameter: float, tree: int, row: Row) -> ScalarOrVector:
-    """This tree's part of a row's loss, up to a constant, as scikit-learn defines it."""
-    target, raw, normaliser = row
+def loss_of(loss: int, parameter: float, column: int, row: Row) -> ScalarOrVector:
+    """One output column's term of a row's loss, up to a constant, as scikit-learn defines it."""
+    target, raw, log_sum_exp = row
     residual = raw - target
     if loss == LOGISTIC:
         return log(1.0 + exp(0.0 - _magnitude(raw))) + max(
             select(target > 0.5, 0.0 - raw, raw), 0.0
         )
     if loss == SOFTMAX:
-        return select(target == tree, normaliser - raw, 0.0)
+        return select(target == column, log_sum_exp - raw, 0.0)
     if loss == POISSON_LOSS:
         return exp(raw) - multiply_unfused(target, raw)
     if loss == GAMMA:

@@ -1,0 +1,99 @@
+"""Which rows are held out, when boosting stops, and which round was its best."""
+
+import math
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.model_selection import train_test_split
+
+from gputrees.data.arrays import to_host
+from gputrees.data.dataset import Dataset
+from gputrees.kernels.layout.arrays import Int32Array, Int64Array
+
+# scikit-learn's stratified split makes a Python object of each row, which can be the peak of a
+# fit's memory. Up to this size it is used all the same, so that a seed holds out the same rows.
+_MOST_LISTED_ROWS = 50_000
+
+
+class StoppingParams(NamedTuple):
+    """When to stop early."""
+
+    patience: int  # rounds without an improvement
+    tol: float
+    keep_best: bool
+    tol_is_relative: bool  # for scores that have the unit of y
+    zero_is_perfect: bool  # whether a score's size tells how much there is left to gain
+
+
+class EarlyStopping:
+    """Follows one dataset's score from round to round. Higher is better."""
+
+    def __init__(self, params: StoppingParams, scores: list[float], n_rounds: int) -> None:
+        """`scores` are those of the last rounds of a model that has `n_rounds`."""
+        self._params, self._scores = params, list(scores)
+        self._first_round = n_rounds + 1 - len(scores)  # how many the model had at the first score
+        self._n_kept = n_rounds
+
+    def add(self, score: float) -> bool:
+        """Take the score after one more round. True if boosting should stop."""
+        self._scores.append(score)
+        patience = self._params.patience
+        if len(self._scores) <= patience:
+            return False
+        reference = self._scores[-patience - 1]
+        return not max(self._scores[-patience:]) > reference + self._tolerance(reference)
+
+    def _tolerance(self, reference: float) -> float:
+        """A relative one is a fraction of what was gained, or of what is left if that is less."""
+        if not self._params.tol_is_relative:
+            return self._params.tol
+        scale = abs(reference - self._scores[0])
+        if self._params.zero_is_perfect:
+            scale = min(scale, abs(reference))
+        return self._params.tol * scale
+
+    def best_round(self) -> int:
+        """The fewest rounds that gave the best score.
+
+        A model has at least one round, and never goes back into those of an earlier fit.
+        """
+        fewest = max(self._n_kept if self._params.keep_best else self._first_round, 1)
+        scores = np.array(self._scores[fewest - self._first_round :])
+        if np.isnan(scores).all():
+            return fewest + len(scores) - 1
+        return fewest + int(np.nanargmax(scores))
+
+
+def hold_out(data: Dataset, size: float, seed: int) -> list[Int32Array]:
+    """The training rows and the validation rows, each in order and with some of the weight."""
+    parts = _split(data, np.arange(len(data.targets), dtype=np.int32), size, seed)
+    weights = to_host(data.weights)
+    if weights is not None and not all(weights[rows].any() for rows in parts):
+        return _split(data, np.flatnonzero(weights).astype(np.int32), size, seed)
+    return parts
+
+
+def _split(data: Dataset, rows: Int32Array, size: float, seed: int) -> list[Int32Array]:
+    """With the classes in proportion, if each part can have them all."""
+    labels = None
+    if data.n_classes[0]:
+        labels = to_host(data.targets)[rows, 0].astype(np.intp)
+        n_held = size if isinstance(size, Integral) else size * len(rows)
+        counts = np.bincount(labels)
+        if 1 in counts or min(n_held, len(rows) - n_held - 1) < len(counts):
+            labels = None
+    if labels is not None and len(rows) > _MOST_LISTED_ROWS:
+        return _split_many(rows, labels, size, seed)
+    parts = train_test_split(rows, test_size=size, stratify=labels, random_state=seed)
+    return list(map(np.sort, parts))
+
+
+def _split_many(rows: Int32Array, labels: Int64Array, size: float, seed: int) -> list[Int32Array]:
+    """Hold out evenly spaced rows of an order that is random within each class."""
+    n_held = size if isinstance(size, Integral) else math.ceil(size * len(rows))
+    order = np.random.default_rng(seed).permutation(np.arange(len(rows), dtype=np.int32))
+    order = order[np.argsort(labels.astype(np.uint16)[order], kind="stable")]
+    is_held = np.zeros(len(rows), bool)
+    is_held[order[(2 * np.arange(n_held) + 1) * len(rows) // (2 * n_held)]] = True
+    return [rows[~is_held], rows[is_held]]
