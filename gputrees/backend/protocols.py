@@ -6,8 +6,9 @@ from typing import Any, Protocol
 
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
-from gputrees.kernels.layout.boosting import BestSplits, BoostingContext, LossInputs
+from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling
+from gputrees.kernels.layout.level_wise import LevelSplits
 from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
@@ -71,16 +72,19 @@ class BoostingBuilder(Losses, Protocol):
 
 
 class Shard(Losses, Protocol):
-    """Some of the training rows: `levelwise.LevelKernels`, with `fill` in place of `search`."""
+    """Some of a cluster's training rows. Arguments and results are on the host.
 
-    def measure(self) -> Array: ...
+    Histograms are [node, bin of any feature, gradient, hessian or count].
+    """
 
-    def start_round(self, gradient_bounds: Array, round_: int) -> Array: ...
+    def compute_gradients(self) -> Array:
+        """[tree, gradient or hessian]: the largest magnitudes, at the present scores."""
 
-    def fill(self, links: Array) -> Array:
-        """The histograms of a `Frontier`'s nodes that are not differences, on the host."""
+    def start_round(self, gradient_bounds: Array, round_: int) -> Array:
+        """Quantize and sample the rows, and return the histogram of each tree's root."""
 
-    def divide(self, choices: BestSplits, parents: Array) -> None: ...
+    def split_nodes(self, splits: LevelSplits) -> Array:
+        """Pass rows to the next level, and return the histogram of each smaller child."""
 
 
 class Backend(Protocol):

@@ -12,12 +12,11 @@ from gputrees.backend.selection import DeviceRequest
 from gputrees.dask.tasks import shared
 from gputrees.dask.worker import WorkerShard
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cpu.boosting.histogram_reduce import Call, ReducedShards
 from gputrees.kernels.host import tree_passes
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.boosting import without_rows
 from gputrees.kernels.layout.trees import Tree, join_trees
-from gputrees.training.boosting.level_wise import LevelWiseGrower
+from gputrees.training.boosting.level_wise import Call, LevelWiseGrower
 from gputrees.training.boosting.line_search import summing_exponent
 from gputrees.training.boosting.local import count_weighted, total_weight
 from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
@@ -36,7 +35,7 @@ class ClusterRounds(Rounds):
         self._boost = without_rows(
             new_context(CpuBackend(), outset.params, table, data.n_categories, n_counted)
         )
-        self._rows = ReducedShards(self._boost, self._ask)
+        self._grower = LevelWiseGrower(self._boost, self._ask)
         self._weights = list(map(total_weight, outset.datasets))
         self._futures = []
         for worker, pieces in self._pieces_by_worker(outset).items():
@@ -97,7 +96,7 @@ class ClusterRounds(Rounds):
         return float(self._losses[index]) * self._objective.factor
 
     def _grow_trees(self, round_: int) -> list[Tree]:
-        return LevelWiseGrower(self._boost, self._rows, round_).grow()
+        return self._grower.grow_round(round_)
 
     def _best_steps(self, number: int, tree: Tree) -> Array:
         leaf_numbers = np.flatnonzero(tree_passes.list_depth_first(tree.splits) < 0)

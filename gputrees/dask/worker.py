@@ -10,9 +10,9 @@ from gputrees.backend.selection import DeviceRequest, open_backend
 from gputrees.dask.tasks import dense, on_worker
 from gputrees.data.binning import BinnedTable
 from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.cpu.boosting.histogram_reduce import Call
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.trees import Tree, Trees
+from gputrees.training.boosting.level_wise import Call
 from gputrees.training.boosting.line_search import group_rows, integer_sums
 from gputrees.training.boosting.local import ScoredDataset
 from gputrees.training.boosting.rounds import BoostingInputs, new_context

@@ -13,7 +13,8 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import binning
-from gputrees.kernels.cuda.boosting.builder import CudaBoostingBuilder, CudaShard
+from gputrees.kernels.cuda.boosting.builder import CudaBoostingBuilder
+from gputrees.kernels.cuda.boosting.shard import CudaShard
 from gputrees.kernels.cuda.compiler import Records
 from gputrees.kernels.cuda.forest.builder import CudaForestBuilder, bytes_per_slot, count_draws
 from gputrees.kernels.cuda.memory import free_bytes

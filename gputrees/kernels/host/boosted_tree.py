@@ -1,110 +1,51 @@
-"""Serial work on a boosted tree's nodes. It is small, so it runs here for every backend."""
+"""Turning a boosted tree's nodes into a fitted tree. It is little work, so the host does it."""
 
-import heapq
 import math
 
 import numpy as np
 from numba import int64
 
 from gputrees.kernels.jit.decorators import allocating_function, allocating_kernel
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext, GradientSums, GrowingTree
-from gputrees.kernels.layout.trees import IS_CATEGORICAL, LEAF_VALUE, SPLIT
-from gputrees.kernels.rules.boosting.gain import (
-    QuantizedParams,
-    quantize_params,
-    value_unit,
-)
+from gputrees.kernels.layout.arrays import Int64Array, RecordArray
+from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext
+from gputrees.kernels.layout.level_wise import FinishedTrees
+from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Tree
+from gputrees.kernels.rules.boosting.gain import QuantizedParams, value_unit
 from gputrees.kernels.rules.boosting.nodes import (
     bin_split_of_node,
-    heap_key,
-    node_may_split,
-    open_children,
-    open_root,
+    gain_unit,
+    prune_weak_splits,
+    quantized_params_of,
+    write_raw_split,
 )
 from gputrees.kernels.rules.categorical import bitset_words
-from gputrees.kernels.rules.split_key import (
-    PartitionResult,
-    pack_feature_flags,
-    score_in,
-    threshold_between,
-)
+from gputrees.kernels.rules.split_key import score_in
+
+TreeArrays = tuple[RecordArray, RecordArray, Int64Array]  # the fields of a `Tree`
+
+
+def compact_trees(boost: BoostingContext, finished: FinishedTrees, first_column: int) -> list[Tree]:
+    """Fitted trees. The first adds to that column of the raw scores, and so on in turn."""
+    return [Tree(*arrays) for arrays in _compact_trees(boost, finished, first_column)]
 
 
 @allocating_kernel
-def quantized_params_for(
-    boost: BoostingContext, largest_gradient: float, largest_hessian: float
-) -> QuantizedParams:
-    return quantize_params(boost, largest_gradient, largest_hessian)
-
-
-@allocating_kernel
-def open_nodes(
-    boost: BoostingContext,
-    quantized: QuantizedParams,
-    growing: GrowingTree,
-    parents: Array,
-    first: int,
-    root: tuple[int, int, int, int],
-) -> Array:
-    """Open the children of `parents` from `first` on; return whether each may split.
-
-    If `first` is 0, open the root instead, from its tree's number and its sums.
-    """
-    if first == 0:
-        open_root(boost, quantized, growing, root[0], GradientSums(root[1], root[2], root[3]))
-    for place, parent in enumerate(parents):
-        open_children(boost, quantized, growing, parent, first + 2 * place)
-    new = growing.nodes[first : first + max(2 * parents.size, 1)]
-    return np.array([node_may_split(boost.context.params, node) for node in new])
-
-
-@allocating_kernel
-def compact_overgrown(
-    boost: BoostingContext,
-    quantized: QuantizedParams,
-    growing: GrowingTree,
-    n_nodes: int,
-    column: int,
-) -> tuple[Array, Array, Array]:
-    if boost.context.params.max_leaves:
-        _prune_to_max_leaves(growing.nodes[:n_nodes], boost.context.params.max_leaves)
-    return compact_tree(boost, quantized, growing, n_nodes, column)
+def _compact_trees(
+    boost: BoostingContext, finished: FinishedTrees, first_column: int
+) -> list[TreeArrays]:
+    trees = []
+    for tree, (start, stop) in enumerate(finished.spans):
+        quantized = quantized_params_of(boost, finished.gradient_bounds, tree)
+        nodes, bitsets = finished.nodes[start:stop], finished.category_bitsets[start:stop]
+        column = (first_column + tree) % boost.boosting.n_trees
+        trees.append(compact_tree(boost, quantized, nodes, bitsets, column))
+    return trees
 
 
 @allocating_function
-def _prune_to_max_leaves(nodes: Array, max_leaves: int) -> None:
-    """Leave of an overgrown tree what best-first growth would have made."""
-    kept, heap = np.zeros(nodes.size, np.bool_), [(*heap_key(nodes[0]), 0)]
-    for _ in range(max_leaves - 1):
-        while heap and not nodes[heap[0][2]].child:
-            heapq.heappop(heap)
-        if not heap:
-            break
-        index = heapq.heappop(heap)[2]
-        kept[index] = True
-        for child in range(nodes[index].child, nodes[index].child + 2):
-            heapq.heappush(heap, (*heap_key(nodes[child]), child))
-    for index in range(nodes.size):
-        nodes[index].child *= kept[index]
-
-
-@allocating_function
-def _prune(nodes: Array, least_gain: float) -> None:
-    """Cost-complexity pruning. Children come after their parents."""
-    surplus = np.zeros(nodes.size)
-    for index in range(nodes.size - 1, -1, -1):
-        node = nodes[index]
-        if node.child:
-            below = surplus[node.child] + surplus[node.child + 1]
-            surplus[index] = max(score_in(node.key) - least_gain + below, 0.0)
-            node.child *= surplus[index] > 0
-
-
-@allocating_function
-def _left_to_right(nodes: Array) -> list[int]:
-    """Leaf, split, leaf, ... leaf."""
-    order, stack, index = [0][:0], [0][:0], 0
+def _left_to_right(nodes: RecordArray) -> list[int]:
+    """The nodes that the root reaches: leaf, split, leaf, ... leaf."""
+    order, stack, index = [], [], 0
     while True:
         while nodes[index].child:
             stack.append(index)
@@ -120,56 +61,36 @@ def _left_to_right(nodes: Array) -> list[int]:
 def compact_tree(
     boost: BoostingContext,
     quantized: QuantizedParams,
-    growing: GrowingTree,
-    n_nodes: int,
+    nodes: RecordArray,
+    category_bitsets: Int64Array,
     column: int,
-) -> tuple[Array, Array, Array]:
-    """The tree's splits, shares and sets. Its leaves add to `column` of the raw scores."""
-    context, nodes = boost.context, growing.nodes[:n_nodes]
-    gain_unit = quantized.hessian_scale / quantized.gradient_scale / quantized.gradient_scale
+) -> TreeArrays:
+    """Prune by `ccp_gain`, and number the rest. The leaves add to `column` of the raw scores."""
     if boost.boosting.ccp_gain:
-        _prune(nodes, boost.boosting.ccp_gain / gain_unit)
-    order, links, n_words = _left_to_right(nodes), np.empty(n_nodes, np.int64), 0
-    for place, index in enumerate(order):
-        links[index] = (place + 1) // 2 if place & 1 else ~(place // 2)
-    splits, leaf_values = (
-        np.zeros(len(order) // 2 + 1, SPLIT),
-        np.empty(len(order) // 2 + 1, LEAF_VALUE),
-    )
-    category_bitsets, n_rows = (
-        np.empty(splits.size * growing.category_bitsets.shape[1], np.int64),
-        0,
-    )
+        prune_weak_splits(boost, quantized, nodes, np.empty(nodes.size))
+    order, children = _left_to_right(nodes), np.empty(nodes.size, np.int64)
+    for position, index in enumerate(order):
+        children[index] = (position + 1) // 2 if position & 1 else ~(position // 2)
+    n_leaves, n_rows, n_words = len(order) // 2 + 1, 0, 0
+    splits, leaf_values = np.zeros(n_leaves, SPLIT), np.empty(n_leaves, LEAF_VALUE)
+    words = np.empty(n_leaves * category_bitsets.shape[1], np.int64)
     for index in order:
         node = nodes[index]
         if not node.child:
-            leaf_value = leaf_values[~links[index]]
-            leaf_value.value = node.value * value_unit(boost, quantized)
-            leaf_value.output_flags, leaf_value.weight = (
-                column << 1,
-                node.count,
-            )
-            n_rows += leaf_value.weight
+            leaf = leaf_values[~children[index]]
+            leaf.value = node.value * value_unit(boost, quantized)
+            leaf.output_flags, leaf.weight = column << 1, node.count
+            n_rows += node.count
             continue
-        split, bin_split = splits[links[index]], bin_split_of_node(context.params, node)
-        split.left, split.right, split.rows_before = (
-            links[node.child],
-            links[node.child + 1],
-            n_rows,
-        )
-        partition_result = PartitionResult(node.left_count, int64(node.gap), node.has_missing != 0)
-        split.feature_flags = pack_feature_flags(bin_split, partition_result, node.count)
-        split.gain = score_in(node.key) * gain_unit
+        split = splits[children[index]]
+        write_raw_split(boost, node, n_words, split)
+        split.left, split.right = children[node.child], children[node.child + 1]
+        split.rows_before, split.gain = n_rows, score_in(node.key) * gain_unit(quantized)
         if node.gap == IN_RANKS:
-            split.feature_flags, split.threshold = split.feature_flags | IS_CATEGORICAL, n_words
-            for word in growing.category_bitsets[
-                index, : bitset_words(boost.categories.counts[bin_split.feature])
-            ]:
-                category_bitsets[n_words] = word
+            feature = bin_split_of_node(boost.context.params, node).feature
+            for word in range(bitset_words(boost.categories.counts[feature])):
+                words[n_words] = category_bitsets[index, word]
                 n_words += 1
-        else:
-            split.threshold = threshold_between(
-                context.bin_edges, bin_split, partition_result.gap, 0.5
-            )
-    splits[0].threshold, splits[0].left, splits[0].rows_before = math.inf, links[0], n_rows
-    return splits, leaf_values, category_bitsets[:n_words].copy()
+    header = splits[0]
+    header.threshold, header.left, header.rows_before = math.inf, children[0], n_rows
+    return splits, leaf_values, words[:n_words].copy()

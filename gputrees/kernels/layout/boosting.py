@@ -4,7 +4,7 @@ A bin of a boosted tree's histogram holds three exact integers: the sum of its r
 sum of their hessians, and their number. Each backend decides how it stores them.
 """
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -130,37 +130,3 @@ def new_growing_tree(boost: BoostingContext, n_nodes: int) -> GrowingTree:
         np.empty((n_nodes, n_words), np.int64),
         np.empty(n_features, np.bool_),
     )
-
-
-class Frontier(NamedTuple):
-    """A level's nodes, on the host. Below the roots, they are the two children of each parent."""
-
-    nodes: Array
-    drawn: Array
-    links: Array
-
-
-class BestSplits(NamedTuple):
-    nodes: Array  # each with its best split
-    category_bitsets: Array
-
-
-class LevelKernels(Protocol):
-    """All the training rows. Arguments and results are on the host."""
-
-    def measure(self) -> Array:
-        """Each tree's largest gradient and hessian, at the present scores."""
-
-    def start_round(self, gradient_bounds: Array, round_: int) -> Array:
-        """Quantize and draw the rows; return each tree's `GradientSums`, as a row."""
-
-    def search(self, frontier: Frontier) -> BestSplits: ...
-
-    def divide(self, choices: BestSplits, parents: Array) -> None:
-        """Pass the rows of some of the level's nodes to their children."""
-
-
-def child_row_ranges(row_ranges: Array, n_left: Array) -> Array:
-    """From each parent's start and stop among the rows, and how many go left."""
-    middles = row_ranges[:, 0] + n_left
-    return np.c_[row_ranges[:, 0], middles, middles, row_ranges[:, 1]].reshape(-1, 2)

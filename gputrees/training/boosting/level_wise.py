@@ -1,122 +1,111 @@
-"""Growing the trees of a boosting round together, a level at a time.
+"""Growing a round's trees a level at a time, over rows that lie in many shards.
 
-The host keeps the nodes, and waits once a level. The rows may be on a GPU, or in many shards.
+The shards build histograms of their own rows. Those hold integers, so their sum is exactly the
+histogram of the whole table, in which the splits are found here.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from gputrees.kernels.host import boosted_tree
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import (
-    BestSplits,
-    BoostingContext,
-    Frontier,
-    GrowingTree,
-    LevelKernels,
-    new_growing_tree,
-)
+from gputrees.kernels.host import level_wise
+from gputrees.kernels.host.boosted_tree import compact_trees
+from gputrees.kernels.host.level_wise import NOT_SEARCHED, Level, RoundTrees
+from gputrees.kernels.layout.arrays import Array, Float64Array, Histogram
+from gputrees.kernels.layout.boosting import BOOSTING_NODE, BoostingContext
+from gputrees.kernels.layout.level_wise import SPLIT_ORDER, FinishedTrees, LevelSplits
 from gputrees.kernels.layout.trees import Tree
-from gputrees.kernels.rules.boosting.split_scan import PARENT, SIBLING, TREE
+from gputrees.kernels.rules.categorical import bitset_words
+
+Call = tuple[str, tuple[Any, ...]]  # the name of a method, and its arguments
 
 
 class LevelWiseGrower:
-    """Grows one round's trees. Under a limit on leaves it overgrows, and prunes."""
+    """`ask` makes a list of calls on every `Shard`, and returns each shard's last result."""
 
-    def __init__(self, boost: BoostingContext, rows: LevelKernels, round_: int) -> None:
-        self._boost, self._rows, n_trees = boost, rows, boost.boosting.n_trees
-        trees, gradient_bounds = range(round_ * n_trees, (round_ + 1) * n_trees), rows.measure()
-        sums = rows.start_round(gradient_bounds, round_)
-        self._quantized = [
-            boosted_tree.quantized_params_for(boost, *own) for own in gradient_bounds.tolist()
-        ]
-        self._growing = [new_growing_tree(boost, 64) for _ in trees]
-        self._counts, self._priorities = [1] * n_trees, [np.empty(0, np.int64)] * n_trees
-        for tree, root_sums in enumerate(sums.tolist()):
-            self._open(tree, np.empty(0, np.int64), 0, (trees[tree], *root_sums))
-        # The level's nodes: their links, their places in their groves, and their priorities.
-        self._links = np.array([(tree, -1, -1) for tree in range(n_trees)])
-        self._indices: Array = np.zeros(n_trees, np.int64)
-        self._floors = np.full(n_trees, 2**31)
+    def __init__(self, boost: BoostingContext, ask: Callable[[list[Call]], list[Any]]) -> None:
+        self._boost, self._ask = boost, ask
+        self._scratch = level_wise.new_search_scratch(boost)
 
-    def _open(
-        self, tree: int, parents: Array, first: int, root: tuple[int, int, int, int]
-    ) -> Array:
-        growing, self._counts[tree] = self._growing[tree], first + max(2 * len(parents), 1)
-        if self._counts[tree] > len(growing.nodes):
-            longer = (
-                np.resize(part, (2 * self._counts[tree], *part.shape[1:])) for part in growing[:-1]
-            )
-            growing = self._growing[tree] = GrowingTree(*longer, growing.in_tree)  # type: ignore[call-arg]
-        return boosted_tree.open_nodes(
-            self._boost, self._quantized[tree], growing, parents, first, root
+    def grow_round(self, round_: int) -> list[Tree]:
+        """A tree for each output column. It takes one request for each level, and one more."""
+        boost, n_trees = self._boost, self._boost.boosting.n_trees
+        gradient_bounds = np.max(self._ask([("compute_gradients", ())]), axis=0)
+        histograms = self._sum_histograms("start_round", gradient_bounds, round_)
+        trees = _new_trees(boost, gradient_bounds)
+        level_wise.create_roots(boost, trees, round_, histograms)
+        first_new = np.zeros(n_trees, np.int64)
+        level = Level(np.arange(n_trees), first_new)
+        while True:
+            level_wise.find_splits(boost, trees, level, histograms, self._scratch)
+            if boost.context.params.max_leaves:
+                level_wise.rank_splits(boost.context.params.max_leaves, trees, first_new)
+            first_new = trees.n_nodes.copy()
+            trees = _with_room(trees, int(first_new.max() + 2 * np.bincount(level.trees).max()))
+            splits = self._split_nodes(trees, level)
+            if len(splits.parents) == 0:
+                return compact_trees(boost, _as_finished(trees), 0)
+            smaller = self._sum_histograms("split_nodes", splits)
+            histograms = _with_siblings(smaller, histograms, splits)
+            left_children = splits.nodes["child"].astype(np.int64)
+            level = Level(splits.trees.repeat(2), np.c_[left_children, left_children + 1].ravel())
+
+    def _sum_histograms(self, method: str, *arguments: Any) -> Histogram:
+        return np.ascontiguousarray(sum(self._ask([(method, arguments)])))
+
+    def _split_nodes(self, trees: RoundTrees, level: Level) -> LevelSplits:
+        smaller_sides = np.empty(len(level.trees), np.int64)
+        level_wise.split_nodes(self._boost, trees, level, smaller_sides)
+        parents = np.flatnonzero(smaller_sides != NOT_SEARCHED)
+        chosen = level.trees[parents], level.indices[parents]
+        return LevelSplits(
+            trees=level.trees[parents],
+            parents=parents,
+            nodes=trees.nodes[chosen],
+            category_bitsets=trees.category_bitsets[chosen],
+            smaller_sides=smaller_sides[parents],
         )
 
-    def _by_tree(self) -> list[tuple[int, Array]]:
-        return [
-            (tree, np.flatnonzero(self._links[:, TREE] == tree))
-            for tree in np.unique(self._links[:, TREE]).tolist()
-        ]
 
-    def grow(self) -> list[Tree]:
-        """The finished trees. The leaves of tree `i` add to output column `i`."""
-        while len(self._links):
-            self._partition(self._find_splits())
-        return self._finished_trees()
+def _new_trees(boost: BoostingContext, gradient_bounds: Float64Array) -> RoundTrees:
+    n_trees, n_words = len(gradient_bounds), bitset_words(int(boost.categories.counts.max()))
+    return RoundTrees(
+        gradient_bounds=gradient_bounds,
+        in_tree=np.empty((n_trees, boost.context.params.n_features), np.bool_),
+        n_nodes=np.empty(n_trees, np.int64),
+        nodes=np.zeros((n_trees, 1), BOOSTING_NODE),
+        orders=np.zeros((n_trees, 1), SPLIT_ORDER),
+        interaction_groups=np.zeros((n_trees, 1, boost.interaction_groups.shape[1]), np.int64),
+        category_bitsets=np.zeros((n_trees, 1, n_words), np.int64),
+    )
 
-    def _find_splits(self) -> BestSplits:
-        own = [(self._growing[tree], self._indices[places]) for tree, places in self._by_tree()]
-        nodes, drawn = (
-            np.concatenate([growing[part][indices] for growing, indices in own])
-            for part in range(2)
-        )
-        return self._rows.search(Frontier(nodes, drawn, self._links))
 
-    def _partition(self, choices: BestSplits) -> None:
-        (nodes, category_bitsets), parents, firsts = choices, [], []
-        priorities = np.minimum(nodes["key"] >> 32, self._floors)
-        for tree, places in self._by_tree():
-            growing = self._growing[tree]
-            growing.nodes[self._indices[places]] = nodes[places]
-            growing.category_bitsets[self._indices[places]] = category_bitsets[places]
-            places = self._within_budget(tree, places[nodes["key"][places] != 0], priorities)
-            if len(places):
-                first = self._counts[tree]
-                goes_on = (
-                    self._open(tree, self._indices[places], first, (0, 0, 0, 0))
-                    .reshape(-1, 2)
-                    .any(axis=1)
-                )
-                parents += places[goes_on].tolist()
-                firsts += (first + 2 * np.flatnonzero(goes_on)).tolist()
-        self._descend(choices, np.array(parents, np.int64))
-        self._indices = (np.array(firsts, np.int64)[:, None] + [0, 1]).ravel()
-        self._floors = priorities[parents].repeat(2)
+def _with_room(trees: RoundTrees, n_nodes: int) -> RoundTrees:
+    """The same trees, in arrays that hold at least `n_nodes` of each."""
+    if n_nodes <= trees.nodes.shape[1]:
+        return trees
 
-    def _within_budget(self, tree: int, places: Array, priorities: Array) -> Array:
-        """Best-first growth takes splits in falling order of the least gain on their paths."""
-        max_splits = self._boost.context.params.max_leaves - 1
-        if max_splits < 0:
-            return places
-        best = self._priorities[tree] = np.sort(
-            np.append(self._priorities[tree], priorities[places])
-        )[-max_splits:]
-        return places[priorities[places] >= best[0]] if len(best) else places
+    def lengthen(array: Array) -> Array:
+        longer = np.zeros((len(array), 2 * n_nodes, *array.shape[2:]), array.dtype)
+        longer[:, : array.shape[1]] = array
+        return longer
 
-    def _descend(self, choices: BestSplits, parents: Array) -> None:
-        """Divide the rows of the nodes whose children will be searched, and link those."""
-        n_rows, n_left = choices.nodes["count"][parents], choices.nodes["left_count"][parents]
-        links = np.full((len(parents), 2, 3), -1)
-        links[:, :, TREE] = self._links[parents, TREE, None]
-        twins, larger = np.arange(len(parents)), (2 * n_left <= n_rows).astype(np.int64)
-        links[twins, larger, PARENT] = parents
-        links[twins, larger, SIBLING] = 2 * twins + 1 - larger
-        if len(parents):
-            self._rows.divide(choices, parents)
-        self._links = links.reshape(-1, 3)
+    by_node = ("nodes", "orders", "interaction_groups", "category_bitsets")
+    return trees._replace(**{name: lengthen(getattr(trees, name)) for name in by_node})
 
-    def _finished_trees(self) -> list[Tree]:
-        grown = enumerate(zip(self._quantized, self._growing, self._counts, strict=True))
-        return [
-            Tree(*boosted_tree.compact_overgrown(self._boost, *own, column))
-            for column, own in grown
-        ]
+
+def _with_siblings(smaller: Histogram, last_level: Histogram, splits: LevelSplits) -> Histogram:
+    """The histograms of all the children, from those of the smaller ones and of their parents."""
+    histograms = np.empty((2 * len(smaller), *smaller.shape[1:]), np.int64)
+    positions = 2 * np.arange(len(smaller)) + splits.smaller_sides
+    histograms[positions] = smaller
+    histograms[positions ^ 1] = last_level[splits.parents] - smaller
+    return histograms
+
+
+def _as_finished(trees: RoundTrees) -> FinishedTrees:
+    starts = np.arange(len(trees.nodes)) * trees.nodes.shape[1]
+    bitsets = trees.category_bitsets.reshape(trees.nodes.size, trees.category_bitsets.shape[2])
+    spans = np.c_[starts, starts + trees.n_nodes]
+    return FinishedTrees(spans, trees.gradient_bounds, trees.nodes.ravel(), bitsets)

@@ -28,14 +28,15 @@ from gputrees.kernels.host.boosted_tree import compact_tree
 from gputrees.kernels.jit.decorators import allocating_kernel, inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Int64Array, RecordArray
 from gputrees.kernels.layout.boosting import GradientSums
+from gputrees.kernels.rules.boosting.best_first import heap_key
 from gputrees.kernels.rules.boosting.gain import QuantizedParams
 from gputrees.kernels.rules.boosting.nodes import (
     bin_split_of_node,
-    heap_key,
     node_may_split,
     node_sends_left,
     open_children,
     open_root,
+    smaller_side,
 )
 from gputrees.kernels.rules.split_key import NO_SPLIT
 
@@ -60,7 +61,8 @@ def run_thread(
         for column in range(context.boost.boosting.n_trees):
             if claim(claims, column, first_tree + 1):
                 quantized, n_nodes = _grow_leaf_wise(context, first_tree + column)
-                arrays = compact_tree(context.boost, quantized, context.tree, n_nodes, column)
+                nodes, bitsets = context.tree.nodes[:n_nodes], context.tree.category_bitsets
+                arrays = compact_tree(context.boost, quantized, nodes, bitsets, column)
                 grown.append((column, arrays))
     return grown
 
@@ -174,7 +176,7 @@ def _split(
     )
     open_children(context.boost, quantized, context.tree, index, left)
     _tabulate_sides(context, index)
-    smaller, larger = (left + 1, left) if 2 * node.left_count > node.count else (left, left + 1)
+    smaller, larger = (left + 1, left) if smaller_side(node) else (left, left + 1)
     is_last_split = left + 2 == 2 * params.max_leaves - 1
     command.parent = index
     if node_may_split(params, nodes[larger]) and not is_last_split:

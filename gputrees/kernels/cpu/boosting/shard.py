@@ -32,13 +32,15 @@ from gputrees.kernels.layout.arrays import (
 )
 from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.boosting import (
-    BestSplits,
     BoostingContext,
     LossInputs,
-    child_row_ranges,
 )
-from gputrees.kernels.rules.boosting.nodes import bin_split_of_node, node_sends_left
-from gputrees.kernels.rules.boosting.split_scan import PARENT, TREE, quantized_params_of
+from gputrees.kernels.layout.level_wise import LevelSplits
+from gputrees.kernels.rules.boosting.nodes import (
+    bin_split_of_node,
+    node_sends_left,
+    quantized_params_of,
+)
 
 
 class _Gradients(NamedTuple):
@@ -50,7 +52,7 @@ class _Gradients(NamedTuple):
 
 
 class CpuShard(CpuLosses):
-    """The rows of all a round's trees lie in one array, in which each open node has a range."""
+    """The rows of all a round's trees lie in one array, where each node of a level has a range."""
 
     def __init__(self, boost: BoostingContext, scores: LossInputs, workers: Workers) -> None:
         super().__init__(boost, scores, workers)
@@ -64,28 +66,52 @@ class CpuShard(CpuLosses):
         pairs = new_pairs(packing, n_rows, n_trees)
         self._gradients = _Gradients(packing, pairs, pairs.view(np.float64))
         self._rows, self._spare_rows = np.empty((2, n_trees * n_rows), np.uint32)
-        self._row_ranges = np.empty((0, 2), np.int64)  # [open node, START or STOP]
+        self._row_ranges = np.empty((0, 2), np.int64)  # [node of the level, START or STOP]
 
-    def measure(self) -> Float64Array:
+    def compute_gradients(self) -> Float64Array:
         """[tree, gradient or hessian]: the largest magnitudes, at the present scores."""
         self._update_log_sum_exp(self._scores)
         bounds = np.empty((len(self._scores.raw), 2))
         _compute_gradients(self._boost, self._scores, self._gradients, bounds)
         return bounds
 
-    def start_round(self, gradient_bounds: Float64Array, round_: int) -> Int64Array:
-        """Quantize and sample the rows, and return [tree, gradient, hessian or count]."""
+    def start_round(self, gradient_bounds: Float64Array, round_: int) -> Histogram:
+        """Quantize and sample the rows, and return the histogram of each tree's root."""
         bounds = np.array(gradient_bounds)  # writable, so that there is one kernel to compile
-        sums = np.empty((len(bounds), 3), np.int64)
-        _start_roots(self._boost, self._scores, bounds, round_, self._gradients, self._rows, sums)
-        starts = np.arange(len(bounds)) * len(self._scores.targets)
-        self._row_ranges = np.c_[starts, starts + sums[:, 2]]
-        return sums
+        counts = np.empty(len(bounds), np.int64)
+        _start_roots(self._boost, self._scores, bounds, round_, self._gradients, self._rows, counts)
+        trees = np.arange(len(bounds))
+        starts = trees * len(self._scores.targets)
+        self._row_ranges = np.c_[starts, starts + counts]
+        return self._histograms_of(trees, self._row_ranges)
 
-    def fill(self, links: Int64Array) -> Histogram:
-        """[node, bin, gradient, hessian or count], of the nodes that are not differences."""
-        is_built = links[:, PARENT] < 0
-        trees, (starts, stops) = links[is_built, TREE], self._row_ranges[is_built].T
+    def split_nodes(self, splits: LevelSplits) -> Histogram:
+        """Pass rows to the next level, and return the histogram of each smaller child."""
+        row_ranges = self._row_ranges[splits.parents]
+        n_left = np.empty(len(row_ranges), np.int64)
+
+        def partition_some(some: slice) -> None:
+            _partition_nodes(
+                self._boost,
+                self._bundles,
+                LevelSplits(*(field[some].copy() for field in splits)),
+                row_ranges[some],
+                np.empty(MAX_BIN + 1, np.uint8),
+                self._rows,
+                self._spare_rows,
+                n_left[some],
+            )
+
+        self._workers.over_slices(partition_some, len(n_left), int(np.diff(row_ranges).sum()))
+        starts, stops = row_ranges.T
+        self._row_ranges = np.c_[starts, starts + n_left, starts + n_left, stops].reshape(-1, 2)
+        self._rows, self._spare_rows = self._spare_rows, self._rows
+        smaller = 2 * np.arange(len(n_left)) + splits.smaller_sides
+        return self._histograms_of(splits.trees.copy(), self._row_ranges[smaller])
+
+    def _histograms_of(self, trees: Int64Array, node_ranges: Int64Array) -> Histogram:
+        """[node, bin, gradient, hessian or count]."""
+        starts, stops = node_ranges.T
         bundles, packing, n_parts = self._bundles, self._gradients.packing, self._workers.count
         shape = (len(trees), packing.histogram_planes, 2 * bundles.first_bins[-1])
 
@@ -102,26 +128,6 @@ class CpuShard(CpuLosses):
         hessians = histograms[:, -1, words] >> hessian_shift(packing, packing.histogram_planes)
         counts = count_in(packing, histograms[:, 0, words])
         return np.stack([histograms[:, 0, words - 1], hessians, counts], axis=2)
-
-    def divide(self, choices: BestSplits, parents: Int64Array) -> None:
-        """Pass the rows of some of the level's nodes to their children."""
-        row_ranges, n_left = self._row_ranges[parents], np.empty(len(parents), np.int64)
-
-        def partition_some(some: slice) -> None:
-            _partition_nodes(
-                self._boost,
-                self._bundles,
-                BestSplits(choices.nodes[parents[some]], choices.category_bitsets[parents[some]]),
-                row_ranges[some],
-                np.empty(MAX_BIN + 1, np.uint8),
-                self._rows,
-                self._spare_rows,
-                n_left[some],
-            )
-
-        self._workers.over_slices(partition_some, len(parents), int(np.diff(row_ranges).sum()))
-        self._row_ranges = child_row_ranges(row_ranges, n_left)
-        self._rows, self._spare_rows = self._spare_rows, self._rows
 
 
 @cpu_kernel
@@ -145,15 +151,15 @@ def _start_roots(
     round_: int,
     gradients: _Gradients,
     sampled: RowIndices,
-    sums: Int64Array,
+    counts: Int64Array,
 ) -> None:
-    """Quantize, list each tree's rows from `sampled[tree * n_rows]` on, and write `sums[tree]`."""
+    """Quantize, and list `counts[tree]` rows of each tree from `sampled[tree * n_rows]` on."""
     rows, packing = range(scores.targets.size), gradients.packing
     for tree in range(len(bounds)):
         quantized, pairs = quantized_params_of(boost, bounds, tree), gradients.pairs[tree]
         quantize_gradients(quantized, packing, rows, gradients.derivatives[tree, 0], pairs)
         root = sample_rows(boost, scores, packing, round_, rows, pairs, sampled[tree * rows.stop :])
-        sums[tree, 0], sums[tree, 1], sums[tree, 2] = root
+        counts[tree] = root.count
 
 
 @cpu_kernel
@@ -177,7 +183,7 @@ def _build_histograms(
 def _partition_nodes(
     boost: BoostingContext,
     bundles: FeatureBundles,
-    splits: BestSplits,
+    splits: LevelSplits,
     row_ranges: Int64Array,
     goes_left: UInt8Array,
     rows: RowIndices,

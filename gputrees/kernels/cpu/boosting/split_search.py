@@ -14,8 +14,8 @@ from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Histogram, Int64Array, Record, UInt8Array
 from gputrees.kernels.layout.boosting import BoostingContext, GradientSums
 from gputrees.kernels.layout.forest import TreeParams
+from gputrees.kernels.rules.boosting.categories import rank_categories
 from gputrees.kernels.rules.boosting.gain import ParentStats, QuantizedParams, candidate_key
-from gputrees.kernels.rules.boosting.nodes import rank_categories
 from gputrees.kernels.rules.categorical import MAX_RANK
 from gputrees.kernels.rules.monotonic import direction_at
 from gputrees.kernels.rules.primitives import ScalarOrVector, select

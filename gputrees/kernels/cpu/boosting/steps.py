@@ -40,7 +40,8 @@ from gputrees.kernels.rules.boosting.gain import (
     quantize_params,
     value_unit,
 )
-from gputrees.kernels.rules.boosting.nodes import node_may_split, record_best_split
+from gputrees.kernels.rules.boosting.nodes import node_may_split
+from gputrees.kernels.rules.boosting.split_scan import record_best_split
 from gputrees.kernels.rules.split_key import NO_SPLIT, feature_rank_in
 
 

@@ -1,233 +1,244 @@
-"""A GPU's side of the `Booster` and `Shard` protocols. Rows and gradients stay on the device."""
+"""A GPU's `BoostingBuilder`. The device makes every decision, and the host collects the trees.
 
-from typing import Any
+One CUDA graph starts a batch of trees, takes some steps, and finishes the batch. Each kernel reads
+from device memory what there is to do, and returns at once if there is nothing. So a replay of the
+graph carries on wherever the last one stopped, and the host can queue many without looking. It
+looks when it expects its rounds to be done, and then either queues more or returns.
+"""
+
+import math
+from collections.abc import Sequence
 
 import cupy as cp
 import numpy as np
 
-from gputrees.kernels.cuda.boosting import gradients, histogram
-from gputrees.kernels.cuda.boosting.gradients import RUN
-from gputrees.kernels.cuda.boosting.partition import divide_rows
-from gputrees.kernels.cuda.compiler import SHARED_BYTES, as_argument
-from gputrees.kernels.cuda.memory import upload_records, upload_trees
-from gputrees.kernels.cuda.predict import traverse
+from gputrees.kernels.cuda.boosting import finish, growth, histogram, split_search
+from gputrees.kernels.cuda.boosting.rows import (
+    CudaRows,
+    download_records,
+    new_loss_sums,
+    overwrite_records,
+)
+from gputrees.kernels.cuda.boosting.state import IDLE
+from gputrees.kernels.cuda.boosting.workspace import (
+    TreeArrays,
+    copy_growing_trees,
+    new_histograms,
+    new_search,
+    new_tree_arrays,
+    plan_batch,
+    samples_features,
+)
+from gputrees.kernels.cuda.compiler import THREADS, as_argument, capture_graph
+from gputrees.kernels.cuda.memory import free_bytes
 from gputrees.kernels.cuda.warp import LANES
-from gputrees.kernels.layout.arrays import Array, ceil_div
-from gputrees.kernels.layout.boosting import (
-    BOOSTING_NODE,
-    LOSS_BLOCK,
-    LOSS_LANES,
-    SOFTMAX,
-    BestSplits,
-    BoostingContext,
-    Frontier,
-    LossInputs,
-    child_row_ranges,
-    without_rows,
-)
-from gputrees.kernels.layout.trees import Tree, join_trees
-from gputrees.kernels.rules.boosting.split_scan import (
-    PARENT,
-    LevelState,
-    category_offsets,
-    new_category_scratch,
-)
-from gputrees.training.boosting.level_wise import LevelWiseGrower
+from gputrees.kernels.host.boosted_tree import compact_trees
+from gputrees.kernels.layout.arrays import Float64Array, Record, ceil_div
+from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
+from gputrees.kernels.layout.level_wise import FinishedTrees, ScoredRows
+from gputrees.kernels.layout.trees import Tree
 
-_CHUNK_ROWS = 8192
-_BIN_BYTES = 24
+_FIRST_STEPS, _MAX_STEPS = 12, 96  # of a graph
+_MAX_REPLAYS = 3  # for a batch, on average; beyond that the graph is made longer
 
 
-class CudaShard:
-    def __init__(self, boost: BoostingContext, scores: LossInputs) -> None:
-        self._boost = as_argument(boost)
-        self._scores = as_argument(scores)
-        self._on_host = _on_host(boost)
-        self._n_trees, self._n_rows = scores.raw.shape
-        self._pairs = as_argument(cp.empty((*scores.raw.shape, 2), np.int64))
-        self._rows = [as_argument(cp.empty(scores.raw.size, np.uint32)) for _ in range(2)]
-        offsets = self._on_host.context.bin_edges.offsets
-        groups = _group_features(offsets)
-        self._groups, self._n_words = as_argument(cp.asarray(groups)), 3 * int(offsets[-1])
-        self._shared = _BIN_BYTES * int(
-            (np.diff(offsets[groups[:, :2]])[:, 0] * groups[:, 2]).max()
-        )
+class CudaBoostingBuilder(CudaRows):
+    """Grows rounds by replaying a graph."""
 
-    def _normalize(self, scores: LossInputs) -> None:
-        if self._boost.boosting.loss == SOFTMAX:
-            gradients.normalize.launch_threads(len(scores.targets), scores)
+    rounds_per_call = 16
 
-    def derivatives(self, number: int) -> Array:
-        out = cp.empty((3, self._n_rows))
-        gradients.write_derivatives.launch_threads(
-            self._n_rows, self._boost, self._scores, number, out
-        )
-        return out
-
-    def partial_losses(self, scores: LossInputs) -> Array:
-        self._normalize(scores)
-        out = cp.empty((ceil_div(len(scores.targets), LOSS_BLOCK), LOSS_LANES))
-        gradients.sum_losses.launch_threads(out.size, self._boost.boosting.loss, scores, out)
-        return out.get()
-
-    def measure(self) -> Array:
-        self._normalize(self._scores)
-        gradient_bounds, n_blocks = cp.zeros((self._n_trees, 2)), ceil_div(self._n_rows, LOSS_BLOCK)
-        gradients.max_abs_gradients.launch(
-            self._n_trees * n_blocks, self._boost, self._scores, gradient_bounds
-        )
-        return gradient_bounds.get()
-
-    def start_round(self, gradient_bounds: Array, round_: int) -> Array:
-        self._extremes = as_argument(cp.asarray(gradient_bounds))
-        sums = cp.zeros((self._n_trees, 3), np.int64)
-        n_threads = self._n_trees * ceil_div(self._n_rows, RUN) * LANES
-        outputs = (self._pairs, self._rows[0], sums)
-        gradients.quantize_gradients.launch_threads(
-            n_threads, self._boost, self._scores, self._extremes, round_, *outputs
-        )
-        sums, starts = sums.get(), np.arange(self._n_trees) * self._n_rows
-        self._spans = np.c_[starts, starts + sums[:, 2]]
-        return sums
-
-    def _fill(self, links: Array, on_device: Array) -> Array:
-        """A histogram for each node; those that are differences are left at 0."""
-        histograms = cp.zeros((len(links), self._n_words), np.int64)
-        filled = np.flatnonzero(links[:, PARENT] < 0)
-        chunks = _chunks(filled, self._spans[filled], _CHUNK_ROWS)
-        arguments = (
-            self._boost,
-            self._pairs,
-            self._rows[0],
-            on_device,
-            histograms,
-            chunks,
-            self._groups,
-        )
-        histogram.fill_pairs.launch(
-            len(chunks) * len(self._groups), *arguments, shared=self._shared
-        )
-        return histograms
-
-    def fill(self, links: Array) -> Array:
-        filled = cp.asarray(np.flatnonzero(links[:, PARENT] < 0))
-        return self._fill(links, cp.asarray(links))[filled].get().reshape(len(filled), -1, 3)
-
-    def _divide(self, nodes: Any, category_bitsets: Array, parents: Array) -> Array:
-        """Returns where each node's two sides meet, on the device."""
-        cursors, chunks = cp.asarray(self._spans), _chunks(parents, self._spans[parents], RUN)
-        divide_rows.launch_threads(
-            len(chunks) * LANES, self._boost, nodes, category_bitsets, chunks, cursors, *self._rows
-        )
-        self._rows.reverse()
-        return cursors[:, 0]
-
-    def divide(self, choices: BestSplits, parents: Array) -> None:
-        middles = self._divide(
-            upload_records(choices.nodes), cp.asarray(choices.category_bitsets), parents
-        ).get()
-        self._spans = child_row_ranges(self._spans[parents], (middles - self._spans[:, 0])[parents])
-
-
-class _AllRows(CudaShard):
-    """A shard that is the whole table, and so can search its own histograms."""
-
-    def __init__(self, boost: BoostingContext, scores: LossInputs) -> None:
-        super().__init__(boost, scores)
-        places = category_offsets(self._on_host)
-        self._places, self._room = as_argument(cp.asarray(places)), places[-1]
-        self._n_set_words = (int(self._on_host.categories.counts.max()) + 63) >> 6
-
-    def search(self, frontier: Frontier) -> BestSplits:
-        (nodes, drawn, links), n_nodes = frontier, len(frontier.nodes)
-        records = upload_records(nodes)
-        category_bitsets = cp.empty((n_nodes, self._n_set_words), np.int64)
-        linked = cp.asarray(links)
-        histograms = self._fill(links, linked)
-        level = as_argument(
-            LevelState(records, cp.asarray(drawn), category_bitsets, linked, histograms)
-        )
-        if links[:, PARENT].max() >= 0:
-            histogram.subtract_siblings.launch_threads(
-                histograms.size, level, self._category.histograms
-            )
-        self._category: LevelState = level
-        category_scratches = as_argument(
-            new_category_scratch(cp, self._places, self._room, n_nodes)
-        )
-        search = (
-            self._boost,
-            self._extremes,
-            level,
-            category_scratches,
-            cp.zeros(n_nodes, np.int64),
-        )
-        histogram.scan_pairs.launch_threads(drawn.size, *search)
-        histogram.offer_splits.launch_threads(n_nodes, *search)
-        return BestSplits(
-            records.memory.get().view(BOOSTING_NODE),
-            category_bitsets.get()
-            if category_bitsets.size
-            else np.empty(category_bitsets.shape, np.int64),
-        )
-
-    def divide(self, choices: BestSplits, parents: Array) -> None:
-        """The nodes are still on the device, and tell how many rows go left without a wait."""
-        self._divide(self._category.nodes, self._category.category_bitsets, parents)
-        n_left = choices.nodes["left_count"][parents]
-        self._spans = child_row_ranges(self._spans[parents], n_left)
-
-    def add_trees(self, trees: list[Tree]) -> None:
-        context, on_device = self._boost.context, upload_trees(join_trees(trees))
-        traverse.add_from_binned.launch_threads(
-            self._scores.raw.size,
-            on_device,
-            context.binned.by_row,
-            context.bin_edges,
-            self._scores.raw,
-        )
-
-
-class CudaBoostingBuilder:
     def __init__(self, boost: BoostingContext, scores: LossInputs, updates_scores: bool) -> None:
-        self._rows, self.updates_scores = _AllRows(boost, scores), updates_scores
-        self.derivatives, self.partial_losses = self._rows.derivatives, self._rows.partial_losses
+        super().__init__(boost, scores)
+        self.updates_scores, params = updates_scores, boost.context.params
+        shape = plan_batch(self._on_host, self._n_rows, self._n_cells, free_bytes() // 2)
+        self._allocate_rows(shape.n_trees)
+        self._n_histograms, self._n_columns = shape.n_histograms, boost.boosting.n_trees
+        self._search = as_argument(new_search(self._on_host, shape))
+        self._histograms = as_argument(new_histograms(self._on_host, shape, self._groups))
+        self._allocate_trees(shape.n_nodes)
+        self._ended_round = as_argument(cp.empty(1, np.int64))
+        self._training = [ScoredRows(None, scores)] if updates_scores else []
+        self._datasets: Sequence[ScoredRows] = ()  # whose scores the graph updates
+        self._loss_sums: list[Float64Array] = []  # of each, if it also sums their losses
+        self._n_steps = min(params.max_depth, (params.max_leaves or math.inf) - 1, _FIRST_STEPS)
+        self._replays_per_batch = 1.0
+
+    def _allocate_trees(self, n_nodes: int) -> None:
+        n_stored = self.rounds_per_call * self._n_columns
+        self._max_nodes, self._graph = n_nodes, None
+        self._trees = new_tree_arrays(self._on_host, self._n_trees, n_nodes, n_stored)
 
     def grow_round(self, round_: int) -> list[Tree]:
-        trees = LevelWiseGrower(self._rows._on_host, self._rows, round_).grow()
-        if self.updates_scores:
-            self._rows.add_trees(trees)
+        """The trees of one round. They are added to the training scores if `updates_scores`."""
+        return self.grow_rounds(range(round_, round_ + 1), self._training, False)[0]
+
+    def grow_rounds(
+        self, rounds: range, datasets: Sequence[ScoredRows], sums_losses: bool
+    ) -> tuple[list[Tree], list[Float64Array]]:
+        """Grow up to `rounds_per_call` rounds, and add them to the scores of `datasets`.
+
+        The first dataset is the training rows. Returns the trees and, if asked, the partial sums of
+        each dataset's loss after each round.
+        """
+        if datasets is not self._datasets or sums_losses != bool(self._loss_sums):
+            watched = datasets if sums_losses else ()
+            self._loss_sums = [new_loss_sums(self.rounds_per_call, rows.scores) for rows in watched]
+            self._datasets, self._graph = datasets, None
+        self._start_at(rounds)
+        trees: list[Tree] = []
+        while n_missing := len(rounds) * self._n_columns - len(trees):
+            trees += self._replay(n_missing, first_column=len(trees) % self._n_columns)
+        return trees, [sums[: len(rounds)].get() for sums in self._loss_sums]
+
+    def _replay(self, n_trees: int, first_column: int) -> list[Tree]:
+        """Queue as many replays as `n_trees` should take, and collect those that they finish."""
+        if self._graph is None:
+            self._graph = capture_graph(self._launch_batch)
+        for _ in range(math.ceil(self._count_batches(n_trees) * self._replays_per_batch)):
+            self._graph.launch()
+        progress = download_records(self._progress, 1)
+        now = progress[0]
+        trees = self._collect_trees(now, first_column)
+        if now["lacks_nodes"]:
+            shorter = self._trees
+            self._allocate_trees(4 * self._max_nodes)
+            copy_growing_trees(shorter, self._trees)
+        else:
+            self._expect(now["n_replays"] / max(self._count_batches(len(trees)), 0.5))
+        if now["phase"] != IDLE:
+            now["n_replays"] = now["n_stored_trees"] = now["n_stored_nodes"] = now[
+                "lacks_nodes"
+            ] = 0
+            overwrite_records(self._progress, progress)
         return trees
 
+    def _count_batches(self, n_trees: int) -> int:
+        return ceil_div(n_trees * ceil_div(self._n_columns, self._n_trees), self._n_columns)
 
-def _on_host(boost: BoostingContext) -> BoostingContext:
-    """Everything but the rows' own arrays."""
+    def _expect(self, replays_per_batch: float) -> None:
+        """Take the next batches to be like the last. Deep trees get a graph of more steps."""
+        while replays_per_batch > _MAX_REPLAYS and self._n_steps < _MAX_STEPS:
+            self._n_steps, self._graph = 2 * self._n_steps, None
+            replays_per_batch /= 2
+        self._replays_per_batch = max(replays_per_batch, 1.0)
 
-    def fetch(part: Any) -> Any:
-        if hasattr(part, "_make"):
-            return part._make(map(fetch, part))
-        return part.get() if isinstance(part, cp.ndarray) else part
+    def _collect_trees(self, progress: Record, first_column: int) -> list[Tree]:
+        n_trees, n_nodes = int(progress["n_stored_trees"]), int(progress["n_stored_nodes"])
+        if n_trees == 0:
+            return []
+        stored = self._trees.finished
+        finished = FinishedTrees(
+            stored.spans[:n_trees].get(),
+            stored.gradient_bounds[:n_trees].get(),
+            download_records(stored.nodes, n_nodes),
+            stored.category_bitsets[:n_nodes].get(),
+        )
+        return compact_trees(self._on_host, finished, first_column)
 
-    return fetch(without_rows(boost))
+    def _launch_batch(self) -> None:
+        trees, per_tree = as_argument(self._trees), (1, self._n_trees)
+        self._launch_gradients()
+        self._launch_quantizing()
+        growth.create_roots.launch(
+            per_tree,
+            self._progress,
+            self._boost,
+            self._row_views,
+            trees.nodes,
+            trees.splits,
+            self._search,
+        )
+        for _ in range(self._n_steps):
+            self._launch_histograms(trees)
+            self._launch_search(trees)
+            growth.split_nodes.launch(
+                per_tree,
+                self._boost,
+                self._row_views,
+                trees.nodes,
+                trees.splits,
+                self._search,
+                self._n_histograms,
+            )
+        self._launch_finishing(trees)
 
+    def _launch_histograms(self, trees: TreeArrays) -> None:
+        pool = self._histograms.pool
+        arguments = (self._row_views.states, self._search.sources, pool)
+        grid = self._grid(self._n_histograms * self._n_cells, histogram.TILE_CELLS)
+        self._launch_planning()
+        self._launch_moving(trees.splits)
+        histogram.clear_histograms.launch(grid, *arguments)
+        self._launch_building(pool)
+        histogram.subtract_histograms.launch(grid, *arguments)
 
-def _group_features(offsets: Array) -> Array:
-    """Runs of features whose cells fit shared memory together; (first, stop, whether they do)."""
-    groups, first, room = [], 0, SHARED_BYTES // _BIN_BYTES
-    while first < len(offsets) - 1:
-        stop = int(np.searchsorted(offsets, offsets[first] + room, side="right")) - 1
-        groups.append((first, max(stop, first + 1), stop > first))
-        first = groups[-1][1]
-    return np.array(groups, np.int64)
+    def _launch_search(self, trees: TreeArrays) -> None:
+        boost, states, search, histograms = (
+            self._boost,
+            self._row_views.states,
+            self._search,
+            self._histograms,
+        )
+        n_new, block_warps = self._n_histograms, THREADS // LANES
+        if samples_features(self._on_host):
+            growth.sample_node_features.launch(
+                self._grid(n_new, block_warps), boost, states, trees.nodes, search
+            )
+        if n_categorical := histograms.rankings.features.size:
+            split_search.rank_categories.launch(
+                self._grid(n_new * n_categorical, 1), boost, states, trees.nodes, search, histograms
+            )
+        grid = self._grid(n_new * len(self._groups.log_widths), 1, resident_blocks=4)
+        split_search.scan_histograms.launch(
+            grid, boost, self._row_views, trees.nodes, search, histograms
+        )
+        split_search.record_splits.launch(
+            self._grid(n_new, 1), boost, states, trees.nodes, trees.splits, search, histograms
+        )
+        if max_leaves := boost.context.params.max_leaves:
+            growth.rank_splits.launch(
+                self._grid(self._max_nodes, block_warps), max_leaves, states, trees.nodes
+            )
 
-
-def _chunks(nodes: Array, row_ranges: Array, size: int) -> Array:
-    """(node, start, stop) for each `size` rows of each node, on the device."""
-    starts, stops = row_ranges.T
-    counts = -((starts - stops) // size)
-    firsts = starts.repeat(counts) + size * (
-        np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-    )
-    return cp.asarray(
-        np.c_[nodes.repeat(counts), firsts, np.minimum(firsts + size, stops.repeat(counts))]
-    )
+    def _launch_finishing(self, trees: TreeArrays) -> None:
+        progress, rows = self._progress, self._row_views
+        finish.check_batch.launch(
+            1,
+            progress,
+            self._n_columns,
+            rows.states,
+            self._max_nodes,
+            trees.finished,
+            self._ended_round,
+        )
+        finish.finish_trees.launch(
+            (1, self._n_trees),
+            progress,
+            self._boost,
+            rows.gradient_bounds,
+            trees.nodes,
+            trees.predictions,
+            trees.finished,
+        )
+        for index, (values, scores) in enumerate(self._datasets):
+            is_training, grid = index == 0, self._grid(scores.targets.size, THREADS)
+            if is_training:
+                finish.add_to_sampled_rows.launch(
+                    grid,
+                    progress,
+                    self._boost.context.params,
+                    self._table,
+                    trees.splits,
+                    rows.nodes,
+                    trees.predictions.values,
+                    scores.raw,
+                )
+            if values is not None:
+                finish.add_to_other_rows.launch(
+                    grid, progress, trees.predictions, rows.nodes, is_training, values, scores.raw
+                )
+            if is_training or self._loss_sums:
+                self._launch_log_sum_exp(self._ended_round, scores)
+            if self._loss_sums:
+                self._launch_losses(self._ended_round, scores, self._loss_sums[index])
+        finish.start_next_batch.launch(1, progress, self._n_columns, rows)

@@ -1,21 +1,22 @@
-"""Boosting's losses and their derivatives, and the rows that a round starts from."""
+"""Boosting's losses and their derivatives, and the rows that a batch of trees starts from."""
 
 import math
 
-from numba import int64
+import numpy as np
+from numba import int64, uint64
 
-from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
-from gputrees.kernels.cuda.warp import (
-    LANES,
-    ballot,
-    block_max,
-    count_lanes,
-    count_lower_lanes,
-    from_first_lane,
-    lane_id,
-    warp_sum,
+from gputrees.kernels.cuda.boosting.state import (
+    NOT_SAMPLED,
+    STARTING,
+    RowState,
+    is_in_phase,
+    items_of_block,
+    items_of_thread,
+    tree_of_block,
 )
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.cuda.compiler import THREADS, Kernel, cuda, device_function
+from gputrees.kernels.cuda.warp import block_max, block_sum
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray
 from gputrees.kernels.layout.boosting import (
     CUSTOM,
     LOSS_BLOCK,
@@ -23,146 +24,140 @@ from gputrees.kernels.layout.boosting import (
     SOFTMAX,
     BoostingContext,
     LossInputs,
+    NewtonParams,
 )
-from gputrees.kernels.rules.boosting.gain import is_sampled, quantize_pair, weighted
+from gputrees.kernels.rules.boosting.gain import Pair, is_sampled, quantize_pair, weighted
 from gputrees.kernels.rules.boosting.losses import Row, derivatives, log, loss_of
-from gputrees.kernels.rules.boosting.split_scan import quantized_params_of
-from gputrees.kernels.rules.primitives import exp, multiply_unfused
+from gputrees.kernels.rules.boosting.nodes import quantized_params_of
+from gputrees.kernels.rules.primitives import bits_of, exp, from_bits, multiply_unfused
 
-RUN = 32 * LANES  # the rows that a warp plants or divides
+MID_ROUND = -1  # in `ended_round[0]`, which is otherwise counted from the first round of a call
 
 
 @device_function
-def _row_at(loss: int, scores: LossInputs, tree: int, row: int) -> Row:
-    return (
-        scores.targets[row],
-        scores.raw[tree, row],
-        scores.log_sum_exp[row] if loss == SOFTMAX else 0.0,
-    )
+def _row_at(loss: int, scores: LossInputs, column: int, row: int) -> Row:
+    log_sum_exp = scores.log_sum_exp[uint64(row)] if loss == SOFTMAX else 0.0
+    return scores.targets[uint64(row)], scores.raw[uint64(column), uint64(row)], log_sum_exp
 
 
 @device_function
 def _weight_at(scores: LossInputs, row: int) -> float:
-    return scores.weights[row] if scores.weights.size else 1.0
+    return scores.weights[uint64(row)] if scores.weights.size else 1.0
 
 
 @device_function
-def _derivatives_at(loss: int, scores: LossInputs, tree: int, row: int) -> tuple[float, float]:
+def _derivatives_at(loss: int, scores: LossInputs, column: int, row: int) -> Pair:
     if loss == CUSTOM:
-        return scores.given[0, tree, row], scores.given[1, tree, row]
-    return derivatives(loss, scores.parameter[0], tree, _row_at(loss, scores, tree, row))
+        return scores.given[0, column, row], scores.given[1, column, row]
+    return derivatives(loss, scores.parameter[0], column, _row_at(loss, scores, column, row))
 
 
 @Kernel
-def normalize(scores: LossInputs) -> None:
-    row, raw = cuda.grid(1), scores.raw
-    if row < raw.shape[1]:
+def write_log_sum_exp(ended_round: Int64Array, scores: LossInputs) -> None:
+    """Between rounds, compute `scores.log_sum_exp[row]` from `scores.raw[column, row]`."""
+    if ended_round[0] == MID_ROUND:
+        return
+    raw = scores.raw
+    for row in items_of_thread(raw.shape[1]):
         top, total = raw[0, row], 0.0
-        for tree in range(1, raw.shape[0]):
-            top = max(top, raw[tree, row])
-        for tree in range(raw.shape[0]):
-            total += exp(raw[tree, row] - top)
+        for column in range(1, raw.shape[0]):
+            top = max(top, raw[column, row])
+        for column in range(raw.shape[0]):
+            total += exp(raw[column, row] - top)
         scores.log_sum_exp[row] = top + log(total)
 
 
 @Kernel
-def sum_losses(loss: int, scores: LossInputs, totals: Array) -> None:
-    block, lane = divmod(int64(cuda.grid(1)), LOSS_LANES)
-    if block < totals.shape[0]:
-        total, stop = 0.0, min((block + 1) * LOSS_BLOCK, scores.targets.size)
-        for tree in range(scores.raw.shape[0]):
-            for row in range(block * LOSS_BLOCK + lane, stop, LOSS_LANES):
-                own = loss_of(loss, scores.parameter[0], tree, _row_at(loss, scores, tree, row))
-                total += multiply_unfused(own, _weight_at(scores, row))
-        totals[block, lane] = total
+def sum_losses(ended_round: Int64Array, loss: int, scores: LossInputs, sums: Float64Array) -> None:
+    """Between rounds, write the partial sums of the loss to `sums[ended_round[0], block, lane]`.
+
+    All threads compute losses. Then a thread for each lane adds them, in the CPU's order.
+    """
+    if ended_round[0] == MID_ROUND:
+        return
+    losses = cuda.shared.array(LOSS_BLOCK, np.float64)
+    for block in items_of_block(sums.shape[1]):
+        first_row, total = block * LOSS_BLOCK, 0.0
+        n_rows = min(LOSS_BLOCK, scores.targets.size - first_row)
+        for column in range(scores.raw.shape[0]):
+            for index in range(cuda.threadIdx.x, n_rows, THREADS):
+                row = _row_at(loss, scores, column, first_row + index)
+                unweighted = loss_of(loss, scores.parameter[0], column, row)
+                losses[index] = multiply_unfused(unweighted, _weight_at(scores, first_row + index))
+            cuda.syncthreads()
+            if cuda.threadIdx.x < LOSS_LANES:
+                for index in range(cuda.threadIdx.x, n_rows, LOSS_LANES):
+                    total += losses[uint64(index)]
+            cuda.syncthreads()
+        if cuda.threadIdx.x < LOSS_LANES:
+            sums[ended_round[0], block, cuda.threadIdx.x] = total
 
 
 @Kernel
 def write_derivatives(
-    boost: BoostingContext, scores: LossInputs, number: int, totals: Array
+    boost: BoostingContext, scores: LossInputs, tree_number: int, out: Float64Array
 ) -> None:
-    row, (round_, tree) = cuda.grid(1), divmod(number, boost.boosting.n_trees)
-    if row < scores.targets.size:
-        gradient, hessian = _derivatives_at(boost.boosting.loss, scores, tree, row)
+    """Write `out[weighted gradient, weighted hessian or sampled weight, row]` for a line search."""
+    round_, column = divmod(tree_number, boost.boosting.n_trees)
+    for row in items_of_thread(scores.targets.size):
+        gradient, hessian = _derivatives_at(boost.boosting.loss, scores, column, row)
         weight = _weight_at(scores, row)
-        totals[0, row], totals[1, row] = (
-            multiply_unfused(gradient, weight),
-            multiply_unfused(hessian, weight),
-        )
-        totals[2, row] = weight if is_sampled(boost, scores, round_, row) else 0.0
-
-
-@device_function
-def _gradient(
-    boost: BoostingContext, scores: LossInputs, tree: int, row: int
-) -> tuple[float, float]:
-    own = _derivatives_at(boost.boosting.loss, scores, tree, row)
-    return weighted(boost.boosting, own, _weight_at(scores, row))
+        out[0, row] = multiply_unfused(gradient, weight)
+        out[1, row] = multiply_unfused(hessian, weight)
+        out[2, row] = weight if is_sampled(boost, scores, round_, row) else 0.0
 
 
 @Kernel
-def max_abs_gradients(boost: BoostingContext, scores: LossInputs, gradient_bounds: Array) -> None:
-    """Raise `gradient_bounds[tree]` to its largest gradient and hessian. A block takes LOSS_BLOCK
-    rows.
-    """
-    n_rows = scores.targets.size
-    tree, block = divmod(int64(cuda.blockIdx.x), (n_rows + LOSS_BLOCK - 1) // LOSS_BLOCK)
-    if tree >= gradient_bounds.shape[0]:
+def compute_gradients(
+    progress: RecordArray, newton: NewtonParams, scores: LossInputs, rows: RowState
+) -> None:
+    """Put the bits of the weighted derivatives in `rows.pairs`; raise `rows.gradient_bounds`."""
+    tree = tree_of_block()
+    if not is_in_phase(progress[0], STARTING, tree, newton.n_trees):
         return
-    steepest = sharpest = 0.0
-    for row in range(
-        block * LOSS_BLOCK + cuda.threadIdx.x,
-        min((block + 1) * LOSS_BLOCK, n_rows),
-        cuda.blockDim.x,
-    ):
-        gradient, hessian = _gradient(boost, scores, tree, row)
-        steepest, sharpest = max(steepest, math.fabs(gradient)), max(sharpest, hessian)
-    steepest, sharpest = block_max(steepest), block_max(sharpest)
+    column, pairs = progress[0].first_column + tree, rows.pairs[tree]
+    largest_gradient = largest_hessian = 0.0
+    for row in items_of_thread(scores.targets.size):
+        unweighted = _derivatives_at(newton.loss, scores, column, row)
+        gradient, hessian = weighted(newton, unweighted, _weight_at(scores, row))
+        pairs[uint64(row), 0], pairs[uint64(row), 1] = bits_of(gradient), bits_of(hessian)
+        largest_gradient = max(largest_gradient, math.fabs(gradient))
+        largest_hessian = max(largest_hessian, hessian)
+    largest_gradient, largest_hessian = block_max(largest_gradient), block_max(largest_hessian)
     if cuda.threadIdx.x == 0:
-        cuda.atomic.max(gradient_bounds, (tree, 0), steepest)
-        cuda.atomic.max(gradient_bounds, (tree, 1), sharpest)
+        cuda.atomic.max(rows.gradient_bounds, (tree, 0), largest_gradient)
+        cuda.atomic.max(rows.gradient_bounds, (tree, 1), largest_hessian)
 
 
 @Kernel
 def quantize_gradients(
-    boost: BoostingContext,
-    scores: LossInputs,
-    gradient_bounds: Array,
-    round_: int,
-    pairs: Array,
-    rows: Array,
-    sums: Array,
+    progress: RecordArray, boost: BoostingContext, scores: LossInputs, rows: RowState
 ) -> None:
-    """Quantize and list the drawn rows of a run; `sums[tree]` gets their pair and their count."""
-    n_rows = scores.targets.size
-    tree, run = divmod(int64(cuda.grid(1)) >> 5, (n_rows + RUN - 1) // RUN)
-    if tree >= sums.shape[0]:
+    """Turn `rows.pairs` into integers, sample the rows, and make the root the only new node."""
+    tree = tree_of_block()
+    if not is_in_phase(progress[0], STARTING, tree, boost.boosting.n_trees):
         return
-    quantized, drawn_bits, n_drawn, gradient, hessian = (
-        quantized_params_of(boost, gradient_bounds, tree),
-        0,
-        0,
-        0,
-        0,
-    )
-    for step in range(RUN // LANES):
-        row = run * RUN + step * LANES + lane_id()
-        drawn = row < n_rows and _weight_at(scores, row) > 0
-        drawn = drawn and is_sampled(boost, scores, round_, row)
-        if drawn:
-            pair = quantize_pair(quantized, _gradient(boost, scores, tree, row))
-            pairs[tree, row, 0], pairs[tree, row, 1] = pair
-            gradient, hessian = gradient + pair[0], hessian + pair[1]
-        drawn_bits = drawn_bits | (int64(drawn) << step)
-        n_drawn = n_drawn + count_lanes(ballot(drawn))
-    gradient, hessian, place = warp_sum(gradient), warp_sum(hessian), 0
-    if lane_id() == 0:
-        cuda.atomic.add(sums, (tree, 0), gradient)
-        cuda.atomic.add(sums, (tree, 1), hessian)
-        place = tree * n_rows + cuda.atomic.add(sums, (tree, 2), n_drawn)
-    place = from_first_lane(place)
-    for step in range(RUN // LANES):
-        lanes = ballot((drawn_bits >> step) & 1 == 1)
-        if (drawn_bits >> step) & 1:
-            rows[place + count_lower_lanes(lanes)] = run * RUN + step * LANES + lane_id()
-        place += count_lanes(lanes)
+    quantized = quantized_params_of(boost, rows.gradient_bounds, tree)
+    round_, pairs, takes_all = progress[0].round, rows.pairs[tree], boost.boosting.subsample == 1
+    gradient_sum = hessian_sum = count = 0
+    for row in items_of_thread(scores.targets.size):
+        pair, gradient, hessian = pairs[uint64(row)], 0, 0
+        sampled = _weight_at(scores, row) > 0 and (
+            takes_all or is_sampled(boost, scores, round_, row)
+        )
+        if sampled:
+            gradient, hessian = quantize_pair(quantized, (from_bits(pair[0]), from_bits(pair[1])))
+            hessian = max(hessian, 1)  # even of a NaN: lists are sized by the rows that were added
+        pair[0], pair[1] = gradient, hessian
+        rows.nodes[tree, uint64(row)] = 0 if sampled else NOT_SAMPLED
+        gradient_sum, hessian_sum = gradient_sum + gradient, hessian_sum + hessian
+        count += int64(sampled)
+    sums = block_sum(gradient_sum), block_sum(hessian_sum), block_sum(count)
+    if cuda.threadIdx.x == 0:
+        for kind in range(3):
+            cuda.atomic.add(rows.root_sums, (tree, kind), sums[kind])
+    if cuda.grid(1) == 0:
+        state = rows.states[tree]
+        state.n_nodes, state.first_new, state.first_waiting = 1, 0, 0
+        state.is_growing, state.first_histogram = True, 0
+        rows.cursors[tree, 0] = scores.targets.size

@@ -1,153 +1,141 @@
-"""Searching a level of boosted nodes, one cell at a time, from their whole histograms."""
+"""Finding a boosted node's best split in the histogram of one feature, a bin at a time.
 
-from typing import Any, NamedTuple
+Where a rule takes a `range` of bins, a CPU thread passes all of them and each CUDA thread a part.
+"""
 
-import numpy as np
+from numba import uint64
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.boosting import BoostingContext, FeatureHistogram, GradientSums
-from gputrees.kernels.rules.boosting.gain import (
-    QuantizedParams,
-    candidate_key,
-    parent_stats_of,
-    quantize_params,
+from gputrees.kernels.layout.arrays import Int64Array, Record, UInt8Array
+from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
+from gputrees.kernels.layout.boosting import (
+    IN_RANKS,
+    BoostingContext,
+    FeatureHistogram,
+    GradientSums,
 )
-from gputrees.kernels.rules.boosting.nodes import (
-    node_may_split,
-    rank_categories,
-    record_best_split,
-    sums_in,
-)
-from gputrees.kernels.rules.categorical import MAX_RANK
+from gputrees.kernels.layout.forest import TreeParams
+from gputrees.kernels.rules.boosting.gain import QuantizedParams, candidate_key, parent_stats_of
+from gputrees.kernels.rules.boosting.nodes import bin_split_of_key
+from gputrees.kernels.rules.categorical import bitset_word, bitset_words
 from gputrees.kernels.rules.monotonic import direction_at
-from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id, feature_rank_in
+from gputrees.kernels.rules.split_key import (
+    MISSING_RIGHT,
+    NO_SPLIT,
+    BinSplit,
+    bin_goes_left,
+    candidate_id,
+)
 
-# A node's tree in the round; and its parent in the level before, and its sibling, if its histogram
-# is their difference, or else -1.
-TREE, PARENT, SIBLING = range(3)
-
-
-class LevelState(NamedTuple):
-    nodes: Array
-    drawn: Array
-    category_bitsets: Array
-    links: Array
-    histograms: Array  # [node, 3 * bin]: a feature's sums start at 3 times its `BinEdges.offsets`
-
-
-class BatchCategoryScratch(NamedTuple):
-    """Room to rank each categorical feature of each node."""
-
-    places: Array  # [feature]: its number among the categorical ones, and its first tally
-    tallies: Array  # [node, tally]
-    ranks: Array
-    merged: Array  # [node, categorical feature]
+_NO_GAP = MAX_BIN  # more than any
 
 
 @inline_function
-def quantized_params_of(
-    boost: BoostingContext, gradient_bounds: Array, tree: int
-) -> QuantizedParams:
-    return quantize_params(boost, gradient_bounds[tree, 0], gradient_bounds[tree, 1])
-
-
-@inline_function
-def _view(words: Array) -> FeatureHistogram:
-    return FeatureHistogram(words[0::3], words[1::3], words[2::3], 0, -1)
-
-
-@inline_function
-def _cells_to_scan(
-    boost: BoostingContext,
-    level: LevelState,
-    category_scratches: BatchCategoryScratch,
-    index: int,
-    feature: int,
-) -> tuple[FeatureHistogram, Array]:
-    offsets = boost.context.bin_edges.offsets
-    number = category_scratches.places[feature, 0]
-    first = category_scratches.places[feature, 1]
-    words = level.histograms[index, 3 * offsets[feature] : 3 * offsets[feature + 1]]
-    ranks = category_scratches.ranks[index, first : first + offsets[feature + 1] - offsets[feature]]
-    if boost.categories.counts[feature]:
-        node, tallies = level.nodes[index], category_scratches.tallies[index, first:]
-        if rank_categories(boost, node, feature, _view(words), tallies, ranks):
-            merged = category_scratches.merged[index, number]
-            for word in range(merged.size):
-                merged[word] = 0
-            for word in range(words.size):
-                merged[3 * ranks[word // 3] + word % 3] += words[word]
-            return _view(merged), ranks
-    return _view(words), ranks[:0]
-
-
-@inline_function
-def best_key(
-    boost: BoostingContext,
-    gradient_bounds: Array,
-    level: LevelState,
-    category_scratches: BatchCategoryScratch,
-    index: int,
-    feature: int,
-) -> int:
-    quantized, node = (
-        quantized_params_of(boost, gradient_bounds, level.links[index, TREE]),
-        level.nodes[index],
+def sums_in(histogram: FeatureHistogram, bin_index: int) -> GradientSums:
+    """The sums of one bin."""
+    return GradientSums(
+        histogram.gradients[uint64(bin_index)],
+        histogram.hessians[uint64(bin_index)] >> histogram.hessian_shift,
+        histogram.counts[uint64(bin_index)] & histogram.count_mask,
     )
-    params, best = boost.context.params, NO_SPLIT
-    if not (level.drawn[index, feature] and node_may_split(params, node)):
-        return best
-    histogram = _cells_to_scan(boost, level, category_scratches, index, feature)[0]
-    parent_stats, missing = parent_stats_of(quantized, node), sums_in(histogram, 0)
-    for missing_right in range(2 if missing.count else 1):
-        gradient, hessian = -missing.gradient * missing_right, -missing.hessian * missing_right
-        count = -missing.count * missing_right
-        for bin_index in range(histogram.counts.size):
-            sums = sums_in(histogram, bin_index)
-            gradient, hessian, count = (
-                gradient + sums.gradient,
-                hessian + sums.hessian,
-                count + sums.count,
-            )
-            if sums.count and count != node.count - missing.count * missing_right:
-                direction = direction_at(boost.context.monotonic_cst[feature], bin_index)
-                tag = candidate_id(params, feature, bin_index) + missing_right * MISSING_RIGHT
-                left = GradientSums(gradient, hessian, count)
-                best = max(best, candidate_key(quantized, parent_stats, direction, left, tag))
+
+
+@inline_function
+def _add(a: GradientSums, b: GradientSums) -> GradientSums:
+    return GradientSums(a.gradient + b.gradient, a.hessian + b.hessian, a.count + b.count)
+
+
+@inline_function
+def _subtract(a: GradientSums, b: GradientSums) -> GradientSums:
+    return GradientSums(a.gradient - b.gradient, a.hessian - b.hessian, a.count - b.count)
+
+
+@inline_function
+def sum_bins(histogram: FeatureHistogram, bins: range) -> GradientSums:
+    """The sums of several bins."""
+    total = GradientSums(0, 0, 0)
+    for bin_index in bins:
+        total = _add(total, sums_in(histogram, bin_index))
+    return total
+
+
+@inline_function
+def best_key_among(
+    boost: BoostingContext,
+    quantized: QuantizedParams,
+    node: Record,
+    feature: int,
+    histogram: FeatureHistogram,
+    bins: range,
+    before: GradientSums,
+) -> int:
+    """The greatest split key with a threshold in a run of bins. `before` sums the earlier bins."""
+    parent, missing = parent_stats_of(quantized, node), sums_in(histogram, MISSING_BIN)
+    constraint, up_to_bin, best = boost.context.monotonic_cst[feature], before, NO_SPLIT
+    for bin_index in bins:
+        sums = sums_in(histogram, bin_index)
+        up_to_bin = _add(up_to_bin, sums)
+        if sums.count == 0 or up_to_bin.count == parent.count:
+            continue
+        direction = direction_at(constraint, bin_index)
+        left, candidate = up_to_bin, candidate_id(boost.context.params, feature, bin_index)
+        for _ in range(2 if missing.count else 1):  # missing values go left, and then right
+            best = max(best, candidate_key(quantized, parent, direction, left, candidate))
+            left, candidate = _subtract(left, missing), candidate + MISSING_RIGHT
     return best
 
 
 @inline_function
-def offer_key(
-    boost: BoostingContext,
-    gradient_bounds: Array,
-    level: LevelState,
-    category_scratches: BatchCategoryScratch,
-    index: int,
+def sum_left_side(
+    bin_split: BinSplit, histogram: FeatureHistogram, bins: range
+) -> tuple[GradientSums, int]:
+    """The sums of those of `bins` that go left, and the gap to the first with rows that do not.
+
+    The gap of all the bins is the least of their parts'.
+    """
+    left = GradientSums(0, 0, 0)
+    for bin_index in bins:
+        sums = sums_in(histogram, bin_index)
+        if bin_goes_left(bin_split, bin_index):
+            left = _add(left, sums)
+        elif bin_index != MISSING_BIN and sums.count:
+            return left, bin_index - bin_split.bin_threshold - 1
+    return left, _NO_GAP
+
+
+@inline_function
+def write_split(
+    params: TreeParams,
+    node: Record,
     key: int,
+    histogram: FeatureHistogram,
+    left: GradientSums,
+    gap: int,
+    is_ranked: bool,
 ) -> None:
-    if key != NO_SPLIT:
-        params = boost.context.params
-        cells, ranks = _cells_to_scan(
-            boost, level, category_scratches, index, feature_rank_in(params, key)
-        )
-        record_best_split(
-            params, level.nodes[index], key, cells, ranks, level.category_bitsets[index]
-        )
+    """Record a split in `node`, from `sum_left_side`. If `is_ranked`, the bins are ranks."""
+    node.key = key
+    node.left_gradient, node.left_hessian, node.left_count = left
+    node.has_missing = sums_in(histogram, MISSING_BIN).count != 0
+    if bin_split_of_key(params, key).bin_threshold == MAX_BIN:  # only missing values go right
+        node.gap = 0
+    else:
+        node.gap = IN_RANKS if is_ranked else gap
 
 
-def category_offsets(boost: BoostingContext) -> Array:
-    counts = boost.categories.counts
-    return np.cumsum([[0, 0], *np.c_[counts > 0, counts + (counts > 0)]], axis=0)
-
-
-def new_category_scratch(
-    xp: Any, places: Array, totals: Array, n_nodes: int
-) -> BatchCategoryScratch:
-    n_ranked, n_tallies = map(int, totals)
-    tallies = xp.empty((n_nodes, n_tallies, 2), np.int64)
-    ranks = xp.empty((n_nodes, n_tallies), np.uint8)
-    return BatchCategoryScratch(
-        places, tallies, ranks, xp.empty((n_nodes, n_ranked, 3 * (MAX_RANK + 1)), np.int64)
-    )
+@inline_function
+def record_best_split(
+    params: TreeParams,
+    node: Record,
+    key: int,
+    histogram: FeatureHistogram,
+    ranks: UInt8Array,
+    bitset: Int64Array,
+) -> None:
+    """Record the split that `key` names, and its bitset. `ranks[bin]` is empty unless it ranks."""
+    bin_split = bin_split_of_key(params, key)
+    left, gap = sum_left_side(bin_split, histogram, range(histogram.counts.size))
+    write_split(params, node, key, histogram, left, gap, ranks.size > 0)
+    if node.gap == IN_RANKS:
+        for word in range(bitset_words(ranks.size - 1)):
+            bitset[word] = bitset_word(ranks, bin_split, word)

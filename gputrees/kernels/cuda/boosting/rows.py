@@ -1,0 +1,191 @@
+"""The training rows on a GPU: what a whole table and a cluster's shard have in common."""
+
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from gputrees.kernels.cuda.boosting import gradients, histogram, partition
+from gputrees.kernels.cuda.boosting.feature_groups import group_features, pack_bins
+from gputrees.kernels.cuda.boosting.partition import StridedBins
+from gputrees.kernels.cuda.boosting.state import (
+    CHUNK,
+    MAX_NEW_NODES,
+    PROGRESS,
+    STARTING,
+    TREE_STATE,
+    RowState,
+    Splits,
+)
+from gputrees.kernels.cuda.compiler import THREADS, Records, as_argument, device_limits
+from gputrees.kernels.cuda.memory import free_bytes, upload_records
+from gputrees.kernels.layout.arrays import BinArray, Float64Array, Histogram, RecordArray, ceil_div
+from gputrees.kernels.layout.boosting import (
+    LOSS_BLOCK,
+    LOSS_LANES,
+    SOFTMAX,
+    BoostingContext,
+    LossInputs,
+    without_rows,
+)
+
+
+class CudaRows:
+    """The `Losses` protocol, and the launches that pass over every row.
+
+    A method whose name starts with `_launch` does nothing else, so a graph can record it.
+    """
+
+    def __init__(self, boost: BoostingContext, scores: LossInputs) -> None:
+        self._on_host = _download(without_rows(boost))
+        # Kernels read bins from the copies below, so their context need not vary with the dtype.
+        self._boost = as_argument(
+            boost._replace(context=boost.context._replace(binned=None, targets=None))
+        )
+        self._scores, self._n_rows = as_argument(scores), len(scores.targets)
+        self._limits, self._planes = device_limits(), histogram.plan_planes(boost.boosting)
+        cell_bytes, by_row = 4 * self._planes.n_planes, boost.context.binned.by_row
+        max_cells = self._limits.dynamic_shared_bytes() // cell_bytes
+        self._groups = group_features(np.diff(self._on_host.context.bin_edges.offsets), max_cells)
+        self._n_cells = int(self._groups.first_cells[-1])
+        self._shared_bytes = cell_bytes * min(
+            int(np.diff(self._groups.first_cells).max()), max_cells
+        )
+        self._packed = as_argument(pack_bins(by_row, self._groups, max_cells))
+        self._table = as_argument(_bins_for_moving(by_row, boost.context.params.n_features))
+        self._between_rounds = as_argument(cp.zeros(1, np.int64))
+        self._progress = upload_records(np.zeros(1, PROGRESS))
+
+    def _allocate_rows(self, n_trees: int) -> None:
+        """Make room for a batch of that many trees."""
+        max_chunks = self._n_rows // histogram.MIN_CHUNK_ROWS + MAX_NEW_NODES
+        self._n_trees = n_trees
+        self._rows = RowState(
+            states=upload_records(np.zeros(n_trees, TREE_STATE)),
+            gradient_bounds=cp.zeros((n_trees, 2)),
+            root_sums=cp.zeros((n_trees, 3), np.int64),
+            pairs=cp.empty((n_trees, self._n_rows, 2), np.int64),
+            nodes=cp.empty((n_trees, self._n_rows), np.uint32),
+            listed=cp.empty((n_trees, self._n_rows), np.uint32),
+            cursors=cp.empty((n_trees, MAX_NEW_NODES), np.int32),
+            chunks=records_by_tree(n_trees, max_chunks, CHUNK),
+        )
+        self._row_views = as_argument(self._rows)
+
+    def _start_at(self, rounds: range) -> None:
+        """Make the first of `rounds` the next to start, from the present scores."""
+        progress = np.zeros(1, PROGRESS)
+        progress["phase"], progress["stop_round"] = STARTING, rounds.stop
+        progress["round"] = progress["first_round"] = rounds.start
+        overwrite_records(self._progress, progress)
+        self._launch_log_sum_exp(self._between_rounds, self._scores)
+
+    def _grid(self, n_items: int, block_items: int, resident_blocks: int = 8) -> tuple[int, int]:
+        """A row of blocks for each tree: enough for `n_items`, but no more than fill the card."""
+        most = ceil_div(resident_blocks * self._limits.multiprocessors, self._n_trees)
+        return max(min(ceil_div(n_items, block_items), most), 1), self._n_trees
+
+    def _launch_gradients(self) -> None:
+        gradients.compute_gradients.launch(
+            self._grid(self._n_rows, THREADS),
+            self._progress,
+            self._boost.boosting,
+            self._scores,
+            self._row_views,
+        )
+
+    def _launch_quantizing(self) -> None:
+        gradients.quantize_gradients.launch(
+            self._grid(self._n_rows, THREADS),
+            self._progress,
+            self._boost,
+            self._scores,
+            self._row_views,
+        )
+
+    def _launch_planning(self) -> None:
+        n_wanted = ceil_div(self._limits.multiprocessors, self._n_trees * self._packed.windows.size)
+        histogram.plan_chunks.launch(
+            (1, self._n_trees), self._row_views, self._planes.max_rows, n_wanted
+        )
+
+    def _launch_moving(self, splits: Splits, only_count: bool = False) -> None:
+        partition.move_rows.launch(
+            self._grid(self._n_rows, partition.BLOCK_ROWS, resident_blocks=4),
+            self._boost.context.params,
+            self._table,
+            splits,
+            self._row_views,
+            only_count,
+        )
+
+    def _launch_building(self, pool: Histogram) -> None:
+        # Trees differ in their work, so several have more blocks than are resident at once.
+        n_blocks = ceil_div(min(self._n_trees, 4) * self._limits.multiprocessors, self._n_trees)
+        histogram.build_histograms(self._planes.n_pieces).launch(
+            (n_blocks, self._n_trees),
+            self._packed,
+            self._planes,
+            self._row_views,
+            pool,
+            shared=self._shared_bytes,
+        )
+
+    def _launch_log_sum_exp(self, ended_round: Any, scores: LossInputs) -> None:
+        if self._boost.boosting.loss == SOFTMAX:
+            n_blocks = self._blocks_for(scores.targets.size, THREADS)
+            gradients.write_log_sum_exp.launch(n_blocks, ended_round, scores)
+
+    def _launch_losses(self, ended_round: Any, scores: LossInputs, sums: Float64Array) -> None:
+        n_blocks = self._blocks_for(scores.targets.size, LOSS_BLOCK)
+        gradients.sum_losses.launch(n_blocks, ended_round, self._boost.boosting.loss, scores, sums)
+
+    def _blocks_for(self, n_items: int, block_items: int) -> int:
+        return min(ceil_div(n_items, block_items), 8 * self._limits.multiprocessors)
+
+    def derivatives(self, number: int) -> Float64Array:
+        """[weighted gradient, weighted hessian or sampled weight, row] of a tree of this round."""
+        out, n_blocks = cp.empty((3, self._n_rows)), self._blocks_for(self._n_rows, THREADS)
+        gradients.write_derivatives.launch(n_blocks, self._boost, self._scores, number, out)
+        return out
+
+    def partial_losses(self, scores: LossInputs) -> Float64Array:
+        """Weighted sums that add up to the loss of some rows, on the host."""
+        sums = new_loss_sums(1, scores)
+        self._launch_log_sum_exp(self._between_rounds, scores)
+        self._launch_losses(self._between_rounds, scores, sums)
+        return sums.get()[0]
+
+
+def records_by_tree(n_trees: int, length: int, dtype: np.dtype) -> Records:
+    """An empty array [tree, record]."""
+    return Records(cp.empty((n_trees, length * dtype.itemsize), np.uint8), dtype)
+
+
+def overwrite_records(records: Records, on_host: RecordArray) -> None:
+    """In place, as a graph holds their address."""
+    records.memory.set(on_host.view(np.uint8))
+
+
+def download_records(records: Records, count: int) -> RecordArray:
+    """The first `count` of them."""
+    return records.memory[: count * records.dtype.itemsize].get().view(records.dtype)
+
+
+def new_loss_sums(n_rounds: int, scores: LossInputs) -> Float64Array:
+    """Room for the partial sums of a loss: [round, block, lane]."""
+    return cp.empty((n_rounds, ceil_div(scores.targets.size, LOSS_BLOCK), LOSS_LANES))
+
+
+def _bins_for_moving(by_row: BinArray, n_features: int) -> StridedBins:
+    """By feature if memory is ample: a split then reads a byte of each row, not a sector."""
+    if 8 * by_row.nbytes < free_bytes():
+        return StridedBins(by_row[:, :n_features].T.copy(order="C").reshape(-1), 1, len(by_row))
+    return StridedBins(by_row.reshape(-1), by_row.shape[1], 1)
+
+
+def _download(value: Any) -> Any:
+    """Also within named tuples."""
+    if hasattr(value, "_make"):
+        return value._make(map(_download, value))
+    return value.get() if isinstance(value, cp.ndarray) else value
