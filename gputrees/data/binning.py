@@ -10,7 +10,7 @@ from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.bins import MAX_BIN, BinEdges, BinnedMatrix
 from gputrees.kernels.rules.categorical import MAX_RANK
 
-_BYTE_BINS = 255
+BYTE_BINS = 255  # with the bin of missing values, they fit a byte
 
 
 class BinnedTable(NamedTuple):
@@ -36,7 +36,7 @@ def forest_bins(n_rows: int, n_features: int) -> int:
     A full tree splits a column about n_rows ** (1 / n_features) times along any line, and averaging
     resolves several times more than that.
     """
-    return int(np.clip(8 * n_rows ** (1 / n_features), _BYTE_BINS, MAX_BIN))
+    return int(np.clip(8 * n_rows ** (1 / n_features), BYTE_BINS, MAX_BIN))
 
 
 def bin_table(

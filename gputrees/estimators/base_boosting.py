@@ -41,6 +41,7 @@ from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.precision import choose_precision
 from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds
 from gputrees.training.executor import executor_of
+from gputrees.training.features.boosting import adapt_inputs
 
 _SECONDS_PER_VALUE = 1.5e-9  # for one tree on one core, roughly; it only steers device="auto"
 _POISSON_DOMAIN = "loss='poisson' requires non-negative y and sum(y) > 0."
@@ -106,17 +107,20 @@ class BaseBoosting(TreeEstimator):
             self._baseline = (
                 np.zeros(objective.n_trees) if starts else objective.baseline(targets, weights)
             )
+        starts = starts or [self._baseline[None]] * len(datasets)
+        inputs = BoostingInputs(params, datasets, starts, None)
+        inputs, statistics = adapt_inputs(inputs, self.max_bins == "auto", self.n_jobs)
+        if kept:
+            inputs = inputs._replace(kept=statistics.to_statistic_splits(kept).trees)
 
         def train(rounds: Rounds) -> None:
             self.device_ = rounds.devices
-            self._keep(boost(rounds, earlier, loop_params))
+            self._keep(boost(rounds, earlier, loop_params, statistics.to_category_tree))
 
-        starts = starts or [self._baseline[None]] * len(datasets)
-        inputs = BoostingInputs(params, datasets, starts, kept.trees if kept else None)
         n_new_trees = (loop_params.n_rounds - n_kept) * objective.n_trees
         seconds = n_new_trees * np.prod(data.values.shape, dtype=float) * _SECONDS_PER_VALUE
         request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(data.values))
-        executor_of(data.values).run_rounds(request, inputs, train)
+        executor_of(inputs.datasets[0].values).run_rounds(request, inputs, train)
 
     def _keep(self, fit: BoostingFit) -> None:
         """Make the rounds so far the fitted model. A subclass adds its own attributes."""

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from gputrees.data.arrays import to_host
+from gputrees.data.binning import BYTE_BINS
 from gputrees.data.dataset import Dataset
 from gputrees.data.names import select_columns
 from gputrees.estimators.base_boosting import (
@@ -137,7 +138,7 @@ class _ClassicBoosting(BaseBoosting):
             seed=self._seed,
             objective=self._objective,
             learning_rate=float(self.learning_rate),
-            max_bins=int(self.max_bins),
+            max_bins=BYTE_BINS if self.max_bins == "auto" else int(self.max_bins),
             max_depth=min(int(self.max_depth or UNLIMITED), UNLIMITED),
             max_leaves=min(int(self.max_leaf_nodes or 0), UNLIMITED),
             min_samples_split=count_rows(self.min_samples_split, n_rows),
@@ -182,7 +183,7 @@ class GradientBoostingClassifier(BoostedClassifier, _ClassicBoosting):
         tol: float = 1e-4,
         keep_best: bool = True,
         ccp_alpha: float = 0.0,
-        max_bins: int = 255,
+        max_bins: int | str = "auto",
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         device: str | list[str] = "auto",
@@ -220,7 +221,7 @@ class GradientBoostingRegressor(BoostedRegressor, _ClassicBoosting):
         tol: float = 1e-4,
         keep_best: bool = True,
         ccp_alpha: float = 0.0,
-        max_bins: int = 255,
+        max_bins: int | str = "auto",
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         device: str | list[str] = "auto",

@@ -101,6 +101,7 @@ class _HistBoosting(BaseBoosting):
         self, X: Array, raw: Float64Array, targets: Float64Array, weights: Float64Array | None
     ) -> float:
         """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
+        X = X[:, : self.n_features_in_]  # without the columns of target statistics
         stand_in, y = self._with_cached_scores(X, raw), self._decode_targets(targets[:, None])
         options = {} if weights is None else {"sample_weight": weights}
         return float(check_scoring(stand_in, self.scoring)(stand_in, X, y, **options))

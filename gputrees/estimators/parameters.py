@@ -81,7 +81,6 @@ _SHARE = Interval(Real, 0.0, 1.0, closed="right")
 _INNER_SHARE = Interval(Real, 0.0, 1.0, closed="neither")
 _BOOSTING_CONSTRAINTS = {
     **FOREST_CONSTRAINTS,
-    "max_bins": [Interval(Integral, 2, MAX_BIN, closed="both")],
     "learning_rate": [Interval(Real, 0.0, None, closed="neither")],
     "subsample": [_SHARE],
     "tol": [_NOT_NEGATIVE],
@@ -90,6 +89,7 @@ _BOOSTING_CONSTRAINTS = {
 HIST_CONSTRAINTS = {
     **_BOOSTING_CONSTRAINTS,
     "max_iter": [_N_TREES],
+    "max_bins": [Interval(Integral, 2, MAX_BIN, closed="both")],
     "min_samples_leaf": [_at_least(1)],
     "max_features": [_FRACTION],
     "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],

@@ -78,7 +78,7 @@ def test_rare_categories_of_noise_do_not_draw_the_first_split():
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("max_leaf_nodes", [None, 40])
 def test_training_rows_reach_the_leaves_that_counted_them(kind, max_leaf_nodes, monkeypatch):
-    """Of the sets that nodes choose. test_learning.py has the same test of target statistics."""
+    """Of the sets that nodes choose. tests/data/test_learning.py tests target statistics."""
     monkeypatch.setattr("gputrees.training.features.category_effects._MIN_CATEGORIES", 1000)
     rng = np.random.default_rng(0)
     X = np.c_[rng.integers(0, [5, 70, 300], (20_000, 3)), rng.normal(size=20_000)]

@@ -31,8 +31,13 @@ class LoopParams(NamedTuple):
     verbose: bool = False
 
 
-def boost(rounds: Rounds, earlier: BoostingFit, params: LoopParams) -> BoostingFit:
-    """Add rounds to the `earlier` ones, whose trees are already in the datasets' raw scores."""
+def boost(
+    rounds: Rounds, earlier: BoostingFit, params: LoopParams, finish_tree: Callable[[Tree], Tree]
+) -> BoostingFit:
+    """Add rounds to the `earlier` ones, whose trees are already in the datasets' raw scores.
+
+    `finish_tree` gives the form in which a new tree is kept.
+    """
     trees, history = list(earlier.trees), [list(scores) for scores in earlier.scores]
     numbers = range(len(trees) // rounds.n_trees, params.n_rounds)
     stopping = None
@@ -43,7 +48,7 @@ def boost(rounds: Rounds, earlier: BoostingFit, params: LoopParams) -> BoostingF
             stopping = EarlyStopping(params.stopping, comparable, numbers.start)
     with _progress_bar(params, len(numbers), rounds.devices) as bar:
         for number, new_trees, scores in _grow(rounds, numbers, params):
-            trees += new_trees
+            trees += map(finish_tree, new_trees)
             for dataset_history, score in zip(history, scores, strict=False):
                 dataset_history.append(score)
             if bar is not None:

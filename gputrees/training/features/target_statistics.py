@@ -14,7 +14,7 @@ from gputrees.backend.selection import host_backend
 from gputrees.data.arrays import device_of, to_host
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, UInt8Array
-from gputrees.kernels.layout.trees import IS_CATEGORICAL
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, Tree
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.forest import Forest
 from gputrees.training.executor import executor_of
@@ -50,6 +50,7 @@ class TargetStatistics:
             if prior_rows is not None
             for column in _fit_columns(data, feature, prior_rows)
         ]
+        self._bitsets = [_tagged_bitsets(column, n) for n, column in enumerate(self._columns)]
         # [feature of the widened table]: the user's feature that it stands for
         self.sources = np.append(
             np.arange(self._n_features), [column.source for column in self._columns]
@@ -90,32 +91,40 @@ class TargetStatistics:
         )
 
     def to_category_splits(self, forest: Forest) -> Forest:
-        """Trees that grew on the widened table, on the user's columns. The splits change in place.
-
-        A tree's splits at one rank of one column share a bitset. The word before it is a tag, by
-        which `to_statistic_splits` knows it.
-        """
+        """Trees that grew on the widened table, on the user's columns. Splits change in place."""
         if not self._columns:
             return forest
-        trees, pools = forest.trees, []
-        entries = [_tagged_bitsets(column, number) for number, column in enumerate(self._columns)]
-        for tree in map(forest.tree, range(len(forest))):
-            splits, pool = tree.splits, [tree.category_bitsets]
-            features = feature_in(splits["feature_flags"])
-            for number, (source, ranks, _) in enumerate(self._columns):
-                chosen = np.flatnonzero(features == self._n_features + number)
-                last_left = splits["threshold"][chosen].astype(np.int64)
-                used, places = np.unique_inverse(last_left)
-                first = sum(map(len, pool)) + 1
-                pool.append(entries[number][used].ravel())
-                splits["threshold"][chosen] = first + places * entries[number].shape[1]
-                missing_left = ranks[-1] <= last_left
-                splits["feature_flags"][chosen] = IS_CATEGORICAL | source << 1 | missing_left
-            pools.append(np.concatenate(pool))
-        offsets = trees.offsets.copy()
+        pools = [self._rewrite_splits(forest.tree(number)) for number in range(len(forest))]
+        offsets = forest.trees.offsets.copy()
         offsets[1:, 2] = np.cumsum(list(map(len, pools)))
-        trees = trees._replace(category_bitsets=np.concatenate(pools), offsets=offsets)
+        trees = forest.trees._replace(category_bitsets=np.concatenate(pools), offsets=offsets)
         return Forest(trees, forest.tree_info, self._n_features, forest.n_classes)
+
+    def to_category_tree(self, tree: Tree) -> Tree:
+        """As `to_category_splits`, for one tree, which stays as it is."""
+        if not self._columns:
+            return tree
+        tree = tree._replace(splits=tree.splits.copy())
+        return tree._replace(category_bitsets=self._rewrite_splits(tree))
+
+    def _rewrite_splits(self, tree: Tree) -> Int64Array:
+        """Turn splits on added columns into splits on categories, and return all the bitsets.
+
+        The splits at one rank of one column share a bitset. The word before it is a tag, by which
+        `to_statistic_splits` knows it.
+        """
+        splits, pool = tree.splits, [tree.category_bitsets]
+        features = feature_in(splits["feature_flags"])
+        for number, (source, ranks, _) in enumerate(self._columns):
+            chosen = np.flatnonzero(features == self._n_features + number)
+            last_left = splits["threshold"][chosen].astype(np.int64)
+            used, places = np.unique_inverse(last_left)
+            bitsets = self._bitsets[number][used]
+            splits["threshold"][chosen] = sum(map(len, pool)) + places * bitsets.shape[1] + 1
+            missing_left = ranks[-1] <= last_left
+            splits["feature_flags"][chosen] = IS_CATEGORICAL | source << 1 | missing_left
+            pool.append(bitsets.ravel())
+        return np.concatenate(pool)
 
     def to_statistic_splits(self, forest: Forest) -> Forest:
         """A copy of fitted trees that sends the widened training rows where growth sent them.

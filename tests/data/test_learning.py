@@ -14,7 +14,7 @@ from gputrees.kernels.host.group_effects import EXPLAINED, GROUPED_ROWS, sum_gro
 from gputrees.training.features.category_effects import find_category_effects
 from gputrees.training.features.fine_bins import choose_max_bins
 from gputrees.training.features.target_statistics import TargetStatistics
-from tests.support.assertions import assert_same_model
+from tests.support.assertions import assert_devices_agree, assert_same_model
 
 
 @pytest.fixture
@@ -154,3 +154,56 @@ def test_only_columns_with_detail_get_more_bins(rng, make, fine):
     X, y = make(rng)
     max_bins = choose_max_bins(dataset(X, y), 255, X.shape[1], 1)
     assert list(X.columns[np.full(X.shape[1], max_bins) > 255]) == fine
+
+
+def booster(**parameters):
+    return gputrees.HistGradientBoostingRegressor(random_state=0, **parameters)
+
+
+@pytest.mark.parametrize(
+    ("shape", "least"),
+    [
+        ({"n_shops": 1500, "rows_each": 6}, 0.82),
+        ({"n_shops": 400, "rows_each": 20, "effect": 0.15, "noise": 0.1}, 0.945),
+        ({"n_shops": 500, "rows_each": 30, "slopes": True}, 0.75),
+    ],
+    ids=str,
+)
+def test_a_booster_learns_each_categorys_effect(rng, shape, least):
+    assert held_out_score(booster(), *shops(rng, **shape)) > least
+
+
+def test_a_robust_loss_learns_categories_despite_outliers(rng):
+    X, y = shops(rng, 600, 10)
+    y = np.where(np.arange(len(y)) < 20, 1e9, y)
+    assert held_out_score(booster(loss="absolute_error"), X, y) > 0.75
+
+
+def test_a_booster_is_validated_on_the_model_that_it_returns(rng, device):
+    X, y = shops(rng, 200, 10)
+    X.loc[::9, "shop"] = None
+    model = booster(max_iter=5, device=device, monotonic_cst={"x0": 1}, interaction_cst=[[0, 4]])
+    model.fit(X[:1500], y[:1500], X_val=X[1500:], y_val=y[1500:])
+    half_squared_error = np.mean((model.predict(X[1500:]) - y[1500:]) ** 2) / 2
+    assert -model.validation_score_[-1] == pytest.approx(half_squared_error)
+    assert model.feature_importances_[4] > 0.5
+
+
+def test_a_warm_start_gives_the_same_booster(rng):
+    X, y = shops(rng, 200, 10)
+    warm = booster(max_iter=4, warm_start=True).fit(X, y).set_params(max_iter=8).fit(X, y)
+    assert_same_model(warm, booster(max_iter=8).fit(X, y))
+
+
+def test_friedmans_booster_finds_single_days(rng):
+    X, y = days(rng, 1500)
+    y = y + 30 * np.isin(X.day, rng.choice(1500, 10))
+    model = gputrees.GradientBoostingRegressor(random_state=0)
+    assert held_out_score(model, X, y) > held_out_score(model.set_params(max_bins=255), X, y) + 0.3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", [forest().set_params(n_estimators=2), booster(max_iter=3)])
+def test_a_table_on_a_gpu_gets_the_same_statistics(rng, model):
+    X, y = shops(rng, 100, 12)
+    assert_devices_agree(model.set_params(categorical_features=[4]), X.to_numpy(np.float32), y)

@@ -1,0 +1,58 @@
+"""A booster's inputs, adapted to what the targets say of its features."""
+
+import numpy as np
+
+from gputrees.data.arrays import to_host
+from gputrees.kernels.layout.arrays import Int64Array
+from gputrees.kernels.layout.boosting import HUBER, QUANTILE
+from gputrees.training.boosting.rounds import BoostingInputs
+from gputrees.training.features.category_effects import CategoryEffects, find_category_effects
+from gputrees.training.features.fine_bins import choose_max_bins
+from gputrees.training.features.target_statistics import TargetStatistics
+from gputrees.training.forest.fit import UNLIMITED
+
+# A category's mean or slope is trusted once its noise is a fifth of what tells categories apart.
+_ROWS_PER_NOISE_RATIO, _MIN_TRUSTED_ROWS = 5, 10
+_MANY_CATEGORIES = 100  # with fewer, nodes rank the categories well enough to find their slopes
+
+
+def adapt_inputs(
+    inputs: BoostingInputs, allows_fine_bins: bool, n_jobs: int | None
+) -> tuple[BoostingInputs, TargetStatistics]:
+    """The inputs on the widened table, and what turns its trees into the user's.
+
+    `inputs.kept` is left to the caller.
+    """
+    params, (training, *validation) = inputs.params, inputs.datasets
+    examined = training
+    may_adapt = allows_fine_bins or training.n_categories.any()
+    if may_adapt and params.objective.kind in (QUANTILE, HUBER):
+        # These losses are chosen to withstand outliers, which would swamp a mean.
+        ranks = np.unique_inverse(to_host(training.targets)[:, 0]).inverse_indices
+        examined = training._replace(targets=ranks[:, None].astype(float))
+    max_bins = params.max_bins
+    if allows_fine_bins:
+        max_bins = choose_max_bins(examined, int(max_bins), params.node_features, n_jobs)
+    effects = find_category_effects(examined, n_jobs, _MANY_CATEGORIES)
+    statistics = TargetStatistics(examined, effects)
+    params = params._replace(
+        max_bins=statistics.widen_setting(max_bins),
+        tree_features=statistics.widen_count(params.tree_features),
+        node_features=statistics.widen_count(params.node_features),
+        monotonic_cst=statistics.widen_setting(params.monotonic_cst),
+        interaction_groups=statistics.widen_setting(params.interaction_groups),
+        trusted_category_rows=_trusted_rows(effects, len(statistics.sources)),
+    )
+    datasets = [
+        statistics.widen_training_set(training),
+        *map(statistics.widen_validation_set, validation),
+    ]
+    return inputs._replace(params=params, datasets=datasets), statistics
+
+
+def _trusted_rows(effects: list[CategoryEffects], n_features: int) -> Int64Array:
+    rows = np.full(n_features, UNLIMITED)
+    for effect in effects:
+        needed = _ROWS_PER_NOISE_RATIO * effect.noise_ratio
+        rows[effect.feature] = np.clip(needed, _MIN_TRUSTED_ROWS, UNLIMITED)
+    return rows
