@@ -9,7 +9,7 @@ from gputrees.text import printable
 def main() -> None:
     """Any failure is one line on stderr, and a status that is not 0."""
     try:
-        for library in ("typer", "duckdb", "polars"):
+        for library in ("typer", "polars"):
             require(library, "cli")
         from gputrees.cli.commands import run
 

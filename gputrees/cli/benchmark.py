@@ -7,19 +7,10 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from gputrees.cli.cells import Spelling
-from gputrees.cli.options import (
-    UTF8,
-    Categorical,
-    DateFormat,
-    Decimal,
-    Drop,
-    Encoding,
-    Folding,
-    Missing,
-    TaskOption,
-)
-from gputrees.cli.tables import Labelled, Roles, note, read_for_training
+from gputrees.cli.options import Categorical, Drop, Folding, TaskOption, reads_a_table
+from gputrees.cli.output import note
+from gputrees.cli.reading.datasets import ColumnRoles, TrainingTable, read_for_training
+from gputrees.cli.reading.raw_table import ReadOptions
 from gputrees.data.schema import Schema
 from gputrees.data.tables import read_table
 from gputrees.extras import require
@@ -29,6 +20,7 @@ from gputrees.storage.files import atomic_write
 Count = Annotated[int, typer.Option(min=1)]
 
 
+@reads_a_table
 def bench(
     data: Annotated[
         Path | None, typer.Argument(help="A table to use in place of the generated ones.")
@@ -53,10 +45,8 @@ def bench(
     drop: Drop = None,
     categorical: Categorical = None,
     letter_case: Folding = "ask",
-    encoding: Encoding = UTF8,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    missing: Missing = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Time both backends and the installed peers; write JSON, Markdown and HTML."""
     require("matplotlib", "cli")
@@ -71,10 +61,8 @@ def bench(
         raise ValueError("A table and --target go together.")
     chosen = cases.built_in_cases(rows, trees)
     if data and target:
-        roles = Roles(target, task, drop or (), categorical or (), letter_case)
-        table = read_for_training(
-            data, Spelling(encoding, decimal, date_format, missing or ()), roles
-        )
+        roles = ColumnRoles(target, task, drop or (), categorical or (), letter_case)
+        table = read_for_training(data, options, roles)
         chosen = cases.both_families(data.stem, partial(cases.hold_out, *_as_numbers(table)), trees)
     output.mkdir(parents=True, exist_ok=True)
     protocol = TimingConfig(threads or thread_count(None), trees, seconds=seconds, least_fits=3)
@@ -91,15 +79,11 @@ def bench(
     note(f"Wrote benchmark.json, benchmark.md and benchmark.html in {output}.")
 
 
-def _as_numbers(labelled: Labelled) -> tuple[np.ndarray, np.ndarray]:
+def _as_numbers(training: TrainingTable) -> tuple[np.ndarray, np.ndarray]:
     """Every library gets the same float32 matrix, with categories as codes."""
-    table = read_table(labelled.X)
-    values = Schema.of(table, np.isin(labelled.X.columns, labelled.categorical), None).values_of(
-        table
-    )
-    y = (
-        np.unique_inverse(labelled.y).inverse_indices
-        if labelled.are_classes
-        else labelled.y.astype(float)
-    )
-    return np.ascontiguousarray(values, np.float32), y
+    table = read_table(training.X)
+    schema = Schema.of(table, np.isin(training.X.columns, training.categorical), None)
+    X = np.ascontiguousarray(schema.values_of(table), np.float32)
+    if training.are_classes:
+        return X, np.unique_inverse(training.y).inverse_indices
+    return X, training.y.astype(float)

@@ -16,32 +16,27 @@ from sklearn import metrics
 from sklearn.base import is_classifier
 
 import gputrees
+from gputrees.backend.gpus import describe_devices, find_problem
 from gputrees.cli.benchmark import bench
-from gputrees.cli.cells import Spelling
 from gputrees.cli.options import (
-    UTF8,
     Categorical,
     Data,
-    DateFormat,
-    Decimal,
     Device,
     Drop,
-    Encoding,
     Folding,
-    Missing,
     Model,
     Target,
     TaskOption,
+    reads_a_table,
 )
-from gputrees.cli.tables import (
-    Roles,
-    note,
-    read_for_model,
+from gputrees.cli.output import note, write_table
+from gputrees.cli.reading.datasets import (
+    ColumnRoles,
+    read_for_prediction,
     read_for_scoring,
     read_for_training,
-    write_table,
 )
-from gputrees.kernels.cuda import probe
+from gputrees.cli.reading.raw_table import ReadOptions
 from gputrees.kernels.host.threads import thread_count
 from gputrees.storage.files import atomic_write
 from gputrees.text import counted
@@ -61,6 +56,7 @@ _PAGE_HEAD = """<!doctype html><meta charset="utf-8"><title>gputrees</title>
 
 
 @app.command()
+@reads_a_table
 def train(
     data: Data,
     target: Annotated[str, typer.Option(help="The column to predict.")],
@@ -75,18 +71,15 @@ def train(
     letter_case: Folding = "ask",
     seed: int = 0,
     device: Device = "auto",
-    encoding: Encoding = UTF8,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    missing: Missing = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Fit a model to a table, and save it."""
     _check_output(output, data)
-    roles = Roles(target, task, drop or (), categorical or (), letter_case)
-    table = read_for_training(data, Spelling(encoding, decimal, date_format, missing or ()), roles)
-    kind = getattr(
-        gputrees, _ESTIMATORS[model] + ("Classifier" if table.are_classes else "Regressor"), None
-    )
+    roles = ColumnRoles(target, task, drop or (), categorical or (), letter_case)
+    table = read_for_training(data, options, roles)
+    suffix = "Classifier" if table.are_classes else "Regressor"
+    kind = getattr(gputrees, _ESTIMATORS[model] + suffix, None)
     if kind is None:
         raise ValueError(
             f"--model {model} predicts classes. Pass --task classification, or another model."
@@ -102,7 +95,8 @@ def train(
     if table.categorical:
         note(f"Categories: {', '.join(table.categorical)}.")
     start = time.perf_counter()
-    estimator.fit(table.X, table.y).target_name_ = table.target
+    estimator.fit(table.X, table.y)
+    estimator.target_name_, estimator.reading_options_ = table.target, table.kept_options._asdict()
     estimator.save(output)
     seconds = time.perf_counter() - start
     note(f"Fitted on {estimator.device_} in {seconds:.2f} s, and saved to {output}.")
@@ -122,11 +116,16 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
 def _check_output(output: Path | None, *inputs: Path) -> None:
     if output and (output.is_dir() or not output.resolve().parent.is_dir()):
         raise ValueError(f"{output} is a folder, or is in one that does not exist.")
-    if output and output.exists() and any(own.exists() and output.samefile(own) for own in inputs):
+    if (
+        output
+        and output.exists()
+        and any(path.exists() and output.samefile(path) for path in inputs)
+    ):
         raise ValueError(f"{output} is an input, and would be overwritten.")
 
 
 @app.command()
+@reads_a_table
 def predict(
     model: Model,
     data: Data,
@@ -140,31 +139,22 @@ def predict(
         list[str] | None, typer.Option(help="A column to copy, such as an ID; repeatable.")
     ] = None,
     device: Device = "auto",
-    encoding: Encoding = UTF8,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    missing: Missing = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Write a prediction for each row, as CSV on stdout or to a file."""
     _check_output(output, model, data)
     estimator = _open(model, device)
     if probabilities and (not is_classifier(estimator) or estimator.n_outputs_ > 1):
         raise ValueError("--probabilities needs a classifier with one output.")
-    sheet, X = read_for_model(
-        estimator, data, Spelling(encoding, decimal, date_format, missing or ()), None
-    )
-    predicted = estimator.predict(X).reshape(X.height, -1)
-    names = [
-        f"prediction{f'_{j}' * (estimator.n_outputs_ > 1)}" for j in range(estimator.n_outputs_)
-    ]
-    columns = [sheet.frame[sheet.find(name)] for name in keep or ()]
-    columns += [
-        pl.Series(name, own.tolist() if own.dtype == object else own)
-        for name, own in zip(names, predicted.T, strict=True)
-    ]
+    table, X = read_for_prediction(estimator, data, options)
+    columns = [table.frame[table.find(name)] for name in keep or ()]
+    for index, values in enumerate(estimator.predict(X).reshape(X.height, -1).T):
+        name = f"prediction_{index}" if estimator.n_outputs_ > 1 else "prediction"
+        columns.append(pl.Series(name, values.tolist() if values.dtype == object else values))
     if probabilities:
-        shares = zip(estimator.classes_, estimator.predict_proba(X).T, strict=True)
-        columns += [pl.Series(f"probability_{label}", own) for label, own in shares]
+        for label, values in zip(estimator.classes_, estimator.predict_proba(X).T, strict=True):
+            columns.append(pl.Series(f"probability_{label}", values))
     if len({column.name for column in columns}) < len(columns):
         raise ValueError("--keep names a column twice, or one that the output already has.")
     write_table(pl.DataFrame(columns), output)
@@ -176,21 +166,18 @@ def _open(path: Path, device: str) -> Any:
 
 
 @app.command()
+@reads_a_table
 def evaluate(
     model: Model,
     data: Data,
     target: Target = None,
     device: Device = "auto",
-    encoding: Encoding = UTF8,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    missing: Missing = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Score a model on rows whose true values are known."""
     estimator = _open(model, device)
-    X, y, *_ = read_for_scoring(
-        estimator, data, Spelling(encoding, decimal, date_format, missing or ()), target
-    )
+    X, y = read_for_scoring(estimator, data, options, target)
     print(f"rows\t{len(y)}")
     for name, score in _scores(estimator, X, y).items():
         print(f"{name}\t{score:.6g}")
@@ -207,19 +194,24 @@ def _scores(estimator: Any, X: pl.DataFrame, y: np.ndarray) -> dict[str, float]:
     truth = estimator._validation_targets(y, len(y))[:, 0].astype(int)
     if (truth < 0).any():
         note(f"{y[truth.argmin()]!s} is no class of the model; such rows count as wrong.")
-    shares = np.pad(estimator.predict_proba(X), ((0, 0), (0, 1)))
-    is_right = shares.argmax(axis=1) == truth
+    n_classes = estimator.n_classes_
+    truth[truth < 0] = n_classes  # one more class, which has no probability
+    probabilities = np.pad(estimator.predict_proba(X), ((0, 0), (0, 1)))
+    predicted = probabilities.argmax(axis=1)
     scores = {
-        "accuracy": is_right.mean(),
-        "balanced_accuracy": np.mean([is_right[truth == own].mean() for own in np.unique(truth)]),
-        "log_loss": -np.log(shares[np.arange(len(y)), truth].clip(1e-15)).mean(),
+        "accuracy": metrics.accuracy_score(truth, predicted),
+        "balanced_accuracy": metrics.recall_score(
+            truth, predicted, labels=np.unique(truth), average="macro"
+        ),
+        "log_loss": metrics.log_loss(truth, probabilities, labels=range(n_classes + 1)),
     }
-    if estimator.n_classes_ == 2 and set(truth.tolist()) == {0, 1}:
-        scores["roc_auc"] = metrics.roc_auc_score(truth, shares[:, 1])
+    if n_classes == 2 and set(truth.tolist()) == {0, 1}:
+        scores["roc_auc"] = metrics.roc_auc_score(truth, probabilities[:, 1])
     return scores
 
 
 @app.command()
+@reads_a_table
 def describe(
     model: Model,
     data: Annotated[
@@ -230,16 +222,13 @@ def describe(
         Path | None, typer.Option(help="Also write the description to this page.")
     ] = None,
     device: Device = "auto",
-    encoding: Encoding = UTF8,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    missing: Missing = None,
+    *,
+    options: ReadOptions,
 ) -> None:
-    """Say on one screen what a model learnt, and whether to trust it."""
+    """Say on one screen what a model learned, and whether to trust it."""
     _check_output(html, model, *filter(None, [data]))
     estimator = _open(model, device)
-    spelling = Spelling(encoding, decimal, date_format, missing or ())
-    rows = read_for_scoring(estimator, data, spelling, target)[:2] if data else ()
+    rows = read_for_scoring(estimator, data, options, target) if data else ()
     description = gputrees.explain.describe(estimator, *rows)
     print(description)
     if html:
@@ -250,15 +239,13 @@ def describe(
 @app.command()
 def info() -> None:
     """Show the backends, and why CUDA is or is not in use."""
-    problem = probe.find_problem(None)
+    problem = find_problem(None)
     print(f"gputrees {gputrees.__version__}")
     print(f"CPU: {counted(thread_count(None), 'thread')}")
     if problem:
         print(f"CUDA: not in use. {problem}")
         print("Backend: cpu")
         return
-    from gputrees.kernels.cuda.backend import describe_devices
-
     print(*describe_devices(), sep="\n")
     print("Backend: cuda for jobs that would take the CPU over a second, and cpu for the rest")
 
@@ -267,6 +254,7 @@ app.command()(bench)
 
 
 def run(arguments: list[str]) -> int:
+    """Run one command, and return its exit status."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *where: note(f"warning: {message}")
         try:

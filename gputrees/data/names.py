@@ -44,7 +44,7 @@ def single_row(data: Any, names: list[Any] | None) -> Sequence[Any] | None:
     """The values of a dict, or of a frame or list of one row, by name. None for anything else."""
     library = library_of(data)
     if library in ("pandas", "polars"):
-        shape = getattr(data, "shape", ())
+        shape: tuple[int, ...] = getattr(data, "shape", ())
         if not names or len(shape) != 2 or shape[0] != 1:
             return None
         if library == "pandas":

@@ -118,9 +118,12 @@ class Schema:
             return {new: part[old] for new, old in enumerate(features) if old in part}
 
         return Schema(
-            *map(renumbered, (self.categories, self.units, self.origins, self.close_values)),
+            categories=renumbered(self.categories),
+            units=renumbered(self.units),
+            origins=renumbered(self.origins),
+            close_values=renumbered(self.close_values),
             ordered={new for new, old in enumerate(features) if old in self.ordered},
-        )  # type: ignore[misc]
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {part.name: getattr(self, part.name) for part in fields(self)}

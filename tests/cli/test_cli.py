@@ -5,6 +5,7 @@ import datetime
 import io
 import subprocess
 import sys
+import unicodedata
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import gputrees
 from tests.support.assertions import assert_same_model
 
 pytest.importorskip("typer")
-pytest.importorskip("duckdb")
+pytest.importorskip("clevercsv")
 pl = pytest.importorskip("polars")
 
 from gputrees.cli.commands import run  # noqa: E402
@@ -97,6 +98,16 @@ SAVED = {
     "header in capitals": as_text([[name.upper() for name in clean_rows()[0]], *clean_rows()[1:]]),
     "truths in capitals": as_text(with_column(3, str.upper)),
     "a line of spaces": CLEAN.replace("\n", "\n   \n", 9),
+    "old Mac line ends": CLEAN.replace("\r\n", "\r"),
+    "a space after each separator": "\n".join(
+        ", ".join(f'"{cell}"' for cell in row) for row in clean_rows()
+    ),
+    "a line that names the separator": "sep=;\n" + as_text(clean_rows(), delimiter=";"),
+    "padded with NUL": CLEAN.replace("Oslo", "Oslo\0"),
+    "accents apart": unicodedata.normalize("NFD", CLEAN),
+    "two files joined": as_text(clean_rows()[:40])
+    + "\ufeff"
+    + as_text(clean_rows()[:1] + clean_rows()[40:]),
     "marked gaps": as_text(with_column(0, lambda cell: cell or "#N/A")),
     **{
         form: as_text(days(form))
@@ -128,10 +139,10 @@ def test_a_file_as_saved_gives_the_same_model_and_predictions(form, command):
     [
         (
             as_text(with_column(0, lambda cell: cell or "tbd")),
-            "'price' has 'tbd' in row 6",
+            "'price' has 'tbd' in row 7",
             "--missing tbd",
         ),
-        (as_text(prices("{:.0f} kg")), "with a unit", "--drop price"),
+        (as_text(prices("{:.0f} kg")).replace(" kg", " lb", 1), "the unit 'kg'", "--drop price"),
         (
             as_text(with_column(0, lambda cell: cell and f"1,{len(cell)}00")),
             "can be 1600 or 1.6",
@@ -139,9 +150,9 @@ def test_a_file_as_saved_gives_the_same_model_and_predictions(form, command):
         ),
         (as_text(days("%m/0%u/%Y")), "which can be 2024-", "--date-format %d/%m/%Y"),
         (as_text(days("%y-%m-1%u")), "which can be 20", "--date-format %y-%m-%d"),
-        (CLEAN.replace("Oslo", "OSLO", 1), "both 'Oslo' and 'OSLO'", "--letter-case fold"),
-        (CLEAN + "1,2024-01-01,Oslo,true,yes,surplus\n", "Row 91 has 'surplus'", None),
-        (CLEAN + "Total,,,,\n", "looks like a sum", None),
+        (CLEAN.replace("Oslo", "OSLO", 1), "and 'Oslo' elsewhere", "--letter-case fold"),
+        (CLEAN + "1,2024-01-01,Oslo,true,yes,surplus\n", "Row 92 has 'surplus'", None),
+        (CLEAN + "Total,,,,\n", "Row 92 looks like a sum", None),
         (CLEAN.replace("member", "town"), "more than one column named 'town'", None),
         (CLEAN.replace("bought", "sold"), "no column 'bought'", None),
         ("", "has no rows", None),
@@ -217,10 +228,11 @@ def test_labels_of_any_spelling_with_gaps(labels, command):
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
-def test_a_short_row_has_gaps_and_an_empty_one_is_noted(separator, command, capsys, tmp_path):
+def test_a_short_row_can_be_taken_and_an_empty_one_is_noted(separator, command, capsys, tmp_path):
     command("train data.csv --target y -o model --model tree", "x,z,y\n1,1,a\n30,1,b\n")
     (tmp_path / "data.csv").write_text("x,z\n1,1\n,\n30\n".replace(",", separator))
-    assert run(["predict", "model", "data.csv"]) == 0
+    assert "Row 4 has 1 cell, but the header has 2" in command("predict model data.csv", status=1)
+    assert run(["predict", "model", "data.csv", "--all-rows"]) == 0
     out, err = capsys.readouterr()
     assert (out.split(), "Skipped 1 row" in err) == (["prediction", "a", "b"], True)
 
@@ -234,3 +246,67 @@ def test_a_pandas_index_and_a_number_that_marks_gaps_are_not_learnt(command):
         tree = gputrees.load("model")
         assert tree.feature_names_in_.tolist() == ["x"]
         assert "x is missing: b" in gputrees.explain.to_text(tree)
+
+
+DAYS = [(datetime.date(2024, 1, 1) + datetime.timedelta(n)).strftime("%d/%m/%Y") for n in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("option", "cells", "unclear", "row", "clear"),
+    [
+        ("--missing -999", [*range(59), -999], "-999.0", 59, "NA"),
+        ("--decimal ,", [f"{n}.000" for n in range(1, 61)], "30.000", 29, "30000.25"),
+        ("--date-format %d/%m/%Y", DAYS, "01/02/2024", 31, "2024-02-01"),
+        ("--first-year 1930", [f"25/03/{n}" for n in range(30, 90)], "25/03/45", 15, "1945-03-25"),
+    ],
+    ids=["missing", "decimal", "date format", "first year"],
+)
+def test_the_model_keeps_reading_options(option, cells, unclear, row, clear, command):
+    rows = [["x", "y"], *([cell, number] for number, cell in enumerate(cells))]
+    command(f"train data.csv --target y -o model --model tree {option}", as_text(rows))
+    for cell in (unclear, clear):
+        assert float(command("predict model data.csv", f"x\n{cell}\n").split()[1]) == row
+
+
+def test_the_model_keeps_the_unit_of_amounts(command):
+    command(TRAIN, as_text(prices("{:.2f} kg")))
+    assert command("predict model data.csv") == command("predict model data.csv", CLEAN)
+    in_pounds = as_text(prices("{:.2f} lb"))
+    assert "fitted on the unit 'kg'" in command("predict model data.csv", in_pounds, status=1)
+
+
+def test_a_model_from_python_reads_durations_and_times_of_day(command, tmp_path):
+    frame = pl.DataFrame(
+        {
+            "wait": [datetime.timedelta(hours=5 * n) for n in range(9)],
+            "start": [datetime.time(n % 3 + 8, 30) for n in range(9)],
+        }
+    )
+    gputrees.DecisionTreeRegressor(random_state=0).fit(frame, range(9)).save("model")
+    frame.write_parquet("data.parquet")
+    text = as_text([frame.columns, *frame.rows()])
+    expected = ["prediction", *(f"{n}.0" for n in range(9))]
+    assert command("predict model data.csv", text).split() == expected
+    assert command("predict model data.parquet").split() == expected
+    assert "PT5H,1.0" in command("predict model data.parquet --keep wait")
+
+
+def test_scores_count_an_unknown_class_as_wrong_and_skip_a_missing_one(command):
+    command("train data.csv --target y -o model --model tree", "x,y\n0,a\n1,b\n")
+    printed = command("evaluate model data.csv", "x,y\n0,a\n0,A\n1,b\n1,c\n1,NA\n")
+    scores = {name: float(score) for name, score in map(str.split, printed.splitlines())}
+    expected = {"rows": 4, "accuracy": 3 / 4, "balanced_accuracy": 2 / 3, "log_loss": 36.04 / 4}
+    assert scores == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_column_that_was_empty_may_hold_anything_later(command):
+    command("train data.csv --target y -o model --model tree", "x,remark,y\n0,,a\n1,,b\n")
+    assert command("predict model data.csv", "x,remark\n0,late\n1,7\n").split()[1:] == ["a", "b"]
+
+
+def test_an_unseen_category_is_noted_once(command, capsys, tmp_path):
+    command("train data.csv --target y -o model --model tree", "x,y\nu,a\nv,b\n")
+    (tmp_path / "data.csv").write_text("x\nNA\nw\n")
+    assert run(["predict", "model", "data.csv"]) == 0
+    [message] = capsys.readouterr().err.splitlines()
+    assert message.startswith("Column 'x' has 'w' in row 3, a category that the model has not seen")

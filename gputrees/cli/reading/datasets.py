@@ -1,0 +1,199 @@
+"""A file's columns in their roles: as the features and the target of an estimator."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+from sklearn.base import is_classifier
+
+from gputrees.cli.output import note
+from gputrees.cli.reading.column_types import ColumnReader, KeptOptions
+from gputrees.cli.reading.files import read_raw_table
+from gputrees.cli.reading.labels import (
+    MISSING_CLASSES,
+    LetterCase,
+    are_two_letter_codes,
+    in_one_spelling,
+)
+from gputrees.cli.reading.raw_table import RawTable, ReadOptions
+from gputrees.cli.reading.sums import refuse_sums
+from gputrees.data.categories import UnseenCategoryWarning
+from gputrees.data.columns import from_series
+from gputrees.data.schema import Schema
+from gputrees.estimators.base import TreeEstimator
+from gputrees.kernels.layout.arrays import Array
+from gputrees.text import counted
+
+Task = Literal["auto", "classification", "regression"]
+
+_MAX_NUMBERED_CLASSES = 20
+_MIN_ROWS_TO_DOUBT_CLASSES = 50
+
+
+class ColumnRoles(NamedTuple):
+    """The command's options of the same names."""
+
+    target: str
+    task: Task = "auto"
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    letter_case: LetterCase = "ask"
+
+
+class TrainingTable(NamedTuple):
+    """The rows that have a target, and what a model should know of their file."""
+
+    X: pl.DataFrame
+    y: Array
+    target: str
+    are_classes: bool
+    categorical: Sequence[str]
+    kept_options: KeptOptions
+
+
+def read_for_training(path: Path, options: ReadOptions, roles: ColumnRoles) -> TrainingTable:
+    """The cells decide each column's type."""
+    table = read_raw_table(path, options, [roles.target])
+    reader, target = ColumnReader(table, options, None), table.find(roles.target)
+    dropped, declared = (set(map(table.find, names)) for names in (roles.drop, roles.categorical))
+    names = [name for name in table.frame.columns if name != target and name not in dropped]
+    if not names:
+        raise ValueError("The file has no column but the target.")
+    columns = [
+        reader.read_labels(name) if name in declared else reader.guess(name) for name in names
+    ]
+    if target in declared:
+        y, are_classes = _as_classes(reader.read_labels(target)), True
+    else:
+        y, are_classes = _read_target(reader, target, roles.task)
+    _check_for_sums(table, options, [y, *columns])
+    y, *columns = (in_one_spelling(table, column, roles.letter_case) for column in [y, *columns])
+    X, y = _rows_with_targets(table, pl.DataFrame(columns), y)
+    if are_classes and len(y) > _MIN_ROWS_TO_DOUBT_CLASSES and y.n_unique() > len(y) / 2:
+        raise ValueError(
+            f"Most rows have a {target!r} of their own, so its values are not classes."
+        )
+    categorical = [
+        column.name
+        for column in columns
+        if column.name in declared or column.dtype in (pl.String, pl.Categorical, pl.Enum)
+    ]
+    return TrainingTable(
+        X, y.to_numpy(), target, are_classes, categorical, reader.options_to_keep()
+    )
+
+
+def _read_target(reader: ColumnReader, name: str, task: Task) -> tuple[pl.Series, bool]:
+    """The target, and whether it holds classes."""
+    if task == "regression":
+        return reader.read_numbers(name), False
+    cells = reader.table.column(name)
+    has_codes = cells.dtype == pl.String and are_two_letter_codes(cells)
+    labels = reader.read_labels(name, MISSING_CLASSES, ["NA"] if has_codes else [])
+    if task == "auto" and (guess := reader.guess(name)).dtype.is_numeric() and guess.count():
+        numbers = guess.cast(pl.Float64).fill_nan(None).drop_nulls()
+        if numbers.n_unique() > _MAX_NUMBERED_CLASSES or (numbers != numbers.floor()).any():
+            return guess, False
+        labels = labels.set(guess.is_null(), None)
+    return _as_classes(labels), True
+
+
+def _as_classes(labels: pl.Series) -> pl.Series:
+    """As integers, if they would be written back the same."""
+    if labels.dtype != pl.String:
+        return labels
+    integers = labels.cast(pl.Int64, strict=False)
+    if integers.cast(pl.String).equals(labels):
+        return integers
+    numbers = labels.cast(pl.Float64, strict=False)
+    if numbers.count() == labels.count():  # "1" and "1.0" are one class
+        return labels.to_frame().select(pl.first().first().over(numbers)).to_series()
+    return labels
+
+
+def _check_for_sums(table: RawTable, options: ReadOptions, columns: Sequence[pl.Series]) -> None:
+    if table.is_text and not options.all_rows:
+        refuse_sums(table, columns)
+
+
+def _rows_with_targets(
+    table: RawTable, X: pl.DataFrame, y: pl.Series
+) -> tuple[pl.DataFrame, pl.Series]:
+    is_known = (y.fill_nan(None) if y.dtype.is_float() else y).is_not_null()
+    if not is_known.any():
+        raise ValueError(f"Column {y.name!r} is empty.")
+    if is_known.all():
+        return X, y
+    cells = table.column(y.name).filter(~is_known)
+    markers = cells.drop_nulls().unique().sort().to_list() if table.is_text else []
+    note(
+        f"Left out {counted(len(cells), 'row')} with no {y.name!r}"
+        + (f", where it is {' or '.join(map(repr, markers))}." if markers else ".")
+    )
+    return X.filter(is_known), y.filter(is_known)
+
+
+def read_for_prediction(
+    model: TreeEstimator, path: Path, options: ReadOptions
+) -> tuple[RawTable, pl.DataFrame]:
+    """The file's table as it is written, and the model's features from it."""
+    reader, X = _read_features(model, path, options, None)
+    _check_for_sums(reader.table, options, X.get_columns())
+    return reader.table, X
+
+
+def read_for_scoring(
+    model: TreeEstimator, path: Path, options: ReadOptions, target: str | None
+) -> tuple[pl.DataFrame, Array]:
+    """The model's features and its target, in the rows that have one."""
+    target = target or getattr(model, "target_name_", None)
+    if target is None or model.n_outputs_ > 1:
+        raise ValueError("This needs a model with one output, and --target to name its column.")
+    reader, X = _read_features(model, path, options, target)
+    if is_classifier(model):
+        y = reader.among(target, model.classes_.tolist(), MISSING_CLASSES)
+    else:
+        y = reader.read_numbers(target)
+    _check_for_sums(reader.table, options, [y, *X])
+    X, y = _rows_with_targets(reader.table, X, y)
+    return X, y.to_numpy()
+
+
+def _read_features(
+    model: TreeEstimator, path: Path, options: ReadOptions, target: str | None
+) -> tuple[ColumnReader, pl.DataFrame]:
+    """Columns are found by name; for a model without names, they are all but the target."""
+    names = list(map(str, model._names or ()))
+    table = read_raw_table(path, options, [*names, target] if target else names)
+    if not names:
+        names = table.frame.columns
+        if target:
+            names.remove(table.find(target))
+        if len(names) != model.n_features_in_:
+            raise ValueError(
+                f"The model takes {model.n_features_in_} unnamed columns, not {len(names)}."
+            )
+    if table.n_empty_rows:
+        note(f"Skipped {counted(table.n_empty_rows, 'row')} with nothing in any cell.")
+    reader = ColumnReader(table, options, KeptOptions(**getattr(model, "reading_options_", {})))
+    columns = [reader.as_fitted(name, model._schema, j) for j, name in enumerate(names)]
+    warnings.filterwarnings("ignore", category=UnseenCategoryWarning)  # the note says more
+    for feature in model._schema.categories:
+        _note_unseen(table, columns[feature], model._schema, feature)
+    return reader, pl.DataFrame(columns)
+
+
+def _note_unseen(table: RawTable, cells: pl.Series, schema: Schema, feature: int) -> None:
+    column = from_series(nw.from_native(cells, series_only=True)).as_categorical()
+    is_given = np.array([*(label is not None for label in column.labels or ()), False])
+    is_unseen = pl.Series(is_given[column.values] & np.isnan(schema.encode(feature, column)))
+    if is_unseen.any():
+        first = table.describe_first(table.column(cells.name), is_unseen)
+        note(
+            f"{first}, a category that the model has not seen. Those count as missing, in "
+            f"{counted(int(is_unseen.sum()), 'row')}."
+        )
