@@ -13,10 +13,11 @@ from gputrees.data.columns import Column, OtherCategory, kind_of
 from gputrees.kernels.layout.arrays import BoolArray, Float32Array, Float64Array, Int64Array
 from gputrees.kernels.layout.bins import MAX_BIN
 
-# Trees single out any of so few categories in a few splits, so a wrong order costs little.
-MAX_TRUSTED_ORDER = 32
+# So few categories cannot show an order to be wrong, and trees single any out in a few splits.
+MAX_TRUSTED_ORDER = 12
 _MIN_Z_SCORE = 4  # neighbors differ by more than noise
 _MIN_ROUGHNESS = 0.2  # 0 if the target follows the order smoothly, 1 if it ignores the order
+_MAX_JUMPS = 2  # the ends of a range that differs from the rest are no fault of the order
 _MAX_TESTED_CLASSES = 8
 
 
@@ -87,15 +88,17 @@ def _scores(targets: Float64Array, n_classes: Sequence[int]) -> Iterator[Float64
 
 def _is_rough(codes: Int64Array, counts: Int64Array, scores: Float64Array) -> bool:
     """Compare the variance of means between neighbors with that among all, each less its noise."""
-    n_rows, n_steps = len(codes), len(counts) - 1
+    n_rows = len(codes)
     means = np.bincount(codes, scores) / counts
     noise = np.square(scores - means[codes]).sum() / (n_rows - len(counts))
     step_weights = 1 / (1 / counts[1:] + 1 / counts[:-1])
-    steps = step_weights @ np.square(np.diff(means)) - noise * n_steps
-    spread = counts @ np.square(means - scores.mean()) - noise * n_steps
-    variance_of_neighbors = steps / (2 * step_weights.sum())
+    squared_steps = step_weights * np.square(np.diff(means))
+    kept = np.argsort(squared_steps, kind="stable")[:-_MAX_JUMPS]
+    excess = squared_steps[kept].sum() - noise * len(kept)
+    spread = counts @ np.square(means - scores.mean()) - noise * (len(counts) - 1)
+    variance_of_neighbors = excess / (2 * step_weights[kept].sum())
     variance_of_all = spread / (n_rows - counts @ counts / n_rows)
-    is_significant = steps > _MIN_Z_SCORE * noise * math.sqrt(3 * n_steps)
+    is_significant = excess > _MIN_Z_SCORE * noise * math.sqrt(3 * len(kept))
     return is_significant and variance_of_neighbors > _MIN_ROUGHNESS * variance_of_all
 
 

@@ -65,9 +65,10 @@ def many_categories(effects):
     [
         (np.sin(np.linspace(0, 9, 200)), True),
         (np.zeros(200), True),
+        (5.0 * (np.arange(20) == 3), True),
         (np.random.default_rng(1).normal(size=200), False),
     ],
-    ids=["smooth", "noise", "arbitrary"],
+    ids=["smooth", "noise", "one peak", "arbitrary"],
 )
 def test_a_long_order_is_dropped_if_the_targets_ignore_it(make, effects, is_kept):
     X, y = many_categories(effects)
