@@ -12,7 +12,7 @@ from gputrees.data.arrays import array_module, device_of, some_rows, to_device_o
 from gputrees.data.binning import BinnedTable, bin_table
 from gputrees.data.chunked import LazyMatrix, append_columns
 from gputrees.data.dataset import Dataset
-from gputrees.data.sparse import sparse_if_mostly_zero
+from gputrees.data.sparse import sparse_if_mostly_zero, with_dense_bins
 from gputrees.kernels.layout.arrays import (
     Array,
     Float64Array,
@@ -113,8 +113,9 @@ class LocalExecutor(Executor):
         params: ForestParams,
         report: ProgressCallback = int,
     ) -> ForestFit:
-        if not (params.random_splits or data.n_categories.any()):
+        if request.device in ("auto", "cpu") and not data.n_categories.any():
             data = data._replace(values=sparse_if_mostly_zero(data.values))
+        request = _cpu_if_sparse(request, data.values)
         data = data._replace(values=_bin(request, data, params.max_bins))
         return grow_from_binned(request, data, params, report)
 
@@ -133,12 +134,21 @@ class LocalExecutor(Executor):
     def run_rounds(
         self, request: DeviceRequest, inputs: BoostingInputs, train: Callable[[Rounds], None]
     ) -> None:
+        request = _cpu_if_sparse(request, self._values)
+
         def boost(backend: Backend) -> None:
             data, max_bins = inputs.datasets[0], inputs.params.max_bins
             # No name holds the bins here, so that a backend can free those it has converted.
             train(LocalRounds(backend, inputs, _bin(request, data, max_bins)))
 
         run_job(request, boost)
+
+
+def _cpu_if_sparse(request: DeviceRequest, values: Array) -> DeviceRequest:
+    """Only the CPU can leave out the zeros, so "auto" chooses it."""
+    return (
+        request._replace(device="cpu") if issparse(values) and request.device == "auto" else request
+    )
 
 
 def _bin(request: DeviceRequest, data: Dataset, max_bins: int | Int64Array) -> BinnedTable:
@@ -149,7 +159,10 @@ def _bin(request: DeviceRequest, data: Dataset, max_bins: int | Int64Array) -> B
         weights = None if data.weights is None else backend.upload(data.weights)
         return bin_table(backend, values, max_bins, weights, data.n_categories)
 
-    return run_job(request._replace(device="cpu") if issparse(data.values) else request, bin_on)
+    if not issparse(data.values):
+        return run_job(request, bin_on)
+    table = run_job(request._replace(device="cpu"), bin_on)
+    return table if request.device == "cpu" else with_dense_bins(table)
 
 
 def grow_from_binned(

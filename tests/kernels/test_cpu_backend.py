@@ -29,9 +29,9 @@ def test_threads_that_share_a_tree_grow_the_same_one(kind, n_classes, limit):
 def test_where_bins_are_read_from_changes_nothing(kind, monkeypatch):
     X, y = noisy_table(5000, 6, 3, missing=0.1)
     in_place = classifier(kind).fit(X, y)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._NEAR_BYTES", 4000)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._LOCAL_BYTES", 4000)
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._WIDE_ROW_BYTES", 0)
-    monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._BLOCK_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MAX_WIDE_COPIED_BYTES", 0)
     assert_same_model(in_place, classifier(kind).fit(X, y))
 
 
@@ -55,10 +55,10 @@ def test_the_ways_of_a_table_that_no_cache_holds_change_nothing(kind, n_jobs, mo
     X, y = noisy_table(20_000, 6, 3, n_values=40, missing=0.1)
     model = classifier(kind, n_jobs=n_jobs, categorical_features=[1])
     expected = clone(model).fit(X, y)
-    monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MOST_DOUBLED_BYTES", 0)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._LEAST_TABLE_BYTES", 0)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._EXCERPT_BYTES", 20_000)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._NEAR_BYTES", 4000)
+    monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MAX_COPIED_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MIN_TABLE_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._SUBTREE_BYTES", 20_000)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._LOCAL_BYTES", 4000)
     assert_same_model(model.fit(X, y), expected)
 
 
@@ -79,8 +79,8 @@ def test_subtrees_that_grow_apart_join_to_the_same_trees(options, monkeypatch):
     y = np.where(X[:, 0] > 0.5, 9.0, y + X[:, 1] % 7)  # a pure leaf near the root
     model = gputrees.RandomForestRegressor(3, random_state=0, categorical_features=[1], **options)
     expected = clone(model).fit(X, y)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._LEAST_TABLE_BYTES", 0)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._EXCERPT_BYTES", 20_000)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MIN_TABLE_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._SUBTREE_BYTES", 20_000)
     assert_same_model(model.fit(X, y), expected)
 
 
@@ -91,7 +91,7 @@ def test_a_mostly_zero_array_grows_the_same_trees_from_its_filled_cells(order, m
     X[np.random.default_rng(0).random(X.shape) > 0.01] = -0.0
     model, weights = classifier("RandomForest"), np.arange(len(y)) % 3
     expected = clone(model).fit(X, y, weights)
-    monkeypatch.setattr(sparse_tables, "_LEAST_SPARSE_CELLS", 0)
+    monkeypatch.setattr(sparse_tables, "_MIN_VALUES", 0)
     assert sparse_tables.sparse_if_mostly_zero(X).format == "csc"
     assert_same_model(model.fit(X, y, weights), expected)
 

@@ -111,7 +111,7 @@ def host_of_64_cores(monkeypatch):
     monkeypatch.setattr(os.path, "exists", lambda p: str(p) in files if is_mocked(p) else exists(p))
     monkeypatch.setattr(builtins, "open", open_mocked)
     monkeypatch.setattr(threads, "_usable_cores", threads._usable_cores.__wrapped__)
-    monkeypatch.setattr(threads, "_SHARE_OF_CORES", "")
+    monkeypatch.setattr(threads, "_OMP_THREADS", "")
     monkeypatch.delenv("LOKY_MAX_CPU_COUNT", raising=False)
     return files
 
@@ -137,7 +137,7 @@ def test_a_quota_limits_the_threads(host_of_64_cores, quota, expected):
 )
 def test_affinity_and_other_limits_count(monkeypatch, n_jobs, limit, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)))
-    monkeypatch.setattr(threads, "_SHARE_OF_CORES", limit)
+    monkeypatch.setattr(threads, "_OMP_THREADS", limit)
     assert threads.thread_count(n_jobs) == expected
 
 

@@ -12,24 +12,28 @@ from gputrees.kernels.cpu.binning import sparse as sparse_binning
 from gputrees.kernels.cpu.boosting.builder import CpuBoostingBuilder
 from gputrees.kernels.cpu.boosting.shard import CpuShard
 from gputrees.kernels.cpu.forest.bootstrap import count_draws
-from gputrees.kernels.cpu.forest.builder import CpuForestBuilder
-from gputrees.kernels.cpu.forest.large_tables import LargeTableBuilder, needs_excerpts
+from gputrees.kernels.cpu.forest.builder import TYPICAL_DEPTH, CpuForestBuilder
+from gputrees.kernels.cpu.forest.large_tables import LargeTableBuilder, is_large_table
 from gputrees.kernels.cpu.predict import tree_shap
 from gputrees.kernels.cpu.predict.predictor import Predictor
+from gputrees.kernels.host.memory import aligned
+from gputrees.kernels.host.sparse_bins import densify
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Array, ceil_div
-from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
+from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, binned_layout
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
 _BLOCK_CELLS = 1 << 23
-_GROWTH_BYTES = 1 << 30  # for all the trees in flight, unless the table is larger still
-_BATCH_SLOTS = 1 << 16  # small trees go to a thread several at a time
+_GROWTH_BYTES = 1 << 30  # for all the trees that grow at once, unless the table is larger still
+_BATCH_ROWS = 1 << 16  # small trees go to a thread several at a time
 
 
 class CpuBackend:
+    """NumPy arrays and a pool of threads. `Backend` describes the methods."""
+
     name = "cpu"
     xp: Any = np
     reads_host_tables = True
@@ -80,7 +84,9 @@ class CpuBackend:
     def upload_binned(self, binned: BinnedMatrix) -> BinnedMatrix:
         if isinstance(binned.by_feature, np.ndarray):
             return binned
-        return dense_binning.with_columns(self.upload(binned.by_row), self._workers)
+        by_row = aligned(binned.by_row.shape, binned.by_row.dtype)  # from a GPU or a cluster
+        by_row[:] = self.upload(binned.by_row)
+        return dense_binning.from_rows(by_row, self._workers)
 
     def block_cells(self) -> int:
         return _BLOCK_CELLS
@@ -88,31 +94,41 @@ class CpuBackend:
     def map_batches(
         self, grow: Callable[[range], Trees], context: ForestContext, trees: range
     ) -> Iterator[Trees]:
-        """Give each thread its own trees if there are enough; otherwise threads share them."""
-        workers, slots = self._workers, rows_per_tree(context.sampling)
-        budget, kind = max(_GROWTH_BYTES, 3 * context.binned.by_row.nbytes), _growth_for(context)
-        in_flight = max(budget // (slots * kind.BYTES_PER_SLOT), 1)
-        work = len(trees) * slots * context.params.max_features * 10
-        apart = len(trees) >= 4 * workers.count or len(trees) % workers.count == 0
-        apart = apart and in_flight >= workers.count
-        size = in_flight
-        if kind is LargeTableBuilder:
+        """Give each thread whole trees if there are enough; otherwise all work on each batch."""
+        n_threads, n_rows = self._workers.count, rows_per_tree(context.sampling)
+        builder = _builder_for(context)
+        budget = max(_GROWTH_BYTES, 3 * context.binned.by_row.nbytes)
+        n_affordable = max(budget // (n_rows * builder.BYTES_PER_ROW), 1)
+        divides_evenly = len(trees) >= 4 * n_threads or len(trees) % n_threads == 0
+        batch_a_thread = divides_evenly and n_affordable >= n_threads
+        if builder is LargeTableBuilder:
             size = 1
-        elif apart:
+        elif batch_a_thread:
             # Under a limit on leaves every level passes through Python, so make each one count.
-            wanted = _BATCH_SLOTS * (16 if context.params.max_leaves else 1) // slots
-            size = max(min(wanted, ceil_div(len(trees), workers.count)), 1)
+            wanted = _BATCH_ROWS * (16 if context.params.max_leaves else 1) // n_rows
+            size = max(min(wanted, ceil_div(len(trees), n_threads)), 1)
+        else:
+            size = n_affordable
         batches = (trees[start : start + size] for start in range(0, len(trees), size))
-        return workers.map(grow, batches, work) if apart else map(grow, batches)
+        if not batch_a_thread:
+            return map(grow, batches)
+        work = len(trees) * n_rows * context.params.max_features * TYPICAL_DEPTH
+        return self._workers.map(grow, batches, work)
 
     def start_trees(
         self, context: ForestContext, trees: range, weights: Array = None
     ) -> CpuForestBuilder:
-        return _growth_for(context)(context, trees, weights, self._workers)
+        return _builder_for(context)(context, trees, weights, self._workers)
 
     def start_boosting(
         self, boost: BoostingContext, scores: LossInputs, may_update: bool
     ) -> CpuBoostingBuilder:
+        binned = boost.context.binned
+        if binned.sparse is not None:
+            shape = (len(binned.by_row), binned_layout(boost.context.bin_edges)[1])
+            by_row = densify(binned.sparse.csc, binned.sparse.zero_bins, shape)
+            binned = BinnedMatrix(by_row, binned.by_feature)
+            boost = boost._replace(context=boost.context._replace(binned=binned))
         return CpuBoostingBuilder(boost, scores, may_update, self._workers)
 
     def start_shard(self, boost: BoostingContext, scores: LossInputs) -> CpuShard:
@@ -142,5 +158,5 @@ class CpuBackend:
         tree_shap.add_shapley(plan, values, out, self._workers)
 
 
-def _growth_for(context: ForestContext) -> type[CpuForestBuilder]:
-    return LargeTableBuilder if needs_excerpts(context) else CpuForestBuilder
+def _builder_for(context: ForestContext) -> type[CpuForestBuilder]:
+    return LargeTableBuilder if is_large_table(context) else CpuForestBuilder

@@ -3,9 +3,12 @@
 Numba's own `parallel=True` can abort a process that forks, or that calls it from two threads.
 """
 
+import concurrent.futures
 import functools
+import itertools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -14,25 +17,29 @@ import joblib
 import numpy as np
 
 from gputrees.kernels.host.memory import aligned
-from gputrees.kernels.layout.arrays import ceil_div
+from gputrees.kernels.jit.decorators import abandon_compiling_when
+from gputrees.kernels.jit.interrupts import deliver_interrupt, holding_interrupts
+from gputrees.kernels.layout.arrays import UInt8Array, ceil_div
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_LEAST_WORK = 100_000  # table cells, or the like, that repay handing a job to another thread
+_MIN_WORK = 100_000  # values of a table, or the like, that repay handing a call to another thread
+_CALLS_A_THREAD = 4  # submitted and not yet collected, so that one slow call idles no thread
+_SECONDS_BETWEEN_CHECKS = 0.05  # for Ctrl-C, while waiting
 # joblib and Dask set this for their workers. It is read once, as OpenMP does: starting a local Dask
 # cluster also leaves it set in the parent.
-_SHARE_OF_CORES = os.environ.get("OMP_NUM_THREADS", "")
-_MOST_THREADS_A_CORE = 4  # more would only cost memory
+_OMP_THREADS = os.environ.get("OMP_NUM_THREADS", "")
+_MAX_THREADS_A_CORE = 4  # more would only cost memory
 
 
 def thread_count(n_jobs: int | None) -> int:
     """`n_jobs` as in scikit-learn, except that None means every core that the process may use."""
     usable = _usable_cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
     if n_jobs is not None and n_jobs > 0:
-        return min(n_jobs, _MOST_THREADS_A_CORE * usable)
-    if _SHARE_OF_CORES.isdecimal() and int(_SHARE_OF_CORES) > 0:
-        usable = min(usable, int(_SHARE_OF_CORES))
+        return min(n_jobs, _MAX_THREADS_A_CORE * usable)
+    if _OMP_THREADS.isdecimal() and int(_OMP_THREADS) > 0:
+        usable = min(usable, int(_OMP_THREADS))
     return max(usable + 1 + (n_jobs or -1), 1)
 
 
@@ -43,6 +50,13 @@ def _usable_cores(n_allowed: int) -> int:
 
 
 class Workers:
+    """Threads that start when they are first needed, and end with `close`.
+
+    A KeyboardInterrupt inside `concurrent.futures` can leave its locks broken, or be lost in one of
+    its finalizers. So every call into it holds Ctrl-C back until it returns, and none lasts long.
+    Use `wait` and `cancel` here in place of a future's methods.
+    """
+
     def __init__(self, n_jobs: int | None) -> None:
         self._n_jobs = n_jobs
         self._count = 0
@@ -52,29 +66,53 @@ class Workers:
 
     @property
     def count(self) -> int:
-        """The threads that the caller can draw on: a worker has only itself."""
+        """The threads that the caller can use: a worker has only itself."""
         if getattr(self.local, "is_worker", False):
             return 1
         self._count = self._count or thread_count(self._n_jobs)
         return self._count
 
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        """Start a call on another thread."""
+        with holding_interrupts():
+            if self._executor is None:
+                self._executor = ThreadPoolExecutor(
+                    self.count, "gputrees", _start_worker, (self.local, self.stop)
+                )
+            return self._executor.submit(function, *arguments)
+
+    def wait(self, future: Future[Result]) -> Result:
+        """A call's result. Ctrl-C ends the wait, but only `close` ends the call."""
+        with holding_interrupts():
+            while not concurrent.futures.wait([future], _SECONDS_BETWEEN_CHECKS).done:
+                deliver_interrupt()
+            return future.result()
+
+    def cancel(self, future: Future) -> bool:
+        """Drop a call, unless it has begun; return whether it was dropped."""
+        with holding_interrupts():
+            return future.cancel()
+
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item], work: int
     ) -> Iterator[Result]:
-        """Results in order. All but small jobs leave the calling thread free to see Ctrl-C."""
-        if work < _LEAST_WORK or getattr(self.local, "is_worker", False):
+        """Results in order. Unless `work` is small, the calling thread stays free to see Ctrl-C."""
+        if work < _MIN_WORK or getattr(self.local, "is_worker", False):
             return map(function, items)
-        return self._pool().map(function, items)
+        return self._map_on_threads(function, items)
 
-    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
-        return self._pool().submit(function, *arguments)
-
-    def _pool(self) -> ThreadPoolExecutor:
-        if self._executor is None:
-            self._executor = ThreadPoolExecutor(
-                self.count, "gputrees", setattr, (self.local, "is_worker", True)
-            )
-        return self._executor
+    def _map_on_threads(
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
+        """Only a few calls are submitted at a time, however many items there are."""
+        items, pending = iter(items), deque[Future[Result]]()
+        while True:
+            with holding_interrupts():
+                for item in itertools.islice(items, _CALLS_A_THREAD * self.count - len(pending)):
+                    pending.append(self.submit(function, item))
+            if not pending:
+                return
+            yield self.wait(pending.popleft())
 
     def over_slices(
         self,
@@ -84,17 +122,27 @@ class Workers:
         longest: int = 0,
         each: int = 4,
     ) -> list[Result]:
-        """Call `function` on slices that cover `range(length)`, up to `each` for each thread."""
-        parts = 1
-        if work >= _LEAST_WORK and self.count > 1:
-            parts = self.count * min(ceil_div(work, self.count * _LEAST_WORK), each)
-        if longest and length > parts * longest:  # in whole turns, so that no thread ends alone
-            parts = self.count * ceil_div(length, self.count * longest)
-        step = max(ceil_div(length, parts), 1)
+        """Call `function` on slices that cover `range(length)`, and return the results in order.
+
+        A thread gets up to `each` of them, or more if they would be longer than `longest`.
+        """
+        n_parts = 1
+        if work >= _MIN_WORK and self.count > 1:
+            n_parts = self.count * min(ceil_div(work, self.count * _MIN_WORK), each)
+        if longest and length > n_parts * longest:  # in whole turns, so that no thread ends alone
+            n_parts = self.count * ceil_div(length, self.count * longest)
+        step = max(ceil_div(length, n_parts), 1)
         slices = (slice(start, min(start + step, length)) for start in range(0, length, step))
         return list(self.map(function, slices, work))
 
     def close(self) -> None:
+        """Abandon the work in hand, and wait for the threads to end."""
         self.stop[0] = 1
         if self._executor is not None:
-            self._executor.shutdown(cancel_futures=True)
+            with holding_interrupts():
+                self._executor.shutdown(cancel_futures=True)
+
+
+def _start_worker(local: threading.local, stop: UInt8Array) -> None:
+    local.is_worker = True
+    abandon_compiling_when(stop)

@@ -26,6 +26,8 @@ Histogram = NDArray[np.int64]  # fixed-point sums for each bin
 
 Array = Any  # of any dtype, for code that only moves it; above the kernels, maybe sparse or lazy
 Record = Any  # one element of a `RecordArray`
+# `X | MaybeNone`, as in typeshed: None only where the code that reads it is not compiled.
+MaybeNone = Any
 
 
 def ceil_div(total: int, size: int) -> int:

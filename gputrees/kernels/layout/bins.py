@@ -4,55 +4,58 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import BinArray, Float64Array, Int64Array, UInt32Array
 
-MISSING_BIN = 0  # the code of NaN; values take codes 1, 2, ... in increasing order
+MISSING_BIN = 0  # the bin of NaN; values take bins 1, 2, ... in increasing order
 MAX_BIN = 65_535
 
 
 class BinEdges(NamedTuple):
-    """The least and greatest training value of each code, at `offsets[feature] + bin_index`.
+    """The least and greatest training value of each bin, at `offsets[feature] + bin_index`.
 
     Both are NaN for MISSING_BIN, and neither is -0.0, which sorts leave among the zeros in any
     order.
     """
 
-    bin_min: Array
-    bin_max: Array
-    offsets: Array
-
-
-class CscBins(NamedTuple):
-    """The stored cells of a sparse table, by column."""
-
-    starts: Array
-    rows: Array
-    binned: Array
-    zero_bins: Array  # [feature]
+    bin_min: Float64Array
+    bin_max: Float64Array
+    offsets: Int64Array
 
 
 class CategoricalInfo(NamedTuple):
-    """The categorical columns. Category `i` has the value `i` and the code `i + 1`."""
+    """The categorical features. Category `i` has the value `i` and the bin `i + 1`."""
 
-    counts: Array  # [feature]; 0 for a column of numbers
-    bitset_pools: Array  # [feature]: its row of `Arena.category_bitsets`, by size of bitset
-    min_rows_to_rank: (
-        int  # smaller nodes cut the categories in their own order, as if they were numbers
-    )
+    counts: Int64Array  # [feature]: its categories; 0 for a numeric feature
+    bitset_pools: Int64Array  # [feature]: its row of `Arena.category_bitsets`, by size of bitset
+    min_rows_to_rank: int  # smaller nodes split the categories in bin order, like numbers
+
+
+class CompressedBins(NamedTuple):
+    """The bins of a sparse table's stored values, laid out as in SciPy. Indices are sorted."""
+
+    indptr: Int64Array
+    indices: UInt32Array
+    bins: BinArray
+
+
+class SparseBinnedMatrix(NamedTuple):
+    """A binned sparse table, held both by feature and by row."""
+
+    csc: CompressedBins
+    csr: CompressedBins
+    zero_bins: BinArray  # [feature]: the bin of the values that are not stored
 
 
 class BinnedMatrix(NamedTuple):
-    """A binned table, of uint8 or uint16."""
+    """A binned table, of uint8 or uint16. If it is `sparse`, the two dense arrays hold nothing."""
 
-    by_row: Array  # [row, feature], with rows padded so that few straddle cache lines
-    by_feature: (
-        Array  # [feature, row]; empty where a backend has no use for it, and None in transit
-    )
-    nonzeros: CscBins | None = None
+    by_row: BinArray  # [row, feature], with rows padded so that few straddle cache lines
+    by_feature: BinArray  # [feature, row]; empty where it would not pay, and None in transit
+    sparse: SparseBinnedMatrix | None = None
 
 
 def binned_layout(bin_edges: BinEdges) -> tuple[np.dtype, int]:
-    """The dtype of the codes, and the padded length of a row of them."""
+    """The dtype of a table's bins, and the padded length of a row of them."""
     n_bins = np.diff(bin_edges.offsets)
     dtype = np.dtype(np.uint8 if n_bins.max() <= 256 else np.uint16)
     fits_cache_line = len(n_bins) * dtype.itemsize <= 64

@@ -30,7 +30,7 @@ _ENTROPY_NOISE = 256  # a gain of fewer fixed-point units is rounding error
 
 @inline_function
 def fixed_point_scale(stats: NodeStats, bits: int) -> float:
-    """The power of two that spreads a node's own targets over `bits` bits."""
+    """The power of two that spreads a node's targets over `bits` bits."""
     return power_of_two(min(bits - 1 - exponent_of(stats.high - stats.low), 1000))
 
 
@@ -42,6 +42,7 @@ def finest_scale(stats: NodeStats) -> float:
 
 @inline_function
 def entropy_scale(weight: int) -> float:
+    """Fixed-point units in one bit of entropy, for a node of this weight."""
     return power_of_two(46 - bit_length(weight))
 
 
@@ -57,6 +58,7 @@ def node_scale(params: TreeParams, stats: NodeStats) -> float:
 
 @inline_function
 def quantize(target: ScalarOrVector, low: float, scale: float) -> ScalarOrVector:
+    """A target in fixed-point units above the node's least."""
     return to_int64((target - low) * scale)
 
 
@@ -64,12 +66,12 @@ def quantize(target: ScalarOrVector, low: float, scale: float) -> ScalarOrVector
 def variance_score(
     left_weight: ScalarOrVector, left_sum: ScalarOrVector, weight: int, total: int
 ) -> ScalarOrVector:
-    """From the weighted sums of quantized targets on the left and in the whole node."""
+    """The decrease in squared error, from weighted sums of quantized targets."""
     whole, left = to_float(weight), to_float(left_weight)
+    observed = multiply_unfused(to_float(left_sum), multiply_unfused(whole, _SHRINK))
+    expected = multiply_unfused(left, multiply_unfused(to_float(total), _SHRINK))
     # Subtracting before narrowing keeps the digits that tell one split from the next.
-    contrast = multiply_unfused(
-        to_float(left_sum), multiply_unfused(whole, _SHRINK)
-    ) - multiply_unfused(left, multiply_unfused(to_float(total), _SHRINK))
+    contrast = observed - expected
     return to_float32(contrast * contrast) / to_float32(left * (whole - left))
 
 
@@ -77,23 +79,25 @@ def variance_score(
 def side_means(
     left_weight: ScalarOrVector, left_sum: ScalarOrVector, weight: int, total: int
 ) -> tuple[ScalarOrVector, ScalarOrVector]:
+    """The mean quantized target on the left, and on the right."""
     right_mean = to_float(total - left_sum) / to_float(weight - left_weight)
     return to_float(left_sum) / to_float(left_weight), right_mean
 
 
 @inline_function
 def _divergence(weight: ScalarOrVector, ratio: ScalarOrVector) -> ScalarOrVector:
-    return multiply_unfused(
-        to_float(weight),
-        multiply_unfused(multiply_unfused(ratio, LN2), log2(ratio)) - (ratio - 1.0),
-    )
+    ratio_log_ratio = multiply_unfused(multiply_unfused(ratio, LN2), log2(ratio))
+    return multiply_unfused(to_float(weight), ratio_log_ratio - (ratio - 1.0))
 
 
 @inline_function
 def poisson_score(
     left_weight: ScalarOrVector, left_sum: ScalarOrVector, weight: int, total: int, floor: float
 ) -> ScalarOrVector:
-    """`floor` is the node's least target in fixed-point units. No side may have a mean of 0."""
+    """The decrease in Poisson deviance. `floor` is the node's least target in fixed-point units.
+
+    A side with a mean of 0 is FORBIDDEN.
+    """
     left, right = side_means(left_weight, left_sum, weight, total)
     left, right, mean = left + floor, right + floor, to_float(total) / to_float(weight) + floor
     gain = _divergence(left_weight, left / mean) + _divergence(weight - left_weight, right / mean)
@@ -118,7 +122,7 @@ def entropy_of(weight: ScalarOrVector, terms: ScalarOrVector, scale: float) -> S
 
 @inline_function
 def information_score(before: int, after: ScalarOrVector) -> ScalarOrVector:
-    """From `entropy_of` the classes of a node, and its sum over the branches."""
+    """The information gain, from `entropy_of` a node's classes and its sum over the branches."""
     gain = before - after
     return to_float32(to_float(select(gain > _ENTROPY_NOISE, gain, 0)))
 
@@ -133,7 +137,7 @@ def class_score(
     all_terms: int,
     scale: float,
 ) -> ScalarOrVector:
-    """From the sums of `class_term` on the left, on the right and in the whole node."""
+    """The decrease in Gini impurity or entropy, from sums of `class_term` on each side and all."""
     if criterion == ENTROPY:
         after = entropy_of(left_weight, left_terms, scale)
         after += entropy_of(weight - left_weight, right_terms, scale)
@@ -141,9 +145,8 @@ def class_score(
     whole, left = to_float(weight), to_float(left_weight)
     right = whole - left
     sides = multiply_unfused(left, right)
-    purity = multiply_unfused(to_float(left_terms), right) + multiply_unfused(
-        to_float(right_terms), left
-    )
+    purity = multiply_unfused(to_float(left_terms), right)
+    purity = purity + multiply_unfused(to_float(right_terms), left)
     excess = multiply_unfused(purity, whole) - multiply_unfused(sides, to_float(all_terms))
     return to_float32(select(excess > 0.0, excess, 0.0)) / to_float32(sides)
 

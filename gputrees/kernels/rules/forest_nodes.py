@@ -1,4 +1,7 @@
-"""The life of a node: opened, then split, searched again or closed as a leaf."""
+"""The life of a forest's node: it is created, and then split, searched again or made a leaf.
+
+A *sample* is a row with its weight in one tree, packed as weight << 32 | row.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,8 +9,16 @@ from typing import NamedTuple
 from numba import int64, uint64
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array, Record
-from gputrees.kernels.layout.forest import Arena, ForestContext, Node, NodeStats, TreeParams
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, Record
+from gputrees.kernels.layout.forest import (
+    LEAF_VALUES,
+    SPLITS,
+    Arena,
+    ForestContext,
+    Node,
+    NodeStats,
+    TreeParams,
+)
 from gputrees.kernels.rules.criteria import finest_scale, gain_of
 from gputrees.kernels.rules.primitives import (
     ScalarOrVector,
@@ -38,21 +49,25 @@ class Moments(NamedTuple):
 
 @inline_function
 def sample_of(row: int, weight: int) -> int:
+    """Pack a row and its weight."""
     return (weight << 32) | row
 
 
 @inline_function
 def row_in(sample: ScalarOrVector) -> ScalarOrVector:
+    """A sample's row."""
     return sample & 0xFFFFFFFF
 
 
 @inline_function
 def weight_in(sample: ScalarOrVector) -> ScalarOrVector:
+    """A sample's weight."""
     return (sample >> 32) & 0xFFFFFFFF
 
 
 @inline_function
 def load_node(record: Record) -> Node:
+    """Read a `NODE` record."""
     return Node(
         int64(record.start),
         int64(record.stop),
@@ -68,29 +83,28 @@ def load_node(record: Record) -> Node:
 
 @inline_function
 def store_node(record: Record, node: Node) -> None:
-    record.start, record.stop, record.depth, record.tree = node[:4]
-    (
-        record.parent,
-        record.n_features_tried,
-        record.seed,
-        record.path_gain,
-        record.constant_features,
-    ) = node[4:]
+    """Write a `NODE` record."""
+    record.start, record.stop, record.depth = node.start, node.stop, node.depth
+    record.tree, record.parent, record.seed = node.tree, node.parent, node.seed
+    record.n_features_tried = node.n_features_tried
+    record.path_gain = node.path_gain
+    record.constant_features = node.constant_features
 
 
 @inline_function
-def write_header(arena: Arena, slot: int, n_rows: int) -> None:
-    header = arena.splits[slot]
+def write_header(arena: Arena, position: int, n_rows: int) -> None:
+    """Write the split that precedes a tree's others, and whose left child is the root."""
+    header = arena.splits[position]
     header.threshold, header.right, header.feature_flags = math.inf, 0, 0
     header.rows_before, header.gain = n_rows, 0.0
-    arena.used[0, slot] = 1
+    arena.used[SPLITS, position] = 1
 
 
 @inline_function
 def create_root(
     context: ForestContext, arena: Arena, first_tree: int, tree: int, start: int, stop: int
 ) -> Node:
-    """Write a tree's header, and return the root that holds the slots `rows`."""
+    """Write a tree's header, and return a root with the rows at `start:stop`."""
     write_header(arena, start, stop - start)
     seed = root_seed(context.sampling, first_tree + tree)
     return Node(start, stop, 0, tree, start << 1, 0, seed, math.inf, 0)
@@ -115,13 +129,13 @@ def child_of(node: Node, side: int, n_left: int, gain: float) -> Node:
 
 @inline_function
 def after_search(node: Node, n_features_tried: int, constant_features: int) -> Node:
-    start, stop, depth, tree, parent = node[:5]
+    """The node, with what a search has found out about its features."""
     return Node(
-        start,
-        stop,
-        depth,
-        tree,
-        parent,
+        node.start,
+        node.stop,
+        node.depth,
+        node.tree,
+        node.parent,
         n_features_tried,
         node.seed,
         node.path_gain,
@@ -131,14 +145,16 @@ def after_search(node: Node, n_features_tried: int, constant_features: int) -> N
 
 @inline_function
 def search_stop(params: TreeParams, node: Node) -> int:
-    """A search covers slots `node.n_features_tried` up to this. If none can split, the next ones
-    are tried.
+    """Where the node's next search ends in its feature order; it starts at `n_features_tried`.
+
+    As in scikit-learn, a node that `max_features` cannot split goes on to further features.
     """
     return min(node.n_features_tried + params.max_features, params.n_features)
 
 
 @inline_function
 def may_split(params: TreeParams, arena: Arena, node: Node, stats: NodeStats) -> bool:
+    """Whether no stopping rule makes the node a leaf."""
     return (
         stats.low < stats.high
         and node.stop - node.start >= params.min_samples_split
@@ -161,22 +177,22 @@ def accepted_gain(
 
 
 @inline_function
-def keep_rows(params: TreeParams, arena: Arena, node: Node, slots: range) -> None:
-    """Copy a leaf's rows to the other buffer, where the host or a cut back may look for them."""
+def keep_rows(params: TreeParams, arena: Arena, node: Node, positions: range) -> None:
+    """Copy a leaf's rows to the other buffer, where the host or pruning may look for them."""
     if params.keeps_rows:
         side = node.depth & 1
-        for slot in slots:
-            arena.samples[1 - side, slot] = arena.samples[side, slot]
-            arena.targets[1 - side, slot] = arena.targets[side, slot]
+        for position in positions:
+            arena.samples[1 - side, position] = arena.samples[side, position]
+            arena.targets[1 - side, position] = arena.targets[side, position]
 
 
 @inline_function
-def _link_to_parent(arena: Arena, node: Node, link: int) -> None:
+def _attach_to_parent(arena: Arena, node: Node, child: int) -> None:
     parent = arena.splits[uint64(node.parent >> 1)]
     if node.parent & 1:
-        parent.right = link
+        parent.right = child
     else:
-        parent.left = link
+        parent.left = child
 
 
 @inline_function
@@ -188,54 +204,55 @@ def record_split(
     partition_result: PartitionResult,
     gain: float,
 ) -> None:
-    slot = node.start + partition_result.n_left
-    split = arena.splits[slot]
+    """Write the split of a node whose rows have been partitioned."""
+    position = node.start + partition_result.n_left
+    split = arena.splits[position]
     split.threshold = threshold_of(context, node, bin_split, partition_result.gap)
     split.feature_flags = pack_feature_flags(bin_split, partition_result, node.stop - node.start)
     split.gain = gain
-    arena.used[0, slot] = 1
-    _link_to_parent(arena, node, slot)
+    arena.used[SPLITS, position] = 1
+    _attach_to_parent(arena, node, position)
 
 
 @inline_function
 def _record_leaf_value(
-    arena: Arena, node: Node, index: int, place: int, leaf_value: tuple[float, int]
+    arena: Arena, node: Node, index: int, output_flags: int, value: float, weight: int
 ) -> None:
     record = arena.leaf_values[node.start + index]
-    record.value, record.weight = leaf_value
-    record.output_flags = place
-    arena.used[1, node.start + index] = 1
+    record.value, record.weight, record.output_flags = value, weight, output_flags
+    arena.used[LEAF_VALUES, node.start + index] = 1
     if index == 0:
-        _link_to_parent(arena, node, ~node.start)
+        _attach_to_parent(arena, node, ~node.start)
 
 
 @inline_function
 def record_class(
     arena: Arena, node: Node, stats: NodeStats, index: int, label: int, weight: int
 ) -> None:
-    """Write share `index` of a leaf, from a class and its weight. Classes come in rising order."""
-    place = (label << 1) | (label < stats.high)
-    _record_leaf_value(arena, node, index, place, (weight / stats.weight, weight))
+    """Write a class's probability as a leaf's value `index`. Classes come in rising order."""
+    output_flags = (label << 1) | (label < stats.high)
+    _record_leaf_value(arena, node, index, output_flags, weight / stats.weight, weight)
 
 
 @inline_function
 def record_pure_leaf(params: TreeParams, arena: Arena, node: Node, stats: NodeStats) -> None:
+    """Write a leaf whose rows have one target."""
     if params.n_classes:
-        _record_leaf_value(arena, node, 0, to_int64(stats.low) << 1, (1.0, stats.weight))
+        _record_leaf_value(arena, node, 0, to_int64(stats.low) << 1, 1.0, stats.weight)
     else:
-        _record_leaf_value(arena, node, 0, 0, (stats.low, stats.weight))
+        _record_leaf_value(arena, node, 0, 0, stats.low, stats.weight)
 
 
 @inline_function
-def sum_moments(samples: Array, targets: Array, slots: range, stats: NodeStats) -> Moments:
-    """The part of `slots` in the two totals that `record_mean` takes."""
+def sum_moments(
+    samples: Int64Array, targets: Float64Array, positions: range, stats: NodeStats
+) -> Moments:
+    """Add up the rows at `positions`, which are some or all of a leaf's."""
     scale, total, squares = finest_scale(stats), 0, 0
     span = multiply_unfused(stats.high - stats.low, scale)
-    for slot in slots:
-        offset, weight = (
-            multiply_unfused(targets[slot] - stats.low, scale),
-            weight_in(samples[slot]),
-        )
+    for position in positions:
+        offset = multiply_unfused(targets[position] - stats.low, scale)
+        weight = weight_in(samples[position])
         total += to_int64(offset + 0.5) * weight
         squares += to_int64(multiply_unfused(offset, offset / span) + 0.5) * weight
     return Moments(total, squares)
@@ -243,17 +260,17 @@ def sum_moments(samples: Array, targets: Array, slots: range, stats: NodeStats) 
 
 @inline_function
 def mean_and_variance(stats: NodeStats, moments: Moments) -> tuple[float, float]:
+    """The mean and the variance of a leaf's targets, in their own units."""
     unit, span = 1.0 / finest_scale(stats), stats.high - stats.low
     offset = multiply_unfused(to_float(moments.total) / stats.weight, unit)
-    square = multiply_unfused(
-        multiply_unfused(to_float(moments.squares) / stats.weight, unit), span
-    )
+    scaled_square = multiply_unfused(to_float(moments.squares) / stats.weight, unit)
+    square = multiply_unfused(scaled_square, span)
     return stats.low + offset, max(square - multiply_unfused(offset, offset), 0.0)
 
 
 @inline_function
 def record_mean(arena: Arena, node: Node, stats: NodeStats, moments: Moments) -> None:
-    """Write an impure regression leaf, and a note of its variance."""
+    """Write an impure regression leaf: its mean, and its variance as a leaf statistic."""
     mean, variance = mean_and_variance(stats, moments)
-    _record_leaf_value(arena, node, 0, 0, (mean, stats.weight))
-    _record_leaf_value(arena, node, 1, 1 << 1, (variance, 0))
+    _record_leaf_value(arena, node, 0, 0, mean, stats.weight)
+    _record_leaf_value(arena, node, 1, 1 << 1, variance, 0)

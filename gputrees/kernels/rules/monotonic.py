@@ -1,21 +1,23 @@
-"""Monotonic constraints. Each open node has bounds on its descendants' values.
+"""Monotonic constraints. Each growing node has bounds on its descendants' values.
 
 A split on a constrained feature must keep its children in order and within those bounds. Values
 that other splits take beyond them are clipped once the tree is grown.
 """
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.kernels.layout.bins import MISSING_BIN
 from gputrees.kernels.layout.forest import Node, NodeStats
 from gputrees.kernels.rules.criteria import TARGET_BITS, fixed_point_scale, side_means
 from gputrees.kernels.rules.primitives import ScalarOrVector, multiply_unfused, select
 
-Bounds = tuple[float, float]
+Bounds = tuple[float, float]  # lower and upper
+SideValues = tuple[float, float]  # left and right
 
 
 @inline_function
 def value_scale(stats: NodeStats) -> float:
+    """The scale at which targets are quantized for `side_values`."""
     return fixed_point_scale(stats, TARGET_BITS)
 
 
@@ -31,22 +33,23 @@ def side_values(
 
 @inline_function
 def direction_at(direction: int, bin_threshold: ScalarOrVector) -> ScalarOrVector:
-    """Missing values alone are scored on the left, but put on the right."""
+    """The constraint on a candidate. Missing values alone are scored left, but put right."""
     return select(bin_threshold == MISSING_BIN, -1.0 * direction, 1.0 * direction)
 
 
 @inline_function
 def keeps_order(
-    bounds: Array, direction: ScalarOrVector, values: tuple[ScalarOrVector, ScalarOrVector]
+    bounds: Float64Array, direction: ScalarOrVector, values: tuple[ScalarOrVector, ScalarOrVector]
 ) -> ScalarOrVector:
+    """Whether the left and right values obey `direction`, within `bounds[lower or upper]`."""
     left, right = values
     inside = (min(left, right) >= bounds[0]) & (max(left, right) <= bounds[1])
     return inside & ((left - right) * direction <= 0.0)
 
 
 @inline_function
-def child_bounds(bounds: Bounds, direction: int, values: Bounds) -> tuple[Bounds, Bounds]:
-    """A constrained split divides its node's bounds midway between its children's values."""
+def child_bounds(bounds: Bounds, direction: int, values: SideValues) -> tuple[Bounds, Bounds]:
+    """The children's bounds. A constrained split divides its node's midway between their values."""
     lower, upper = bounds
     middle = min(max(multiply_unfused(values[0] + values[1], 0.5), lower), upper)
     if direction > 0:
@@ -57,8 +60,11 @@ def child_bounds(bounds: Bounds, direction: int, values: Bounds) -> tuple[Bounds
 
 
 @inline_function
-def record_bounds(bounds: Array, node: Node, n_left: int, direction: int, values: Bounds) -> None:
-    own = (bounds[node.start, 0], bounds[node.start, 1])
-    left, right = child_bounds(own, direction, values)
+def record_bounds(
+    bounds: Float64Array, node: Node, n_left: int, direction: int, values: SideValues
+) -> None:
+    """Write the children's bounds to `Arena.bounds`."""
+    node_bounds = (bounds[node.start, 0], bounds[node.start, 1])
+    left, right = child_bounds(node_bounds, direction, values)
     bounds[node.start, 0], bounds[node.start, 1] = left
     bounds[node.start + n_left, 0], bounds[node.start + n_left, 1] = right

@@ -1,7 +1,7 @@
 """Arithmetic that gives the same bits on every device.
 
-Each primitive takes scalars or the CPU backend's vectors (`cpu.lanes`), so a rule that is built
-from them and from operators serves a CUDA thread and eight CPU lanes alike.
+Each primitive takes scalars or the CPU backend's vectors (`cpu.simd.vector`), so a rule that is
+built from them and from operators serves a CUDA thread and eight CPU lanes alike.
 """
 
 import math
@@ -105,6 +105,7 @@ def exponent_of(value: float) -> int:
 
 @inline_function
 def power_of_two(exponent: int) -> float:
+    """2.0 ** exponent, within the range of normal numbers."""
     return from_bits((exponent + 1023) << 52)
 
 
@@ -130,9 +131,8 @@ def log2(value: ScalarOrVector) -> ScalarOrVector:
     series = multiply_unfused(square, 1 / 19) + 1 / 17  # of atanh(ratio) / ratio
     for coefficient in (1 / 15, 1 / 13, 1 / 11, 1 / 9, 1 / 7, 1 / 5, 1 / 3, 1.0):
         series = multiply_unfused(series, square) + coefficient
-    return (to_float(exponent + 1023) - 1023.0) + multiply_unfused(
-        multiply_unfused(ratio, _TWO_OVER_LN2), series
-    )
+    whole_part = to_float(exponent + 1023) - 1023.0
+    return whole_part + multiply_unfused(multiply_unfused(ratio, _TWO_OVER_LN2), series)
 
 
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the low bits
@@ -141,7 +141,7 @@ _INVERSE_FACTORIALS = tuple(1 / math.factorial(n) for n in range(9, -1, -1))
 
 @inline_function
 def exp(value: ScalarOrVector) -> ScalarOrVector:
-    """To about twelve digits, with the argument held within ±700."""
+    """e ** value to about twelve digits, with the argument held within ±700."""
     value = min(max(value, -700.0), 700.0)
     shifted = multiply_unfused(value, 1 / LN2) + _ROUNDER
     rest = value - multiply_unfused(shifted - _ROUNDER, LN2)

@@ -1,13 +1,13 @@
-"""Random draws. Each is a hash of a seed and a counter, so the order of work cannot matter."""
+"""Random numbers. Each is a hash of a seed and a counter, so the order of work cannot matter."""
 
 import functools
 import math
 
 import numpy as np
 from numba import int64, uint64
+from numpy.typing import NDArray
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import MISSING_BIN, BinEdges
 from gputrees.kernels.layout.forest import FeatureOrders, ForestContext, Node, RowSampling
 from gputrees.kernels.rules.binning import count_at_most
@@ -41,17 +41,19 @@ def random_fraction(seed: int, counter: int) -> float:
 
 @inline_function
 def tree_seed(seed: int, tree: int) -> int:
-    """The `random_state` with which a single tree makes the draws of a forest's tree."""
+    """The `random_state` with which a single tree makes the choices of a forest's tree."""
     return ((seed & 0xFFFFFFFF) + tree * 0x9E3779B9) & 0xFFFFFFFF
 
 
 @inline_function
 def root_seed(sampling: RowSampling, tree: int) -> int:
+    """The seed of a tree's root, from which all its nodes' seeds follow."""
     return random_bits(tree_seed(sampling.seed, tree), 0)
 
 
 @inline_function
 def bootstrap_seed(sampling: RowSampling, tree: int) -> int:
+    """The seed with which a tree samples its rows."""
     return random_bits(sampling.seed, 2 * tree + 1)
 
 
@@ -67,7 +69,7 @@ def random_row(sampling: RowSampling, seed: int, counter: int) -> int:
 
 
 @inline_function
-def sampled_weight(sampling: RowSampling, counts: Array, row: int) -> int:
+def sampled_weight(sampling: RowSampling, counts: NDArray[np.integer], row: int) -> int:
     """A row's weight in a tree whose bootstrap, if it has one, drew each row `counts` times."""
     if sampling.n_draws:
         return int64(counts[row])
@@ -76,54 +78,72 @@ def sampled_weight(sampling: RowSampling, counts: Array, row: int) -> int:
 
 @functools.lru_cache(4)
 def shuffled_features(n_features: int) -> FeatureOrders:
-    """Some thousands of orders, counting rotations: a node draws features at the cost of a load."""
-    count = min(max(8192 // n_features, 16), 256)
-    keys = random_bits(n_features, np.arange((count + 4) * n_features)).reshape(-1, n_features)
-    # The four spare orders let the CPU load a whole vector from any slot.
-    return FeatureOrders(np.tile(keys.argsort(axis=1).astype(np.uint32), 2).ravel(), count)
+    """Some thousands of orders, counting rotations: a node samples a feature with one load."""
+    n_orders, spare = min(max(8192 // n_features, 16), 256), 8  # the CPU loads eight at a time
+    features = np.zeros(2 * n_orders * n_features + spare, np.uint32)
+    orders = features[:-spare].reshape(n_orders, 2, n_features)
+    step = max((1 << 16) // n_features, 1)  # orders at a time, so that wide tables need little room
+    for first in range(0, n_orders, step):
+        counters = np.arange(first * n_features, min(first + step, n_orders) * n_features)
+        keys = random_bits(n_features, counters).reshape(-1, 1, n_features)
+        orders[first : first + step] = keys.argsort()
+    return FeatureOrders(features, n_orders)
 
 
 @inline_function
 def order_start(context: ForestContext, node: Node) -> int:
-    """Where the node's own order of the features starts: a random permutation, randomly rotated."""
+    """Where the node's feature order starts: a random permutation, randomly rotated."""
     n_features = context.params.n_features
     order = ((node.seed & 0xFFFFFFFF) * context.feature_orders.n_orders) >> 32
     return 2 * n_features * order + ((((node.seed >> 32) & 0xFFFFFFFF) * n_features) >> 32)
 
 
 @inline_function
-def feature_at(context: ForestContext, node: Node, slot: int) -> int:
-    return int64(context.feature_orders.features[uint64(order_start(context, node) + slot)])
+def feature_at(context: ForestContext, node: Node, feature_rank: int) -> int:
+    """The feature at a place in the node's feature order."""
+    return int64(context.feature_orders.features[uint64(order_start(context, node) + feature_rank)])
 
 
 @inline_function
 def point_between(low: float, high: float, fraction: float) -> float:
+    """Interpolate without overflow."""
     return multiply_unfused(low, 1.0 - fraction) + multiply_unfused(high, fraction)
 
 
 @inline_function
 def widen_range(
-    least: ScalarOrVector, most: ScalarOrVector, bin_index: ScalarOrVector
+    low_bin: ScalarOrVector, high_bin: ScalarOrVector, bin_index: ScalarOrVector
 ) -> tuple[ScalarOrVector, ScalarOrVector]:
-    """The extreme codes of values so far; start from MAX_BIN and MISSING_BIN."""
-    return select(bin_index == MISSING_BIN, least, min(least, bin_index)), max(most, bin_index)
+    """The extreme bins so far, ignoring MISSING_BIN; start from MAX_BIN and MISSING_BIN."""
+    return select(bin_index == MISSING_BIN, low_bin, min(low_bin, bin_index)), max(
+        high_bin, bin_index
+    )
 
 
 @inline_function
 def random_bin_threshold(
-    bin_edges: BinEdges, node: Node, feature: int, least: int, most: int
+    bin_edges: BinEdges, node: Node, feature: int, low_bin: int, high_bin: int
 ) -> int:
-    """The last code to go left, under a threshold that is uniform in raw units.
+    """The last bin to go left, under a threshold that is uniform in raw units.
 
-    `least` and `most` are the extreme codes among the node's values.
+    `low_bin` and `high_bin` are the extreme bins of the node's values.
     """
-    if least >= most:
-        return most
+    if low_bin >= high_bin:
+        return high_bin
     first = bin_edges.offsets[feature]
     fraction = random_fraction(node.seed, FIRST_SPLIT_COUNTER + feature)
     point = point_between(
-        bin_edges.bin_min[first + least], bin_edges.bin_max[first + most], fraction
+        bin_edges.bin_min[first + low_bin], bin_edges.bin_max[first + high_bin], fraction
     )
     if not math.isfinite(point):
-        return least + to_int64(fraction * (most - least))
-    return least + count_at_most(bin_edges.bin_min, first + least + 1, most - least - 1, point)
+        return low_bin + to_int64(fraction * (high_bin - low_bin))
+    return low_bin + count_at_most(
+        bin_edges.bin_min, first + low_bin + 1, high_bin - low_bin - 1, point
+    )
+
+
+@inline_function
+def bin_of_side(bin_index: int, bin_threshold: int, high_bin: int) -> int:
+    """One bin for each side of a random threshold, so that a full search can find no other."""
+    side = select(bin_index <= bin_threshold, bin_threshold, high_bin)
+    return select(bin_index == MISSING_BIN, MISSING_BIN, side)

@@ -1,4 +1,4 @@
-"""Finding each column's bins, and coding a table with them."""
+"""Finding each feature's bins in a dense table, and the bin of each value."""
 
 import math
 import threading
@@ -6,131 +6,133 @@ import threading
 import numpy as np
 from numba import uint64
 
-from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, encode_column, new_lookup
+from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, bin_column, new_search_table
+from gputrees.kernels.cpu.binning.transpose import copy_columns, transpose
 from gputrees.kernels.host.memory import aligned, read_only, unpooled_buffer
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.jit.decorators import cpu_kernel
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
+from gputrees.kernels.layout.arrays import Array, BinArray, Int32Array, Int64Array, ValueArray
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, binned_layout
 from gputrees.kernels.rules.binning import bin_start, describe_column
 
-_BLOCK_BYTES = 16 << 20  # of the columns that one thread sorts at a time
-_TILE_ROWS = 256
-_WIDE_ROW_BYTES, _MOST_DOUBLED_BYTES = 256, 256 << 20
-_BLOCK_CELLS = 1 << 20
+_SORT_BYTES = 16 << 20  # of the columns that one thread sorts at a time
+_SLICE_VALUES = 1 << 20  # that one thread bins at a time
+_BLOCK_ROWS = 256  # of those, the rows that are binned a feature at a time
+# The largest tables that are also kept by feature: of rows up to _WIDE_ROW_BYTES, and of wider.
+_WIDE_ROW_BYTES, _MAX_COPIED_BYTES, _MAX_WIDE_COPIED_BYTES = 256, 256 << 20, 16 << 20
 
 
-def find_bins(values: Array, max_bins: Array, workers: Workers) -> list[BinEdges]:
+def find_bins(values: Array, max_bins: Int64Array, workers: Workers) -> list[BinEdges]:
+    """The bins of successive runs of features. `values` may be a `LazyMatrix`."""
     (n_rows, n_features), itemsize = values.shape, values.dtype.itemsize
-    # Each block is a pass over the table. Together they may take as much room as the codes will.
-    block_bytes = max(_BLOCK_BYTES, n_rows * n_features // workers.count)
-    widest, local = max(block_bytes // (n_rows * itemsize), 1), threading.local()
+    # Each run is a pass over the table. Together they may take as much room as the bins will.
+    run_bytes = max(_SORT_BYTES, n_rows * n_features // workers.count)
+    longest_run, local = max(run_bytes // (n_rows * itemsize), 1), threading.local()
 
-    def bin_block(block: slice) -> BinEdges:
-        if not hasattr(local, "cells"):  # a thread's first block is as wide as any later one
-            local.cells = unpooled_buffer((block.stop - block.start) * n_rows * itemsize)
+    def bin_run(run: slice) -> BinEdges:
+        n_columns = run.stop - run.start
+        if not hasattr(local, "buffer"):  # a thread's first run is as long as any later one
+            local.buffer = unpooled_buffer(n_columns * n_rows * itemsize)
             local.ranks = unpooled_buffer(4 * n_rows).view(np.int32)
-        columns = local.cells.view(values.dtype).reshape(-1, n_rows)[: block.stop - block.start]
+        columns = local.buffer.view(values.dtype).reshape(-1, n_rows)[:n_columns]
         if isinstance(values, np.ndarray) and values.flags.c_contiguous:
-            _transpose(read_only(values), block.start, columns)
+            copy_columns(read_only(values), run.start, columns)
         else:
-            for feature, column in enumerate(columns, block.start):
+            for feature, column in enumerate(columns, run.start):
                 column[:] = values[:, feature]
         columns.sort(axis=1)
-        return bin_sorted_columns(columns, max_bins[block], local.ranks)
+        return bin_sorted_columns(columns, max_bins[run], local.ranks)
 
-    return workers.over_slices(bin_block, n_features, n_rows * n_features, widest)
+    return workers.over_slices(bin_run, n_features, n_rows * n_features, longest_run)
 
 
-def bin_sorted_columns(columns: Array, max_bins: Array, ranks: Array) -> BinEdges:
-    n_columns, n_rows = columns.shape
-    room = np.minimum(max_bins, n_rows).sum() + n_columns
-    bin_edges = BinEdges(np.empty(room), np.empty(room), np.zeros(n_columns + 1, np.int64))
+def bin_sorted_columns(columns: ValueArray, max_bins: Int64Array, ranks: Int32Array) -> BinEdges:
+    """The bins of `columns[feature, row]`, each sorted. `ranks` is room for an int32 a row."""
+    bin_edges = empty_edges(np.minimum(max_bins, columns.shape[1]))
     _bin_columns(columns, max_bins, ranks, bin_edges)
-    used = slice(bin_edges.offsets[-1])
-    return BinEdges(
-        bin_edges.bin_min[used].copy(), bin_edges.bin_max[used].copy(), bin_edges.offsets
-    )
+    return trimmed(bin_edges)
 
 
-def bin_values(values: Array, bin_edges: BinEdges, workers: Workers) -> BinnedMatrix:
-    n_rows, n_features = values.shape
-    dtype, row_length = binned_layout(bin_edges)
-    binned = _new_bins((n_rows, row_length), n_features, dtype)
-    lookup = new_lookup(bin_edges, values.dtype)
-
-    def encode_rows(rows: slice) -> None:
-        block = read_only(np.ascontiguousarray(values[rows]))
-        _encode(block, lookup, rows.start, binned, np.empty(_TILE_ROWS, dtype))
-
-    workers.over_slices(
-        encode_rows, n_rows, n_rows * n_features, max(_BLOCK_CELLS // n_features, 1)
-    )
-    return binned
+def empty_edges(max_bins: Int64Array) -> BinEdges:
+    """Room for `append_bins` of each feature in turn."""
+    size = max_bins.sum() + len(max_bins)
+    return BinEdges(np.empty(size), np.empty(size), np.zeros(len(max_bins) + 1, np.int64))
 
 
-def _new_bins(shape: tuple[int, int], n_features: int, dtype: np.dtype) -> BinnedMatrix:
-    """A second copy by feature makes a fit a fifth faster, which a large table cannot afford."""
-    by_row = aligned(shape, dtype)
-    is_wide = by_row.strides[0] > _WIDE_ROW_BYTES
-    is_large = by_row.nbytes > (_BLOCK_BYTES if is_wide else _MOST_DOUBLED_BYTES)
-    return BinnedMatrix(by_row, np.empty((n_features, 0 if is_large else shape[0]), dtype))
-
-
-def with_columns(by_row: Array, workers: Workers) -> BinnedMatrix:
-    """Codes from another device or machine."""
-    binned = _new_bins(by_row.shape, by_row.shape[1], by_row.dtype)
-    binned.by_row[:] = by_row
-    if binned.by_feature.size:
-        transpose_binned(by_row, binned.by_feature, workers)
-    return binned
-
-
-def transpose_binned(by_row: Array, out: Array, workers: Workers) -> None:
-    def transpose(part: slice) -> None:
-        _transpose(read_only(by_row), part.start, out[part])
-
-    workers.over_slices(transpose, len(out), out.size, each=1)
+def trimmed(bin_edges: BinEdges) -> BinEdges:
+    """A copy without the room that was not used."""
+    bin_min, bin_max, offsets = bin_edges
+    return BinEdges(bin_min[: offsets[-1]].copy(), bin_max[: offsets[-1]].copy(), offsets)
 
 
 @cpu_kernel
-def _transpose(values: Array, first_column: int, columns: Array) -> None:
-    for start in range(0, values.shape[0], _TILE_ROWS):
-        for column in range(columns.shape[0]):
-            for row in range(start, min(start + _TILE_ROWS, values.shape[0])):
-                index = uint64(row)
-                columns[column, index] = values[index, uint64(first_column + column)]
-
-
-@cpu_kernel
-def _bin_columns(columns: Array, max_bins: Array, ranks: Array, out: BinEdges) -> None:
-    """From sorted columns. Bins that come out empty get no code."""
-    total = 0
+def _bin_columns(
+    columns: ValueArray, max_bins: Int64Array, ranks: Int32Array, out: BinEdges
+) -> None:
     for feature in range(columns.shape[0]):
         values, rank = columns[feature], 0
         ranks[0] = 0
         for position in range(values.size - 1):
             rank += values[position + 1] != values[position]
             ranks[position + 1] = rank
-        column = describe_column(values, ranks)
-        out.bin_min[total] = out.bin_max[total] = math.nan
-        start, total = 0, total + 1
-        for index in range(1, min(max_bins[feature], column.n_distinct) + 1):
-            stop = bin_start(column, max_bins[feature], index, start)
-            if start < stop:
-                out.bin_min[total], out.bin_max[total] = values[start] + 0.0, values[stop - 1] + 0.0
-                start, total = stop, total + 1
-        out.offsets[feature + 1] = total
+        append_bins(values, ranks, max_bins[feature], feature, out)
+
+
+@inline_function
+def append_bins(
+    values: ValueArray, ranks: Int32Array, max_bins: int, feature: int, out: BinEdges
+) -> None:
+    """Write the edges of the next feature, as in `SortedColumn`. Empty bins are left out."""
+    column, total = describe_column(values, ranks), out.offsets[feature]
+    out.bin_min[total] = out.bin_max[total] = math.nan
+    start, total = 0, total + 1
+    for index in range(1, min(max_bins, column.n_distinct) + 1):
+        stop = bin_start(column, max_bins, index, start)
+        if start < stop:  # adding 0.0 turns -0.0 into 0.0
+            out.bin_min[total], out.bin_max[total] = values[start] + 0.0, values[stop - 1] + 0.0
+            start, total = stop, total + 1
+    out.offsets[feature + 1] = total
+
+
+def bin_values(values: Array, bin_edges: BinEdges, workers: Workers) -> BinnedMatrix:
+    """The bin of every value. `values` may be a `LazyMatrix`."""
+    n_rows, n_features = values.shape
+    dtype, row_length = binned_layout(bin_edges)
+    by_row = aligned((n_rows, row_length), dtype)
+    binned = BinnedMatrix(by_row, _empty_by_feature(by_row, n_features))
+    table = new_search_table(bin_edges, values.dtype)
+
+    def bin_slice(rows: slice) -> None:
+        part = read_only(np.ascontiguousarray(values[rows]))
+        _bin_rows(part, table, rows.start, binned, np.empty(_BLOCK_ROWS, dtype))
+
+    workers.over_slices(bin_slice, n_rows, n_rows * n_features, max(_SLICE_VALUES // n_features, 1))
+    return binned
 
 
 @cpu_kernel
-def _encode(
-    values: Array, lookup: BinSearchTable, first_row: int, binned: BinnedMatrix, spare: Array
+def _bin_rows(
+    values: ValueArray, table: BinSearchTable, first_row: int, binned: BinnedMatrix, spare: BinArray
 ) -> None:
-    for start in range(first_row, first_row + values.shape[0], _TILE_ROWS):
-        tile = values[start - first_row : start - first_row + _TILE_ROWS]
+    """Write the bins of `values[row, feature]` to the rows of `binned` from `first_row` on."""
+    for start in range(first_row, first_row + values.shape[0], _BLOCK_ROWS):
+        block = values[start - first_row : start - first_row + _BLOCK_ROWS]
         for feature in range(values.shape[1]):
             out = binned.by_feature[feature, start:] if binned.by_feature.size else spare
-            encode_column(tile[:, feature], lookup, feature, out)
-            for row in range(tile.shape[0]):
+            bin_column(block[:, feature], table, feature, out)
+            for row in range(block.shape[0]):
                 binned.by_row[uint64(start + row), feature] = out[row]
+
+
+def from_rows(by_row: BinArray, workers: Workers) -> BinnedMatrix:
+    """The binned table whose `by_row` is given. That must be `aligned`."""
+    by_feature = _empty_by_feature(by_row, by_row.shape[1])
+    if by_feature.size:
+        transpose(by_row, by_feature, workers)
+    return BinnedMatrix(by_row, by_feature)
+
+
+def _empty_by_feature(by_row: BinArray, n_features: int) -> BinArray:
+    """A second copy by feature makes a fit a fifth faster, which a large table cannot afford."""
+    limit = _MAX_WIDE_COPIED_BYTES if by_row.strides[0] > _WIDE_ROW_BYTES else _MAX_COPIED_BYTES
+    return np.empty((n_features, len(by_row) if by_row.nbytes <= limit else 0), by_row.dtype)

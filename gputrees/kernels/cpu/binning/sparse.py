@@ -1,69 +1,118 @@
-"""Bins and codes of a SciPy CSC table, equal to those of the dense table that it stands for."""
+"""The bins of a SciPy CSC table: those of the dense table, at a cost that follows stored values."""
 
 from typing import Any
 
 import numpy as np
-from numba import uint64
+from scipy.sparse import csc_array
 
-from gputrees.kernels.cpu.binning.dense import bin_sorted_columns
-from gputrees.kernels.host.memory import aligned
+from gputrees.kernels.cpu.binning.dense import append_bins, empty_edges, from_rows, trimmed
+from gputrees.kernels.host.memory import read_only
+from gputrees.kernels.host.sparse_bins import densify
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, CscBins, binned_layout
-from gputrees.kernels.rules.binning import bin_of
+from gputrees.kernels.layout.arrays import BinArray, Int32Array, Int64Array, ValueArray
+from gputrees.kernels.layout.bins import (
+    BinEdges,
+    BinnedMatrix,
+    CompressedBins,
+    SparseBinnedMatrix,
+    binned_layout,
+)
+from gputrees.kernels.rules.binning import bin_of, count_at_most
 
-_BLOCK_BYTES = 1 << 20  # of the columns that one thread spells out at a time
+# A fuller table is quicker to fit as dense bins, and a smaller one not worth another kernel.
+_MAX_DENSITY, _MIN_SIZE = 0.1, 1 << 16
+_WORK_A_VALUE = 10  # as against a value of a dense table
 
 
-def find_bins(values: Any, max_bins: Array, workers: Workers) -> list[BinEdges]:
+def find_bins(values: Any, max_bins: Int64Array, workers: Workers) -> list[BinEdges]:
+    """The bins of successive runs of features."""
     n_rows, n_features = values.shape
 
-    def bin_block(block: slice) -> BinEdges:
-        columns = np.zeros((block.stop - block.start, n_rows), values.dtype)
-        for column, feature in zip(columns, range(block.start, block.stop), strict=True):
-            stored = np.sort(values.data[values.indptr[feature] : values.indptr[feature + 1]])
-            n_below = stored.searchsorted(0)
-            column[:n_below] = stored[:n_below]
-            column[n_rows - len(stored) + n_below :] = stored[n_below:]
-        return bin_sorted_columns(columns, max_bins[block], np.empty(n_rows, np.int32))
+    def bin_run(run: slice) -> BinEdges:
+        indptr = values.indptr[run.start : run.stop + 1].astype(np.int64)
+        stored = values.data[indptr[0] : indptr[-1]].copy()
+        indptr -= indptr[0]
+        counts = np.diff(indptr)
+        for feature in np.flatnonzero(counts > 1).tolist():
+            stored[indptr[feature] : indptr[feature + 1]].sort()
+        bin_edges = empty_edges(np.minimum(max_bins[run], counts + 1))
+        column, ranks = np.zeros(n_rows, stored.dtype), np.zeros(n_rows, np.int32)
+        _bin_columns(stored, indptr, max_bins[run], column, ranks, bin_edges)
+        return trimmed(bin_edges)
 
-    widest = max(_BLOCK_BYTES // (n_rows * values.dtype.itemsize), 1)
-    return workers.over_slices(bin_block, n_features, n_rows * n_features, widest)
+    return workers.over_slices(bin_run, n_features, _WORK_A_VALUE * values.nnz)
+
+
+@cpu_kernel
+def _bin_columns(
+    stored: ValueArray,
+    indptr: Int64Array,
+    max_bins: Int64Array,
+    column: ValueArray,
+    ranks: Int32Array,
+    out: BinEdges,
+) -> None:
+    """Write the edges of features whose `stored` values are sorted.
+
+    `column[row]` and `ranks[row]` are all zero. A sorted column differs from that only at its two
+    ends, if ranks count from that of zero, so only the ends are written and then cleared.
+    """
+    n_rows = column.size
+    for feature in range(indptr.size - 1):
+        values = stored[indptr[feature] : indptr[feature + 1]]
+        n_below = count_at_most(values, 0, values.size, 0.0)
+        first_above = n_rows - (values.size - n_below)
+        rank, last = 0, 0.0
+        for position in range(n_below - 1, -1, -1):
+            rank, last = rank - (values[position] != last), values[position]
+            column[position], ranks[position] = last, rank
+        rank, last = 0, 0.0
+        if first_above == n_below and n_below:  # no zero lies between the ends
+            rank, last = ranks[n_below - 1], column[n_below - 1]
+        for position in range(first_above, n_rows):
+            value = values[n_below + position - first_above]
+            rank, last = rank + (value != last), value
+            column[position], ranks[position] = value, rank
+        append_bins(column, ranks, max_bins[feature], feature, out)
+        for position in range(n_below):
+            column[position] = ranks[position] = 0
+        for position in range(first_above, n_rows):
+            column[position] = ranks[position] = 0
 
 
 def bin_values(values: Any, bin_edges: BinEdges, workers: Workers) -> BinnedMatrix:
+    """The bins of a table with sorted indices and no duplicates; dense ones, if it is too full."""
     n_rows, n_features = values.shape
     dtype, row_length = binned_layout(bin_edges)
-    nonzeros = CscBins(
-        values.indptr.astype(np.int64),
-        values.indices.astype(np.uint32),
-        np.empty(values.nnz, dtype),
-        np.empty(n_features, dtype),
-    )
-    _encode(values.data.astype(np.float64), bin_edges, nonzeros)
-    by_row = aligned((n_rows, row_length), dtype)
+    csc, zero_bins = _compressed(values, np.empty(values.nnz, dtype)), np.empty(n_features, dtype)
 
-    def fill(rows: slice) -> None:
-        by_row[rows, :n_features] = nonzeros.zero_bins
+    def bin_run(run: slice) -> None:
+        _bin_stored(read_only(values.data), bin_edges, run.start, run.stop, csc, zero_bins)
 
-    workers.over_slices(fill, n_rows, by_row.size // 8, max((1 << 28) // row_length, 1))
-    workers.over_slices(
-        lambda part: _scatter(nonzeros, part.start, part.stop, by_row), n_features, 10 * values.nnz
-    )
-    return BinnedMatrix(by_row, np.empty((n_features, 0), dtype), nonzeros)
+    workers.over_slices(bin_run, n_features, _WORK_A_VALUE * values.nnz)
+    if n_rows * n_features < _MIN_SIZE or values.nnz > _MAX_DENSITY * n_rows * n_features:
+        return from_rows(densify(csc, zero_bins, (n_rows, row_length)), workers)
+    rows = csc_array((csc.bins, values.indices, values.indptr), values.shape).tocsr()
+    sparse = SparseBinnedMatrix(csc, _compressed(rows, rows.data), zero_bins)
+    return BinnedMatrix(np.empty((n_rows, 0), dtype), np.empty((n_features, 0), dtype), sparse)
+
+
+def _compressed(matrix: Any, bins: BinArray) -> CompressedBins:
+    return CompressedBins(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), bins)
 
 
 @cpu_kernel
-def _encode(stored: Array, bin_edges: BinEdges, out: CscBins) -> None:
-    for feature in range(out.zero_bins.size):
-        out.zero_bins[feature] = bin_of(bin_edges, feature, 0.0)
-        for cell in range(out.starts[feature], out.starts[feature + 1]):
-            out.binned[cell] = bin_of(bin_edges, feature, stored[cell])
-
-
-@cpu_kernel
-def _scatter(nonzeros: CscBins, first: int, stop: int, by_row: Array) -> None:
-    for feature in range(first, stop):
-        for cell in range(nonzeros.starts[feature], nonzeros.starts[feature + 1]):
-            by_row[nonzeros.rows[uint64(cell)], uint64(feature)] = nonzeros.binned[uint64(cell)]
+def _bin_stored(
+    stored: ValueArray,
+    bin_edges: BinEdges,
+    start: int,
+    stop: int,
+    csc: CompressedBins,
+    zero_bins: BinArray,
+) -> None:
+    """Write `csc.bins` and `zero_bins` of the features `start:stop`."""
+    for feature in range(start, stop):
+        zero_bins[feature] = bin_of(bin_edges, feature, 0.0)
+        for index in range(csc.indptr[feature], csc.indptr[feature + 1]):
+            csc.bins[index] = bin_of(bin_edges, feature, stored[index])

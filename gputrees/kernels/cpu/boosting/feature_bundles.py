@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from gputrees.kernels.cpu.binning.dense import transpose_binned
+from gputrees.kernels.cpu.binning.transpose import transpose
 from gputrees.kernels.cpu.boosting.sparse_bins import SparseBins, list_sparse_bins
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
@@ -112,7 +112,7 @@ def _by_feature(binned: BinnedMatrix, n_features: int, workers: Workers) -> BinA
     if binned.by_row.strides[0] > _MOST_TRANSPOSED_BYTES:
         return binned.by_row.T
     by_feature = np.empty((n_features, len(binned.by_row)), binned.by_row.dtype)
-    transpose_binned(binned.by_row, by_feature, workers)
+    transpose(binned.by_row, by_feature, workers)
     return by_feature
 
 

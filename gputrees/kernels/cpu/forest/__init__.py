@@ -1,1 +1,1 @@
-"""Growing trees and forests."""
+"""Growing trees and forests on the CPU: `builder` directs, `grow` has the kernels."""

@@ -9,29 +9,36 @@ from gputrees.kernels.layout.forest import Arena, ForestContext
 from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT
 
 
-def new_arena(n_slots: int, is_sparse: bool = False) -> Arena:
-    """Without floors and optional parts. A sparse one will hold only a few nodes."""
+def new_arena(n_trees: int, rows_per_tree: int, has_few_nodes: bool = False) -> Arena:
+    """An arena without its optional parts. With few nodes, most pages need never exist."""
+    size = n_trees * rows_per_tree
     splits, leaf_values = (
-        mapped(n_slots * kind.itemsize).view(kind) if is_sparse else np.empty(n_slots, kind)
-        for kind in (SPLIT, LEAF_VALUE)
+        mapped(size * dtype.itemsize).view(dtype) if has_few_nodes else np.empty(size, dtype)
+        for dtype in (SPLIT, LEAF_VALUE)
     )
     return Arena(
-        samples=np.empty((2, n_slots + WIDTH), np.int64),
-        targets=np.empty((2, n_slots + WIDTH)),
+        samples=np.empty((2, size + WIDTH), np.int64),
+        targets=np.empty((2, size + WIDTH)),
         splits=splits,
         leaf_values=leaf_values,
-        used=np.zeros((2, n_slots), np.uint8),
-        min_path_gain=None,
+        used=np.zeros((2, size), np.uint8),
+        min_path_gain=np.zeros(n_trees),
     )
 
 
 def with_optional_parts(
     arena: Arena, context: ForestContext, n_trees: int, rows_per_tree: int
 ) -> Arena:
-    n_slots, category_bitsets, bounds = n_trees * rows_per_tree, None, None
+    """The arena, with room for bitsets and bounds where growth will use them."""
+    size, category_bitsets, bounds = n_trees * rows_per_tree, None, None
     if context.categories is not None:
-        category_bitsets = np.empty((context.categories.bitset_pools.max() + 1, n_slots), np.int64)
+        category_bitsets = np.empty((context.categories.bitset_pools.max() + 1, size), np.int64)
     if uses_general_search(context):
-        bounds = np.empty((0 if context.monotonic_cst is None else n_slots, 2))
+        bounds = np.empty((0 if context.monotonic_cst is None else size, 2))
         bounds[::rows_per_tree] = -np.inf, np.inf
     return arena._replace(category_bitsets=category_bitsets, bounds=bounds)
+
+
+def without_optional_parts(arena: Arena) -> Arena:
+    """For a kernel that reads none, so that it is compiled only once."""
+    return arena._replace(category_bitsets=None, bounds=None)

@@ -1,4 +1,4 @@
-"""A batch of trees growing on the CPU."""
+"""The CPU's side of the `ForestBuilder` protocol."""
 
 import numpy as np
 
@@ -8,169 +8,176 @@ from gputrees.kernels.cpu.forest.bootstrap import start_trees
 from gputrees.kernels.cpu.forest.compaction import compact
 from gputrees.kernels.cpu.forest.scratch import Scratch, new_scratch, uses_general_search
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import Array, ceil_div
-from gputrees.kernels.layout.forest import NODE, Arena, ForestContext, rows_per_tree
+from gputrees.kernels.layout.arrays import (
+    Float64Array,
+    Int64Array,
+    RecordArray,
+    UInt32Array,
+    ceil_div,
+)
+from gputrees.kernels.layout.forest import NODE, SPLITS, Arena, ForestContext, rows_per_tree
 from gputrees.kernels.layout.trees import Trees
 
-_LEAST_SHARED_CELLS = 100_000  # rows x features of a node that threads search together
+TYPICAL_DEPTH = 10  # for estimates of work
+_MIN_LARGE_NODE = 100_000  # rows x features of a node that threads search together
 
 
 class CpuForestBuilder:
-    BYTES_PER_SLOT = 100  # in the arena and in scratch
+    """A batch of growing trees.
+
+    One thread grows a *small* node to its leaves in one call. *Large* nodes advance a level at a
+    time, with threads dividing their features. A single thread mostly takes roots for small.
+    """
+
+    BYTES_PER_ROW = 100  # of each tree, in the arena and in scratch
     _has_few_nodes = False
 
     def __init__(
-        self, context: ForestContext, trees: range, weights: Array, workers: Workers
+        self, context: ForestContext, trees: range, weights: UInt32Array | None, workers: Workers
     ) -> None:
-        self._given, self._workers, self._n_trees = context, workers, len(trees)
-        self._slots = rows_per_tree(context.sampling)
-        self._arena = self._reused_arena()
-        # Planting needs none of the optional parts, so one compiled kernel serves every task.
-        plain = context._replace(
-            binned=context.binned._replace(nonzeros=None),
-            categories=None,
-            outputs=None,
-            monotonic_cst=None,
-        )
-        planting = (plain, self._arena, trees.start)
-        self._context_arguments = (
-            _for_general_search(context) if uses_general_search(context) else context
-        )
-        self._arena = with_optional_parts(self._arena, context, len(trees), self._slots)
-        self._subtree_rows = self._largest_subtree()
-        self._opened = np.empty(len(trees), NODE)
-        self._small = self._large = self._opened[:0]
-
-        def start_some(part: slice) -> None:
-            given = weights is not None
-            counts = weights if given else self._room_for_counts(part)
-            start_trees(
-                *planting, (part.start, part.stop, self._slots), counts, given, self._opened
-            )
-
-        workers.over_slices(start_some, len(trees), len(trees) * context.sampling.n_rows)
+        self._context, self._workers, self._n_trees = context, workers, len(trees)
+        self._rows_per_tree = rows_per_tree(context.sampling)
+        self._kernel_context = _for_kernels(context)
+        self._max_small_rows = self._choose_max_small_rows()
+        arena = self._reused_arena()
+        self._next_level = self._start_trees(arena, trees, weights)
+        self._small = self._large = self._next_level[:0]
+        self._arena = with_optional_parts(arena, context, len(trees), self._rows_per_tree)
 
     def open_level(self) -> bool:
-        nodes, self._opened = self._opened, self._opened[:0]
+        nodes, self._next_level = self._next_level, self._next_level[:0]
         if self._workers.stop[0] or not len(nodes):
             return False
         self._small, self._large = nodes, nodes[:0]
-        if self._subtree_rows < self._slots:
-            small = nodes["stop"] - nodes["start"] <= self._subtree_rows
-            self._small, self._large = nodes[small], nodes[~small]
+        if self._max_small_rows < self._rows_per_tree:
+            is_small = nodes["stop"] - nodes["start"] <= self._max_small_rows
+            self._small, self._large = nodes[is_small], nodes[~is_small]
         return True
 
-    def open_nodes(self) -> Array:
+    def open_nodes(self) -> RecordArray:
         return np.concatenate([self._small, self._large])
 
-    def set_min_path_gain(self, min_path_gain: Array) -> None:
+    def set_min_path_gain(self, min_path_gain: Float64Array) -> None:
         self._arena.min_path_gain[:] = min_path_gain
 
     def grow_small_nodes(self) -> None:
-        nodes, typical_depth = self._small, 10
-        if len(nodes):
-            work = typical_depth * self._work(nodes)
-            self._workers.over_slices(
-                lambda part: self._grow_subtrees(nodes[part]), len(nodes), work
-            )
+        nodes = self._small
 
-    def find_splits(self) -> Array:
-        nodes, workers = self._large, self._workers
+        def grow_part(part: slice) -> None:
+            self._grow_subtrees(nodes[part])
+
+        if len(nodes):
+            self._workers.over_slices(grow_part, len(nodes), TYPICAL_DEPTH * self._work(nodes))
+
+    def find_splits(self) -> Int64Array:
+        nodes, workers, params = self._large, self._workers, self._context.params
         if not len(nodes):
             return np.empty(0, np.int64)
-        # Threads share out features first: the nodes of a level can be very unequal.
-        n_leaf_values = min(workers.count, ceil_div(self._context_arguments.params.max_features, 2))
-        if (
-            self._context_arguments.params.use_gain_ratio
-        ):  # its choice needs all the features' gains
-            n_leaf_values = 1
-        n_parts = min(len(nodes), ceil_div(workers.count, n_leaf_values))
-        keys = np.empty((n_leaf_values, len(nodes)), np.int64)
+        # Threads divide the features first: the nodes of a level can be very unequal.
+        n_feature_parts = min(workers.count, ceil_div(params.max_features, 2))
+        if params.use_gain_ratio:  # its choice needs the gains of all the features
+            n_feature_parts = 1
+        n_node_parts = min(len(nodes), ceil_div(workers.count, n_feature_parts))
+        bounds = [len(nodes) * part // n_node_parts for part in range(n_node_parts + 1)]
+        keys = np.empty((n_feature_parts, len(nodes)), np.int64)
 
-        def choose(job: tuple[int, ...]) -> None:
-            share, index = job
-            part = slice(len(nodes) * index // n_parts, len(nodes) * (index + 1) // n_parts)
-            grow.find_splits(
-                *self._context(), nodes[part], (share, n_leaf_values), keys[share, part]
-            )
+        def search(parts: tuple[int, ...]) -> None:
+            feature_part, node_part = parts
+            some = slice(bounds[node_part], bounds[node_part + 1])
+            out = keys[feature_part, some]
+            grow.find_splits(*self._state(), nodes[some], feature_part, n_feature_parts, out)
 
-        list(workers.map(choose, np.ndindex(n_leaf_values, n_parts), self._work(nodes)))
+        list(workers.map(search, np.ndindex(n_feature_parts, n_node_parts), self._work(nodes)))
         return keys.max(axis=0)
 
-    def partition(self, choices: Array) -> None:
+    def partition(self, choices: Int64Array) -> None:
         nodes = self._large
 
-        def settle(part: slice) -> Array:
-            opened = np.empty(2 * len(nodes[part]), NODE)
-            context = self._context()
-            return opened[: grow.settle_nodes(*context, nodes[part], choices[part], opened)]
+        def apply(part: slice) -> RecordArray:
+            created = np.empty(2 * len(nodes[part]), NODE)
+            return created[: grow.apply_splits(*self._state(), nodes[part], choices[part], created)]
 
         if len(nodes):
-            parts = self._workers.over_slices(settle, len(nodes), self._work(nodes))
-            self._opened = np.concatenate(parts)
+            parts = self._workers.over_slices(apply, len(nodes), self._work(nodes))
+            self._next_level = np.concatenate(parts)
 
     def compact(self) -> Trees:
         if self._workers.stop[0]:
             raise InterruptedError("the trees were abandoned before they were complete")
-        return compact(self._context_arguments, self._arena, self._n_trees, self._slots)
+        return compact(self._context, self._arena, self._n_trees, self._rows_per_tree)
 
-    def leaf_rows(self) -> Array:
-        return self._arena.samples[0, : self._n_trees * self._slots].reshape(self._n_trees, -1)
+    def leaf_rows(self) -> Int64Array:
+        samples = self._arena.samples[0, : self._n_trees * self._rows_per_tree]
+        return samples.reshape(self._n_trees, -1)
 
-    def prune_to_max_leaves(self, leaves: Array) -> None:
-        self._arena.used[0, leaves["start"]] = 1
-        self._opened, self._subtree_rows = leaves, self._slots
+    def prune_to_max_leaves(self, leaves: RecordArray) -> None:
+        self._arena.used[SPLITS, leaves["start"]] = 1  # each leaf follows a split that is kept
+        self._next_level, self._max_small_rows = leaves, self._rows_per_tree
 
-    def _room_for_counts(self, trees: slice) -> Array:
-        """The second buffer of targets is free until the first split."""
-        sampling = self._context_arguments.sampling
-        n_counts = sampling.n_rows * bool(sampling.n_draws)
-        spare = self._arena.targets[1, trees.start * self._slots : trees.stop * self._slots]
-        counts = spare.view(np.uint32)[:n_counts]
-        return (counts if len(counts) == n_counts else np.empty(n_counts, np.uint32))[None]
-
-    def _grow_subtrees(self, nodes: Array) -> None:
-        grow.grow_subtrees(*self._context(), nodes)
-
-    def _work(self, nodes: Array) -> int:
-        return (
-            int((nodes["stop"] - nodes["start"]).sum())
-            * self._context_arguments.params.max_features
+    def _start_trees(self, arena: Arena, trees: range, weights: UInt32Array | None) -> RecordArray:
+        """Sample each tree's rows, and return the roots."""
+        # Without the optional parts, one compiled kernel serves every kind of tree.
+        binned = self._context.binned._replace(sparse=None)
+        context = self._context._replace(
+            binned=binned, categories=None, outputs=None, monotonic_cst=None
         )
+        batch = (context, arena, self._rows_per_tree, trees.start)
+        roots = np.empty(len(trees), NODE)
 
-    def _largest_subtree(self) -> int:
-        """The most rows of a node that one thread finishes in one call."""
-        params, rows = self._context_arguments.params, self._slots
-        if self._workers.count > 1:
-            balanced = self._n_trees * rows // (8 * self._workers.count)
-            rows = max(balanced, _LEAST_SHARED_CELLS // params.max_features)
-        if params.max_leaves:  # floors rise between levels, and spare most of the tree
-            rows = min(rows, self._slots // (8 * params.max_leaves))
-        return rows
+        def start(part: slice) -> None:
+            counts = self._room_for_counts(arena, part) if weights is None else weights
+            start_trees(*batch, part.start, part.stop, counts, weights is not None, roots)
 
-    def _context(self) -> tuple[ForestContext, Arena, Scratch]:
-        return self._context_arguments, self._arena, self._scratch()
+        self._workers.over_slices(start, len(trees), len(trees) * context.sampling.n_rows)
+        return roots
+
+    def _room_for_counts(self, arena: Arena, trees: slice) -> UInt32Array:
+        """The trees' second buffer of targets, which is free until the first split, if it fits."""
+        sampling, size = self._context.sampling, self._rows_per_tree
+        n_counts = sampling.n_rows if sampling.n_draws else 0
+        counts = arena.targets[1, trees.start * size : trees.stop * size].view(np.uint32)
+        if len(counts) < n_counts:
+            counts = np.empty(n_counts, np.uint32)
+        return counts[None, :n_counts]
+
+    def _grow_subtrees(self, nodes: RecordArray) -> None:
+        grow.grow_subtrees(*self._state(), nodes)
+
+    def _work(self, nodes: RecordArray) -> int:
+        return int((nodes["stop"] - nodes["start"]).sum()) * self._context.params.max_features
+
+    def _choose_max_small_rows(self) -> int:
+        params, n_threads, n_rows = self._context.params, self._workers.count, self._rows_per_tree
+        if n_threads > 1:
+            balanced = self._n_trees * n_rows // (8 * n_threads)
+            n_rows = max(balanced, _MIN_LARGE_NODE // params.max_features)
+        if params.max_leaves:  # `min_path_gain` rises between levels, and spares most of the tree
+            n_rows = min(n_rows, self._rows_per_tree // (8 * params.max_leaves))
+        return n_rows
+
+    def _state(self) -> tuple[ForestContext, Arena, Scratch]:
+        """The first arguments of every kernel in `grow`, for the calling thread."""
+        return self._kernel_context, self._arena, self._scratch()
 
     def _scratch(self) -> Scratch:
+        """The calling thread's, which lasts from batch to batch of a fit."""
         local = self._workers.local
-        if getattr(local, "scratch_key", None) is not self._given:
-            local.scratch = new_scratch(self._context_arguments, self._workers.stop)
-            local.scratch_key = self._given
+        if getattr(local, "scratch_context", None) is not self._context:
+            local.scratch = new_scratch(self._kernel_context, self._workers.stop)
+            local.scratch_context = self._context
         return local.scratch
 
     def _reused_arena(self) -> Arena:
         """This thread's last arena, if large enough: fresh pages cost more than a small tree."""
-        local, n_slots = self._workers.local, self._n_trees * self._slots
+        local, n_trees = self._workers.local, self._n_trees
         arena = getattr(local, "arena", None)
-        if arena is None or len(arena.splits) < n_slots:
-            arena = local.arena = new_arena(n_slots, self._has_few_nodes)
-        return arena._replace(min_path_gain=np.zeros(self._n_trees))
+        if arena is None or len(arena.splits) < n_trees * self._rows_per_tree:
+            arena = local.arena = new_arena(n_trees, self._rows_per_tree, self._has_few_nodes)
+        return arena._replace(min_path_gain=np.zeros(n_trees))
 
 
-def _for_general_search(context: ForestContext) -> ForestContext:
-    monotonic_cst = (
-        np.empty(0, np.int64) if context.monotonic_cst is None else context.monotonic_cst
-    )
-    return context._replace(
-        binned=context.binned._replace(nonzeros=None), monotonic_cst=monotonic_cst
-    )
+def _for_kernels(context: ForestContext) -> ForestContext:
+    """The general search is compiled only once, and so always with constraints, if empty ones."""
+    if uses_general_search(context) and context.monotonic_cst is None:
+        return context._replace(monotonic_cst=np.empty(0, np.int64))
+    return context

@@ -1,22 +1,29 @@
-"""The steps that grow a node: one level of many nodes at a time, or fused for a whole subtree."""
+"""The kernels that grow a forest's trees: a level of large nodes at a time, or whole subtrees.
+
+Both ways take the same two steps at each node, `_find_split` and `_apply_split`.
+"""
 
 from numba import int64
 
 from gputrees.kernels.cpu.forest.multioutput import node_stats_of_outputs
-from gputrees.kernels.cpu.forest.partition import copy_rows_local, near_rows_of, partition, rows_of
-from gputrees.kernels.cpu.forest.scratch import MAX_PAIRED_ROWS, RANKED, NodeRows, Scratch
-from gputrees.kernels.cpu.forest.splitter.dispatch import (
+from gputrees.kernels.cpu.forest.node_rows import (
     NodeContext,
-    order_rows,
-    ranked_if_possible,
-    search,
+    NodeRows,
+    copy_rows_local,
+    local_rows,
+    table_rows,
 )
-from gputrees.kernels.cpu.forest.splitter.general import continue_multiway, update_constraints
-from gputrees.kernels.cpu.forest.splitter.sparse import column_rows
+from gputrees.kernels.cpu.forest.partition import partition
+from gputrees.kernels.cpu.forest.scratch import MAX_BRUTE_FORCE_ROWS, Scratch
+from gputrees.kernels.cpu.forest.splitter.categorical import prepare_ordering, ranked_rows
+from gputrees.kernels.cpu.forest.splitter.constraints import continue_multiway, update_constraints
+from gputrees.kernels.cpu.forest.splitter.dispatch import find_split
+from gputrees.kernels.cpu.forest.splitter.result import SearchResult
+from gputrees.kernels.cpu.forest.splitter.stored_values import densify_column
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Int64Array, RecordArray
 from gputrees.kernels.layout.bins import MAX_BIN, CategoricalInfo
-from gputrees.kernels.layout.forest import Arena, ForestContext, Node, NodeStats
+from gputrees.kernels.layout.forest import Arena, ForestContext, NodeStats, TreeParams
 from gputrees.kernels.rules.categorical import may_rank, record_categorical_split
 from gputrees.kernels.rules.forest_nodes import (
     REFUSED,
@@ -36,43 +43,46 @@ from gputrees.kernels.rules.forest_nodes import (
     weight_in,
 )
 from gputrees.kernels.rules.primitives import to_int64
-from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, PartitionResult, decode_split
+from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, decode_split
 
-_NOT_NEAR = 1 << 30
+_NONE_LOCAL = 1 << 30  # above any height of the stack
 
 
 @cpu_kernel
-def grow_subtrees(context: ForestContext, arena: Arena, scratch: Scratch, nodes: Array) -> None:
-    """Finish each node's subtree depth first, while its rows are still in the cache."""
+def grow_subtrees(
+    context: ForestContext, arena: Arena, scratch: Scratch, nodes: RecordArray
+) -> None:
+    """Grow each of `nodes` to its leaves, depth first, while its rows are still in the cache."""
+    params, stack = context.params, scratch.stack
     for index in range(nodes.size):
-        store_node(scratch.stack[0], load_node(nodes[index]))
-        height, near_height = 1, _NOT_NEAR  # nodes from `near_height` up use `local_bins`
+        store_node(stack[0], load_node(nodes[index]))
+        height, first_local = 1, _NONE_LOCAL  # nodes from `first_local` up read `local_bins`
         while height and not scratch.stop[0]:
             height -= 1
-            node = load_node(scratch.stack[height])
-            if height < near_height:
-                near_height = _NOT_NEAR
-                if MAX_PAIRED_ROWS < node.stop - node.start <= scratch.local_bins.shape[0]:
+            node = load_node(stack[height])
+            if height < first_local:
+                first_local = _NONE_LOCAL
+                if MAX_BRUTE_FORCE_ROWS < node.stop - node.start <= scratch.local_bins.shape[0]:
                     samples = arena.samples[node.depth & 1, node.start : node.stop]
                     copy_rows_local(context.binned.by_row, samples, scratch.local_bins)
-                    near_height = height
-            if height < near_height:
-                rows = rows_of(context, arena, node)
+                    first_local = height
+            if height < first_local:
+                rows = table_rows(context, arena, node)
             else:
-                rows = near_rows_of(arena, node, scratch.local_bins)
-            if rows.n_rows == 1 and not context.params.keeps_rows:
+                rows = local_rows(arena, node, scratch.local_bins)
+
+            if rows.n_rows == 1 and not params.keeps_rows:
                 stats = NodeStats(weight_in(rows.samples[0]), rows.targets[0], rows.targets[0])
-                record_pure_leaf(context.params, arena, node, stats)
+                record_pure_leaf(params, arena, node, stats)
                 continue
             stats = node_stats_of_outputs(context.outputs, rows, scratch.outputs)
-            slots = range(node.n_features_tried, search_stop(context.params, node))
-            key, constant_features = _choose(context, arena, (node, rows, stats), scratch, slots)
-            node = after_search(
-                node, node.n_features_tried, node.constant_features | constant_features
-            )
-            height += _settle(
-                context, arena, scratch, (node, rows, stats), key, scratch.stack[height:]
-            )
+            feature_ranks = range(node.n_features_tried, search_stop(params, node))
+            current = NodeContext(node, rows, stats)
+            found = _find_split(context, arena, scratch, current, feature_ranks)
+            constant_features = node.constant_features | found.constant_features
+            node = after_search(node, node.n_features_tried, constant_features)
+            current = NodeContext(node, rows, stats)
+            height += _apply_split(context, arena, scratch, current, found.key, stack[height:])
 
 
 @cpu_kernel
@@ -80,145 +90,146 @@ def find_splits(
     context: ForestContext,
     arena: Arena,
     scratch: Scratch,
-    nodes: Array,
-    share: tuple[int, int],
-    keys: Array,
+    nodes: RecordArray,
+    part: int,
+    n_parts: int,
+    keys: Int64Array,
 ) -> None:
-    """Write each node's best key among one share, (index, count), of the features that it drew."""
-    index, count = share
-    for position in range(nodes.size):
-        node = load_node(nodes[position])
-        rows = rows_of(context, arena, node)
-        node_context = (node, rows, node_stats_of_outputs(context.outputs, rows, scratch.outputs))
-        drawn = search_stop(context.params, node) - node.n_features_tried
-        first, stop = drawn * index // count, drawn * (index + 1) // count
-        slots = range(node.n_features_tried + first, node.n_features_tried + stop)
-        keys[position] = _choose(context, arena, node_context, scratch, slots)[0]
+    """Write to `keys[node]` the best split key among one part of the features that it samples."""
+    for index in range(nodes.size):
+        current = _load(context, arena, scratch, nodes, index)
+        first = current.node.n_features_tried
+        count = search_stop(context.params, current.node) - first
+        ranks = range(first + count * part // n_parts, first + count * (part + 1) // n_parts)
+        keys[index] = _find_split(context, arena, scratch, current, ranks).key
 
 
 @cpu_kernel
-def settle_nodes(
-    context: ForestContext, arena: Arena, scratch: Scratch, nodes: Array, keys: Array, opened: Array
+def apply_splits(
+    context: ForestContext,
+    arena: Arena,
+    scratch: Scratch,
+    nodes: RecordArray,
+    keys: Int64Array,
+    created: RecordArray,
 ) -> int:
-    """Act on each node's key. Write the nodes that this opens, and return their number."""
+    """Act on `keys[node]`. Write the next level's nodes to `created`, and return their number."""
     count = 0
-    for position in range(nodes.size):
-        node = load_node(nodes[position])
-        rows = rows_of(context, arena, node)
-        node_context = (node, rows, node_stats_of_outputs(context.outputs, rows, scratch.outputs))
-        count += _settle(context, arena, scratch, node_context, keys[position], opened[count:])
+    for index in range(nodes.size):
+        current = _load(context, arena, scratch, nodes, index)
+        count += _apply_split(context, arena, scratch, current, keys[index], created[count:])
     return count
 
 
 @inline_function
-def _choose(
-    context: ForestContext, arena: Arena, node_context: NodeContext, scratch: Scratch, slots: range
-) -> tuple[int, int]:
-    """The node's best key among `slots`, and the bits of the features that are constant."""
-    node, rows, stats = node_context
-    forced = continue_multiway(scratch.general, context, arena, node, rows)
-    if forced == NO_SPLIT and may_split(context.params, arena, node, stats):
-        return search(context, arena, node_context, scratch, slots)
-    return forced, 0
+def _load(
+    context: ForestContext, arena: Arena, scratch: Scratch, nodes: RecordArray, index: int
+) -> NodeContext:
+    node = load_node(nodes[index])
+    rows = table_rows(context, arena, node)
+    return NodeContext(node, rows, node_stats_of_outputs(context.outputs, rows, scratch.outputs))
 
 
 @inline_function
-def _settle(
+def _find_split(
     context: ForestContext,
     arena: Arena,
     scratch: Scratch,
-    node_context: NodeContext,
+    current: NodeContext,
+    feature_ranks: range,
+) -> SearchResult:
+    """Search the node, unless its split is forced or a stopping rule holds."""
+    forced = continue_multiway(scratch.general, context, arena, current)
+    if forced == NO_SPLIT and may_split(context.params, arena, current.node, current.stats):
+        return find_split(context, arena, scratch, current, feature_ranks)
+    return SearchResult(forced, 0)
+
+
+@inline_function
+def _apply_split(
+    context: ForestContext,
+    arena: Arena,
+    scratch: Scratch,
+    current: NodeContext,
     key: int,
-    opened: Array,
+    created: RecordArray,
 ) -> int:
-    """Split a node, reopen it for more features or close it. Return how many nodes it opened."""
-    node, rows, stats = node_context
-    params = context.params
+    """Split the node, queue it for more features, or make it a leaf. Return the nodes created."""
+    (node, rows, stats), params = current, context.params
     gain = accepted_gain(params, arena, node, stats, key)
     if gain != REFUSED:
         bin_split = decode_split(context, node, key)
-        source = _rows_to_cut(context.categories, context, node_context, bin_split, scratch)
-        partition_result = partition(arena, node, source, bin_split, scratch.ahead)
-        _record(
-            context.categories,
-            context,
-            arena,
-            (node, source),
-            (bin_split, partition_result, gain),
-            scratch,
-        )
-        update_constraints(
-            scratch.general,
-            context,
-            arena,
-            (node, source, stats),
-            (bin_split, partition_result.n_left),
-            scratch,
-        )
-        larger = int64(2 * partition_result.n_left < rows.n_rows)
-        store_node(opened[0], child_of(node, larger, partition_result.n_left, gain))
-        store_node(opened[1], child_of(node, 1 - larger, partition_result.n_left, gain))
+        n_left = _split(context.categories, context, arena, scratch, current, bin_split, gain)
+        larger = int64(2 * n_left < rows.n_rows)  # it goes below the smaller on the stack
+        store_node(created[0], child_of(node, larger, n_left, gain))
+        store_node(created[1], child_of(node, 1 - larger, n_left, gain))
         return 2
     if key == NO_SPLIT and may_split(params, arena, node, stats):
-        store_node(opened[0], after_search(node, search_stop(params, node), node.constant_features))
+        n_tried = search_stop(params, node)
+        store_node(created[0], after_search(node, n_tried, node.constant_features))
         return 1
-    keep_rows(params, arena, node, range(node.start, node.stop))
-    if stats.low == stats.high or params.n_outputs > 1:  # the host fills in several outputs
-        record_pure_leaf(params, arena, node, stats)
-    elif params.n_classes:
-        _record_classes(arena, node, rows, stats, scratch.class_weights)
-    else:
-        totals = sum_moments(rows.samples, rows.targets, range(rows.n_rows), stats)
-        record_mean(arena, node, stats, totals)
+    _make_leaf(params, arena, current, scratch.class_weights)
     return 0
 
 
 @inline_function
-def _rows_to_cut(
-    categories: CategoricalInfo | None,
-    context: ForestContext,
-    node_context: NodeContext,
-    bin_split: BinSplit,
-    scratch: Scratch,
-) -> NodeRows:
-    """The rows, with the codes or the ranks that the cut was found in."""
-    node, rows, _ = node_context
-    if categories is None:
-        return column_rows(context.binned.nonzeros, rows, bin_split.feature, scratch.sparse)
-    if bin_split.bin_threshold == MAX_BIN or not may_rank(categories, node, bin_split.feature):
-        return rows
-    order_rows(context, node_context, scratch)
-    return ranked_if_possible(categories, context, node_context, bin_split.feature, scratch)
-
-
-@inline_function
-def _record(
+def _split(
     categories: CategoricalInfo | None,
     context: ForestContext,
     arena: Arena,
-    source: tuple[Node, NodeRows],
-    split: tuple[BinSplit, PartitionResult, float],
     scratch: Scratch,
-) -> None:
-    (node, rows), (bin_split, partition_result, gain) = source, split
-    if categories is not None and rows.kind == RANKED:
+    current: NodeContext,
+    bin_split: BinSplit,
+    gain: float,
+) -> int:
+    """Partition the node's rows and record the split. Return the number of rows on the left."""
+    node, rows = current.node, _searched_rows(categories, context, scratch, current, bin_split)
+    result = partition(arena, node, rows, bin_split, scratch.prefetch_distance)
+    if categories is not None and rows.is_ranked:
         ranks = scratch.categories.ranks[: categories.counts[bin_split.feature] + 1]
-        record_categorical_split(
-            context, categories, arena, node, bin_split, partition_result, gain, ranks
-        )
+        record_categorical_split(context, categories, arena, node, bin_split, result, gain, ranks)
     else:
-        record_split(context, arena, node, bin_split, partition_result, gain)
+        record_split(context, arena, node, bin_split, result, gain)
+    current = NodeContext(node, rows, current.stats)
+    update_constraints(scratch.general, context, arena, scratch, current, bin_split, result.n_left)
+    return result.n_left
 
 
 @inline_function
-def _record_classes(
-    arena: Arena, node: Node, rows: NodeRows, stats: NodeStats, weights: Array
+def _searched_rows(
+    categories: CategoricalInfo | None,
+    context: ForestContext,
+    scratch: Scratch,
+    current: NodeContext,
+    bin_split: BinSplit,
+) -> NodeRows:
+    """The node's rows, with the bins or the category ranks in which the split was found."""
+    feature = bin_split.feature
+    if categories is None:
+        return densify_column(context.binned.sparse, current.rows, feature, scratch.sparse)
+    if bin_split.bin_threshold == MAX_BIN or not may_rank(categories, current.node, feature):
+        return current.rows
+    prepare_ordering(context.params, scratch, current)
+    return ranked_rows(categories, context.params, scratch.categories, current, feature)
+
+
+@inline_function
+def _make_leaf(
+    params: TreeParams, arena: Arena, current: NodeContext, class_weights: Int64Array
 ) -> None:
-    for position in range(rows.n_rows):
-        weights[to_int64(rows.targets[position])] += weight_in(rows.samples[position])
-    index = 0
-    for label in range(to_int64(stats.low), to_int64(stats.high) + 1):
-        if weights[label]:
-            record_class(arena, node, stats, index, label, weights[label])
-            weights[label] = 0
-            index += 1
+    node, rows, stats = current
+    keep_rows(params, arena, node, range(node.start, node.stop))
+    if stats.low == stats.high or params.n_outputs > 1:  # the host fills in several outputs
+        record_pure_leaf(params, arena, node, stats)
+    elif params.n_classes:
+        for position in range(rows.n_rows):
+            class_weights[to_int64(rows.targets[position])] += weight_in(rows.samples[position])
+        n_present = 0
+        for label in range(to_int64(stats.low), to_int64(stats.high) + 1):
+            if class_weights[label]:
+                record_class(arena, node, stats, n_present, label, class_weights[label])
+                class_weights[label] = 0
+                n_present += 1
+    else:
+        moments = sum_moments(rows.samples, rows.targets, range(rows.n_rows), stats)
+        record_mean(arena, node, stats, moments)

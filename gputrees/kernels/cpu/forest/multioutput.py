@@ -1,24 +1,20 @@
-"""A node's targets, one output at a time. `outputs` is None if there is only one."""
+"""A node's targets, one output at a time. With a single output, these steps compile to nothing."""
 
 from numba import uint64
 
-from gputrees.kernels.cpu.forest.partition import node_stats
-from gputrees.kernels.cpu.forest.scratch import NodeRows, OutputScratch
+from gputrees.kernels.cpu.forest.node_rows import NodeRows, node_stats, with_targets
+from gputrees.kernels.cpu.forest.scratch import HIGH, LOW, OutputScratch
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.kernels.layout.forest import NodeStats
 from gputrees.kernels.rules.forest_nodes import row_in
 
 
 @inline_function
-def _with_targets(rows: NodeRows, targets: Array) -> NodeRows:
-    samples, _, n_rows, binned, row_step, feature_step, kind = rows
-    return NodeRows(samples, targets, n_rows, binned, row_step, feature_step, kind)
-
-
-@inline_function
-def node_stats_of_outputs(outputs: Array, rows: NodeRows, scratch: OutputScratch) -> NodeStats:
-    """Several outputs are gathered into `scratch`, and summarised as one of their widest range."""
+def node_stats_of_outputs(
+    outputs: Float64Array | None, rows: NodeRows, scratch: OutputScratch
+) -> NodeStats:
+    """`node_stats`. Several outputs are gathered into `scratch`, and stand for their widest."""
     if outputs is None:
         return node_stats(rows)
     for position in range(rows.n_rows):
@@ -27,8 +23,8 @@ def node_stats_of_outputs(outputs: Array, rows: NodeRows, scratch: OutputScratch
             scratch.targets[output, position] = outputs[row, output]
     weight, widest = 0, 0.0
     for output in range(outputs.shape[1]):
-        weight, low, high = node_stats(_with_targets(rows, scratch.targets[output]))
-        scratch.extremes[output, 0], scratch.extremes[output, 1] = low, high
+        weight, low, high = node_stats(with_targets(rows, scratch.targets[output]))
+        scratch.extremes[output, LOW], scratch.extremes[output, HIGH] = low, high
         widest = max(widest, high - low)
     return NodeStats(weight, 0.0, widest)
 
@@ -37,7 +33,8 @@ def node_stats_of_outputs(outputs: Array, rows: NodeRows, scratch: OutputScratch
 def one_output(
     scratch: OutputScratch | None, rows: NodeRows, stats: NodeStats, output: int
 ) -> tuple[NodeRows, NodeStats]:
+    """The node's rows and statistics as if it had only this output."""
     if scratch is None:
         return rows, stats
-    own = NodeStats(stats.weight, scratch.extremes[output, 0], scratch.extremes[output, 1])
-    return _with_targets(rows, scratch.targets[output]), own
+    low, high = scratch.extremes[output, LOW], scratch.extremes[output, HIGH]
+    return with_targets(rows, scratch.targets[output]), NodeStats(stats.weight, low, high)

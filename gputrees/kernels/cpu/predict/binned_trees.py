@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, encode_column, new_lookup
+from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, bin_column, new_search_table
 from gputrees.kernels.jit.decorators import allocating_kernel, cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import MAX_BIN, BinEdges, binned_layout
@@ -66,7 +66,7 @@ def bin_trees(trees: Trees, n_features: int) -> BinnedTrees | None:
     splits["feature_flags"] = trees.splits["feature_flags"]
     splits["threshold"] = ranks[numbers] + (splits["feature_flags"] & 1)
     share_pure_leaves(trees, splits)
-    lookups = {dtype: new_lookup(bin_edges, dtype) for dtype in map(np.dtype, ("f4", "f8"))}
+    lookups = {dtype: new_search_table(bin_edges, dtype) for dtype in map(np.dtype, ("f4", "f8"))}
     return BinnedTrees(trees._replace(splits=splits), lookups, binned_layout(bin_edges)[0])
 
 
@@ -128,7 +128,7 @@ def _bin_rows(lookup: BinSearchTable, values: Array, spare: Array, binned: Array
     for start in range(0, values.shape[0], _TILE_ROWS):
         tile = values[start : start + _TILE_ROWS]
         for feature in range(values.shape[1]):
-            encode_column(tile[:, feature], lookup, feature, spare)
+            bin_column(tile[:, feature], lookup, feature, spare)
             for row in range(tile.shape[0]):
                 own = binned[uint64(start + row)]
                 own[uint64(2 * feature)], own[uint64(2 * feature + 1)] = spare[row] - 1, spare[row]

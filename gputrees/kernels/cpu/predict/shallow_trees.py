@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, encode_column
+from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, bin_column
 from gputrees.kernels.cpu.predict.binned_trees import BinnedTrees
 from gputrees.kernels.cpu.simd import byte_vector, vector
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
@@ -126,7 +126,7 @@ def add_shallow_trees(sweeps: ShallowTrees, values: Array, tile: RowBlock, total
 @noinline_function
 def bin_block_feature(tile: RowBlock, feature: int, column: Array) -> None:
     wrapped, plain = tile.binned[2 * feature], tile.binned[2 * feature + 1]
-    encode_column(column, tile.lookup, feature, plain)
+    bin_column(column, tile.lookup, feature, plain)
     for row in range(TILE_ROWS):
         wrapped[row] = plain[row] - 1
 

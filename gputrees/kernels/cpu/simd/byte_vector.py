@@ -1,4 +1,4 @@
-"""A byte for each of a tile's rows, as one vector that stays in registers."""
+"""A byte for each row of a row block, as one vector that stays in registers."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class _BytesModel(models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
-_BYTES = _Bytes("TileBytes")
+_BYTES = _Bytes("ByteVector")
 
 
 def _repeated(context: Any, builder: Any, scalar: Any, dtype: Any) -> Any:
@@ -35,6 +35,7 @@ def _repeated(context: Any, builder: Any, scalar: Any, dtype: Any) -> Any:
 
 @instruction(lambda: _BYTES)
 def zeros(context: Any, builder: Any) -> Any:
+    """A state of 0 for each row."""
     return _VECTOR(None)
 
 
@@ -42,13 +43,17 @@ def zeros(context: Any, builder: Any) -> Any:
 def move_if_above(
     context: Any, builder: Any, state: Any, binned: Any, start: Any, move: Any
 ) -> Any:
-    """`move` is (threshold, least, shift): raise the state to `least` where the code is above the
+    """One step of every row's state, from `binned[start + row]`.
+
+    `move` is (threshold, least, shift): raise the state to `least` where the bin is above the
     threshold, then take `shift` off everywhere.
     """
     threshold, least, shift = ((builder.extract_value(move[0], i), move[1][i]) for i in range(3))
-    own = builder.load(pointer_to(context, builder, binned, start, TILE_ROWS), align=1)
-    above = builder.icmp_unsigned(">", own, _repeated(context, builder, threshold, binned[1].dtype))
-    least, shift = (_repeated(context, builder, own, types.uint8) for own in (least, shift))
+    row_bins = builder.load(pointer_to(context, builder, binned, start, TILE_ROWS), align=1)
+    above = builder.icmp_unsigned(
+        ">", row_bins, _repeated(context, builder, threshold, binned[1].dtype)
+    )
+    least, shift = (_repeated(context, builder, byte, types.uint8) for byte in (least, shift))
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * 2)
     larger = builder.module.declare_intrinsic(f"llvm.umax.v{TILE_ROWS}i8", fnty=kind)
     return builder.sub(
@@ -58,5 +63,6 @@ def move_if_above(
 
 @instruction(lambda array, state: types.none)
 def store(context: Any, builder: Any, array: Any, state: Any) -> None:
+    """Write each row's state to `array[row]`."""
     start = (context.get_constant(types.intp, 0), types.intp)
     builder.store(state[0], pointer_to(context, builder, array, start, TILE_ROWS), align=1)

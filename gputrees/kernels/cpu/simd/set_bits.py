@@ -1,4 +1,4 @@
-"""The positions of the set bits of a word."""
+"""The positions of the set bits of a byte, with which a vector is compressed."""
 
 import numpy as np
 

@@ -22,11 +22,14 @@ Emitter = Callable[..., Any]
 
 
 class Vector(types.Type):
+    """The Numba type of eight lanes of `dtype`."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+        super().__init__(f"Vector({dtype})")
 
     def of(self, dtype: Any) -> "Vector":
+        """A vector of another dtype. `rules.primitives` knows vectors by this method."""
         return Vector(dtype)
 
 
@@ -132,6 +135,7 @@ def _widen(builder: Any, vector: Any) -> Any:
 
 @instruction(lambda value: _widened(value))
 def broadcast(context: Any, builder: Any, value: Any) -> Any:
+    """A scalar in every lane."""
     return broadcast_like(context, builder, value[0], value[1], _widened(value[1]))
 
 
@@ -149,6 +153,7 @@ def load(context: Any, builder: Any, array: Any, index: Any) -> Any:
 
 @instruction(lambda array, index, value: types.none)
 def store(context: Any, builder: Any, array: Any, index: Any, value: Any) -> None:
+    """Set `array[index:index + 8]`, truncating integers to fit."""
     pointer = pointer_to(context, builder, array, index, WIDTH)
     element = context.get_data_type(array[1].dtype)
     vector = value[0]
@@ -182,12 +187,13 @@ def load_pairs(context: Any, builder: Any, array: Any, index: Any) -> Any:
     """The even and the odd elements of sixteen int64."""
     both = builder.load(pointer_to(context, builder, array, index, 2 * WIDTH), align=1)
     places = (ir.VectorType(_INDEX, WIDTH)(list(range(odd, 2 * WIDTH, 2))) for odd in range(2))
-    halves = [builder.shuffle_vector(both, both, own) for own in places]
+    halves = [builder.shuffle_vector(both, both, half) for half in places]
     return context.make_tuple(builder, types.UniTuple(_INTEGERS, 2), halves)
 
 
 @instruction(lambda array, index, evens, odds: types.none)
 def store_pairs(context: Any, builder: Any, array: Any, index: Any, evens: Any, odds: Any) -> None:
+    """The inverse of `load_pairs`."""
     places = ir.VectorType(_INDEX, 2 * WIDTH)([i // 2 + i % 2 * WIDTH for i in range(2 * WIDTH)])
     both = builder.shuffle_vector(evens[0], odds[0], places)
     builder.store(both, pointer_to(context, builder, array, index, 2 * WIDTH), align=1)
@@ -215,6 +221,7 @@ def gather(context: Any, builder: Any, array: Any, base: Any, offsets: Any) -> A
 
 @instruction(lambda value, lane: value.dtype)
 def at(context: Any, builder: Any, value: Any, lane: Any) -> Any:
+    """One lane."""
     return builder.extract_element(value[0], lane[0])
 
 
@@ -252,6 +259,8 @@ def copy(context: Any, builder: Any, target: Any, source: Any) -> None:
 
 
 def _reduction(name: str) -> Emitter:
+    """An instruction that folds the lanes into a scalar by a binary operator."""
+
     @instruction(lambda value: value.dtype, name=f"reduce_{name}")
     def reduce(context: Any, builder: Any, value: Any) -> Any:
         vector, lanes = value
@@ -266,6 +275,7 @@ def _reduction(name: str) -> Emitter:
 
 @instruction(lambda value: value)
 def prefix_sum(context: Any, builder: Any, value: Any) -> Any:
+    """In each lane, the sum of the integers up to and including it."""
     vector = value[0]
     for step in (1, 2, 4):
         sources = [lane - step if lane >= step else WIDTH for lane in range(WIDTH)]
@@ -295,12 +305,12 @@ def count_bits(context: Any, builder: Any, value: Any) -> Any:
 
 
 @instruction(lambda array, index: types.int64)
-def take_marks(context: Any, builder: Any, array: Any, index: Any) -> Any:
+def take_flags(context: Any, builder: Any, array: Any, index: Any) -> Any:
     """A bit for each of 64 bytes that is not zero. The bytes are cleared."""
     pointer = pointer_to(context, builder, array, index, 64)
-    marks = builder.load(pointer, align=1)
-    builder.store(marks.type(None), pointer, align=1)
-    return builder.bitcast(builder.icmp_unsigned("!=", marks, marks.type(None)), ir.IntType(64))
+    flags = builder.load(pointer, align=1)
+    builder.store(flags.type(None), pointer, align=1)
+    return builder.bitcast(builder.icmp_unsigned("!=", flags, flags.type(None)), ir.IntType(64))
 
 
 @instruction(lambda array, index, value, skipped: types.int64)

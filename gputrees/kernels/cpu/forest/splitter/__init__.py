@@ -1,1 +1,1 @@
-"""The searches for a node's best split."""
+"""Finding a node's best split. `dispatch` chooses among the searches, which all give one answer."""

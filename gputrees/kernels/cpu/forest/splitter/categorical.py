@@ -1,25 +1,23 @@
-"""Ranking a categorical column's categories in a node."""
+"""Ranking a feature's categories in a node, from the rows or from the feature's histogram."""
 
 from numba import uint64
 
-from gputrees.kernels.cpu.forest.partition import bin_at
-from gputrees.kernels.cpu.forest.scratch import (
-    MAX_PAIRED_ROWS,
-    RANKED,
-    CategoricalScratch,
-    NodeRows,
-    Scratch,
-)
-from gputrees.kernels.cpu.forest.splitter.nonempty_bins import clear_marks, mark
+from gputrees.kernels.cpu.forest.multioutput import one_output
+from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, bin_at, with_column
+from gputrees.kernels.cpu.forest.scratch import MAX_BRUTE_FORCE_ROWS, CategoricalScratch, Scratch
+from gputrees.kernels.cpu.forest.splitter.nonempty_bins import clear_flags, flag_bin
 from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, unpack_variance
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.bins import CategoricalInfo
-from gputrees.kernels.layout.forest import VARIANCE, ForestContext, Node, NodeStats, TreeParams
+from gputrees.kernels.layout.forest import VARIANCE, ForestContext, Node, TreeParams
 from gputrees.kernels.rules.categorical import (
+    SIZE,
+    SUM,
     category_rank,
     may_rank,
     min_category_rows,
     order_categories,
+    ordering_output,
     ordering_term,
     packed_size,
     summarize_categories,
@@ -28,112 +26,120 @@ from gputrees.kernels.rules.forest_nodes import row_in, sample_of
 
 
 @inline_function
-def prepare_ordering(
-    params: TreeParams, node: Node, output: tuple[NodeRows, NodeStats], scratch: CategoricalScratch
-) -> None:
-    rows, stats = output
-    samples, targets, amounts = rows.samples, rows.targets, scratch.amounts
+def prepare_ordering(params: TreeParams, scratch: Scratch, current: NodeContext) -> None:
+    """Fill `ordering_terms`, which serve `ranked_rows` of all the node's features."""
+    node, output = current.node, ordering_output(params, current.node)
+    rows, stats = one_output(scratch.outputs, current.rows, current.stats, output)
+    samples, targets, terms = rows.samples, rows.targets, scratch.categories.ordering_terms
     for position in range(rows.n_rows):
         index = uint64(position)
-        amounts[index] = ordering_term(params, node, stats, samples[index], targets[index])
+        terms[index] = ordering_term(params, node, stats, samples[index], targets[index])
+
+
+@inline_function
+def ranked_rows(
+    categories: CategoricalInfo,
+    params: TreeParams,
+    scratch: CategoricalScratch,
+    current: NodeContext,
+    feature: int,
+) -> NodeRows:
+    """The rows with category ranks for bins; as they were, if the categories are all alike."""
+    node, rows, _ = current
+    if _rank_rows(categories, params, scratch, node, rows, feature):
+        return with_column(rows, scratch.column, True)
+    return rows
 
 
 @noinline_function
-def rank_categories(
+def _rank_rows(
     categories: CategoricalInfo,
     params: TreeParams,
+    scratch: CategoricalScratch,
     node: Node,
     rows: NodeRows,
     feature: int,
-    scratch: CategoricalScratch,
 ) -> bool:
-    """Fill `scratch.ranks` and `scratch.column`, unless the categories cannot be told apart."""
-    n_bins, tallies, binned = categories.counts[feature] + 1, scratch.tallies, scratch.binned
-    for bin_index in range(n_bins):
-        tallies[bin_index, 0] = tallies[bin_index, 1] = 0
+    category_stats, bins = scratch.category_stats, scratch.bins
+    for bin_index in range(categories.counts[feature] + 1):
+        category_stats[bin_index, SIZE] = category_stats[bin_index, SUM] = 0
     for position in range(rows.n_rows):
         bin_index = uint64(bin_at(rows, position, feature))
-        binned[position] = bin_index
-        tallies[bin_index, 0] += packed_size(rows.samples[position])
-        tallies[bin_index, 1] += scratch.amounts[position]
-    if not _rank_tallies(categories, params, node, feature, scratch):
+        bins[position] = bin_index
+        category_stats[bin_index, SIZE] += packed_size(rows.samples[position])
+        category_stats[bin_index, SUM] += scratch.ordering_terms[position]
+    if not _rank_categories(categories, params, scratch, node, feature):
         return False
     for position in range(rows.n_rows):
-        scratch.column[uint64(row_in(rows.samples[position]))] = scratch.ranks[binned[position]]
+        scratch.column[uint64(row_in(rows.samples[position]))] = scratch.ranks[bins[position]]
     return True
 
 
 @inline_function
-def _rank_tallies(
+def _rank_categories(
     categories: CategoricalInfo,
     params: TreeParams,
+    scratch: CategoricalScratch,
     node: Node,
     feature: int,
-    scratch: CategoricalScratch,
 ) -> bool:
-    n_bins, least_rows = (
-        categories.counts[feature] + 1,
-        min_category_rows(categories, node, feature),
-    )
-    survey = summarize_categories(scratch.tallies, range(1, n_bins), least_rows)
-    ranking = order_categories(params.random_splits, node, feature, survey, least_rows)
-    for bin_index in range(n_bins if ranking.span > 0 else 0):
-        scratch.ranks[bin_index] = category_rank(ranking, scratch.tallies, bin_index)
-    return ranking.span > 0
+    """Fill `ranks` from `category_stats`, or return False if the categories are all alike."""
+    n_bins, min_rows = categories.counts[feature] + 1, min_category_rows(categories, node, feature)
+    summary = summarize_categories(scratch.category_stats, range(1, n_bins), min_rows)
+    order = order_categories(params.random_splits, node, feature, summary, min_rows)
+    if not order.span > 0:
+        return False
+    for bin_index in range(n_bins):
+        scratch.ranks[bin_index] = category_rank(order, scratch.category_stats, bin_index)
+    return True
 
 
 @inline_function
 def ranks_in_histograms(
     categories: CategoricalInfo | None, params: TreeParams, n_rows: int
 ) -> bool:
-    """Whether a histogram of the categories is also their tallies, which spares two passes."""
+    """Whether a feature's histogram holds its category stats, which spares two passes."""
     if categories is None:
         return False
     plain = params.criterion == VARIANCE and params.n_outputs == 1 and not params.random_splits
-    return plain and n_rows >= max(categories.min_rows_to_rank, MAX_PAIRED_ROWS + 1)
+    return plain and n_rows >= max(categories.min_rows_to_rank, MAX_BRUTE_FORCE_ROWS + 1)
 
 
 @inline_function
 def rank_histogram(
     categories: CategoricalInfo | None,
     context: ForestContext,
-    node: Node,
-    member: tuple[int, int],
-    sum_layout: SumLayout,
     scratch: Scratch,
+    node: Node,
+    layout: SumLayout,
+    feature: int,
+    member: int,
 ) -> bool:
-    """Merge the cells of a feature, given with its place in the group, by rank, if it has ranks."""
+    """Turn a group member's histogram by category into one by rank; return whether it did."""
     if categories is None:
         return False
-    feature, place = member
-    if not (
-        ranks_in_histograms(categories, context.params, sum_layout.n_rows)
-        and may_rank(categories, node, feature)
-    ):
+    if not ranks_in_histograms(categories, context.params, layout.n_rows):
         return False
-    n_bins = categories.counts[feature] + 1
-    tallies = scratch.categories.tallies
-    ranks = scratch.categories.ranks
+    if not may_rank(categories, node, feature):
+        return False
+    n_bins, histograms = categories.counts[feature] + 1, scratch.histograms
+    category_stats, ranks = scratch.categories.category_stats, scratch.categories.ranks
     for bin_index in range(n_bins):
-        first = scratch.cells[0, place, bin_index]
-        n_rows, weight, total = unpack_variance(
-            sum_layout, first, scratch.cells[1, place, bin_index]
-        )
-        tallies[bin_index, 0], tallies[bin_index, 1] = sample_of(n_rows, weight), total
-    if not _rank_tallies(categories, context.params, node, feature, scratch.categories):
+        first, second = histograms[0, member, bin_index], histograms[1, member, bin_index]
+        sums = unpack_variance(layout, first, second)
+        category_stats[bin_index, SIZE] = sample_of(sums.n_rows, sums.weight)
+        category_stats[bin_index, SUM] = sums.total
+    if not _rank_categories(categories, context.params, scratch.categories, node, feature):
         return False
-    clear_marks(scratch.marks, context.binned.by_row, place, n_bins)
-    for word in range(sum_layout.n_words):
-        cells = scratch.cells[word, place]
+
+    clear_flags(scratch.nonempty_flags, context.binned.by_row, member, n_bins)
+    by_category = category_stats[:, SUM]  # free by now
+    for word in range(layout.n_words):
+        histogram = histograms[word, member]
         for bin_index in range(n_bins):
-            tallies[bin_index, 0], cells[bin_index] = cells[bin_index], 0
+            by_category[bin_index], histogram[bin_index] = histogram[bin_index], 0
         for bin_index in range(n_bins):
-            if tallies[bin_index, 0]:
-                cells[ranks[bin_index]] += tallies[bin_index, 0]
-                mark(scratch.marks, context.binned.by_row, place, ranks[bin_index])
+            if by_category[bin_index]:
+                histogram[ranks[bin_index]] += by_category[bin_index]
+                flag_bin(scratch.nonempty_flags, context.binned.by_row, member, ranks[bin_index])
     return True
-
-
-@inline_function
-def ranked_rows(rows: NodeRows, scratch: CategoricalScratch) -> NodeRows:
-    return NodeRows(rows.samples, rows.targets, rows.n_rows, scratch.column, 1, 0, RANKED)

@@ -1,175 +1,201 @@
-"""Split search by histogram, for all but the smallest nodes."""
+"""Split search by histogram, for all but the smallest nodes.
+
+One pass over the rows builds the histograms of a group of features. A scan of each one's nonempty
+bins lists the candidate splits with their left sums, and clears the histogram as it goes. The
+group's candidates are then scored together.
+"""
 
 from numba import uint64
 
-from gputrees.kernels.cpu.forest.partition import fetch_ahead
-from gputrees.kernels.cpu.forest.scratch import BYTE_CELLS, GROUP, RANKED, NodeRows, Scratch
+from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, prefetch_bin
+from gputrees.kernels.cpu.forest.scratch import BINS, BYTE_HISTOGRAM_STRIDE, GROUP_SIZE, Scratch
 from gputrees.kernels.cpu.forest.splitter.categorical import rank_histogram
-from gputrees.kernels.cpu.forest.splitter.nonempty_bins import bit_if_constant, list_occupied, mark
+from gputrees.kernels.cpu.forest.splitter.nonempty_bins import flag_bin, list_nonempty_bins
 from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, best_candidate
-from gputrees.kernels.cpu.forest.splitter.sparse import fill_from_nonzeros, locate_rows
+from gputrees.kernels.cpu.forest.splitter.result import SearchResult, bit_if_constant
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.set_bits import set_bits
+from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import BinArray, Histogram, Int64Array, UInt8Array
 from gputrees.kernels.layout.bins import MISSING_BIN
-from gputrees.kernels.layout.forest import ForestContext, Node
+from gputrees.kernels.layout.forest import ForestContext
 from gputrees.kernels.rules.categorical import MAX_RANK
 from gputrees.kernels.rules.forest_nodes import row_in
 from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id
 
-Tallies = tuple[Array, Array]  # cells and marks
-
 
 @inline_function
 def find_split_histogram(
-    context: ForestContext,
-    node: Node,
-    rows: NodeRows,
-    sum_layout: SumLayout,
-    scratch: Scratch,
-    members: range,
-) -> tuple[int, int]:
-    """The best key among `scratch.features[members]`, and the bits of the constant ones."""
-    best, constant_features, first = NO_SPLIT, 0, members.start
-    located = locate_rows(context.binned.nonzeros, rows, scratch.sparse)
-    while first < members.stop and not scratch.stop[0]:
-        remaining = members.stop - first
-        size = remaining // 2 if GROUP < remaining < 2 * GROUP else min(remaining, GROUP)
-        features = scratch.features[first : first + size]
-        if not (
-            located
-            and fill_from_nonzeros(context.binned.nonzeros, rows, features, sum_layout, scratch)
-        ):
-            _fill_each_word(rows, features, sum_layout, scratch)
+    context: ForestContext, scratch: Scratch, current: NodeContext, layout: SumLayout, listed: range
+) -> SearchResult:
+    """The best split among `scratch.features[listed]`."""
+    (node, rows, _), params, offsets = current, context.params, context.bin_edges.offsets
+    best, constant_features, first = NO_SPLIT, 0, listed.start
+    while first < listed.stop and not scratch.stop[0]:
+        remaining = listed.stop - first
+        is_last_but_one = GROUP_SIZE < remaining < 2 * GROUP_SIZE
+        size = remaining // 2 if is_last_but_one else min(remaining, GROUP_SIZE)
+        group = scratch.features[first : first + size]
+        build_histograms(rows, group, layout, scratch)
         count = 0
         for member in range(size):
-            feature = features[member]
-            n_bins = context.bin_edges.offsets[feature + 1] - context.bin_edges.offsets[feature]
-            if rows.kind == RANKED or rank_histogram(
-                context.categories, context, node, (feature, member), sum_layout, scratch
+            feature = group[member]
+            n_bins = offsets[feature + 1] - offsets[feature]
+            if rows.is_ranked or rank_histogram(
+                context.categories, context, scratch, node, layout, feature, member
             ):
                 n_bins = MAX_RANK + 1
-            tag = candidate_id(context.params, scratch.slots[first + member], MISSING_BIN)
-            mostly_occupied = rows.binned.itemsize == 1 and 2 * rows.n_rows > n_bins
-            if mostly_occupied and sum_layout.n_words == 1:
-                n_occupied = _sweep(scratch.cells[0, member], n_bins, tag, scratch, count)
-            else:
-                n_occupied = list_occupied(rows.binned, member, n_bins, sum_layout.n_words, scratch)
-                _visit(member, n_occupied, tag, sum_layout.n_words, scratch, count)
-            constant_features |= bit_if_constant(feature, n_occupied == 1)
-            count = _keep_cuts(n_occupied, tag, sum_layout.n_words, scratch, count)
-        best = max(best, best_candidate(context.params, sum_layout, scratch, count))
+            first_id = candidate_id(params, scratch.feature_ranks[first + member], MISSING_BIN)
+            n_nonempty = scan_histogram(
+                scratch, rows.bins, layout, member, n_bins, rows.n_rows, first_id, count
+            )
+            constant_features |= bit_if_constant(feature, n_nonempty == 1)
+            count = keep_candidates(scratch, layout, n_nonempty, first_id, count)
+        best = max(best, best_candidate(params, layout, scratch, count))
         first += size
-    return best, constant_features
+    return SearchResult(best, constant_features)
 
 
 @inline_function
-def _fill_each_word(
-    rows: NodeRows, features: Array, sum_layout: SumLayout, scratch: Scratch
+def build_histograms(
+    rows: NodeRows, group: Int64Array, layout: SumLayout, scratch: Scratch
 ) -> None:
-    cells, marks, ahead = scratch.cells, scratch.marks, scratch.ahead
-    if sum_layout.n_words == 1 or sum_layout.wide_sums:
-        for word in range(sum_layout.n_words):
-            amounts = scratch.wide_sums[word - 1] if word else scratch.amounts
-            _fill(rows, features, amounts, None, (cells[word:], marks), ahead)
-    else:
-        _fill(rows, features, scratch.amounts, scratch.words, (cells, marks), ahead)
+    """Add the rows to `scratch.histograms[word, member, bin]` for each member of the group."""
+    histograms, flags = scratch.histograms, scratch.nonempty_flags
+    distance = scratch.prefetch_distance
+    if layout.n_words == 1 or layout.has_wide_sums:  # every row adds to every word
+        for word in range(layout.n_words):
+            sums = scratch.wide_sums[word - 1] if word else scratch.packed_sums
+            _add_rows(rows, group, sums, None, histograms[word:], flags, distance)
+    else:  # a row adds to the word of its class
+        _add_rows(rows, group, scratch.packed_sums, scratch.row_words, histograms, flags, distance)
 
 
 @noinline_function
-def _fill(
-    rows: NodeRows, features: Array, amounts: Array, words: Array, out: Tallies, ahead: int | None
+def _add_rows(
+    rows: NodeRows,
+    group: Int64Array,
+    sums: Int64Array,
+    words: UInt8Array | None,
+    histograms: Histogram,
+    flags: UInt8Array,
+    prefetch_distance: int | None,
 ) -> None:
-    """Add the rows to the histograms of a group of features; with no `words`, to the first word."""
-    # A loop for each size, with no test left inside it.
-    if features.size == 5:
-        _fill_group(rows, features, amounts, words, out, 5, ahead)
-    elif features.size == 4:
-        _fill_group(rows, features, amounts, words, out, 4, ahead)
-    elif features.size == 3:
-        _fill_group(rows, features, amounts, words, out, 3, ahead)
-    elif features.size == 2:
-        _fill_group(rows, features, amounts, words, out, 2, ahead)
+    """Add `sums[position]` to word `words[position]` of each histogram, or else to the first."""
+    # A loop for each size of group, unrolled, with no test left inside it.
+    if group.size == 5:
+        _add_rows_unrolled(5, rows, group, sums, words, histograms, flags, prefetch_distance)
+    elif group.size == 4:
+        _add_rows_unrolled(4, rows, group, sums, words, histograms, flags, prefetch_distance)
+    elif group.size == 3:
+        _add_rows_unrolled(3, rows, group, sums, words, histograms, flags, prefetch_distance)
+    elif group.size == 2:
+        _add_rows_unrolled(2, rows, group, sums, words, histograms, flags, prefetch_distance)
     else:
-        _fill_group(rows, features, amounts, words, out, 1, ahead)
+        _add_rows_unrolled(1, rows, group, sums, words, histograms, flags, prefetch_distance)
 
 
 @inline_function
-def _fill_group(
-    rows: NodeRows,
-    features: Array,
-    amounts: Array,
-    words: Array,
-    out: Tallies,
+def _add_rows_unrolled(
     size: int,
-    ahead: int | None,
+    rows: NodeRows,
+    group: Int64Array,
+    sums: Int64Array,
+    words: UInt8Array | None,
+    histograms: Histogram,
+    flags: UInt8Array,
+    prefetch_distance: int | None,
 ) -> None:
-    (cells, marks), binned, step = out, rows.binned, rows.feature_step
-    columns = (
-        features[0] * step,
-        features[min(1, size - 1)] * step,
-        features[min(2, size - 1)] * step,
-        features[min(3, size - 1)] * step,
-        features[min(4, size - 1)] * step,
+    bins, step, flat_histograms = rows.bins, rows.feature_step, vector.flat(histograms)
+    feature_starts = (  # as a tuple, they stay in registers
+        group[0] * step,
+        group[min(1, size - 1)] * step,
+        group[min(2, size - 1)] * step,
+        group[min(3, size - 1)] * step,
+        group[min(4, size - 1)] * step,
     )
     # A constant stride spares a register for each feature.
-    stride, flat_cells = BYTE_CELLS if binned.itemsize == 1 else cells.shape[2], vector.flat(cells)
+    stride = BYTE_HISTOGRAM_STRIDE if bins.itemsize == 1 else histograms.shape[2]
     for position in range(rows.n_rows):
-        row = row_in(rows.samples[position]) * rows.row_step
-        amount = amounts[position]
-        fetch_ahead(ahead, rows, position, features[0])
-        first = 0 if words is None else words[position] * GROUP * stride
+        row_start = row_in(rows.samples[position]) * rows.row_step
+        row_sum = sums[position]
+        prefetch_bin(prefetch_distance, rows, position, group[0])
+        word_start = 0 if words is None else words[position] * GROUP_SIZE * stride
         for member in range(size):
-            bin_index = binned[uint64(row + columns[member])]
-            flat_cells[uint64(first + member * stride + bin_index)] += amount
-            mark(marks, binned, member, bin_index)
+            bin_index = bins[uint64(row_start + feature_starts[member])]
+            flat_histograms[uint64(word_start + member * stride + bin_index)] += row_sum
+            flag_bin(flags, bins, member, bin_index)
 
 
 @inline_function
-def _sweep(cells: Array, n_bins: int, tag: int, scratch: Scratch, count: int) -> int:
-    """As `list_occupied` and `_visit` together, in one pass, for cells of one word."""
+def scan_histogram(
+    scratch: Scratch,
+    bins: BinArray,
+    layout: SumLayout,
+    member: int,
+    n_bins: int,
+    n_values: int,
+    first_id: int,
+    count: int,
+) -> int:
+    """Clear a histogram of `n_values`, and return the number of bins that were not empty.
+
+    Each of those gives a candidate, written after the first `count`. `first_id` is the feature's
+    candidate id for MISSING_BIN, and `bins` matters only for its dtype.
+    """
+    if bins.itemsize == 1 and 2 * n_values > n_bins and layout.n_words == 1:
+        return _scan_every_bin(scratch, scratch.histograms[0, member], n_bins, first_id, count)
+    n_nonempty = list_nonempty_bins(scratch, bins, member, n_bins, layout.n_words)
+    nonempty_bins = scratch.nonempty_bins[BINS]
+    for start in range(0, n_nonempty, WIDTH):
+        ids = first_id + (vector.load(nonempty_bins, start) << 1)
+        vector.store(scratch.candidate_ids, count + start, ids)
+    for word in range(layout.n_words):
+        histogram, left_sums, left = scratch.histograms[word, member], scratch.left_sums[word], 0
+        for index in range(n_nonempty):
+            bin_index = nonempty_bins[index]
+            left += histogram[bin_index]
+            histogram[bin_index] = 0
+            left_sums[uint64(count + index)] = left
+    return n_nonempty
+
+
+@inline_function
+def _scan_every_bin(
+    scratch: Scratch, histogram: Histogram, n_bins: int, first_id: int, count: int
+) -> int:
+    """`scan_histogram` in a single pass, for one word whose bins are mostly filled."""
     left_sums, stop = scratch.left_sums[0], count
-    before, tags = vector.broadcast(0), tag + (vector.iota() << 1)
-    for start in range(0, n_bins, vector.WIDTH):
-        amounts = vector.load(cells, start)
-        vector.store(cells, start, vector.broadcast(0))
-        occupied, running = vector.bitmask(amounts != 0), vector.prefix_sum(amounts)
-        vector.store(left_sums, stop, vector.permute(before + running, set_bits(occupied)))
-        vector.store(scratch.tags, stop, vector.permute(tags, set_bits(occupied)))
-        stop += vector.count_bits(occupied)
-        before, tags = before + vector.at(running, vector.WIDTH - 1), tags + 2 * vector.WIDTH
+    before, ids = vector.broadcast(0), first_id + (vector.iota() << 1)
+    for start in range(0, n_bins, WIDTH):
+        sums = vector.load(histogram, start)
+        vector.store(histogram, start, vector.broadcast(0))
+        nonempty, running = vector.bitmask(sums != 0), vector.prefix_sum(sums)
+        vector.store(left_sums, stop, vector.permute(before + running, set_bits(nonempty)))
+        vector.store(scratch.candidate_ids, stop, vector.permute(ids, set_bits(nonempty)))
+        stop += vector.count_bits(nonempty)
+        before, ids = before + vector.at(running, WIDTH - 1), ids + 2 * WIDTH
     return stop - count
 
 
 @inline_function
-def _visit(
-    member: int, n_occupied: int, tag: int, n_words: int, scratch: Scratch, count: int
-) -> None:
-    """Write a candidate for each occupied code after the first `count`, and clear its cells."""
-    occupied, tags = scratch.occupied[0], scratch.tags
-    for start in range(0, n_occupied, vector.WIDTH):
-        vector.store(tags, count + start, tag + (vector.load(occupied, start) << 1))
-    for word in range(n_words):
-        cells, left_sums, running = scratch.cells[word, member], scratch.left_sums[word], 0
-        for index in range(n_occupied):
-            bin_index = occupied[index]
-            running += cells[bin_index]
-            cells[bin_index] = 0
-            left_sums[uint64(count + index)] = running
+def keep_candidates(
+    scratch: Scratch, layout: SumLayout, n_nonempty: int, first_id: int, count: int
+) -> int:
+    """Keep what `scan_histogram` wrote, but for the last, which has no right side.
 
-
-@inline_function
-def _keep_cuts(n_occupied: int, tag: int, n_words: int, scratch: Scratch, count: int) -> int:
-    """Keep all but the last of the candidates just written, and return the new count."""
-    tags, stop = scratch.tags, count + n_occupied - 1
-    if tags[count] != tag or n_occupied < 3:
+    If there are missing values, add the same thresholds with those on the right. Return the new
+    number of candidates.
+    """
+    ids, stop = scratch.candidate_ids, count + n_nonempty - 1
+    has_missing = ids[count] == first_id
+    if not has_missing or n_nonempty < 3:
         return stop
-    # The same cuts again, with the missing rows moved to the right.
-    for word in range(n_words):
+    for word in range(layout.n_words):
         left_sums = scratch.left_sums[word]
-        for index in range(n_occupied - 2):
+        for index in range(n_nonempty - 2):
             source = uint64(count + 1 + index)
             left_sums[uint64(stop + index)] = left_sums[source] - left_sums[count]
-            tags[uint64(stop + index)] = tags[source] + MISSING_RIGHT
-    return stop + n_occupied - 2
+            ids[uint64(stop + index)] = ids[source] + MISSING_RIGHT
+    return stop + n_nonempty - 2

@@ -1,0 +1,166 @@
+"""Finding a node's stored values in a sparse table, at a cost that follows their number.
+
+A large node scans each searched feature's column for its rows. A small node reads its rows, and
+groups their values by feature, so that it never visits a feature in which it has none. Either way
+a value comes out as an *entry*: the row's position in the node << 16 | the bin.
+"""
+
+from numba import int64, uint64
+
+from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, with_column
+from gputrees.kernels.cpu.forest.scratch import COLUMN_COST, GROUPING_COST, Scratch, SparseScratch
+from gputrees.kernels.jit.decorators import inline_function, noinline_function
+from gputrees.kernels.layout.arrays import UInt32Array
+from gputrees.kernels.layout.bins import CompressedBins, SparseBinnedMatrix
+from gputrees.kernels.layout.forest import ForestContext
+from gputrees.kernels.rules.binning import count_at_most
+from gputrees.kernels.rules.forest_nodes import row_in
+from gputrees.kernels.rules.primitives import select
+from gputrees.kernels.rules.random import feature_at, order_start
+
+_BISECTION_COST = 32  # of looking a feature up in a row, in the units of COLUMN_COST
+
+
+@inline_function
+def entry_of(position: int, bin_index: int) -> int:
+    """Pack an entry."""
+    return (position << 16) | bin_index
+
+
+@inline_function
+def position_in(entry: int) -> int:
+    """An entry's position."""
+    return entry >> 16
+
+
+@inline_function
+def bin_in(entry: int) -> int:
+    """An entry's bin."""
+    return entry & 0xFFFF
+
+
+@inline_function
+def is_cheaper_by_row(sparse: SparseBinnedMatrix, rows: NodeRows, n_searched: int) -> bool:
+    """Whether reading the node's rows costs less than scanning `n_searched` average columns."""
+    n_features, indptr = sparse.zero_bins.size, sparse.csr.indptr
+    fraction = n_searched / n_features
+    by_column = fraction * (sparse.csc.bins.size + COLUMN_COST * n_features)
+    budget = int64(by_column / (1 + GROUPING_COST * fraction))  # in values read by row
+    for position in range(rows.n_rows):
+        row = row_in(rows.samples[position])
+        budget -= indptr[uint64(row + 1)] - indptr[uint64(row)] + 1
+        if budget < 0:
+            return False
+    return True
+
+
+@inline_function
+def stamp_rows(rows: NodeRows, scratch: SparseScratch) -> None:
+    """Prepare for `find_entries` to scan columns."""
+    # Each node's stamps start past the last one's, so none has to be cleared.
+    first = scratch.stamp_range[1]
+    scratch.stamp_range[0], scratch.stamp_range[1] = first, first + rows.n_rows
+    for position in range(rows.n_rows):
+        scratch.stamps[uint64(row_in(rows.samples[position]))] = first + position
+    scratch.is_grouped[0] = False
+
+
+@inline_function
+def group_by_feature(
+    sparse: SparseBinnedMatrix,
+    context: ForestContext,
+    scratch: Scratch,
+    current: NodeContext,
+    ranks: range,
+) -> int:
+    """List the features at `ranks` in which the node has stored values, and return their number.
+
+    A counting sort leaves the entries of each one together, for `find_entries`.
+    """
+    (node, rows, _), sparse_scratch, n_features = current, scratch.sparse, context.params.n_features
+    order, rotation = divmod(order_start(context, node), 2 * n_features)
+    first_place, n_searched = (rotation + ranks.start) % n_features, ranks.stop - ranks.start
+    inverse_order = sparse_scratch.inverse_orders[order]
+    n_entries = _read_rows(sparse.csr, rows, inverse_order, first_place, n_searched, sparse_scratch)
+
+    cursors, offsets, count = sparse_scratch.cursors, sparse_scratch.ungrouped_offsets, 0
+    for index in range(n_entries):
+        scratch.feature_ranks[uint64(count)] = ranks.start + offsets[index]
+        count += cursors[offsets[index]] == 0
+        cursors[offsets[index]] += 1
+    sparse_scratch.entry_starts[0] = 0
+    for index in range(count):
+        rank = scratch.feature_ranks[index]
+        scratch.features[index] = feature_at(context, node, rank)
+        sparse_scratch.entry_starts[index + 1] = (
+            sparse_scratch.entry_starts[index] + cursors[rank - ranks.start]
+        )
+        cursors[rank - ranks.start] = sparse_scratch.entry_starts[index]
+    for index in range(n_entries):
+        sparse_scratch.entries[uint64(cursors[offsets[index]])] = sparse_scratch.ungrouped[index]
+        cursors[offsets[index]] += 1
+    for index in range(count):
+        cursors[scratch.feature_ranks[index] - ranks.start] = 0
+    sparse_scratch.is_grouped[0] = True
+    return count
+
+
+@noinline_function
+def _read_rows(
+    csr: CompressedBins,
+    rows: NodeRows,
+    inverse_order: UInt32Array,
+    first_place: int,
+    n_searched: int,
+    scratch: SparseScratch,
+) -> int:
+    """Fill `ungrouped` for the `n_searched` features from `first_place` on, round the order."""
+    count = 0
+    for position in range(rows.n_rows):
+        row = row_in(rows.samples[position])
+        for index in range(csr.indptr[uint64(row)], csr.indptr[uint64(row + 1)]):
+            offset = inverse_order[csr.indices[uint64(index)]] - first_place
+            offset = select(offset < 0, offset + inverse_order.size, offset)
+            scratch.ungrouped[uint64(count)] = entry_of(position, csr.bins[uint64(index)])
+            scratch.ungrouped_offsets[uint64(count)] = offset
+            count += offset < n_searched  # otherwise the next one overwrites it
+    return count
+
+
+@inline_function
+def find_entries(sparse: SparseBinnedMatrix, scratch: Scratch, index: int) -> range:
+    """The range of `entries` that has the node's values in `features[index]`, for now."""
+    sparse_scratch = scratch.sparse
+    if sparse_scratch.is_grouped[0]:
+        return range(sparse_scratch.entry_starts[index], sparse_scratch.entry_starts[index + 1])
+    feature, csc = scratch.features[index], sparse.csc
+    first_stamp, count = sparse_scratch.stamp_range[0], 0
+    for stored in range(csc.indptr[uint64(feature)], csc.indptr[uint64(feature + 1)]):
+        position = sparse_scratch.stamps[csc.indices[uint64(stored)]] - first_stamp
+        sparse_scratch.entries[uint64(count)] = entry_of(position, csc.bins[uint64(stored)])
+        count += position >= 0  # otherwise the next one overwrites it
+    return range(count)
+
+
+@inline_function
+def densify_column(
+    sparse: SparseBinnedMatrix | None, rows: NodeRows, feature: int, scratch: SparseScratch
+) -> NodeRows:
+    """The rows, with bins that `bin_at` can read in one feature. A dense table's have them."""
+    if sparse is None:
+        return rows
+    (csc, csr, zero_bins), column = sparse, scratch.column
+    first, stop, zero_bin = csc.indptr[feature], csc.indptr[feature + 1], zero_bins[feature]
+    if stop - first < _BISECTION_COST * rows.n_rows:
+        for position in range(rows.n_rows):
+            column[uint64(row_in(rows.samples[position]))] = zero_bin
+        for index in range(first, stop):
+            column[csc.indices[uint64(index)]] = csc.bins[uint64(index)]
+    else:
+        for position in range(rows.n_rows):
+            row = row_in(rows.samples[position])
+            start = csr.indptr[row]
+            n_up_to = count_at_most(csr.indices, start, csr.indptr[row + 1] - start, feature)
+            is_stored = n_up_to > 0 and csr.indices[start + n_up_to - 1] == feature
+            column[row] = csr.bins[start + n_up_to - 1] if is_stored else zero_bin
+    return with_column(rows, column, False)
