@@ -110,6 +110,7 @@ class BaseBoosting(TreeEstimator):
         starts = starts or [self._baseline[None]] * len(datasets)
         inputs = BoostingInputs(params, datasets, starts, None)
         inputs, statistics = adapt_inputs(inputs, self.max_bins == "auto", self.n_jobs)
+        self.is_target_encoded_ = statistics.encoded_features(vars(self).get("is_target_encoded_"))
         if kept:
             inputs = inputs._replace(kept=statistics.to_statistic_splits(kept).trees)
 

@@ -101,6 +101,9 @@ class BaseForest(TreeEstimator):
         request = self._job(data, params)
         statistics = TargetStatistics(data, find_category_effects(data, self.n_jobs))
         if params.trees:
+            self.is_target_encoded_ = statistics.encoded_features(
+                vars(self).get("is_target_encoded_")
+            )
             forest, sampling, self.device_ = self._grow(request, data, params, statistics)
             record = BootstrapRecord(params.trees, sampling)
             if kept is None:

@@ -79,6 +79,7 @@ def test_the_out_of_bag_score_and_quantiles_do_not_see_a_rows_own_target(rng):
     X, y = shops(rng, 2000, 5, noise=1.0)
     model = forest(oob_score=True, keep_targets=True).set_params(n_estimators=40)
     score = held_out_score(model, X, y)
+    assert list(X.columns[model.is_target_encoded_]) == ["shop"]
     assert model.oob_score_ == pytest.approx(score, abs=0.06)
     low, high = model.predict_quantiles(X[8000:], [0.1, 0.9]).T
     assert 0.68 < np.mean((low <= y[8000:]) & (y[8000:] <= high)) < 0.88

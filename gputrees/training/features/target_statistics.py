@@ -13,7 +13,7 @@ import numpy as np
 from gputrees.backend.selection import host_backend
 from gputrees.data.arrays import device_of, to_host
 from gputrees.data.dataset import Dataset
-from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, UInt8Array
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, UInt8Array
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, Tree
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.forest import Forest
@@ -55,6 +55,12 @@ class TargetStatistics:
         self.sources = np.append(
             np.arange(self._n_features), [column.source for column in self._columns]
         ).astype(np.int64)
+
+    def encoded_features(self, earlier: BoolArray | None) -> BoolArray:
+        """Which of the user's features have statistics here, or had them `earlier`."""
+        is_encoded = np.zeros(self._n_features, bool) if earlier is None else earlier.copy()
+        is_encoded[self.sources[self._n_features :]] = True
+        return is_encoded
 
     def widen_training_set(self, data: Dataset) -> Dataset:
         """The training set with the added columns."""
@@ -164,7 +170,7 @@ def _fit_columns(data: Dataset, feature: int, prior_rows: float) -> list[Statist
     cells = categories * _FOLDS + folds
     counted_cells, n_cells = cells[rows], (data.n_categories[feature] + 1) * _FOLDS
 
-    def sum_by_fold(amounts: Float64Array) -> tuple[Float64Array, Float64Array]:
+    def sum_by_fold(amounts: Float64Array) -> tuple[Float64Array, BoolArray, Float64Array]:
         """For each category: over all the folds, and over all but each."""
         sums = np.bincount(counted_cells, amounts, n_cells).reshape(-1, _FOLDS)
         return sums.sum(axis=1), sums.sum(axis=1, keepdims=True) - sums
