@@ -150,6 +150,8 @@ def gpu_cases(scale: float) -> list[Case]:
         Case("465k x 54, 7 classes, depth 30", table(465_000, 54, 7, 44), max_depth=30),
         Case("1M x 28, depth 12", table(1_000_000, 28, 2), max_depth=12),
         Case("11M x 28", table(11_000_000, 28, 2)),
+        Case("100k x 28", table(100_000, 28, 2)),
+        Case("boosting 100k x 28", table(100_000, 28, 2), max_depth=10, rounds=n_rounds),
         Case("boosting 1M x 28", table(1_000_000, 28, 2), max_depth=10, rounds=n_rounds),
         Case("boosting 11M x 28", table(11_000_000, 28, 2), max_depth=10, rounds=n_rounds),
     ]

@@ -14,6 +14,7 @@ from gputrees.kernels.cuda.compiler import Kernel
 
 
 def time_kernels(case: Case, n_trees: int) -> str:
+    """A table of the second fit and prediction, when all is compiled."""
     data, events, launch = case.load(), defaultdict(list), Kernel.launch
     forest = gputrees.RandomForestClassifier(n_trees, device="cuda", max_depth=case.max_depth)
     forest.fit(data.X, data.y).predict(data.X_test)
@@ -23,10 +24,9 @@ def time_kernels(case: Case, n_trees: int) -> str:
         start.record()
         launch(kernel, blocks, *arguments, **shape)
         stop.record()
+        name, threads = kernel.function.__qualname__, shape.get("threads") or kernel.threads
         if blocks:
-            events[f"{kernel.function.__name__}, {shape.get('threads', 'default')} threads"].append(
-                (start, stop)
-            )
+            events[f"{name.rpartition('.')[2]}, {threads} threads"].append((start, stop))
 
     with mock.patch.object(Kernel, "launch", timed_launch):
         began = time.perf_counter()

@@ -8,6 +8,7 @@ import numpy as np
 
 import gputrees
 from benchmarks.timing import duration, median_seconds, print_header, print_row
+from gputrees import explain
 from gputrees.bench.cases import generate
 from gputrees.kernels.host.threads import thread_count
 
@@ -149,9 +150,8 @@ def on_gpu(scale):
         )
         runtimes["XGBoost"] = partial(source.get_booster().inplace_predict, predict_type="margin")
         if importlib.util.find_spec("treelite"):
-            runtimes["gputrees"] = (
-                gputrees.import_model(source).set_params(device="cuda").decision_function
-            )
+            model = gputrees.import_model(source).set_params(device="cuda")
+            runtimes["gputrees"] = model.decision_function
         else:
             print("Treelite is not installed, so each library predicts its own model of this size.")
     if importlib.util.find_spec("nvforest"):
@@ -172,6 +172,19 @@ def on_gpu(scale):
             for own in runtimes.values()
         )
         print_row(f"{len(host):,} rows {place}", *(f"{rate:.3g}" for rate in rates))
+
+    explainers = {"gputrees": partial(explain.shap_values, model)}
+    if "XGBoost" in runtimes:
+        booster = source.get_booster()
+        explainers["XGBoost"] = lambda rows: booster.predict(
+            xgboost.DMatrix(rows), pred_contribs=True
+        )
+    print_header("SHAP values, depth 8", *explainers)
+    for rows in (data.X[: len(data.X) // 1000 + 1], data.X[: len(data.X) // 10]):
+        times = (
+            median_seconds(partial(function, rows), 0.5, 1) for function in explainers.values()
+        )
+        print_row(f"{len(rows):,} rows on the host", *map(duration, times))
 
 
 def main():

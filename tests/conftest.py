@@ -25,6 +25,7 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the slow and large tests")
     parser.addoption("--python", action="append", default=[], help="one to install under")
     parser.addoption("--data", type=Path, help="the folder of public tables that benchmarks take")
+    parser.addoption("--rows", type=int, help="the most of a public table to fit on a GPU")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

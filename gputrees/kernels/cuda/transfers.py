@@ -5,9 +5,8 @@ bus. A large array is therefore copied in pieces: threads fill or empty one pinn
 bus works on the other.
 """
 
-import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -24,10 +23,29 @@ _PIECE_BYTES = 8 << 20
 _MOST_COPYING_THREADS = 8  # about as many as it takes to keep up with the bus
 
 
+class _Copier(ThreadPoolExecutor):
+    """Threads that copy within the host. They start when they are first needed."""
+
+    def __init__(self) -> None:
+        self._n_threads = min(thread_count(None), _MOST_COPYING_THREADS)
+        super().__init__(self._n_threads, "gputrees-copy")
+
+    def copy_rows(self, target: Array, source: Array, first_row: int = 0) -> None:
+        """Fill `target` from `source[first_row:]`."""
+        step = ceil_div(len(target), self._n_threads)
+
+        def copy(start: int) -> None:
+            stop = min(start + step, len(target))
+            target[start:stop] = source[first_row + start : first_row + stop]
+
+        list(self.map(copy, range(0, len(target), step)))
+
+
 def copy_to_device(source: Array) -> Array:
     """A host array or lazy table as a C-contiguous array on the current GPU."""
     target = _allocate_like(source)
-    _fill(target, source)
+    with _Copier() as copier:
+        _fill(target, source, copier)
     return cp.ascontiguousarray(target)
 
 
@@ -38,11 +56,11 @@ def upload_ahead(blocks: Iterable[tuple[Key, Array]]) -> Iterator[tuple[Key, Arr
     def fill(target: Array, source: Array, allocated: cp.cuda.Event) -> Array:
         with cp.cuda.Device(device_id), side_stream:
             side_stream.wait_event(allocated)  # the pool may hand out memory that is still in use
-            _fill(target, source)
+            _fill(target, source, copier)
             side_stream.synchronize()
         return target
 
-    with ThreadPoolExecutor(1, "gputrees-upload") as uploader:
+    with _Copier() as copier, ThreadPoolExecutor(1, "gputrees-upload") as uploader:
         pending = []
         for key, source in blocks:
             target, allocated = _allocate_like(source), cp.cuda.get_current_stream().record()
@@ -61,7 +79,7 @@ def _allocate_like(source: Array) -> Array:
     return cp.empty(source.shape, source.dtype, order="F" if is_by_column else "C")
 
 
-def _fill(target: Array, source: Array) -> None:
+def _fill(target: Array, source: Array, copier: _Copier) -> None:
     """Copy on the current stream. `source` may change as soon as this returns."""
     if not target.flags.c_contiguous:
         target, source = target.T, source.T
@@ -75,7 +93,7 @@ def _fill(target: Array, source: Array) -> None:
     try:
         for turn, (rows, buffer) in enumerate(pieces):
             sent[turn % 2].synchronize()
-            _copy_rows(buffer, source, rows.start)
+            copier.copy_rows(buffer, source, rows.start)
             target[rows].set(buffer)
             sent[turn % 2].record()
     finally:
@@ -94,15 +112,17 @@ def copy_to_host(source: Array, out: Array | None = None) -> Array:
         source[rows].get(out=buffer, blocking=False)
         return stream.record()
 
+    copier = _Copier()
     try:
         arrivals = [request(*piece) for piece in pieces[:2]]
         for turn, (rows, buffer) in enumerate(pieces):
             arrivals[turn].synchronize()
-            _copy_rows(target[rows], buffer, 0)
+            copier.copy_rows(target[rows], buffer)
             if turn + 2 < len(pieces):
                 arrivals.append(request(*pieces[turn + 2]))
     finally:
         stream.synchronize()  # before the buffers go back to the pool
+        copier.shutdown()
     return out
 
 
@@ -114,25 +134,6 @@ def _pieces_of(array: Array) -> list[tuple[slice, Array]]:
         (slice(start, start + step), next(buffers)[: len(array) - start])
         for start in range(0, len(array), step)
     ]
-
-
-def _copy_rows(target: Array, source: Array, first_row: int) -> None:
-    """Fill `target` from `source[first_row:]` on several threads."""
-    map_on_threads, n_threads = _copying_threads()
-    step = ceil_div(len(target), n_threads)
-
-    def copy(start: int) -> None:
-        stop = min(start + step, len(target))
-        target[start:stop] = source[first_row + start : first_row + stop]
-
-    list(map_on_threads(copy, range(0, len(target), step)))
-
-
-@functools.cache
-def _copying_threads() -> tuple[Callable[..., Iterator[None]], int]:
-    """They are kept, because starting them takes as long as copying a piece."""
-    n_threads = min(thread_count(None), _MOST_COPYING_THREADS)
-    return ThreadPoolExecutor(n_threads, "gputrees-copy").map, n_threads
 
 
 class Download:
