@@ -1,6 +1,7 @@
 """Trees, forests and boosting behind scikit-learn's API, with the same model on CPU and CUDA."""
 
 from gputrees import explain, export, impurity, plot
+from gputrees.data.categories import UnseenCategoryWarning
 from gputrees.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -51,6 +52,7 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "UnsavedFunction",
+    "UnseenCategoryWarning",
     "explain",
     "export",
     "import_model",

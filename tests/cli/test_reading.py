@@ -129,6 +129,7 @@ ROWS = "".join(f"{'tea' if n % 2 else 'milk'},{n % 7}.5\n" for n in range(30))
     ("text", "message", "n_rows"),
     [
         ("x,y\na,1.5\nb,2\nTotal,3.5\nc,1\nd,3\nTotal,4\ne,1\n", "Row 4 looks like a sum", 7),
+        ("x,y\na,1.5\nSubtotal a,9\nb,2\n", "Row 3 looks like a sum", 3),
         ("x,y\nNorth total,3.5\na,1.5\nb,2\n", "Row 2 looks like a sum", 3),
         (f"x,y\n{ROWS}Yhteensä,100\n", "Row 32 looks like a sum", 31),
         ("id,x,y\n,Response,Response\n" + "7,a,u\n8,b,v\n" * 9, "Row 2 .* second header", 19),
@@ -139,13 +140,17 @@ ROWS = "".join(f"{'tea' if n % 2 else 'milk'},{n % 7}.5\n" for n in range(30))
         ("x,y\na,u\ny,x\nv,b\n", "Row 3 is a second header", None),
         (f"x,y\n{'a' * 2_000_001},1\n", "Row 2 .* over 2,000,000 characters", None),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_row_that_is_not_data_is_named(text, message, n_rows, read):
     with pytest.raises(ValueError, match=message):
         read(text)
     if n_rows:
         assert len(read(all_rows=True).y) == n_rows
+
+
+def test_a_first_row_may_have_a_class_of_its_own(read):
+    assert len(read("x,y\nA00,rare\n" + "".join(f"B{n:02},u\n" for n in range(20))).y) == 21
 
 
 def test_a_brand_may_be_called_total(read):

@@ -1,5 +1,6 @@
 """Finding the header among a file's rows, and refusing the rows below it that are not data."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from gputrees.cli.reading.raw_table import RawTable, excerpt, folded_name, refuse_row
-from gputrees.cli.reading.sums import refuse_labeled_last_row
+from gputrees.cli.reading.sums import refuse_labeled_sums
 from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.text import counted
 
@@ -81,7 +82,7 @@ def find_table(grid: Grid, expected: Sequence[str], all_rows: bool) -> RawTable:
             _refuse_stray_quote(table)
         _refuse_short_rows(grid, rows, width=max(names) + 1)
         _refuse_second_header(table)
-        refuse_labeled_last_row(table)
+        refuse_labeled_sums(table)
     return table
 
 
@@ -195,4 +196,5 @@ def _refuse_second_header(table: RawTable) -> None:
 
 
 def _is_figure(cell: str | None) -> bool:
-    return cell is not None and cell.lstrip("+-.$")[:1].isdigit()
+    """A number, a date or an identifier, as no header has them."""
+    return cell is not None and re.match(r"\W*\d|\S*\d\d", cell) is not None

@@ -11,17 +11,21 @@ from numpy.typing import ArrayLike
 from gputrees.cli.reading.raw_table import RawTable, refuse_row
 from gputrees.kernels.layout.arrays import BoolArray, Float64Array
 
+_LABEL_COLUMNS = 5  # labels stand on the left
 _CHECKED_COLUMNS = 20
 _MIN_UNLABELED_TERMS = 10  # a sum of fewer could be chance
 _SUM_LABEL = (
     r"(?i)^((grand|sub)[- ]?)?(total[es]?|sum|summe|gesamt|somme)\b|\b(sub-?)?total\W?$|^all$"
 )
+_SURE_LABEL = r"(?i)^(sub[- ]?total|grand total|zwischensumme|sous-total)\b"
 _LAST_ROW_LABEL = r"(?i)^((grand )?totals?|sum|average|mean):?$"
 
 
-def refuse_labeled_last_row(table: RawTable) -> None:
-    """This needs no types, so it comes before "Total" is found to be no number."""
-    for cells in table.frame[:, :_CHECKED_COLUMNS]:
+def refuse_labeled_sums(table: RawTable) -> None:
+    """Where the label is proof enough. This comes before "Total" is found to be no number."""
+    for cells in table.frame[:, :_LABEL_COLUMNS]:
+        if (is_sum := cells.str.contains(_SURE_LABEL)).any():
+            _refuse(table, is_sum.arg_true()[0])
         if cells[-1:].str.contains(_LAST_ROW_LABEL).any() and (cells == cells[-1]).sum() == 1:
             _refuse(table, -1)
 
@@ -33,7 +37,7 @@ def refuse_sums(table: RawTable, typed_columns: Iterable[pl.Series]) -> None:
         column.cast(pl.Float64).fill_nan(0).fill_null(0).to_numpy().clip(-1e150, 1e150)
         for column in itertools.islice(numeric, _CHECKED_COLUMNS)
     ]
-    for cells in table.frame[:, :_CHECKED_COLUMNS]:
+    for cells in table.frame[:, :_LABEL_COLUMNS]:
         is_labeled = cells.str.contains(_SUM_LABEL).fill_null(False).to_numpy()
         if is_labeled.any() and any(_are_sums(values, is_labeled) for values in numbers):
             _refuse(table, int(is_labeled.argmax()))
