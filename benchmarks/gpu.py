@@ -72,7 +72,7 @@ def run_stage(stage: Stage, log: Path, seconds: float) -> bool:
 
 def time_fits(options: argparse.Namespace, deadline: float) -> bool:
     """Print the table of fits. Whether gputrees finished every case on the GPU."""
-    config = TimingConfig(thread_count(None), options.trees, seconds=3, most_fits=5)
+    config = TimingConfig(thread_count(None), options.trees, seconds=3, max_fits=5)
     cases, study = gpu_cases(options.scale), new_report(config)
     results = study["results"]
     for library in map(ALL.get, _LIBRARIES):

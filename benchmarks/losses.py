@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from benchmarks.cases import boosting_cases
 from gputrees.bench.cases import Case, TrainTest, is_regression
-from gputrees.bench.contenders import LIBRARIES
+from gputrees.bench.libraries import LIBRARIES
 from gputrees.bench.measure import held_out_score
 
 _LIBRARIES = ("gputrees-cpu", "lightgbm", "xgboost")

@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
 from gputrees.bench import forests
-from gputrees.bench.contenders import LIBRARIES, Library
 from gputrees.bench.forests import Setup
+from gputrees.bench.libraries import LIBRARIES, Library
 
 
 def after_encoding(module, setup: Setup, imputes: bool):

@@ -8,6 +8,7 @@ _LEARNING_RATE, _L2, _MIN_HESSIAN, _BINS = 0.1, 1.0, 1.0, 255
 
 
 def like_sklearn(module: Any, setup: Setup) -> Any:
+    """For gputrees, and for scikit-learn, which lacks some of the parameters."""
     model = getattr(module, f"HistGradientBoosting{setup.kind}")()
     options = setup.parameters | {
         "max_iter": setup.parameters["n_estimators"],
@@ -37,12 +38,14 @@ def _n_classes(setup: Setup) -> int:
 
 
 def xgboost(module: Any, setup: Setup) -> Any:
+    """Leaf-wise if the case limits the leaves."""
     options, leaves = _shared(setup, 2 if _n_classes(setup) > 2 else 1), setup.case.max_leaves
     shape = {"max_leaves": leaves, "grow_policy": "lossguide", "max_depth": 0} if leaves else {}
     return getattr(module, f"XGB{setup.kind}")(**options | shape, enable_categorical=True)
 
 
 def lightgbm(module: Any, setup: Setup) -> Any:
+    """Without its own floors on the rows in a leaf and in a bin."""
     n_classes, case = _n_classes(setup), setup.case
     options = _shared(setup, n_classes / (n_classes - 1) if n_classes > 2 else 1)
     options |= {

@@ -8,6 +8,8 @@ import numpy as np
 
 
 class TrainTest(NamedTuple):
+    """The rows to fit, and those to score."""
+
     X: Any  # an array, a sparse matrix or a data frame
     y: np.ndarray
     X_test: Any
@@ -16,6 +18,8 @@ class TrainTest(NamedTuple):
 
 
 class Case(NamedTuple):
+    """One table and one kind of model. The table is loaded in the process that is timed."""
+
     name: str
     load: Callable[[], TrainTest]
     max_depth: int | None = None
@@ -27,6 +31,7 @@ class Case(NamedTuple):
 
 
 def is_regression(y: np.ndarray) -> bool:
+    """Here, floats are never classes."""
     return y.dtype.kind == "f"
 
 
@@ -55,13 +60,15 @@ def hold_out(X: Any, y: np.ndarray) -> TrainTest:
     return TrainTest(rows[train], y[train], rows[test], y[test])
 
 
-def first_rows(load: Callable[[], TrainTest], share: float) -> TrainTest:
+def first_rows(load: Callable[[], TrainTest], fraction: float) -> TrainTest:
+    """The table with only the first of its training rows."""
     data = load()
-    count = max(int(len(data.y) * share), 2)
+    count = max(int(len(data.y) * fraction), 2)
     return data._replace(X=data.X[:count], y=data.y[:count])
 
 
 def both_families(name: str, load: Callable[[], TrainTest], n_trees: int) -> list[Case]:
+    """A forest and a booster on one table."""
     return [
         Case(f"{name}, forest", load),
         Case(f"{name}, boosting", load, rounds=n_trees, max_leaves=31),
@@ -69,6 +76,7 @@ def both_families(name: str, load: Callable[[], TrainTest], n_trees: int) -> lis
 
 
 def built_in_cases(n_rows: int, n_trees: int) -> list[Case]:
+    """What `gputrees bench` times if it is given no table."""
     tables = {"two classes": 2, "regression": 0}
     loads = {name: partial(generate, n_rows, 28, n_classes) for name, n_classes in tables.items()}
     return [case for name, load in loads.items() for case in both_families(name, load, n_trees)]

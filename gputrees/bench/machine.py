@@ -16,6 +16,7 @@ _PACKAGES = re.compile(
 
 
 def describe_machine() -> dict[str, Any]:
+    """The CPU, the GPUs, and the versions of the libraries that are installed."""
     machine: dict[str, Any] = {"system": platform.system(), "cpu": platform.processor(), "gpus": []}
     with contextlib.suppress(OSError, IndexError):
         machine["cpu"] = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
@@ -23,9 +24,9 @@ def describe_machine() -> dict[str, Any]:
         query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
         machine["gpus"] = subprocess.check_output(query, text=True).splitlines()
     versions = {
-        own.name: own.version
-        for own in importlib.metadata.distributions()
-        if _PACKAGES.match(own.name)
+        package.name: package.version
+        for package in importlib.metadata.distributions()
+        if _PACKAGES.match(package.name)
     }
     first = {"gputrees": gputrees.__version__, "Python": platform.python_version()}
     return machine | {"versions": first | dict(sorted(versions.items()))}

@@ -1,8 +1,9 @@
-"""Timing one contender on one case, in a process of its own."""
+"""Timing one library on one case, in a process of its own."""
 
 import contextlib
 import ctypes
 import hashlib
+import math
 import multiprocessing
 import re
 import statistics
@@ -17,8 +18,8 @@ from sklearn import metrics
 from threadpoolctl import threadpool_limits
 
 from gputrees.bench.cases import Case, TrainTest, is_regression
-from gputrees.bench.contenders import Library
 from gputrees.bench.forests import features_drawn
+from gputrees.bench.libraries import Library
 
 Run = dict[str, Any]
 
@@ -26,26 +27,27 @@ _WARM_UP_ROWS = 20_000
 
 
 class TimingConfig(NamedTuple):
+    """How large the models are, and how long their fits are repeated."""
+
     threads: int
     trees: int = 100
-    cells: float = float(
-        "inf"
-    )  # a forest has fewer trees if trees x rows x drawn features pass this
+    cells: float = math.inf  # a forest has fewer trees if trees x rows x drawn features pass this
     seconds: float = 2  # fits are repeated, with new seeds, until they have taken this long
-    least_fits: int = 1
-    most_fits: int = 200
+    min_fits: int = 1
+    max_fits: int = 200
     timeout: float | None = 300
 
 
-def measure(case: Case, contender: Library, protocol: TimingConfig) -> Run:
+def measure(case: Case, library: Library, config: TimingConfig) -> Run:
     """A failure is a result too, so that the other runs go on."""
-    run = {"case": case.name, "contender": contender.name, "is_ours": contender.is_ours}
-    if absence := contender.absence():
+    run = {"case": case.name, "contender": library.name, "is_ours": library.is_ours}
+    if absence := library.absence():
         return run | {"skipped": absence}
-    return run | isolated(partial(_measure, case, contender, protocol), protocol.timeout)
+    return run | isolated(partial(_measure, case, library, config), config.timeout)
 
 
 def isolated(work: Callable[[], Run], timeout: float | None) -> Run:
+    """Run `work` in a new process."""
     # Not a Pool: its workers are daemons, in which joblib would hold scikit-learn to one thread.
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
@@ -68,32 +70,32 @@ def _send_result(sender: Any, work: Callable[[], Run]) -> None:
         sender.send({"skipped": f"{type(error).__name__}: {' '.join(str(error).split())}"[:200]})
 
 
-def _measure(case: Case, contender: Library, protocol: TimingConfig) -> Run:
+def _measure(case: Case, library: Library, config: TimingConfig) -> Run:
     data = case.load()
-    if objection := contender.objection(data, case):
+    if objection := library.objection(data, case):
         return {"skipped": objection}
     n_rows, n_features = data.X.shape
-    n_trees = int(min(protocol.trees, max(protocol.cells / (n_rows * features_drawn(data)), 10)))
+    n_trees = int(min(config.trees, max(config.cells / (n_rows * features_drawn(data)), 10)))
     n_trees = 1 if case.single_tree else case.rounds or n_trees
 
     def build(**parameters: int) -> Any:
-        return contender.build(
-            data, case, {"n_estimators": n_trees, "n_jobs": protocol.threads} | parameters
+        return library.build(
+            data, case, {"n_estimators": n_trees, "n_jobs": config.threads} | parameters
         )
 
     model = build(n_estimators=2 + n_trees % 2)
-    threadpool_limits(protocol.threads)
+    threadpool_limits(config.threads)
     rows = np.union1d(np.arange(0, n_rows, -(-n_rows // _WARM_UP_ROWS)), _one_of_each_class(data))
     model.fit(getattr(data.X, "iloc", data.X)[rows], data.y[rows])
     model.predict(data.X_test)
-    if contender.fell_back(model):
+    if library.fell_back(model):
         return {"skipped": "falls back to the CPU"}
     return {
         "rows": n_rows,
         "features": n_features,
         "trees": n_trees,
-        "threads": protocol.threads,
-    } | _repeat(build, data, case, protocol)
+        "threads": config.threads,
+    } | _repeat(build, data, case, config)
 
 
 def _one_of_each_class(data: TrainTest) -> np.ndarray:
@@ -104,11 +106,11 @@ def _one_of_each_class(data: TrainTest) -> np.ndarray:
     )
 
 
-def _repeat(build: Callable[..., Any], data: TrainTest, case: Case, protocol: TimingConfig) -> Run:
+def _repeat(build: Callable[..., Any], data: TrainTest, case: Case, config: TimingConfig) -> Run:
     run: Run = {"fits": [], "predictions": [], "scores": [], "metric": _metric(data, case)}
     fits, weights = run["fits"], {} if data.weights is None else {"sample_weight": data.weights}
-    while len(fits) < protocol.least_fits or (
-        len(fits) < protocol.most_fits and sum(fits) < protocol.seconds
+    while len(fits) < config.min_fits or (
+        len(fits) < config.max_fits and sum(fits) < config.seconds
     ):
         model, before = build(random_state=len(fits)), None if fits else reset_peak_memory()
         fits.append(seconds(partial(model.fit, data.X, data.y, **weights)))
@@ -135,26 +137,28 @@ def _digest(model: Any) -> str | None:
 
 
 def _metric(data: TrainTest, case: Case) -> str:
-    return (("accuracy", "R²"), ("log loss", "RMSE"))[case.rounds > 0][is_regression(data.y)]
+    if is_regression(data.y):
+        return "RMSE" if case.rounds else "R²"
+    return "log loss" if case.rounds else "accuracy"
 
 
 def held_out_score(model: Any, data: TrainTest, case: Case) -> float:
+    """Accuracy or R² for a forest; log loss or RMSE for a booster."""
     metric = _metric(data, case)
     if metric == "log loss":
-        shares = model.predict_proba(data.X_test).astype(float)
-        own = (shares * (data.y_test[:, None] == model.classes_)).sum(axis=1) / shares.sum(axis=1)
-        return float(-np.log(own.clip(1e-15)).mean())
+        probabilities = model.predict_proba(data.X_test).astype(float)
+        is_truth = data.y_test[:, None] == model.classes_  # a rare class may not have been fitted
+        of_truth = (probabilities * is_truth).sum(axis=1) / probabilities.sum(axis=1)
+        return float(-np.log(of_truth.clip(1e-15)).mean())
     predicted = np.asarray(model.predict(data.X_test))
     if metric == "accuracy":
         return float(np.mean(predicted.ravel() == data.y_test.ravel()))
-    return float(
-        (metrics.r2_score if metric == "R²" else metrics.root_mean_squared_error)(
-            data.y_test, predicted
-        )
-    )
+    score = metrics.r2_score if metric == "R²" else metrics.root_mean_squared_error
+    return float(score(data.y_test, predicted))
 
 
 def seconds(function: Callable[[], object]) -> float:
+    """The wall time of one call."""
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
@@ -170,4 +174,5 @@ def reset_peak_memory() -> int | None:
 
 
 def peak_memory() -> int:
+    """In bytes, since `reset_peak_memory`. Linux only."""
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -27,13 +27,13 @@ th:first-child, td:first-child { text-align: left; }
 
 
 def to_html(report: Report) -> str:
+    """A page that loads nothing from elsewhere."""
     parts = [_HEAD, *(_tag("p", line) for line in summary(report))]
     for section in sections(report):
         parts += [_tag("h2", section.title), _tag("p", section.text)]
         if section.title == "Scaling" and section.runs is None:
-            parts += [
-                _image(_curves(*own), f"Scaling of {own[0]}") for own in by_case(report["scaling"])
-            ]
+            for case, runs in by_case(report["scaling"]):
+                parts.append(_image(_curves(case, runs), f"Scaling of {case}"))
             parts.append(f"<details><summary>Figures</summary>{_table(section)}</details>")
             continue
         if section.runs:
@@ -71,10 +71,10 @@ def _bars(runs: list[Run]) -> Any:
         "Peak memory, MB": [[(run["peak_bytes"] or 0) / 1e6] for run in runs],
     }
     for ax, (title, samples) in zip(panels, measures.items(), strict=True):
-        low, middle, high = np.transpose([np.quantile(own, [0, 0.5, 1]) for own in samples])
+        low, middle, high = np.transpose([np.quantile(sample, [0, 0.5, 1]) for sample in samples])
         spread = {"xerr": [middle - low, high - middle], "ecolor": "0.25"}
         bars = ax.barh(names, middle, color=[_COLORS.get(name, _PEER) for name in names], **spread)
-        ax.bar_label(bars, [f"{own:.3g}" for own in middle], padding=3, fontsize=9)
+        ax.bar_label(bars, [f"{value:.3g}" for value in middle], padding=3, fontsize=9)
         ax.set(title=title, xlim=(0, 1.25 * high.max() or 1))
     panels[0].invert_yaxis()
     return figure

@@ -1,6 +1,5 @@
 """A study's results as tables, in Markdown and in JSON."""
 
-import itertools
 import json
 import re
 import statistics
@@ -13,6 +12,8 @@ from gputrees.text import counted, printable
 
 
 class Section(NamedTuple):
+    """One table of a report, with the runs to chart above it, if any."""
+
     title: str
     text: str
     rows: list[list[str]]  # the first is the header
@@ -20,14 +21,14 @@ class Section(NamedTuple):
 
 
 def by_case(runs: list[Run]) -> Iterator[tuple[str, list[Run]]]:
-    cases = list(dict.fromkeys(run["case"] for run in runs))
-    ordered = sorted(runs, key=lambda run: cases.index(run["case"]))
-    return ((case, list(own)) for case, own in itertools.groupby(ordered, lambda run: run["case"]))
+    """The runs of each case, in the order in which the cases first appear."""
+    for case in dict.fromkeys(run["case"] for run in runs):
+        yield case, [run for run in runs if run["case"] == case]
 
 
 def speedup_of(run: Run, runs: list[Run]) -> float | None:
     """The fastest peer's time to fit, over that of one of our backends."""
-    peers = [own["fit_seconds"] for own in runs if not own["is_ours"] and "skipped" not in own]
+    peers = [peer["fit_seconds"] for peer in runs if not peer["is_ours"] and "skipped" not in peer]
     return (
         min(peers) / run["fit_seconds"]
         if peers and run["is_ours"] and "skipped" not in run
@@ -36,17 +37,19 @@ def speedup_of(run: Run, runs: list[Run]) -> float | None:
 
 
 def summary(report: Report) -> list[str]:
-    leads: dict[str, list[float]] = {}
+    """The sentences at the top of a report."""
+    speedups: dict[str, list[float]] = {}
     for _, runs in by_case(report["results"]):
         for run in runs:
-            if lead := speedup_of(run, runs):
-                leads.setdefault(run["contender"], []).append(lead)
+            if speedup := speedup_of(run, runs):
+                speedups.setdefault(run["contender"], []).append(speedup)
     machine = report["machine"]
     return [
         *(
-            f"{name} fits {statistics.geometric_mean(own):.1f}x as fast as the fastest peer, as "
-            f"the geometric mean of {counted(len(own), 'case')}; the least is {min(own):.1f}x."
-            for name, own in leads.items()
+            f"{name} fits {statistics.geometric_mean(ratios):.1f}x as fast as the fastest peer, as "
+            f"the geometric mean of {counted(len(ratios), 'case')}; the least is "
+            f"{min(ratios):.1f}x."
+            for name, ratios in speedups.items()
         ),
         f"{machine['cpu'] or 'CPU'}, {counted(report['protocol']['threads'], 'thread')}, "
         f"{machine['system']}. GPUs: {'; '.join(machine['gpus']) or 'none'}.",
@@ -57,10 +60,11 @@ def summary(report: Report) -> list[str]:
 
 
 def sections(report: Report) -> Iterator[Section]:
+    """One for each case, then scaling and start-up."""
     for case, runs in by_case(report["results"]):
         timed = [run for run in runs if "skipped" not in run]
         metric = timed[0]["metric"] if timed else "score"
-        header = ["Contender", "Fit, s", "Lead", "Predict, s", f"Held-out {metric}", "Peak, MB"]
+        header = ["Library", "Fit, s", "Speedup", "Predict, s", f"Held-out {metric}", "Peak, MB"]
         yield Section(case, _describe(timed), [header, *(_cells(run, runs) for run in runs)], timed)
     if report["scaling"]:
         rows = [
@@ -75,7 +79,7 @@ def sections(report: Report) -> Iterator[Section]:
         yield Section(
             "Scaling",
             "One thing varies at a time.",
-            [["Case", "Contender", "Size", "Fit, s"], *rows],
+            [["Case", "Library", "Size", "Fit, s"], *rows],
         )
     if report["startup"]:
         rows = [
@@ -109,22 +113,24 @@ def _describe(timed: list[Run]) -> str:
 def _cells(run: Run, runs: list[Run]) -> list[str]:
     if "skipped" in run:
         return [run["contender"], run["skipped"], *[""] * 4]
-    lead, peak = speedup_of(run, runs), run["peak_bytes"]
-    fit, predict = (
-        f"{statistics.median(own):.3g}" + f" ({min(own):.3g} to {max(own):.3g})" * (len(own) > 1)
-        for own in (run["fits"], run["predictions"])
-    )
+    speedup, peak = speedup_of(run, runs), run["peak_bytes"]
     return [
         run["contender"],
-        fit,
-        f"{lead:.1f}x" if lead else "",
-        predict,
+        _median_and_range(run["fits"]),
+        f"{speedup:.1f}x" if speedup else "",
+        _median_and_range(run["predictions"]),
         f"{run['score']:.5g}",
         "" if peak is None else f"{peak / 1e6:.0f}",
     ]
 
 
+def _median_and_range(times: list[float]) -> str:
+    median = f"{statistics.median(times):.3g}"
+    return f"{median} ({min(times):.3g} to {max(times):.3g})" if len(times) > 1 else median
+
+
 def markdown_table(rows: list[list[str]]) -> str:
+    """The first row is the header. No cell is taken for markup."""
     header, *body = (f"| {' | '.join(map(_as_text, row))} |" for row in rows)
     return "\n".join([header, "|---" + "|--:" * (len(rows[0]) - 1) + "|", *body])
 
@@ -134,6 +140,7 @@ def _as_text(text: str) -> str:
 
 
 def to_markdown(report: Report) -> str:
+    """The summary and every section."""
     blocks = ["# gputrees benchmark", *map(_as_text, summary(report))]
     for title, text, rows, _ in sections(report):
         blocks += [f"## {_as_text(title)}", text, markdown_table(rows)]
@@ -141,4 +148,5 @@ def to_markdown(report: Report) -> str:
 
 
 def to_json(report: Report) -> str:
+    """Every run in full."""
     return json.dumps(report, indent=1)

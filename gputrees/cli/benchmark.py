@@ -51,7 +51,7 @@ def bench(
     """Time both backends and the installed peers; write JSON, Markdown and HTML."""
     require("matplotlib", "cli")
     from gputrees.bench import cases, page, report, study
-    from gputrees.bench.contenders import LIBRARIES
+    from gputrees.bench.libraries import LIBRARIES
     from gputrees.bench.measure import TimingConfig
 
     for given, known in ((contender, LIBRARIES), (section, study.SECTIONS)):
@@ -65,9 +65,9 @@ def bench(
         table = read_for_training(data, options, roles)
         chosen = cases.both_families(data.stem, partial(cases.hold_out, *_as_numbers(table)), trees)
     output.mkdir(parents=True, exist_ok=True)
-    protocol = TimingConfig(threads or thread_count(None), trees, seconds=seconds, least_fits=3)
-    entered = [LIBRARIES[name] for name in contender or LIBRARIES]
-    results = study.run_study(chosen, entered, protocol, section or study.SECTIONS, note)
+    config = TimingConfig(threads or thread_count(None), trees, seconds=seconds, min_fits=3)
+    libraries = [LIBRARIES[name] for name in contender or LIBRARIES]
+    results = study.run_study(chosen, libraries, config, section or study.SECTIONS, note)
     for suffix, render in (
         ("json", report.to_json),
         ("md", report.to_markdown),

@@ -1,4 +1,4 @@
-"""`gputrees bench`, and what its report says of absent and unequal contenders."""
+"""`gputrees bench`, and what its report says of absent and unequal libraries."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import pytest
 
 from gputrees.bench import page, report
 from gputrees.bench.cases import Case, generate
-from gputrees.bench.contenders import LIBRARIES, Library
+from gputrees.bench.libraries import LIBRARIES, Library
 from gputrees.bench.measure import TimingConfig, measure
 from gputrees.bench.study import new_report
 from tests.support.datasets import messy_frame
@@ -26,7 +26,7 @@ def test_a_users_table_gives_three_reports(tmp_path, capsys):
     assert [run["contender"] for run in runs] == ["gputrees-cpu", "gputrees-cpu", "lightgbm"]
     assert all(len(run["fits"]) >= 3 and run["rows"] == 160 for run in runs)
     assert runs[0]["score"] > 0.6
-    markdown, html = ((tmp_path / f"benchmark.{own}").read_text() for own in ("md", "html"))
+    markdown, html = ((tmp_path / f"benchmark.{kind}").read_text() for kind in ("md", "html"))
     assert markdown.strip() == capsys.readouterr().out.strip()
     assert r"\<b\>sales\|2" in markdown
     assert "&lt;b&gt;sales|2" in html
@@ -38,11 +38,11 @@ def test_the_report_compares_the_backends_and_names_who_is_absent(digest, verdic
     figures = {"fits": [1, 2], "fit_seconds": 1.5, "predictions": [1], "peak_bytes": None}
     run = figures | {"case": "c", "is_ours": True, "rows": 9, "features": 2, "trees": 1}
     run |= {"metric": "accuracy", "score": 1}
-    results = new_report(protocol := TimingConfig(1))
+    results = new_report(config := TimingConfig(1))
     results["results"] = [
         run | {"contender": "gputrees-cpu", "digest": "a"},
         run | {"contender": "gputrees-cuda", "digest": digest},
-        measure(Case("c", None), Library("other", "no_such_library", None), protocol),
+        measure(Case("c", None), Library("other", "no_such_library", None), config),
     ]
     for text in (report.to_markdown(results), page.to_html(results)):
         assert verdict in text

@@ -1,4 +1,4 @@
-"""Who takes part, and when a library's time would not be its own."""
+"""The libraries that are timed, and when one's time would not be its own."""
 
 import importlib
 import importlib.util
@@ -16,6 +16,8 @@ Builder = Callable[[Any, Setup], Any]
 
 
 class Library(NamedTuple):
+    """A library on one device, and how to build its forest and its booster, if it has them."""
+
     name: str
     module: str
     forest: Builder | None
@@ -24,6 +26,7 @@ class Library(NamedTuple):
 
     @property
     def is_ours(self) -> bool:
+        """Whether it is one of gputrees' backends."""
         return self.module == "gputrees"
 
     def enters(self, case: Case) -> bool:
@@ -32,6 +35,7 @@ class Library(NamedTuple):
         return bool(self.booster if case.rounds else self.forest and not is_too_deep)
 
     def absence(self) -> str | None:
+        """Why it cannot run on this machine, or None."""
         if importlib.util.find_spec(self.module.partition(".")[0]) is None:
             return "not installed"
         return (
@@ -41,18 +45,18 @@ class Library(NamedTuple):
         )
 
     def objection(self, data: TrainTest, case: Case) -> str | None:
+        """Why its time on this case would not be its own, or None."""
         if self.name == "onedal" and not _is_plain(data, case):
             return "falls back to scikit-learn's code"
         return None
 
     def build(self, data: TrainTest, case: Case, parameters: dict[str, Any]) -> Any:
-        builder, device = self.booster if case.rounds else self.forest, {"device": self.device}
+        """An estimator that is not fitted yet."""
+        builder = self.booster if case.rounds else self.forest
         assert builder
-        options = (
-            {"max_depth": case.max_depth, "random_state": 0}
-            | parameters
-            | (device if self.device else {})
-        )
+        options = {"max_depth": case.max_depth, "random_state": 0} | parameters
+        if self.device:
+            options["device"] = self.device
         return builder(importlib.import_module(self.module), Setup(data, case, options))
 
     def fell_back(self, model: Any) -> bool:
@@ -69,8 +73,8 @@ def _is_plain(data: TrainTest, case: Case) -> bool:
 
 
 LIBRARIES = {
-    contender.name: contender
-    for contender in [
+    library.name: library
+    for library in [
         Library("gputrees-cpu", "gputrees", forests.like_sklearn, boosters.like_sklearn, "cpu"),
         Library("gputrees-cuda", "gputrees", forests.like_sklearn, boosters.like_sklearn, "cuda"),
         Library("onedal", "sklearnex.ensemble", forests.like_sklearn),
