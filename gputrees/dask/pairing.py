@@ -17,6 +17,7 @@ from gputrees.dask.row_order import (
     Input,
     Labels,
     find_disagreement,
+    has_rows,
     is_a,
     is_lazy_frame,
     sorted_like,
@@ -108,7 +109,7 @@ def _step_to_persist(plans: list[Expression]) -> Expression | None:
     last_shared, stack, seen = [], list(plans), set()
     while stack:
         step = stack.pop()
-        if step._name in seen or not getattr(step, "ndim", 0):
+        if step._name in seen or not has_rows(step):
             continue
         seen.add(step._name)
         if n_users[step._name] == 1:
@@ -140,7 +141,7 @@ def _planned(item: Any) -> Any:
 
 def _unfused(graph: Any) -> Graph:
     """An array made from a frame has fused tasks, each with its own copy of any shared step."""
-    tasks = {}
+    tasks: Graph = {}
     for key, task in graph.items():
         if getattr(getattr(task, "func", None), "__name__", "") == "_execute_subgraph":
             inner_graph, result_key, *_ = task.args

@@ -68,6 +68,11 @@ def is_a(expression: Expression, kinds: set[str]) -> bool:
     return any(base.__name__ in kinds for base in type(expression).__mro__)
 
 
+def has_rows(expression: Expression) -> bool:
+    """Whether it is a frame, a series or an index, and not a single value."""
+    return getattr(expression, "ndim", 0) > 0
+
+
 def sorted_like(local: Any, X: Any) -> Any:
     """`local`, sorted if it has the index of a pandas frame that Dask sorted to make `X`."""
     index = getattr(local, "index", None)
@@ -108,7 +113,7 @@ def _steps(item: Any, without: Any) -> Iterator[Expression]:
     stack = [item.expr] if is_lazy_frame(item) else []
     while stack:
         step = stack.pop()
-        if step._name not in seen and getattr(step, "ndim", 0):
+        if step._name not in seen and has_rows(step):
             seen.add(step._name)
             yield step
             stack += [step.left] if _is_lookup(step) else step.dependencies()
@@ -158,7 +163,7 @@ def _is_array_from_frame(item: Input) -> bool:
 
 def _reordering_tasks(graph: Graph) -> set[str]:
     names = set(filter(_SHUFFLE_TASK.match, _task_names(graph)))
-    partitions = (getattr(task, "value", None) for task in graph.values())
+    partitions: Iterator[Any] = (getattr(task, "value", None) for task in graph.values())
     indexes = (partition.index for partition in partitions if hasattr(partition, "iloc"))
     if any(type(index).__name__ != "RangeIndex" for index in indexes):
         names.add("from_pandas, which sorts")

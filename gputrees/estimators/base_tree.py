@@ -25,6 +25,8 @@ from gputrees.training.forest.pruning import (
 
 
 class BaseTree(TreeEstimator):
+    """One tree, which can be pruned and read in scikit-learn's own structure."""
+
     def fit(
         self,
         X: Any,
@@ -50,11 +52,11 @@ class BaseTree(TreeEstimator):
 
         def fit(tree: Self) -> None:
             data = tree._read_data(X, y, sample_weight)
-            forest_params = tree._forest_params(data)
+            params = tree._forest_params(data)
             tree._forest, _, tree.device_ = executor_of(data.values).grow_forest(
-                tree._job(data, forest_params), data, forest_params
+                tree._job(data, params), data, params
             )
-            tree.max_features_ = forest_params.max_features
+            tree.max_features_ = params.max_features
             if X_val is not None:
                 validation = tree._validation(X_val, y_val, sample_weight_val)
                 tree._replace_nodes(keep_splits_that_help(tree._nodes, validation))

@@ -109,7 +109,7 @@ class _ForestRegressor(Regressor, BaseForest):
 
     def _quantile_forest(self, samples: LeafSamples) -> QuantileForest:
         n_categories = self._schema.n_categories(self.n_features_in_)
-        columns = Dataset(None, n_categories, None, self._forest.n_classes, None)
+        columns = Dataset(None, n_categories, samples.targets, self._forest.n_classes, None)
         constraints = self._tree_parameters["monotonic_cst"]
         if (directions := monotonic_directions(constraints, columns, self._names)) is None:
             return QuantileForest(samples)

@@ -91,18 +91,16 @@ class C45Classifier(_MultiwayTree):
         self._store(locals())
 
     def _forest_params(self, data: Dataset) -> ForestParams:
-        forest_params, confidence = super()._forest_params(data), self.confidence
-        case = 1.0
+        params, confidence = super()._forest_params(data), self.confidence
+        case = 1.0  # the weight of one case
         if data.weights is not None:  # a scale that made rows fractions of cases would stop growth
             weights = to_host(data.weights)
             case = min(float(weights[weights > 0].mean()), 1.0)
-        forest_params = forest_params._replace(
-            min_samples_leaf=1, min_weight_leaf=forest_params.min_samples_leaf * case
-        )
+        params = params._replace(min_samples_leaf=1, min_weight_leaf=params.min_samples_leaf * case)
         if confidence is None:
-            return forest_params
+            return params
 
         def prune(nodes: NodeTable, unit: float) -> NodeTable:
             return prune_by_estimated_error(nodes, confidence, unit / case)
 
-        return forest_params._replace(prune=(prune, *forest_params.prune))
+        return params._replace(prune=(prune, *params.prune))

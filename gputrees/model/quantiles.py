@@ -108,8 +108,8 @@ class QuantileForest:
     def _sorted_outputs(self) -> list[_SortedOutput]:
         outputs = []
         for targets in self._samples.targets.T:
-            distinct, row_ranks = np.unique_inverse(targets)
-            row_ranks = row_ranks.astype(np.int32)
+            distinct, inverse = np.unique_inverse(targets)
+            row_ranks = inverse.astype(np.int32)
             trees = (sort_leaves(self._rows_of(nodes), row_ranks) for nodes in self._tree_nodes)
             counts, ranks, cumulative_weights = map(np.concatenate, zip(*trees, strict=True))
             leaves = SortedLeaves(np.cumsum(np.append(0, counts)), ranks, cumulative_weights)

@@ -24,7 +24,7 @@ def row_by_row(model, X):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n_rows", [150, 3000])
 @pytest.mark.parametrize("name", MODELS)
-def test_coded_trees_reach_the_same_leaves(name, n_rows, dtype, always_binned_trees):
+def test_binned_trees_reach_the_same_leaves(name, n_rows, dtype, always_binned_trees):
     X, y = noisy_table(n_rows, 3, 0, missing=0.05)
     X[::17, 0], X[::19, 1], X[::23, 2] = np.inf, -np.inf, -0.0
     model, _ = fit_model(name, X, y)
@@ -36,7 +36,7 @@ def test_coded_trees_reach_the_same_leaves(name, n_rows, dtype, always_binned_tr
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("form", ["always_binned_trees", "always_integer_trees"])
-def test_recast_trees_give_the_same_leaf_numbers(name, dtype, form, request):
+def test_converted_trees_give_the_same_leaf_numbers(name, dtype, form, request):
     X, y = noisy_table(1000, 3, 0, missing=0.05)
     X[:, 1] *= 1e300 if dtype == np.float64 else 1e-42
     X[::17, 0], X[::19, 1], X[::23, 2] = np.inf, -np.inf, -0.0
@@ -47,20 +47,22 @@ def test_recast_trees_give_the_same_leaf_numbers(name, dtype, form, request):
     expected = raw.apply(rows[-500:]), row_by_row(raw, rows)
     request.getfixturevalue(form)
     np.testing.assert_equal((model.apply(rows)[-500:], outputs_of(model, rows)), expected)
-    assert bool(model._forest.derived("cpu", None)._keyed) == (form == "always_integer_trees")
+    used_integers = model._forest.derived("cpu", None)._integer_trees is not None
+    assert used_integers == (form == "always_integer_trees" and dtype == np.float32)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_keyed_trees_follow_sets_of_categories(name, always_integer_trees):
+def test_integer_trees_follow_categorical_splits(name, always_integer_trees):
     frame, y = messy_frame(3000)
     frame["street"] = pd.Series(np.arange(3000) % 150).where(frame.noise < 1).astype("category")
+    frame = frame.drop(columns="joined").astype({"age": "f4", "noise": "f4"})
     model, _ = fit_model(name, frame, y + np.arange(3000) % 150 % 7)
     assert len(model._forest.trees.category_bitsets)
     np.testing.assert_array_equal(outputs_of(model, frame)[:400], row_by_row(model, frame[:400]))
-    assert model._forest.derived("cpu", None)._keyed
+    assert model._forest.derived("cpu", None)._integer_trees
 
 
-def test_sweeps_take_wide_codes(always_binned_trees):
+def test_shallow_trees_take_wide_bins(always_binned_trees):
     X, y = noisy_table(5000, 1, 0)
     model = gputrees.ExtraTreesRegressor(30, max_depth=5, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X), row_by_row(model, X))
@@ -69,7 +71,7 @@ def test_sweeps_take_wide_codes(always_binned_trees):
     assert loaded.binned_trees.dtype == np.uint16
 
 
-def test_too_many_thresholds_are_not_coded(always_binned_trees):
+def test_too_many_thresholds_are_not_binned(always_binned_trees):
     X, y = noisy_table(30_000, 1, 0)
     model = gputrees.ExtraTreesRegressor(4, random_state=0).fit(X, y)
     np.testing.assert_array_equal(model.predict(X[:500]), row_by_row(model, X[:500]))
@@ -77,19 +79,20 @@ def test_too_many_thresholds_are_not_coded(always_binned_trees):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("by_chains", [False, True])
-def test_sparse_rows_reach_the_same_leaves(name, by_chains, monkeypatch):
-    monkeypatch.setattr(predictor, "_SPELLING_CELL", 1e6 if by_chains else -1e6)
+@pytest.mark.parametrize("by_default_paths", [False, True])
+def test_sparse_rows_reach_the_same_leaves(name, by_default_paths, monkeypatch):
+    monkeypatch.setattr(predictor, "_DENSIFYING_VALUE", 1e6 if by_default_paths else -1e6)
     X, y = noisy_table(1500, 60, 0, missing=0.1)
     X[np.random.default_rng(0).random(X.shape) > np.geomspace(1, 0.01, 60)] = 0
     model, _ = fit_model(name, X, y + np.nansum(X, axis=1))
     X = np.r_[X, edge_rows(model, X)[::20]]
     halves = sparse.csr_array(X / 2)  # each cell is stored twice
     table = sparse.csr_array((halves.data.repeat(2), halves.indices.repeat(2), 2 * halves.indptr))
-    with mock.patch.object(predictor, "follow_chains", wraps=predictor.follow_chains) as chains:
+    follow = predictor.sparse.follow_default_paths
+    with mock.patch.object(predictor.sparse, "follow_default_paths", wraps=follow) as spy:
         np.testing.assert_array_equal(outputs_of(model, table), outputs_of(model, table.toarray()))
         np.testing.assert_array_equal(model.apply(table), model.apply(table.toarray()))
-    assert chains.called == by_chains
+    assert spy.called == by_default_paths
 
 
 @pytest.mark.gpu

@@ -6,12 +6,15 @@ import numpy as np
 from numba import int64
 
 from gputrees.kernels.jit.decorators import allocating_kernel
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import BoolArray, Int64Array, RecordArray
 
 
 @allocating_kernel
-def best_first_splits(splits: Array, headers: Array, max_leaves: int) -> Array:
-    """Mark the headers, and the splits reached by taking the greatest gain, then the leftmost."""
+def best_first_splits(splits: RecordArray, headers: Int64Array, max_leaves: int) -> BoolArray:
+    """Mark `[split]` the trees' headers, and the splits that best-first growth reaches.
+
+    It takes the greatest gain, and of equal ones the leftmost.
+    """
     keep = np.zeros(splits.size, np.bool_)
     for first in headers:
         heap = [(0.0, 0)]
@@ -20,7 +23,7 @@ def best_first_splits(splits: Array, headers: Array, max_leaves: int) -> Array:
                 break
             index = heapq.heappop(heap)[1]
             keep[first + index] = True
-            for link in (splits[first + index].left, splits[first + index].right):
-                if link > 0:
-                    heapq.heappush(heap, (-splits[first + link].gain, int64(link)))
+            for child in (splits[first + index].left, splits[first + index].right):
+                if child > 0:
+                    heapq.heappush(heap, (-splits[first + child].gain, int64(child)))
     return keep

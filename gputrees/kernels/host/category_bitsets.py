@@ -1,24 +1,30 @@
-"""Collecting harvested trees' sets of categories from their addresses in an arena."""
+"""Collecting the category bitsets of compacted trees from the pool in which they grew."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, NO_BITSETS, Trees
 from gputrees.kernels.rules.categorical import bitset_words
 from gputrees.kernels.rules.routing import feature_in
 
 
-def with_bitsets(trees: Trees, n_categories: Array, take_words: Callable[[Array], Array]) -> Trees:
-    """The splits are on the host, and are changed in place."""
+def with_bitsets(
+    trees: Trees, n_categories: Int64Array, take_words: Callable[[Int64Array], Int64Array]
+) -> Trees:
+    """The trees with bitsets of their own. `take_words` reads the pool at some positions.
+
+    The splits are on the host. Their thresholds, which point into the pool, are changed in place.
+    """
     splits, offsets = trees.splits, trees.offsets
-    owners = np.flatnonzero(splits["feature_flags"] & IS_CATEGORICAL)
-    sizes = bitset_words(n_categories[feature_in(splits["feature_flags"][owners])])
-    places = np.concatenate([[0], np.cumsum(sizes)])
-    shifts = np.repeat(splits["threshold"][owners].astype(np.int64) - places[:-1], sizes)
-    category_bitsets = take_words(np.arange(places[-1]) + shifts) if len(owners) else NO_BITSETS
-    first_owners = np.searchsorted(owners, offsets[:, 0])
-    offsets[:, 2] = places[first_owners]
-    splits["threshold"][owners] = places[:-1] - np.repeat(offsets[:-1, 2], np.diff(first_owners))
-    return trees._replace(category_bitsets=category_bitsets)
+    categorical = np.flatnonzero(splits["feature_flags"] & IS_CATEGORICAL)
+    sizes = bitset_words(n_categories[feature_in(splits["feature_flags"][categorical])])
+    starts = np.concatenate([[0], np.cumsum(sizes)])
+    shifts = np.repeat(splits["threshold"][categorical].astype(np.int64) - starts[:-1], sizes)
+    bitsets = take_words(np.arange(starts[-1]) + shifts) if len(categorical) else NO_BITSETS
+    first_of_tree = np.searchsorted(categorical, offsets[:, 0])
+    offsets[:, 2] = starts[first_of_tree]
+    tree_starts = np.repeat(offsets[:-1, 2], np.diff(first_of_tree))
+    splits["threshold"][categorical] = starts[:-1] - tree_starts
+    return trees._replace(category_bitsets=bitsets)

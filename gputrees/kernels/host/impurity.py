@@ -1,17 +1,18 @@
-"""The impurity of one set of rows, by the rules that score splits and close leaves."""
+"""The impurity of one set of rows, by the rules that score splits and make leaves."""
 
 import numpy as np
 
 from gputrees.kernels.jit.decorators import allocating_kernel
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.forest import ENTROPY, NodeStats
 from gputrees.kernels.rules.criteria import class_term, entropy_of, entropy_scale
 from gputrees.kernels.rules.forest_nodes import mean_and_variance, sample_of, sum_moments
 
 
 @allocating_kernel
-def class_impurity(criterion: int, counts: Array) -> float:
-    weight, terms = counts.sum(), 0
+def class_impurity(criterion: int, counts: Int64Array) -> float:
+    """The Gini impurity, or the entropy in bits, of `counts[class]`."""
+    weight, terms = int(counts.sum()), 0
     if weight == 0:
         return 0.0
     scale = entropy_scale(weight)
@@ -23,7 +24,8 @@ def class_impurity(criterion: int, counts: Array) -> float:
 
 
 @allocating_kernel
-def sum_of_squares(targets: Array) -> float:
+def sum_of_squares(targets: Float64Array) -> float:
+    """Of `targets[row]` about their mean."""
     stats = NodeStats(targets.size, targets.min(), targets.max())
     if stats.low == stats.high:
         return 0.0

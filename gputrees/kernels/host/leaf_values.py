@@ -126,7 +126,7 @@ def _append_outputs(
     n_outputs, impurity = targets.values.shape[1], 0.0
     for output in range(n_outputs):
         column = targets.values[:, output]
-        value = column[row_in(samples[0])]
+        value = float(column[row_in(samples[0])])
         if samples.size > 1:
             value, spread = _summarize(targets.criterion, column, samples, weights[: samples.size])
             impurity += spread

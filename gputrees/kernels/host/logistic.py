@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array
 
 _MOST_LOG_ODDS = 709.0  # whose exponential is a float64
 
@@ -16,6 +16,7 @@ def class_probabilities(log_odds: Array) -> tuple[Array, Array]:
 
 
 @cpu_kernel
-def write_class_probabilities(raw: Array, factor: float, out: Array) -> None:
+def write_class_probabilities(raw: Float64Array, factor: float, out: Float64Array) -> None:
+    """Write `out[row, class]` from the log odds `factor * raw[row, 0]`."""
     for row in range(len(raw)):
         out[row, 0], out[row, 1] = class_probabilities(factor * raw[row, 0])

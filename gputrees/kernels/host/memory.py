@@ -1,37 +1,37 @@
-"""Arrays that own their cache lines."""
+"""Host arrays with some control over their alignment, pages or flags."""
 
 import math
 import mmap
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, UInt8Array
 
 _LINE = 64
 _KEPT_BY_MALLOC = range(4 << 20, 32 << 20)  # and large enough to matter
 
 
-def aligned(shape: int | tuple[int, ...], dtype: Any, zeroed: bool = False) -> Array:
-    """No vector load from its start straddles lines, and no other thread's array shares one."""
+def aligned(shape: int | tuple[int, ...], dtype: DTypeLike, zeroed: bool = False) -> Array:
+    """An array that starts at a cache line, and shares none with another thread's array."""
     n_bytes = np.dtype(dtype).itemsize * (shape if isinstance(shape, int) else math.prod(shape))
     memory = (np.zeros if zeroed else np.empty)(n_bytes + 2 * _LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _LINE)
 
 
-def unpooled_buffer(n_bytes: int) -> Array:
+def unpooled_buffer(n_bytes: int) -> UInt8Array:
     """Bytes that go back to the system when dropped; `malloc` would keep them for their thread."""
     return mapped(n_bytes) if n_bytes in _KEPT_BY_MALLOC else np.empty(n_bytes, np.uint8)
 
 
-def mapped(n_bytes: int) -> Array:
+def mapped(n_bytes: int) -> UInt8Array:
     """Bytes that take memory a small page at a time, where NumPy would ask for huge pages."""
     private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     return np.frombuffer(mmap.mmap(-1, n_bytes, **private), np.uint8)
 
 
 def read_only(array: Array) -> Array:
-    """Numba compiles apart for read-only arrays, so let it see no other kind of input."""
+    """A read-only view. Numba compiles apart for such arrays, so let it see no other kind."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -1,50 +1,67 @@
-"""The passes over a tree's nodes that pruning makes."""
+"""The passes over a tree's nodes that pruning makes. Arrays are indexed as in `tree_passes`."""
 
 import heapq
+from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.kernels.jit.decorators import allocating_kernel
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array
+
+COST_TOLERANCE = 1 + 1e-12  # costs within this factor are equal, and the leaf then wins
+
+
+class PruningSteps(NamedTuple):
+    """The steps of cost-complexity pruning, in order."""
+
+    nodes: Int64Array  # the split that becomes a leaf
+    alphas: Float64Array  # the least alpha at which it does
+    added_costs: Float64Array
 
 
 @allocating_kernel
-def prune_where_no_worse(right: Array, hidden: Array, costs: Array) -> Array:
+def prune_where_no_worse(right: Int64Array, auxiliary: BoolArray, costs: Float64Array) -> BoolArray:
     """Mark, from the bottom up, each split that costs no more as a leaf than its subtree does."""
-    best, cut = costs.copy(), np.zeros(right.size, np.bool_)
+    best, is_pruned = costs.copy(), np.zeros(right.size, np.bool_)
     for node in range(right.size - 1, -1, -1):
         if right[node]:
             below = best[node + 1] + best[right[node]]
-            cut[node] = not hidden[node] and costs[node] <= below * (1 + 1e-12)
-            best[node] = costs[node] if cut[node] else below
-    return cut
+            is_pruned[node] = not auxiliary[node] and costs[node] <= below * COST_TOLERANCE
+            best[node] = costs[node] if is_pruned[node] else below
+    return is_pruned
 
 
 @allocating_kernel
-def weakest_links(parent: Array, stop: Array, subtrees: Array, limit: float) -> tuple[Array, Array]:
-    """The splits in the order of cost-complexity pruning, with the alpha and cost of each step.
+def weakest_links(
+    parent: Int64Array,
+    stop: Int64Array,
+    saved_costs: Float64Array,
+    added_leaves: Float64Array,
+    max_alpha: float,
+) -> PruningSteps:
+    """Prune the split that saves least for each leaf that it adds, again and again.
 
-    `subtrees[node]` holds the cost that its subtree saves and the leaves that it adds; none for a
-    node that cannot be cut. It is overwritten.
+    `saved_costs` and `added_leaves` are those of each node's subtree, and are overwritten. A node
+    that adds no leaves cannot be pruned.
     """
-    heap = [(subtrees[n, 0] / subtrees[n, 1], n) for n in range(parent.size) if subtrees[n, 1]]
+    heap = [(saved_costs[n] / added_leaves[n], n) for n in range(parent.size) if added_leaves[n]]
     heapq.heapify(heap)
-    nodes, steps = np.empty(len(heap), np.int64), np.empty((len(heap), 2))
-    count, alpha, gone = 0, 0.0, np.zeros(parent.size, np.bool_)
-    while heap and heap[0][0] <= limit:
-        listed, node = heapq.heappop(heap)
-        if gone[node]:
+    nodes, alphas, costs = np.empty(len(heap), np.int64), np.empty(len(heap)), np.empty(len(heap))
+    count, alpha, is_gone = 0, 0.0, np.zeros(parent.size, np.bool_)
+    while heap and heap[0][0] <= max_alpha:
+        listed_alpha, node = heapq.heappop(heap)
+        if is_gone[node]:
             continue
-        saved, added = max(subtrees[node, 0], 0.0), subtrees[node, 1]
-        if saved / added > listed:  # cuts below it have made it stronger
+        saved, added = max(saved_costs[node], 0.0), added_leaves[node]
+        if saved / added > listed_alpha:  # pruning below it has made it stronger
             heapq.heappush(heap, (saved / added, node))
             continue
-        alpha = max(alpha, listed)
-        nodes[count], steps[count, 0], steps[count, 1] = node, alpha, saved
+        alpha = max(alpha, listed_alpha)
+        nodes[count], alphas[count], costs[count] = node, alpha, saved
         count += 1
-        gone[node : stop[node]] = True
+        is_gone[node : stop[node]] = True
         while parent[node] >= 0:
             node = parent[node]
-            subtrees[node, 0] -= saved
-            subtrees[node, 1] -= added
-    return nodes[:count], steps[:count]
+            saved_costs[node] -= saved
+            added_leaves[node] -= added
+    return PruningSteps(nodes[:count], alphas[:count], costs[:count])

@@ -1,6 +1,7 @@
-"""Passes up and down one finished tree. They are serial, so they run here for every backend.
+"""Passes up and down one fitted tree. They are serial, so they run here for every backend.
 
-Nodes are numbered depth first, so a split's left child follows it. `right` is 0 at a leaf.
+Nodes are numbered depth first, so a split's left child follows it. `right[node]` is its right
+child, or 0 at a leaf. Arrays are indexed by node unless a docstring says otherwise.
 """
 
 import math
@@ -9,15 +10,21 @@ import numpy as np
 from numba import int64, uint64
 
 from gputrees.kernels.jit.decorators import allocating_kernel, cpu_kernel
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import (
+    Array,
+    BoolArray,
+    Float64Array,
+    Int64Array,
+    RecordArray,
+)
 from gputrees.kernels.layout.forest import POISSON
 from gputrees.kernels.rules.monotonic import child_bounds
 from gputrees.kernels.rules.routing import goes_left
 
 
 @allocating_kernel
-def list_depth_first(splits: Array) -> Array:
-    """For each node, the index of its split or ~index of its leaf."""
+def list_depth_first(splits: RecordArray) -> Int64Array:
+    """For each node of a tree's `splits`, the index of its split or ~index of its leaf."""
     items, stack = np.empty(2 * splits.size - 1, np.int64), [int64(max(splits[0].left, -1))]
     for node in range(items.size):
         items[node] = item = stack.pop()
@@ -28,7 +35,7 @@ def list_depth_first(splits: Array) -> Array:
 
 
 @allocating_kernel
-def find_right_children(is_leaf: Array) -> tuple[Array, Array]:
+def find_right_children(is_leaf: BoolArray) -> tuple[Int64Array, Int64Array]:
     """Each node's right child, and the first node after its subtree."""
     right, stop = np.zeros(is_leaf.size, np.int64), np.arange(1, is_leaf.size + 1)
     for node in range(is_leaf.size - 1, -1, -1):
@@ -39,20 +46,27 @@ def find_right_children(is_leaf: Array) -> tuple[Array, Array]:
 
 
 @allocating_kernel
-def find_ancestry(right: Array, hidden: Array) -> tuple[Array, Array]:
-    """Each node's nearest ancestor that is not `hidden`, and how many such ancestors it has."""
+def find_ancestry(right: Int64Array, auxiliary: BoolArray) -> tuple[Int64Array, Int64Array]:
+    """Each node's nearest ancestor that is not `auxiliary`, and how many such ancestors it has."""
     parent, depth = np.full(right.size, -1), np.zeros(right.size, np.int64)
     for node in range(right.size):
         if right[node]:
             for child in (node + 1, right[node]):
-                parent[child] = parent[node] if hidden[node] else node
-                depth[child] = depth[node] + (not hidden[node])
+                if auxiliary[node]:
+                    parent[child], depth[child] = parent[node], depth[node]
+                else:
+                    parent[child], depth[child] = node, depth[node] + 1
     return parent, depth
 
 
 @cpu_kernel
-def list_paths(parent: Array, numbers: Array, ends: Array, stops: Array, out: Array) -> None:
-    """Write the numbers on the path to each of `ends` before its stop, which moves back."""
+def list_paths(
+    parent: Int64Array, numbers: Int64Array, ends: Int64Array, stops: Int64Array, out: Array
+) -> None:
+    """Write the `numbers` of the nodes from the root to `ends[row]` before `out[stops[row]]`.
+
+    Each stop moves back to the start of its path.
+    """
     for row in range(ends.size):
         node, stop = ends[row], stops[row]
         while node >= 0:
@@ -63,82 +77,97 @@ def list_paths(parent: Array, numbers: Array, ends: Array, stops: Array, out: Ar
 
 @allocating_kernel
 def merge_upwards(
-    criterion: int, right: Array, weight: Array, value: Array, impurity: Array
+    criterion: int,
+    right: Int64Array,
+    weight: Float64Array,
+    value: Float64Array,
+    impurity: Float64Array,
 ) -> None:
-    """Give each split the mean of its leaves, and its variance or Poisson deviance."""
+    """Write each split's `value[node, output column]` and variance or deviance, from its leaves."""
     for node in range(right.size - 1, -1, -1):
         if not right[node]:
             continue
         first, second = node + 1, right[node]
-        share, between = weight[second] / weight[node], 0.0
+        fraction, between = weight[second] / weight[node], 0.0
         for column in range(value.shape[1]):
             a, b = value[first, column], value[second, column]
-            value[node, column] = mean = a + (b - a) * share
+            value[node, column] = mean = a + (b - a) * fraction
             if criterion != POISSON:
-                between += share * (1 - share) * (b - a) ** 2
+                between += fraction * (1 - fraction) * (b - a) ** 2
             elif a != b:
-                between += (1 - share) * a * math.log(a / mean) + share * b * math.log(b / mean)
-        within = (1 - share) * impurity[first] + share * impurity[second]
+                of_first = (1 - fraction) * a * math.log(a / mean)
+                between += of_first + fraction * b * math.log(b / mean)
+        within = (1 - fraction) * impurity[first] + fraction * impurity[second]
         impurity[node] = within + max(between, 0.0) / value.shape[1]
 
 
 @allocating_kernel
-def clip_to_bounds(right: Array, monotonic_cst: Array, value: Array) -> None:
+def clip_to_bounds(right: Int64Array, directions: Int64Array, value: Float64Array) -> None:
+    """Clip each `value` to the bounds that the monotonic splits above it set."""
     bounds = np.empty((right.size, 2))
     bounds[0] = -math.inf, math.inf
     for node in range(right.size):
-        own = (bounds[node, 0], bounds[node, 1])
-        value[node] = min(max(value[node], own[0]), own[1])
+        lower, upper = bounds[node, 0], bounds[node, 1]
+        value[node] = min(max(value[node], lower), upper)
         if right[node]:
             values = (value[node + 1], value[right[node]])
-            bounds[node + 1], bounds[right[node]] = child_bounds(own, monotonic_cst[node], values)
+            of_children = child_bounds((lower, upper), directions[node], values)
+            bounds[node + 1], bounds[right[node]] = of_children
 
 
 @allocating_kernel
-def split_by_output(right: Array, value: Array) -> tuple[Array, Array, Array, Array]:
-    """A tree for each column that is not all 0, with a leaf wherever the column is constant.
+def split_by_output(
+    right: Int64Array, value: Float64Array
+) -> tuple[Int64Array, Int64Array, BoolArray, Float64Array]:
+    """A tree for each column of `value` that is not all 0, with a leaf wherever it is constant.
 
     Returns, for each of their nodes in turn: the original, the column, whether it is a leaf, and
     its value if so.
     """
-    kept = [(0, 0, 0.0)][:0]
-    constant_features, stop = np.empty(right.size), np.empty(right.size, np.int64)
+    kept = [(0, 0, 0.0)]  # which tells Numba the type
+    kept.clear()
+    constant = np.empty(right.size)  # the value of all a node's leaves, or NaN if they differ
+    stop = np.empty(right.size, np.int64)
     for column in range(value.shape[1]):
         for node in range(right.size - 1, -1, -1):
-            constant_features[node], stop[node] = value[node, column], node + 1
+            constant[node], stop[node] = value[node, column], node + 1
             if right[node]:
-                same = constant_features[node + 1] == constant_features[right[node]]
-                constant_features[node] = constant_features[node + 1] if same else math.nan
+                same = constant[node + 1] == constant[right[node]]
+                constant[node] = constant[node + 1] if same else math.nan
                 stop[node] = stop[right[node]]
+        if constant[0] == 0:
+            continue
         node = 0
-        while node < right.size and constant_features[0] != 0:
-            kept.append((node, column, constant_features[node]))
-            node = node + 1 if math.isnan(constant_features[node]) else stop[node]
+        while node < right.size:
+            kept.append((node, column, constant[node]))
+            node = node + 1 if math.isnan(constant[node]) else stop[node]
     nodes, columns = np.empty(len(kept), np.int64), np.empty(len(kept), np.int64)
     values = np.empty(len(kept))
-    for place, entry in enumerate(kept):
-        nodes[place], columns[place], values[place] = entry
+    for position, entry in enumerate(kept):
+        nodes[position], columns[position], values[position] = entry
     return nodes, columns, ~np.isnan(values), values
 
 
 @allocating_kernel
-def order_depth_first(left: Array, right: Array) -> Array:
-    """The nodes of another library's tree, in which node 0 is the root and a leaf's link is -1."""
-    order, stack = [0][:0], [0]
+def order_depth_first(left: Int64Array, right: Int64Array) -> Int64Array:
+    """The nodes of another library's tree, in which node 0 is the root and a leaf's child is -1."""
+    order, count, stack = np.empty(left.size, np.int64), 0, [0]
     while stack:
         node = stack.pop()
-        if not 0 <= node < left.size or len(order) == left.size:
+        if not 0 <= node < left.size or count == left.size:
             raise ValueError("The model's nodes do not form a tree.")
-        order.append(node)
+        order[count] = node
+        count += 1
         if left[node] != -1:
             stack.append(int64(right[node]))
             stack.append(int64(left[node]))
-    return np.array(order)
+    return order[:count]
 
 
 @allocating_kernel
-def sum_subtrees(right: Array, own: Array) -> Array:
-    totals = own.copy()
+def sum_subtrees(right: Int64Array, amounts: Float64Array) -> Float64Array:
+    """Each node's amount, plus those of all the nodes below it."""
+    totals = amounts.copy()
     for node in range(right.size - 1, -1, -1):
         if right[node]:
             totals[node] += totals[node + 1] + totals[right[node]]
@@ -147,29 +176,29 @@ def sum_subtrees(right: Array, own: Array) -> Array:
 
 @allocating_kernel
 def partial_dependence(
-    tree: tuple[Array, Array, Array], weight: Array, value: Array, grid: Array
-) -> Array:
-    """The mean value for each row of `grid`, going both ways, by weight, at other columns' splits.
+    tree: tuple[RecordArray, Int64Array, BoolArray],
+    weight: Float64Array,
+    value: Float64Array,
+    grid: Float64Array,
+) -> Float64Array:
+    """[row of `grid`, output column]: the mean of `value`, going both ways at other features.
 
-    `tree` holds a SPLIT for each node, their sets, and whether each tests a column of `grid`.
+    `splits` has a SPLIT for each node, and `in_grid` says whether it tests a feature of `grid`.
     """
-    (splits, category_bitsets, in_grid), means = tree, np.zeros((len(grid), value.shape[1]))
+    splits, category_bitsets, in_grid = tree
+    means = np.zeros((len(grid), value.shape[1]))
     for row in range(len(grid)):
         stack = [(0, 1.0)]
         while stack:
-            node, share = stack.pop()
+            node, fraction = stack.pop()
             right = int64(splits[node].right)
             if not right:
                 for column in range(value.shape[1]):
-                    means[row, column] += share * value[node, column]
+                    means[row, column] += fraction * value[node, column]
             elif in_grid[node]:
-                stack.append(
-                    (
-                        node + 1 if goes_left(splits[node], category_bitsets, grid[row]) else right,
-                        share,
-                    )
-                )
+                left = goes_left(splits[node], category_bitsets, grid[row])
+                stack.append((node + 1 if left else right, fraction))
             else:
                 for child in (node + 1, right):
-                    stack.append((child, share * weight[child] / weight[node]))
+                    stack.append((child, fraction * weight[child] / weight[node]))
     return means

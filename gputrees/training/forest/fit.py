@@ -27,7 +27,7 @@ from gputrees.training.forest.bagging import (
     plan_sampling,
 )
 from gputrees.training.forest.grower import GrowthCallbacks, grow_trees
-from gputrees.training.forest.postprocess import add_gates, clip_to_bounds, fill_leaves
+from gputrees.training.forest.postprocess import add_category_guards, clip_to_bounds, fill_leaves
 
 UNLIMITED = 2**31 - 1
 
@@ -184,7 +184,7 @@ def _finisher(
             return tree
         nodes = read_nodes(tree, outputs)
         if params.multiway:
-            nodes = add_gates(nodes, samples, data.n_categories, read_categories)
+            nodes = add_category_guards(nodes, samples, data.n_categories, read_categories)
             nodes = nodes.prune(~nodes.hidden & (nodes.depth >= params.max_depth))
         for prune in params.prune:
             nodes = prune(nodes, scale.unit)

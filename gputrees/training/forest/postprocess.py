@@ -1,4 +1,4 @@
-"""What the host does to a grown tree: leaves from their rows, multiway splits, exact monotony."""
+"""The host's work on a grown tree: leaves from their rows, multiway splits, monotonic bounds."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.kernels.host import tree_passes
 from gputrees.kernels.host.leaf_values import Targets, compute_leaf_values
-from gputrees.kernels.layout.arrays import Array, Int64Array
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.forest import ABSOLUTE
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, MULTIWAY, Tree
 from gputrees.kernels.rules.categorical import bitset_words
@@ -33,51 +33,49 @@ def fill_leaves(tree: Tree, samples: Int64Array, targets: Targets) -> Tree:
     return tree._replace(leaf_values=leaf_values)
 
 
-def add_gates(
+def add_category_guards(
     nodes: NodeTable,
-    samples: Array,
-    n_categories: Array,
-    read_categories: Callable[[Array, Array], Array],
+    samples: Int64Array,
+    n_categories: Int64Array,
+    read_categories: Callable[[Int64Array, Int64Array], Float64Array],
 ) -> NodeTable:
-    """Put a gate before each multiway split. `read_categories` takes rows and features."""
+    """Put a guard before each multiway split, which sends unseen categories to a leaf.
+
+    `read_categories` takes rows and features, and gives NaN for a missing category.
+    """
     is_top = (nodes.feature_flags & MULTIWAY != 0) & ~nodes.hidden
-    tops = np.flatnonzero(is_top)
+    tops = np.flatnonzero(is_top)  # of each multiway split, the first binary split
     if not len(tops):
         return nodes
     # Any one row of a branch tells its category.
     branches = np.flatnonzero(is_top[nodes.parent] & ~nodes.hidden & (nodes.parent >= 0))
-    own_rows = nodes.n_rows * nodes.is_leaf
-    rows = row_in(samples[(np.cumsum(own_rows) - own_rows)[branches]])
-    owners = np.searchsorted(tops, nodes.parent[branches])
-    features = nodes.feature[tops]
-    categories = read_categories(rows, features[owners])
+    leaf_rows = np.where(nodes.is_leaf, nodes.n_rows, 0)
+    rows = row_in(samples[(np.cumsum(leaf_rows) - leaf_rows)[branches]])
+    branch_tops, features = np.searchsorted(tops, nodes.parent[branches]), nodes.feature[tops]
+    categories = read_categories(rows, features[branch_tops])
     missing = np.isnan(categories)
-    places = np.cumsum(np.append(0, bitset_words(n_categories[features])))
-    category_bitsets, categories = (
-        np.zeros(places[-1], np.int64),
-        categories[~missing].astype(np.int64),
-    )
-    np.bitwise_or.at(
-        category_bitsets, places[owners[~missing]] + (categories >> 6), 1 << (categories & 63)
-    )
-    lets_missing_pass = np.bincount(owners[missing], minlength=len(tops))
+    saw_missing = np.bincount(branch_tops[missing], minlength=len(tops))
 
-    # Each top is copied before itself, as the gate, and after its subtree, as the gate's leaf.
+    first_words = np.cumsum(np.append(0, bitset_words(n_categories[features])))
+    bitsets, seen = np.zeros(first_words[-1], np.int64), categories[~missing].astype(np.int64)
+    np.bitwise_or.at(bitsets, first_words[branch_tops[~missing]] + (seen >> 6), 1 << (seen & 63))
+
+    # Each top is copied before itself, as the guard, and after its subtree, as the guard's leaf.
     sources = np.concatenate([tops[::-1], tops, np.arange(len(nodes))])
     positions = np.concatenate([nodes.stop[tops[::-1]], tops, np.arange(len(nodes))])
     order = np.argsort(positions, kind="stable")
-    gated, new = nodes.take(sources[order]), np.argsort(order)
-    leaves, gates = new[: len(tops)], new[len(tops) : 2 * len(tops)]
-    gated.is_leaf[leaves] = True
-    for field in (gated.feature_flags, gated.n_rows, gated.weight):
+    guarded, new_numbers = nodes.take(sources[order]), np.argsort(order)
+    leaves, guards = new_numbers[: len(tops)], new_numbers[len(tops) : 2 * len(tops)]
+    guarded.is_leaf[leaves] = True
+    for field in (guarded.feature_flags, guarded.n_rows, guarded.weight):
         field[leaves] = 0
-    gated.feature_flags[gates] = IS_CATEGORICAL | MULTIWAY | features << 1 | lets_missing_pass
-    gated.threshold[gates], gated.gain[gates + 1] = places[:-1], 0.0
-    return replace(gated, category_bitsets=category_bitsets)
+    guarded.feature_flags[guards] = IS_CATEGORICAL | MULTIWAY | features << 1 | saw_missing
+    guarded.threshold[guards], guarded.gain[guards + 1] = first_words[:-1], 0.0
+    return replace(guarded, category_bitsets=bitsets)
 
 
-def clip_to_bounds(nodes: NodeTable, monotonic_cst: Array) -> NodeTable:
-    """The bounds are found again from exact values, as growth saw only rounded sums."""
+def clip_to_bounds(nodes: NodeTable, monotonic_cst: Int64Array) -> NodeTable:
+    """Make the values monotonic. Growth saw only rounded sums, so the bounds are found again."""
     value = nodes.value[:, -1].copy()
     tree_passes.clip_to_bounds(nodes.right, monotonic_cst[nodes.feature], value)
     columns = np.c_[1 - value, value] if nodes.value.shape[1] == 2 else value[:, None]

@@ -1,8 +1,8 @@
-"""Sparse rows without any walking: only the splits on a row's stored cells are looked at.
+"""Sparse rows, without traversal: only the splits on a row's stored values are tested.
 
-A *chain* is the path that zeros take from some node to a leaf. One starts at each root, and one at
-each split's other child; it has the index of that tree's header, or of that split. A row leaves a
-chain at the first split where one of its stored cells turns it the other way.
+A *default path* is the way that zeros take from some node to a leaf. One starts at each root, and
+one at the child of each split where zero does not go; it has the index of that tree's header, or of
+that split. A row *deviates* from a path at the first split where a stored value goes the other way.
 """
 
 from typing import Any, NamedTuple
@@ -12,41 +12,53 @@ from numba import int64, uint64
 
 from gputrees.kernels.host.memory import read_only
 from gputrees.kernels.jit.decorators import allocating_kernel, cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Float64Array, Int32Array, Int64Array, Record, RecordArray
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.primitives import select
-from gputrees.kernels.rules.routing import add_leaf, feature_in, value_goes_left
+from gputrees.kernels.rules.routing import LOW_HALF, add_leaf, feature_in, value_goes_left
 
 MOST_SPLITS = 2**30 - 1
 _PROBES = 8
 
-# Of the exits from one chain, the earliest has the greatest key. Its low half is the next chain.
-_EXIT = np.dtype(
+# A split, as a place where a row can leave a default path.
+_DEVIATION = np.dtype(
     [
         ("threshold", "f8"),
-        ("key", "i8"),
-        ("chain", "i4"),
-        ("feature_flags", "i2"),
+        ("outcome", "i8"),  # greater for an earlier split of the path << 32 | the next path
+        ("path", "i4"),
+        ("missing_left", "i2"),
         ("zero_left", "i2"),
     ],
     align=True,
 )
+_PATH_END = np.dtype([("first_value", "i8"), ("depth_first_number", "i8")])
 
 
-class Chains(NamedTuple):
-    exits: Array  # the splits, by feature
-    first_exits: Array  # [feature], and the total
-    ends: Array  # [chain]: its leaf's first share, and its depth-first number
-    roots: Array
-    leaf_values: Array
+class DefaultPaths(NamedTuple):
+    """A model's splits by feature, and the leaf at the end of each default path."""
+
+    deviations: RecordArray
+    feature_starts: Int64Array  # [feature]: its first deviation; one more at the end
+    ends: RecordArray  # [path]
+    roots: Int64Array  # [tree]: its first path
+    leaf_values: RecordArray
 
 
 class SparseRows(NamedTuple):
     """As in SciPy's canonical CSR."""
 
-    starts: Array
-    features: Array
-    values: Array
+    starts: Int64Array
+    features: Int32Array
+    values: Float64Array
+
+
+def sparse_rows(matrix: Any) -> SparseRows:
+    """A canonical CSR matrix, in the one set of dtypes that is compiled."""
+    return SparseRows(
+        read_only(np.ascontiguousarray(matrix.indptr, np.int64)),
+        read_only(np.ascontiguousarray(matrix.indices, np.int32)),
+        read_only(np.ascontiguousarray(matrix.data, np.float64)),
+    )
 
 
 @cpu_kernel
@@ -55,97 +67,91 @@ def count_steps(trees: Trees) -> float:
     total = 0
     for tree in range(trees.offsets.shape[0] - 1):
         splits = trees.splits[trees.offsets[tree, 0] :]
-        for index in range(_PROBES):
-            link, rank = splits[0].left, (index + 0.5) * splits[0].rows_before / _PROBES
-            while link >= 0:
-                split, total = splits[link], total + 1
-                link = split.left if rank < split.rows_before else split.right
+        for probe in range(_PROBES):
+            child, rank = splits[0].left, (probe + 0.5) * splits[0].rows_before / _PROBES
+            while child >= 0:
+                split, total = splits[child], total + 1
+                child = split.left if rank < split.rows_before else split.right
     return total / _PROBES
 
 
-def sparse_rows(matrix: Any) -> SparseRows:
-    arrays = (
-        np.ascontiguousarray(matrix.indptr, np.int64),
-        np.ascontiguousarray(matrix.indices, np.int32),
-        np.ascontiguousarray(matrix.data, np.float64),
-    )
-    return SparseRows(*map(read_only, arrays))
-
-
-def plan_chains(trees: Trees, n_features: int) -> Chains:
-    """Of trees without sets."""
+def find_default_paths(trees: Trees, n_features: int) -> DefaultPaths:
+    """Of trees without categorical splits."""
     roots = trees.offsets[:-1, 0].copy()
-    counts = np.bincount(
-        feature_in(np.delete(trees.splits["feature_flags"], roots)), minlength=n_features
-    )
-    first_exits = np.cumsum(np.append(0, counts))
-    exits, ends = _list_exits(trees, first_exits.copy())
-    return Chains(exits, first_exits, ends, roots, trees.leaf_values)
+    features = feature_in(np.delete(trees.splits["feature_flags"], roots))
+    feature_starts = np.cumsum(np.append(0, np.bincount(features, minlength=n_features)))
+    deviations, ends = _list_deviations(trees, feature_starts.copy())
+    return DefaultPaths(deviations, feature_starts, ends, roots, trees.leaf_values)
 
 
 @allocating_kernel
-def _list_exits(trees: Trees, places: Array) -> tuple[Array, Array]:
-    exits, ends = np.empty(places[-1], _EXIT), np.empty((trees.splits.size, 2), np.int64)
+def _list_deviations(trees: Trees, positions: Int64Array) -> tuple[RecordArray, RecordArray]:
+    """The `deviations` and `ends` of `DefaultPaths`. It overwrites `positions[feature]`."""
+    deviations, ends = np.empty(positions[-1], _DEVIATION), np.empty(trees.splits.size, _PATH_END)
     for tree in range(trees.offsets.shape[0] - 1):
-        first = trees.offsets[tree, 0]
-        stack, number = [(int64(trees.splits[first].left), first)], 0
+        offset = trees.offsets[tree, 0]
+        stack, number = [(int64(trees.splits[offset].left), offset)], 0
         while stack:
-            link, chain = stack.pop()
-            if link < 0:
-                ends[chain, 0], ends[chain, 1] = trees.offsets[tree, 1] + ~link, number
+            child, path = stack.pop()
+            if child < 0:
+                ends[path].first_value = trees.offsets[tree, 1] + ~child
+                ends[path].depth_first_number = number
             else:
-                split = trees.splits[first + link]
-                own = exits[places[feature_in(split.feature_flags)]]
-                zero_left = (
-                    value_goes_left(
-                        (split.threshold, split.feature_flags), trees.category_bitsets, 0.0
-                    )
-                    == 1
-                )
-                own.threshold, own.feature_flags, own.zero_left = (
-                    split.threshold,
-                    split.feature_flags & 1,
-                    zero_left,
-                )
-                own.chain, own.key = chain, (2 * MOST_SPLITS - number) << 32 | (first + link)
-                places[feature_in(split.feature_flags)] += 1
-                stack.append((int64(split.right), first + link if zero_left else chain))
-                stack.append((int64(split.left), chain if zero_left else first + link))
+                split, next_path = trees.splits[offset + child], offset + child
+                condition = (split.threshold, split.feature_flags)
+                zero_left = value_goes_left(condition, trees.category_bitsets, 0.0)
+                feature = feature_in(split.feature_flags)
+                deviation: Record = deviations[positions[feature]]
+                positions[feature] += 1
+                deviation.threshold, deviation.path = split.threshold, path
+                deviation.missing_left, deviation.zero_left = split.feature_flags & 1, zero_left
+                deviation.outcome = (2 * MOST_SPLITS - number) << 32 | next_path
+                stack.append((int64(split.right), next_path if zero_left else path))
+                stack.append((int64(split.left), path if zero_left else next_path))
             number += 1
-    return exits, ends
+    return deviations, ends
 
 
 @cpu_kernel
-def follow_chains(
-    chains: Chains, rows: SparseRows, taken: Array, hard_vote: bool, totals: Array, leaves: Array
+def follow_default_paths(
+    paths: DefaultPaths,
+    rows: SparseRows,
+    outcomes: Int64Array,
+    hard_vote: bool,
+    totals: Float64Array,
+    leaves: Int64Array,
 ) -> None:
-    """Add to `totals[row]`, or write `leaves[row, tree]`, whichever has columns.
+    """Add to `totals[row, output column]`, or write `leaves[row, tree]`, whichever has columns.
 
-    `taken` has a 0 for each chain, and is left so.
+    `outcomes[path]` is scratch. It must be 0, and is left so.
     """
     for row in range(rows.starts.size - 1):
-        _mark_exits(chains, rows, row, taken, True)
-        for tree in range(chains.roots.size):
-            chain = uint64(chains.roots[tree])
-            while taken[chain]:
-                chain = uint64(taken[chain] & 0xFFFFFFFF)
+        _note_deviations(paths, rows, row, outcomes, False)
+        for tree in range(paths.roots.size):
+            path = uint64(paths.roots[tree])
+            while outcomes[path]:
+                path = uint64(outcomes[path] & LOW_HALF)
             if leaves.shape[1]:
-                leaves[row, tree] = chains.ends[chain, 1]
+                leaves[row, tree] = paths.ends[path].depth_first_number
             else:
-                add_leaf(chains.leaf_values, chains.ends[chain, 0], hard_vote, totals[row])
-        _mark_exits(chains, rows, row, taken, False)
+                add_leaf(paths.leaf_values, paths.ends[path].first_value, hard_vote, totals[row])
+        _note_deviations(paths, rows, row, outcomes, True)
 
 
 @inline_function
-def _mark_exits(chains: Chains, rows: SparseRows, row: int, taken: Array, on: bool) -> None:
-    no_bitsets = taken[:0]
-    for cell in range(rows.starts[row], rows.starts[row + 1]):
-        feature, value = uint64(rows.features[uint64(cell)]), rows.values[uint64(cell)]
-        for index in range(chains.first_exits[feature], chains.first_exits[feature + uint64(1)]):
-            own = chains.exits[uint64(index)]
-            turns = (
-                value_goes_left((own.threshold, own.feature_flags), no_bitsets, value)
-                != own.zero_left
-            )
-            chain = uint64(own.chain)
-            taken[chain] = max(taken[chain], select(turns, own.key, 0)) if on else 0
+def _note_deviations(
+    paths: DefaultPaths, rows: SparseRows, row: int, outcomes: Int64Array, erase: bool
+) -> None:
+    """Keep the outcome of the row's earliest deviation from each path, or erase those."""
+    no_bitsets, starts = outcomes[:0], paths.feature_starts
+    for stored in range(rows.starts[row], rows.starts[row + 1]):
+        feature, value = uint64(rows.features[uint64(stored)]), rows.values[uint64(stored)]
+        for index in range(starts[feature], starts[feature + uint64(1)]):
+            deviation = paths.deviations[uint64(index)]
+            path = uint64(deviation.path)
+            if erase:
+                outcomes[path] = 0
+            else:
+                condition = (deviation.threshold, deviation.missing_left)
+                deviates = value_goes_left(condition, no_bitsets, value) != deviation.zero_left
+                outcomes[path] = max(outcomes[path], select(deviates, deviation.outcome, 0))
