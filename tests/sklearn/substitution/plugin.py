@@ -15,8 +15,8 @@ OUTCOMES, BUILT = {}, []
 
 
 def with_defaults(base, **defaults):
-    def __init__(self, **parameters):
-        base.__init__(self, **defaults | parameters)
+    def __init__(self, *arguments, **parameters):
+        base.__init__(self, *arguments, **defaults | parameters)
 
     __init__.__signature__ = inspect.signature(base.__init__)
     name = base.__name__.replace("Decision", "Extra")
@@ -29,6 +29,12 @@ ExtraTreeClassifier = with_defaults(
 ExtraTreeRegressor = with_defaults(
     gputrees.DecisionTreeRegressor, splitter="random", max_features=1.0
 )
+HistGradientBoostingClassifier = with_defaults(
+    gputrees.HistGradientBoostingClassifier, keep_best=False
+)
+HistGradientBoostingRegressor = with_defaults(
+    gputrees.HistGradientBoostingRegressor, keep_best=False
+)
 
 
 def pytest_configure():
@@ -39,9 +45,11 @@ def pytest_configure():
         ExtraTreeRegressor,
     ):
         setattr(sklearn.tree, ours.__name__, ours)
-    for family in ("RandomForest", "ExtraTrees", "HistGradientBoosting"):
+    for family in ("RandomForest", "ExtraTrees"):
         for name in (f"{family}Classifier", f"{family}Regressor"):
             setattr(sklearn.ensemble, name, getattr(gputrees, name))
+    for ours in (HistGradientBoostingClassifier, HistGradientBoostingRegressor):
+        setattr(sklearn.ensemble, ours.__name__, ours)
 
 
 def pytest_addoption(parser):

@@ -33,6 +33,7 @@ PRIVATE = {
 
 _NO_TREE = "tree_ refuses splits on categories, which its consumers would misread"
 _WORDING = "the same refusal, in other words"
+_RELATIVE_TOL = "a regressor's tol is relative, and a loss without noise keeps falling by more"
 
 DIFFERENT = {
     # scikit-learn refuses or ignores something that works here.
@@ -55,6 +56,8 @@ DIFFERENT = {
     "test_1d_opposite_monotonicity_cst_data": "a mean that it wants to be exactly 0 is 4e-16",
     "test_backend_respected": "threads are our own, not joblib's",
     "test_categorical_split_exact_tree": _NO_TREE,
+    "test_early_stopping_default": _RELATIVE_TOL,
+    "test_early_stopping_regression": _RELATIVE_TOL,
     "test_forest_regressor_oob": "its seed gives other trees, which score 0.698 against 0.7",
     "test_forest_y_sparse": "a sparse y is a TypeError for forests, as it is for trees",
     "test_friedman_mse_deprecation": "friedman_mse is a silent synonym of squared_error",
