@@ -8,7 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.layout.arrays import Array, Int64Array
+from gputrees.kernels.layout.arrays import (
+    BoolArray,
+    Float64Array,
+    Int64Array,
+    RecordArray,
+    ceil_div,
+)
 from gputrees.kernels.layout.bins import BinnedMatrix, CategoricalInfo
 from gputrees.kernels.layout.forest import ForestContext
 
@@ -27,12 +33,12 @@ BOOSTING_NODE = np.dtype(
         ("left_hessian", "i8"),
         ("left_count", "i8"),
         ("key", "i8"),
-        ("gap", "i4"),  # from the cut to the next code that has rows; IN_RANKS for a set
+        ("gap", "i4"),  # empty bins above the threshold; IN_RANKS for a set of categories
         ("has_missing", "i4"),
         ("depth", "i4"),
         ("child", "i4"),  # the left one, which the right follows; 0 while it is a leaf
         ("seed", "i8"),
-        ("lower", "f8"),
+        ("lower", "f8"),  # its monotonic bounds
         ("upper", "f8"),
         ("value", "f8"),
     ],
@@ -85,17 +91,19 @@ class FeatureHistogram(NamedTuple):
 class LossInputs(NamedTuple):
     """What a loss is computed from, for some rows."""
 
-    targets: Array
-    weights: Array  # empty if rows weigh the same
-    raw: Array  # [tree of a round, row]: the baseline plus the leaves so far
-    log_sum_exp: Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
-    given: Array  # [gradient or hessian, tree of a round, row], for CUSTOM
-    parameter: Array  # [0]: QUANTILE's quantile, or HUBER's width
-    row_numbers: Array  # in the whole table; empty if these rows are the whole table
+    targets: Float64Array  # [row]
+    weights: Float64Array  # [row]; empty if rows weigh the same
+    raw: Float64Array  # [output column, row]: the baseline plus the leaves so far
+    log_sum_exp: Float64Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
+    given: Float64Array  # [gradient or hessian, output column, row], for CUSTOM
+    parameter: Float64Array  # [0]: QUANTILE's quantile, or HUBER's width
+    row_numbers: Int64Array  # in the whole table; empty if these rows are the whole table
 
 
 class BoostingContext(NamedTuple):
-    context: ForestContext  # its `monotonic_cst` are never None
+    """The table and the settings of one fit."""
+
+    context: ForestContext  # what boosters share with forests; `monotonic_cst` is never None
     categories: CategoricalInfo
     boosting: NewtonParams
     # [feature, word]: a bit for each group of interacting features that holds it
@@ -106,14 +114,15 @@ class BoostingContext(NamedTuple):
 class GrowingTree(NamedTuple):
     """One tree's nodes, with the root first."""
 
-    nodes: Array
-    drawn: Array  # [node, feature]: whether the node may split on it
-    interaction_groups: Array  # [node, word]: the groups that hold every feature on its path
-    category_bitsets: Array  # [node, word]
-    in_tree: Array  # [feature]
+    nodes: RecordArray  # of BOOSTING_NODE
+    drawn: BoolArray  # [node, feature]: whether the node may split on it
+    interaction_groups: Int64Array  # [node, word]: the groups that hold every feature on its path
+    category_bitsets: Int64Array  # [node, word]
+    in_tree: BoolArray  # [feature]: whether `colsample_bytree` kept it
 
 
 def without_rows(boost: BoostingContext) -> BoostingContext:
+    """The same settings with an empty table, so that the bins can be freed or left behind."""
     no_bins = np.empty((0, 0), np.uint8)
     return boost._replace(
         context=boost.context._replace(binned=BinnedMatrix(no_bins, no_bins), targets=np.empty(0))
@@ -121,8 +130,9 @@ def without_rows(boost: BoostingContext) -> BoostingContext:
 
 
 def new_growing_tree(boost: BoostingContext, n_nodes: int) -> GrowingTree:
+    """Room on the host for so many nodes."""
     n_features = boost.context.params.n_features
-    n_words = (int(boost.categories.counts.max()) + 63) >> 6
+    n_words = ceil_div(int(boost.categories.counts.max()), 64)
     return GrowingTree(
         np.empty(n_nodes, BOOSTING_NODE),
         np.empty((n_nodes, n_features), np.bool_),

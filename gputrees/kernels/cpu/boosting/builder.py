@@ -10,6 +10,7 @@ from gputrees.kernels.cpu.boosting.gradients import CpuLosses
 from gputrees.kernels.cpu.boosting.leaf_wise import LEADER, run_thread
 from gputrees.kernels.cpu.boosting.workspace import new_round_context
 from gputrees.kernels.host.threads import Workers
+from gputrees.kernels.jit.interrupts import holding_interrupts
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.trees import Tree
 
@@ -44,13 +45,17 @@ class CpuBoostingBuilder(CpuLosses):
         self._update_log_sum_exp(self._scores)
         first_group, *other_groups = self._groups
         arguments = (round_ * self._boost.boosting.n_trees, self._claims)
-        submit = self._workers.submit
-        for part in range(1, self._n_parts):
-            if part not in self._worker_loops or self._worker_loops[part].done():
-                self._worker_loops[part] = submit(run_thread, first_group, part, *arguments)
-        leaders = [submit(run_thread, group, LEADER, *arguments) for group in other_groups]
+        workers = self._workers
+        if self._n_parts > 1:
+            with holding_interrupts():  # `done` takes a lock
+                for part in range(1, self._n_parts):
+                    if part not in self._worker_loops or self._worker_loops[part].done():
+                        self._worker_loops[part] = workers.submit(
+                            run_thread, first_group, part, *arguments
+                        )
+        leaders = [workers.submit(run_thread, group, LEADER, *arguments) for group in other_groups]
         by_column = dict(run_thread(first_group, LEADER, *arguments))
         for leader in leaders:
-            if not leader.cancel():  # one that has not started would find every tree claimed
-                by_column.update(leader.result())
+            if not workers.cancel(leader):  # one that has not started would find every tree claimed
+                by_column.update(workers.wait(leader))
         return [Tree(*by_column[column]) for column in sorted(by_column)]

@@ -121,9 +121,7 @@ def _narrow_rows(columns: BinArray, workers: Workers) -> UInt8Array:
     n_bundles, n_rows = columns.shape
     row_bytes = 1 << (n_bundles - 1).bit_length() if 0 < n_bundles < 64 else n_bundles
     by_row = aligned((n_rows, row_bytes), np.uint8)
-    workers.over_slices(
-        lambda rows: _transpose(columns, rows.start, by_row[rows]), n_rows, by_row.size
-    )
+    transpose(columns, by_row, workers)
     return by_row
 
 
@@ -187,12 +185,3 @@ def _number_combinations(
             count += 1
         out[uint64(row)] = numbers[a, b]
     return count
-
-
-@cpu_kernel
-def _transpose(columns: BinArray, first_row: int, out: UInt8Array) -> None:
-    """Narrow `columns[bundle, first_row + row]` into `out[row, bundle]`."""
-    for start in range(0, len(out), 256):
-        for bundle in range(len(columns)):
-            for row in range(start, min(start + 256, len(out))):
-                out[uint64(row), bundle] = columns[bundle, uint64(first_row + row)]
