@@ -18,9 +18,7 @@ class LazyMatrix:
     shape: tuple[int, int]
     dtype: np.dtype
     matrix: Array = None  # of any dtype and layout
-    columns: dict[int, Array] = field(
-        default_factory=dict
-    )  # in place of the matrix's, or after them
+    columns: dict[int, Array] = field(default_factory=dict)  # in place of its columns, or after
     rows: Array = None  # those of the sources that it holds, if not all
 
     def __len__(self) -> int:
@@ -54,6 +52,7 @@ class LazyMatrix:
 
 
 def subset_of(values: Array, rows: Array) -> LazyMatrix:
+    """These rows of an array or of a `LazyMatrix`, with no copy."""
     table = (
         values if isinstance(values, LazyMatrix) else LazyMatrix(values.shape, values.dtype, values)
     )
@@ -72,14 +71,14 @@ def append_columns(values: LazyMatrix, columns: Array) -> LazyMatrix:
 
 
 def is_row_subset(values: Any) -> bool:
-    """Whether it is some rows of an array whose cells need no converting."""
+    """Whether it is some rows of an array whose values need no converting."""
     matrix = getattr(values, "matrix", None)
     is_ready = matrix is not None and matrix.flags.c_contiguous and matrix.dtype == values.dtype
     return is_ready and not values.columns
 
 
 def is_mapped(values: Any) -> bool:
-    """Whether the cells lie in a file."""
+    """Whether the values lie in a file."""
     owner = getattr(values, "matrix", values)
     while isinstance(owner, np.ndarray):
         owner = owner.base

@@ -15,13 +15,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from gputrees.data.arrays import array_module, as_array, cast, device_id, device_of, to_host
 from gputrees.data.columns import from_objects
 from gputrees.data.tables import as_table
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array
 
 MAX_TARGET = 1e140  # its square, summed over every row, is still a float64
 MAX_CLASSES = 65_535
 
 
-def read_labels(y: Any, n_rows: int) -> tuple[list[Array], Array]:
+def read_labels(y: Any, n_rows: int) -> tuple[list[Array], Float64Array]:
     """Each output's sorted classes, on the host, and the rows' indices among them, as float64."""
     columns = _read_columns(y, n_rows)
     with device_of(columns[0]):
@@ -29,21 +29,21 @@ def read_labels(y: Any, n_rows: int) -> tuple[list[Array], Array]:
         return list(classes), _side_by_side(indices)
 
 
-def _side_by_side(columns: Sequence[Array]) -> Array:
+def _side_by_side(columns: Sequence[Array]) -> Float64Array:
     table = array_module(columns[0]).empty((len(columns[0]), len(columns)))
     for output, column in enumerate(columns):
         table[:, output] = cast(column, np.float64) if column.dtype == np.float32 else column
     return table
 
 
-def index_among(known: list[Array], y: Any, n_rows: int) -> Array:
+def index_among(known: list[Array], y: Any, n_rows: int) -> Float64Array:
     """As the indices of `read_labels`, on the host, among `known` classes; -1 for any other."""
     classes, indices = read_labels(y, n_rows)
     check_outputs(len(classes), len(known))
     columns = []
-    for own, theirs, column in zip(classes, known, to_host(indices).T, strict=True):
-        places = {label: place for place, label in enumerate(theirs.tolist())}
-        found = np.array([places.get(label, -1) for label in own.tolist()], float)
+    for given, fitted, column in zip(classes, known, to_host(indices).T, strict=True):
+        positions = {label: position for position, label in enumerate(fitted.tolist())}
+        found = np.array([positions.get(label, -1) for label in given.tolist()], float)
         columns.append(found[column.astype(np.intp)])
     return np.stack(columns, axis=1)
 
@@ -54,6 +54,7 @@ def checksum(targets: Array) -> int:
 
 
 def check_outputs(given: int, fitted: int) -> None:
+    """A later `y` must have as many outputs as the fitted one."""
     if given != fitted:
         raise ValueError(f"y has {given} outputs, but the model was fitted with {fitted}.")
 
@@ -66,8 +67,8 @@ def _index_labels(labels: Array) -> tuple[Array, Array]:
     if None in (column.labels or ()):
         raise ValueError("Input y contains NaN.")
     is_text = isinstance(labels[0], str)
-    classes, places = _index_array(np.array(column.labels, object if is_text else None))
-    return classes, places[column.values]
+    classes, positions = _index_array(np.array(column.labels, object if is_text else None))
+    return classes, positions[column.values]
 
 
 def _index_array(labels: Array) -> tuple[Array, Array]:
@@ -90,8 +91,8 @@ def _check_object_labels(labels: Array) -> None:
         raise ValueError(f"y has missing labels, or labels of mixed or unknown types: {names}.")
 
 
-def read_targets(y: Any, n_rows: int) -> Array:
-    """[row, output]"""
+def read_targets(y: Any, n_rows: int) -> Float64Array:
+    """A regression's `targets[row, output]` as float64, on the device that they came on."""
     columns = _read_columns(y, n_rows)
     with device_of(columns[0]):
         try:
@@ -106,7 +107,8 @@ def read_targets(y: Any, n_rows: int) -> Array:
     return targets
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> Array:
+def read_weights(sample_weight: Any, n_rows: int) -> Float64Array:
+    """As float64, on the device that they came on."""
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = as_array(sample_weight)

@@ -1,5 +1,6 @@
 """What sets classifiers and regressors apart: their targets, and what they predict."""
 
+import itertools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -21,15 +22,14 @@ from gputrees.data.targets import (
 )
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.sklearn_private import PartialDependenceHook
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.model.paths import partial_dependence
 
 
 def _score_on_host(metric: Callable[..., float], predicted: Array, y: Any, weights: Any) -> float:
     truth = to_host(as_array(y))
-    truth = (
-        truth.astype(object) if getattr(getattr(truth, "dtype", None), "kind", "") == "T" else truth
-    )
+    if isinstance(truth, np.ndarray) and truth.dtype.kind == "T":  # scikit-learn cannot read it
+        truth = truth.astype(object)
     return metric(truth, to_host(predicted), sample_weight=to_host(as_array(weights)))
 
 
@@ -54,6 +54,8 @@ class SingleOutput:
 
 
 class Classifier(ClassifierMixin, TreeEstimator):
+    """Turns labels into class indices, and probabilities back into labels."""
+
     classes_: Any  # an array or, for several outputs, a list of them
     n_classes_: Any
 
@@ -80,7 +82,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
         if isinstance(self.class_weight, str):
             factors = self._balance(labels, weights)
         else:
-            columns = [own[column] for own, column in zip(self._class_lists, labels, strict=True)]
+            columns = list(map(np.take, self._class_lists, labels))
             factors = compute_sample_weight(self.class_weight, np.column_stack(columns))
             if not (factors >= 0).all():
                 raise ValueError("class_weight must not be negative.")
@@ -93,10 +95,8 @@ class Classifier(ClassifierMixin, TreeEstimator):
         return balancing_factors(labels, None)
 
     def _split_outputs(self, probabilities: Array) -> list[Array]:
-        stops = np.cumsum(self._forest.n_classes).tolist()
-        return [
-            probabilities[:, start:stop] for start, stop in zip([0, *stops], stops, strict=False)
-        ]
+        bounds = itertools.accumulate(self._forest.n_classes, initial=0)
+        return [probabilities[:, start:stop] for start, stop in itertools.pairwise(bounds)]
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, in an array of shape (n_samples, n_classes).
@@ -129,13 +129,17 @@ class Classifier(ClassifierMixin, TreeEstimator):
         return self._labels(list(targets.astype(np.intp).T))
 
     def _labels(self, indices: list[Array]) -> Array:
-        classes = self._class_lists
-        if any(own.dtype.kind not in "biuf" for own in classes):
+        """From each output's class indices."""
+        class_lists = self._class_lists
+        kinds = {classes.dtype.kind for classes in class_lists}
+        if not kinds.issubset("biuf"):
             indices = list(map(to_host, indices))
-            if len({own.dtype.kind for own in classes}) > 1:  # numbers must not become text
-                classes = [own.astype(object) for own in classes]
+            if len(kinds) > 1:  # numbers must not become text
+                class_lists = [classes.astype(object) for classes in class_lists]
         xp = array_module(indices[0])
-        columns = [xp.asarray(own)[column] for own, column in zip(classes, indices, strict=True)]
+        columns = [
+            xp.asarray(classes)[indices[output]] for output, classes in enumerate(class_lists)
+        ]
         return columns[0] if len(columns) == 1 else xp.stack(columns, axis=1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -157,30 +161,33 @@ class Classifier(ClassifierMixin, TreeEstimator):
         return tags
 
 
-def likeliest_column(shares: Array) -> Array:
+def likeliest_column(probabilities: Array) -> Array:
     """Along the last axis. `argmax` is slow on so short a one."""
-    if shares.shape[-1] == 2:
-        return (shares[..., 1] > shares[..., 0]).view(np.uint8)
-    return shares.argmax(axis=-1)
+    if probabilities.shape[-1] == 2:
+        return (probabilities[..., 1] > probabilities[..., 0]).view(np.uint8)
+    return probabilities.argmax(axis=-1)
 
 
-def balancing_factors(labels: Array, weights: Array) -> Array:
+def balancing_factors(labels: Int64Array, weights: Float64Array | None) -> Float64Array:
+    """For each row, what gives every class of `labels[output, row]` the same total weight."""
     factors = np.ones(labels.shape[1])
     for column in labels:
         totals = np.bincount(column, weights)
-        factors *= (totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf))[
-            column
-        ]
+        mean_total = totals.sum() / np.count_nonzero(totals)
+        factors *= (mean_total / np.where(totals, totals, np.inf))[column]
     return factors
 
 
 def fraction_all_right(truth: Any, predicted: Array, sample_weight: Array = None) -> float:
+    """The accuracy for several outputs, which scikit-learn gives only for binary ones."""
     if np.shape(truth) != predicted.shape:
         raise ValueError(f"y has shape {np.shape(truth)}, but predictions have {predicted.shape}.")
     return float(np.average((np.asarray(truth) == predicted).all(axis=1), weights=sample_weight))
 
 
 class Regressor(RegressorMixin, PartialDependenceHook, TreeEstimator):
+    """Reads numeric targets, and predicts them."""
+
     def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
         targets = read_targets(y, n_rows)
         if not reset:
@@ -204,13 +211,13 @@ class Regressor(RegressorMixin, PartialDependenceHook, TreeEstimator):
     def _partial_dependence(self, grid: Array, features: Array) -> Array:
         pairs = zip(np.asarray(features).tolist(), np.asarray(grid).T, strict=True)
         values = np.column_stack(
-            [self._schema.encode(j, from_array(j, cells)) for j, cells in pairs]
+            [self._schema.encode(j, from_array(j, column)) for j, column in pairs]
         )
         trees = map(self._forest.nodes, range(len(self._forest)))
         return np.mean([partial_dependence(nodes, values, features) for nodes in trees], axis=0).T
 
 
-def _check_counts(targets: Array) -> None:
+def _check_counts(targets: Float64Array) -> None:
     if targets.min() < 0:
         raise ValueError(
             "Some value(s) of y are negative which is not allowed for Poisson regression."

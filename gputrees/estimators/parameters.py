@@ -11,7 +11,7 @@ from gputrees.data.dataset import Dataset
 from gputrees.data.schema import categorical_by_dtype
 from gputrees.data.tables import Table
 from gputrees.estimators.sklearn_private import HasMethods, Interval, RealNotInt, StrOptions
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import BoolArray, Int64Array
 from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.forest import ABSOLUTE, ENTROPY, GINI, POISSON, VARIANCE
 from gputrees.training.forest.fit import UNLIMITED
@@ -25,8 +25,8 @@ _REGRESSION_CRITERIA = {
 }
 
 
-def _at_least(least: int) -> Any:
-    return Interval(Integral, least, None, closed="left")
+def _at_least(minimum: int) -> Any:
+    return Interval(Integral, minimum, None, closed="left")
 
 
 _N_TREES = Interval(Integral, 1, 2**24, closed="both")
@@ -77,12 +77,12 @@ FOREST_REGRESSOR_CONSTRAINTS = {
     "keep_targets": ["boolean"],
 }
 
-_SHARE = Interval(Real, 0.0, 1.0, closed="right")
-_INNER_SHARE = Interval(Real, 0.0, 1.0, closed="neither")
+_PROPORTION = Interval(Real, 0.0, 1.0, closed="right")  # unlike a `_FRACTION`, it may be the int 1
+_OPEN_PROPORTION = Interval(Real, 0.0, 1.0, closed="neither")
 _BOOSTING_CONSTRAINTS = {
     **FOREST_CONSTRAINTS,
     "learning_rate": [Interval(Real, 0.0, None, closed="neither")],
-    "subsample": [_SHARE],
+    "subsample": [_PROPORTION],
     "tol": [_NOT_NEGATIVE],
     "keep_best": ["boolean"],
 }
@@ -95,20 +95,20 @@ HIST_CONSTRAINTS = {
     "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],
     "early_stopping": ["boolean", StrOptions({"auto"})],
     "scoring": [str, callable, None],
-    "validation_fraction": [_INNER_SHARE, _at_least(1), None],
+    "validation_fraction": [_OPEN_PROPORTION, _at_least(1), None],
     "n_iter_no_change": [_at_least(1)],
     "l1_regularization": [_NOT_NEGATIVE],
     "l2_regularization": [_NOT_NEGATIVE],
     "min_split_gain": [_NOT_NEGATIVE],
     "min_child_weight": [_NOT_NEGATIVE],
-    "colsample_bytree": [_SHARE],
+    "colsample_bytree": [_PROPORTION],
 }
 CLASSIC_CONSTRAINTS = {
     **_BOOSTING_CONSTRAINTS,
     "learning_rate": [_NOT_NEGATIVE],
     "criterion": [StrOptions({"friedman_mse", "squared_error"})],
     "init": [HasMethods(["fit", "predict"]), StrOptions({"zero"}), None],
-    "validation_fraction": [_INNER_SHARE],
+    "validation_fraction": [_OPEN_PROPORTION],
     "n_iter_no_change": [_at_least(1), None],
 }
 BOOSTED_CLASSIFIER_CONSTRAINTS = {
@@ -120,23 +120,26 @@ BOOSTED_REGRESSOR_CONSTRAINTS = {
         StrOptions({"squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma"}),
         callable,
     ],
-    "quantile": [_INNER_SHARE, None],
-    "alpha": [_INNER_SHARE],
+    "quantile": [_OPEN_PROPORTION, None],
+    "alpha": [_OPEN_PROPORTION],
 }
 
 
 def criterion_code(name: str, n_classes: tuple[int, ...]) -> int:
+    """For two classes, Gini impurity ranks splits as variance does, which is quicker to sum."""
     code = (_CLASS_CRITERIA | _REGRESSION_CRITERIA)[name]
     return VARIANCE if code == GINI and max(n_classes) <= 2 else code
 
 
 def seed_from(random_state: Any) -> int:
+    """An integer as it is, or one drawn from a generator."""
     if isinstance(random_state, Integral):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**63 - 1, dtype=np.int64))
 
 
 def features_per_node(max_features: Any, n_features: int) -> int:
+    """What `max_features` comes to."""
     if max_features is None:
         return n_features
     if isinstance(max_features, Integral):
@@ -147,12 +150,13 @@ def features_per_node(max_features: Any, n_features: int) -> int:
 
 
 def count_rows(amount: Any, n_rows: int) -> int:
+    """A number of rows, from a count or from a fraction of them all."""
     count = int(amount) if isinstance(amount, Integral) else math.ceil(amount * n_rows)
     return min(count, UNLIMITED)
 
 
-def categorical_mask(chosen: Any, table: Table) -> Array:
-    """Its errors are worded as scikit-learn's, which callers match."""
+def categorical_mask(chosen: Any, table: Table) -> BoolArray:
+    """From `categorical_features`. Its errors are worded as scikit-learn's, which callers match."""
     if isinstance(chosen, str):
         return categorical_by_dtype(table)
     items, mask = np.asarray(() if chosen is None else chosen), np.zeros(table.shape[1], bool)
@@ -203,7 +207,10 @@ def constrained_features(monotonic_cst: Any, names: list[Any] | None) -> list[in
     return np.flatnonzero(monotonic_cst).tolist()
 
 
-def monotonic_directions(monotonic_cst: Any, data: Dataset, names: list[Any] | None) -> Array:
+def monotonic_directions(
+    monotonic_cst: Any, data: Dataset, names: list[Any] | None
+) -> Int64Array | None:
+    """-1, 0 or 1 for each feature; None if none is constrained."""
     if monotonic_cst is None:
         return None
     if len(data.n_classes) > 1:

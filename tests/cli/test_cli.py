@@ -108,7 +108,7 @@ SAVED = {
     "two files joined": as_text(clean_rows()[:40])
     + "\ufeff"
     + as_text(clean_rows()[:1] + clean_rows()[40:]),
-    "marked gaps": as_text(with_column(0, lambda cell: cell or "#N/A")),
+    "marked missing values": as_text(with_column(0, lambda cell: cell or "#N/A")),
     **{
         form: as_text(days(form))
         for form in (
@@ -221,7 +221,7 @@ def test_info_says_why_cuda_is_or_is_not_in_use(device):
 
 
 @pytest.mark.parametrize("labels", [["0.0", "1.0"], ["+1", "-1"], ["01", "02"], ["None", "mild"]])
-def test_labels_of_any_spelling_with_gaps(labels, command):
+def test_labels_of_any_spelling_with_some_missing(labels, command):
     rows = [["x", "y"], *([n, labels[n % 2]] for n in range(8)), [8, ""], [9, "NA"], [10, "?"]]
     command("train data.csv --target y -o model --model tree", as_text(rows))
     assert command("predict model data.csv", "x\n0\n1\n").split() == ["prediction", *labels]
@@ -237,7 +237,7 @@ def test_a_short_row_can_be_taken_and_an_empty_one_is_noted(separator, command, 
     assert (out.split(), "Skipped 1 row" in err) == (["prediction", "a", "b"], True)
 
 
-def test_a_pandas_index_and_a_number_that_marks_gaps_are_not_learnt(command):
+def test_a_pandas_index_and_a_number_that_marks_missing_values_are_not_learned(command):
     frame = pytest.importorskip("pandas").DataFrame({"x": [1, 2, -999.0, 3], "y": list("aaba")})
     frame.iloc[[3, 0, 2, 1]].to_parquet("data.parquet")
     frame.to_csv("data.csv")

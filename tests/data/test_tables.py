@@ -33,8 +33,8 @@ def messy_columns(n_rows=300):
         "wait": lambda n: datetime.timedelta(minutes=n),
     }
     columns = {
-        name: [make(n) if n else None for n in own]
-        for (name, make), own in zip(makers.items(), draws, strict=True)
+        name: [make(n) if n else None for n in numbers]
+        for (name, make), numbers in zip(makers.items(), draws, strict=True)
     }
     return columns, np.sum(draws, axis=0) + 9 * (np.array(draws[0]) % 2)
 

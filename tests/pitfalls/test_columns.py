@@ -36,7 +36,7 @@ def test_columns_are_never_taken_by_position(frame_of, kind, names, device):
 @pytest.mark.parametrize(
     "dtype", ["Int64", "Float32", "int64[pyarrow]", "double[pyarrow]", "boolean"]
 )
-def test_nullable_columns_are_floats_with_gaps(kind, dtype, device):
+def test_nullable_columns_are_floats_with_nan(kind, dtype, device):
     pytest.importorskip("pyarrow")
     X, y = noisy_table(200, 1, 5, n_values=8, missing=0.2)
     X = X % 2 if dtype == "boolean" else X

@@ -32,7 +32,7 @@ class RawTable(NamedTuple):
     row_numbers: Int64Array  # as a spreadsheet would show them
     is_text: bool = True
     separator: str | None = None
-    with_fractions: frozenset[str] = frozenset()  # a workbook's columns of its own such numbers
+    with_fractions: frozenset[str] = frozenset()  # columns where a workbook holds fractions
     n_empty_rows: int = 0  # that were skipped below the header
 
     def find(self, name: str) -> str:
