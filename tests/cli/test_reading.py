@@ -43,13 +43,23 @@ SPELLINGS = {
         "2021-03-25 08:30:00 UTC",
         "2021-03-25T08:30Z",
         "2021-03-25 10:30:00.000 +0200",
+        "2021-03-25 10:30 GMT+2",
         "Thu, 25 Mar 2021 08:30:00 GMT",
     ],
-    timedelta(hours=20, minutes=30): ["20:30", "20:30:00", "8:30 PM", "20h 30m", "PT20H30M"],
+    timedelta(hours=20, minutes=30): [
+        "20:30",
+        "20:30:00",
+        "8:30 PM",
+        "20h 30m",
+        "20h30",
+        "PT20H30M",
+    ],
+    timedelta(hours=21): ["9pm", "9 PM"],
     timedelta(minutes=15): ["12:15 a.m.", "0 days 00:15:00", "15:00.0"],
     timedelta(hours=26): ["26:00:00", "1 day, 2:00:00", "P1DT2H", "1 day 2 hours"],
     timedelta(minutes=-1): ["-0:01:00", "-1 days +23:59:00", "-PT1M"],
     1250.5: ["1250.5 kg", "1,250.5 km/h", "1250,5m²", "R$ 1.250,50", "1 250,50 kr", "1250.5 sq ft"],
+    15: ["$15/hr", "15 square meters", "15 km per hour"],
     -0.125: ["-12.5%", "(12,5 %)", "$-0.125"],
     10**20 + 1: [str(10**20 + 1)],
 }
@@ -112,9 +122,17 @@ def test_a_declared_target_keeps_every_class(read):
             "1. März 2021",
         ),
         (["900", *(f"1.{n}k" for n in range(20))], "the unit 'k'", {"missing": ["900"]}, None),
+        (["6", "5%"], "among percentages", {"missing": ["6"]}, None),
+        (
+            [f"{n // 9 + 5}'{n % 9}" for n in range(20)],
+            "not a number",
+            {"categorical": ["x"]},
+            "5'0",
+        ),
+        ([f"03/{n}" for n in range(21, 40)], "not a date", {"date_format": ["%m/%y"]}, MARCH),
         (["€5", "$5", "$6"], "most rows have the unit '\\$'", {"categorical": ["x"]}, "€5"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_an_unclear_column_names_its_row_and_has_a_cure(cells, cause, options, first, read_column):
     with pytest.raises(ValueError, match=f"Column 'x' has .* in row 2, .*{cause}"):
@@ -151,6 +169,11 @@ def test_a_row_that_is_not_data_is_named(text, message, n_rows, read):
 
 def test_a_first_row_may_have_a_class_of_its_own(read):
     assert len(read("x,y\nA00,rare\n" + "".join(f"B{n:02},u\n" for n in range(20))).y) == 21
+
+
+def test_headers_and_rules_between_rows_are_skipped(read):
+    table = read('"x","y"\n---,---\n"a","u"\n\ufeff"x","y"\n"b","v"\nX,Y\n')
+    assert table.y.tolist() == ["u", "v"]
 
 
 def test_a_brand_may_be_called_total(read):

@@ -83,15 +83,15 @@ class ColumnReader:
             return self._numbers
         if 2 * self._date_formats(sample)[1] >= len(sample):
             return self._dates
-        if is_amount.all() and amounts.units.n_unique() == 1:
-            return self._numbers
         is_duration = parse_durations(sample).is_not_null()
+        if is_amount.all() and amounts.units.n_unique() == 1:
+            return self._durations if amounts.units[0].lower() in ("am", "pm") else self._numbers
         if cells.n_unique() <= _FEW_LABELS:
             return self._durations if is_duration.all() else None
         if _most(is_duration):
             return self._durations
-        if _most(is_amount):
-            return self._numbers  # which names the cell with another unit
+        if _most(is_amount | sample.str.contains(numbers.IN_TWO_UNITS)):
+            return self._numbers  # which names a cell with another unit
         return self._dates if _most(dates.look_like_times(sample)) else None  # asks for the format
 
     def read_labels(
@@ -185,6 +185,9 @@ class ColumnReader:
 
     def _check_units(self, cells: pl.Series, amounts: numbers.Amounts) -> None:
         """All must have the same unit, and the one of training. A currency may be left out."""
+        is_percentage = cells.str.ends_with("%")
+        if is_percentage.any() and (is_bare := ~is_percentage & (cells != "0")).any():
+            self.table.refuse(cells, is_bare, "among percentages. Write all or none with a % sign.")
         has_units = amounts.units.count() > 0
         if not has_units and not amounts.currencies.count():
             return

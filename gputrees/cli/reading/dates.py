@@ -42,6 +42,7 @@ _RESPELLINGS = {
     r"(?i)\b(sep)t\b\.?|\b([a-z]{3})\.": "${1}${2}",
     r",? at |, ": " ",
     r"(UTC|GMT)$": "+00:00",
+    r"(UTC|GMT)([+-])(\d)$": "${2}0${3}:00",
     r"(UTC|GMT)([+-])": "${2}",
     **{
         rf"^(\d{{4}})[- ]?{quarter}$|^{quarter}[- /]?(\d{{4}})$": "${1}${2}-" + month
@@ -50,10 +51,19 @@ _RESPELLINGS = {
 }
 _MAY_BE_DATE = r"\d[-/.]\d|\d{4}|\d[ -/]\p{L}{3}|\p{L}{3}[ -/]\d"
 _YEAR = r"(1[5-9]|20)\d\d"
-_LOOKS_LIKE_TIME = (
-    rf"^(\p{{L}}{{2,10}}\.?,? )?(\d\d?[-/.] ?\d\d?[-/.] ?{_YEAR}|{_YEAR}[-/.年] ?\d\d?[-/.月] ?\d"
-    rf"|\d\d?/\d\d?/\d\d\b|\d\d?\W\W?(de )?\p{{L}}{{3,10}}\W\W?(de )?{_YEAR})"
-    r"|^.{0,30}\d:\d\d:\d\d.{0,20}$|^\d\d?:\d\d ?\p{L}+$"
+_ANY_MONTH = (  # in the languages of western Europe
+    r"(?i:jan|ene|gen|f[eé][bv]|m[aä]r|a[pbv]r|ma[iyg]|ju[inl]|giu|lug|a[ugo]|se[pt]|o[cktu]t|nov"
+    r"|d[eéi][cz])\p{L}{0,7}"
+)
+_LOOKS_LIKE_TIME = "|".join(
+    [
+        rf"^(\p{{L}}{{2,10}}\.?,? )?\d\d?[-/.] ?\d\d?[-/.] ?{_YEAR}",
+        rf"^(\p{{L}}{{2,10}}\.?,? )?\d\d?\W\W?(de )?\p{{L}}{{3,10}}\W\W?(de )?{_YEAR}",
+        rf"^{_YEAR}([-/.] ?\d\d?[-/.] ?\d|[年년])",
+        rf"^{_ANY_MONTH}\W\W?(de )?{_YEAR}$",
+        r"^\d\d?/\d\d?/\d\d\b|^[0-3]\d/\d\d$",
+        r"^.{0,30}\d:\d\d:\d\d.{0,20}$|^\d\d?:\d\d ?\p{L}+$",
+    ]
 )
 
 

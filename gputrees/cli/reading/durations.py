@@ -31,7 +31,8 @@ _ON_A_CLOCK = (
 
 def parse_durations(cells: pl.Series, minutes_first: bool = False) -> pl.Series:
     """Null where a cell is none. "8:30" has hours and minutes, unless `minutes_first`."""
-    text = pl.col("text")
+    text = pl.col("text").str.replace(r"^(\d\d?)h(\d\d)$", "${1}:${2}")
+    text = text.str.replace(r"(?i)^(\d\d?) ?([ap]\.?m\.?)$", "${1}:00${2}")
     seconds = pl.coalesce(
         _on_a_clock(text.str.extract_groups(_ON_A_CLOCK), minutes_first),
         _in_units(text, _IN_WORDS),

@@ -13,7 +13,12 @@ _CURRENCY = (
     r"(?:[A-Z]{1,2})?\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
     r"|\bRs\b\.?|\bkr\b\.?"
 )
-_UNIT = r"(?:(?:sq|fl)\.? )?(?:[\p{L}/]{0,6}(?:m|ft)[23]|[\p{L}°℃℉][\p{L}°/²³.]{0,11})"
+_UNIT = (
+    r"(?:(?:sq|square|cubic|fl)\.? )?(?:[\p{L}/]{0,6}(?:m|ft)[23]|[\p{L}°℃℉/][\p{L}°/²³.]{0,11})"
+    r"(?: per \p{L}+)?"
+)
+# Such as 5 ft 3 in.
+IN_TWO_UNITS = r"^\d+ ?(['\u2032]|\p{L}{1,3}\.? ) ?\d+ ?([\x22'\u2033]+|\p{L}{1,3}\.?)?$"
 
 
 class Amounts(NamedTuple):

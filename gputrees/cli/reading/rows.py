@@ -18,7 +18,8 @@ MAX_ROWS_ABOVE_HEADER = 100
 
 _CHECKED_COLUMNS = 20  # enough to tell a header
 _MIN_ROWS_FOR_EVIDENCE = 10
-_MAX_SINGLETONS = 0.02  # the fraction of rows with a value of their own, in a column of labels
+_RULE = r"^[-=:]{3,}$"  # as database tools draw one under the header
+_MAX_SINGLETONS = 0.05  # the fraction of rows with a value of their own, in a column of labels
 
 
 @dataclass
@@ -137,20 +138,22 @@ def _refuse_short_rows(grid: Grid, rows: Int64Array, width: int) -> None:
 
 
 def _without_repeated_headers(table: RawTable) -> RawTable:
-    """Joining files, or printing in pages, repeats the header."""
+    """Joining files, or printing in pages, repeats the header and any rule under it."""
     frame = table.frame
     names = [name.lower() for name in frame.columns]
     if len(names) == 1:
         return table
     rows = pl.int_range(frame.height, eager=True)
     for column in frame[:, :_CHECKED_COLUMNS]:
-        rows = rows.filter(column.gather(rows).str.to_lowercase().is_in(names))
+        cells = column.gather(rows).str.strip_chars('"').str.to_lowercase()
+        rows = rows.filter(cells.is_in(names) | cells.str.contains(_RULE))
         if rows.is_empty():
             return table
     is_data = np.ones(frame.height, bool)
-    for row, cells in zip(rows, frame[rows].iter_rows(), strict=True):
-        found = [(cell or "").lower() for cell in cells]
-        if found == names:
+    for row, written in zip(rows, frame[rows].iter_rows(), strict=True):
+        # After a byte-order mark, the first cell has kept its quotes.
+        found = [(cell or "").strip('"').lower() for cell in written]
+        if found == names or all(re.match(_RULE, cell) for cell in found):
             is_data[row] = False
         elif sorted(found) == sorted(names):
             raise ValueError(
