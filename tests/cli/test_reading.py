@@ -129,7 +129,12 @@ def test_a_declared_target_keeps_every_class(read):
             {"categorical": ["x"]},
             "5'0",
         ),
-        ([f"03/{n}" for n in range(21, 40)], "not a date", {"date_format": ["%m/%y"]}, MARCH),
+        (
+            [f"{n % 9 + 1:02}/{21 + n // 9}" for n in range(2, 22)],
+            "not a date",
+            {"date_format": ["%m/%y"]},
+            MARCH,
+        ),
         (["€5", "$5", "$6"], "most rows have the unit '\\$'", {"categorical": ["x"]}, "€5"),
     ],
     ids=range(11),
