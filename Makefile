@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Each process starts on a run of tests of its own, so that two seldom compile the same kernel.
+PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # The extra for the newest CUDA that the driver and the cards support; none without a card.
 # CUDA 13 cannot compile for cards below compute capability 7.5, though their driver reports it.
@@ -17,19 +19,19 @@ demo: $(VENV)/has-$(or $(CUDA),core)
 # Without a card, CUDA's compiler still checks every kernel. It exists for Linux and Windows only.
 TEST_CUDA := $(or $(CUDA),$(if $(filter Linux,$(shell uname)),cuda13,core))
 test: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 # The GPU tests on two emulated GPUs. It needs Linux and gcc, but no card.
 SOFTGPU := PATH="$(abspath $(BIN)):$$PATH" $(CURDIR)/tools/softgpu/run
 test-cuda: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
-	SOFTGPU_DEVICES=2 $(SOFTGPU) -m pytest -q -n auto --maxprocesses 4 -m gpu --require-gpu $(ARGS)
+	SOFTGPU_DEVICES=2 $(SOFTGPU) $(PYTEST) -m gpu --require-gpu $(ARGS)
 
 test-softgpu: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
-	cd tools/softgpu && $(SOFTGPU) -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+	cd tools/softgpu && $(SOFTGPU) $(PYTEST) $(ARGS)
 
 test-bounds: $(VENV)/has-test
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/python -m pytest -q -n auto \
-		--maxprocesses 4 tests/forest/test_properties.py tests/storage/test_model_files.py tests/predict
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/python $(PYTEST) \
+		tests/forest/test_properties.py tests/storage/test_model_files.py tests/predict
 
 test-install: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n 2 tests/examples/test_install.py $(addprefix --python=,$(or $(PYTHONS),$(PYTHON)))

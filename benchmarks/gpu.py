@@ -37,7 +37,7 @@ def list_stages(options: argparse.Namespace) -> dict[str, Stage]:
     """The tests come first and on many processes, so that they compile the kernels for the rest."""
     pytest = ["pytest", "-q", "--tb=short", "-m", "gpu", "--require-gpu"]
     if importlib.util.find_spec("xdist") and thread_count(None) > 1:
-        pytest += ["-n", str(min(thread_count(None), _MOST_TEST_PROCESSES))]
+        pytest += ["--dist=worksteal", "-n", str(min(thread_count(None), _MOST_TEST_PROCESSES))]
     scale = f"--scale={options.scale}"
     stages = {"tests": Stage([*pytest, *options.tests], 0.4, 12)}
     if options.data:

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -40,17 +41,25 @@ def data_folder(request):
 
 @pytest.fixture
 def always_binned_trees(monkeypatch):
-    """The CPU codes a model's trees at its first prediction, however small."""
+    """The CPU converts a model to binned trees at its first prediction, however small."""
     for cost in ("_BINNING_VALUE", "_BINNING_SPLIT", "_CONVERTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predict.predictor.{cost}", 0)
 
 
 @pytest.fixture
 def always_integer_trees(monkeypatch):
-    """As `always_binned_trees`, for the form that serves where codes cannot."""
+    """As `always_binned_trees`, for the form that serves where bins cannot."""
     for cost in ("_ORDERING_VALUE", "_ORDERING_SPLIT", "_CONVERTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predict.predictor.{cost}", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.predict.predictor.Predictor.binned_trees", None)
+
+
+@pytest.fixture
+def quick_collections():
+    """`gc.collect` visits only the test's own objects, not the millions that compiling leaves."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(params=["pandas.DataFrame", "polars.DataFrame", "pyarrow.table"])

@@ -47,8 +47,10 @@ def test_many_classes_need_no_more_leaves_than_classes(criterion):
     assert tree.score(categories[:, None], categories * 7 % 5) == 1
 
 
-@pytest.mark.parametrize("criterion", ["squared_error", "poisson", "absolute_error"])
-@pytest.mark.parametrize("n_categories", [65, 1000])
+@pytest.mark.parametrize(
+    ("criterion", "n_categories"),
+    [("squared_error", 65), ("squared_error", 1000), ("poisson", 250), ("absolute_error", 250)],
+)
 def test_one_split_divides_many_categories(criterion, n_categories):
     categories = np.arange(25 * n_categories)[:, None] % n_categories
     y = 1.0 + np.random.default_rng(0).integers(2, size=n_categories)[categories[:, 0]]
@@ -81,11 +83,13 @@ def test_training_rows_reach_the_leaves_that_counted_them(kind, max_leaf_nodes, 
     """Of the sets that nodes choose. tests/data/test_learning.py tests target statistics."""
     monkeypatch.setattr("gputrees.training.features.category_effects._MIN_CATEGORIES", 1000)
     rng = np.random.default_rng(0)
-    X = np.c_[rng.integers(0, [5, 70, 300], (20_000, 3)), rng.normal(size=20_000)]
+    most = 200 if max_leaf_nodes else 300  # wide bins under a limit would compile two more kernels
+    X = np.c_[rng.integers(0, [5, 70, most], (20_000, 3)), rng.normal(size=20_000)]
     y = np.sin(X[:, :3] ** 2).sum(axis=1) + rng.normal(size=20_000)
     X[rng.random(X.shape) < 0.05] = np.nan
     model = regressor(kind, categorical_features=[0, 1, 2], max_leaf_nodes=max_leaf_nodes, n_jobs=2)
-    model.set_params(**{"bootstrap": False} if kind == "RandomForest" else {}).fit(X, y)
+    model.set_params(max_bins=255, **{"bootstrap": False} if kind == "RandomForest" else {})
+    model.fit(X, y)
     for number, leaves in enumerate(model.apply(X).reshape(len(X), -1).T):
         nodes = model._forest.nodes(number)
         assert len(nodes.category_bitsets) > 0

@@ -75,9 +75,10 @@ def test_the_ways_of_a_table_that_no_cache_holds_change_nothing(kind, n_jobs, mo
 )
 def test_subtrees_that_grow_apart_join_to_the_same_trees(options, monkeypatch):
     X, y = noisy_table(20_000, 6, 0)
-    X[:, 1] = np.random.default_rng(0).integers(300, size=len(X))
+    X[:, 1] = np.random.default_rng(0).integers(200, size=len(X))
     y = np.where(X[:, 0] > 0.5, 9.0, y + X[:, 1] % 7)  # a pure leaf near the root
     model = gputrees.RandomForestRegressor(3, random_state=0, categorical_features=[1], **options)
+    model.set_params(max_bins=255)  # the variant of the kernels that the test above compiles
     expected = clone(model).fit(X, y)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MIN_TABLE_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._SUBTREE_BYTES", 20_000)

@@ -27,9 +27,9 @@ def test_categories_match_by_value(kind, device):
 @pytest.mark.parametrize("names", [["a", "c"], ["a"]], ids="".join)
 def test_columns_are_never_taken_by_position(frame_of, kind, names, device):
     model = classifier(kind, device=device).fit(frame_of({"a": [0, 1], "b": [1, 0]}), [0, 1])
-    for cells in ([0, 1], [0]):
+    for values in ([0, 1], [0]):
         with pytest.raises(ValueError, match="feature names"):
-            model.predict(frame_of(dict.fromkeys(names, cells)))
+            model.predict(frame_of(dict.fromkeys(names, values)))
 
 
 @every_kind

@@ -17,12 +17,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from gputrees.kernels.host import threads
-from gputrees.training.boosting import rounds
+from gputrees.training.boosting.local import LocalRounds
 from gputrees.training.forest import grower
 from tests.pitfalls.kinds import every_kind, predictor, with_any_of
 from tests.support.assertions import assert_same_model, outputs_of
 from tests.support.datasets import noisy_table
-from tests.support.estimators import QUINLAN, classifier
+from tests.support.estimators import BOOSTERS, QUINLAN, classifier
 
 
 @every_kind
@@ -33,6 +33,8 @@ def test_one_seed_gives_one_model(kind, device):
 
     def fit(**where):
         model = with_any_of(predictor(kind, **where), n_estimators=2, max_iter=2)
+        if kind in QUINLAN:  # the other trees check wide bins
+            model.set_params(max_bins=255)
         return model.fit(X, y, weights)
 
     first = fit(device="cpu", n_jobs=1)
@@ -58,7 +60,7 @@ def test_one_row_needs_no_backend_and_no_other_form_of_the_model(kind, device, m
 @every_kind
 def test_many_threads_predict_on_one_model(kind, device):
     X, y = noisy_table(5000 if device == "cpu" else 300, 4, 3)
-    model, twin = (classifier(kind, device=own).fit(X, y) for own in (device, "cpu"))
+    model, twin = (classifier(kind, device=name).fit(X, y) for name in (device, "cpu"))
     with ThreadPoolExecutor(8) as pool:
         for result in pool.map(model.predict_proba, [X] * 16):
             np.testing.assert_array_equal(result, twin.predict_proba(X))
@@ -167,24 +169,27 @@ def _fail():
 @pytest.mark.parametrize(
     ("mishap", "error"), [(_interrupt, KeyboardInterrupt), (_fail, MemoryError)]
 )
+@pytest.mark.usefixtures("quick_collections")
 def test_a_fit_that_ends_in_mid_growth_leaves_nothing(kind, mishap, error, device, monkeypatch):
     X, y = noisy_table(20_000 if device == "cpu" else 500, 4, 2)
     fresh, fitted = (classifier(kind, device=device) for _ in range(2))
     before = fitted.fit(X[:100, :2], y[:100] + 5).predict(X[:9, :2])
     pool = pytest.importorskip("cupy").get_default_memory_pool() if device == "cuda" else None
     gc.collect()
-    in_use, grow_levels = pool and pool.used_bytes(), grower.grow_levels
+    in_use = pool and pool.used_bytes()
+    owner, name = (LocalRounds, "grow_rounds") if kind in BOOSTERS else (grower, "grow_levels")
+    grow = getattr(owner, name)
 
     for model in (fresh, fitted):
         mishaps = iter([mishap])
 
-        def advance_and_end(growth, on_level=int, mishaps=mishaps):
-            grow_levels(growth, on_level)
+        def grow_and_end(*arguments, mishaps=mishaps):
+            grown = grow(*arguments)
             next(mishaps, int)()
+            return grown
 
         with monkeypatch.context() as patch:
-            for module in (grower, rounds):
-                patch.setattr(module, "advance", advance_and_end)
+            patch.setattr(owner, name, grow_and_end)
             with pytest.raises(error):
                 model.fit(X, y)
 

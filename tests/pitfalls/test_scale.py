@@ -1,4 +1,4 @@
-"""Many rows, cells, classes, categories of a tree, and fits."""
+"""Many rows, values, classes, levels of a tree, and fits."""
 
 import gc
 import pickle
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.pitfalls.kinds import (
+    column,
     every_kind,
     one_full_tree,
     predictor,
@@ -16,12 +17,12 @@ from tests.pitfalls.kinds import (
     with_any_of,
 )
 from tests.support.datasets import noisy_table
-from tests.support.estimators import BOOSTERS, classifier, regressor
+from tests.support.estimators import BOOSTERS, QUINLAN, classifier, regressor
 
 
 @pytest.mark.slow
 @every_kind
-def test_more_than_2_to_the_31_cells(kind, device):
+def test_more_than_2_to_the_31_values(kind, device):
     X, y = np.zeros((1_100_000, 2000), np.uint8), np.arange(1_100_000) % 3 == 0
     X[:, -1] = y
     model = one_full_tree(classifier(kind, device=device)).fit(X, y)
@@ -47,6 +48,7 @@ def test_a_thousand_classes(kind, continuous, device):
 
 
 @every_kind
+@pytest.mark.usefixtures("quick_collections")
 def test_memory_is_flat_over_many_fits(kind, device):
     X, y = noisy_table(200, 3, 2)
     pool = pytest.importorskip("cupy").get_default_memory_pool() if device == "cuda" else None
@@ -80,9 +82,11 @@ def test_a_model_is_small_and_holds_no_rows(kind, device):
 
 @every_kind
 def test_a_very_deep_tree(kind, device):
-    # An emulated GPU cannot afford every feature at each of 1,200 categories.
+    # An emulated GPU cannot afford every feature at each of 1,200 levels.
     depth = 1200 if device == "cpu" or kind == "RandomForest" else 80
     X, y = np.eye(2 * depth, dtype=np.float32)[:, :depth], np.arange(2 * depth) < depth
+    if kind in QUINLAN:  # their search is slow on so many columns, and one column does as well
+        X, y = column(np.arange(depth + 1)), np.arange(depth + 1) % 2
     model = pickle.loads(pickle.dumps(one_full_tree(classifier(kind, device=device)).fit(X, y)))
     assert model._forest.depths().tolist() == [depth]
     assert model.score(X, y) == 1

@@ -22,6 +22,8 @@ ARRAYS = [
 def problem(criterion, n_classes, n_outputs):
     X, y = noisy_table(3000, 4, 0)
     X = X.astype(np.float32)
+    if n_outputs > 1:  # into byte bins, for which other tests compile these kernels too
+        X = np.round(X * 25) / 25
     y = np.column_stack([y + output * X[:, 2] ** 2 for output in range(n_outputs)])
     if n_classes:
         y = y.argsort(axis=0).argsort(axis=0) * n_classes // len(y)

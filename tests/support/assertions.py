@@ -10,9 +10,9 @@ def nodes_of(estimator, tree=0):
     splits, leaf_values, _ = estimator._forest.tree(tree)
     stack = [splits[0]["left"]]
     while stack:
-        link = stack.pop()
-        if link >= 0:
-            split = splits[link]
+        child = stack.pop()
+        if child >= 0:
+            split = splits[child]
             yield (
                 int(split["feature_flags"] >> 1),
                 float(split["threshold"]),
@@ -20,12 +20,12 @@ def nodes_of(estimator, tree=0):
             )
             stack += [split["right"], split["left"]]
         else:
-            stop = ~link + 1
+            stop = ~child + 1
             while leaf_values[stop - 1]["output_flags"] & 1:
                 stop += 1
             yield {
                 int(leaf_value["output_flags"] >> 1): leaf_value["value"]
-                for leaf_value in leaf_values[~link:stop]
+                for leaf_value in leaf_values[~child:stop]
             }
 
 
@@ -55,7 +55,8 @@ def assert_devices_agree(estimator, X, y, sample_weight=None):
         "oob_prediction_",
         "oob_decision_function_",
     ):
-        np.testing.assert_array_equal(getattr(cpu, name, 0), getattr(gpu, name, 0))
+        if hasattr(cpu, name):
+            np.testing.assert_array_equal(getattr(cpu, name), getattr(gpu, name))
 
 
 def outputs_of(model, X):

@@ -19,7 +19,7 @@ BOOSTING = ["ensemble/_hist_gradient_boosting/tests/test_gradient_boosting.py"]
 
 
 @pytest.mark.parametrize(
-    ("modules", "least_cases", "least_share"),
+    ("modules", "least_cases", "least_fraction"),
     [(TREES, 800, 0.95), (BOOSTING, 90, 0.9)],
     ids=["trees", "boosting"],
 )
@@ -27,7 +27,7 @@ BOOSTING = ["ensemble/_hist_gradient_boosting/tests/test_gradient_boosting.py"]
     not sklearn.__version__.startswith(("1.9.", "1.10.")),
     reason="the reasons are listed for scikit-learn 1.9 and 1.10",
 )
-def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_cases, least_share):
+def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_cases, least_fraction):
     package = Path(sklearn.__file__).parent
     paths = [package / module for module in modules]
     options = [
@@ -55,4 +55,4 @@ def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_case
     public = [passed for name, passed in outcomes if name not in PRIVATE]
     print(f"{sum(public)} of {len(public)} public cases pass, of {len(outcomes)} in all")
     assert len(public) > least_cases
-    assert sum(public) >= least_share * len(public)
+    assert sum(public) >= least_fraction * len(public)
