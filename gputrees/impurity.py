@@ -119,8 +119,8 @@ def _numbers(y: Any) -> Array:
 def _branches(groups: Any) -> Array:
     """Missing values form one branch, numbered 0."""
     column = from_array("groups", _vector(groups, "groups")).as_categorical()
-    places: dict[Any, int] = {None: 0}
-    numbers = [places.setdefault(label, len(places)) for label in column.labels or ()]
+    branches: dict[Any, int] = {None: 0}
+    numbers = [branches.setdefault(label, len(branches)) for label in column.labels or ()]
     return np.array([*numbers, 0])[column.values]
 
 

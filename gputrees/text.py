@@ -1,10 +1,25 @@
 """Counts and users' text, as messages and reports show them."""
 
+import html
+
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * int(number != 1)}"
+    """As in "1 row" and "1,000 rows"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def percent(fraction: float, decimals: int = 0) -> str:
+    """With more decimals where fewer would show a rare case as 0%, or its opposite as 100%."""
+    while 0 < min(fraction, 1 - fraction) < 10 ** -(decimals + 2) and decimals < 4:
+        decimals += 1
+    return f"{fraction:.{decimals}%}"
 
 
 def printable(text: str) -> str:
     """On one line, and with nothing that a terminal would obey."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def html_tag(name: str, text: str) -> str:
+    """An element around escaped text."""
+    return f"<{name}>{html.escape(text)}</{name}>"

@@ -26,6 +26,7 @@ from gputrees.data.tables import Table
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, ValueArray
 
 _UTC = " UTC"
+_MOST_EXAMINED_VALUES = 1 << 24  # for missing ones; a pass over more is not worth the wording
 
 
 @dataclass
@@ -38,11 +39,14 @@ class Schema:
     origins: dict[int, int] = field(default_factory=dict)  # see `precision`
     close_values: dict[int, list[Any]] = field(default_factory=dict)  # likewise
     ordered: set[int] = field(default_factory=set)  # trees split their codes as numbers
+    # Only for the wording of conditions. `with_missing` is None if the table was not examined.
+    booleans: set[int] = field(default_factory=set, compare=False)
+    with_missing: set[int] | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, table: Table, is_categorical: BoolArray, counted: BoolArray | None) -> "Schema":
         """Learn a table's schema. Only the `counted` rows, if given, supply categories."""
-        schema = cls()
+        schema = cls(booleans=_booleans(table, is_categorical), with_missing=_with_missing(table))
         if sparse.issparse(table.matrix):
             _refuse_sparse_categories(bool(is_categorical.any()))
             return schema
@@ -117,12 +121,17 @@ class Schema:
         def renumbered(part: dict[int, Any]) -> dict[int, Any]:
             return {new: part[old] for new, old in enumerate(features) if old in part}
 
+        def among(members: set[int]) -> set[int]:
+            return {new for new, old in enumerate(features) if old in members}
+
         return Schema(
             categories=renumbered(self.categories),
             units=renumbered(self.units),
             origins=renumbered(self.origins),
             close_values=renumbered(self.close_values),
-            ordered={new for new, old in enumerate(features) if old in self.ordered},
+            ordered=among(self.ordered),
+            booleans=among(self.booleans),
+            with_missing=None if self.with_missing is None else among(self.with_missing),
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -258,6 +267,31 @@ def numeric_columns(table: Table, is_categorical: BoolArray) -> dict[int, Column
             ends = [to_host(end).astype(float) for end in (matrix.min(axis=0), matrix.max(axis=0))]
         features.update(np.flatnonzero(np.abs(ends).max(axis=0) >= EXACT_INTEGERS).tolist())
     return {j: table.column(j).as_numeric() for j in sorted(features) if not is_categorical[j]}
+
+
+def _booleans(table: Table, is_categorical: BoolArray) -> set[int]:
+    if table.matrix is not None and table.matrix.dtype == bool:
+        return set(np.flatnonzero(~is_categorical).tolist())
+    columns = table.columns.items()
+    return {j for j, column in columns if column.values.dtype == bool and not is_categorical[j]}
+
+
+def _with_missing(table: Table) -> set[int] | None:
+    matrix, found = table.matrix, set[int]()
+    if math.prod(table.shape) > _MOST_EXAMINED_VALUES or sparse.issparse(matrix):
+        return None
+    if matrix is not None and matrix.dtype.kind == "f":
+        with device_of(matrix):
+            if (is_missing := matrix != matrix).any():
+                found.update(np.flatnonzero(to_host(is_missing.any(axis=0))).tolist())
+    for feature, column in table.columns.items():
+        if column.labels is None:
+            has_missing = column.missing_mask().any()
+        else:
+            has_missing = None in column.labels or column.values.min() < 0
+        if has_missing:
+            found.add(feature)
+    return found
 
 
 def _refuse_sparse_categories(has_categories: bool) -> None:

@@ -41,7 +41,6 @@ from gputrees.estimators.state import get_state, set_state
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.forest import ABSOLUTE
-from gputrees.model.fitted import FittedModel
 from gputrees.model.forest import Forest
 from gputrees.model.node_table import NodeTable
 from gputrees.storage.archive import write_archive
@@ -179,9 +178,6 @@ class TreeEstimator(Estimator):
             check_is_fitted(self)
         return self._forest
 
-    def _name_of(self, feature: int) -> str:
-        return str(self._names[feature]) if self._names else f"x{feature}"
-
     def _read_table(self, X: Any, reset: bool) -> Table:
         table = read_table(X := as_table(X))
         if not reset and (table.shape[1], table.names) == (self.n_features_in_, self._names):
@@ -296,13 +292,6 @@ class TreeEstimator(Estimator):
     @property
     def _hard_vote(self) -> bool:
         return getattr(self, "voting", "soft") == "hard"
-
-    def _fitted_model(self) -> FittedModel:
-        check_is_fitted(self)
-        forest = self._forest
-        return FittedModel(
-            forest, np.zeros(forest.n_columns), len(forest), hard_vote=self._hard_vote
-        )
 
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, whole or not at all. `gputrees.load` opens it."""

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from gputrees.backend.selection import DeviceRequest
 from gputrees.data.arrays import (
@@ -32,7 +31,6 @@ from gputrees.kernels.layout.boosting import (
     SQUARED,
 )
 from gputrees.kernels.layout.trees import join_trees
-from gputrees.model.fitted import FittedModel
 from gputrees.model.forest import TREE_INFO, Forest
 from gputrees.training.boosting.custom_loss import CustomLoss
 from gputrees.training.boosting.early_stopping import StoppingParams
@@ -135,11 +133,6 @@ class BaseBoosting(TreeEstimator):
         """Each feature's fraction of the gain of all the splits. They sum to 1, or are all 0."""
         forest = self._fitted_forest
         return forest.derived("gain fractions", forest.gain_fractions).copy()
-
-    def _fitted_model(self) -> FittedModel:
-        check_is_fitted(self)
-        link, factor = self._objective.inverse_link
-        return FittedModel(self._forest, self._baseline, link=link, link_factor=factor)
 
     def _init_raw_scores(self, X: Any) -> Array:
         return self._baseline

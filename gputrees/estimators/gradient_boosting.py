@@ -26,7 +26,6 @@ from gputrees.estimators.parameters import (
 from gputrees.estimators.sklearn_private import take_rows
 from gputrees.kernels.layout.arrays import Float64Array, Int32Array
 from gputrees.kernels.layout.boosting import LOGISTIC, SQUARED
-from gputrees.model.fitted import FittedModel
 from gputrees.training.boosting.early_stopping import hold_out
 from gputrees.training.boosting.loop import BoostingFit, LoopParams
 from gputrees.training.boosting.objectives import Objective
@@ -116,15 +115,6 @@ class _ClassicBoosting(BaseBoosting):
         else:
             predicted = to_host(self.init_.predict(X))
         return self._objective.link(np.reshape(predicted, (len(predicted), -1)).astype(float))
-
-    def _fitted_model(self) -> FittedModel:
-        total = super()._fitted_model()
-        if self.init_ is not None and not isinstance(self.init_, str):
-            raise ValueError(
-                f"This model adds its trees to the predictions of init={self.init_!r}, which "
-                "cannot be exported or explained."
-            )
-        return total
 
     def _init_raw_scores(self, X: Any) -> Float64Array:
         return self._baseline if self.init_ is None else self._init_scores(X)

@@ -1,18 +1,15 @@
 """The private scikit-learn names and contracts that this package relies on."""
 
-import copy
 import functools
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.ensemble._hist_gradient_boosting import common, predictor
 from sklearn.tree import _tree
 from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 
-from gputrees.kernels.layout.arrays import Array
-from gputrees.model.fitted import FittedModel
+from gputrees.kernels.layout.arrays import Array, Float64Array
 from gputrees.model.node_table import NodeTable
 
 __all__ = [
@@ -22,15 +19,15 @@ __all__ = [
     "PartialDependenceHook",
     "RealNotInt",
     "StrOptions",
-    "fill_booster",
     "native_tree",
     "take_rows",
     "validate_parameters",
-    "without_encoder",
 ]
 
 
 class Estimator(BaseEstimator):
+    """scikit-learn's base class, with a cache for the names of its parameters."""
+
     @classmethod
     @functools.cache
     def _get_param_names(cls) -> list[str]:
@@ -53,7 +50,7 @@ class PartialDependenceHook:
         raise NotImplementedError
 
 
-def native_tree(nodes: NodeTable, unit: float, origins: Array) -> Any:
+def native_tree(nodes: NodeTable, weight_scale: float, origins: Float64Array) -> Any:
     """A real `Tree`, as SHAP demands. `origins[feature]` is added back to the thresholds."""
     is_leaf, widths = nodes.is_leaf, np.diff(nodes.outputs.first_columns)
     records = np.zeros(len(nodes), _tree.NODE_DTYPE)
@@ -64,7 +61,7 @@ def native_tree(nodes: NodeTable, unit: float, origins: Array) -> Any:
     records["threshold"] = np.where(is_leaf, _tree.TREE_UNDEFINED, thresholds)
     records["missing_go_to_left"] = nodes.feature_flags & 1
     records["impurity"], records["n_node_samples"] = nodes.impurity, nodes.n_rows
-    records["weighted_n_node_samples"] = nodes.weight * unit
+    records["weighted_n_node_samples"] = nodes.weight * weight_scale
     values = np.zeros((len(nodes), len(widths), widths.max()))
     values[:, np.arange(widths.max()) < widths[:, None]] = nodes.value
     shape: tuple[Any, ...] = (len(origins), widths.astype(np.intp), len(widths))
@@ -77,34 +74,3 @@ def native_tree(nodes: NodeTable, unit: float, origins: Array) -> Any:
     state = {"max_depth": int(nodes.depth.max()), "node_count": len(nodes)}
     tree.__setstate__(state | {"nodes": records, "values": values})
     return tree
-
-
-def fill_booster(booster: Any, total: FittedModel) -> None:
-    """Replace the trees of a fitted `HistGradientBoosting*`."""
-    size, trees = total.forest.n_columns, []
-    no_bitsets = np.zeros((0, 8), common.X_BITSET_INNER_DTYPE)
-    for number in range(len(total.forest)):
-        nodes = total.nodes(number)
-        records, is_split = np.zeros(len(nodes), common.PREDICTOR_RECORD_DTYPE), ~nodes.is_leaf
-        records["value"] = nodes.value[:, number % size] * total.link_factor
-        records["left"], records["right"] = np.arange(1, len(nodes) + 1) * is_split, nodes.right
-        records["feature_idx"], records["num_threshold"] = nodes.feature, nodes.threshold
-        records["missing_go_to_left"], records["is_leaf"] = nodes.feature_flags & 1, nodes.is_leaf
-        records["count"], records["gain"], records["depth"] = nodes.n_rows, nodes.gain, nodes.depth
-        trees.append(predictor.TreePredictor(records, no_bitsets, no_bitsets))
-    booster._predictors = [trees[first : first + size] for first in range(0, len(trees), size)]
-    booster._baseline_prediction = total.baseline[None] * total.link_factor
-    booster.max_iter = len(booster._predictors)
-
-
-def without_encoder(booster: Any) -> tuple[Any, Array, dict[int, list[Any]]]:
-    """A `HistGradientBoosting*` that takes codes, the user's column for each of its own (it puts
-    the categorical ones first), and the categories of those.
-    """
-    if booster._preprocessor is None:
-        return booster, None, {}
-    columns = np.argsort(~booster.is_categorical_, kind="stable")
-    known = booster._preprocessor.named_transformers_["encoder"].categories_
-    bare = copy.copy(booster)
-    bare._preprocessor = None
-    return bare, columns, {j: own.tolist() for j, own in zip(columns.tolist(), known, strict=False)}

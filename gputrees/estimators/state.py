@@ -109,6 +109,8 @@ def _write_schema(schema: Schema) -> Fields:
         "time_units": schema.units,
         "origins": schema.origins,
         "close_values": schema.close_values,
+        "booleans": sorted(schema.booleans),
+        "with_missing": None if schema.with_missing is None else sorted(schema.with_missing),
     }
 
 
@@ -121,6 +123,8 @@ def _read_schema(fields: Fields) -> Schema:
         origins=fields["origins"],
         close_values=fields["close_values"],
         ordered=set(fields["ordered"]),
+        booleans=set(fields["booleans"]),
+        with_missing=None if fields["with_missing"] is None else set(fields["with_missing"]),
     )
 
 
@@ -206,6 +210,9 @@ _FIELDS = {
     "leaf_samples": _Field(
         "_leaf_samples", LeafSamples._asdict, lambda fields: LeafSamples(**fields)
     ),
+    # Imported models
+    "missing_value": _Field("_missing_value"),
+    "unmatched_categories": _Field("_unmatched_categories"),
     # Boosters
     "objective": _Field("_objective", _write_objective, _read_objective),
     "baseline": _Field("_baseline"),

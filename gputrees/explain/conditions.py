@@ -6,97 +6,120 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.data.schema import Schema
-from gputrees.kernels.layout.arrays import Array
 
-_MOST_CATEGORIES = 8
+_MOST_LISTED = 8  # categories
 
 
 class Condition(NamedTuple):
-    """The values of one column that pass: `low < value <= high`, or `categories`, or missing
-    ones.
-    """
+    """The values of one column that pass: `low < value <= high` or `categories`, and `missing`."""
 
     feature: int
     missing: bool
     low: float | None = None
     high: float = math.inf
-    categories: Array = None  # a mask
+    categories: int | None = None  # bit `i` is on if category `i` passes
 
     def also(self, other: "Condition") -> "Condition":
-        low = max((own.low for own in (self, other) if own.low is not None), default=None)
-        categories = None if self.categories is None else self.categories & other.categories
-        return Condition(
-            self.feature,
-            self.missing and other.missing,
-            low,
-            min(self.high, other.high),
-            categories,
-        )
+        """The values that pass both."""
+        low = max((end for end in (self.low, other.low) if end is not None), default=None)
+        categories = None if self.categories is None else self.categories & (other.categories or 0)
+        missing, high = self.missing and other.missing, min(self.high, other.high)
+        return Condition(self.feature, missing, low, high, categories)
 
     def text(self, name: str, schema: Schema, digits: int | None) -> str:
         """With `digits` of None, thresholds are exact."""
+        low, high = self._bounds(schema)
         if self.categories is None:
-            passes_all = self.low is None and self.high == math.inf
-            passes_none = self.low is not None and self.low >= self.high
+            passes_all, passes_none = (
+                low is None and high == math.inf,
+                low is not None and low >= high,
+            )
         else:
-            passes_all = self.categories.all() and len(self.categories) > 1
-            passes_none = not self.categories.any()
+            count = len(schema.categories[self.feature])
+            passes_all, passes_none = self.categories.bit_count() == count > 1, not self.categories
         if passes_none:
             return f"{name} is missing"
         if passes_all:
             return f"{name} is {'anything' if self.missing else 'not missing'}"
         if self.categories is not None:
-            feature_flags = (
-                f"{name} {_membership(schema.categories[self.feature], self.categories)}"
-            )
+            text = f"{name} {_membership(schema.categories[self.feature], self.categories)}"
+        elif self.feature in schema.booleans:
+            text = f"{name} is {'false' if low is None else 'true'}"
+        elif low is None:
+            text = f"{name} <= {value_text(schema, self.feature, high, digits)}"
+        elif high == math.inf:
+            text = f"{name} > {value_text(schema, self.feature, low, digits)}"
+        elif self.feature in schema.ordered and high == low + 1:
+            text = f"{name} = {value_text(schema, self.feature, high)}"
         else:
-            low, high = (
-                number_text(schema, self.feature, end or 0.0, digits)
-                for end in (self.low, self.high)
-            )
-            feature_flags = f"{name} > {low}" if self.high == math.inf else f"{name} <= {high}"
-            feature_flags = (
-                f"{low} < {feature_flags}"
-                if self.low is not None and self.high < math.inf
-                else feature_flags
-            )
-        return feature_flags + " or missing" * self.missing
+            ends = [value_text(schema, self.feature, end, digits) for end in (low, high)]
+            text = f"{ends[0]} < {name} <= {ends[1]}"
+        had_missing = schema.with_missing is None or self.feature in schema.with_missing
+        return f"{text} or missing" if self.missing and had_missing else text
+
+    def _bounds(self, schema: Schema) -> tuple[float | None, float]:
+        """Of an ordered or a boolean column, as codes; a bound that all codes meet is dropped."""
+        if self.feature not in schema.ordered and self.feature not in schema.booleans:
+            return self.low, self.high
+        last = len(schema.categories.get(self.feature, (False, True))) - 1
+        if self.high < 0 or (self.low is not None and self.low >= last):
+            return math.inf, math.inf
+        low = None if self.low is None or self.low < 0 else math.floor(self.low)
+        return low, math.inf if self.high >= last else math.floor(self.high)
 
 
-def _membership(categories: list[Any], mask: Array) -> str:
-    is_negated = 2 * mask.sum() > len(mask) and mask.sum() > _MOST_CATEGORIES
-    members = np.flatnonzero(mask != is_negated)
-    listed = [str(categories[member]) for member in members[:_MOST_CATEGORIES]]
-    if len(members) == 1:
-        return f"{'!=' if is_negated else '='} {listed[0]}"
-    if len(members) > _MOST_CATEGORIES:
-        listed.append(f"and {len(members) - _MOST_CATEGORIES:,} more")
-    return f"{'not ' * int(is_negated)}in {{{', '.join(listed)}}}"
+def _membership(categories: list[Any], bits: int) -> str:
+    """A long list is given by what it lacks, if that is shorter."""
+    is_negated = bits.bit_count() > max(len(categories) / 2, _MOST_LISTED)
+    if is_negated:
+        bits ^= (1 << len(categories)) - 1
+    listed = []
+    while bits and len(listed) < _MOST_LISTED:
+        lowest = bits & -bits
+        listed.append(categories[lowest.bit_length() - 1])
+        bits ^= lowest
+    names = list(map(_label_text, listed))
+    if len(names) == 1:
+        operator = "is" if isinstance(listed[0], bool) else "="
+        return f"{'!=' if is_negated else operator} {names[0]}"
+    if bits:
+        names.append(f"and {bits.bit_count():,} more")
+    return f"{'not in' if is_negated else 'in'} {{{', '.join(names)}}}"
 
 
-def number_text(schema: Schema, feature: int, value: float, digits: int | None) -> str:
-    if feature in schema.ordered and math.isfinite(value):
-        return str(schema.decode(feature, value))
-    origin, unit = schema.origins.get(feature), schema.units.get(feature)
-    if (origin is None and unit is None) or not math.isfinite(value):
-        is_long = digits is None or abs(value) >= 10 ** (digits - 1)  # it may be a date or an ID
-        if is_long:
-            return repr(float(value)).removesuffix(".0")
-        is_decimal = math.isclose(float(short := f"{value:.10g}"), value, rel_tol=1e-14)
-        return short if is_decimal else f"{value:.{digits}g}"
-    whole = math.floor(value) + (origin or 0)
-    if unit is None:
-        return str(whole)
-    dtype, _, zone = unit.partition(" ")
-    time = np.array(whole).view(dtype)
-    return (
-        f"{np.datetime_as_string(time, 'auto') if time.dtype.kind == 'M' else time} {zone}".rstrip()
-    )
-
-
-def cell_text(schema: Schema, feature: int, value: float) -> str:
+def value_text(schema: Schema, feature: int, value: float, digits: int | None = 6) -> str:
+    """An encoded value as the user would write it. Of a threshold, the last value to go left."""
     if math.isnan(value):
         return "missing"
+    if feature in schema.booleans:
+        return _label_text(value > 0.5)
     if feature in schema.categories:
-        return str(schema.categories[feature][int(value)])
-    return number_text(schema, feature, value, 6)
+        last = len(schema.categories[feature]) - 1
+        return _label_text(schema.decode(feature, min(max(value, 0), last)))
+    decoded = schema.decode(feature, value)
+    if isinstance(decoded, float):
+        return _number_text(decoded, digits)
+    if isinstance(decoded, np.datetime64):
+        zone = schema.units[feature].partition(" ")[2]
+        return f"{np.datetime_as_string(decoded, 'auto')} {zone}".rstrip()
+    return _label_text(decoded)
+
+
+def _label_text(label: Any) -> str:
+    if isinstance(label, bool):
+        return str(label).lower()
+    if isinstance(label, np.timedelta64) and np.datetime_data(label.dtype)[0] not in "YM":
+        in_microseconds = label.astype("m8[us]")
+        if in_microseconds == label:  # as 8:30:00
+            size = abs(in_microseconds).item()
+            return f"-{size}" if label < np.timedelta64(0, "s") else str(size)
+    return str(label)
+
+
+def _number_text(value: float, digits: int | None) -> str:
+    if digits is None or digits > 15:
+        return repr(float(value)).removesuffix(".0")
+    if abs(value) >= 10 ** (digits - 1):  # it may be a date or an ID, in which every digit counts
+        return f"{value:.15g}" if abs(value) < 1e14 else _number_text(value, None)
+    short = f"{value:.10g}"
+    return short if math.isclose(float(short), value, rel_tol=1e-14) else f"{value:.{digits}g}"

@@ -1,35 +1,34 @@
 """One screen about a model, for someone who is no specialist."""
 
-import copy
-import html
 import textwrap
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
-from sklearn.base import is_classifier
 
-from gputrees.data.arrays import to_host
-from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.base_boosting import BaseBoosting
-from gputrees.estimators.base_tree import BaseTree
-from gputrees.explain.diagnosis import (
-    Evidence,
-    has_plain_oob_score,
-    small_tree,
-    training_score,
-    warnings_for,
-)
-from gputrees.explain.leaf_rules import Rule, rules
-from gputrees.explain.scores import default_scores, score_name
-from gputrees.kernels.layout.arrays import Array
-from gputrees.text import counted, printable
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.inspection import Inspector
+from gputrees.explain.diagnosis import out_of_bag_score, training_score, warnings_for
+from gputrees.explain.evidence import Evidence
+from gputrees.explain.leaf_rules import Rule
+from gputrees.explain.main_rules import main_rules
+from gputrees.explain.metrics import Assessment, assess, chosen_scores
+from gputrees.model.fitted import FittedModel
+from gputrees.text import counted, html_tag, printable
 
-_FEATURES, _RULES, _RULE_DEPTH, _LABELS = 6, 4, 3, 5
+_FEATURES, _LABELS = 6, 5
 _WIDTH, _BAR = 100, 20
 _BAR_STYLE = "height:1em;background:#4477aa"
-_IMITATED_ROWS = 20_000
+_SCORES_HEADING = "Scores (a loss, an error or a deviance should be low)"
+_FLATTERED = "on its training rows, which flatters it"
+
+
+class _Table(NamedTuple):
+    """Rows of a name and figures. A row may end in a bar, whose length is a fraction."""
+
+    heading: list[str]
+    rows: list[list[str]]
+    bars: list[float]
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,159 +38,136 @@ class Description:
     title: str
     size: str
     scores: dict[str, float]
+    constant_scores: dict[str, float]  # of always giving the same answer, where that is known
     features: dict[str, float]  # the most important, with their shares
     rules_title: str
     rules: list[Rule]
     warnings: list[str]
 
-    def _lists(self) -> dict[str, list[str]]:
-        return {self.rules_title: list(map(str, self.rules)), "Warnings": self.warnings}
+    def _tables(self) -> list[_Table]:
+        scores = [
+            [name, _figure(score), _figure(self.constant_scores.get(name))]
+            for name, score in self.scores.items()
+        ]
+        features = [[name, f"{importance:.1%}"] for name, importance in self.features.items()]
+        tables = [
+            _Table([_SCORES_HEADING, "Model", "Constant"], scores, [0] * len(scores)),
+            _Table(["Columns that it uses most", ""], features, list(self.features.values())),
+        ]
+        return [table for table in tables if table.rows]
 
-    def _tables(self) -> dict[str, list[tuple[str, str, float]]]:
-        return {
-            "Scores (1 is perfect)": [(name, f"{own:.3f}", 0) for name, own in self.scores.items()],
-            "Columns that it uses most": [
-                (name, f"{own:.1%}", own) for name, own in self.features.items()
-            ],
-        }
+    def _lists(self) -> dict[str, list[str]]:
+        lists = {self.rules_title: list(map(str, self.rules)), "Warnings": self.warnings}
+        return {title: items for title, items in lists.items() if items}
 
     def __repr__(self) -> str:
-        blocks = [[self.title, *textwrap.wrap(self.size, _WIDTH)]]
-        for title, rows in self._tables().items():
-            width = max((len(row[0]) for row in rows), default=0)
+        blocks = [[*textwrap.wrap(self.title, _WIDTH), *textwrap.wrap(self.size, _WIDTH)]]
+        for heading, rows, bars in self._tables():
+            rows = [heading, *([f"  {name}", *figures] for name, *figures in rows)]
+            first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
             lines = [
-                f"  {name:{width}}  {text:>6}  {'#' * round(bar * _BAR)}".rstrip()
-                for name, text, bar in rows
+                [name.ljust(first), *map(str.rjust, figures, others), "#" * round(bar * _BAR)]
+                for (name, *figures), bar in zip(rows, [0, *bars], strict=True)
             ]
-            blocks += [[title, *lines]] * bool(rows)
+            blocks.append(["  ".join(line).rstrip() for line in lines])
         for title, items in self._lists().items():
-            lines = [
-                textwrap.fill(item, _WIDTH, initial_indent="  - ", subsequent_indent="    ")
-                for item in items
-            ]
-            blocks += [[title, *lines]] * bool(items)
+            indents = {"initial_indent": "  - ", "subsequent_indent": "    "}
+            blocks.append([title, *map(textwrap.TextWrapper(_WIDTH, **indents).fill, items)])  # type: ignore[arg-type]
         return "\n\n".join(map("\n".join, blocks))
 
     def _repr_html_(self) -> str:
-        parts = [_tag("h3", self.title), _tag("p", self.size)]
-        for title, rows in self._tables().items():
-            cells = (
-                f"<tr>{_tag('td', name)}{_tag('td', text)}<td>"
-                f'<div style="width:{bar * _BAR:.1f}em;{_BAR_STYLE}"></div></td></tr>'
-                for name, text, bar in rows
-            )
-            parts += [_tag("h4", title), "<table>", *cells, "</table>"] * bool(rows)
+        parts = [html_tag("h3", self.title), html_tag("p", self.size)]
+        for heading, rows, bars in self._tables():
+            parts += ["<table><tr>", *(html_tag("th", text) for text in heading), "</tr>"]
+            for row, bar in zip(rows, bars, strict=True):
+                drawn = f'<td><div style="width:{bar * _BAR:.1f}em;{_BAR_STYLE}"></div></td>'
+                parts += ["<tr>", *(html_tag("td", text) for text in row), drawn, "</tr>"]
+            parts.append("</table>")
         for title, items in self._lists().items():
-            parts += [
-                _tag("h4", title),
-                "<ul>",
-                *(_tag("li", item) for item in items),
-                "</ul>",
-            ] * bool(items)
+            parts += [html_tag("h4", title), "<ul>", *(html_tag("li", x) for x in items), "</ul>"]
         # The classes keep MathJax from reading dollar signs.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _tag(name: str, text: str) -> str:
-    return f"<{name}>{html.escape(text)}</{name}>"
+def _figure(score: float | None) -> str:
+    if score is None:
+        return ""
+    if abs(score) >= 1000:
+        return f"{score:,.0f}" if abs(score) < 1e12 else f"{score:.3g}"
+    return f"{score:.3f}" if abs(score) >= 0.1 or score == 0 else f"{score:#.3g}"
 
 
-def describe(model: TreeEstimator, X: Any = None, y: Any = None) -> Description:
-    """Size, scores, main columns and rules, and warnings. Rows not used in training tell most."""
-    importances = fitted(model).feature_importances_
+def describe(
+    model: TreeEstimator,
+    X: Any = None,
+    y: Any = None,
+    *,
+    scoring: Any = None,
+    sample_weight: Any = None,
+) -> Description:
+    """Settings, size, scores, main columns and rules, and warnings.
+
+    Rows that were not used in training tell most. The scores are the model's own loss and those
+    that suit its task, each beside that of a constant prediction. `scoring` adds a scorer of
+    scikit-learn's, or a list of them. `sample_weight` weighs the rows in scores and rules.
+    """
+    inspector = Inspector(model)
     if X is None and y is not None:
         raise ValueError("describe needs X as well as y.")
-    values = None if X is None else model._read_values(X)
-    seen = None if y is None else _evidence(model, X, y, values)
+    if y is None and not (scoring is None and sample_weight is None):
+        raise ValueError("scoring and sample_weight need X and y.")
+    fitted, importances = inspector.model, model.feature_importances_
+    evidence = None if X is None else Evidence(inspector, X, y, sample_weight)
+    scores = {
+        _FLATTERED: [training_score(fitted)],
+        "of trees on the rows that they did not see": [out_of_bag_score(inspector)],
+    }
+    assessment: Assessment | None = None
+    if evidence and evidence.targets is not None:
+        assessment = assess(evidence, evidence.targets)
+        chosen = [] if scoring is None else chosen_scores(evidence, evidence.targets, scoring)
+        rows = _FLATTERED if evidence.are_training_rows else "on the rows given"
+        scores[rows] = [*chosen, assessment.loss, *assessment.others, assessment.default]
+    named = {
+        printable(f"{score.name} {rows}"): score
+        for rows in scores
+        for score in scores[rows]
+        if score
+    }
     top = [
         j for j in np.argsort(-importances, kind="stable")[:_FEATURES].tolist() if importances[j]
     ]
+    rules_title, rules = main_rules(fitted, evidence, importances)
     return Description(
-        type(model).__name__,
-        printable(_size(model)),
-        _scores(model, seen),
-        {printable(model._name_of(j)): float(importances[j]) for j in top},
-        *_main_rules(model, X, values, importances),
-        list(map(printable, warnings_for(model, importances, seen))),
+        title=printable(" ".join(repr(model).split())),
+        size=printable(_size(fitted, getattr(model, "target_name_", None))),
+        scores={name: score.value for name, score in named.items()},
+        constant_scores={name: s.constant for name, s in named.items() if s.constant is not None},
+        features={printable(fitted.name_of(j)): float(importances[j]) for j in top},
+        rules_title=rules_title,
+        rules=rules,
+        warnings=list(map(printable, warnings_for(inspector, importances, evidence, assessment))),
     )
 
 
-def _evidence(model: TreeEstimator, X: Any, y: Any, values: Array) -> Evidence:
-    raw = to_host(model._raw_scores(X))
-    targets = model._validation_targets(y, len(raw))
-    score, constant = float(default_scores(model, raw[:, None], targets, None)[0]), 0.0
-    if is_classifier(model):
-        constant = np.unique(targets, axis=0, return_counts=True)[1].max() / len(targets)
-    is_training = model._has_seen(values, targets)
-    return Evidence(X, y, values, targets, score, float(constant), is_training)
-
-
-def _size(model: TreeEstimator) -> str:
-    forest, task = model._forest, "a number"
-    if model.n_outputs_ > 1:
-        task = counted(model.n_outputs_, "output")
-    elif is_classifier(model):
-        labels = [*map(str, model.classes_[:_LABELS]), *["..."] * (len(model.classes_) > _LABELS)]
-        task = f"one of {len(model.classes_):,} classes ({', '.join(labels)})"
-    columns = counted(forest.n_features, "column")
-    if model._schema.categories:
-        columns += f", {len(model._schema.categories):,} of them categories"
+def _size(model: FittedModel, target_name: str | None) -> str:
+    forest, task = model.forest, "a number"
+    if model.n_outputs > 1:
+        task = counted(model.n_outputs, "output")
+    elif model.classes:
+        classes = model.classes[0]
+        labels = ", ".join(map(str, classes[:_LABELS])) + (
+            ", ..." if len(classes) > _LABELS else ""
+        )
+        task = f"one of {len(classes):,} classes ({labels})"
+    if target_name is not None:
+        task = f"{target_name}, {task},"
+    columns = counted(model.n_features, "column")
+    if model.schema.categories:
+        columns += f", {len(model.schema.categories):,} of them categories"
     leaves, megabytes = forest.n_leaves().sum(), sum(array.nbytes for array in forest.trees) / 1e6
     return (
         f"Predicts {task} from {columns}. It has {counted(len(forest), 'tree')} with {leaves:,} "
         f"leaves, asks at most {counted(forest.depths().max(), 'question')} in a tree, and takes "
         f"{megabytes:,.2f} MB."
     )
-
-
-def _scores(model: TreeEstimator, seen: Evidence | None) -> dict[str, float]:
-    name, scores = score_name(model), {}
-    name = name[0].upper() + name[1:]
-    if (trained := training_score(model)) is not None:
-        scores[f"{name} on its training rows, which flatters it"] = trained
-    if has_plain_oob_score(model):
-        scores[f"{name} of trees on the rows that they did not see"] = model.oob_score_
-    if seen:
-        rows = "its training rows, which flatters it" if seen.is_training else "the rows given"
-        scores[f"{name} on {rows}"] = seen.score
-        scores[f"{name} of always giving the same answer"] = seen.constant_score
-    return scores
-
-
-def _main_rules(
-    model: TreeEstimator, X: Any, values: Array, importances: Array
-) -> tuple[str, list[Rule]]:
-    if isinstance(model, BaseTree):
-        return "Main rules", rules(model, _RULE_DEPTH)[:_RULES]
-    if X is None:
-        title = "Main rules of its first tree" + ", which add to a score" * isinstance(
-            model, BaseBoosting
-        )
-        return title, rules(model, _RULE_DEPTH, tree=0)[:_RULES]
-    features = np.argsort(-importances, kind="stable")[: 2 * _FEATURES]
-    rows = np.random.default_rng(0).permutation(values.shape[0])[:_IMITATED_ROWS]
-    table = (
-        values.tocsr()[rows][:, features].toarray()
-        if issparse(values)
-        else to_host(values)[np.ix_(rows, features)]
-    )
-    tree = small_tree(model, features, max_depth=_RULE_DEPTH, min_samples_leaf=0.02)
-    tree.fit(table, to_host(model.predict(X))[rows])
-    return "Rules that imitate it on the rows given", rules(_in_terms_of(model, tree, features))[
-        :_RULES
-    ]
-
-
-def _in_terms_of(model: TreeEstimator, tree: BaseTree, features: Array) -> BaseTree:
-    """Give a tree on encoded values the names, categories and units of the model's columns."""
-    schema, own = model._schema, copy.copy(tree._schema)
-    places = list(enumerate(features.tolist()))
-    own.categories = {
-        i: [schema.categories[j][int(code)] for code in own.categories[i]]
-        for i, j in places
-        if i in own.categories
-    }
-    own.units = {i: schema.units[j] for i, j in places if j in schema.units}
-    own.origins = {i: schema.origins[j] for i, j in places if j in schema.origins}
-    tree._schema, tree._names = own, list(map(model._name_of, features))
-    return tree

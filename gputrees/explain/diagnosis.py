@@ -1,156 +1,215 @@
 """Signs that a model should not be trusted, each with a next step."""
 
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
-from sklearn.base import is_classifier
 
-from gputrees.data.arrays import to_host
-from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_boosting import BaseBoosting
-from gputrees.estimators.base_forest import BaseForest
-from gputrees.estimators.base_tree import BaseTree
-from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
-from gputrees.explain.scores import score_name, scores_by_trees
-from gputrees.kernels.layout.arrays import Array
+from gputrees.estimators.inspection import Inspector
+from gputrees.explain.evidence import Evidence
+from gputrees.explain.main_rules import small_tree
+from gputrees.explain.metrics import Assessment, Score, row_losses
+from gputrees.explain.scores import score_name
+from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.kernels.layout.forest import VARIANCE
+from gputrees.kernels.layout.trees import leaf_offsets
+from gputrees.model.fitted import FittedModel
 
 _LEAST_ROWS = 30  # for any sign to mean something
 _SUSPECTS = 5
 _TREES_READ = 20
 _LEFT_BY_A_LEAK = 0.02  # of the error of a constant prediction
+_FEW_ROWS_IN_LEAF = 10
+_USEFUL_AUC = 0.6
+# Such as 1,234.5, $12 or 15%; but not 00501, which is a code.
+_NUMBER = re.compile(
+    r"\s*[-+]?[$€£]?\s*(0|[1-9][\d, ]*)?([.,]\d+)?(?<=\d)([eE][-+]?\d+)?\s*[%$€£]?\s*"
+)
+_LEAST_NUMBERS = 10  # distinct ones, which are too many for grades or sizes
 
 
-class Evidence(NamedTuple):
-    """What some labelled rows show."""
-
-    X: object
-    y: object
-    values: Array
-    targets: Array
-    score: float
-    constant_score: float
-    is_training: bool
-
-
-def small_tree(model: TreeEstimator, features: Array, **limits: object) -> BaseTree:
-    """For the encoded values of some of the model's columns."""
-    kind = DecisionTreeClassifier if is_classifier(model) else DecisionTreeRegressor
-    is_categorical = np.isin(features, list(model._schema.categories))
-    return kind(categorical_features=is_categorical, random_state=0, device="cpu").set_params(
-        **limits
-    )
-
-
-def training_score(model: TreeEstimator) -> float | None:
-    """Of a single tree, from its leaves."""
-    if not isinstance(model, BaseTree) or model.n_outputs_ > 1:
-        return None
-    nodes = model._nodes
-    weights = nodes.weight * nodes.is_leaf
-    if nodes.outputs.are_classes:
-        return float(np.average(nodes.value.max(axis=1), weights=weights))
-    if nodes.outputs.criterion != VARIANCE or not nodes.impurity[0] > 0:
-        return None
-    return float(1 - np.average(nodes.impurity, weights=weights) / nodes.impurity[0])
-
-
-def warnings_for(model: TreeEstimator, importances: Array, seen: Evidence | None) -> Iterator[str]:
-    if model._forest.trees.splits["rows_before"][0] < _LEAST_ROWS:
+def warnings_for(
+    inspector: Inspector,
+    importances: Float64Array,
+    evidence: Evidence | None,
+    assessment: Assessment | None,
+) -> Iterator[str]:
+    """`assessment` is on the `evidence`, if that has targets."""
+    model = inspector.model
+    if model.forest.n_rows()[0] < _LEAST_ROWS:
         return
-    for feature in _leaking(model, importances, seen):
+    labelled = evidence if assessment else None
+    for feature in _leaking(model, importances, labelled):
         yield (
-            f"{model._name_of(feature)!r} alone gives the answer almost perfectly. If it is known "
+            f"{model.name_of(feature)!r} alone gives the answer almost perfectly. If it is known "
             "only once the outcome is, it leaks the target: drop it and train again."
         )
-    if names := [repr(model._name_of(j)) for j in _like_identifiers(model, importances, seen)]:
+    as_text = _numbers_as_text(model)
+    if features := sorted(_like_identifiers(model, importances, labelled).difference(as_text)):
         yield (
-            f"{', '.join(names[:_SUSPECTS])} may be an identifier, as most rows have a value of "
-            "their own. Trees can only memorise one: drop it and train again."
+            f"{_listed(model, features)} may be an identifier, as most rows have a value of their "
+            "own. Trees can only memorise one: drop it and train again."
         )
-    if overfitting := _overfitting(model, seen):
-        yield overfitting
+    if as_text:
+        yield (
+            f"{_listed(model, as_text)} holds numbers that were read as text, so the trees ignore "
+            "their order. Unless they are codes, convert them and train again."
+        )
+    fresh = labelled if labelled and not labelled.are_training_rows else None
+    if model.kind == "booster":
+        overfitting = _too_many_rounds(inspector, fresh)
+    else:
+        overfitting = _overfitting(inspector, assessment if fresh else None)
+    yield from filter(None, [overfitting, _no_better_than_constant(model, labelled, assessment)])
 
 
-def _leaking(model: TreeEstimator, importances: Array, seen: Evidence | None) -> list[int]:
+def _listed(model: FittedModel, features: list[int]) -> str:
+    return ", ".join(repr(model.name_of(feature)) for feature in features[:_SUSPECTS])
+
+
+def training_score(model: FittedModel) -> Score | None:
+    """The accuracy or the R² of a single tree, from its leaves."""
+    if model.kind != "tree" or model.n_outputs > 1:
+        return None
+    if model.classes:  # from the records, as a table of nodes by classes can be huge
+        (splits, leaf_values, _), nodes = model.forest.tree(0), model.forest.structure(0)
+        is_fraction = leaf_values["output_flags"] >> 1 < model.forest.n_columns
+        fractions = np.where(is_fraction, leaf_values["value"], 0)
+        largest = np.maximum.reduceat(fractions, leaf_offsets(splits))
+        accuracy = np.average(largest, weights=nodes.weight[nodes.is_leaf])
+        return Score("Accuracy", float(accuracy), float(model.forest.nodes(0, 0).value.max()))
+    nodes = model.forest.nodes(0)
+    if nodes.outputs.criterion != VARIANCE or not nodes.impurity[0] > 0:
+        return None
+    left = np.average(nodes.impurity[nodes.is_leaf], weights=nodes.weight[nodes.is_leaf])
+    return Score("R²", float(1 - left / nodes.impurity[0]), 0.0)
+
+
+def out_of_bag_score(inspector: Inspector) -> Score | None:
+    """A forest's `oob_score_`, if that is an accuracy or an R²."""
+    forest, model = inspector.estimator, inspector.model
+    if getattr(forest, "oob_score", None) is not True or not hasattr(forest, "oob_score_"):
+        return None
+    if not model.classes:
+        return Score("R²", forest.oob_score_, 0.0)
+    constant = None
+    if model.n_outputs == 1 and forest.class_weight is None:
+        numbers = range(min(len(model.forest), _TREES_READ))
+        constant = float(np.mean([model.forest.nodes(n, 0).value for n in numbers], axis=0).max())
+    return Score("Accuracy", forest.oob_score_, constant)
+
+
+def _leaking(model: FittedModel, importances: Float64Array, labelled: Evidence | None) -> list[int]:
     suspects = [j for j in np.argsort(-importances)[:_SUSPECTS].tolist() if importances[j] > 0.05]
-    if model.n_features_in_ == 1:
+    if model.n_features == 1:
         return []
-    if seen is not None and len(seen.targets) >= _LEAST_ROWS and seen.constant_score < 1:
-        return [j for j in suspects if _error_alone(model, j, seen) <= _LEFT_BY_A_LEAK]
-    if isinstance(model, BaseBoosting):
+    if labelled and len(labelled.sample.rows) >= _LEAST_ROWS:
+        return [j for j in suspects if _error_alone(model, j, labelled) <= _LEFT_BY_A_LEAK]
+    if model.kind == "booster":
         return [j for j in suspects if importances[j] >= 1 - _LEFT_BY_A_LEAK / 2]
     found = set()
-    for nodes in map(model._forest.nodes, range(min(len(model._forest), _TREES_READ))):
-        children = np.flatnonzero((nodes.parent == 0) & ~nodes.hidden)
+    for number in range(min(len(model.forest), _TREES_READ)):
+        nodes = model.forest.nodes(number, max_depth=1)
+        children = np.flatnonzero((nodes.parent == 0) & ~nodes.auxiliary)
         left = nodes.impurity[children] @ nodes.weight[children] / nodes.weight[0]
-        if (
-            0 < len(children) <= nodes.n_rows[0] / 10
-            and left <= _LEFT_BY_A_LEAK * nodes.impurity[0]
-        ):
+        has_few_branches = 0 < len(children) <= nodes.n_rows[0] / 10
+        if has_few_branches and left <= _LEFT_BY_A_LEAK * nodes.impurity[0]:
             found.add(int(nodes.feature[0]))
     return sorted(found)
 
 
-def _error_alone(model: TreeEstimator, feature: int, seen: Evidence) -> float:
+def _error_alone(model: FittedModel, feature: int, labelled: Evidence) -> float:
     """Of a tree on one column, on rows that it has not seen, over that of a constant."""
-    column, y = _column(seen, feature)[:, None], seen.targets.squeeze()
+    assert labelled.targets is not None
+    rows = labelled.sample.rows
+    column, y = labelled.columns([feature], rows), labelled.targets[rows]
     learns = np.random.default_rng(0).permutation(len(y)) < len(y) * 2 // 3
-    tree = small_tree(model, np.array([feature]), min_samples_leaf=2).fit(column[learns], y[learns])
-    return (1 - tree.score(column[~learns], y[~learns])) / (1 - seen.constant_score)
+    counts = np.unique(y[~learns], axis=0, return_counts=True)[1]
+    if len(counts) == 1:
+        return np.inf
+    y = y[:, 0] if model.n_outputs == 1 else y
+    tree = small_tree(model, [feature], bool(model.classes), min_samples_leaf=2)
+    error = 1 - tree.fit(column[learns], y[learns]).score(column[~learns], y[~learns])
+    return error / (1 - counts.max() / counts.sum()) if model.classes else error
 
 
-def _column(seen: Evidence, feature: int) -> Array:
-    column = seen.values[:, [feature]]
-    return (column.toarray() if issparse(column) else to_host(column))[:, 0]
-
-
-def _like_identifiers(model: TreeEstimator, importances: Array, seen: Evidence | None) -> list[int]:
-    n_rows, schema = model._forest.trees.splits["rows_before"][0], model._schema
-    found = {j for j, categories in schema.categories.items() if len(categories) > 0.6 * n_rows}
-    for j in np.argsort(-importances)[:100].tolist() if seen else ():
-        assert seen
-        column = _column(seen, j)
-        is_whole = (
-            j not in schema.units
-            and len(column) >= _LEAST_ROWS
-            and (column == np.floor(column)).all()
-        )
+def _like_identifiers(
+    model: FittedModel, importances: Float64Array, labelled: Evidence | None
+) -> set[int]:
+    found = set(np.flatnonzero(model.n_categories > 0.6 * model.forest.n_rows()[0]).tolist())
+    if not labelled or labelled.n_rows < _LEAST_ROWS:
+        return found
+    for feature in set(np.argsort(-importances)[:100].tolist()).difference(model.schema.units):
+        column = labelled.columns([feature])[:, 0]
         # Among whole numbers this close together, chance would make some equal.
+        are_close = np.isfinite(column).all() and np.ptp(column) < len(column) ** 2 / 10
         if (
-            is_whole
-            and np.ptp(column) < len(column) ** 2 / 10
+            are_close
+            and (column == np.floor(column)).all()
             and len(np.unique(column)) == len(column)
         ):
-            found.add(j)
-    return sorted(found)
+            found.add(feature)
+    return found
 
 
-def _overfitting(model: TreeEstimator, seen: Evidence | None) -> str | None:
-    fresh, name = None if seen is None or seen.is_training else seen, score_name(model)
-    if isinstance(model, BaseBoosting):
-        return _too_many_rounds(model, fresh)
-    trained, rows_per_leaf = training_score(model), _rows_per_leaf(model)
-    if fresh and trained is not None and trained - fresh.score > 0.1:
+def _numbers_as_text(model: FittedModel) -> list[int]:
+    found = []
+    for feature in np.flatnonzero(model.n_categories > _LEAST_NUMBERS).tolist():
+        labels = model.schema.categories[feature]
+        if sum(isinstance(x, str) and bool(_NUMBER.fullmatch(x)) for x in labels) >= 0.9 * len(
+            labels
+        ):
+            found.append(feature)
+    return found
+
+
+def _no_better_than_constant(
+    model: FittedModel, labelled: Evidence | None, assessment: Assessment | None
+) -> str | None:
+    if model.init is None and (model.forest.n_leaves() == 1).all():
+        return "It has no split, so it always gives the same answer. Relax the limits on its trees."
+    if not labelled or not assessment or labelled.n_rows < _LEAST_ROWS:
+        return None
+    loss = assessment.loss
+    if not loss.constant or loss.value < 0.99 * loss.constant:
+        return None
+    figures = f"{loss.name}: {loss.value:.3g} against {loss.constant:.3g}"
+    default = assessment.default
+    has_skill = model.classes and default.value > (default.constant or 0) + 0.05
+    if has_skill or (assessment.auc or 0) >= _USEFUL_AUC:
         return (
-            f"The tree overfits: its {name} is {trained:.3f} on its training rows, but "
-            f"{fresh.score:.3f} here. Raise min_samples_leaf, prune it, or use a forest."
+            f"It tells the classes apart, but its probabilities are no better than a constant "
+            f"({figures}). Calibrate it before you rely on them."
         )
-    if not fresh and isinstance(model, BaseTree) and rows_per_leaf < 10:
+    return (
+        f"It does no better than a constant prediction on these rows ({figures}). Simplify the "
+        "model if it overfits, or find columns that say more."
+    )
+
+
+def _overfitting(inspector: Inspector, fresh: Assessment | None) -> str | None:
+    """Of a tree or a forest. `fresh` is on rows that it has not seen."""
+    model = inspector.model
+    trained, rows_in_leaf = (
+        training_score(model),
+        model.forest.n_rows().sum() / model.forest.n_leaves().sum(),
+    )
+    if fresh and trained and trained.value - fresh.default.value > 0.1:
         return (
-            f"The tree probably overfits, with {rows_per_leaf:.1f} rows a leaf. Score it on other "
+            f"The tree overfits: its {score_name(model)} is {trained.value:.3f} on its training "
+            f"rows, but {fresh.default.value:.3f} here. Raise min_samples_leaf, prune it, or use a "
+            "forest."
+        )
+    if fresh or rows_in_leaf >= _FEW_ROWS_IN_LEAF:
+        return None
+    if model.kind == "tree":
+        return (
+            f"The tree probably overfits, with {rows_in_leaf:.1f} rows a leaf. Score it on other "
             "rows; then raise min_samples_leaf, prune it, or use a forest."
         )
-    score = (
-        fresh.score
-        if fresh
-        else getattr(model, "oob_score_", 1.0)
-        if has_plain_oob_score(model)
-        else 1.0
-    )
-    if score <= (seen.constant_score if seen else 0.0) + 0.01 < 1 and rows_per_leaf < 10:
+    unseen = out_of_bag_score(inspector)
+    # Accuracy says little where one class has nearly all the rows.
+    if unseen and unseen.constant is not None and unseen.value <= unseen.constant + 0.01 < 0.8:
         return (
             "The trees overfit: on rows that they have not seen they do no better than a constant "
             "guess. Raise min_samples_leaf, or find columns that say more."
@@ -158,32 +217,17 @@ def _overfitting(model: TreeEstimator, seen: Evidence | None) -> str | None:
     return None
 
 
-def has_plain_oob_score(model: TreeEstimator) -> bool:
-    """Whether `oob_score_` is an accuracy or an R²."""
-    return (
-        isinstance(model, BaseForest) and model.oob_score is True and hasattr(model, "oob_score_")
-    )
-
-
-def _rows_per_leaf(model: TreeEstimator) -> float:
-    forest = model._forest
-    return float(
-        forest.trees.splits["rows_before"][forest.trees.offsets[:-1, 0]].sum()
-        / forest.n_leaves().sum()
-    )
-
-
-def _too_many_rounds(model: BaseBoosting, seen: Evidence | None) -> str | None:
-    if seen:
-        scores = scores_by_trees(model, seen.X, seen.y)
-        noise = np.sqrt(max(1 - scores[-1], 0) / len(seen.targets))
-        is_worse = scores.max() - scores[-1] > max(noise, 0.01)
+def _too_many_rounds(inspector: Inspector, fresh: Evidence | None) -> str | None:
+    if fresh and fresh.targets is not None:
+        stages = inspector.staged_raw_scores(fresh.X)
+        by_row = (row_losses(inspector, raw, fresh.targets) for raw in stages)
+        losses = np.array([np.average(terms, weights=fresh.weights) for terms in by_row])
+        margin = 0.05 + 1 / np.sqrt(fresh.n_rows)
     else:
-        scores = np.nan_to_num(getattr(model, "_history", [[], []])[1][1:], nan=-np.inf)
-        is_worse = len(scores) and scores.max() - scores[-1] > 0.05 * abs(scores.max())
-    if not is_worse:
+        losses, margin = np.nan_to_num(-inspector.validation_scores(), nan=np.inf), 0.05
+    if not len(losses) or not losses[-1] - losses.min() > margin * abs(losses.min()):
         return None
     return (
-        f"Boosting overfits: the model did best after {scores.argmax() + 1:,} of its "
-        f"{len(scores):,} rounds. Use fewer, stop early, or lower learning_rate."
+        f"Boosting overfits: the model did best after {losses.argmin() + 1:,} of its "
+        f"{len(losses):,} rounds. Use fewer, stop early, or lower learning_rate."
     )

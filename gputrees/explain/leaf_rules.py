@@ -1,40 +1,52 @@
 """A tree as a list of rules."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.inspection import fitted_model
 from gputrees.explain.conditions import Condition
 from gputrees.explain.view import TreeView
 from gputrees.kernels.layout.forest import VARIANCE
+from gputrees.text import percent
 
 
 @dataclass(frozen=True)
 class Rule:
+    """What holds for the rows that meet some conditions. Print it for a sentence."""
+
     conditions: tuple[str, ...]  # one for each column
     prediction: Any
     outcome: str  # the prediction as text
     n_rows: int
-    support: float  # its share of the training weight
-    confidence: float | None  # the predicted class's share of that
-    spread: float | None  # the standard deviation of its targets
+    support: float  # its share of the weight of all the rows
+    confidence: float | None = None  # the share of that which truly is of the predicted class
+    spread: float | None = None  # the standard deviation of its true targets
+    # Only in a `Description`:
+    expected: float | None = None  # the model's mean prediction, or probability of the class
+    lift: float | None = None  # for a rare class, how many times as common it is here as overall
 
     def __str__(self) -> str:
-        several = len(self.conditions) > 1
-        parts = (
-            f"({own})" if several and own.endswith(" or missing") else own
-            for own in self.conditions
-        )
-        figures = f"support {self.support:.1%}"
+        conditions = self.conditions
+        if len(conditions) > 1:
+            conditions = tuple(f"({c})" if c.endswith(" or missing") else c for c in conditions)
+        premise = f"If {' and '.join(conditions)}, then" if conditions else "Always"
+        outcome = self.outcome
+        if self.lift is not None:
+            outcome += f" is {self.lift:.{0 if self.lift >= 10 else 1}f} times as likely as usual"
+        figures = [f"support {percent(self.support, 1)}"]
         if self.confidence is not None:
-            figures += f", confidence {self.confidence:.1%}"
+            figures.append(f"confidence {percent(self.confidence, 1)}")
         if self.spread is not None:
-            figures += f", give or take {self.spread:.3g}"
-        premise = f"If {' and '.join(parts)}, then" if self.conditions else "Always"
-        return f"{premise} {self.outcome} ({figures})"
+            figures.append(f"give or take {self.spread:.3g}")
+        if self.expected is not None:
+            figures.append(f"the model expects {self._expected_text(self.expected)}")
+        return f"{premise} {outcome} ({', '.join(figures)})"
+
+    def _expected_text(self, expected: float) -> str:
+        return f"{expected:.6g}" if self.spread is not None else percent(expected, 1)
 
 
 def rules(
@@ -49,36 +61,35 @@ def rules(
     >>> print(rules(tree)[0])
     If x0 = red, then stop (support 66.7%, confidence 100.0%)
     """
-    view = TreeView(model, tree)
-    found, predictions = [], view.predictions
+    view = TreeView(fitted_model(model), tree, max_depth)
+    found = (rule_at(view, node, conditions) for node, conditions in paths_to_ends(view))
+    return sorted(found, key=lambda rule: -rule.support)
+
+
+def paths_to_ends(view: TreeView) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """Each node at which the view ends, depth first, with a condition for each column above it."""
     paths: list[dict[int, Condition]] = []
-    for node, _, depth, condition, is_end in view.branches(max_depth):
+    for node, _, depth, condition, is_end in view.branches():
         path = dict(paths[depth - 1]) if depth else {}
         if condition:
             path[condition.feature] = path.get(condition.feature, condition).also(condition)
         paths[depth:] = [path]
         if is_end:
-            found.append(
-                _rule(view, node, tuple(map(view.text_of, path.values())), predictions[node])
-            )
-    return sorted(found, key=lambda rule: -rule.support)
+            yield node, tuple(map(view.text_of, path.values()))
 
 
-def _rule(view: TreeView, node: int, conditions: tuple[str, ...], prediction: Any) -> Rule:
-    nodes, confidence, spread = view.nodes, None, None
-    if nodes.outputs.are_classes:  # with several outputs, the least sure
-        confidence = float(
-            np.maximum.reduceat(nodes.value[node], nodes.outputs.first_columns[:-1]).min()
-        )
-    elif nodes.outputs.criterion == VARIANCE and not view.adds_scores and nodes.impurity[node] >= 0:
-        spread = math.sqrt(nodes.impurity[node])
-    support = float(nodes.weight[node] / nodes.weight[0])
+def rule_at(view: TreeView, node: int, conditions: tuple[str, ...]) -> Rule:
+    """With the figures of the tree's training rows."""
+    nodes, predictions = view.nodes, view.predictions[node]
+    is_mean = (
+        nodes.outputs.criterion == VARIANCE and not view.model.classes and not view.adds_scores
+    )
     return Rule(
         conditions,
-        prediction,
-        view.outcome(prediction),
-        int(nodes.n_rows[node]),
-        support,
-        confidence,
-        spread,
+        prediction=predictions[0] if len(predictions) == 1 else predictions,
+        outcome=view.outcome(node),
+        n_rows=int(nodes.n_rows[node]),
+        support=float(nodes.weight[node] / nodes.weight[0]),
+        confidence=view.confidence(node),
+        spread=math.sqrt(nodes.impurity[node]) if is_mean and nodes.impurity[node] >= 0 else None,
     )

@@ -1,52 +1,65 @@
-"""Accuracy or R² straight from a model's raw outputs, and how it grows with the trees."""
+"""Accuracy or R² straight from a model's raw scores, and how a score grows with the trees."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import r2_score
 
-from gputrees.data.arrays import to_host
-from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.base_boosting import BaseBoosting
-from gputrees.estimators.mixins import Classifier, likeliest_column
-from gputrees.kernels.layout.arrays import Array
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.inspection import Inspector
+from gputrees.estimators.mixins import likeliest_column
+from gputrees.kernels.layout.arrays import BoolArray, Float64Array
+from gputrees.model.fitted import FittedModel
 
 
-def score_name(model: TreeEstimator) -> str:
-    return "accuracy" if isinstance(model, Classifier) else "R²"
+def score_name(model: FittedModel, scoring: Any = None) -> str:
+    """Of a scorer, or of what the estimator's `score` gives."""
+    if scoring is not None:
+        return scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score")
+    return "accuracy" if model.classes else "R²"
 
 
-def default_scores(model: TreeEstimator, raw: Array, targets: Array, weights: Array) -> Array:
-    """What `model.score` would give for each version of `raw[row, version, column]`."""
-    if isinstance(model, Classifier):
-        return np.average(_are_right(model, raw, targets), axis=0, weights=weights)
-    predicted = model._predictions(raw) if isinstance(model, BaseBoosting) else raw
+def default_scores(
+    inspector: Inspector, raw: Float64Array, targets: Float64Array, weights: Float64Array | None
+) -> Float64Array:
+    """What the estimator's `score` would give for each version of `raw[row, version, column]`."""
+    if inspector.model.classes:
+        return np.average(_are_right(inspector.model, raw, targets), axis=0, weights=weights)
+    predicted = inspector.predictions(raw.reshape(-1, raw.shape[2])).reshape(raw.shape)
     spread = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
     if not spread.all():  # scikit-learn has a convention for that
-        return np.array(
-            [r2_score(targets, own, sample_weight=weights) for own in predicted.swapaxes(0, 1)]
-        )
+        versions = predicted.swapaxes(0, 1)
+        return np.array([r2_score(targets, version, sample_weight=weights) for version in versions])
     squares = ((predicted - targets[:, None]) ** 2).reshape(len(raw), -1)
-    shares = np.ones(len(raw)) if weights is None else weights
-    errors = np.einsum("r,rv->v", shares / shares.sum(), squares).reshape(raw.shape[1:])
+    weights = np.ones(len(raw)) if weights is None else weights
+    errors = np.einsum("r,rv->v", weights / weights.sum(), squares).reshape(raw.shape[1:])
     return 1 - (errors / spread).mean(axis=1)
 
 
-def _are_right(model: Classifier, raw: Array, targets: Array) -> Array:
+def _are_right(model: FittedModel, raw: Float64Array, targets: Float64Array) -> BoolArray:
     if raw.shape[2] == 1:  # a booster's log-odds, or the only class
-        return ((raw[:, :, 0] > 0) & (model.n_classes_ == 2)) == targets
-    right, start = True, 0
-    for output, classes in enumerate(model._class_lists):
-        likeliest = likeliest_column(raw[:, :, start : start + len(classes)])
-        right, start = right & (likeliest == targets[:, [output]]), start + len(classes)
-    return right
+        return ((raw[:, :, 0] > 0) & (len(model.classes[0]) == 2)) == targets
+    are_right, start = np.ones(raw.shape[:2], bool), 0
+    for output, classes in enumerate(model.classes):
+        are_right &= (
+            likeliest_column(raw[:, :, start : start + len(classes)]) == targets[:, [output]]
+        )
+        start += len(classes)
+    return are_right
 
 
-def scores_by_trees(model: TreeEstimator, X: Any, y: Any) -> Array:
-    """`model.score(X, y)` with only the first 1, 2, ... trees, or rounds of boosting."""
-    stages = fitted(model)._staged_raw_scores(X)
-    scores, targets = [], None
-    for raw in map(to_host, stages):
-        targets = model._validation_targets(y, len(raw)) if targets is None else targets
-        scores.append(default_scores(model, raw[:, None], targets, None)[0])
+def scores_by_trees(model: TreeEstimator, X: Any, y: Any, *, scoring: Any = None) -> Float64Array:
+    """The score with only the first 1, 2, ... trees, or rounds of boosting.
+
+    `scoring` is the name of a scorer of scikit-learn's, or a function like one. By default the
+    score is `model.score(X, y)`.
+    """
+    inspector = Inspector(model)
+    values = inspector.values_of(X)
+    targets, scores = inspector.targets_of(y, values.shape[0]), []
+    for raw in inspector.staged_raw_scores(X):
+        if scoring is None:
+            scores.append(default_scores(inspector, raw[:, None], targets, None)[0])
+        else:
+            scores.append(inspector.score(scoring, values, raw, targets, None))
     return np.array(scores)

@@ -5,7 +5,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gputrees.estimators.base import TreeEstimator, fitted
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.inspection import fitted_model
 from gputrees.explain.view import TreeView
 from gputrees.kernels.layout.arrays import Array
 
@@ -13,48 +14,45 @@ from gputrees.kernels.layout.arrays import Array
 def node_table(model: TreeEstimator, *, tree: int | None = None, library: Any = "pandas") -> Any:
     """A row for each node of every tree, or of one, as a "pandas", "polars" or "pyarrow" frame.
 
-    `condition` leads to the node from its `parent`; `feature`, `threshold` and `gain` are of the
-    node's own split. Nodes are numbered depth first.
+    `condition` leads to the node from its `parent`; `feature`, the exact `threshold` and `gain` are
+    of the node's own split. Nodes are numbered depth first.
     """
-    numbers = range(len(fitted(model)._forest)) if tree is None else [tree]
-    parts = [_columns(TreeView(model, number, digits=None)) for number in numbers]
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    columns = {name: own.tolist() if own.dtype.kind == "O" else own for name, own in joined.items()}
+    fitted = fitted_model(model)
+    numbers = range(len(fitted.forest)) if tree is None else [tree]
+    parts = [_columns(TreeView(fitted, number)) for number in numbers]
+    columns = {}
+    for name in parts[0]:
+        joined = np.concatenate([part[name] for part in parts])
+        columns[name] = joined.tolist() if joined.dtype.kind == "O" else joined
     return nw.from_dict(columns, backend=library).to_native()
 
 
 def _columns(view: TreeView) -> dict[str, Array]:
-    model, nodes, branches = view.model, view.nodes, list(view.branches())
-    shown = np.flatnonzero(~nodes.hidden)
-    is_leaf, features, schema = nodes.is_leaf[shown], nodes.feature[shown], model._schema
-    is_plain = ~is_leaf & ~np.isin(features, [*schema.categories, *schema.units, *schema.origins])
-    names = np.array([*map(model._name_of, range(model.n_features_in_)), None], object)
+    model, nodes, shown = view.model, view.nodes, np.flatnonzero(~view.nodes.auxiliary)
+    is_leaf, features = nodes.is_leaf[shown], nodes.feature[shown]
+    is_plain = ~is_leaf & ~np.isin(features, list(model.schema.converted))
+    names = np.array([*model.feature_names, None], object)
+    weight_scale = model.forest.tree_info["weight_scale"][view.number]
+    gains = np.bincount(nodes.numbers, np.where(nodes.is_leaf, 0, nodes.gain))
+    conditions = [branch.condition and view.text_of(branch.condition) for branch in view.branches()]
     columns = {
         "tree": np.full(len(shown), view.number),
         "node": nodes.numbers[shown],
         "parent": np.append(-1, nodes.numbers[nodes.parent[shown[1:]]]),
         "depth": nodes.depth[shown],
-        "condition": np.array(
-            [own.condition and view.text_of(own.condition) for own in branches], object
-        ),
+        "condition": np.array(conditions, object),
         "is_leaf": is_leaf,
         "feature": names[np.where(is_leaf, -1, features)],
         "threshold": np.where(is_plain, nodes.threshold[shown], np.nan),
-        "gain": np.where(is_leaf, np.nan, np.bincount(nodes.numbers, nodes.gain * ~nodes.is_leaf)),
+        "gain": np.where(is_leaf, np.nan, gains if view.adds_scores else gains * weight_scale),
         "n_rows": nodes.n_rows[shown],
-        "weight": nodes.weight[shown] * model._forest.tree_info["weight_scale"][view.number],
+        "weight": nodes.weight[shown] * weight_scale,
     }
-    columns["gain"] *= (
-        1.0 if view.adds_scores else model._forest.tree_info["weight_scale"][view.number]
-    )
-    predictions = view.predictions[shown].reshape(len(shown), -1)
-    for output, own in enumerate(predictions.T):
-        columns["prediction" + f"_{output}" * (predictions.shape[1] > 1)] = own
+    for output, predictions in enumerate(view.predictions[shown].T):
+        columns[f"prediction_{output}" if model.n_outputs > 1 else "prediction"] = predictions
     if not view.adds_scores:
         columns["impurity"] = nodes.impurity[shown]
-    if nodes.outputs.are_classes and predictions.shape[1] == 1:
-        columns |= {
-            f"share_{label}": own
-            for label, own in zip(model.classes_, nodes.value[shown].T, strict=True)
-        }
+    if nodes.outputs.are_classes and model.n_outputs == 1:
+        for label, fractions in zip(model.classes[0], nodes.value[shown].T, strict=True):
+            columns[f"share_{label}"] = fractions
     return columns

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 import gputrees
-from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.mixins import Classifier
-from gputrees.export.encoding import encoding
-from gputrees.export.onnx_trees import ensemble_attributes
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.inspection import fitted_model
+from gputrees.export.encoding import describe_columns
+from gputrees.export.onnx_trees import to_ensemble
 from gputrees.extras import require
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Int64Array
 from gputrees.model.fitted import FittedModel
 
 _ML = "ai.onnx.ml"
@@ -25,22 +25,30 @@ def to_onnx(model: TreeEstimator) -> Any:
     each column, under that column's name. Its outputs are `label` and `probabilities`, numbered if
     there are several, or `prediction`.
     """
-    total, columns, graph = fitted(model)._fitted_model(), encoding(model), _Graph()
-    if all(len(column) == 1 for column in columns):
-        values = graph.input("X", np.float64, len(columns))
-    else:
+    fitted = fitted_model(model)
+    fitted.require_baseline()
+    columns, graph = describe_columns(fitted), _Graph()
+    if any(column.keys() - {"name", "missing"} for column in columns):
         values = graph.add("Concat", *(_read_column(graph, column) for column in columns), axis=1)
-    predicted = _predictions(graph, total, values, model._schema.n_categories(len(columns)))
-    if isinstance(model, Classifier):
-        _add_labels(graph, predicted, model._class_lists)
-    elif model.n_outputs_ == 1:
+    else:
+        values = graph.input("X", np.float64, len(columns))
+    if fitted.missing_value is not None:
+        rounded = graph.add("Cast", values, to=graph.type_code(np.float32))
+        is_missing = graph.add("Equal", rounded, np.float32(fitted.missing_value))
+        values = graph.add("Where", is_missing, np.nan, values)
+    predicted = _predictions(graph, fitted, values)
+    if fitted.classes:
+        _add_labels(graph, predicted, fitted.classes)
+    elif fitted.n_outputs == 1:
         graph.output("prediction", graph.add("Reshape", predicted, np.array([-1])), np.float64)
     else:
-        graph.output("prediction", predicted, np.float64, model.n_outputs_)
+        graph.output("prediction", predicted, np.float64, fitted.n_outputs)
     return graph.finish(type(model).__name__, {"columns": json.dumps(columns)})
 
 
 class _Graph:
+    """An ONNX model under construction. Values are known by their names."""
+
     def __init__(self) -> None:
         self.onnx = require("onnx", "export")
         self._model = self.onnx.ModelProto(ir_version=10)
@@ -67,15 +75,16 @@ class _Graph:
 
     def add(self, operator: str, *inputs: Any, domain: str = "", **attributes: Any) -> str:
         """An input that is not a name is a constant. Returns the name of the result."""
-        names = [own if isinstance(own, str) else self._constant(own) for own in inputs]
+        names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
         result = f"gputrees/{len(self._graph.node)}"
         node = self._graph.node.add(op_type=operator, input=names, output=[result], domain=domain)
         for name, value in attributes.items():
             if isinstance(value, list):  # `make_attribute` would test each item's type
                 node.attribute.add(name=name, type=self.onnx.AttributeProto.INTS).ints.extend(value)
             else:
-                own = self.onnx.numpy_helper.from_array(value) if hasattr(value, "ndim") else value
-                node.attribute.append(self.onnx.helper.make_attribute(name, own))
+                if isinstance(value, np.ndarray):
+                    value = self.onnx.numpy_helper.from_array(value)
+                node.attribute.append(self.onnx.helper.make_attribute(name, value))
         return result
 
     def _constant(self, value: Any) -> str:
@@ -95,19 +104,27 @@ class _Graph:
 def _read_column(graph: _Graph, column: dict[str, Any]) -> str:
     """[row, 1], as the schema encodes it."""
     name, double = column["name"], graph.type_code(np.float64)
+    if "close_values" in column:
+        raise ValueError(
+            f"ONNX cannot hold column {name!r}, which is split between values that float64 would "
+            "merge. Use to_treelite."
+        )
     if "levels" in column:
-        keys, places = _category_keys(column["levels"])
-        lookup = {"keys_tensor": keys, "values_tensor": places}
+        keys, indices = _category_keys(column["levels"])
+        lookup = {"keys_tensor": keys, "values_tensor": indices}
         given = graph.input(name, keys.dtype)
+        whole = (
+            graph.add("Floor", given) if "other" in column else given
+        )  # an imported model's codes
         codes = graph.add(
-            "LabelEncoder", given, domain=_ML, default_tensor=np.array([-1]), **lookup
+            "LabelEncoder", whole, domain=_ML, default_tensor=np.array([-1]), **lookup
         )
         values = graph.add("Cast", codes, to=double)
         unknown = graph.add("Equal", codes, -1)
         values = graph.add("Where", unknown, float(column.get("other", np.nan)), values)
         if keys.dtype == float:
             values = graph.add("Where", graph.add("IsNaN", given), np.nan, values)
-    elif len(column) > 1:
+    elif "unit" in column or "origin" in column:
         origin = column.get("origin", 0)
         if origin >= 2**63:
             raise ValueError(f"ONNX cannot hold column {name!r}, whose integers pass 2**63.")
@@ -119,43 +136,59 @@ def _read_column(graph: _Graph, column: dict[str, Any]) -> str:
     return graph.add("Unsqueeze", values, np.array([1]))
 
 
-def _category_keys(categories: list[Any]) -> tuple[Array, Array]:
-    """And their places. As in the schema, a fraction matches in either width of float."""
-    places = {category: place for place, category in enumerate(categories or [""])}
-    for category in [own for own in categories if isinstance(own, float) and own % 1 > 0]:
-        for alias in (np.float32(category), str(np.float32(category))):
-            places.setdefault(float(alias), places[category])
+def _category_keys(categories: list[Any]) -> tuple[Array, Int64Array]:
+    """And their codes. As in the schema, a fraction matches in either width of float."""
+    codes = {category: code for code, category in enumerate(categories or [""])}
+    for category in categories:
+        if isinstance(category, float) and category % 1 > 0:
+            for alias in (np.float32(category), str(np.float32(category))):
+                codes.setdefault(float(alias), codes[category])
     if not categories or isinstance(categories[0], str):
         dtype: Any = object
     else:
         dtype = float if all(float(category) == category for category in categories) else np.int64
-    return np.array(list(places), dtype), np.array(list(places.values()))
+    return np.array(list(codes), dtype), np.array(list(codes.values()))
 
 
-def _predictions(graph: _Graph, total: FittedModel, values: str, n_categories: Array) -> str:
-    width = total.forest.n_columns - total.is_complementary
-    attributes = ensemble_attributes(total.scalar_trees(range(len(total.forest))), n_categories)
+def _predictions(graph: _Graph, model: FittedModel, values: str) -> str:
+    """[row, output column]"""
+    width = 1 if model.is_complementary else model.forest.n_columns
+    attributes, groups = to_ensemble(
+        model.scalar_trees(range(len(model.forest))), model.n_categories
+    )
+    if groups:
+        grouped = (_groups_of(graph, values, feature, groups[feature]) for feature in groups)
+        values = graph.add("Concat", values, *grouped, axis=1)
     raw = graph.add("TreeEnsemble", values, domain=_ML, n_targets=width, **attributes)
-    raw = graph.add("Add", graph.add("Div", raw, float(total.divisor)), total.baseline[-width:])
-    if total.link == "logistic":  # the runtime's own Sigmoid loses small probabilities
-        odds = graph.add("Exp", graph.add("Mul", raw, np.array([1, -1.0]) * total.link_factor))
+    raw = graph.add("Add", graph.add("Div", raw, float(model.divisor)), model.baseline[-width:])
+    if model.link == "logistic":  # the runtime's own Sigmoid loses small probabilities
+        signs = np.array([1, -1.0] if model.classes else [-1.0])
+        odds = graph.add("Exp", graph.add("Mul", raw, signs * model.link_factor))
         return graph.add("Div", 1.0, graph.add("Add", odds, 1.0))
-    if total.is_complementary:
+    if model.is_complementary:
         return graph.add("Concat", graph.add("Sub", 1.0, raw), raw, axis=1)
-    return raw if total.link == "identity" else graph.add(total.link.capitalize(), raw)
+    return raw if model.link == "identity" else graph.add(model.link.capitalize(), raw)
+
+
+def _groups_of(graph: _Graph, values: str, feature: int, groups: Int64Array) -> str:
+    """[row, 1]: the group of each row's category, or NaN."""
+    codes = graph.add("Gather", values, np.array([feature]), axis=1)
+    codes = graph.add("Where", graph.add("IsNaN", codes), float(len(groups)), codes)
+    indices = graph.add("Cast", codes, to=graph.type_code(np.int64))
+    return graph.add("Gather", np.append(groups, np.nan), indices)
 
 
 def _add_labels(graph: _Graph, probabilities: str, class_lists: list[Array]) -> None:
     start = 0
     for output, classes in enumerate(class_lists):
-        suffix, stop = f"_{output}" * (len(class_lists) > 1), start + len(classes)
-        own = graph.add("Slice", probabilities, *np.array([[start], [stop], [1]]))
+        suffix, stop = f"_{output}" if len(class_lists) > 1 else "", start + len(classes)
+        of_output = graph.add("Slice", probabilities, *np.array([[start], [stop], [1]]))
         if len(classes) == 1:
-            own = graph.add("Max", own, 1.0)
+            of_output = graph.add("Max", of_output, 1.0)
         labels = (
             classes if classes.dtype.kind in "biuf" else np.array(list(map(str, classes)), object)
         )
-        likeliest = graph.add("ArgMax", own, axis=1, keepdims=0)
+        likeliest = graph.add("ArgMax", of_output, axis=1, keepdims=0)
         graph.output(f"label{suffix}", graph.add("Gather", labels, likeliest), labels.dtype)
-        graph.output(f"probabilities{suffix}", own, np.float64, len(classes))
+        graph.output(f"probabilities{suffix}", of_output, np.float64, len(classes))
         start = stop

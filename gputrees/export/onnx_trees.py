@@ -1,21 +1,29 @@
 """Trees as the attributes of ONNX's `TreeEnsemble`, which numbers splits and leaves apart."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.layout.arrays import Array
+from gputrees.export.category_groups import group_categories
+from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.fitted import ScalarTrees
-from gputrees.model.node_table import categories_in_bitset
 
 _AT_MOST, _MEMBER = 0, 6
 _MOST_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the rest of the graph
 _BYTES_PER_SPLIT = 46  # at most, with one leaf
 
 
-def ensemble_attributes(trees: ScalarTrees, n_categories: Array) -> dict[str, Any]:
+class Ensemble(NamedTuple):
+    """Its input is the features and then, for each of `groups`, the group of a row's category."""
+
+    attributes: dict[str, Any]
+    groups: dict[int, Int64Array]  # by feature: the group of each category
+
+
+def to_ensemble(trees: ScalarTrees, n_categories: Int64Array) -> Ensemble:
+    """Raises ValueError if the result would not fit in an ONNX file."""
     is_leaf = trees.right == 0
     splits, leaves = np.flatnonzero(~is_leaf), np.flatnonzero(is_leaf)
     numbers = np.where(is_leaf, np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1
@@ -29,26 +37,27 @@ def ensemble_attributes(trees: ScalarTrees, n_categories: Array) -> dict[str, An
         is_leaf[roots], len(splits) + np.cumsum(is_leaf[roots]) - 1, numbers[roots]
     )
     left, right = np.append(splits + 1, bare), np.append(trees.right[splits], bare)
-    feature_flags, threshold = (
-        np.pad(own[splits], (0, len(bare))) for own in (trees.feature_flags, trees.threshold)
-    )
+    feature_flags = np.pad(trees.feature_flags[splits], (0, len(bare)))
+    threshold = np.pad(trees.threshold[splits], (0, len(bare)))
 
-    by_set, members = feature_flags & IS_CATEGORICAL != 0, []
-    for start, feature in zip(threshold[by_set], feature_in(feature_flags[by_set]), strict=True):
-        listed = np.flatnonzero(
-            categories_in_bitset(trees.category_bitsets, int(start), n_categories[feature])
-        )
-        members.append(np.append(listed if len(listed) else -1, np.nan))
-    if _BYTES_PER_SPLIT * len(feature_flags) + 8 * sum(map(len, members)) > _MOST_BYTES:
+    inputs, has_bitset = feature_in(feature_flags), feature_flags & IS_CATEGORICAL != 0
+    groups, members = {}, dict[int, Int64Array]()
+    for feature in np.unique(inputs[has_bitset]).tolist():
+        users = np.flatnonzero(has_bitset & (inputs == feature))
+        starts = threshold[users].astype(np.int64)
+        found = group_categories(trees.category_bitsets, starts, n_categories[feature])
+        inputs[users], groups[feature] = len(n_categories) + len(groups), found.of_category
+        members.update(zip(users.tolist(), found.going_left, strict=True))
+    n_members = sum(len(listed) + 2 for listed in members.values())
+    if _BYTES_PER_SPLIT * len(inputs) + 8 * n_members > _MOST_BYTES:
         raise ValueError(
-            f"ONNX holds 2 GiB at most, and this model needs {len(feature_flags):,} splits there. "
-            "Use "
-            "to_treelite, or smaller trees."
+            f"ONNX holds 2 GiB at most, and this model needs {len(inputs):,} splits and "
+            f"{n_members:,} listed categories there. Use to_treelite, or smaller trees."
         )
-    return {
+    attributes = {
         "tree_roots": first_splits.tolist(),
-        "nodes_featureids": feature_in(feature_flags).tolist(),
-        "nodes_modes": np.where(by_set, _MEMBER, _AT_MOST).astype(np.uint8),
+        "nodes_featureids": inputs.tolist(),
+        "nodes_modes": np.where(has_bitset, _MEMBER, _AT_MOST).astype(np.uint8),
         "nodes_splits": threshold,
         "nodes_missing_value_tracks_true": (feature_flags & 1).tolist(),
         "nodes_truenodeids": numbers[left].tolist(),
@@ -57,4 +66,10 @@ def ensemble_attributes(trees: ScalarTrees, n_categories: Array) -> dict[str, An
         "nodes_falseleafs": is_leaf[right].astype(int).tolist(),
         "leaf_targetids": [*targets.tolist(), 0],
         "leaf_weights": np.append(trees.value[leaves], 0.0),
-    } | ({"membership_values": np.concatenate(members)} if members else {})
+    }
+    if members:  # a list ends in NaN, and may not be empty
+        lists = (members[split] if len(members[split]) else -1 for split in sorted(members))
+        attributes["membership_values"] = np.concatenate(
+            [np.append(listed, np.nan) for listed in lists]
+        )
+    return Ensemble(attributes, groups)

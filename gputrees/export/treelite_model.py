@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.estimators.base_boosting import BaseBoosting
-from gputrees.export.encoding import encoding
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.inspection import fitted_model
+from gputrees.export.encoding import describe_columns
 from gputrees.extras import require
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Int64Array
 from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from gputrees.model.fitted import FittedModel
 from gputrees.model.node_table import NodeTable
@@ -28,48 +28,46 @@ def to_treelite(model: TreeEstimator) -> Any:
 
     It takes the numbers of `encode(model, X)`, and carries `encoding(model)` in its attributes.
     """
-    total, is_booster = fitted(model)._fitted_model(), isinstance(model, BaseBoosting)
-    forest, n_categories = total.forest, model._schema.n_categories(model.n_features_in_)
+    fitted = fitted_model(model)
+    fitted.require_baseline()
+    forest, is_booster = fitted.forest, fitted.kind == "booster"
     widths = np.array([forest.n_columns] if is_booster else np.maximum(forest.n_classes, 1))
-    exported = _with_stubs(total, widths, is_booster, {"columns": encoding(model)})
+    exported = _with_stubs(fitted, widths)
     used = np.arange(widths.max()) < widths[:, None]
     for number in range(len(forest)):
-        nodes = total.nodes(number)
-        fields = _structure(nodes, forest.tree_info["weight_scale"][number]) | _sets(
-            nodes, n_categories
-        )
+        nodes = fitted.nodes(number)
+        fields = _structure(nodes, forest.tree_info["weight_scale"][number])
+        fields |= _category_lists(nodes, fitted.n_categories)
         if is_booster or used.size == 1:
-            fields["leaf_value"] = nodes.value[:, number % forest.n_columns] * nodes.is_leaf
+            fields["leaf_value"] = np.where(
+                nodes.is_leaf, nodes.value[:, number % forest.n_columns], 0
+            )
         else:
             vectors = np.zeros((np.count_nonzero(nodes.is_leaf), *used.shape))
             vectors[:, used] = nodes.value[nodes.is_leaf]
-            fields |= _ragged("leaf_vector", vectors.ravel(), nodes.is_leaf * used.size)
+            fields |= _ragged("leaf_vector", vectors.ravel(), np.where(nodes.is_leaf, used.size, 0))
         accessor = exported.get_tree_accessor(number)
         for name, array in fields.items():
             accessor.set_field(name, np.ascontiguousarray(array))
     return exported
 
 
-def _with_stubs(
-    total: FittedModel, widths: Array, is_booster: bool, attributes: dict[str, Any]
-) -> Any:
-    building, n_trees = require("treelite.model_builder", "export"), len(total.forest)
+def _with_stubs(model: FittedModel, widths: Int64Array) -> Any:
+    """A Treelite model of one-leaf trees. `widths` has the output columns of each output."""
+    building, n_trees = require("treelite.model_builder", "export"), len(model.forest)
+    is_booster = model.kind == "booster"
     shape = (1, 1) if is_booster else (len(widths), int(widths.max()))
-    task = (
-        "kMultiClf"
-        if widths.max() > 1
-        else "kBinaryClf"
-        if total.link == "logistic"
-        else "kRegressor"
-    )
-    postprocessor = _POSTPROCESSORS[total.link]
-    if total.link == "identity" and task == "kMultiClf":
+    task = "kBinaryClf" if model.link == "logistic" else "kRegressor"
+    if widths.max() > 1:
+        task = "kMultiClf"
+    postprocessor = _POSTPROCESSORS[model.link]
+    if model.link == "identity" and task == "kMultiClf":
         postprocessor = "identity_multiclass"
     builder = building.ModelBuilder(
         threshold_type="float64",
         leaf_output_type="float64",
         metadata=building.Metadata(
-            num_feature=total.forest.n_features,
+            num_feature=model.forest.n_features,
             task_type=task,
             average_tree_output=not is_booster,
             num_target=len(widths),
@@ -81,9 +79,9 @@ def _with_stubs(
             target_id=[-1 if shape[0] > 1 else 0] * n_trees,
             class_id=[-1 if shape[1] > 1 else n % int(widths[0]) for n in range(n_trees)],
         ),
-        postprocessor=building.PostProcessorFunc(postprocessor, sigmoid_alpha=total.link_factor),
-        base_scores=total.baseline.tolist() if is_booster else [0.0] * (shape[0] * shape[1]),
-        attributes=attributes,
+        postprocessor=building.PostProcessorFunc(postprocessor, sigmoid_alpha=model.link_factor),
+        base_scores=model.baseline.tolist() if is_booster else [0.0] * (shape[0] * shape[1]),
+        attributes={"columns": describe_columns(model)},
     )
     for _ in range(n_trees):
         builder.start_tree()
@@ -94,7 +92,7 @@ def _with_stubs(
     return builder.commit()
 
 
-def _structure(nodes: NodeTable, unit: float) -> dict[str, Array]:
+def _structure(nodes: NodeTable, weight_scale: float) -> dict[str, Array]:
     is_leaf, none = nodes.is_leaf, np.zeros(len(nodes), np.uint8)
     kinds = np.select(
         [is_leaf, nodes.feature_flags & IS_CATEGORICAL != 0], [_LEAF, _CATEGORICAL], _NUMERIC
@@ -108,30 +106,40 @@ def _structure(nodes: NodeTable, unit: float) -> dict[str, Array]:
         "default_left": (nodes.feature_flags & 1).astype(np.uint8),
         "cmp": np.where(kinds == _NUMERIC, _AT_MOST, 0).astype(np.int8),
         "threshold": np.where(kinds == _NUMERIC, nodes.threshold, 0.0),
-        "category_list_right_child": none,
         "leaf_value": none.astype(float),
         **_ragged("leaf_vector", np.empty(0), none),
         "data_count": nodes.n_rows.astype(np.uint64),
         "data_count_present": none + 1,
-        "sum_hess": nodes.weight * unit,
+        "sum_hess": nodes.weight * weight_scale,
         "sum_hess_present": none + 1,
-        "gain": nodes.gain * ~is_leaf,
+        "gain": np.where(is_leaf, 0, nodes.gain),
         "gain_present": (~is_leaf).astype(np.uint8),
     }
 
 
-def _sets(nodes: NodeTable, n_categories: Array) -> dict[str, Array]:
-    owners = np.flatnonzero(nodes.feature_flags & IS_CATEGORICAL)
-    features = nodes.feature
-    sizes = np.zeros(len(nodes), int)
-    lists = [
-        np.flatnonzero(nodes.categories_left(node, n_categories[features[node]]))
-        for node in owners.tolist()
-    ]
-    sizes[owners] = list(map(len, lists))
-    categories = np.concatenate([*lists, []]).astype(np.uint32)
-    return _ragged("category_list", categories, sizes) | {
-        "has_categorical_split": np.array([len(owners) > 0], np.int8)
+def _category_lists(nodes: NodeTable, n_categories: Int64Array) -> dict[str, Array]:
+    """Splits that share a bitset share a list, which names the side with fewer categories."""
+    splits = np.flatnonzero(nodes.feature_flags & IS_CATEGORICAL)
+    keys = np.c_[nodes.threshold[splits], nodes.feature[splits]]
+    _, examples, list_of_split = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    lists, lists_right = [np.empty(0, np.uint32)], np.zeros(len(examples), bool)
+    for index, node in enumerate(splits[examples].tolist()):
+        goes_left = nodes.categories_left(node, n_categories[nodes.feature[node]])
+        lists_right[index] = 2 * np.count_nonzero(goes_left) > len(goes_left)
+        lists.append(np.flatnonzero(goes_left != lists_right[index]).astype(np.uint32))
+    bounds = np.cumsum(list(map(len, lists)), dtype=np.uint64)
+
+    def by_node(by_list: Array) -> Array:
+        spread = np.zeros(len(nodes), by_list.dtype)
+        spread[splits] = by_list[list_of_split.ravel()]
+        return spread
+
+    return {
+        "category_list": np.concatenate(lists),
+        "category_list_begin": by_node(bounds[:-1]),
+        "category_list_end": by_node(bounds[1:]),
+        "category_list_right_child": by_node(lists_right.astype(np.uint8)),
+        "has_categorical_split": np.array([len(splits) > 0], np.int8),
     }
 
 

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import re
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,25 +14,31 @@ import sklearn.tree
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from gputrees.estimators.sklearn_private import without_encoder
 from gputrees.extras import require
-from gputrees.kernels.layout.arrays import Array
+from gputrees.importing.lightgbm_categories import match_category_lists
+from gputrees.kernels.layout.arrays import Int64Array
 
 
 class Source(NamedTuple):
+    """Another library's model."""
+
     library: str
     trees: Any  # a Treelite model
     names: list[str] | None
     classes: Any  # None if the library did not keep them
     categories: dict[int, list[Any]]  # in the order of their codes, for the columns that name them
     in_float32: bool  # the library rounds values to float32 before it compares them
-    columns: Array = None  # the user's column for each of Treelite's, if they differ
+    columns: Int64Array | None = None  # the user's column for each of Treelite's, if they differ
     predicts_classes: bool | None = None  # None for a bare booster, which gives only scores
+    ordered: frozenset[int] = frozenset()  # those of `categories` that are split as numbers
+    unmatched_categories: list[list[Any]] | None = None  # see `lightgbm_categories`
+    missing_value: float | None = None  # other than NaN
 
 
-def read_source(model: Any) -> Source:
+def read_source(model: Any, missing: float | None) -> Source:
+    """From a model or the path of one. `missing` is XGBoost's parameter of that name."""
     if isinstance(model, str | os.PathLike):
-        model = _open(Path(model))
+        model = _open(Path(model), missing)
     libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     for library, read in (("xgboost", _xgboost), ("lightgbm", _lightgbm), ("sklearn", _sklearn)):
         if library in libraries and "gputrees" not in libraries:
@@ -43,13 +50,23 @@ def read_source(model: Any) -> Source:
                     f"This {type(model).__name__} cannot be imported: {error}"
                 ) from error
             is_estimator = hasattr(model, "get_params")
-            return source._replace(predicts_classes=is_classifier(model) if is_estimator else None)
+            return source._replace(
+                predicts_classes=is_classifier(model) if is_estimator else None,
+                missing_value=_missing_value(library, model, missing),
+            )
     raise TypeError(
         f"import_model takes a model of scikit-learn, XGBoost or LightGBM, not a {type(model)}."
     )
 
 
-def _open(path: Path) -> Any:
+def _missing_value(library: str, model: Any, given: float | None) -> float | None:
+    if given is not None and library != "xgboost":
+        raise ValueError("`missing` is only for XGBoost's models.")
+    missing = getattr(model, "missing", None) if given is None and library == "xgboost" else given
+    return None if missing is None or np.isnan(missing) else float(np.float32(missing))
+
+
+def _open(path: Path, missing: float | None) -> Any:
     with path.open("rb") as file:
         start = file.read(64).lstrip()
     if start.startswith(b"tree"):
@@ -62,6 +79,13 @@ def _open(path: Path) -> Any:
         import xgboost
 
         booster = xgboost.Booster(model_file=bytearray(path.read_bytes()))
+        if missing is None:
+            warnings.warn(
+                "XGBoost's files do not record which value stood for missing, so NaN is assumed. "
+                "If the model was fitted with another `missing`, its predictions will be wrong. "
+                "Pass that value, or missing=np.nan, to import_model.",
+                stacklevel=4,
+            )
         best = booster.attr("scikit_learn") and booster.attr("best_iteration")
         return booster[: int(best) + 1] if best else booster  # as the estimator that saved it
     raise ValueError(
@@ -73,8 +97,6 @@ def _open(path: Path) -> Any:
 def _xgboost(treelite: Any, model: Any) -> Source:
     booster = model
     if hasattr(model, "get_booster"):
-        if model.missing is not None and not np.isnan(model.missing):
-            raise ValueError(f"XGBoost's missing={model.missing} cannot be imported; only NaN can.")
         booster = model.get_booster()
         if hasattr(model, "best_iteration"):  # where its own `predict` stops
             booster = booster[: model.best_iteration + 1]
@@ -84,7 +106,9 @@ def _xgboost(treelite: Any, model: Any) -> Source:
     if "c" in (booster.feature_types or ()):
         known = booster.get_categories(export_to_arrow=True)
         columns = () if known.empty() else known.to_arrow()
-        categories = {j: own.to_pylist() for j, (_, own) in enumerate(columns) if own is not None}
+        categories = {
+            j: labels.to_pylist() for j, (_, labels) in enumerate(columns) if labels is not None
+        }
     if categories:  # Treelite takes only models that know their categories by code
         saved = json.loads(booster.save_raw("json"))
         saved["learner"]["gradient_booster"]["model"].pop("cats")
@@ -103,23 +127,20 @@ def _lightgbm(treelite: Any, model: Any) -> Source:
             raise ValueError(f"LightGBM's {option} cannot be imported.")
     if re.search(r"^objective=.*\bsqrt\b", text, re.MULTILINE):
         raise ValueError("LightGBM's reg_sqrt cannot be imported.")
-    listed = re.findall(r"^\[categorical_feature: (.*)\]$", text, re.MULTILINE)
-    columns = sorted(map(int, re.findall(r"\d+", "".join(listed))))
-    named = booster.pandas_categorical
-    seen = re.findall(r"^feature_infos=(.*)$", text, re.MULTILINE)[0].split()
-    sizes = [max(map(int, re.findall(r"-?\d+", seen[j])), default=0) + 1 for j in columns]
-    if named and (len(named) != len(columns) or any(map(int.__gt__, sizes, map(len, named)))):
-        raise ValueError(
-            "LightGBM has not recorded which columns its lists of categories belong to. That "
-            "happens with ordered categories, or if categorical_feature differs from the dtypes."
-        )
+    if getattr(model, "get_params", dict)().get("pred_early_stop"):
+        raise ValueError("LightGBM's pred_early_stop cannot be imported.")
+    lists = booster.pandas_categorical or []
+    ranges = re.findall(r"^feature_infos=(.*)$", text, re.MULTILINE)[0].split()
+    matched = dict(zip(match_category_lists(lists, ranges), lists, strict=False))
     return Source(
         "LightGBM",
         treelite.frontend.from_lightgbm(booster),
         None if names == [f"Column_{j}" for j in range(len(names))] else names,
         getattr(model, "classes_", None),
-        dict(zip(columns, named, strict=True)) if named else {},
+        matched,
         in_float32=False,
+        ordered=frozenset(j for j in matched if ranges[j].startswith("[")),
+        unmatched_categories=lists if lists and not matched else None,
     )
 
 
@@ -140,6 +161,8 @@ def _sklearn(treelite: Any, model: Any) -> Source:
     ):
         if not isinstance(model.loss, str):
             raise ValueError("A loss object cannot be imported.")
+        from gputrees.estimators.sklearn_private_boosting import without_encoder
+
         model, columns, categories = without_encoder(model)
         source = source._replace(categories=categories, in_float32=False, columns=columns)
     elif getattr(model, "is_categorical_", None) is not None:

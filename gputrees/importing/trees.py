@@ -1,12 +1,12 @@
 """One of Treelite's trees as `NodeTable`, with the same decisions on float64 values."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.importing.sources import Source
 from gputrees.kernels.host import tree_passes
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int32Array, Int64Array, UInt32Array
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, float32_at_most
 from gputrees.kernels.rules.categorical import bitset_words
 
@@ -15,8 +15,16 @@ _LESS, _AT_MOST = 2, 3
 _LIGHTGBM_ZERO = float(np.float32(1e-35))  # it takes anything this small for 0
 
 
+class Conditions(NamedTuple):
+    """These fields of a `NodeTable`."""
+
+    feature_flags: Int32Array
+    threshold: Float64Array
+    category_bitsets: Int64Array
+
+
 class ForeignTree:
-    """Its fields, in depth-first order. A set that Treelite sends right is turned round."""
+    """Its fields, in depth-first order. A list of categories that goes right is complemented."""
 
     def __init__(self, source: Source, number: int) -> None:
         self._source, self._accessor = source, source.trees.get_tree_accessor(number)
@@ -32,14 +40,14 @@ class ForeignTree:
         values = self._accessor.get_field(name)
         return values[self._order] if len(values) else np.zeros(len(self._order))
 
-    def categories(self) -> dict[int, Array]:
+    def categories(self) -> dict[int, UInt32Array]:
         """The codes that each categorical split lists."""
         codes = self._accessor.get_field("category_list")
         starts, stops = self.field("category_list_begin"), self.field("category_list_end")
         nodes = np.flatnonzero(self.field("node_type") == _CATEGORICAL).tolist()
         return {node: codes[starts[node] : stops[node]] for node in nodes}
 
-    def leaf_values(self, width: int) -> Array:
+    def leaf_values(self, width: int) -> Float64Array:
         """[node, column], with 0 at the splits."""
         vectors = self._accessor.get_field("leaf_vector")
         values = np.zeros((len(self._order), width))
@@ -50,14 +58,14 @@ class ForeignTree:
             values[self.is_leaf, 0] = self.field("leaf_value")[self.is_leaf]
         return values
 
-    def weights(self) -> Array:
+    def weights(self) -> Float64Array:
         """Those that the source's own SHAP values rest on."""
         hessians, counts = self.field("sum_hess"), self.field("data_count")
         by_count = self._source.library == "LightGBM" or not hessians.any()
         return np.where(self.is_leaf, counts if by_count else hessians, 0.0).astype(float)
 
-    def tests(self, n_categories: Array) -> tuple[Array, Array, Array]:
-        """`feature_flags`, `threshold` and `category_bitsets`, as `layout.SPLIT` has them."""
+    def conditions(self, n_categories: Int64Array) -> Conditions:
+        """What sends a row left at each split."""
         feature_flags = np.where(self.is_leaf, 0, self.feature << 1 | self.field("default_left"))
         threshold, category_bitsets, n_words = self._thresholds(), [np.empty(0, np.int64)], 0
         lists_right = self.field("category_list_right_child")
@@ -69,9 +77,9 @@ class ForeignTree:
             )
             feature_flags[node], threshold[node] = feature_flags[node] | IS_CATEGORICAL, n_words
             n_words += len(category_bitsets[-1])
-        return feature_flags, threshold, np.concatenate(category_bitsets)
+        return Conditions(feature_flags, threshold, np.concatenate(category_bitsets))
 
-    def _thresholds(self) -> Array:
+    def _thresholds(self) -> Float64Array:
         threshold, comparison = self.field("threshold"), self.field("cmp")
         is_numeric = ~self.is_leaf & (self.field("node_type") != _CATEGORICAL)
         if not np.isin(comparison[is_numeric], (_LESS, _AT_MOST)).all():
@@ -83,7 +91,7 @@ class ForeignTree:
         return _before_rounding(threshold) if self._source.in_float32 else threshold
 
 
-def _before_rounding(threshold: Array) -> Any:
+def _before_rounding(threshold: Float64Array) -> Float64Array:
     """The greatest float64 that is at most `threshold` once it is rounded to float32."""
     below = float32_at_most(threshold)
     with np.errstate(over="ignore"):

@@ -1,13 +1,16 @@
-"""Any model as a sum of trees: the form that explanations and exports start from."""
+"""A fitted model apart from its estimator: what explanations, exports and imports work with."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gputrees.data.schema import Schema
 from gputrees.kernels.host import tree_passes
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int32Array, Int64Array
 from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from gputrees.model.forest import Forest
 from gputrees.model.node_table import NodeTable
@@ -16,34 +19,87 @@ Link = Literal["identity", "exp", "logistic", "softmax"]
 
 
 class ScalarTrees(NamedTuple):
-    """Trees that each add to one column, with their nodes depth first in shared arrays."""
+    """Trees that each add to one output column, with their nodes depth first in shared arrays."""
 
-    right: Array  # a split's left child follows it; 0 at a leaf
-    feature_flags: Array
-    threshold: Array  # of a set, where it starts in `category_bitsets`
-    weight: Array
-    value: Array  # NaN at a split
-    category_bitsets: Array
-    roots: Array
-    columns: Array  # [tree]
+    right: Int64Array  # a split's left child follows it; 0 at a leaf
+    feature_flags: Int32Array
+    threshold: Float64Array  # of a categorical split, where it starts in `category_bitsets`
+    weight: Float64Array
+    value: Float64Array  # NaN at a split
+    category_bitsets: Int64Array
+    roots: Int64Array  # [tree]
+    columns: Int64Array  # [tree]
 
 
-class FittedModel(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class FittedModel:
     """Predictions are `link(link_factor * (baseline + sum of the leaves / divisor))`."""
 
+    kind: Literal["tree", "forest", "booster"]
     forest: Forest
-    baseline: Array
-    divisor: int = 1
+    schema: Schema
+    names: list[Any] | None  # of the features, as they were given
+    classes: list[Array]  # of each output; empty for a regressor
+    baseline: Float64Array  # [output column]
     link: Link = "identity"
     link_factor: float = 1.0
     hard_vote: bool = False
+    init: Any = None  # an estimator whose raw scores take the place of `baseline`
+    missing_value: float | None = None  # a float32 that stands for NaN, in an imported model
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns of `X`."""
+        return self.forest.n_features
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of columns of `y`."""
+        return 1 if self.kind == "booster" else len(self.forest.n_classes)
+
+    @property
+    def divisor(self) -> int:
+        """A forest averages its trees, and a booster adds them."""
+        return 1 if self.kind == "booster" else len(self.forest)
 
     @property
     def is_complementary(self) -> bool:
-        """Whether there are two columns, of which the first is 1 minus the second."""
+        """Whether there are two output columns, of which the first is 1 minus the second."""
         return self.forest.n_classes == (2,)
 
+    @cached_property
+    def n_categories(self) -> Int64Array:
+        """Of each feature; 0 for those that the trees split as numbers."""
+        return self.schema.n_categories(self.n_features)
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        """As text. Features without names are x0, x1, ..."""
+        return list(map(self.name_of, range(self.n_features)))
+
+    def name_of(self, feature: int) -> str:
+        """One of `feature_names`, without listing them all."""
+        return str(self.names[feature]) if self.names else f"x{feature}"
+
+    def find_feature(self, key: Any) -> int | None:
+        """The feature with this name or position, if there is one."""
+        if isinstance(key, Integral):
+            return int(key) if 0 <= int(key) < self.n_features else None
+        for name in (str(key), str(key).replace(" ", "_")):  # LightGBM stores the second
+            if name in self.feature_names:
+                return self.feature_names.index(name)
+        return None
+
+    def require_baseline(self) -> None:
+        """Refuse a model whose predictions do not follow from its trees."""
+        if self.init is not None:
+            raise ValueError(
+                f"This model adds its trees to the predictions of init={self.init!r}, which "
+                "cannot be exported or explained."
+            )
+
     def nodes(self, number: int) -> NodeTable:
+        """One tree, with the values that it adds to the sum: under hard voting, its votes."""
         nodes = self.forest.nodes(number)
         if not self.hard_vote:
             return nodes
@@ -51,28 +107,26 @@ class FittedModel(NamedTuple):
         return replace(nodes, value=votes.astype(float))
 
     def scalar_trees(self, numbers: Iterable[int]) -> ScalarTrees:
-        """Of complementary columns, only the second is kept, as column 0."""
-        parts, n_words = [], 0
+        """Some of the trees, divided by output column. Of complementary ones, only the second."""
+        parts, n_nodes, n_words = [], 0, 0
         for nodes in map(self.nodes, numbers):
-            table = np.ascontiguousarray(nodes.value[:, int(self.is_complementary) :])
-            kept, columns, is_leaf, values = tree_passes.split_by_output(nodes.right, table)
+            values = nodes.value[:, 1:] if self.is_complementary else nodes.value
+            kept, columns, is_leaf, values = tree_passes.split_by_output(nodes.right, values.copy())
             feature_flags = np.where(is_leaf, 0, nodes.feature_flags[kept])
-            threshold = nodes.threshold[kept] + np.where(feature_flags & IS_CATEGORICAL, n_words, 0)
-            is_root = kept == 0
             parts.append(
-                (
-                    is_leaf,
-                    feature_flags,
-                    threshold,
-                    nodes.weight[kept],
-                    values,
-                    nodes.category_bitsets,
-                    is_root,
-                    columns[is_root],
+                ScalarTrees(
+                    right=np.where(
+                        is_leaf, 0, n_nodes + tree_passes.find_right_children(is_leaf)[0]
+                    ),
+                    feature_flags=feature_flags,
+                    threshold=nodes.threshold[kept]
+                    + np.where(feature_flags & IS_CATEGORICAL, n_words, 0),
+                    weight=nodes.weight[kept],
+                    value=values,
+                    category_bitsets=nodes.category_bitsets,
+                    roots=n_nodes + np.flatnonzero(kept == 0),
+                    columns=columns[kept == 0],
                 )
             )
-            n_words += len(nodes.category_bitsets)
-        is_leaf, *arrays, is_root, columns = map(np.concatenate, zip(*parts, strict=True))
-        return ScalarTrees(
-            tree_passes.find_right_children(is_leaf)[0], *arrays, np.flatnonzero(is_root), columns
-        )  # type: ignore[call-arg]
+            n_nodes, n_words = n_nodes + len(kept), n_words + len(nodes.category_bitsets)
+        return ScalarTrees(*map(np.concatenate, zip(*parts, strict=True)))

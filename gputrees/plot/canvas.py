@@ -10,10 +10,12 @@ PLAIN = {"parse_math": False, "usetex": False}  # names and labels are not formu
 
 
 def matplotlib(module: str) -> Any:
+    """One of its modules, imported on first use."""
     return require(f"matplotlib.{module}", "plot")
 
 
 def axes(ax: Any, size: tuple[float, float] | None = None, n_columns: int = 1) -> Any:
+    """`ax` if it is given, or those of a new figure."""
     if ax is not None:
         return ax
     return matplotlib("pyplot").subplots(1, n_columns, figsize=size, layout="constrained")[1]
@@ -27,7 +29,8 @@ def class_colors(n_classes: int) -> Any:
     return color_map(range(n_classes))
 
 
-def add_legend(ax: Any, handles: Sequence[Any], labels: Sequence[Any]) -> None:
-    legend = ax.legend(handles, ["-"] * len(handles))  # it would drop labels that start with "_"
+def add_legend(ax: Any, handles: Sequence[Any], labels: Sequence[Any], **options: Any) -> None:
+    """With labels shown as they are, where Matplotlib would drop those that start with "_"."""
+    legend = ax.legend(handles, ["-"] * len(handles), **options)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=printable(str(label)), **PLAIN)

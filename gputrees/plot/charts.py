@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_boosting import BaseBoosting
+from gputrees.estimators.inspection import fitted_model
 from gputrees.explain.permutation import permutation_importance
 from gputrees.explain.scores import score_name, scores_by_trees
 from gputrees.plot.canvas import PLAIN, axes, class_colors, matplotlib
@@ -23,15 +23,15 @@ def importances(
     means = shuffled.importances_mean
     prominence = np.maximum(impurity / (impurity.max() or 1), means / (abs(means).max() or 1))
     shown = np.argsort(-prominence, kind="stable")[:top]
-    shown, places = shown[np.argsort(means[shown], kind="stable")], np.arange(len(shown))
+    shown, positions = shown[np.argsort(means[shown], kind="stable")], np.arange(len(shown))
     left, right = ax = axes(ax, (8, 1 + 0.28 * len(shown)), 2)
     colors = class_colors(2)
-    left.barh(places, impurity[shown], color=colors[0])
-    left.set_yticks(places, [printable(shuffled.feature_names[j]) for j in shown], **PLAIN)
+    left.barh(positions, impurity[shown], color=colors[0])
+    left.set_yticks(positions, [printable(shuffled.feature_names[j]) for j in shown], **PLAIN)
     left.set(title="Impurity", xlabel="share of the gain in training")
-    right.barh(places, means[shown], xerr=shuffled.importances_std[shown], color=colors[1])
+    right.barh(positions, means[shown], xerr=shuffled.importances_std[shown], color=colors[1])
     right.axvline(0, color="0.3", linewidth=0.8)
-    score = score_name(model) if options.get("scoring") is None else "score"
+    score = score_name(fitted_model(model), options.get("scoring"))
     right.set(
         title="Permutation",
         xlabel=f"fall in {score} when shuffled",
@@ -42,15 +42,25 @@ def importances(
 
 
 def score_by_trees(
-    model: TreeEstimator, X: Any, y: Any, *, label: str | None = None, ax: Any = None
+    model: TreeEstimator,
+    X: Any,
+    y: Any,
+    *,
+    scoring: Any = None,
+    label: str | None = None,
+    ax: Any = None,
 ) -> Any:
     """The score of the first 1, 2, ... trees of a forest, or rounds of a booster."""
-    scores, ax = scores_by_trees(model, X, y), axes(ax)
+    scores, fitted, ax = (
+        scores_by_trees(model, X, y, scoring=scoring),
+        fitted_model(model),
+        axes(ax),
+    )
     ax.plot(
         np.arange(1, len(scores) + 1), scores, label=label, marker="o" if len(scores) < 3 else ""
     )
     ax.set(
-        xlabel="rounds" if isinstance(model, BaseBoosting) else "trees", ylabel=score_name(model)
+        xlabel="rounds" if fitted.kind == "booster" else "trees", ylabel=score_name(fitted, scoring)
     )
     ax.xaxis.set_major_locator(matplotlib("ticker").MaxNLocator(integer=True))
     if label:

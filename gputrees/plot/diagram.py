@@ -1,100 +1,181 @@
-"""A tree from left to right. Each end has a row and each depth a column, so no boxes overlap."""
+"""A tree as boxes on a grid, with a line of it for each depth and for each end. None overlap."""
 
 import textwrap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.inspection import fitted_model
 from gputrees.explain.view import Branch, TreeView
-from gputrees.kernels.layout.arrays import Array
-from gputrees.plot.canvas import PLAIN, axes, class_colors, matplotlib
+from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.plot.canvas import PLAIN, add_legend, axes, class_colors, matplotlib
 
-_MOST_ENDS = 200
-_LINE, _MOST_LINES = 28, 3  # characters; of a condition
-_FONT, _PAD = 9.0, 0.35  # points; font sizes
-_FILLED = np.array([0.8, 0.88])  # of a cell's width and height
+_MOST_ENDS, _MOST_ENDS_ACROSS = 200, 8  # a tree with more ends grows from left to right
+_MOST_LEGEND_ENTRIES, _MOST_CONDITION_LINES = 12, 3
+_FONT, _LINE_INCHES, _CHARACTER_INCHES = 9.0, 0.165, 0.074
+_BAR_LINES = 0.6  # the height of the bar of classes
+
+
+class _Label(NamedTuple):
+    """The lines of a box."""
+
+    condition: list[str]
+    figures: list[str]
+    outcome: str
+
+
+class _Layout(NamedTuple):
+    """In units of the grid, whose y grows downwards."""
+
+    centers: dict[int, tuple[float, float]]  # by node
+    n_cells: Float64Array  # across and down
+    box: Float64Array  # the width and the height of one
+    grows_down: bool
 
 
 def tree(
     model: TreeEstimator, max_depth: int | None = 3, *, tree: int | None = None, ax: Any = None
 ) -> Any:
-    """Each box has the condition that leads to it, its prediction, and its training rows."""
-    view = TreeView(model, tree)
-    branches = list(view.branches(max_depth))
-    n_ends, n_columns = sum(own.is_end for own in branches), max(own.depth for own in branches) + 1
-    if n_ends > _MOST_ENDS:
+    """A box for each node: the condition that leads to it, its training rows with their classes
+    and impurity, and its prediction. A dashed box is a split that `max_depth` cuts off.
+    """
+    view = TreeView(fitted_model(model), tree, max_depth, digits=4)
+    branches = list(view.branches())
+    if (n_ends := sum(branch.is_end for branch in branches)) > _MOST_ENDS:
         raise ValueError(
             f"That is {n_ends:,} branches, and {_MOST_ENDS} can be drawn. Lower max_depth."
         )
-    labels, rows = _labels(view, branches), _rows(branches)
-    n_lines = max(label.count("\n") for label in labels) + 1
-    ax = axes(ax, (2.6 * n_columns, max((0.17 * n_lines + 0.15) * n_ends, 1.5)))
-    ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(n_ends - 0.5, -0.5))
+    layout = _lay_out(branches, grows_down=n_ends <= _MOST_ENDS_ACROSS)
+    labels = [_label(view, branch, layout.grows_down) for branch in branches]
+    has_classes = view.nodes.outputs.are_classes and view.model.n_outputs == 1
+    n_heading = max(len(label.condition) for label in labels)
+    n_lines = n_heading + max(len(label.figures) for label in labels) + 1.6
+    n_lines += _BAR_LINES if has_classes else 0
+    longest = max(len(line) for c, f, outcome in labels for line in (*c, *f, outcome))
+    inches = np.array([(longest + 3) * _CHARACTER_INCHES, n_lines * _LINE_INCHES]) / layout.box
+    ax = axes(ax, tuple(np.maximum(inches * layout.n_cells + (0.1, 0.45), (3.5, 1.5))))
+    ax.set(xlim=(-0.5, layout.n_cells[0] - 0.5), ylim=(layout.n_cells[1] - 0.5, -0.5))
     ax.set_axis_off()
-    boxes = []
-    for (node, parent, depth, _, _), label, color in zip(
-        branches, labels, _colors(view, branches), strict=True
-    ):
-        if depth:
-            xs = [depth - 1, depth - 0.5, depth - 0.5, depth]
-            ys = [rows[parent]] * 2 + [rows[node]] * 2
-            ax.plot(xs, ys, color="0.55", linewidth=0.8)
-        style = {
-            "boxstyle": f"round,pad={_PAD}",
-            "facecolor": color,
-            "edgecolor": "0.4",
-            "linewidth": 0.6,
-        }
-        options = {"ha": "center", "va": "center", "color": "black", "in_layout": False}
-        boxes.append(ax.text(depth, rows[node], label, size=_FONT, bbox=style, **options, **PLAIN))
-    _shrink_to_cells(ax, boxes, np.array([n_columns, n_ends]))
+
+    line, width = layout.box[1] / n_lines, layout.box[0]
+    for branch, label, color in zip(branches, labels, _fills(view, branches), strict=True):
+        if branch.depth:
+            _draw_edge(ax, layout, branch)
+        x, y = layout.centers[branch.node]
+        top, bottom = y - layout.box[1] / 2, y + layout.box[1] / 2
+        is_cut = branch.is_end and not view.nodes.is_leaf[branch.node]
+        style = {"edgecolor": "0.3", "linewidth": 0.8, "linestyle": "--" if is_cut else "-"}
+        box = matplotlib("patches").Rectangle((x - width / 2, top), *layout.box, **style)
+        ax.add_patch(box).set(facecolor=color, zorder=2)
+        if has_classes:
+            bottom -= _BAR_LINES * line
+            _draw_bar(
+                ax, view.nodes.value[branch.node], (x - width / 2, bottom), width, _BAR_LINES * line
+            )
+        heading_end = top + (0.25 + n_heading) * line
+        for lines, middle, weight in (
+            (label.condition, heading_end - n_heading * line / 2, "bold"),
+            (label.figures, (heading_end + bottom - 1.25 * line) / 2, "normal"),
+            ([label.outcome], bottom - 0.75 * line, "bold" if branch.is_end else "normal"),
+        ):
+            options = {"ha": "center", "va": "center", "color": "black", "in_layout": False}
+            ax.text(x, middle, "\n".join(lines), size=_FONT, weight=weight, **options, **PLAIN)
+    if has_classes:
+        _add_legend(ax, view.model.classes[0])
+    _shrink_text(ax, layout, n_lines)
     return ax
 
 
-def _labels(view: TreeView, branches: list[Branch]) -> list[str]:
-    labels, predictions = [], view.predictions
-    for node, _, _, condition, is_end in branches:
-        lines = textwrap.wrap(
-            view.text_of(condition) if condition else "all", _LINE, max_lines=_MOST_LINES
-        )
-        outcome = view.outcome(predictions[node])
-        outcome = outcome if len(outcome) <= _LINE else outcome[: _LINE - 1] + "…"
-        more = " …" if is_end and not view.nodes.is_leaf[node] else ""
-        labels.append("\n".join([*lines, f"→ {outcome} ({view.size(node)}){more}"]))
-    return labels
+def _label(view: TreeView, branch: Branch, is_narrow: bool) -> _Label:
+    node, width = branch.node, 22 if is_narrow else 36
+    condition = view.text_of(branch.condition) if branch.condition else "all rows"
+    size, classes = [view.size(node), *filter(None, [view.impurity(node)])], view.class_lines(node)
+    if len(joined := ", ".join(size)) <= width:
+        size = [joined]
+    if not is_narrow and 0 < len(joined := ",  ".join(classes)) <= width:
+        classes = [joined]
+    return _Label(
+        textwrap.wrap(condition, width, max_lines=_MOST_CONDITION_LINES, placeholder=" …"),
+        [_shortened(line, width + 4) for line in (*size, *classes)],
+        _shortened(f"→ {view.outcome(node, digits=4)}", width),
+    )
 
 
-def _rows(branches: list[Branch]) -> dict[int, float]:
+def _shortened(line: str, width: int) -> str:
+    """In the middle, as figures come last."""
+    return line if len(line) <= width else f"{line[: width - 14]}…{line[-13:]}"
+
+
+def _lay_out(branches: list[Branch], grows_down: bool) -> _Layout:
     """A split lies midway between its first and its last child."""
-    rows = {own.node: float(row) for row, own in enumerate(own for own in branches if own.is_end)}
+    ends = [branch.node for branch in branches if branch.is_end]
+    places = {node: float(place) for place, node in enumerate(ends)}
     children: dict[int, list[float]] = {}
     for node, parent, _, _, is_end in reversed(branches):
         if not is_end:
-            rows[node] = (children[node][0] + children[node][-1]) / 2
-        children.setdefault(parent, []).append(rows[node])
-    return rows
+            places[node] = (children[node][0] + children[node][-1]) / 2
+        children.setdefault(parent, []).append(places[node])
+    n_depths = max(branch.depth for branch in branches) + 1
+    if grows_down:
+        centers = {branch.node: (places[branch.node], float(branch.depth)) for branch in branches}
+        return _Layout(centers, np.array([len(ends), n_depths]), np.array([0.93, 0.8]), True)
+    centers = {branch.node: (float(branch.depth), places[branch.node]) for branch in branches}
+    return _Layout(centers, np.array([n_depths, len(ends)]), np.array([0.86, 0.9]), False)
 
 
-def _colors(view: TreeView, branches: list[Branch]) -> Array:
-    """Stronger where a class is surer, or a value higher."""
-    nodes, shown = view.nodes, [own.node for own in branches]
-    if nodes.outputs.are_classes:
-        shares = nodes.value[shown, : nodes.outputs.n_classes[0]]
-        hues, even = class_colors(shares.shape[1])[shares.argmax(axis=1)], 1 / shares.shape[1]
-        strengths = (shares.max(axis=1) - even) / max(1 - even, 1e-9)
+def _draw_edge(ax: Any, layout: _Layout, branch: Branch) -> None:
+    (x0, y0), (x1, y1) = layout.centers[branch.parent], layout.centers[branch.node]
+    if layout.grows_down:
+        xs, ys = [x0, x0, x1, x1], [y0, y0 + 0.5, y0 + 0.5, y1]
     else:
-        values = view.predictions.reshape(len(nodes), -1)[shown, 0]
-        hues, strengths = class_colors(1), matplotlib("colors").Normalize()(values).data
-    return 1 - (1 - hues) * 0.55 * strengths[:, None].clip(0, 1)
+        xs, ys = [x0, x0 + 0.5, x0 + 0.5, x1], [y0, y0, y1, y1]
+    ax.plot(xs, ys, color="0.45", linewidth=0.9, zorder=1)
 
 
-def _shrink_to_cells(ax: Any, boxes: list[Any], n_cells: Array) -> None:
+def _draw_bar(
+    ax: Any, fractions: Float64Array, corner: tuple[float, float], width: float, height: float
+) -> None:
+    present = np.flatnonzero(fractions)
+    widths = fractions[present] * width
+    spans = np.c_[corner[0] + np.cumsum(widths) - widths, widths]
+    colors = class_colors(len(fractions))[present]
+    ax.broken_barh(spans, (corner[1], height), facecolors=colors, linewidth=0, zorder=3)
+
+
+def _add_legend(ax: Any, classes: Any) -> None:
+    if len(classes) <= _MOST_LEGEND_ENTRIES:
+        patches = [matplotlib("patches").Patch(color=color) for color in class_colors(len(classes))]
+        options = {"ncols": min(len(classes), 6), "frameon": False, "fontsize": _FONT}
+        add_legend(ax, patches, classes, loc="lower center", bbox_to_anchor=(0.5, 1), **options)
+
+
+def _fills(view: TreeView, branches: list[Branch]) -> Float64Array:
+    """RGBA. Stronger where a class is surer, or a value higher."""
+    nodes, shown = view.nodes, [branch.node for branch in branches]
+    if nodes.outputs.are_classes:
+        fractions = nodes.value[shown, : nodes.outputs.n_classes[0]]
+        hues, even = (
+            class_colors(fractions.shape[1])[fractions.argmax(axis=1)],
+            1 / fractions.shape[1],
+        )
+        strengths = (fractions.max(axis=1) - even) / max(1 - even, 1e-9)
+    else:
+        hues = class_colors(1)
+        strengths = matplotlib("colors").Normalize()(view.predictions[shown, 0]).data
+    return 1 - (1 - hues) * 0.4 * strengths[:, None].clip(0, 1)
+
+
+def _shrink_text(ax: Any, layout: _Layout, n_lines: float) -> None:
+    """For axes that are smaller than the tree would like."""
     ax.figure.draw_without_rendering()
-    cell = ax.get_window_extent().size / n_cells * _FILLED
-    for _ in range(3):  # hinting keeps text from scaling in proportion
-        size = boxes[0].get_size()
-        padding = 2 * _PAD * size * ax.figure.dpi / 72
-        excess = max(((box.get_window_extent().size + padding) / cell).max() for box in boxes)
-        for box in boxes:
-            box.set_size(max(size / max(excess, 1), 1))
+    width, height = ax.get_window_extent().size / layout.n_cells * layout.box
+    line = height / n_lines
+    room = np.array([(0.96 * width, line * (text.get_text().count("\n") + 1)) for text in ax.texts])
+    for _ in range(6):  # hinting keeps text from scaling in proportion
+        excess = (np.array([text.get_window_extent().size for text in ax.texts]) / room).max()
+        if excess <= 1:
+            break
+        size = max(ax.texts[0].get_size() / (1.02 * excess), 1)
+        for text in ax.texts:
+            text.set_size(size)

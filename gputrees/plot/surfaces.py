@@ -1,21 +1,24 @@
-"""Predictions along one or two columns. The other columns are held at their typical values."""
+"""Predictions along one or two columns, averaged over the rows' values in the other columns."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from gputrees.estimators.base import TreeEstimator, fitted
-from gputrees.explain.conditions import cell_text
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.inspection import Inspector
+from gputrees.explain.conditions import value_text
 from gputrees.export.encoding import encode
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.kernels.rules.routing import feature_in
+from gputrees.model.fitted import FittedModel
 from gputrees.plot.canvas import PLAIN, add_legend, axes, class_colors, matplotlib
-from gputrees.text import printable
+from gputrees.text import counted, printable
 
 _MOST_POINTS, _MOST_TICKS, _MOST_LABELS = 5000, 20, 12
-_CELLS_AT_ONCE = 1 << 22
+_VALUES_AT_ONCE = 1 << 22
+# Rows to average over: the most that this many walks through a tree allow, within these limits.
+_MOST_WALKS, _AVERAGED_ROWS = 10**8, (50, 1000)
 
 
 def decision_regions(
@@ -26,135 +29,157 @@ def decision_regions(
     features: Sequence[Any] | None = None,
     ax: Any = None,
 ) -> Any:
-    """The prediction over two columns, given by name or position; with `y`, the rows too."""
-    values, chosen = _prepare(model, X, features, 2)
-    across, up = (_grid(model, values, feature, 300) for feature in chosen)
-    predicted = _predict_at(model, values, chosen, np.meshgrid(across, up)).reshape(
-        len(up), len(across), -1
-    )
-    ax, (points, targets) = axes(ax), _points(model, values, chosen, y)
+    """The prediction over two columns, given by name or position; with `y`, the rows too.
+
+    Any other columns keep the values that they have in the rows of `X`, and the picture shows the
+    mean prediction, or mean probability, over those rows.
+    """
+    surface = _Surface(model, X, features, 2)
+    n_steps = 300 if surface.model.n_features == 2 else 100
+    across, up = (surface.grid(feature, n_steps) for feature in surface.features)
+    predicted, ax = surface.predict([across, up]).swapaxes(0, 1), axes(ax)
+    points, targets = surface.points(y)
     mesh = {"shading": "nearest", "rasterized": True}
     dots = {"s": 14, "edgecolors": "white", "linewidths": 0.4}
-    if is_classifier(model):
-        colors = class_colors(len(model.classes_))
-        ax.pcolormesh(across, up, 1 - (1 - colors[predicted.argmax(axis=2)]) * 0.3, **mesh)
-        ax.scatter(*points.T, c=np.vstack([colors, [0, 0, 0, 1]])[targets.astype(int)], **dots)
-        if len(colors) <= _MOST_LABELS:
-            add_legend(
-                ax, [matplotlib("patches").Patch(color=own) for own in colors], model.classes_
+    if surface.model.classes:
+        classes = surface.model.classes[0]
+        colors = class_colors(len(classes))
+        if len(classes) == 2:
+            ends = 1 - (1 - colors) * 0.55
+            shades = matplotlib("colors").LinearSegmentedColormap.from_list(
+                "", [ends[0], "white", ends[1]]
             )
+            drawn = ax.pcolormesh(
+                across, up, predicted[:, :, 1], cmap=shades, vmin=0, vmax=1, **mesh
+            )
+            bar = ax.figure.colorbar(drawn, ax=ax)
+            bar.set_label(printable(f"probability of {classes[1]}"), **PLAIN)
+        else:  # the likeliest class, stronger where it is surer
+            strengths = 0.45 * predicted.max(axis=2, keepdims=True)
+            ax.pcolormesh(
+                across, up, 1 - (1 - colors[predicted.argmax(axis=2)]) * strengths, **mesh
+            )
+        ax.scatter(*points.T, c=np.vstack([colors, [0, 0, 0, 1]])[targets.astype(int)], **dots)
+        if len(classes) <= _MOST_LABELS:
+            add_legend(ax, [matplotlib("patches").Patch(color=color) for color in colors], classes)
     else:
-        surface = ax.pcolormesh(across, up, predicted[:, :, 0], **mesh)
-        ax.scatter(*points.T, c=targets, norm=surface.norm, **dots)
-        ax.figure.colorbar(surface, ax=ax, label="prediction")
-    for axis, feature in zip((ax.xaxis, ax.yaxis), chosen, strict=True):
-        _name_axis(axis, model, feature)
+        drawn = ax.pcolormesh(across, up, predicted[:, :, 0], **mesh)
+        ax.scatter(*points.T, c=targets, norm=drawn.norm, **dots)
+        ax.figure.colorbar(drawn, ax=ax, label="prediction")
+    surface.annotate(ax)
     return ax
 
 
 def regression_fit(
     model: TreeEstimator, X: Any, y: Any = None, *, feature: Any = None, ax: Any = None
 ) -> Any:
-    """The prediction along one column, given by name or position; with `y`, the rows too."""
-    if is_classifier(fitted(model)):
+    """The prediction along one column, given by name or position; with `y`, the rows too.
+
+    Any other columns are averaged over, as in `decision_regions`.
+    """
+    surface = _Surface(model, X, None if feature is None else [feature], 1)
+    if surface.model.classes:
         raise TypeError("regression_fit takes a regressor. For classes, use decision_regions.")
-    values, chosen = _prepare(model, X, None if feature is None else [feature], 1)
-    grid, ax = _grid(model, values, chosen[0], 2000), axes(ax)
-    points, targets = _points(model, values, chosen, y)
+    grid, ax = surface.grid(surface.features[0], 2000), axes(ax)
+    points, targets = surface.points(y)
     ax.scatter(points[:, 0], targets, s=10, color="0.6", linewidths=0)
-    ax.plot(
-        grid, _predict_at(model, values, chosen, [grid])[:, 0], drawstyle="steps-mid", linewidth=1.8
-    )
+    ax.plot(grid, surface.predict([grid])[:, 0], drawstyle="steps-mid", linewidth=1.8)
     ax.set_ylabel("prediction" if y is None else "target and prediction")
-    _name_axis(ax.xaxis, model, chosen[0])
+    surface.annotate(ax)
     return ax
 
 
-def _prepare(model: TreeEstimator, X: Any, features: Any, count: int) -> tuple[Array, list[int]]:
-    """By default, the most important columns."""
-    values = encode(model, X)
-    model._fitted_model()  # it refuses a model that needs more than encoded values
-    if model.n_outputs_ > 1:
-        raise ValueError("A model with several outputs cannot be drawn.")
-    if features is None:
-        features = sorted(np.argsort(-model.feature_importances_, kind="stable")[:count].tolist())
-    names = list(map(model._name_of, range(values.shape[1])))
-    chosen = [
-        int(own) if isinstance(own, Integral) else names.index(own) if own in names else -1
-        for own in features
-    ]
-    if (
-        len(set(chosen)) != count
-        or len(chosen) != count
-        or not all(0 <= j < len(names) for j in chosen)
-    ):
-        raise ValueError(f"This takes {count} of the model's columns, not {list(features)}.")
-    return values, chosen
+class _Surface:
+    """A model's partial dependence on `count` features; by default, the most important."""
 
+    def __init__(self, estimator: TreeEstimator, X: Any, features: Any, count: int) -> None:
+        self._inspector = Inspector(estimator)
+        self.model = model = self._inspector.model
+        model.require_baseline()
+        if model.n_outputs > 1:
+            raise ValueError("A model with several outputs cannot be drawn.")
+        if features is None:
+            features = sorted(np.argsort(-estimator.feature_importances_, kind="stable")[:count])
+        found = list(map(model.find_feature, features))
+        self.features = [feature for feature in dict.fromkeys(found) if feature is not None]
+        if not len(self.features) == len(found) == count:
+            raise ValueError(f"This takes {count} of the model's columns, not {list(features)}.")
+        self._values = encode(estimator, X)
+        self._rows = np.random.default_rng(0).permutation(len(self._values))
+        self._n_averaged = 1
 
-def _grid(model: TreeEstimator, values: Array, feature: int, count: int) -> Array:
-    if feature in model._schema.categories:
-        return np.arange(float(len(model._schema.categories[feature])))
-    finite = values[np.isfinite(values[:, feature]), feature]
-    if not len(finite):
-        raise ValueError(f"Column {model._name_of(feature)!r} has no finite value to draw.")
-    margin = np.ptp(finite) * 0.03 or 0.5
-    return np.linspace(finite.min() - margin, finite.max() + margin, count)
+    def grid(self, feature: int, n_steps: int) -> Float64Array:
+        """Every category, or even steps over the rows' values."""
+        if count := _n_labels(self.model, feature):
+            return np.arange(float(count))
+        finite = self._values[np.isfinite(self._values[:, feature]), feature]
+        if not len(finite):
+            raise ValueError(f"Column {self.model.name_of(feature)!r} has no finite value to draw.")
+        margin = np.ptp(finite) * 0.03 or 0.5
+        return np.linspace(finite.min() - margin, finite.max() + margin, n_steps)
 
-
-def _predict_at(
-    model: TreeEstimator, values: Array, features: list[int], grids: Sequence[Array]
-) -> Array:
-    typical = [_typical(column, j in model._schema.categories) for j, column in enumerate(values.T)]
-    points, parts = np.column_stack([grid.ravel() for grid in grids]), []
-    for part in np.array_split(points, len(points) * len(typical) // _CELLS_AT_ONCE + 1):
-        table = np.tile(typical, (len(part), 1))
-        table[:, features] = part
-        sums = model._sum_leaves(table, model._forest)
-        parts.append(
-            model._predictions(
-                model._raw_from(sums, len(model._forest), model._init_raw_scores(table))
+    def predict(self, grids: list[Float64Array]) -> Float64Array:
+        """The mean predictions, with an axis for each grid and one for the output columns."""
+        steps, spread = zip(*map(self._distinct_steps, self.features, grids), strict=True)
+        points = np.stack(np.meshgrid(*steps, indexing="ij"), axis=-1).reshape(-1, len(grids))
+        if self.model.n_features > len(grids):
+            affordable = _MOST_WALKS // (
+                len(points) * (len(self.model.forest) + self.model.n_features)
             )
-        )
-    return np.concatenate(parts)
+            self._n_averaged = min(int(np.clip(affordable, *_AVERAGED_ROWS)), len(self._rows))
+        rows = self._values[self._rows[: self._n_averaged]]
+        width = max(self.model.n_features, self.model.forest.n_columns)
+        step, means = max(_VALUES_AT_ONCE // (len(rows) * width), 1), []
+        for start in range(0, len(points), step):
+            table = np.tile(rows, (len(points[start : start + step]), 1))
+            table[:, self.features] = points[start : start + step].repeat(len(rows), axis=0)
+            predicted = self._inspector.predictions(
+                self._inspector.raw_scores(table, self.model.baseline)
+            )
+            means.append(predicted.reshape(-1, len(rows), predicted.shape[1]).mean(axis=1))
+        return np.concatenate(means).reshape(*map(len, steps), -1)[np.ix_(*spread)]
+
+    def _distinct_steps(self, feature: int, grid: Float64Array) -> tuple[Float64Array, Any]:
+        """One step between each two thresholds, and which of those stands for each step."""
+        if self.model.n_categories[feature]:
+            return grid, np.arange(len(grid))
+        splits = self.model.forest.trees.splits
+        thresholds = np.unique(splits["threshold"][feature_in(splits["feature_flags"]) == feature])
+        intervals = np.unique_all(np.searchsorted(thresholds, grid))
+        return grid[intervals.indices], intervals.inverse_indices
+
+    def points(self, y: Any) -> tuple[Float64Array, Float64Array]:
+        """A sample of the rows, spread out along categorical columns; and their targets."""
+        if y is None:
+            return self._values[:0, self.features], np.empty(0)
+        rows = self._rows[:_MOST_POINTS]
+        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (len(rows), len(self.features)))
+        jitter[:, [not _n_labels(self.model, feature) for feature in self.features]] = 0
+        targets = self._inspector.targets_of(y, len(self._values))
+        return self._values[rows][:, self.features] + jitter, targets[rows, 0]
+
+    def annotate(self, ax: Any) -> None:
+        """Name the axes, and say what was averaged."""
+        for axis, feature in zip((ax.xaxis, ax.yaxis), self.features, strict=False):
+            _name_axis(axis, self.model, feature)
+        if n_others := self.model.n_features - len(self.features):
+            rows, others = counted(self._n_averaged, "row"), counted(n_others, "other column")
+            ax.set_title(f"Averaged over the {others} of {rows}", size="medium")
 
 
-def _typical(column: Array, is_categorical: bool) -> float:
-    present = np.sort(column[~np.isnan(column)])
-    if not len(present):
-        return np.nan
-    return float(
-        np.bincount(present.astype(int)).argmax() if is_categorical else present[len(present) // 2]
-    )
+def _n_labels(model: FittedModel, feature: int) -> int:
+    """The categories of a column, or its two truth values; 0 for numbers."""
+    return 2 if feature in model.schema.booleans else len(model.schema.categories.get(feature, ()))
 
 
-def _points(
-    model: TreeEstimator, values: Array, features: list[int], y: Any
-) -> tuple[Array, Array]:
-    """A sample of the rows, spread out along categorical columns."""
-    if y is None:
-        return values[:0, features], np.empty(0)
-    generator = np.random.default_rng(0)
-    rows = generator.permutation(len(values))[:_MOST_POINTS]
-    is_category = np.isin(features, list(model._schema.categories))
-    spread = generator.uniform(-0.3, 0.3, (len(rows), len(features))) * is_category
-    return values[rows][:, features] + spread, model._validation_targets(y, len(values))[rows, 0]
-
-
-def _name_axis(axis: Any, model: TreeEstimator, feature: int) -> None:
-    schema = model._schema
-    axis.set_label_text(printable(model._name_of(feature)), **PLAIN)
-    if feature in schema.categories:
-        n_categories = len(schema.categories[feature])
-        ticks = np.arange(0.0, n_categories, -(-n_categories // _MOST_TICKS))
-    elif feature in schema.units or feature in schema.origins:
+def _name_axis(axis: Any, model: FittedModel, feature: int) -> None:
+    axis.set_label_text(printable(model.name_of(feature)), **PLAIN)
+    if count := _n_labels(model, feature):
+        ticks = np.arange(0.0, count, -(-count // _MOST_TICKS))
+    elif feature in model.schema.units or feature in model.schema.origins:
         ticks = np.quantile(axis.get_data_interval(), [0.2, 0.4, 0.6, 0.8])
     else:
         return
-    labels = [printable(cell_text(schema, feature, tick)) for tick in ticks]
-    slant = (
-        {"rotation": 30, "ha": "right"}
-        if axis.axis_name == "x" and len("".join(labels)) > 50
-        else {}
-    )
-    axis.set_ticks(ticks, labels, **slant, **PLAIN)
+    labels = [printable(value_text(model.schema, feature, tick)) for tick in ticks.tolist()]
+    is_crowded = axis.axis_name == "x" and len("".join(labels)) > 50
+    axis.set_ticks(ticks, labels, **{"rotation": 30, "ha": "right"} if is_crowded else {}, **PLAIN)

@@ -196,6 +196,8 @@ def _schema(schema: Any) -> dict[str, Any]:
         "origins": old["origins"],
         "close_values": {},
         "ordered": [],
+        "booleans": [],
+        "with_missing": None,
     }
 
 

@@ -51,7 +51,7 @@ def _room_for(n_records: int, n_integers: int) -> Packed:
 
 
 def _cache_for(n_records: int) -> RecordArray:
-    return np.zeros(1 << min(n_records.bit_length(), _MOST_CACHE_BITS), packing.CACHE_ENTRY)
+    return np.zeros(1 << min(n_records.bit_length() + 1, _MOST_CACHE_BITS), packing.CACHE_ENTRY)
 
 
 def _cut_to(room: Packed, used: tuple[int, int]) -> dict[str, Any]:

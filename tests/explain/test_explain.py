@@ -51,7 +51,7 @@ def test_text_reaches_the_same_leaves_at_the_thresholds():
     tree = gputrees.DecisionTreeRegressor(max_depth=4).fit(X, y)
     rows = pd.DataFrame(edge_rows(tree, X), columns=["x0", "x1", "x2"])
     predicted, reaching = np.full(len(rows), np.nan), [True]
-    for line in to_text(tree).splitlines():
+    for line in to_text(tree, digits=None).splitlines():
         depth, (condition, _, leaf) = line.count("|"), line.lstrip("| ").partition(": ")
         reaching[depth + 1 :] = [reaching[depth] & holds(condition, rows)]
         if leaf:

@@ -44,7 +44,7 @@ def test_with_a_scorer_and_weights(name):
 
 
 def test_sparse_rows_several_outputs_many_repeats_and_little_memory(monkeypatch):
-    monkeypatch.setattr("gputrees.kernels.cpu.predict.permutation._CHANGE_CELLS", 1)
+    monkeypatch.setattr("gputrees.kernels.cpu.predict.permutation._CHANGES_AT_ONCE", 1)
     X, y = noisy_table(80, 3, 0, n_values=4)
     y = np.c_[y, X[:, 2]]
     forest = gputrees.RandomForestRegressor(3, random_state=0).fit(X, y)
@@ -66,3 +66,10 @@ def test_out_of_bag_is_the_fall_in_the_out_of_bag_score():
     assert forest.feature_importances_[2] > 0.03 > 0.01 > ours.importances_mean[2]
     with pytest.raises(ValueError, match="training rows"):
         permutation_importance(forest, X[::-1], y[::-1], out_of_bag=True)
+
+
+def test_out_of_bag_refuses_categories_that_were_ranked_by_the_target():
+    X, y = np.c_[np.arange(3000) % 300, np.arange(3000) % 7], np.sin(np.arange(3000) % 300)
+    forest = gputrees.RandomForestRegressor(2, categorical_features=[0]).fit(X, y)
+    with pytest.raises(ValueError, match=r"flatter \['x0'\]"):
+        permutation_importance(forest, X, y, out_of_bag=True)

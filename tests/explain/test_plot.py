@@ -28,9 +28,12 @@ def test_no_boxes_overlap(name, own_axes):
     ax = plot.tree(model, 2 if "multiway" in name else 3, tree=0, ax=given)
     assert given in (None, ax)
     ax.figure.canvas.draw()
-    boxes = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
+    boxes = [patch.get_window_extent() for patch in ax.patches]
+    texts = [text.get_window_extent() for text in ax.texts]
     assert len(boxes) >= 7
-    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    for extents in (boxes, texts):
+        assert not any(a.overlaps(b) for a, b in itertools.combinations(extents, 2))
+    assert all(any(box.count_contains(text.corners()) == 4 for box in boxes) for text in texts)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 import gputrees
+from gputrees.estimators.inspection import fitted_model
 from gputrees.explain import shap_values
 from tests.support.assertions import outputs_of
 from tests.support.datasets import messy_frame, noisy_table
@@ -39,7 +40,7 @@ def expected_value(nodes, n_categories, row, known, node=0):
 
 
 def shapley_by_definition(model, row):
-    total, n = model._fitted_model(), len(row)
+    total, n = fitted_model(model), len(row)
     trees, n_categories = (
         list(map(total.nodes, range(len(total.forest)))),
         model._schema.n_categories(n),
@@ -151,6 +152,10 @@ def test_the_shap_package_agrees_and_plots_the_result():
     np.testing.assert_allclose(
         shap_values(forest, X).values, shap.TreeExplainer(forest).shap_values(X), atol=1e-9
     )
+
+    named = gputrees.RandomForestClassifier(2).fit(X, np.array(["b", "c", "a"])[y])
+    by_class = shap_values(named, X[:5])
+    np.testing.assert_array_equal(by_class.to_shap()[:, :, "b"].values, by_class.values[:, :, 1])
 
     frame, y = messy_frame()
     explanation = shap_values(fit_model("booster", frame, y)[0], frame).to_shap()

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from sklearn.linear_model import LinearRegression
 
 import gputrees
 from gputrees.export import encode, encoding, to_onnx, to_sklearn, to_treelite
+from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from tests.support.assertions import outputs_of
 from tests.support.datasets import edge_rows, messy_frame, noisy_table
 from tests.support.estimators import MODELS, fit_model
@@ -39,6 +41,7 @@ def assert_treelite_agrees(model, X):
     return exported
 
 
+@pytest.mark.filterwarnings("ignore:scikit-learn rounds values")
 @pytest.mark.parametrize("name", MODELS)
 def test_exports_agree_on_the_edges(name):
     X, y = noisy_table(300, 4, 0, missing=0.05)
@@ -120,6 +123,59 @@ def test_float32_cannot_hold_fine_splits(x):
     tree = gputrees.DecisionTreeClassifier().fit(x[:, None], np.arange(100) % 2)
     with pytest.warns(UserWarning, match=r"float32.*\['x0'\]"):
         to_sklearn(tree)
+
+
+def test_to_sklearn_agrees_on_the_training_rows_or_warns():
+    rng, n_silent = np.random.default_rng(0), 0
+    for trial in range(60):
+        x = rng.choice([0, 1, 2e5, 1.7e9]) + 10.0 ** rng.integers(-5, 4) * rng.normal(size=80)
+        x = [x, x.round(2), x.astype(np.float32), x.round()][trial % 4]
+        x[: rng.choice([0, 5])] = np.inf
+        y = np.isinf(x) if trial % 3 == 0 else rng.normal(size=80)
+        tree, X = gputrees.DecisionTreeRegressor().fit(x[:, None], y), x[np.isfinite(x), None]
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            exported = to_sklearn(tree)
+        assert not (caught and x.dtype == np.float32)
+        if not caught:
+            np.testing.assert_array_equal(exported.predict(X), tree.predict(X))
+            n_silent += 1
+    assert 25 < n_silent < 55
+
+
+def test_ordered_categories_are_carried_along():
+    pd, codes = pytest.importorskip("pandas"), np.arange(60) % 4
+    sizes = pd.Categorical.from_codes(codes, ["S", "M", "L", "XL"], ordered=True)
+    frame = pd.DataFrame({"size": sizes})
+    tree = gputrees.DecisionTreeRegressor().fit(frame, codes**2)
+    assert encoding(tree) == [{"name": "size", "levels": ["S", "M", "L", "XL"]}]
+    assert_onnx_agrees(tree, frame, {"size": frame["size"].to_numpy(object)})
+    assert_treelite_agrees(tree, frame)
+
+
+def test_splits_finer_than_float64_are_refused_or_encoded():
+    X = np.array([[-(2**62)], [0], [1], [2**62], [2**62 + 1]])
+    tree = gputrees.DecisionTreeRegressor().fit(X, range(5))
+    assert_treelite_agrees(tree, X)
+    assert encoding(tree)[0]["close_values"]
+    for export in (to_onnx, to_sklearn):
+        with pytest.raises(ValueError, match="cannot hold column 'x0'"):
+            export(tree)
+
+
+def test_splits_that_share_a_bitset_share_their_list():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(3000, size=9000), rng.normal(size=9000)]
+    y = rng.normal(size=3000)[X[:, 0].astype(int)] + X[:, 1]
+    forest = gputrees.RandomForestRegressor(2, categorical_features=[0], random_state=0).fit(X, y)
+    splits, _, bitsets, _ = forest._forest.trees
+    n_splits = np.count_nonzero(splits["feature_flags"] & IS_CATEGORICAL)
+    assert n_splits > 4 * len(bitsets) / (3000 / 64)
+    X[::50, 0] = np.nan
+    assert_onnx_agrees(forest, X[:500], {"x0": X[:500, 0], "x1": X[:500, 1]})
+    assert to_onnx(forest).ByteSize() < 8 * n_splits * 3000 / 10
+    listed = assert_treelite_agrees(forest, X[:500]).get_tree_accessor(0).get_field("category_list")
+    assert len(listed) < 32 * len(bitsets)
 
 
 def test_an_init_estimator_is_refused_by_name():

@@ -7,6 +7,7 @@ from sklearn import ensemble, tree
 from sklearn.base import clone, is_classifier
 
 import gputrees
+from gputrees.estimators.inspection import fitted_model
 from tests.support.assertions import outputs_of
 from tests.support.datasets import as_labels, edge_rows, messy_frame, noisy_table
 
@@ -107,7 +108,9 @@ def test_files_and_shap_values(tmp_path):
         (second.booster_, "model.txt", second.predict(X, pred_contrib=True)),
     ]:
         booster.save_model(tmp_path / name)
-        found = gputrees.explain.shap_values(gputrees.import_model(tmp_path / name), X)
+        missing = np.nan if booster is first else None
+        model = gputrees.import_model(tmp_path / name, missing=missing)
+        found = gputrees.explain.shap_values(model, X)
         np.testing.assert_allclose(np.c_[found.values, found.base_values], expected, atol=1e-5)
 
 
@@ -128,7 +131,7 @@ def test_early_stopping_and_several_outputs():
         (lightgbm.LGBMRegressor(**QUIET, linear_tree=True), "linear_tree"),
         (lightgbm.LGBMRegressor(**QUIET, zero_as_missing=True), "zero_as_missing"),
         (lightgbm.LGBMRegressor(**QUIET, reg_sqrt=True), "reg_sqrt"),
-        (xgboost.XGBRegressor(**FEW, missing=0), "missing=0"),
+        (lightgbm.LGBMClassifier(**QUIET, pred_early_stop=True), "pred_early_stop"),
         (xgboost.XGBClassifier(**FEW, objective="binary:hinge"), "hinge"),
         (ensemble.IsolationForest(n_estimators=2), "IsolationForest"),
     ],
@@ -142,6 +145,44 @@ def test_an_xgboost_model_refuses_sparse_rows():
     X, y = noisy_table(100, 2, 0)
     with pytest.raises(TypeError, match="absent cells"):
         gputrees.import_model(xgboost.XGBRegressor(**FEW).fit(X, y)).predict(sparse.csr_array(X))
+
+
+@pytest.mark.parametrize("missing", [0, -999.1])
+def test_xgboosts_missing_value_is_carried_or_asked_for(missing, tmp_path):
+    X, y = noisy_table(300, 3, 0)
+    X[::4, 0], X[1::9, 0], y[::4] = missing, np.nan, 5
+    source = xgboost.XGBRegressor(**FEW, missing=missing).fit(X, y)
+    gputrees.import_model(source).save(tmp_path / "model")
+    assert_same_predictions(source, model := gputrees.load(tmp_path / "model"), X)
+
+    source.save_model(path := tmp_path / "model.json")
+    assert_same_predictions(source, gputrees.import_model(path, missing=missing), X)
+    with pytest.warns(UserWarning, match="do not record which value stood for missing"):
+        gputrees.import_model(path)
+
+    graph = gputrees.export.to_onnx(model).SerializeToString()
+    [found] = pytest.importorskip("onnxruntime").InferenceSession(graph).run(None, {"X": X})
+    np.testing.assert_allclose(found, model.predict(X))
+    with pytest.raises(ValueError, match="missing="):
+        gputrees.export.to_sklearn(model)
+
+
+def test_ordered_categories_keep_their_names_and_a_doubtful_list_is_not_guessed():
+    pd, rng = pytest.importorskip("pandas"), np.random.default_rng(0)
+    sizes = pd.Categorical.from_codes(rng.integers(3, size=500), ["S", "M", "L"], ordered=True)
+    frame = pd.DataFrame({"floor area": rng.normal(size=500), "size": sizes})
+    source = lightgbm.LGBMRegressor(**QUIET).fit(frame, sizes.codes > 1)
+    model = gputrees.import_model(source)
+    assert gputrees.explain.to_text(model, tree=0).startswith("size <= M")
+    assert model.predict({"floor area": 0.0, "size": "L"}) > model.predict([[0.0, 1]])
+    assert fitted_model(model).find_feature("floor area") == 0
+
+    frame["shop"] = rng.integers(2, size=500)
+    source.fit(frame, frame.shop, categorical_feature=["shop"])
+    assert_same_predictions(source, model := gputrees.import_model(source), frame)
+    assert gputrees.explain.to_text(model, tree=0).startswith(("shop = 0", "shop = 1"))
+    with pytest.raises(ValueError, match="which columns its lists"):
+        model.predict({"floor area": 0.0, "size": "L", "shop": 1})
 
 
 def test_a_model_does_not_change_its_kind():
@@ -160,7 +201,8 @@ def test_files_that_stopped_early_or_are_cut_short(tmp_path):
     source = xgboost.XGBRegressor(early_stopping_rounds=5)
     source.fit(X[:200], y[:200], eval_set=[(X[200:], y[200:])], verbose=False)
     source.save_model(path := tmp_path / "model.json")
-    np.testing.assert_allclose(gputrees.import_model(path).predict(X), source.predict(X), atol=1e-5)
+    model = gputrees.import_model(path, missing=np.nan)
+    np.testing.assert_allclose(model.predict(X), source.predict(X), atol=1e-5)
     text = lightgbm.LGBMRegressor(verbose=-1).fit(X, y).booster_.model_to_string()
     path.write_text(text[: len(text) // 3])
     with pytest.raises(ValueError, match="cut short"):

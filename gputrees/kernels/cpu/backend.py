@@ -14,15 +14,16 @@ from gputrees.kernels.cpu.boosting.shard import CpuShard
 from gputrees.kernels.cpu.forest.bootstrap import count_draws
 from gputrees.kernels.cpu.forest.builder import TYPICAL_DEPTH, CpuForestBuilder
 from gputrees.kernels.cpu.forest.large_tables import LargeTableBuilder, is_large_table
-from gputrees.kernels.cpu.predict import tree_shap
+from gputrees.kernels.cpu.predict import permutation, traverse, tree_shap
 from gputrees.kernels.cpu.predict.predictor import Predictor
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.sparse_bins import densify
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import Array, ceil_div
+from gputrees.kernels.layout.arrays import Array, Float64Array, ValueArray, ceil_div
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, binned_layout
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
+from gputrees.kernels.layout.permutation import Permutations
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
@@ -150,6 +151,19 @@ class CpuBackend:
         self, trees: Predictor, values: Array, totals: Array, hard_vote: bool, skip: Array = None
     ) -> None:
         trees.add(values, totals, hard_vote, skip, self._workers)
+
+    def add_few_predictions(
+        self, trees: Trees, values: ValueArray, totals: Float64Array, hard_vote: bool
+    ) -> None:
+        """As `add_predictions` for a few rows, with nothing to load or to convert."""
+        batch = np.empty((2, len(trees.offsets) + traverse.LIST_PADDING), np.int64)
+        traverse.add_few(*trees, values.astype(float, "C"), hard_vote, batch, totals)
+
+    def permuted_changes(
+        self, trees: Predictor, permutations: Permutations, n_columns: int
+    ) -> Iterator[tuple[int, Float64Array]]:
+        """Each feature that the trees use, and what shuffling it adds to their sums."""
+        return permutation.permuted_changes(trees, permutations, n_columns, self._workers)
 
     def find_leaves(self, trees: Predictor, values: Array) -> Array:
         return trees.find_leaves(values, self._workers)

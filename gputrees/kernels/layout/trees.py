@@ -5,16 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import (
+    Float32Array,
+    Int32Array,
+    Int64Array,
+    RecordArray,
+    ValueArray,
+)
 
 # Flags in a split's `feature_flags`.
-IS_CATEGORICAL = (
-    1 << 30
-)  # the categories of a set go left; `threshold` is where it starts in the tree's sets
+IS_CATEGORICAL = 1 << 30  # `threshold` is where a bitset starts; several splits may share one
 MULTIWAY = 1 << 29  # one of the binary splits that together give each category its own branch
 MAX_FEATURES = (1 << 28) - 1
 
-# A link is the index of a split or, when negative, ~index of a leaf's first share.
+# A child is the index of a split or, when negative, ~index of a leaf's first value.
 SPLIT = np.dtype(
     [
         ("threshold", "f8"),  # in raw units; values <= threshold go left
@@ -27,46 +31,50 @@ SPLIT = np.dtype(
     align=True,
 )
 
-# A leaf is a run of shares: for each output, its value or one for each class that the leaf holds.
-# Prediction stops at the end of the run. After it come *notes*, in columns past the outputs': an
-# impure regression leaf's impurity; its exact weight, if the shares' are rounded; and, where they
-# cannot be derived from the leaves (medians, or values clipped to monotonic bounds), the value and
-# the impurity of the split before the leaf.
+# A leaf is a run of values: for each output, one value, or one for each class that the leaf holds.
+# Prediction stops at the end of the run. After it come *leaf statistics*, in columns past the
+# outputs': an impure regression leaf's impurity; its exact weight, if `weight` is rounded; and,
+# where they cannot be derived from the leaves (medians, or values clipped to monotonic bounds), the
+# value and the impurity of the split before the leaf.
 LEAF_VALUE = np.dtype(
     [
         ("value", "f8"),  # the mean target, or the class's fraction of the leaf's weight
-        ("output_flags", "i4"),  # output column << 1 | another share follows
+        ("output_flags", "i4"),  # output column << 1 | another value follows
         ("weight", "i4"),
     ],
     align=True,
 )
 
+# The columns of `Trees.offsets`.
+FIRST_SPLIT, FIRST_LEAF_VALUE, FIRST_BITSET_WORD = range(3)
+
 
 class Trees(NamedTuple):
-    """Finished trees. Links count from the start of their own tree.
+    """Finished trees. Children and bitsets count from the start of their own tree.
 
     Splits are in left-to-right order: split `k` lies between leaves `k - 1` and `k`. Split 0 is a
-    header, whose `left` links to the root and whose `rows_before` counts all the tree's rows.
+    header, whose `left` is the root and whose `rows_before` counts all the tree's rows.
     """
 
-    splits: Array
-    leaf_values: Array
-    category_bitsets: Array  # int64: bit `i` of a set is on if category `i` goes left
-    offsets: Array  # [tree, kind]: its first split, share and word of sets; one row more at the end
+    splits: RecordArray
+    leaf_values: RecordArray
+    category_bitsets: Int64Array  # bit `i` of a bitset is on if category `i` goes left
+    offsets: Int64Array  # [tree, 3]: its start in each of those arrays; one row more for the end
 
 
 class Tree(NamedTuple):
     """One tree's part of `Trees`."""
 
-    splits: Array
-    leaf_values: Array
-    category_bitsets: Array
+    splits: RecordArray
+    leaf_values: RecordArray
+    category_bitsets: Int64Array
 
 
 NO_BITSETS = np.empty(0, np.int64)
 
 
 def join_trees(trees: Sequence[Tree]) -> Trees:
+    """Copy trees into one set of arrays."""
     offsets = np.cumsum([(0, 0, 0), *(tuple(map(len, tree)) for tree in trees)], axis=0)
     # As bytes: NumPy would copy records field by field.
     splits, leaf_values, category_bitsets = (
@@ -76,13 +84,31 @@ def join_trees(trees: Sequence[Tree]) -> Trees:
     return Trees(splits, leaf_values, category_bitsets, offsets)
 
 
-def leaf_offsets(splits: Array) -> Array:
-    """Where each of a tree's leaves starts."""
-    links = np.concatenate([splits["left"], splits["right"]])
-    return np.sort(~links[links < 0])
+def leaf_offsets(splits: RecordArray) -> Int32Array:
+    """Where the values of each of a tree's leaves start."""
+    children = np.concatenate([splits["left"], splits["right"]])
+    return np.sort(~children[children < 0])
 
 
-def float32_at_most(values: Array) -> Array:
+def leaf_starts(splits: RecordArray) -> Int64Array:
+    """How many of the tree's rows come before each leaf, and how many there are."""
+    return np.concatenate([[0], splits["rows_before"][1:], splits["rows_before"][:1]])
+
+
+def tree_depths(trees: Trees) -> Int64Array:
+    """For each tree, the most binary splits on a path from its root."""
+    depths = np.zeros(len(trees.offsets) - 1, np.int64)
+    for tree, start in enumerate(trees.offsets[:-1, FIRST_SPLIT].tolist()):
+        left, right = trees.splits["left"][start:], trees.splits["right"][start:]
+        level = left[:1]
+        while len(level := level[level >= 0]):
+            level = np.concatenate([left[level], right[level]])
+            depths[tree] += 1
+    return depths
+
+
+def float32_at_most(values: ValueArray) -> Float32Array:
+    """Round down to float32."""
     with np.errstate(over="ignore"):
         nearest = values.astype(np.float32)
         return np.where(nearest > values, np.nextafter(nearest, -np.inf), nearest)

@@ -185,7 +185,7 @@ def _finisher(
         nodes = read_nodes(tree, outputs)
         if params.multiway:
             nodes = add_category_guards(nodes, samples, data.n_categories, read_categories)
-            nodes = nodes.prune(~nodes.hidden & (nodes.depth >= params.max_depth))
+            nodes = nodes.prune(~nodes.auxiliary & (nodes.depth >= params.max_depth))
         for prune in params.prune:
             nodes = prune(nodes, scale.unit)
         if params.monotonic_cst is not None:

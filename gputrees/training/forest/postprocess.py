@@ -43,12 +43,12 @@ def add_category_guards(
 
     `read_categories` takes rows and features, and gives NaN for a missing category.
     """
-    is_top = (nodes.feature_flags & MULTIWAY != 0) & ~nodes.hidden
+    is_top = (nodes.feature_flags & MULTIWAY != 0) & ~nodes.auxiliary
     tops = np.flatnonzero(is_top)  # of each multiway split, the first binary split
     if not len(tops):
         return nodes
     # Any one row of a branch tells its category.
-    branches = np.flatnonzero(is_top[nodes.parent] & ~nodes.hidden & (nodes.parent >= 0))
+    branches = np.flatnonzero(is_top[nodes.parent] & ~nodes.auxiliary & (nodes.parent >= 0))
     leaf_rows = np.where(nodes.is_leaf, nodes.n_rows, 0)
     rows = row_in(samples[(np.cumsum(leaf_rows) - leaf_rows)[branches]])
     branch_tops, features = np.searchsorted(tops, nodes.parent[branches]), nodes.feature[tops]

@@ -51,8 +51,10 @@ def _weakest_links(nodes: NodeTable, max_alpha: float) -> PruningSteps:
     costs, splits, saved = _costs(nodes), np.flatnonzero(~nodes.is_leaf), np.zeros(len(nodes))
     saved[splits] = np.maximum(costs[splits] - costs[splits + 1] - costs[nodes.right[splits]], 0)
     saved_costs = tree_passes.sum_subtrees(nodes.right, saved)
-    n_leaves = tree_passes.sum_subtrees(nodes.right, (nodes.is_leaf & ~nodes.hidden).astype(float))
-    added_leaves = np.where(nodes.hidden, 0.0, n_leaves - 1)
+    n_leaves = tree_passes.sum_subtrees(
+        nodes.right, (nodes.is_leaf & ~nodes.auxiliary).astype(float)
+    )
+    added_leaves = np.where(nodes.auxiliary, 0.0, n_leaves - 1)
     return weakest_links(nodes.parent, nodes.stop, saved_costs, added_leaves, float(max_alpha))
 
 
@@ -61,20 +63,20 @@ def prune_by_estimated_error(nodes: NodeTable, confidence: float, unit: float) -
     cases = nodes.weight * unit
     correct = np.maximum(cases * nodes.value.max(axis=1), 1e-300)
     rates = betaincinv(cases - correct + 1, correct, 1 - confidence)
-    return nodes.prune(prune_where_no_worse(nodes.right, nodes.hidden, cases * rates))
+    return nodes.prune(prune_where_no_worse(nodes.right, nodes.auxiliary, cases * rates))
 
 
 def prune_by_reduced_error(nodes: NodeTable, validation: Validation) -> NodeTable:
     """From the bottom up, keep the subtrees that do better than a leaf on the validation rows."""
     errors = _errors(nodes, validation)
-    return nodes.prune(prune_where_no_worse(nodes.right, nodes.hidden, errors))
+    return nodes.prune(prune_where_no_worse(nodes.right, nodes.auxiliary, errors))
 
 
 def keep_splits_that_help(nodes: NodeTable, validation: Validation) -> NodeTable:
     """Keep the splits whose children, as leaves, do better on the validation rows."""
     errors = _errors(nodes, validation)
     after = np.bincount(nodes.parent[1:], errors[1:], len(nodes))
-    return nodes.prune(~nodes.hidden & (errors <= after * COST_TOLERANCE))
+    return nodes.prune(~nodes.auxiliary & (errors <= after * COST_TOLERANCE))
 
 
 def _errors(nodes: NodeTable, validation: Validation) -> Float64Array:

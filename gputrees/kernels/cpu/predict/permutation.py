@@ -1,96 +1,91 @@
-"""A forest's sums with each column shuffled in turn."""
+"""How the sums of a model's trees change with each feature shuffled in turn."""
 
 from collections.abc import Iterator
-from contextlib import closing
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
-from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.predict import rerouted_paths
 from gputrees.kernels.cpu.predict.binned_trees import BinnedTrees
-from gputrees.kernels.cpu.predict.predictor import NO_ROWS_SKIPPED
+from gputrees.kernels.cpu.predict.predictor import NO_ROWS_SKIPPED, Predictor
+from gputrees.kernels.cpu.predict.rerouted_paths import NOT_SHUFFLED, PermutedRows
 from gputrees.kernels.cpu.predict.shallow_trees import new_row_block
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.host.memory import read_only
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array
+from gputrees.kernels.layout.permutation import Permutations
+from gputrees.kernels.layout.trees import FIRST_SPLIT, Trees, tree_depths
 from gputrees.kernels.rules.routing import feature_in
-from gputrees.model.fitted import FittedModel
-from gputrees.model.forest import Forest
 
-_CHANGE_CELLS = 1 << 26
-_BLOCK_CELLS = 1 << 20
+_CHANGES_AT_ONCE = 1 << 26
+_VALUES_IN_BLOCK, _MOST_ROWS_IN_BLOCK = 1 << 20, 4096
 
 
-class Permutations(NamedTuple):
-    values: Array  # on the host; dense, or SciPy's CSR
-    donor_rows: Array  # [row, repeat]: the row whose value it takes
-    skip: Array = None  # [tree, row]
+def permuted_changes(
+    predictor: Predictor, permutations: Permutations, n_columns: int, workers: Workers
+) -> Iterator[tuple[int, Float64Array]]:
+    """Each feature that the trees use, and the changes [row, repeat, output column] it makes."""
+    used = np.flatnonzero(np.bincount(_split_features(predictor.trees)))
+    step = max(_CHANGES_AT_ONCE // (permutations.donor_rows.size * n_columns), 1)
+    for start in range(0, len(used), step):
+        features = used[start : start + step]
+        changes = _changes(predictor, permutations, features, n_columns, workers)
+        yield from zip(features.tolist(), changes, strict=True)
 
 
-def shuffled_changes(
-    total: FittedModel, trial: Permutations, n_jobs: int | None
-) -> Iterator[tuple[int, Array]]:
-    """For each feature that the trees use, what it adds to their sums: [row, repeat, column]."""
-    forest = total.forest
-    tests = np.delete(forest.trees.splits["feature_flags"], forest.trees.offsets[:-1, 0])
-    used = np.flatnonzero(np.bincount(feature_in(tests)))
-    step = max(_CHANGE_CELLS // (trial.donor_rows.size * forest.n_columns), 1)
-    with closing(Workers(n_jobs)) as workers:
-        for start in range(0, len(used), step):
-            features = used[start : start + step]
-            changes = _changes(total, trial, features, workers)
-            yield from zip(features.tolist(), changes, strict=True)
+def _split_features(trees: Trees) -> Int64Array:
+    """Of every split but the headers."""
+    return feature_in(np.delete(trees.splits["feature_flags"], trees.offsets[:-1, FIRST_SPLIT]))
 
 
-def _changes(total: FittedModel, trial: Permutations, features: Array, workers: Workers) -> Array:
-    forest, (n_rows, n_repeats) = total.forest, trial.donor_rows.shape
-    predictor = forest.loaded_on(CpuBackend())
-    form = predictor.form_for((trial.donor_rows.size, forest.n_features), trial.values.dtype)
-    may_sweep = isinstance(form, BinnedTrees) and trial.skip is None and not total.hard_vote
-    sweeps = may_sweep and predictor.shallow_trees(forest.n_columns)
-    slots = np.full(forest.n_features, -1)
-    slots[features] = np.arange(len(features))
-    changes = np.empty((len(features), n_rows, n_repeats, forest.n_columns))
-    if sweeps:
-        uses = _trees_using(forest, slots, sweeps.order)
+def _changes(
+    predictor: Predictor,
+    permutations: Permutations,
+    features: Int64Array,
+    n_columns: int,
+    workers: Workers,
+) -> Float64Array:
+    """[one of `features`, row, repeat, output column]"""
+    values, donor_rows, skip, hard_vote = permutations
+    (n_rows, n_repeats), n_features = donor_rows.shape, values.shape[1]
+    form = predictor.form_for((donor_rows.size, n_features), values.dtype)
+    positions = np.full(n_features, NOT_SHUFFLED)
+    positions[features] = np.arange(len(features))
+    changes = np.empty((len(features), n_rows, n_repeats, n_columns))
+    shallow = None
+    if isinstance(form, BinnedTrees) and skip is None and not hard_vote:
+        shallow = predictor.shallow_trees(n_columns)
+    if shallow:
+        users, block_rows = _trees_using(predictor.trees, positions, shallow.order), TILE_ROWS
     else:
-        depth = int(forest.derived("depths", lambda: forest.depths(binary=True)).max())
+        depth = int(tree_depths(predictor.trees).max())
+        block_rows = min(max(_VALUES_IN_BLOCK // (n_repeats * n_features), 1), _MOST_ROWS_IN_BLOCK)
 
     def fill(rows: slice) -> None:
-        table = trial.values[
-            np.c_[np.arange(rows.start, rows.stop), trial.donor_rows[rows]].ravel()
-        ]
+        table = values[np.c_[np.arange(rows.start, rows.stop), donor_rows[rows]].ravel()]
         table = read_only(np.ascontiguousarray(table.toarray() if issparse(table) else table))
-        table = table if sweeps else form.convert_rows(table)
-        skip = NO_ROWS_SKIPPED if trial.skip is None else np.ascontiguousarray(trial.skip[:, rows])
-        shuffles = rerouted_paths.PermutedRows(
-            table.reshape(-1, 1 + n_repeats, table.shape[1]), slots, skip, total.hard_vote
+        table = table if shallow else form.convert_rows(table)
+        skipped = NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, rows])
+        permuted = PermutedRows(
+            table.reshape(-1, 1 + n_repeats, table.shape[1]), positions, skipped, hard_vote
         )
-        own = np.zeros((rows.stop - rows.start, len(features), *changes.shape[2:]))
-        if sweeps:
-            rerouted_paths.sweep_changes(
-                sweeps, shuffles, uses, new_row_block(form, table, forest.n_columns), own
-            )
+        by_row = np.zeros((rows.stop - rows.start, len(features), n_repeats, n_columns))
+        if shallow:
+            block = new_row_block(form, table, n_columns)
+            rerouted_paths.find_shallow_changes(shallow, permuted, users, block, by_row)
         else:
-            scratch = rerouted_paths.new_permutation_scratch(forest.n_features, n_repeats, depth)
-            rerouted_paths.add_changes(form.trees, shuffles, scratch, own)
-        changes[:, rows] = own.swapaxes(0, 1)
+            scratch = rerouted_paths.new_permutation_scratch(n_features, n_repeats, depth)
+            rerouted_paths.add_changes(form.trees, permuted, scratch, by_row)
+        changes[:, rows] = by_row.swapaxes(0, 1)
 
-    longest = (
-        TILE_ROWS if sweeps else min(max(_BLOCK_CELLS // (n_repeats * forest.n_features), 1), 4096)
-    )
-    workers.over_slices(fill, n_rows, 20 * len(forest) * trial.donor_rows.size, longest)
+    workers.over_slices(fill, n_rows, 20 * predictor.n_trees * donor_rows.size, block_rows)
     return changes
 
 
-def _trees_using(forest: Forest, slots: Array, order: Array) -> Array:
-    is_used = np.zeros((slots.max() + 2, len(forest)), bool)
-    owners = np.repeat(np.arange(len(forest)), np.diff(forest.trees.offsets[:, 0]))
-    is_split = np.diff(owners, prepend=-1) == 0
-    is_used[slots[feature_in(forest.trees.splits["feature_flags"][is_split])], owners[is_split]] = (
-        True
-    )
+def _trees_using(trees: Trees, positions: Int64Array, order: Int64Array) -> Int64Array:
+    """For each shuffled feature: how many trees use it, and then those trees, in `order`."""
+    n_splits = np.diff(trees.offsets[:, FIRST_SPLIT]) - 1
+    is_used = np.zeros((positions.max() + 2, len(n_splits)), bool)  # the last row is NOT_SHUFFLED
+    is_used[positions[_split_features(trees)], np.arange(len(n_splits)).repeat(n_splits)] = True
     return np.c_[is_used.sum(axis=1), order[np.argsort(~is_used[:, order], kind="stable")]]

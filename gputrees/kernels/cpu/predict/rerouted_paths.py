@@ -1,7 +1,7 @@
-"""What shuffling each column does to predictions, from only the walks that it changes.
+"""What shuffling each feature does to predictions, from only the paths that it changes.
 
-A row with one value swapped follows its own path until a split on that column turns it the other
-way. Only there does a *detour* begin, and most shuffles of most columns begin none.
+A row with one value swapped follows its original path until a split on that feature sends it the
+other way. Only there does a *rerouted path* begin, and most shuffles of most features begin none.
 """
 
 from typing import NamedTuple
@@ -19,152 +19,177 @@ from gputrees.kernels.cpu.predict.traverse import LIST_PADDING, retire_finished
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, RecordArray
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.routing import add_leaf, feature_in, next_child, parts_of
 
-MOST_REPEATS = 63
-_FLIGHT = 512
+NOT_SHUFFLED = -1
+_BATCH = 512  # of rerouted paths that are followed together, so that their loads overlap
+_ORIGINAL = 0  # among the versions of a row; version `1 + repeat` is a donor row
+_PATH_RECORD = np.dtype([("row", "i4"), ("version", "i4"), ("feature", "i4"), ("old_leaf", "i4")])
 
 
 class PermutedRows(NamedTuple):
-    table: Array  # [row, 0 or 1 + repeat, feature]: each row, then those that lend it values
-    slots: Array  # [feature]: its place among the changes, or -1 if it is not shuffled
-    skip: Array  # [tree, row], or empty
+    """A block of rows with their donor rows."""
+
+    table: Array  # [row, version, feature], in the form that the trees compare
+    positions: Int64Array  # [feature]: its position among the changes, or NOT_SHUFFLED
+    skip: BoolArray  # [tree, row], or empty
     hard_vote: bool
 
 
 class PermutationScratch(NamedTuple):
-    walking: Array  # link << 32 | the index of a ticket
-    landed: Array
-    tickets: Array  # [detour]: the row, its lender, the feature, and the row's own leaf
-    turned: Array  # [feature]: a bit for each repeat that has left the present path
-    path: Array
+    """One thread's batch of rerouted paths."""
+
+    active: Int64Array  # child << 32 | the index of a path record
+    finished: Int64Array  # likewise, at a leaf
+    records: RecordArray
+    rerouted: Int64Array  # [feature]: a bit for each repeat that has left the original path
+    original_path: Int64Array  # [depth]
 
 
 def new_permutation_scratch(n_features: int, n_repeats: int, depth: int) -> PermutationScratch:
-    room = _FLIGHT + min(n_features, depth) * n_repeats + LIST_PADDING
-    lists, tickets = np.empty((2, room), np.int64), np.empty((room, 4), np.int32)
+    """With room for a full batch and for all that one more row can add to it."""
+    room = _BATCH + min(n_features, depth) * n_repeats + LIST_PADDING
     return PermutationScratch(
-        lists[0], lists[1], tickets, np.zeros(n_features, np.int64), np.empty(depth + 1, np.int64)
+        active=np.empty(room, np.int64),
+        finished=np.empty(room, np.int64),
+        records=np.empty(room, _PATH_RECORD),
+        rerouted=np.zeros(n_features, np.int64),
+        original_path=np.empty(depth + 1, np.int64),
     )
 
 
 @cpu_kernel
 def add_changes(
-    trees: Trees, shuffles: PermutedRows, scratch: PermutationScratch, changes: Array
+    trees: Trees, permuted: PermutedRows, scratch: PermutationScratch, changes: Float64Array
 ) -> None:
-    """Add to `changes[row, slot, repeat, column]`."""
-    n_rows, skip = shuffles.table.shape[0], shuffles.skip
+    """Add each new leaf, less the old one, to `changes[row, position, repeat, output column]`."""
+    n_rows, skip = permuted.table.shape[0], permuted.skip
     for tree in range(trees.offsets.shape[0] - 1):
-        (splits, leaf_values, category_bitsets), count = parts_of(trees, tree), 0
+        (splits, leaf_values, bitsets), count = parts_of(trees, tree), 0
         for row in range(n_rows):
             if not (skip.size and skip[tree, row]):
-                count = _start_detours((splits, category_bitsets), shuffles, scratch, row, count)
-            if count >= _FLIGHT or row == n_rows - 1:
-                _finish_detours((splits, category_bitsets), shuffles.table, scratch, count)
-                _add_landed(leaf_values, shuffles, scratch, count, changes)
+                count = _start_paths(splits, bitsets, permuted, scratch, row, count)
+            if count >= _BATCH or row == n_rows - 1:
+                _finish_paths(splits, bitsets, permuted.table, scratch, count)
+                _add_finished(leaf_values, permuted, scratch, count, changes)
                 count = 0
 
 
 @noinline_function
-def _start_detours(
-    tree: tuple[Array, Array],
-    shuffles: PermutedRows,
+def _start_paths(
+    splits: RecordArray,
+    bitsets: Int64Array,
+    permuted: PermutedRows,
     scratch: PermutationScratch,
     row: int,
     count: int,
 ) -> int:
-    (splits, category_bitsets), own = tree, shuffles.table[row]
-    link, depth = int64(splits[0].left), 0
-    while link >= 0:
-        scratch.path[uint64(depth)] = link
-        link, depth = next_child(splits[uint64(link)], category_bitsets, own[0]), depth + 1
-    scratch.path[depth] = link
+    """Append the paths that leave a row's original one to the batch; return its new length."""
+    versions, path = permuted.table[row], scratch.original_path
+    child, depth = int64(splits[0].left), 0
+    while child >= 0:
+        path[uint64(depth)] = child
+        child, depth = next_child(splits[uint64(child)], bitsets, versions[_ORIGINAL]), depth + 1
+    path[depth] = child
     for level in range(depth):
-        split = splits[uint64(scratch.path[level])]
+        split = splits[uint64(path[level])]
         feature = uint64(feature_in(split.feature_flags))
-        turned = select(shuffles.slots[feature] < 0, -1, scratch.turned[feature])
-        for repeat in range(1, own.shape[0]):
-            other = next_child(split, category_bitsets, own[repeat])
-            turns = int64(other != scratch.path[level + 1]) & ~(turned >> (repeat - 1))
-            ticket, scratch.walking[uint64(count)] = (
-                scratch.tickets[uint64(count)],
-                (other << 32) | count,
+        rerouted = select(
+            permuted.positions[feature] == NOT_SHUFFLED, -1, scratch.rerouted[feature]
+        )
+        # Every record is written, and counted only if it is new: a branch would be mispredicted.
+        for version in range(1, versions.shape[0]):
+            other = next_child(split, bitsets, versions[version])
+            is_new = int64(other != path[level + 1]) & ~(rerouted >> (version - 1))
+            scratch.active[uint64(count)] = (other << 32) | count
+            record = scratch.records[uint64(count)]
+            record.row, record.version, record.feature, record.old_leaf = (
+                row,
+                version,
+                feature,
+                child,
             )
-            ticket[0], ticket[1], ticket[2], ticket[3] = row, repeat, feature, link
-            turned, count = turned | (turns << (repeat - 1)), count + turns
-        scratch.turned[feature] = turned
+            rerouted, count = rerouted | (is_new << (version - 1)), count + is_new
+        scratch.rerouted[feature] = rerouted
     for level in range(depth):
-        scratch.turned[uint64(feature_in(splits[uint64(scratch.path[level])].feature_flags))] = 0
+        scratch.rerouted[uint64(feature_in(splits[uint64(path[level])].feature_flags))] = 0
     return count
 
 
 @noinline_function
-def _finish_detours(
-    tree: tuple[Array, Array], table: Array, scratch: PermutationScratch, count: int
+def _finish_paths(
+    splits: RecordArray, bitsets: Int64Array, table: Array, scratch: PermutationScratch, count: int
 ) -> None:
-    (splits, category_bitsets), walking, n_landed = tree, scratch.walking, 0
+    """Follow the batch's paths to their leaves, a level at a time."""
+    active, n_finished = scratch.active, 0
     while count:
-        count, n_landed = retire_finished(walking, count, scratch.landed, n_landed)
+        count, n_finished = retire_finished(active, count, scratch.finished, n_finished)
         for index in range(count):
-            number, split = walking[index] & 0xFFFFFFFF, splits[uint64(walking[index] >> 32)]
-            ticket = scratch.tickets[uint64(number)]
-            version = select(feature_in(split.feature_flags) == ticket[2], ticket[1], 0)
-            link = next_child(split, category_bitsets, table[uint64(ticket[0]), uint64(version)])
-            walking[index] = (link << 32) | number
-            vector.prefetch(splits, link)
+            number, split = active[index] & 0xFFFFFFFF, splits[uint64(active[index] >> 32)]
+            record = scratch.records[uint64(number)]
+            is_shuffled = feature_in(split.feature_flags) == record.feature
+            version = select(is_shuffled, record.version, _ORIGINAL)
+            child = next_child(split, bitsets, table[uint64(record.row), uint64(version)])
+            active[index] = (child << 32) | number
+            vector.prefetch(splits, child)
 
 
 @noinline_function
-def _add_landed(
-    leaf_values: Array,
-    shuffles: PermutedRows,
+def _add_finished(
+    leaf_values: RecordArray,
+    permuted: PermutedRows,
     scratch: PermutationScratch,
     count: int,
-    changes: Array,
+    changes: Float64Array,
 ) -> None:
     for index in range(count):
-        vector.prefetch(leaf_values, ~(scratch.landed[index] >> 32))
+        vector.prefetch(leaf_values, ~(scratch.finished[index] >> 32))
     for index in range(count):
-        link = scratch.landed[index] >> 32
-        ticket = scratch.tickets[uint64(scratch.landed[index] & 0xFFFFFFFF)]
-        own = changes[
-            uint64(ticket[0]), uint64(shuffles.slots[uint64(ticket[2])]), uint64(ticket[1] - 1)
-        ]
-        add_leaf(leaf_values, ~link, shuffles.hard_vote, own)
-        add_leaf(leaf_values, ~int64(ticket[3]), shuffles.hard_vote, own, -1.0)
+        record = scratch.records[uint64(scratch.finished[index] & 0xFFFFFFFF)]
+        position = permuted.positions[uint64(record.feature)]
+        change = changes[uint64(record.row), uint64(position), uint64(record.version - 1)]
+        add_leaf(leaf_values, ~(scratch.finished[index] >> 32), permuted.hard_vote, change)
+        add_leaf(leaf_values, ~int64(record.old_leaf), permuted.hard_vote, change, -1.0)
 
 
 @cpu_kernel
-def sweep_changes(
-    sweeps: ShallowTrees, shuffles: PermutedRows, uses: Array, tile: RowBlock, changes: Array
+def find_shallow_changes(
+    trees: ShallowTrees,
+    permuted: PermutedRows,
+    users: Int64Array,
+    block: RowBlock,
+    changes: Float64Array,
 ) -> None:
-    """As `add_changes` for one tile of small trees, by sweeping those that use each column.
+    """As `add_changes` for one row block of shallow trees, which are quicker to run whole.
 
-    `uses[slot]` is their count, and then their numbers.
+    Only the trees that use a feature run: `users[position]` is their count, then their numbers.
     """
-    table = shuffles.table
+    table, n_repeats = permuted.table, changes.shape[2]
     for feature in range(table.shape[2]):
-        bin_block_feature(tile, feature, table[:, 0, feature])
+        bin_block_feature(block, feature, table[:, _ORIGINAL, feature])
     for feature in range(table.shape[2]):
-        slot = shuffles.slots[feature]
-        # Version 0 comes last, which leaves the column as it was.
-        for version in range(table.shape[1] - 1 if slot >= 0 else -1, -1, -1):
-            bin_block_feature(tile, feature, table[:, version, feature])
-            _sweep_some(sweeps, uses[slot], tile)
+        position = permuted.positions[feature]
+        if position == NOT_SHUFFLED:
+            continue
+        # The original comes last, which leaves the feature's bins as they were.
+        for version in range(n_repeats, -1, -1):
+            bin_block_feature(block, feature, table[:, version, feature])
+            _sum_trees(trees, users[position, 1 : 1 + users[position, 0]], block)
             for row in range(table.shape[0]):
                 for column in range(changes.shape[3]):
-                    if version:
-                        changes[row, slot, version - 1, column] = tile.totals[column, row]
-                    for repeat in range(0 if version else changes.shape[2]):
-                        changes[row, slot, repeat, column] -= tile.totals[column, row]
+                    if version == _ORIGINAL:
+                        for repeat in range(n_repeats):
+                            changes[row, position, repeat, column] -= block.totals[column, row]
+                    else:
+                        changes[row, position, version - 1, column] = block.totals[column, row]
 
 
 @inline_function
-def _sweep_some(sweeps: ShallowTrees, chosen: Array, tile: RowBlock) -> None:
-    for column in range(tile.totals.shape[0]):
+def _sum_trees(trees: ShallowTrees, numbers: Int64Array, block: RowBlock) -> None:
+    for column in range(block.totals.shape[0]):
         for row in range(TILE_ROWS):
-            tile.totals[column, row] = 0.0
-    add_trees_to_block(sweeps, chosen[1 : 1 + chosen[0]], tile)
+            block.totals[column, row] = 0.0
+    add_trees_to_block(trees, numbers, block)

@@ -1,0 +1,221 @@
+"""Reading rows as scikit-learn, XGBoost or LightGBM does, or refusing them.
+
+The last two see only numbers. They turn a categorical column of a frame into its codes, and take
+any number in a categorical feature for a code, whatever the categories are called.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy.sparse import issparse
+
+from gputrees.data.arrays import array_module, device_of, library_of
+from gputrees.data.columns import Column, OtherCategory
+from gputrees.data.schema import Schema
+from gputrees.data.tables import Table, as_table
+from gputrees.kernels.layout.arrays import Array, Float64Array
+
+_NUMBERS = Schema()  # of a table of plain numbers
+FLOATS = (np.dtype("f4"), np.dtype("f8"))
+_UNMATCHED = (
+    "LightGBM has not recorded which columns its lists of categories belong to. Pass a pandas "
+    "frame with the dtypes of fit, or an array of codes."
+)
+
+
+class SourceRules(NamedTuple):
+    """How an imported model's source reads rows."""
+
+    library: str
+    schema: Schema
+    names: list[str] | None
+    missing_value: float | None
+    unmatched_categories: list[list[Any]] | None  # LightGBM's lists, if their columns are unknown
+
+    @property
+    def has_plain_columns(self) -> bool:
+        """Whether the source reads floats as gputrees does."""
+        return (
+            not (self.schema.categories or self.unmatched_categories) and self.missing_value is None
+        )
+
+    def renamed_record(self, record: Any) -> Any:
+        """With the names that the source would store."""
+        if not isinstance(record, Mapping):
+            return record
+        return {self._stored_name(name): value for name, value in record.items()}
+
+    def renamed_frame(self, X: Any) -> Any:
+        """With the names that the source would store, if `X` is a frame."""
+        frame = nw.from_native(X := as_table(X), eager_only=True, pass_through=True)
+        if frame is X or not self.names or self.library == "scikit-learn":
+            return X
+        stored = list(map(self._stored_name, frame.columns))
+        if self.library == "LightGBM" and stored != self.names and set(stored) == set(self.names):
+            raise ValueError(
+                "LightGBM takes columns by position, so it would mix these up. Pass them in the "
+                f"order of fit: {self.names}."
+            )
+        if stored == frame.columns:
+            return X
+        return frame.rename(dict(zip(frame.columns, stored, strict=True))).to_native()
+
+    def _stored_name(self, name: Any) -> str:
+        return str(name).replace(" ", "_") if self.library == "LightGBM" else str(name)
+
+    def values_of_records(self, table: Table) -> Array:
+        """No source takes dicts. As in our own models, they hold categories, and not codes."""
+        if self.unmatched_categories:
+            raise ValueError(_UNMATCHED)
+        named = {j: self.schema.encode(j, table.columns[j]) for j in self._named_categories()}
+        return self._from_codes(_with_columns(table, named))
+
+    def values_of(self, X: Any, table: Table) -> Array:
+        """`table` is what `X` holds."""
+        if self.library == "scikit-learn":
+            return self._read_as_sklearn(table)
+        if issparse(X):
+            if self.library == "XGBoost":
+                raise TypeError(
+                    "XGBoost takes the absent cells of a sparse table for missing, and gputrees "
+                    "for zero. Pass a dense table."
+                )
+            if self.schema.categories:
+                raise TypeError("A model with categorical columns needs a dense table.")
+        if isinstance(X, np.ma.MaskedArray):
+            raise TypeError(f"{self.library} ignores a mask. Pass an array with NaN.")
+        if table.names is None:
+            return self._from_codes(self._read_array(table))
+        return self._from_codes(self._read_frame(X, table))
+
+    def _read_as_sklearn(self, table: Table) -> Array:
+        """It looks up categories by value, even in an array, and takes other columns as numbers."""
+        for feature, column in table.columns.items():
+            is_cast = (
+                column.categorical_series is not None and feature not in self.schema.categories
+            )
+            if is_cast and column.as_numeric().missing_mask().any():
+                problem = (
+                    "is categorical and has gaps, which scikit-learn can turn into -2**63 as it "
+                    "makes numbers of it. Convert it to floats."
+                )
+                raise ValueError(column.message(problem))
+        # Our schema would also take 0.1 in float32 for the category 0.1.
+        fractional = {
+            j: _codes_of(table.column(j), categories)
+            for j, categories in self.schema.categories.items()
+            if any(isinstance(category, float) and category % 1 for category in categories)
+        }
+        others = {j: labels for j, labels in self.schema.categories.items() if j not in fractional}
+        schema = replace(self.schema, categories=others) if fractional else self.schema
+        return schema.values_of(_with_columns(table, fractional))
+
+    def _read_array(self, table: Table) -> Table:
+        """Both libraries round an array that is not of floats to float32."""
+        if table.matrix is not None:
+            with device_of(table.matrix):
+                is_float = table.matrix.dtype in FLOATS
+                return table if is_float else table._replace(matrix=table.matrix.astype(np.float32))
+        # Of objects. A row with any text is beyond the source, so it holds categories.
+        if any("text" in column.kinds() for column in table.columns.values()):
+            return Table(table.shape, matrix=self.values_of_records(table))
+        values = _NUMBERS.values_of(table)
+        with np.errstate(over="ignore"):
+            is_exact = np.array_equal(values, values.astype(np.float32), equal_nan=True)
+        if self.library == "LightGBM" and not is_exact:
+            raise TypeError(
+                "LightGBM's estimators and boosters round Python objects in different ways. Pass "
+                "an array of floats."
+            )
+        return Table(table.shape, matrix=values)
+
+    def _read_frame(self, X: Any, table: Table) -> Table:
+        """With codes in place of categories."""
+        named = self._named_categories()
+        categorical = [j for j, c in table.columns.items() if c.categorical_series is not None]
+        if self.library == "LightGBM" and library_of(X) == "pandas":
+            lists = self.unmatched_categories or [named[j] for j in sorted(named)]
+            if lists and len(lists) == len(categorical):  # it matches them in order
+                codes = map(_codes_of, map(table.column, categorical), lists)
+                return _with_columns(table, dict(zip(categorical, codes, strict=True)))
+        if self.unmatched_categories:
+            raise ValueError(_UNMATCHED)
+        for feature in set(categorical) - named.keys():
+            problem = (
+                f"is categorical, but the model knows no categories for it, and {self.library} "
+                "would use this frame's own codes. Pass the numbers that it was fitted on."
+            )
+            raise ValueError(table.column(feature).message(problem))
+        codes_by_feature = {}
+        for feature, categories in named.items():
+            column = table.column(feature)
+            if feature in categorical or "text" in column.kinds():
+                codes_by_feature[feature] = _codes_of(column, categories)
+            elif library_of(X) == "pandas" and self.library == "LightGBM":  # beyond it
+                codes_by_feature[feature] = self.schema.encode(feature, column)
+            elif _could_be_codes(categories):
+                problem = (
+                    f"holds numbers, which could be its categories or, as {self.library} would "
+                    "take them, their codes. Give it a categorical dtype."
+                )
+                raise ValueError(column.message(problem))
+        return _with_columns(table, codes_by_feature)
+
+    def _named_categories(self) -> dict[int, list[Any]]:
+        """Without the features that the source knows only by their codes."""
+        return {
+            j: categories
+            for j, categories in self.schema.categories.items()
+            if OtherCategory() not in categories[-1:]
+        }
+
+    def _from_codes(self, table: Table) -> Array:
+        """The values of a table of numbers, with every code one that the trees know."""
+        features = self.schema.categories.keys() - self.schema.ordered
+        columns = {j: self._valid_codes(j, table.column(j)) for j in features}
+        values = _NUMBERS.values_of(_with_columns(table, columns))
+        if self.missing_value is None:
+            return values
+        with device_of(values), np.errstate(over="ignore"):
+            is_missing = values.astype(np.float32) == np.float32(self.missing_value)
+            return array_module(values).where(is_missing, np.nan, values)
+
+    def _valid_codes(self, feature: int, column: Column) -> Float64Array:
+        """Both libraries drop a fraction. Only XGBoost finds -0.5 negative."""
+        categories, numbers = self.schema.categories[feature], _NUMBERS.encode(feature, column)
+        with np.errstate(over="ignore"):
+            codes = (
+                np.floor(numbers.astype("f4")) if self.library == "XGBoost" else np.trunc(numbers)
+            )
+        is_unknown = (codes < 0) | (codes >= len(categories))
+        if OtherCategory() in categories[-1:]:
+            return np.where(is_unknown, len(categories) - 1, codes)
+        if self.library == "XGBoost" and is_unknown.any():
+            problem = (
+                f"holds the code {numbers[is_unknown][0]:g}, but has {len(categories)} categories."
+            )
+            raise ValueError(column.message(problem))
+        return np.where(is_unknown, np.nan, codes)
+
+
+def _codes_of(column: Column, categories: list[Any]) -> Float64Array:
+    """NaN for a value that is not among the categories."""
+    column = column.as_categorical()
+    codes = {category: code for code, category in enumerate(categories)}
+    return np.array([*map(codes.get, column.labels or ()), None], float)[column.values]
+
+
+def _could_be_codes(categories: list[Any]) -> bool:
+    """Whether a number could be a category, and another category's code."""
+    return any(
+        isinstance(category, int | float) and category != code
+        for code, category in enumerate(categories)
+    )
+
+
+def _with_columns(table: Table, numbers: Mapping[int, Array]) -> Table:
+    replaced = {j: Column(table.names[j] if table.names else j, numbers[j]) for j in numbers}
+    return table._replace(columns={**table.columns, **replaced})

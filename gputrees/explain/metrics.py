@@ -1,0 +1,204 @@
+"""The scores that suit a model's task, each beside that of the best constant prediction."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+from sklearn import metrics
+
+from gputrees.estimators.inspection import Inspector
+from gputrees.explain.evidence import Evidence
+from gputrees.explain.scores import score_name
+from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array
+from gputrees.kernels.layout.forest import ENTROPY
+
+_LEAST_PROBABILITY = np.finfo(float).eps  # as in scikit-learn's `log_loss`
+_RARE = 0.2  # of an even share
+
+
+class Score(NamedTuple):
+    """Of the model, and of always giving the same answer."""
+
+    name: str
+    value: float
+    constant: float | None
+
+
+class Assessment(NamedTuple):
+    """How a model does on some rows."""
+
+    loss: Score  # the one that it was trained on, or the nearest
+    default: Score  # what the estimator's `score` gives
+    others: list[Score]
+    auc: float | None = None
+
+
+def assess(evidence: Evidence, targets: Float64Array) -> Assessment:
+    """`targets` are the evidence's."""
+    if evidence.inspector.model.classes:
+        return _assess_classifier(evidence, targets.astype(np.int64))
+    predicted = evidence.inspector.predictions(evidence.raw_scores(slice(None)))
+    weights = evidence.weights
+    loss = _regression_loss(evidence.inspector, targets, predicted, weights)
+    r2 = metrics.r2_score(targets, predicted, sample_weight=weights) if len(targets) > 1 else np.nan
+    others = []
+    if loss.name.startswith("Pinball"):
+        covered = np.average((targets <= predicted).mean(axis=1), weights=weights)
+        others.append(Score("Share of targets at or below the prediction", float(covered), None))
+    return Assessment(loss, Score("R²", float(r2), 0.0), others)
+
+
+def chosen_scores(evidence: Evidence, targets: Float64Array, scoring: Any) -> list[Score]:
+    """Of one scorer of scikit-learn's, or a list of them."""
+    inspector, raw = evidence.inspector, evidence.raw_scores(slice(None))
+    weights = None if (evidence.weights == 1).all() else evidence.weights
+    return [
+        Score(
+            score_name(inspector.model, scorer),
+            inspector.score(scorer, evidence.values, raw, targets, weights),
+            None,
+        )
+        for scorer in (scoring if isinstance(scoring, list | tuple) else [scoring])
+    ]
+
+
+def rare_class(fractions: Float64Array) -> int | None:
+    """The rarest class that occurs, if it is rare enough for accuracy to hide it."""
+    present = np.flatnonzero(fractions)
+    rarest = int(present[fractions[present].argmin()]) if len(present) > 1 else None
+    return rarest if rarest is not None and fractions[rarest] < _RARE / len(present) else None
+
+
+def class_fractions(labels: Int64Array, weights: Float64Array, n_classes: int) -> Float64Array:
+    """Of all the weight, some of which may be on labels of -1."""
+    return np.bincount(labels + 1, weights, n_classes + 1)[1:] / weights.sum()
+
+
+def row_losses(inspector: Inspector, raw: Float64Array, targets: Float64Array) -> Float64Array:
+    """Each row's term of the model's loss, for a model with one output."""
+    predicted = inspector.predictions(raw)
+    if inspector.model.classes:
+        return _class_losses(inspector, predicted, targets[:, 0].astype(np.int64))
+    return _regression_terms(*_loss_of(inspector, targets), targets, predicted)[:, 0]
+
+
+def _uses_log_loss(inspector: Inspector) -> bool:
+    """The Gini impurity is the Brier loss of a node's own rows, and the entropy their log loss."""
+    model = inspector.model
+    return model.kind == "booster" or model.forest.tree_info["criterion"][0] == ENTROPY
+
+
+def _class_losses(inspector: Inspector, probabilities: Float64Array, labels: Int64Array) -> Any:
+    of_truth = np.where(labels < 0, 0.0, probabilities[np.arange(len(labels)), labels])
+    return _loss_terms(
+        inspector, of_truth, np.square(probabilities).sum(axis=1), probabilities.shape[1]
+    )
+
+
+def _loss_terms(inspector: Inspector, of_truth: Float64Array, squares: Any, n_classes: int) -> Any:
+    """From the true class's probability, and the sum of the squares of them all."""
+    if _uses_log_loss(inspector):
+        return -np.log(np.maximum(of_truth, _LEAST_PROBABILITY))
+    return (squares - 2 * of_truth + 1) / (2 if n_classes == 2 else 1)
+
+
+def _assess_classifier(evidence: Evidence, labels: Int64Array) -> Assessment:
+    inspector, weights, classes = (
+        evidence.inspector,
+        evidence.weights,
+        evidence.inspector.model.classes,
+    )
+    fractions = [
+        class_fractions(column, weights, len(c))
+        for column, c in zip(labels.T, classes, strict=True)
+    ]
+    rare = rare_class(fractions[0])
+    watched = len(classes[0]) - 1 if rare is None else rare
+    losses, of_watched = np.zeros(labels.shape), np.zeros(len(labels))
+    is_right, stops = np.zeros(labels.shape, bool), np.cumsum(list(map(len, classes)))
+    for rows, raw in evidence.blocks():
+        by_output = np.split(inspector.predictions(raw), stops[:-1], axis=1)
+        of_watched[rows] = by_output[0][:, watched]
+        for output, probabilities in enumerate(by_output):
+            losses[rows, output] = _class_losses(inspector, probabilities, labels[rows, output])
+            is_right[rows, output] = probabilities.argmax(axis=1) == labels[rows, output]
+
+    def mean(by_row: Float64Array | BoolArray) -> float:
+        return float(np.average(by_row, weights=weights))
+
+    constant_losses = [
+        _loss_terms(inspector, np.append(f, 0.0)[column], np.square(f).sum(), len(f))
+        for f, column in zip(fractions, labels.T, strict=True)
+    ]
+    name = "Log loss" if _uses_log_loss(inspector) else "Brier loss"
+    loss = Score(name, mean(losses.mean(axis=1)), mean(np.mean(constant_losses, axis=0)))
+    commonest = np.bincount(
+        np.unique(labels, axis=0, return_inverse=True)[1].ravel(), weights
+    ).max()
+    accuracy = Score("Accuracy", mean(is_right.all(axis=1)), float(commonest / weights.sum()))
+    n_present = np.count_nonzero(fractions[0])
+    if len(classes) > 1 or n_present < 2:
+        return Assessment(loss, accuracy, [])
+    if len(classes[0]) > 2:
+        found = class_fractions(np.where(is_right, labels, -1)[:, 0], weights, len(classes[0]))
+        recalls = found[fractions[0] > 0] / fractions[0][fractions[0] > 0]
+        balanced = Score("Balanced accuracy", float(recalls.mean()), 1 / n_present)
+        return Assessment(loss, accuracy, [balanced])
+    is_watched = labels[:, 0] == watched
+    auc = float(metrics.roc_auc_score(is_watched, of_watched, sample_weight=weights))
+    others = [Score("ROC AUC", auc, 0.5)]
+    if rare is not None:
+        precision = metrics.average_precision_score(is_watched, of_watched, sample_weight=weights)
+        name = f"Average precision for {classes[0][rare]}"
+        others.append(Score(name, float(precision), float(fractions[0][rare])))
+    return Assessment(loss, accuracy, others, auc)
+
+
+def _loss_of(inspector: Inspector, targets: Float64Array) -> tuple[str, float]:
+    """A regressor's loss, and the quantile that minimizes it, if any does."""
+    estimator = inspector.estimator
+    loss = getattr(estimator, "loss", None) or getattr(estimator, "criterion", None)
+    if loss == "quantile":
+        return loss, getattr(estimator, "quantile", None) or estimator.alpha
+    if loss in ("absolute_error", "huber"):
+        return "absolute_error", 0.5
+    if loss == "gamma" and targets.min() > 0:
+        return loss, np.nan
+    if (loss == "poisson" or inspector.model.link == "exp") and targets.min() >= 0:
+        return "poisson", np.nan
+    return "squared_error", np.nan
+
+
+def _regression_terms(loss: str, quantile: float, y: Float64Array, predicted: Any) -> Float64Array:
+    errors = y - predicted
+    if loss == "quantile":
+        return np.maximum(quantile * errors, (quantile - 1) * errors)
+    if loss in ("poisson", "gamma"):
+        ratios = y / np.maximum(predicted, 1e-300)
+        return 2 * (xlogy(y, ratios) - errors if loss == "poisson" else ratios - 1 - np.log(ratios))
+    return abs(errors) if loss == "absolute_error" else errors**2
+
+
+def _regression_loss(
+    inspector: Inspector, targets: Float64Array, predicted: Float64Array, weights: Float64Array
+) -> Score:
+    loss, quantile = _loss_of(inspector, targets)
+    if np.isnan(quantile):
+        constant = np.average(targets, axis=0, weights=weights)
+    else:
+        constant = np.quantile(targets, quantile, axis=0, weights=weights, method="inverted_cdf")
+    values = [
+        float(
+            np.average(_regression_terms(loss, quantile, targets, guess).mean(axis=1), 0, weights)
+        )
+        for guess in (predicted, constant)
+    ]
+    if loss == "squared_error":
+        return Score("Root mean squared error", values[0] ** 0.5, values[1] ** 0.5)
+    names = {
+        "absolute_error": "Mean absolute error",
+        "quantile": f"Pinball loss at {quantile:g}",
+        "poisson": "Poisson deviance",
+        "gamma": "Gamma deviance",
+    }
+    return Score(names[loss], values[0], values[1])
