@@ -35,7 +35,7 @@ def test_a_stump_finds_the_best_of_all_sets(criterion, seed):
 def test_a_dozen_rows_are_enough_for_a_set(device):
     X, y = np.array(list("abcd" * 3))[:, None], [0, 1, 0, 1] * 3
     stump = classifier("DecisionTree", max_depth=1, device=device).fit(X, y)
-    assert to_text(stump) == "x0 in {a, c}: 0 (6 rows)\nx0 in {b, d} or missing: 1 (6 rows)"
+    assert to_text(stump) == "x0 in {a, c}: 0 (6 rows)\nx0 in {b, d}: 1 (6 rows)"
 
 
 @pytest.mark.parametrize("criterion", ["gini", "entropy", "gain_ratio"])

@@ -9,10 +9,10 @@ from gputrees.kernels.host import tree_passes
 from gputrees.kernels.host.leaf_values import Targets, compute_leaf_values
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.forest import ABSOLUTE
-from gputrees.kernels.layout.trees import IS_CATEGORICAL, MULTIWAY, Tree
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, MULTIWAY, Tree, leaf_starts
 from gputrees.kernels.rules.categorical import bitset_words
 from gputrees.kernels.rules.forest_nodes import row_in
-from gputrees.model.node_table import NodeTable, leaf_starts, link_leaves
+from gputrees.model.node_table import NodeTable, link_leaves
 
 
 def fill_leaves(tree: Tree, samples: Int64Array, targets: Targets) -> Tree:
