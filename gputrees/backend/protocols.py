@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling
-from gputrees.kernels.layout.level_wise import LevelSplits
+from gputrees.kernels.layout.level_wise import LevelSplits, ScoredRows
 from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
@@ -69,6 +69,21 @@ class BoostingBuilder(Losses, Protocol):
 
     def grow_round(self, round_: int) -> list[Tree]:
         """A tree for each output column, from the gradients at the present scores; on the host."""
+
+
+@runtime_checkable
+class MultiRoundBuilder(Protocol):
+    """A `BoostingBuilder` that is faster if the host does not wait for each round."""
+
+    rounds_per_call: int
+
+    def grow_rounds(
+        self, rounds: range, datasets: list[ScoredRows], sums_losses: bool
+    ) -> tuple[list[Tree], list[Array]]:
+        """Grow some rounds, and add them to the scores of the training rows and other datasets.
+
+        Returns the trees and, if asked, each dataset's `partial_losses` after each round.
+        """
 
 
 class Shard(Losses, Protocol):

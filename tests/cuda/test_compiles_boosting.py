@@ -75,9 +75,9 @@ def example_arguments():
         "gradient_bounds": rows.gradient_bounds,
         "row_nodes": rows.nodes,
         "table": StridedBins(array("u2"), 0, 0),
-        "packed": PackedBins(array("u4"), array(WINDOW)),
-        "planned": PlaneLayout(0, 0, 0),
-        "n_pieces": 2,
+        "packed": PackedBins(array("u4"), array(WINDOW), 0),
+        "layout": PlaneLayout(11, 2, 1000),
+        "flat_pool": array("i8", 3),
         "pool": pool,
         "histograms": Histograms(pool, groups, rankings),
         "nodes": Nodes(array(BOOSTING_NODE, 2), array(SPLIT_ORDER, 2), array("i8", 3)),
@@ -93,7 +93,7 @@ def example_arguments():
         **dict.fromkeys(["out", "values", "raw"], array("f8", 2)),
         **dict.fromkeys(["only_count", "is_training"], False),
         **dict.fromkeys(["loss", "tree_number", "n_columns", "n_histograms", "n_wanted"], 0),
-        **dict.fromkeys(["max_leaves", "max_nodes", "max_rows"], 0),
+        **dict.fromkeys(["max_leaves", "max_nodes", "max_rows", "unit_hessian"], 0),
     }
 
 

@@ -8,7 +8,6 @@ pytest.importorskip("numba_cuda")
 from gputrees.kernels.cuda.predict.packed_trees import PackedTrees
 from gputrees.kernels.cuda.predict.shallow_trees import SharedMemoryTrees
 from gputrees.kernels.cuda.predict.tree_shap import ShapStacks
-from gputrees.kernels.layout.bins import BinEdges
 from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Trees
 from gputrees.kernels.rules.tree_shap import STEP, ShapPlan
 from tests.support.ptx import array, assert_compiles_with_nothing_to_fuse, kernels_in
@@ -20,8 +19,6 @@ def example_arguments():
     """By parameter name, or by kernel and parameter name."""
     splits, leaf_values, indices = array(SPLIT), array(LEAF_VALUE), array("i8")
     return {
-        "bin_edges": BinEdges(array("f8"), array("f8"), indices),
-        "binned": array("u2", 2),
         "first_feature": 0,
         ("restore_floats", "ordered_ints"): indices,
         "ranks": array("i4", 2),
@@ -38,7 +35,7 @@ def example_arguments():
         "rows_in_shared": True,
         **dict.fromkeys(["is_packed", "hard_vote"], False),
         **dict.fromkeys(["max_bins", "first_passes"], indices),
-        **dict.fromkeys(["values", "columns", "totals", "raw"], array("f8", 2)),
+        **dict.fromkeys(["values", "columns", "totals"], array("f8", 2)),
         **dict.fromkeys(["bounds", "run_values"], array("f8", 3)),
     }
 

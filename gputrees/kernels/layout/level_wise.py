@@ -13,7 +13,8 @@ SPLIT_ORDER = np.dtype(
         ("parent", "i4"),
         ("path_gain", "i4"),  # the bits of the least gain on the path to its split, that included
         ("rank", "i4"),  # how many of the known splits come before its own
-    ]
+    ],
+    align=True,
 )
 
 

@@ -1,17 +1,26 @@
 """Rounds of boosting on one device."""
 
+import contextlib
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gputrees.backend.protocols import Backend
-from gputrees.data.arrays import blocks_for_trees, by_row, device_of, to_device_of, to_host
+from gputrees.backend.protocols import Backend, MultiRoundBuilder
+from gputrees.data.arrays import (
+    blocks_for_trees,
+    by_row,
+    device_id,
+    device_of,
+    to_device_of,
+    to_host,
+)
 from gputrees.data.binning import BinnedTable
 from gputrees.data.chunked import is_mapped, is_row_subset
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import HUBER, LOSS_LANES, QUANTILE, SOFTMAX, LossInputs
+from gputrees.kernels.layout.level_wise import ScoredRows
 from gputrees.kernels.layout.trees import Tree, Trees, join_trees
 from gputrees.training.boosting.custom_loss import check_first_gradients, write_custom_derivatives
 from gputrees.training.boosting.line_search import (
@@ -68,6 +77,15 @@ class ScoredDataset(NamedTuple):
         if is_mapped(self.values) or (backend.reads_host_tables and is_row_subset(self.values)):
             return self
         return self._replace(values=backend.upload(by_row(self.values)))
+
+    def dense_on(self, backend: Backend) -> ScoredRows:
+        """With all its values in one array of a GPU, which may raise MemoryError."""
+        if device_id(self.values) is not None:
+            return ScoredRows(backend.upload(self.values), self.scores)
+        features = backend.xp.empty(self.values.shape, self.values.dtype)
+        for rows, block in blocks_for_trees(backend, self.values):
+            features[rows] = block
+        return ScoredRows(features, self.scores)
 
     def add_trees(self, backend: Backend, trees: Trees) -> None:
         """Add each row's leaves to its raw scores."""
@@ -136,8 +154,20 @@ class LocalRounds(Rounds):
         self._builder = backend.start_boosting(boost, self._datasets[0].scores, may_update)
         # The datasets from this one on get their new raw scores by prediction.
         self._first_predicted = 1 if self._builder.updates_scores else 0
-        for index in range(self._first_predicted, len(self._datasets)):
-            self._datasets[index] = self._datasets[index].resident(backend)
+        self._on_device: list[ScoredRows] = []  # if the builder keeps every score up to date
+        needs_host = self._has_line_search or self._objective.function is not None
+        if isinstance(self._builder, MultiRoundBuilder) and not needs_host:
+            with contextlib.suppress(MemoryError):  # each round then streams the values
+                self._on_device = [
+                    ScoredRows(None, dataset.scores)
+                    if index == 0 and has_all_rows
+                    else dataset.dense_on(backend)
+                    for index, dataset in enumerate(self._datasets)
+                ]
+                self.rounds_per_call = self._builder.rounds_per_call
+        else:
+            for index in range(self._first_predicted, len(self._datasets)):
+                self._datasets[index] = self._datasets[index].resident(backend)
 
     def _adapt_to_function(self) -> None:
         """Check a custom loss at the first raw scores, and fit `min_hessian` to its unit."""
@@ -148,9 +178,21 @@ class LocalRounds(Rounds):
             unit = min(float(scores.given[1].max()) / _SMALL_HESSIAN, 1.0)
             self._params = self._params._replace(min_hessian=self._params.min_hessian * unit)
 
+    def grow_rounds(self, numbers: range, watch_losses: bool) -> tuple[list[Tree], Float64Array]:
+        if not self._on_device:
+            return super().grow_rounds(numbers, watch_losses)
+        builder = cast(MultiRoundBuilder, self._builder)
+        trees, sums = builder.grow_rounds(numbers, self._on_device, watch_losses)
+        losses = np.full((len(numbers), self._n_datasets), np.nan)
+        for index, rounds in enumerate(sums):
+            losses[:, index] = [self._mean_loss(index, partial_losses) for partial_losses in rounds]
+        return trees, losses
+
     def loss(self, index: int) -> float:
-        total = float(self._builder.partial_losses(self._datasets[index].scores).sum())
-        return total / self._weights[index] * self._objective.factor
+        return self._mean_loss(index, self._builder.partial_losses(self._datasets[index].scores))
+
+    def _mean_loss(self, index: int, partial_losses: Float64Array) -> float:
+        return float(partial_losses.sum()) / self._weights[index] * self._objective.factor
 
     def scores(self, scorer: Scorer | None) -> list[float]:
         if scorer is None:

@@ -54,7 +54,9 @@ class CudaBoostingBuilder(CudaRows):
         self._allocate_rows(shape.n_trees)
         self._n_histograms, self._n_columns = shape.n_histograms, boost.boosting.n_trees
         self._search = as_argument(new_search(self._on_host, shape))
-        self._histograms = as_argument(new_histograms(self._on_host, shape, self._groups))
+        histograms = new_histograms(self._on_host, shape, self._groups)
+        self._histograms = as_argument(histograms)
+        self._flat_pool = as_argument(histograms.pool.reshape(shape.n_trees, -1, 3 * self._n_cells))
         self._allocate_trees(shape.n_nodes)
         self._ended_round = as_argument(cp.empty(1, np.int64))
         self._training = [ScoredRows(None, scores)] if updates_scores else []
@@ -163,13 +165,12 @@ class CudaBoostingBuilder(CudaRows):
         self._launch_finishing(trees)
 
     def _launch_histograms(self, trees: TreeArrays) -> None:
-        pool = self._histograms.pool
-        arguments = (self._row_views.states, self._search.sources, pool)
-        grid = self._grid(self._n_histograms * self._n_cells, histogram.TILE_CELLS)
+        arguments = (self._row_views.states, self._search.sources, self._flat_pool)
+        grid = self._grid(self._n_histograms * 3 * self._n_cells, histogram.TILE_WORDS)
         self._launch_planning()
         self._launch_moving(trees.splits)
         histogram.clear_histograms.launch(grid, *arguments)
-        self._launch_building(pool)
+        self._launch_building(self._histograms.pool)
         histogram.subtract_histograms.launch(grid, *arguments)
 
     def _launch_search(self, trees: TreeArrays) -> None:

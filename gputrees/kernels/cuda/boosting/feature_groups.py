@@ -33,7 +33,8 @@ WINDOW = np.dtype(
         ("n_bins", "u4"),
         ("log_width", "u4"),  # the group has room for 2**log_width features
         ("log_word_bins", "u4"),  # a word holds the bins of 2**log_word_bins of them
-    ]
+    ],
+    align=True,
 )
 
 
@@ -51,6 +52,7 @@ class PackedBins(NamedTuple):
 
     words: UInt32Array  # for each group, [row, word]
     windows: RecordArray  # WINDOW
+    max_cells: int  # of any window
 
 
 def group_features(n_bins: Int64Array, max_cells: int) -> FeatureGroups:
@@ -102,4 +104,5 @@ def pack_bins(by_row: BinArray, groups: FeatureGroups, max_cells: int) -> Packed
             windows.append(
                 (first_word, first_cell, first_bin, n_bins, log_width, log_word_bins[group])
             )
-    return PackedBins(words, upload_records(np.array(windows, WINDOW)))
+    largest = min(int(np.diff(groups.first_cells).max()), max_cells)
+    return PackedBins(words, upload_records(np.array(windows, WINDOW)), largest)

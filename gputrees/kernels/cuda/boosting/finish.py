@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from numba import int64, uint64
 
 from gputrees.kernels.cuda.boosting.gradients import MID_ROUND
@@ -28,7 +29,7 @@ from gputrees.kernels.layout.arrays import (
     UInt32Array,
     ValueArray,
 )
-from gputrees.kernels.layout.boosting import BoostingContext
+from gputrees.kernels.layout.boosting import BOOSTING_NODE, BoostingContext
 from gputrees.kernels.layout.forest import TreeParams
 from gputrees.kernels.layout.level_wise import FinishedTrees
 from gputrees.kernels.rules.boosting.best_first import is_within_limit
@@ -39,6 +40,8 @@ from gputrees.kernels.rules.boosting.nodes import (
     write_raw_split,
 )
 from gputrees.kernels.rules.routing import next_child
+
+_NODE_WORDS = BOOSTING_NODE.itemsize // 8  # Numba would copy a record a byte at a time
 
 
 class Predictions(NamedTuple):
@@ -134,7 +137,9 @@ def finish_trees(
                 _as_child(records, node.child),
                 _as_child(records, node.child + 1),
             )
-        finished.nodes[first + index] = node
+    source, target = records.view(np.int64), finished.nodes.view(np.int64)[first * _NODE_WORDS :]
+    for word in range(cuda.threadIdx.x, n_nodes * _NODE_WORDS, THREADS):
+        target[word] = source[word]
     for word in range(cuda.threadIdx.x, n_nodes * n_words, THREADS):
         index, offset = divmod(word, n_words)
         finished.category_bitsets[first + index, offset] = predictions.category_bitsets[tree, word]

@@ -31,6 +31,7 @@ from gputrees.kernels.cuda.compiler import (
 from gputrees.kernels.layout.arrays import (
     Histogram,
     Int32Array,
+    Int64Array,
     Record,
     RecordArray,
     UInt32Array,
@@ -43,38 +44,48 @@ GRADIENT, HESSIAN, COUNT = range(3)
 MIN_CHUNK_ROWS = 1024  # fewer would not repay a flush
 _BUILDING_THREADS = 1024
 _MAX_COUNT_BITS = 13
-TILE_CELLS = 4 * THREADS
+_COMMON_CELLS = 32 * 256
+TILE_WORDS = 8 * THREADS
+_OUTSIDE = 1 << 31  # added to a cell, it puts it in no window
 
 # The planes. The count's also holds the top of the hessian, whose lower pieces follow.
 _GRADIENT_LOW, _GRADIENT_HIGH, _COUNT_AND_TOP, _FIRST_PIECE = range(4)
 
 
 class PlaneLayout(NamedTuple):
-    """How gradient pairs are cut into pieces of `32 - count_bits` bits."""
+    """How gradient pairs are cut into pieces of `32 - count_bits` bits, and where those are added."""
 
     count_bits: int
-    n_pieces: int  # of a hessian, not counting its top
-    top_shift: int  # where the top of a hessian starts
+    n_pieces: int  # of a hessian, below its top; 0 if all hessians are equal
+    plane_cells: int
 
     @property
-    def n_planes(self) -> int:
-        """How many 32-bit words a cell takes in shared memory."""
-        return _FIRST_PIECE + self.n_pieces
+    def shared_bytes(self) -> int:
+        """Of all the planes."""
+        return 4 * (_FIRST_PIECE + self.n_pieces) * self.plane_cells
 
     @property
     def max_rows(self) -> int:
         """How many rows a block may add between flushes."""
         return (1 << self.count_bits) - 1
 
+    def trimmed_to(self, n_cells: int) -> "PlaneLayout":
+        """No larger than is common, if that holds `n_cells`: spare shared memory serves as cache."""
+        return (
+            self._replace(plane_cells=_COMMON_CELLS)
+            if n_cells <= _COMMON_CELLS < self.plane_cells
+            else self
+        )
 
-def plan_planes(boosting: NewtonParams) -> PlaneLayout:
+
+def plan_planes(newton: NewtonParams, shared_bytes: int) -> PlaneLayout:
     """The longest chunks for which a gradient takes two planes, and the fewest planes for those."""
-    count_bits = min((63 - boosting.gradient_bits) // 2, _MAX_COUNT_BITS)
-    if boosting.unit_hessians:  # each is the same power of two, so the top holds all of it
-        return PlaneLayout(count_bits, 0, boosting.hessian_bits - 1)
+    count_bits = min((63 - newton.gradient_bits) // 2, _MAX_COUNT_BITS)
     piece_bits, top_bits = 32 - count_bits, 32 - 2 * count_bits
-    n_pieces = ceil_div(boosting.hessian_bits - top_bits, piece_bits)
-    return PlaneLayout(count_bits, n_pieces, n_pieces * piece_bits)
+    n_pieces = (
+        0 if newton.unit_hessians else max(ceil_div(newton.hessian_bits - top_bits, piece_bits), 1)
+    )
+    return PlaneLayout(count_bits, n_pieces, shared_bytes // (4 * (_FIRST_PIECE + n_pieces)))
 
 
 @Kernel
@@ -111,54 +122,60 @@ def plan_chunks(rows: RowState, max_rows: int, n_wanted: int) -> None:
 
 
 @device_function
-def _count_tiles(pool: Histogram) -> int:
-    return (pool.shape[3] + TILE_CELLS - 1) // TILE_CELLS
+def _count_tiles(flat_pool: Histogram) -> int:
+    return (flat_pool.shape[2] + TILE_WORDS - 1) // TILE_WORDS
 
 
 @device_function
-def _cells_in_tile(pool: Histogram, tile: int) -> range:
-    stop = min((tile + 1) * TILE_CELLS, pool.shape[3])
-    return range(tile * TILE_CELLS + cuda.threadIdx.x, stop, THREADS)
+def _words_in_tile(flat_pool: Histogram, tile: int) -> range:
+    stop = min((tile + 1) * TILE_WORDS, flat_pool.shape[2])
+    return range(tile * TILE_WORDS + cuda.threadIdx.x, stop, THREADS)
 
 
-@Kernel
-def clear_histograms(states: RecordArray, sources: Int32Array, pool: Histogram) -> None:
-    """Zero the histogram of each new node whose `sources[tree, position]` is FROM_ROWS."""
+@kernel(resident_blocks=4)
+def clear_histograms(states: RecordArray, sources: Int32Array, flat_pool: Histogram) -> None:
+    """Zero `flat_pool[tree, histogram, word]` of the new nodes whose source is FROM_ROWS."""
     tree = tree_of_block()
-    state, n_tiles = states[tree], _count_tiles(pool)
+    state, n_tiles = states[tree], _count_tiles(flat_pool)
     for item in items_of_block(count_new_nodes(state) * n_tiles):
         position, tile = divmod(item, n_tiles)
         if sources[tree, position] == FROM_ROWS:
-            histogram = pool[tree, state.first_histogram + position]
-            for cell in _cells_in_tile(pool, tile):
-                for kind in range(3):
-                    histogram[kind, uint64(cell)] = 0
+            histogram = flat_pool[tree, state.first_histogram + position]
+            for word in _words_in_tile(flat_pool, tile):
+                histogram[uint64(word)] = 0
 
 
-@Kernel
-def subtract_histograms(states: RecordArray, sources: Int32Array, pool: Histogram) -> None:
+@kernel(resident_blocks=4)
+def subtract_histograms(states: RecordArray, sources: Int32Array, flat_pool: Histogram) -> None:
     """Where `sources[tree, position]` is a parent's histogram, take the sibling's from it."""
     tree = tree_of_block()
-    state, n_tiles = states[tree], _count_tiles(pool)
+    state, n_tiles = states[tree], _count_tiles(flat_pool)
     for item in items_of_block(count_new_nodes(state) * n_tiles):
         position, tile = divmod(item, n_tiles)
         if sources[tree, position] >= 0:
-            parent = pool[tree, sources[tree, position]]
-            sibling = pool[tree, state.first_histogram + (position ^ 1)]
-            histogram = pool[tree, state.first_histogram + position]
-            for cell in _cells_in_tile(pool, tile):
-                at = uint64(cell)
-                for kind in range(3):
-                    histogram[kind, at] = parent[kind, at] - sibling[kind, at]
+            parent = flat_pool[tree, sources[tree, position]]
+            sibling = flat_pool[tree, state.first_histogram + (position ^ 1)]
+            histogram = flat_pool[tree, state.first_histogram + position]
+            for word in _words_in_tile(flat_pool, tile):
+                histogram[uint64(word)] = parent[uint64(word)] - sibling[uint64(word)]
 
 
-class _Window(NamedTuple):
-    """A WINDOW record in registers, where no store to a histogram can seem to change it."""
+class _Field(NamedTuple):
+    """One bin in a thread's word of bins. Its cell is `bin * width + offset`."""
 
-    first_bin: int
-    n_bins: int
-    log_width: int
-    log_word_bins: int
+    shift: int
+    offset: int
+
+
+class _ThreadPart(NamedTuple):
+    """What one thread adds of every row. Neighbouring threads take the words of one row."""
+
+    words: UInt32Array  # its word of a row is `words[row << log_row_words]`
+    log_row_words: int
+    fields: tuple[_Field, _Field, _Field, _Field]
+    bin_mask: int
+    width: int
+    n_cells: int  # of the window, outside which a bin is passed over
 
 
 class _LoadedRow(NamedTuple):
@@ -168,116 +185,151 @@ class _LoadedRow(NamedTuple):
 
 
 @device_function
-def _load_row(
-    words: UInt32Array,
-    log_row_words: int,
-    rows: RowState,
-    tree: int,
-    is_root: bool,
-    entry: int,
-    stop: int,
-) -> _LoadedRow:
-    """Neighbouring threads take the words of one row. A root has every row, so it needs no list."""
-    if entry >= stop:
-        return _LoadedRow(uint32(0), 0, 0)
-    row = uint64(entry if is_root else rows.listed[uint64(tree), entry])
-    word = uint32(cuda.threadIdx.x & ((1 << log_row_words) - 1))
-    pair = rows.pairs[uint64(tree), row]
-    return _LoadedRow(words[(row << uint64(log_row_words)) + word], pair[0], pair[1])
+def _field_at(window: Record, step: int) -> _Field:
+    """Each row of a warp starts at another bin of its word, so that no two threads share a bank."""
+    word_bins, first_feature = 1 << window.log_word_bins, cuda.threadIdx.x << window.log_word_bins
+    if step >= word_bins:
+        return _Field(uint32(0), uint32(_OUTSIDE))
+    index = ((first_feature >> window.log_width) + step) & (word_bins - 1)
+    feature = (first_feature & ((1 << window.log_width) - 1)) + index
+    shift = index * (32 >> window.log_word_bins)
+    return _Field(uint32(shift), uint32(feature - (window.first_bin << window.log_width)))
 
 
 @device_function
-def _add_row(planes: UInt32Array, layout: PlaneLayout, window: _Window, row: _LoadedRow) -> None:
-    """Each row of a warp starts at another bin of its word, so that no two threads share a bank."""
+def _part_of_thread(words: UInt32Array, window: Record) -> _ThreadPart:
+    log_row_words = window.log_width - window.log_word_bins
+    return _ThreadPart(
+        words[window.first_word + (cuda.threadIdx.x & ((1 << log_row_words) - 1)) :],
+        uint32(log_row_words),
+        (_field_at(window, 0), _field_at(window, 1), _field_at(window, 2), _field_at(window, 3)),
+        uint32((1 << (32 >> window.log_word_bins)) - 1),
+        uint32(1 << window.log_width),
+        uint32(window.n_bins << window.log_width),
+    )
+
+
+@device_function
+def _load_row(part: _ThreadPart, pairs: Int64Array, row: int, exists: bool) -> _LoadedRow:
+    bins = part.words[uint64(row) << uint64(part.log_row_words)]
+    gradient, hessian = pairs[uint64(row), 0], pairs[uint64(row), 1]
+    return _LoadedRow(bins, gradient, hessian if exists else 0)
+
+
+@device_function
+def _add_row(planes: UInt32Array, layout: PlaneLayout, part: _ThreadPart, row: _LoadedRow) -> None:
     if row.hessian == 0:
         return
     piece_bits = 32 - layout.count_bits
     piece_mask = (1 << piece_bits) - 1
     low, high = uint32(row.gradient & piece_mask), uint32(row.gradient >> piece_bits)
-    count_and_top = uint32(((row.hessian >> layout.top_shift) << layout.count_bits) | 1)
-    n_cells = uint32(window.n_bins << window.log_width)
-    word_bins, bin_bits = uint32(1 << window.log_word_bins), uint32(32 >> window.log_word_bins)
-    first_feature = uint32(cuda.threadIdx.x << window.log_word_bins)
-    turn = uint32(first_feature >> window.log_width)
-    first_feature = uint32(first_feature & ((1 << window.log_width) - 1))
-    for step in range(4):
-        field = uint32((turn + step) & (word_bins - 1))
-        bin_index = uint32(row.bins >> uint32(field * bin_bits)) & uint32((1 << bin_bits) - 1)
-        bin_index = uint32(bin_index - window.first_bin)
-        if step < word_bins and bin_index < window.n_bins:
-            cell = uint32(uint32(bin_index << window.log_width) + first_feature + field)
-            cuda.atomic.add(planes, uint32(cell + _GRADIENT_LOW * n_cells), low)
-            cuda.atomic.add(planes, uint32(cell + _GRADIENT_HIGH * n_cells), high)
-            cuda.atomic.add(planes, uint32(cell + _COUNT_AND_TOP * n_cells), count_and_top)
+    top = row.hessian >> (layout.n_pieces * piece_bits) if layout.n_pieces else 0
+    count_and_top = uint32((top << layout.count_bits) | 1)
+    for field in part.fields:
+        bin_index = uint32(uint32(row.bins >> field.shift) & part.bin_mask)
+        cell = uint32(uint32(bin_index * part.width) + field.offset)
+        if cell < part.n_cells:
+            cuda.atomic.add(planes, uint64(cell) + uint64(_GRADIENT_LOW * layout.plane_cells), low)
+            cuda.atomic.add(
+                planes, uint64(cell) + uint64(_GRADIENT_HIGH * layout.plane_cells), high
+            )
+            cuda.atomic.add(
+                planes, uint64(cell) + uint64(_COUNT_AND_TOP * layout.plane_cells), count_and_top
+            )
             for index in range(layout.n_pieces):
                 piece = uint32((row.hessian >> (index * piece_bits)) & piece_mask)
-                cuda.atomic.add(planes, uint32(cell + (_FIRST_PIECE + index) * n_cells), piece)
+                cuda.atomic.add(
+                    planes,
+                    uint64(cell) + uint64((_FIRST_PIECE + index) * layout.plane_cells),
+                    piece,
+                )
 
 
 @device_function
-def _flush(planes: UInt32Array, layout: PlaneLayout, window: Record, histogram: Histogram) -> None:
-    """Add the planes to `histogram[kind, cell]`, and leave them at 0."""
-    n_cells, first_cell = uint32(window.n_bins << window.log_width), window.first_cell
+def _add_chunk(
+    planes: UInt32Array, layout: PlaneLayout, part: _ThreadPart, rows: RowState, chunk: Record
+) -> None:
+    """The loads of four rows are under way before the first is used, so none may be in a branch."""
+    tree = tree_of_block()
+    listed, pairs, is_root = rows.listed[tree], rows.pairs[tree], rows.states[tree].first_new == 0
+    stride, last = uint32(_BUILDING_THREADS >> part.log_row_words), uint32(chunk.stop - 1)
+    entry = uint32(chunk.start + (cuda.threadIdx.x >> part.log_row_words))
+    while entry <= last:
+        second, third = uint32(entry + stride), uint32(entry + 2 * stride)
+        fourth = uint32(entry + 3 * stride)
+        a, b, c, d = entry, min(second, last), min(third, last), min(fourth, last)
+        if not is_root:  # which has every row, and no list
+            a, b, c, d = listed[a], listed[b], listed[c], listed[d]
+        row_a, row_b = _load_row(part, pairs, a, True), _load_row(part, pairs, b, second <= last)
+        row_c = _load_row(part, pairs, c, third <= last)
+        row_d = _load_row(part, pairs, d, fourth <= last)
+        _add_row(planes, layout, part, row_a)
+        _add_row(planes, layout, part, row_b)
+        _add_row(planes, layout, part, row_c)
+        _add_row(planes, layout, part, row_d)
+        entry = uint32(fourth + stride)
+
+
+@device_function
+def _clear_cell(planes: UInt32Array, layout: PlaneLayout, cell: int) -> None:
+    for plane in range(_FIRST_PIECE + layout.n_pieces):
+        planes[uint64(cell + plane * layout.plane_cells)] = 0
+
+
+@device_function
+def _flush(
+    planes: UInt32Array,
+    layout: PlaneLayout,
+    unit_hessian: int,
+    n_cells: int,
+    out: Histogram,
+    first_cell: int,
+) -> None:
+    """Add the planes to `out[kind, cell]`, and leave them at 0."""
     piece_bits = 32 - layout.count_bits
+    gradients, hessians, counts = out[GRADIENT], out[HESSIAN], out[COUNT]
     for cell in range(cuda.threadIdx.x, n_cells, _BUILDING_THREADS):
-        count_and_top = int64(planes[uint32(cell + _COUNT_AND_TOP * n_cells)])
+        count_and_top = int64(planes[uint64(cell + _COUNT_AND_TOP * layout.plane_cells)])
         if count_and_top:
-            low = int64(planes[uint32(cell + _GRADIENT_LOW * n_cells)])
-            high = int64(int32(planes[uint32(cell + _GRADIENT_HIGH * n_cells)]))
-            hessian = (count_and_top >> layout.count_bits) << layout.top_shift
-            for index in range(layout.n_pieces):
-                piece = int64(planes[uint32(cell + (_FIRST_PIECE + index) * n_cells)])
-                hessian += piece << (index * piece_bits)
-            for plane in range(_FIRST_PIECE + layout.n_pieces):
-                planes[uint32(cell + plane * n_cells)] = 0
-            at, count = uint64(first_cell + cell), count_and_top & ((1 << layout.count_bits) - 1)
-            cuda.atomic.add(histogram[GRADIENT], at, (high << piece_bits) + low)
-            cuda.atomic.add(histogram[HESSIAN], at, hessian)
-            cuda.atomic.add(histogram[COUNT], at, count)
+            count = count_and_top & ((1 << layout.count_bits) - 1)
+            low = int64(planes[uint64(cell + _GRADIENT_LOW * layout.plane_cells)])
+            high = int64(int32(planes[uint64(cell + _GRADIENT_HIGH * layout.plane_cells)]))
+            hessian = (
+                count_and_top >> layout.count_bits if layout.n_pieces else count * unit_hessian
+            )
+            for index in range(layout.n_pieces - 1, -1, -1):
+                piece = planes[uint64(cell + (_FIRST_PIECE + index) * layout.plane_cells)]
+                hessian = (hessian << piece_bits) + int64(piece)
+            _clear_cell(planes, layout, cell)
+            cuda.atomic.add(gradients, uint64(first_cell + cell), (high << piece_bits) + low)
+            cuda.atomic.add(hessians, uint64(first_cell + cell), hessian)
+            cuda.atomic.add(counts, uint64(first_cell + cell), count)
 
 
 @Specialized
-def build_histograms(n_pieces: int) -> Kernel:
-    """The kernel for a `PlaneLayout` with that many pieces."""
+def build_histograms(layout: PlaneLayout) -> Kernel:
+    """The kernel that adds the rows of each chunk to its node's histogram in `pool`.
+
+    A block takes a chunk and a window. `unit_hessian` is every row's, if they are all equal.
+    """
 
     @kernel(threads=_BUILDING_THREADS, resident_blocks=1)
-    def build(packed: PackedBins, planned: PlaneLayout, rows: RowState, pool: Histogram) -> None:
-        """Add each chunk's rows to its node's histogram. A block takes a chunk and a window."""
+    def build(packed: PackedBins, rows: RowState, unit_hessian: int, pool: Histogram) -> None:
         tree = tree_of_block()
         state, n_windows = rows.states[tree], packed.windows.size
-        n_items, is_root = state.n_chunks * n_windows, state.first_new == 0
+        n_items = state.n_chunks * n_windows
         if cuda.blockIdx.x >= n_items:
             return
-        layout = PlaneLayout(planned.count_bits, n_pieces, planned.top_shift)
         planes = cuda.shared.array(0, np.uint32)
-        for word in range(cuda.threadIdx.x, planes.size, _BUILDING_THREADS):
-            planes[uint32(word)] = 0
+        for cell in range(cuda.threadIdx.x, packed.max_cells, _BUILDING_THREADS):
+            _clear_cell(planes, layout, cell)
         for item in items_of_block(n_items):
-            chunk, record = rows.chunks[tree, item // n_windows], packed.windows[item % n_windows]
-            window = _Window(
-                record.first_bin, record.n_bins, record.log_width, record.log_word_bins
-            )
-            words = packed.words[record.first_word :]
-            log_words = uint32(window.log_width - window.log_word_bins)
-            stride, stop = uint32(_BUILDING_THREADS >> log_words), chunk.stop
-            entry = uint32(chunk.start + (cuda.threadIdx.x >> log_words))
+            chunk, window = rows.chunks[tree, item // n_windows], packed.windows[item % n_windows]
+            part = _part_of_thread(packed.words, window)
             cuda.syncthreads()
-            while entry < stop:
-                # The loads of four rows are under way before the first is used.
-                a = _load_row(words, log_words, rows, tree, is_root, entry, stop)
-                b = _load_row(words, log_words, rows, tree, is_root, uint32(entry + stride), stop)
-                c = _load_row(
-                    words, log_words, rows, tree, is_root, uint32(entry + 2 * stride), stop
-                )
-                d = _load_row(
-                    words, log_words, rows, tree, is_root, uint32(entry + 3 * stride), stop
-                )
-                _add_row(planes, layout, window, a)
-                _add_row(planes, layout, window, b)
-                _add_row(planes, layout, window, c)
-                _add_row(planes, layout, window, d)
-                entry = uint32(entry + 4 * stride)
+            _add_chunk(planes, layout, part, rows, chunk)
             cuda.syncthreads()
-            _flush(planes, layout, record, pool[tree, state.first_histogram + chunk.position])
+            histogram = pool[tree, state.first_histogram + chunk.position]
+            _flush(planes, layout, unit_hessian, part.n_cells, histogram, window.first_cell)
 
     return build

@@ -43,15 +43,14 @@ class CudaRows:
             boost._replace(context=boost.context._replace(binned=None, targets=None))
         )
         self._scores, self._n_rows = as_argument(scores), len(scores.targets)
-        self._limits, self._planes = device_limits(), histogram.plan_planes(boost.boosting)
-        cell_bytes, by_row = 4 * self._planes.n_planes, boost.context.binned.by_row
-        max_cells = self._limits.dynamic_shared_bytes() // cell_bytes
+        self._limits, by_row = device_limits(), boost.context.binned.by_row
+        planes = histogram.plan_planes(boost.boosting, self._limits.dynamic_shared_bytes())
+        max_cells = planes.plane_cells
         self._groups = group_features(np.diff(self._on_host.context.bin_edges.offsets), max_cells)
         self._n_cells = int(self._groups.first_cells[-1])
-        self._shared_bytes = cell_bytes * min(
-            int(np.diff(self._groups.first_cells).max()), max_cells
-        )
+        self._unit_hessian = 1 << (boost.boosting.hessian_bits - 1)  # what a largest of 1 becomes
         self._packed = as_argument(pack_bins(by_row, self._groups, max_cells))
+        self._planes = planes.trimmed_to(self._packed.max_cells)
         self._table = as_argument(_bins_for_moving(by_row, boost.context.params.n_features))
         self._between_rounds = as_argument(cp.zeros(1, np.int64))
         self._progress = upload_records(np.zeros(1, PROGRESS))
@@ -122,13 +121,13 @@ class CudaRows:
     def _launch_building(self, pool: Histogram) -> None:
         # Trees differ in their work, so several have more blocks than are resident at once.
         n_blocks = ceil_div(min(self._n_trees, 4) * self._limits.multiprocessors, self._n_trees)
-        histogram.build_histograms(self._planes.n_pieces).launch(
+        histogram.build_histograms(self._planes).launch(
             (n_blocks, self._n_trees),
             self._packed,
-            self._planes,
             self._row_views,
+            self._unit_hessian,
             pool,
-            shared=self._shared_bytes,
+            shared=self._planes.shared_bytes,
         )
 
     def _launch_log_sum_exp(self, ended_round: Any, scores: LossInputs) -> None:

@@ -44,7 +44,8 @@ PROGRESS = np.dtype(
         ("n_stored_trees", "i8"),  # in `FinishedTrees`
         ("n_stored_nodes", "i8"),
         ("lacks_nodes", "i8"),  # a tree has filled its arrays, and waits for longer ones
-    ]
+    ],
+    align=True,
 )
 
 TREE_STATE = np.dtype(
@@ -55,11 +56,12 @@ TREE_STATE = np.dtype(
         ("is_growing", "i4"),
         ("first_histogram", "i4"),  # of the new nodes: steps use two halves of the pool in turn
         ("n_chunks", "i4"),
-    ]
+    ],
+    align=True,
 )
 
 # A run of at most `PlaneLayout.max_rows` entries of `RowState.listed`, all of one new node.
-CHUNK = np.dtype([("position", "u4"), ("start", "u4"), ("stop", "u4")])
+CHUNK = np.dtype([("position", "u4"), ("start", "u4"), ("stop", "u4")], align=True)
 
 NOT_SAMPLED = 0xFFFFFFFF  # in place of a row's node
 NOT_LISTED = -1  # in place of a cursor

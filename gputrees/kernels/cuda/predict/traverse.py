@@ -8,19 +8,16 @@ from numba import int64, uint32, uint64
 from gputrees.kernels.cuda.compiler import Kernel, Specialized, cuda, device_function, kernel
 from gputrees.kernels.cuda.predict import packed_trees
 from gputrees.kernels.cuda.predict.packed_trees import PackedTrees
-from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, UInt32Array, ValueArray
-from gputrees.kernels.layout.bins import BinEdges
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, UInt32Array, ValueArray
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.routing import (
     add_leaf,
     advance_leaf_counter,
     child_on,
     depth_first_number,
-    feature_in,
     goes_left,
     next_child,
     parts_of,
-    value_goes_left,
 )
 
 BLOCK_ROWS = 128
@@ -120,24 +117,3 @@ def find_leaves(trees: Trees, values: ValueArray, leaves: Int64Array) -> None:
         is_left = goes_left(split, category_bitsets, values[row])
         child, counter = child_on(split, is_left), advance_leaf_counter(counter, child, is_left)
     leaves[row, tree] = depth_first_number(counter)
-
-
-@Kernel
-def add_from_binned(trees: Trees, binned: Array, bin_edges: BinEdges, raw: Array) -> None:
-    """For the rows that a round's trees grew from: any value of a row's bin goes its way."""
-    tree, row = divmod(int64(cuda.grid(1)), raw.shape[1])
-    if tree < raw.shape[0]:
-        splits, leaf_values, category_bitsets = parts_of(trees, tree)
-        link = int64(splits[0].left)
-        while link >= 0:
-            split = splits[link]
-            value = bin_edges.bin_min[
-                bin_edges.offsets[feature_in(split.feature_flags)]
-                + binned[row, feature_in(split.feature_flags)]
-            ]
-            link = (
-                split.left
-                if value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
-                else split.right
-            )
-        raw[tree, row] += leaf_values[~link].value
