@@ -81,6 +81,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=CudaBoostingBuilder.rounds_per_call)
     parser.add_argument("--kernels", action="store_true", help="list every kernel's counts too")
     options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
     headings = "".join(f"{name.replace('_', ' '):>19}" for name in KERNEL_COUNTS)
     print(f"{'A round of':16}  calls  waits  kernels{headings}")
     for name in options.cases:
@@ -88,6 +90,8 @@ def main() -> None:
         calls, waits, launched = (
             totals[key] / options.rounds for key in ("calls", "waits", "kernels")
         )
+        if not kernels["build_histograms"]["warp_instructions"]:
+            parser.error("the emulator counts warp instructions only under --profile")
         histograms = _millions(kernels["build_histograms"], options.rounds)
         print(f"{name:16}{calls:7.2f}{waits:7.2f}{launched:9.0f}{histograms}", flush=True)
         if options.kernels:

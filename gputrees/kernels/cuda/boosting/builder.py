@@ -19,8 +19,9 @@ from gputrees.kernels.cuda.boosting.rows import (
     new_loss_sums,
     overwrite_records,
 )
-from gputrees.kernels.cuda.boosting.state import IDLE
+from gputrees.kernels.cuda.boosting.state import IDLE, NEEDS_NODES, NO_SHORTAGE
 from gputrees.kernels.cuda.boosting.workspace import (
+    BatchShape,
     TreeArrays,
     copy_growing_trees,
     new_histograms,
@@ -50,20 +51,34 @@ class CudaBoostingBuilder(CudaRows):
     def __init__(self, boost: BoostingContext, scores: LossInputs, updates_scores: bool) -> None:
         super().__init__(boost, scores)
         self.updates_scores, params = updates_scores, boost.context.params
-        shape = plan_batch(self._on_host, self._n_rows, self._n_cells, free_bytes() // 2)
-        self._allocate_rows(shape.n_trees)
-        self._n_histograms, self._n_columns = shape.n_histograms, boost.boosting.n_trees
-        self._search = as_argument(new_search(self._on_host, shape))
-        histograms = new_histograms(self._on_host, shape, self._groups)
-        self._histograms = as_argument(histograms)
-        self._flat_pool = as_argument(histograms.pool.reshape(shape.n_trees, -1, 3 * self._n_cells))
-        self._allocate_trees(shape.n_nodes)
+        self._n_columns = boost.boosting.n_trees
+        self._allocate_within(free_bytes() // 2)
         self._ended_round = as_argument(cp.empty(1, np.int64))
         self._training = [ScoredRows(None, scores)] if updates_scores else []
         self._datasets: Sequence[ScoredRows] = ()  # whose scores the graph updates
         self._loss_sums: list[Float64Array] = []  # of each, if it also sums their losses
         self._n_steps = min(params.max_depth, (params.max_leaves or math.inf) - 1, _FIRST_STEPS)
         self._replays_per_batch = 1.0
+
+    def _allocate_within(self, n_bytes: int) -> None:
+        """Free memory is only an estimate, so a batch that does not fit is made smaller."""
+        while True:
+            shape = plan_batch(self._on_host, self._n_rows, self._n_cells, n_bytes)
+            try:
+                return self._allocate_batch(shape)
+            except MemoryError:
+                if shape == plan_batch(self._on_host, self._n_rows, self._n_cells, 0):
+                    raise
+            self._rows = self._row_views = self._search = self._histograms = self._flat_pool = None
+            n_bytes //= 2
+
+    def _allocate_batch(self, shape: BatchShape) -> None:
+        self._allocate_rows(shape.n_trees)
+        histograms = new_histograms(self._on_host, shape, self._groups)
+        self._n_histograms, self._histograms = shape.n_histograms, as_argument(histograms)
+        self._flat_pool = as_argument(histograms.pool.reshape(shape.n_trees, -1, 3 * self._n_cells))
+        self._search = as_argument(new_search(self._on_host, shape))
+        self._allocate_trees(shape.n_nodes)
 
     def _allocate_trees(self, n_nodes: int) -> None:
         n_stored = self.rounds_per_call * self._n_columns
@@ -88,46 +103,48 @@ class CudaBoostingBuilder(CudaRows):
             self._datasets, self._graph = datasets, None
         self._start_at(rounds)
         trees: list[Tree] = []
-        while n_missing := len(rounds) * self._n_columns - len(trees):
-            trees += self._replay(n_missing, first_column=len(trees) % self._n_columns)
+        while True:
+            progress = self._replay(len(rounds) * self._n_columns - len(trees))
+            trees += self._collect_trees(progress, first_column=len(trees) % self._n_columns)
+            if progress["phase"] == IDLE:
+                break
+            self._relieve_shortage(progress)
+        while self._replays_per_batch > _MAX_REPLAYS and self._n_steps < _MAX_STEPS:
+            self._n_steps, self._graph = 2 * self._n_steps, None
+            self._replays_per_batch /= 2
         return trees, [sums[: len(rounds)].get() for sums in self._loss_sums]
 
-    def _replay(self, n_trees: int, first_column: int) -> list[Tree]:
-        """Queue as many replays as `n_trees` should take, and collect those that they finish."""
+    def _replay(self, n_trees: int) -> Record:
+        """Replay the graph until `n_trees` are stored, or something runs short; return PROGRESS."""
         if self._graph is None:
             self._graph = capture_graph(self._launch_batch)
-        for _ in range(math.ceil(self._count_batches(n_trees) * self._replays_per_batch)):
-            self._graph.launch()
-        progress = download_records(self._progress, 1)
-        now = progress[0]
-        trees = self._collect_trees(now, first_column)
-        if now["lacks_nodes"]:
+        batches_per_tree = ceil_div(self._n_columns, self._n_trees) / self._n_columns
+        n_stored = 0
+        while True:
+            n_batches = (n_trees - n_stored) * batches_per_tree
+            for _ in range(math.ceil(n_batches * self._replays_per_batch)):
+                self._graph.launch()
+            progress = download_records(self._progress, 1)[0]
+            if progress["shortage"] != NO_SHORTAGE:
+                return progress
+            # The next batches are taken to be like these. If none has ended, the estimate doubles.
+            n_stored = int(progress["n_stored_trees"])
+            self._replays_per_batch = progress["n_replays"] / max(n_stored * batches_per_tree, 0.5)
+            if progress["phase"] == IDLE:
+                return progress
+
+    def _relieve_shortage(self, progress: Record) -> None:
+        """Empty the store, whose trees were just collected, and lengthen the trees if they ask."""
+        if progress["shortage"] == NEEDS_NODES:
             shorter = self._trees
             self._allocate_trees(4 * self._max_nodes)
             copy_growing_trees(shorter, self._trees)
-        else:
-            self._expect(now["n_replays"] / max(self._count_batches(len(trees)), 0.5))
-        if now["phase"] != IDLE:
-            now["n_replays"] = now["n_stored_trees"] = now["n_stored_nodes"] = now[
-                "lacks_nodes"
-            ] = 0
-            overwrite_records(self._progress, progress)
-        return trees
-
-    def _count_batches(self, n_trees: int) -> int:
-        return ceil_div(n_trees * ceil_div(self._n_columns, self._n_trees), self._n_columns)
-
-    def _expect(self, replays_per_batch: float) -> None:
-        """Take the next batches to be like the last. Deep trees get a graph of more steps."""
-        while replays_per_batch > _MAX_REPLAYS and self._n_steps < _MAX_STEPS:
-            self._n_steps, self._graph = 2 * self._n_steps, None
-            replays_per_batch /= 2
-        self._replays_per_batch = max(replays_per_batch, 1.0)
+        progress["shortage"] = NO_SHORTAGE
+        progress["n_replays"] = progress["n_stored_trees"] = progress["n_stored_nodes"] = 0
+        overwrite_records(self._progress, np.array([progress]))
 
     def _collect_trees(self, progress: Record, first_column: int) -> list[Tree]:
         n_trees, n_nodes = int(progress["n_stored_trees"]), int(progress["n_stored_nodes"])
-        if n_trees == 0:
-            return []
         stored = self._trees.finished
         finished = FinishedTrees(
             stored.spans[:n_trees].get(),

@@ -11,6 +11,8 @@ from gputrees.kernels.cuda.boosting.state import (
     FINISHING,
     GROWING,
     IDLE,
+    NEEDS_NODES,
+    NEEDS_STORAGE,
     NOT_SAMPLED,
     STARTING,
     Nodes,
@@ -80,8 +82,12 @@ def check_batch(
         if state.is_growing:
             is_growing = True
             if state.n_nodes + 2 > max_nodes:
-                now.lacks_nodes = True
-    if not is_growing and n_nodes <= finished.nodes.size:
+                now.shortage = NEEDS_NODES
+    if is_growing:
+        return
+    if n_nodes > finished.nodes.size:
+        now.shortage = NEEDS_STORAGE
+    else:
         now.phase, now.n_stored_nodes = FINISHING, n_nodes
         if now.first_column + n_trees == n_columns:
             ended_round[0] = now.round - now.first_round

@@ -53,7 +53,7 @@ _GRADIENT_LOW, _GRADIENT_HIGH, _COUNT_AND_TOP, _FIRST_PIECE = range(4)
 
 
 class PlaneLayout(NamedTuple):
-    """How gradient pairs are cut into pieces of `32 - count_bits` bits, and where those are added."""
+    """How gradient pairs are cut into pieces of `32 - count_bits` bits, and planes laid out."""
 
     count_bits: int
     n_pieces: int  # of a hessian, below its top; 0 if all hessians are equal
@@ -70,7 +70,7 @@ class PlaneLayout(NamedTuple):
         return (1 << self.count_bits) - 1
 
     def trimmed_to(self, n_cells: int) -> "PlaneLayout":
-        """No larger than is common, if that holds `n_cells`: spare shared memory serves as cache."""
+        """Of the common size, if that holds `n_cells`: spare shared memory serves as cache."""
         return (
             self._replace(plane_cells=_COMMON_CELLS)
             if n_cells <= _COMMON_CELLS < self.plane_cells

@@ -33,6 +33,9 @@ MAX_NEW_NODES = 2 * MAX_STEP_SPLITS
 # A graph holds the kernels of every phase, and those of another phase return at once.
 IDLE, STARTING, GROWING, FINISHING = range(4)
 
+# What the trees cannot go on without. The host supplies it at its next look.
+NO_SHORTAGE, NEEDS_NODES, NEEDS_STORAGE = range(3)
+
 PROGRESS = np.dtype(
     [
         ("phase", "i8"),
@@ -43,7 +46,7 @@ PROGRESS = np.dtype(
         ("n_replays", "i8"),  # of the graph, not counting idle ones
         ("n_stored_trees", "i8"),  # in `FinishedTrees`
         ("n_stored_nodes", "i8"),
-        ("lacks_nodes", "i8"),  # a tree has filled its arrays, and waits for longer ones
+        ("shortage", "i8"),
     ],
     align=True,
 )
