@@ -19,7 +19,7 @@ from gputrees.data.dataset import Dataset
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.mixins import Classifier, Regressor, SingleOutput
-from gputrees.kernels.layout.arrays import Array, Float64Array, Int32Array
+from gputrees.kernels.layout.arrays import Array, Float64Array
 from gputrees.kernels.layout.boosting import (
     EXPONENTIAL,
     GAMMA,
@@ -156,7 +156,7 @@ class BaseBoosting(TreeEstimator):
         )
 
 
-def subset(data: Dataset, rows: Int32Array) -> Dataset:
+def subset(data: Dataset, rows: Array) -> Dataset:
     """Some rows, in the same place as the whole."""
     values = executor_of(data.values).subset(rows)
     weights = (

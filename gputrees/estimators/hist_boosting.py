@@ -55,7 +55,8 @@ class _HistBoosting(BaseBoosting):
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), default=None
         X_val, y_val, sample_weight_val : default=None
-            Rows to stop early on, in place of `validation_fraction` of `X`.
+            Rows to stop early on, in place of `validation_fraction` of `X`. `class_weight` weighs
+            them too, unless there is a `sample_weight_val` but no `sample_weight`.
         """
         if X_val is None and (y_val is not None or sample_weight_val is not None):
             raise ValueError("y_val is provided, but X_val was not provided.")
@@ -72,7 +73,11 @@ class _HistBoosting(BaseBoosting):
             model.do_early_stopping_ = model._stops_early(len(data.targets), X_val is not None)
             datasets = [data]
             if X_val is not None:
-                datasets.append(model._read_validation(data, X_val, y_val, sample_weight_val))
+                validation = model._read_validation(data, X_val, y_val, sample_weight_val)
+                # Weights that the training rows lack stand for the class weights already.
+                if sample_weight_val is None or sample_weight is not None:
+                    validation = model._with_class_weights(validation, data)
+                datasets.append(validation)
             elif model.do_early_stopping_ and model.validation_fraction is not None:
                 parts = hold_out(data, model.validation_fraction, model._seed)
                 datasets = [subset(data, rows) for rows in parts]
@@ -125,17 +130,19 @@ class _HistBoosting(BaseBoosting):
         targets = self._validation_targets(y, values.shape[0])
         self._check_domain(targets)
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
-        if is_classifier(self) and self.class_weight is not None:
-            factors = self._class_factors(data.targets)[to_host(targets)[:, 0].astype(np.intp)]
-            weights = factors if weights is None else factors * to_host(weights)
-            weights = read_weights(weights, len(targets))
         return data._replace(values=values, targets=targets, weights=weights)
 
-    def _class_factors(self, targets: Float64Array) -> Float64Array:
-        """What `class_weight` gives each class in the training rows, which "balanced" counts."""
-        factors = np.ones(self.n_classes_)
-        factors[to_host(targets)[:, 0].astype(np.intp)] = self._weigh_classes(targets, None)
-        return factors
+    def _with_class_weights(self, validation: Dataset, training: Dataset) -> Dataset:
+        """Give each class the weight that it has in the training rows, which "balanced" counts."""
+        if not is_classifier(self) or self.class_weight is None:
+            return validation
+        by_class = np.ones(self.n_classes_)
+        training_labels = to_host(training.targets)[:, 0].astype(np.intp)
+        by_class[training_labels] = self._weigh_classes(training.targets, None)
+        weights = by_class[to_host(validation.targets)[:, 0].astype(np.intp)]
+        if validation.weights is not None:
+            weights *= to_host(validation.weights)
+        return validation._replace(weights=read_weights(weights, len(weights)))
 
     def _boosting_params(self, data: Dataset) -> BoostingParams:
         n_features, unit = data.values.shape[1], 1.0

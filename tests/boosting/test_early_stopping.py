@@ -123,15 +123,18 @@ def test_a_narrower_huber_loss_does_not_pass_for_a_lower_one():
 def test_class_weight_weighs_the_validation_rows(class_weight):
     labels = noisy[:600] > np.sort(noisy[:600])[479]  # a fifth
     rows = {"X": X[:600], "y": labels, "X_val": X[600:], "y_val": noisy[600:] > 1}
-    weights = 1.0 + np.arange(400) % 3
-    model = HistGradientBoostingClassifier(class_weight=class_weight)
-    expected = HistGradientBoostingClassifier().fit(
-        **rows,
-        sample_weight=np.where(labels, 2.5, 0.625),
-        sample_weight_val=weights * np.where(rows["y_val"], 2.5, 0.625),
-    )
-    model.fit(**rows, sample_weight_val=weights)
-    np.testing.assert_array_equal(model.validation_score_, expected.validation_score_)
+    factors, val_factors = (np.where(rows[name], 2.5, 0.625) for name in ("y", "y_val"))
+    weights, val_weights = (1.0 + np.arange(n_rows) % 3 for n_rows in (600, 400))
+
+    def scores(class_weight, weights, val_weights):
+        model = HistGradientBoostingClassifier(class_weight=class_weight)
+        model.fit(**rows, sample_weight=weights, sample_weight_val=val_weights)
+        return model.validation_score_.tolist()
+
+    expected = scores(None, factors, val_factors)
+    assert scores(class_weight, None, None) == scores(class_weight, None, val_factors) == expected
+    expected = scores(None, factors * weights, val_factors * val_weights)
+    assert scores(class_weight, weights, val_weights) == expected
 
 
 @pytest.mark.parametrize("labels", [np.arange(20_002) % 3, np.arange(20_002) == 7])

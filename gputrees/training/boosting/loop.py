@@ -76,7 +76,7 @@ def _grow(
         batch = numbers[start : start + size]
         trees, losses = rounds.grow_rounds(batch, params.records_scores and params.scorer is None)
         for index, number in enumerate(batch):
-            scores = []
+            scores = list[float]()
             if params.records_scores:
                 scores = (
                     rounds.scores(params.scorer) if params.scorer else (-losses[index]).tolist()
