@@ -12,6 +12,7 @@ from sklearn.base import is_classifier
 
 from gputrees.dask.pairing import pair_rows
 from gputrees.dask.table import ClusterTable
+from gputrees.dask.tasks import keep_busy
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.kernels.layout.arrays import Array
@@ -30,7 +31,7 @@ def fit(
         raise TypeError(f"This takes a gputrees estimator, not a {type(estimator).__name__}.")
     _refuse_what_needs_all_rows(estimator.get_params(deep=False))
     client, X = client or default_client(), _by_rows(X)
-    with client.as_current():
+    with client.as_current(), keep_busy(client):
         rows = pair_rows(client, X, {"y": y, "sample_weight": sample_weight})
         return estimator.fit(ClusterTable(client, rows.blocks, rows.lengths), **rows.others)
 

@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from contextlib import closing
 
 import numpy as np
 from distributed import Client
 
 from gputrees.backend.selection import DeviceRequest, host_backend, run_job, runs_of
-from gputrees.dask.tasks import dense, on_worker, shared
+from gputrees.dask.boosting import ClusterRounds
+from gputrees.dask.tasks import Piece, dense, on_worker, shared
 from gputrees.data.binning import BinnedTable, join_bins
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.cpu.binning.dense import bin_sorted_columns
@@ -28,13 +29,6 @@ from gputrees.training.forest.fit import ForestParams
 
 _RUNS_PER_THREAD = 8  # so that a slow or a lost worker delays little
 _SUMMED_CELLS = 1 << 25
-
-
-class Piece(NamedTuple):
-    """One partition, and its rows in the whole table."""
-
-    block: Any  # a future
-    rows: range
 
 
 class ClusterValues(Executor):
@@ -139,9 +133,9 @@ class ClusterValues(Executor):
     def run_rounds(
         self, request: DeviceRequest, inputs: BoostingInputs, train: Callable[[Rounds], None]
     ) -> None:
-        from gputrees.dask.boosting import ClusterRounds
-
-        with ClusterRounds(request, inputs) as rounds:
+        table = self.find_bins(inputs.datasets[0], inputs.params.max_bins)
+        with closing(ClusterRounds(self.client, request, inputs, table)) as rounds:
+            rounds.start()
             train(rounds)
 
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Client, Future
 
-from gputrees.dask.partitions import ClusterValues, Piece
+from gputrees.dask.partitions import ClusterValues
+from gputrees.dask.tasks import Piece
 from gputrees.data.precision import distinct_values, may_round, merge_distinct
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema, numeric_columns

@@ -1,16 +1,15 @@
-"""The rows that one worker holds during boosting. It is a Dask actor."""
+"""The rows that one worker holds during boosting."""
 
 import pickle
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import get_worker
 
-from gputrees.backend.selection import DeviceRequest, open_backend
+from gputrees.backend.selection import DeviceRequest, host_backend, open_backend
 from gputrees.dask.tasks import dense, on_worker
 from gputrees.data.binning import BinnedTable
-from gputrees.kernels.cpu.backend import CpuBackend
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, Int64Array
 from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.training.boosting.level_wise import Call
 from gputrees.training.boosting.line_search import group_rows, integer_sums
@@ -18,44 +17,49 @@ from gputrees.training.boosting.local import ScoredDataset
 from gputrees.training.boosting.rounds import BoostingInputs, new_context
 
 
+class ShardPlan(NamedTuple):
+    """All that a worker needs for boosting, but for its partitions."""
+
+    inputs: BoostingInputs  # with the targets and weights of its own rows, and no values
+    row_numbers: Int64Array  # of its training rows, in the whole table
+    table: BinnedTable  # the bin edges alone
+    n_weighted: int  # of all the training rows, those with a positive weight
+
+
 class WorkerShard:
-    def __init__(
-        self,
-        job: DeviceRequest,
-        plan: tuple[BoostingInputs, Array, BinnedTable, int],
-        blocks: list[list[Array]],
-    ) -> None:
-        """`plan` has this worker's rows without their values, and the training rows' numbers."""
-        (boosting_params, sets, starts, kept), row_numbers, table, n_counted = plan
-        job, self._n_requests = on_worker(job, get_worker().state.nthreads), 0
-        values = [
-            np.concatenate([np.empty((0, table.n_features), np.float32), *map(dense, own)])
-            for own in blocks
-        ]
-        with CpuBackend(job.n_jobs) as host:
-            table = table._replace(binned=host.bin_values(values[0], table.bin_edges))
-        self._backend = backend = open_backend(job)
+    """A Dask actor around a backend's `Shard`, which also keeps the rows' raw scores."""
+
+    def __init__(self, request: DeviceRequest, plan: ShardPlan, blocks: list[list[Array]]) -> None:
+        """`blocks[dataset]` are the worker's partitions."""
+        inputs, table = plan.inputs, plan.table
+        request, self._n_requests = on_worker(request, get_worker().state.nthreads), 0
+        no_rows = np.empty((0, table.n_features), np.float32)
+        tables = [np.concatenate([no_rows, *map(dense, partitions)]) for partitions in blocks]
+        with host_backend(request.n_jobs) as host:
+            table = table._replace(binned=host.bin_values(tables[0], table.bin_edges))
+        self._backend = backend = open_backend(request)
         with backend.in_this_thread():
-            self._parts = [
+            self._datasets = [
                 ScoredDataset.of(
                     backend,
-                    data._replace(values=backend.upload(own)),
-                    boosting_params.objective,
+                    data._replace(values=backend.upload(values)),
+                    inputs.params.objective,
                     start,
-                    kept,
+                    inputs.kept,
                 )
-                for data, own, start in zip(sets, values, starts, strict=True)
+                for data, values, start in zip(inputs.datasets, tables, inputs.starts, strict=True)
             ]
-            scores = self._parts[0].scores._replace(row_numbers=backend.upload(row_numbers))
+            scores = self._datasets[0].scores._replace(row_numbers=backend.upload(plan.row_numbers))
+            n_categories = inputs.datasets[0].n_categories
             context = new_context(
-                backend, boosting_params, table.on(backend), sets[0].n_categories, n_counted
+                backend, inputs.params, table.on(backend), n_categories, plan.n_weighted
             )
             self._shard = backend.start_shard(context, scores)
 
     def serve(self, number: int, calls: bytes) -> Any:
         """Make each call, here or on the backend's shard, and return the last result."""
         if number != self._n_requests:
-            raise ConnectionError("its rows were rebuilt on another worker, without their scores")
+            raise ConnectionError("Dask started its shard again, without the scores")
         self._n_requests += 1
         requested: list[Call] = pickle.loads(calls)
         with self._backend.in_this_thread():
@@ -64,29 +68,31 @@ class WorkerShard:
         return result
 
     def device(self) -> str:
+        """The name of the device that it works on."""
         return self._backend.name
 
     def add_trees(self, trees: Trees) -> None:
-        for part in self._parts:
-            part.add_trees(self._backend, trees)
+        """Add their leaves to the raw scores of every dataset."""
+        for dataset in self._datasets:
+            dataset.add_trees(self._backend, trees)
 
     def losses(self) -> list[float]:
-        return [float(self._shard.partial_losses(part.scores).sum()) for part in self._parts]
+        """The weighted sum of each dataset's losses."""
+        return [float(self._shard.partial_losses(data.scores).sum()) for data in self._datasets]
 
-    def order_derivatives(self, number: int, tree: Tree, leaf_numbers: Array) -> list[float]:
-        """Order the drawn rows' derivatives by leaf, and return the largest of each kind."""
+    def order_derivatives(self, number: int, tree: Tree, leaf_numbers: Int64Array) -> list[float]:
+        """Order the sampled rows' gradients and hessians by leaf. Returns the largest of each."""
         backend, (*derivatives, weights) = self._backend, self._shard.derivatives(number)
         rows = backend.xp.flatnonzero(weights)
-        leaves = self._parts[0].leaves_in(backend, tree) if len(weights) else rows
-        counts = np.bincount(backend.download(leaves[rows]), minlength=leaf_numbers[-1] + 1)[
-            leaf_numbers
-        ]
-        order, self._bounds = group_rows(leaves, counts, rows)
-        self._ordered = [own[order] for own in derivatives]
-        return [float(abs(own).max()) if len(own) else 0.0 for own in self._ordered]
+        leaves = self._datasets[0].leaves_in(backend, tree) if len(weights) else rows
+        counts = np.bincount(backend.download(leaves[rows]), minlength=leaf_numbers[-1] + 1)
+        order, self._bounds = group_rows(leaves, counts[leaf_numbers], rows)
+        self._ordered = [values[order] for values in derivatives]
+        return [float(abs(values).max()) if len(values) else 0.0 for values in self._ordered]
 
-    def sum_derivatives(self, exponents: list[int]) -> list[Array]:
+    def sum_derivatives(self, exponents: list[int]) -> list[Int64Array]:
+        """Each leaf's sums of those, in units of 2 ** -exponent."""
         return [
-            integer_sums(own, self._bounds, exponent)
-            for own, exponent in zip(self._ordered, exponents, strict=True)
+            integer_sums(values, self._bounds, exponent)
+            for values, exponent in zip(self._ordered, exponents, strict=True)
         ]

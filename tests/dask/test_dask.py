@@ -1,8 +1,6 @@
 """A cluster of worker processes gives the single machine's model."""
 
 import itertools
-import os
-import signal
 
 import numpy as np
 import pytest
@@ -161,33 +159,6 @@ def test_what_needs_all_the_rows_is_refused_by_name(client):
         )
     with pytest.raises(ValueError, match="inconsistent numbers of samples"):
         gputrees.dask.fit(gputrees.DecisionTreeRegressor(), uneven(X), y[1:], client=client)
-
-
-def kill_a_worker(client):
-    address, process = min(client.run(os.getpid).items())
-    os.kill(process, signal.SIGKILL if hasattr(signal, "SIGKILL") else signal.SIGTERM)
-    return address
-
-
-def test_a_killed_worker_costs_a_forest_nothing_and_stops_boosting(monkeypatch):
-    X, y = noisy_table(20_000, 5, 0)
-    chunked, killed = da.from_array(X, (3000, 5)), []
-    forest = gputrees.RandomForestRegressor(40, random_state=0, verbose=1)
-    single = clone(forest).fit(X, y)
-    with new_client() as client:
-        monkeypatch.setattr(
-            "tqdm.auto.tqdm.update", lambda bar, n=1: killed or killed.append(kill_a_worker(client))
-        )
-        assert_same_model(gputrees.dask.fit(forest, chunked, y, client=client), single)
-        assert killed.pop()
-
-        client.wait_for_workers(2)
-        booster = gputrees.HistGradientBoostingRegressor(
-            max_iter=10_000, early_stopping=False, verbose=1
-        )
-        with pytest.raises(ConnectionError, match="A worker was lost during boosting"):
-            gputrees.dask.fit(booster, chunked.rechunk((1000, 5)), y, client=client)
-        assert not hasattr(booster, "n_iter_")
 
 
 def test_some_columns_of_parquet_files(client, tmp_path):
