@@ -53,6 +53,10 @@ class ClusterRounds(Rounds):
 
     def close(self) -> None:
         """Free the workers."""
+        self._stop_shards()
+        del self._grower  # it refers back here, which would keep the partitions until a collection
+
+    def _stop_shards(self) -> None:
         shards, self._shards = self._shards, None
         if shards is not None:
             shards.close()
@@ -62,7 +66,7 @@ class ClusterRounds(Rounds):
             try:
                 return step()
             except ConnectionError as error:
-                self.close()
+                self._stop_shards()
                 last_error = error
         raise ConnectionError(
             f"Workers were lost {_MOST_ATTEMPTS} times in one round of boosting. They may be "

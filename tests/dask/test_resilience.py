@@ -74,7 +74,7 @@ def test_boosting_gives_up_if_workers_are_always_lost(monkeypatch):
 
 def test_a_boosting_cluster_is_never_idle_and_spares_no_worker(monkeypatch):
     def wait_until(condition):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 20
         while not condition():
             assert time.monotonic() < deadline
             time.sleep(0.01)
