@@ -15,6 +15,11 @@ def percent(fraction: float, decimals: int = 0) -> str:
     return f"{fraction:.{decimals}%}"
 
 
+def rounded(number: float, digits: int = 4) -> str:
+    """Without an exponent for the large numbers that people write in full."""
+    return f"{number:.0f}" if 10**digits <= abs(number) < 1e12 else f"{number:.{digits}g}"
+
+
 def printable(text: str) -> str:
     """On one line, and with nothing that a terminal would obey."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -75,16 +75,15 @@ class SourceRules(NamedTuple):
 
     def values_of(self, X: Any, table: Table) -> Array:
         """`table` is what `X` holds."""
+        if issparse(X) and self.schema.categories:
+            raise TypeError("A model with categorical columns needs a dense table.")
         if self.library == "scikit-learn":
             return self._read_as_sklearn(table)
-        if issparse(X):
-            if self.library == "XGBoost":
-                raise TypeError(
-                    "XGBoost takes the absent cells of a sparse table for missing, and gputrees "
-                    "for zero. Pass a dense table."
-                )
-            if self.schema.categories:
-                raise TypeError("A model with categorical columns needs a dense table.")
+        if issparse(X) and self.library == "XGBoost":
+            raise TypeError(
+                "XGBoost takes the absent cells of a sparse table for missing, and gputrees for "
+                "zero. Pass a dense table."
+            )
         if isinstance(X, np.ma.MaskedArray):
             raise TypeError(f"{self.library} ignores a mask. Pass an array with NaN.")
         if table.names is None:
@@ -103,15 +102,15 @@ class SourceRules(NamedTuple):
                     "makes numbers of it. Convert it to floats."
                 )
                 raise ValueError(column.message(problem))
-        # Our schema would also take 0.1 in float32 for the category 0.1.
-        fractional = {
+        # Numbers must match exactly, where our schema would let them differ beyond float32.
+        codes = {
             j: _codes_of(table.column(j), categories)
             for j, categories in self.schema.categories.items()
-            if any(isinstance(category, float) and category % 1 for category in categories)
+            if not table.column(j).kinds() - {"numbers"} and _are_numbers(categories)
         }
-        others = {j: labels for j, labels in self.schema.categories.items() if j not in fractional}
-        schema = replace(self.schema, categories=others) if fractional else self.schema
-        return schema.values_of(_with_columns(table, fractional))
+        others = {j: labels for j, labels in self.schema.categories.items() if j not in codes}
+        schema = replace(self.schema, categories=others) if codes else self.schema
+        return schema.values_of(_with_columns(table, codes))
 
     def _read_array(self, table: Table) -> Table:
         """Both libraries round an array that is not of floats to float32."""
@@ -206,6 +205,10 @@ def _codes_of(column: Column, categories: list[Any]) -> Float64Array:
     column = column.as_categorical()
     codes = {category: code for code, category in enumerate(categories)}
     return np.array([*map(codes.get, column.labels or ()), None], float)[column.values]
+
+
+def _are_numbers(categories: list[Any]) -> bool:
+    return all(isinstance(category, int | float) for category in categories)
 
 
 def _could_be_codes(categories: list[Any]) -> bool:

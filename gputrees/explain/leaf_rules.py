@@ -10,7 +10,7 @@ from gputrees.estimators.inspection import fitted_model
 from gputrees.explain.conditions import Condition
 from gputrees.explain.view import TreeView
 from gputrees.kernels.layout.forest import VARIANCE
-from gputrees.text import percent
+from gputrees.text import percent, rounded
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,12 @@ class Rule:
         if self.confidence is not None:
             figures.append(f"confidence {percent(self.confidence, 1)}")
         if self.spread is not None:
-            figures.append(f"give or take {self.spread:.3g}")
+            figures.append(f"give or take {rounded(self.spread, 3)}")
         if self.expected is not None:
-            figures.append(f"the model expects {self._expected_text(self.expected)}")
+            is_number = self.spread is not None
+            expected = rounded(self.expected) if is_number else percent(self.expected, 1)
+            figures.append(f"the model expects {expected}")
         return f"{premise} {outcome} ({', '.join(figures)})"
-
-    def _expected_text(self, expected: float) -> str:
-        return f"{expected:.6g}" if self.spread is not None else percent(expected, 1)
 
 
 def rules(

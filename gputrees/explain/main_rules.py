@@ -14,7 +14,7 @@ from gputrees.explain.metrics import class_fractions, rare_class
 from gputrees.explain.view import TreeView
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.model.fitted import FittedModel
-from gputrees.text import printable
+from gputrees.text import printable, rounded
 
 _DEPTH, _N_RULES, _N_RARE_RULES, _N_FEATURES = 3, 4, 2, 12
 _LEAST_SUPPORT = 0.02  # of an imitating rule, unless a class is rarer than that
@@ -141,7 +141,7 @@ def _given_groups(evidence: Evidence, tree: FittedModel, leaves: Int64Array) -> 
             continue
         expected = np.average(predictions[inside], 0, weights[inside])
         support = float(weights[inside].sum() / weights.sum())
-        rule = Rule(conditions, expected[0], f"{expected[0]:.6g}", len(inside), support)
+        rule = Rule(conditions, expected[0], rounded(expected[0]), len(inside), support)
         truth = None if evidence.targets is None else evidence.targets[rows[inside], 0]
         if model.classes:
             true = None
@@ -154,6 +154,6 @@ def _given_groups(evidence: Evidence, tree: FittedModel, leaves: Int64Array) -> 
         else:
             mean = np.average(truth, weights=weights[inside])
             spread = float(np.average((truth - mean) ** 2, weights=weights[inside]) ** 0.5)
-            figures = {"outcome": f"{mean:.6g}", "spread": spread, "expected": float(expected[0])}
+            figures = {"outcome": rounded(mean), "spread": spread, "expected": float(expected[0])}
             groups.append(_Group(replace(rule, prediction=mean, **figures)))
     return groups

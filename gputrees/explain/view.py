@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.forest import ABSOLUTE, ENTROPY, POISSON
 from gputrees.kernels.layout.trees import MULTIWAY
 from gputrees.model.fitted import FittedModel
-from gputrees.text import counted, percent, printable
+from gputrees.text import counted, percent, printable, rounded
 
 _IMPURITY_NAMES = {ENTROPY: "entropy", POISSON: "Poisson deviance", ABSOLUTE: "absolute error"}
 _NOISE = 1e-9  # of a tree's largest value; a smaller one is what rounding left of 0
@@ -131,7 +131,7 @@ class TreeView:
             return printable(", ".join(map(str, self.predictions[node])))
         values = np.where(abs(self.predictions[node]) < self._noise, 0.0, self.predictions[node])
         if not self.adds_scores:
-            return ", ".join(_short(value, digits) for value in values)
+            return ", ".join(rounded(value, digits) for value in values)
         text = f"{values[0]:+.{digits}g}"
         if not self.model.classes:
             return text
@@ -157,7 +157,7 @@ class TreeView:
         if self.adds_scores or np.isnan(impurity):
             return None
         name = _IMPURITY_NAMES.get(outputs.criterion, "gini" if outputs.are_classes else "variance")
-        return f"{name} {impurity:.3f}" if outputs.are_classes else f"{name} {_short(impurity, 4)}"
+        return f"{name} {impurity:.3f}" if outputs.are_classes else f"{name} {rounded(impurity, 4)}"
 
     def class_lines(self, node: int, most: int = 3) -> list[str]:
         """For up to `most` classes of one output: the name, any count of rows, and the fraction."""
@@ -183,8 +183,3 @@ class TreeView:
         )
         counts = nodes.value[0] * nodes.n_rows[0]
         return is_even and np.allclose(counts, np.rint(counts), 0, 1e-6)
-
-
-def _short(value: Any, digits: int) -> str:
-    """Without an exponent for the large numbers that people write in full."""
-    return f"{value:.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"

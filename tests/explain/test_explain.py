@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from sklearn.metrics import log_loss
 
 import gputrees
 from gputrees import explain
@@ -166,3 +167,44 @@ def test_other_rows_with_the_same_labels_are_not_taken_for_the_training_rows():
     assert "training rows" not in str(explain.describe(forest, X[1::2], y[1::2]).scores)
     with pytest.raises(ValueError, match="needs the training rows"):
         explain.permutation_importance(forest, X[1::2], y[1::2], out_of_bag=True)
+
+
+def stump_text(column, y, **options):
+    tree = gputrees.DecisionTreeClassifier(**{"max_depth": 1} | options)
+    return to_text(tree.fit(pd.DataFrame({"x": column}), y))
+
+
+def test_conditions_read_as_a_person_writes_them():
+    flags, y = np.arange(6) > 2, [0, 0, 1, 1, 1, 1]
+    assert stump_text(flags, y) == "x is false: 0 (67% of 3 rows)\nx is true: 1 (3 rows)"
+    assert stump_text([24.15, 25.4667], [0, 1]).startswith("x <= 24.80835: ")
+    assert "missing" not in stump_text([1, 2, 3], [0, 1, 1])
+    assert "x > 1.5 or missing" in stump_text([1, 2, None], [0, 1, 1])
+    times = pd.to_timedelta([8, 9], "h")
+    assert stump_text(times, [0, 1]).startswith("x <= 8:30:00: ")
+    huge = [-(2**62), 0, 1, 2**62, 2**62 + 1]
+    assert stump_text(huge, [0, 0, 0, 0, 1]).startswith(f"x <= {2**62}: ")
+
+
+def test_ordered_categories_are_shown_by_name():
+    sizes = pd.Categorical.from_codes([0, 1, 2, 3] * 2, ["S", "M", "L", "XL"], ordered=True)
+    tree = gputrees.DecisionTreeRegressor().fit(pd.DataFrame({"size": sizes}), [0, 1, 5, 5] * 2)
+    assert {rule.conditions for rule in rules(tree)} == {
+        ("size <= S",),
+        ("size = M",),
+        ("size > M",),
+    }
+    assert "size <= M" in node_table(tree).condition.tolist()
+
+
+def test_rounding_noise_is_shown_as_zero():
+    X, y = noisy_table(200, 2, 0)
+    booster = gputrees.HistGradientBoostingRegressor(max_iter=1).fit(X, y)
+    assert '0 [label="+0\\n200 rows"]' in to_graphviz(booster)
+
+
+def test_scores_by_trees_take_a_scorer():
+    X, y = noisy_table(200, 2, 2)
+    booster = gputrees.HistGradientBoostingClassifier(max_iter=3).fit(X, y)
+    expected = [-log_loss(y, stage) for stage in booster.staged_predict_proba(X)]
+    np.testing.assert_allclose(scores_by_trees(booster, X, y, scoring="neg_log_loss"), expected)

@@ -72,3 +72,24 @@ def test_dollar_signs_are_not_formulas():
     for ax in (plot.tree(tree), plot.importances(tree, frame, labels)[0], regions):
         ax.figure.canvas.draw()
     assert [text.get_text() for text in regions.get_legend().get_texts()] == tree.classes_.tolist()
+
+
+def test_a_box_has_the_classes_and_the_impurity():
+    X, y = np.arange(8)[:, None] > 3, ["no"] * 5 + ["yes", "yes", "no"]
+    ax = plot.tree(gputrees.DecisionTreeClassifier().fit(X, y))
+    assert [text.get_text() for text in ax.texts][3:] == [
+        *("x0 is false", "4 rows, gini 0.000\nno: 4 (100%)\nyes: 0 (0%)", "→ no"),
+        *("x0 is true", "4 rows, gini 0.500\nno: 2 (50%)\nyes: 2 (50%)", "→ no"),
+    ]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["no", "yes"]
+
+
+def test_other_columns_are_averaged_over_the_rows():
+    X, y = noisy_table(200, 3, 2, n_values=8)
+    model = gputrees.DecisionTreeClassifier(max_depth=5).fit(X, y)
+    ax = plot.decision_regions(model, X, features=[1, 2])
+    assert ax.get_title() == "Averaged over the 1 other column of 200 rows"
+    corners, drawn = ax.collections[0].get_coordinates(), ax.collections[0].get_array()
+    for row, column in [(5, 20), (50, 50), (70, 90)]:
+        X[:, 1:] = (corners[row, column] + corners[row + 1, column + 1]) / 2
+        assert drawn[row, column] == pytest.approx(model.predict_proba(X)[:, 1].mean())
