@@ -1,5 +1,6 @@
 """The `gputrees` command."""
 
+import io
 import sys
 
 from gputrees.extras import require
@@ -13,6 +14,8 @@ def main() -> None:
             require(library, "cli")
         from gputrees.cli.commands import run
 
+        if isinstance(sys.stdout, io.TextIOWrapper):  # so that labels survive any locale
+            sys.stdout.reconfigure(encoding="utf-8")
         sys.exit(run(sys.argv[1:]))
     except ImportError as error:
         sys.exit(f"error: {printable(str(error))}")

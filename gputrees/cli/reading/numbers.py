@@ -31,7 +31,7 @@ class Amounts(NamedTuple):
 
 def split_amounts(cells: pl.Series) -> Amounts:
     """Text that is no amount stays among the figures."""
-    currencies = cells.str.extract(f"({_CURRENCY})")
+    currencies = cells.str.extract(_CURRENCY, 0)
     if currencies.count():
         cells = cells.str.replace(rf"\s?(?:{_CURRENCY})\s?", "")
     units = cells.str.extract(rf"\d\s?({_UNIT})$")
