@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import (
+    Array,
+    Float64Array,
+    Histogram,
+    Int64Array,
+    RecordArray,
+    UInt32Array,
+    ValueArray,
+)
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling
@@ -13,52 +21,51 @@ from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
 
-class Growth(Protocol):
-    """A batch of trees in the making. Its open nodes advance a level at a time."""
+class ForestBuilder(Protocol):
+    """A batch of growing trees, whose open nodes advance a level at a time.
 
-    def open_level(self) -> bool:
-        """Take up the nodes that the last level opened; False if there are none."""
-
-    def grow_small_nodes(self) -> None:
-        """Advance the nodes that fit fast memory by fused steps: by a level, or to their leaves."""
-
-    def find_splits(self) -> Any:
-        """Build the other nodes' histograms, and return the best split of each."""
-
-    def partition(self, choices: Any) -> None:
-        """Split those nodes, reopen them for more features, or close them as leaves."""
-
-
-class ForestBuilder(Growth, Protocol):
-    """Trees whose nodes draw their own features, and so inherit no histogram.
-
-    `open_level` is the one point in a level at which the host waits for the device.
+    Each node samples its own features, and so inherits no histogram. `open_level` is the one point
+    in a level at which the host waits for the device.
     """
 
-    def open_nodes(self) -> Array:
-        """The level's nodes, as `layout.NODE` records on the host."""
+    def open_level(self) -> bool:
+        """Move on to the nodes that the last level created; False if there are none."""
 
-    def set_min_path_gain(self, min_path_gain: Array) -> None:
-        """From now on, make no split in tree `i` whose priority is below `min_path_gain[i]`."""
+    def open_nodes(self) -> RecordArray:
+        """The level's nodes, as `layout.forest.NODE` records on the host."""
+
+    def set_min_path_gain(self, min_path_gain: Float64Array) -> None:
+        """From now on, make no split in tree `i` whose path gain is below `min_path_gain[i]`."""
+
+    def grow_small_nodes(self) -> None:
+        """Grow the nodes that fit fast memory to their leaves."""
+
+    def find_splits(self) -> Any:
+        """The best split of each of the other nodes, in whatever form `partition` takes."""
+
+    def partition(self, choices: Any) -> None:
+        """Split those nodes, keep them open to try more features, or make them leaves."""
 
     def compact(self) -> Trees:
         """The finished trees. Records may be in the backend's memory; the rest is on the host."""
 
-    def leaf_rows(self) -> Array:
+    def leaf_rows(self) -> Int64Array:
         """Under `keeps_rows`, each tree's samples from its first leaf to its last, on the host."""
 
-    def prune_to_max_leaves(self, leaves: Array) -> None:
-        """After a harvest under `max_leaves`, open `leaves` and drop the splits inside them."""
+    def prune_to_max_leaves(self, leaves: RecordArray) -> None:
+        """After `compact` under `max_leaves`, open `leaves` again and drop the splits below."""
 
 
 class Losses(Protocol):
-    def derivatives(self, number: int) -> Array:
+    """What can be asked about the loss of some rows at their present scores."""
+
+    def derivatives(self, number: int) -> Float64Array:
         """[weighted gradient, weighted hessian or weight, row] of a tree of the present round.
 
-        The weight is 0 for a row that was not drawn.
+        The weight is 0 for a row that was not sampled.
         """
 
-    def partial_losses(self, scores: LossInputs) -> Array:
+    def partial_losses(self, scores: LossInputs) -> Float64Array:
         """Weighted sums that add up to the loss of some rows, on the host."""
 
 
@@ -79,7 +86,7 @@ class MultiRoundBuilder(Protocol):
 
     def grow_rounds(
         self, rounds: range, datasets: list[ScoredRows], sums_losses: bool
-    ) -> tuple[list[Tree], list[Array]]:
+    ) -> tuple[list[Tree], list[Float64Array]]:
         """Grow some rounds, and add them to the scores of the training rows and other datasets.
 
         Returns the trees and, if asked, each dataset's `partial_losses` after each round.
@@ -92,13 +99,13 @@ class Shard(Losses, Protocol):
     Histograms are [node, bin of any feature, gradient, hessian or count].
     """
 
-    def compute_gradients(self) -> Array:
+    def compute_gradients(self) -> Float64Array:
         """[tree, gradient or hessian]: the largest magnitudes, at the present scores."""
 
-    def start_round(self, gradient_bounds: Array, round_: int) -> Array:
+    def start_round(self, gradient_bounds: Float64Array, round_: int) -> Histogram:
         """Quantize and sample the rows, and return the histogram of each tree's root."""
 
-    def split_nodes(self, splits: LevelSplits) -> Array:
+    def split_nodes(self, splits: LevelSplits) -> Histogram:
         """Pass rows to the next level, and return the histogram of each smaller child."""
 
 
@@ -121,10 +128,10 @@ class Backend(Protocol):
         """From another thread: make the work in hand stop soon."""
 
     def block_cells(self) -> int:
-        """How much of a host table to upload at a time."""
+        """How many values of a host table to upload at a time."""
 
     def upload_binned(self, binned: BinnedMatrix) -> BinnedMatrix:
-        """Codes that any backend made."""
+        """Bins that any backend made, in this one's memory."""
 
     def upload(self, array: Array) -> Array:
         """A NumPy or CuPy array as a C-contiguous array of this backend; no copy if it is one.
@@ -138,45 +145,51 @@ class Backend(Protocol):
     def upload_blocks(self, blocks: Iterable[tuple[slice, Array]]) -> Iterator[tuple[slice, Array]]:
         """`upload` of each dense host block. A GPU copies the next while the caller uses one."""
 
-    def download(self, array: Array, out: Array = None) -> Array:
+    def download(self, array: Array, out: Array | None = None) -> Array:
         """An array of this backend, or one that is already on the host, on the host."""
 
-    def find_bins(self, values: Array, max_bins: int | Array) -> list[BinEdges]:
+    def find_bins(self, values: Array, max_bins: int | Int64Array) -> list[BinEdges]:
         """The bins of successive runs of columns, on the host; `max_bins` may be one a column."""
 
     def bin_values(self, values: Array, bin_edges: BinEdges) -> BinnedMatrix:
-        """Code a table with bins that are on the host."""
+        """The bin of each value of a table. `bin_edges` are on the host."""
 
     def map_batches(
         self, grow: Callable[[range], Trees], context: ForestContext, trees: range
     ) -> Iterator[Trees]:
-        """Cut `trees` into batches that suit the device, and yield `grow` of each, in order."""
+        """Divide `trees` into batches that suit the device, and yield `grow` of each, in order."""
 
     def start_trees(
-        self, context: ForestContext, trees: range, weights: Array = None
+        self, context: ForestContext, trees: range, weights: UInt32Array | None = None
     ) -> ForestBuilder:
-        """Draw the rows of a batch of trees, or take `weights[tree, row]`; open their roots."""
+        """Sample the rows of a batch of trees, or take `weights[tree, row]`; create the roots."""
 
     def start_boosting(
         self, boost: BoostingContext, scores: LossInputs, may_update: bool
     ) -> BoostingBuilder:
         """`may_update` says that every row is in every tree, and that its leaves are final."""
 
-    def start_shard(self, boost: BoostingContext, scores: LossInputs) -> Shard: ...
+    def start_shard(self, boost: BoostingContext, scores: LossInputs) -> Shard:
+        """Hold one worker's rows for a fit on a cluster."""
 
-    def count_draws(self, sampling: RowSampling, trees: range) -> Array:
+    def count_draws(self, sampling: RowSampling, trees: range) -> UInt32Array:
         """How often each tree's bootstrap drew each row."""
 
     def load_trees(self, trees: Trees) -> Any:
         """Host trees in the form that the next two methods take; worth keeping between calls."""
 
     def add_predictions(
-        self, trees: Any, values: Array, totals: Array, hard_vote: bool, skip: Array = None
+        self,
+        trees: Any,
+        values: Array,
+        totals: Float64Array,
+        hard_vote: bool,
+        skip: Array | None = None,
     ) -> None:
         """Add the leaves of each row to `totals[row]`, in tree order, unless `skip[tree, row]`."""
 
-    def find_leaves(self, trees: Any, values: Array) -> Array:
+    def find_leaves(self, trees: Any, values: Array) -> Int64Array:
         """The depth-first number of each row's leaf in each tree."""
 
-    def add_shapley(self, plan: ShapPlan, values: Array, out: Array) -> None:
+    def add_shapley(self, plan: ShapPlan, values: ValueArray, out: Float64Array) -> None:
         """Add each row's Shapley values to `out[column, feature, row]`; `plan` is on the host."""

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputrees.backend import gpus
 from gputrees.bench import boosters, forests
 from gputrees.bench.cases import Case, TrainTest
 from gputrees.bench.forests import Setup
-from gputrees.kernels.cuda import probe
 
 Builder = Callable[[Any, Setup], Any]
 
@@ -40,7 +40,7 @@ class Library(NamedTuple):
             return "not installed"
         return (
             "no GPU"
-            if self.device == "cuda" and not probe.has_card() and probe.find_problem(None)
+            if self.device == "cuda" and not gpus.has_card() and gpus.find_problem(None)
             else None
         )
 

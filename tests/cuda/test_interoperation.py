@@ -45,6 +45,15 @@ def test_work_follows_the_callers_stream_and_results_belong_to_it(kind, method, 
     np.testing.assert_array_equal(found, 2 * getattr(expected, method)(X))
 
 
+def test_a_stream_that_use_made_current_stays_so():
+    stream = cp.cuda.Stream(non_blocking=True).use()
+    try:
+        classifier("HistGradientBoosting", device="cuda").fit(cp.asarray(X), Y)
+        assert cp.cuda.get_current_stream() == stream
+    finally:
+        cp.cuda.Stream.null.use()
+
+
 def test_threads_with_their_own_streams_share_a_model():
     model = classifier("RandomForest", device="cpu").fit(X, Y)
     expected = model.predict_proba(X)

@@ -33,6 +33,16 @@ def test_a_kernel_gets_its_constants_and_all_the_shared_memory_of_the_card():
     assert totals.get()[0] == 3 * 1024 + 5 * 32
 
 
+def test_a_constant_that_only_sets_launch_bounds_gets_its_own_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cuda.config, "CACHE_DIR", str(tmp_path))
+    totals = cp.zeros(1, np.int64)
+    for threads in (32, 64):
+        add_through_last_word(7, threads).launch(1, totals, 1, shared=4)
+    assert totals.get()[0] == 7 * (32 + 64)
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2
+
+
 def test_a_captured_launch_runs_only_when_the_graph_is_replayed():
     totals = cp.zeros(1, np.int64)
 

@@ -29,11 +29,12 @@ class CallerStreams:
     def on_device(self, index: int) -> Iterator[None]:
         """Make GPU `index` and the caller's streams current, and wait for the work at the end."""
         with contextlib.ExitStack() as exits:
-            for other, stream in self._streams.items():
-                exits.enter_context(cp.cuda.Device(other))
-                exits.enter_context(stream)
-            exits.enter_context(cp.cuda.Device(index))
-            exits.callback(cp.cuda.get_current_stream().synchronize)
+            for device in [*self._streams.keys() - {index}, index]:
+                exits.enter_context(cp.cuda.Device(device))
+                current = cp.cuda.get_current_stream()
+                exits.callback(current.use)  # leaving `with` forgets a stream that `use` set
+                stream = exits.enter_context(self._streams.get(device, current))
+            exits.callback(stream.synchronize)
             yield
 
 

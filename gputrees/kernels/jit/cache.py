@@ -37,7 +37,8 @@ class KernelFiles:
 
     def __init__(self, folder: str, function: Callable[..., Any], source_digest: bytes) -> None:
         self._folder = Path(folder)
-        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        name = function.__qualname__.replace("<locals>.", "")  # it tells variants apart
+        self._name = f"{function.__module__.rpartition('.')[2]}.{name}"
         self._source_digest = source_digest
 
     def load(self, key: Any) -> Any:

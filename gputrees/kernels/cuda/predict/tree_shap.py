@@ -101,7 +101,7 @@ def explain_runs(n_points: int) -> Kernel:
     """
     saved_per_depth = 2 * n_points * _BLOCK_ROWS
 
-    @kernel(_BLOCK_ROWS, resident_blocks=6 if n_points <= 5 else 4)
+    @kernel(_BLOCK_ROWS, resident_blocks=6 if n_points <= 3 else 5 if n_points <= 5 else 4)
     def explain(
         plan: ShapPlan,
         first_passes: Int64Array,

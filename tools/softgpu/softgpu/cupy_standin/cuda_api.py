@@ -188,15 +188,18 @@ class Stream:
         _synchronize(streams.record(self.ptr))
 
     def use(self) -> Stream:
-        self._stack()[-1] = self
+        """As in CuPy, this lasts only until the next `with` block of a stream ends."""
+        self._stack()
+        _streams.current[device.current()] = self
         return self
 
     def __enter__(self) -> Stream:
         self._stack().append(self)
-        return self
+        return self.use()
 
     def __exit__(self, *exception: object) -> None:
         self._stack().pop()
+        self._stack()[-1].use()
 
     def _stack(self) -> list[Stream]:
         if self.device_id not in (-1, device.current()):
@@ -241,13 +244,14 @@ Stream.null, Stream.ptds = Stream(null=True), Stream(ptds=True)
 class _Streams(threading.local):
     def __init__(self) -> None:
         self.stacks: defaultdict[int, list[Stream]] = defaultdict(lambda: [Stream.null])  # by device
+        self.current: dict[int, Stream] = {}
 
 
 _streams = _Streams()
 
 
 def get_current_stream(device_id: int = -1) -> Stream:
-    return _streams.stacks[device.current() if device_id < 0 else device_id][-1]
+    return _streams.current.get(device.current() if device_id < 0 else device_id, Stream.null)
 
 
 def handle_of(stream: Stream | None = None) -> int:
