@@ -45,14 +45,14 @@ def by_column(values: Any) -> Any:
 
 def with_dense_bins(table: BinnedTable) -> BinnedTable:
     """The table with a bin for every value, stored or not, as a GPU needs it."""
-    if (stored := table.binned.sparse) is None:
-        return table
-    if table.n_rows * table.n_features > MAX_DENSIFIED_VALUES:
-        raise ValueError(
-            f"X is sparse with {table.n_rows:,} x {table.n_features:,} values. A GPU would hold "
-            f"them all, and its limit is {MAX_DENSIFIED_VALUES:,}. Use device='cpu' or 'auto', "
-            "which hold only the stored values."
-        )
-    dtype, row_length = binned_layout(table.bin_edges)
-    by_row = densify(stored.csc, stored.zero_bins, (table.n_rows, row_length))
-    return table._replace(binned=BinnedMatrix(by_row, np.empty((table.n_features, 0), dtype)))
+    by_row, by_feature, stored = table.binned
+    if stored is not None and not by_row.size:
+        if table.n_rows * table.n_features > MAX_DENSIFIED_VALUES:
+            raise ValueError(
+                f"X is sparse with {table.n_rows:,} x {table.n_features:,} values. A GPU would "
+                f"hold them all, and its limit is {MAX_DENSIFIED_VALUES:,}. Use device='cpu' or "
+                "'auto', which hold only the stored values."
+            )
+        row_length = binned_layout(table.bin_edges)[1]
+        by_row = densify(stored.csc, stored.zero_bins, (table.n_rows, row_length))
+    return table._replace(binned=BinnedMatrix(by_row, by_feature))

@@ -14,6 +14,19 @@ def noisy_table(n_rows, n_features, n_classes, *, n_values=None, missing=0.0, se
     return X, y.argsort().argsort() * n_classes // n_rows if n_classes else y
 
 
+def mostly_zero_table(n_rows, n_features, n_classes):
+    """From full columns to empty ones, with negative, repeated, infinite and missing values."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, n_features))
+    X[:, 1::3], X[:, 2::3] = np.ceil(abs(X[:, 1::3])), abs(X[:, 2::3])
+    X[rng.random(X.shape) < 0.02] = np.nan
+    X[X > 2.8], X[X < -2.5] = np.inf, -np.inf
+    X[rng.random(X.shape) > 2 / np.arange(1, n_features + 1) - 1 / n_features] = 0
+    X[:, -1], X[::50, 2:] = 0, 0
+    y = np.nan_to_num(X[:, :30]).clip(-3, 3).sum(axis=1) + rng.normal(size=n_rows)
+    return X, y.argsort().argsort() * n_classes // n_rows if n_classes else y
+
+
 def random_problem(seed, max_rows):
     """A table of ties, gaps and infinities, small whole targets, and parameters to fit with."""
     rng = np.random.default_rng(seed)

@@ -125,7 +125,7 @@ class CpuBackend:
         self, boost: BoostingContext, scores: LossInputs, may_update: bool
     ) -> CpuBoostingBuilder:
         binned = boost.context.binned
-        if binned.sparse is not None:
+        if not binned.by_row.size:
             shape = (len(binned.by_row), binned_layout(boost.context.bin_edges)[1])
             by_row = densify(binned.sparse.csc, binned.sparse.zero_bins, shape)
             binned = BinnedMatrix(by_row, binned.by_feature)

@@ -39,15 +39,15 @@ class CompressedBins(NamedTuple):
 
 
 class SparseBinnedMatrix(NamedTuple):
-    """A binned sparse table, held both by feature and by row."""
+    """The bins of a sparse table's stored values."""
 
     csc: CompressedBins
-    csr: CompressedBins
+    csr: CompressedBins  # empty if the table also has dense bins
     zero_bins: BinArray  # [feature]: the bin of the values that are not stored
 
 
 class BinnedMatrix(NamedTuple):
-    """A binned table, of uint8 or uint16. If it is `sparse`, the two dense arrays hold nothing."""
+    """A binned table, of uint8 or uint16. A `sparse` one has `by_row` only if that is small."""
 
     by_row: BinArray  # [row, feature], with rows padded so that few straddle cache lines
     by_feature: BinArray  # [feature, row]; empty where it would not pay, and None in transit

@@ -20,8 +20,10 @@ from gputrees.kernels.layout.bins import (
 )
 from gputrees.kernels.rules.binning import bin_of, count_at_most
 
-# A fuller table is quicker to fit as dense bins, and a smaller one not worth another kernel.
-_MAX_DENSITY, _MIN_SIZE = 0.1, 1 << 16
+# By the fraction of its values that is stored, a table is binned as sparse, as both, or as dense.
+# Dense bins are the quicker for small nodes, and here take at most 64 for each stored value.
+_SPARSE_DENSITY, _DENSE_DENSITY = 1 / 64, 1 / 5
+_MIN_SPARSE_SIZE = 1 << 16  # a smaller table is not worth compiling another kernel for
 _WORK_A_VALUE = 10  # as against a value of a dense table
 
 
@@ -82,7 +84,7 @@ def _bin_columns(
 
 
 def bin_values(values: Any, bin_edges: BinEdges, workers: Workers) -> BinnedMatrix:
-    """The bins of a table with sorted indices and no duplicates; dense ones, if it is too full."""
+    """The bins of a table with sorted indices and no duplicates."""
     n_rows, n_features = values.shape
     dtype, row_length = binned_layout(bin_edges)
     csc, zero_bins = _compressed(values, np.empty(values.nnz, dtype)), np.empty(n_features, dtype)
@@ -91,11 +93,17 @@ def bin_values(values: Any, bin_edges: BinEdges, workers: Workers) -> BinnedMatr
         _bin_stored(read_only(values.data), bin_edges, run.start, run.stop, csc, zero_bins)
 
     workers.over_slices(bin_run, n_features, _WORK_A_VALUE * values.nnz)
-    if n_rows * n_features < _MIN_SIZE or values.nnz > _MAX_DENSITY * n_rows * n_features:
+    size = n_rows * n_features
+    if size < _MIN_SPARSE_SIZE or values.nnz > _DENSE_DENSITY * size:
         return from_rows(densify(csc, zero_bins, (n_rows, row_length)), workers)
-    rows = csc_array((csc.bins, values.indices, values.indptr), values.shape).tocsr()
-    sparse = SparseBinnedMatrix(csc, _compressed(rows, rows.data), zero_bins)
-    return BinnedMatrix(np.empty((n_rows, 0), dtype), np.empty((n_features, 0), dtype), sparse)
+    if values.nnz > _SPARSE_DENSITY * size:
+        by_row = densify(csc, zero_bins, (n_rows, row_length))
+        csr = CompressedBins(*(array[:0] for array in csc))
+    else:
+        rows = csc_array((csc.bins, values.indices, values.indptr), values.shape).tocsr()
+        by_row, csr = np.empty((n_rows, 0), dtype), _compressed(rows, rows.data)
+    by_feature = np.empty((n_features, 0), dtype)
+    return BinnedMatrix(by_row, by_feature, SparseBinnedMatrix(csc, csr, zero_bins))
 
 
 def _compressed(matrix: Any, bins: BinArray) -> CompressedBins:

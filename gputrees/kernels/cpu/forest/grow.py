@@ -7,6 +7,7 @@ from numba import int64
 
 from gputrees.kernels.cpu.forest.multioutput import node_stats_of_outputs
 from gputrees.kernels.cpu.forest.node_rows import (
+    RANKS,
     NodeContext,
     NodeRows,
     copy_rows_local,
@@ -185,7 +186,7 @@ def _split(
     """Partition the node's rows and record the split. Return the number of rows on the left."""
     node, rows = current.node, _searched_rows(categories, context, scratch, current, bin_split)
     result = partition(arena, node, rows, bin_split, scratch.prefetch_distance)
-    if categories is not None and rows.is_ranked:
+    if categories is not None and rows.source == RANKS:
         ranks = scratch.categories.ranks[: categories.counts[bin_split.feature] + 1]
         record_categorical_split(context, categories, arena, node, bin_split, result, gain, ranks)
     else:

@@ -12,6 +12,10 @@ from gputrees.kernels.layout.forest import Arena, ForestContext, Node, NodeStats
 from gputrees.kernels.rules.forest_nodes import row_in, sample_of, weight_in
 from gputrees.kernels.rules.primitives import select
 
+# What `NodeRows.bins` holds: the whole table; a subtree's copy, under other row numbers; the bins
+# of a single feature; or its category ranks.
+TABLE, LOCAL, COLUMN, RANKS = range(4)
+
 
 class NodeRows(NamedTuple):
     """A node's rows by position, from 0. Bins are at `row * row_step + feature * feature_step`."""
@@ -19,10 +23,10 @@ class NodeRows(NamedTuple):
     samples: Int64Array  # runs on past the node, so that a whole vector can always be loaded
     targets: Float64Array
     n_rows: int
-    bins: BinArray  # flat: the whole table, a subtree's local copy, or a single feature
+    bins: BinArray  # flat; empty for a table that is only sparse
     row_step: int
     feature_step: int
-    is_ranked: bool  # `bins` are the category ranks of a single feature
+    source: int
 
 
 class NodeContext(NamedTuple):
@@ -35,11 +39,11 @@ class NodeContext(NamedTuple):
 
 @inline_function
 def _rows_in(
-    arena: Arena, node: Node, bins: BinArray, row_step: int, feature_step: int
+    arena: Arena, node: Node, bins: BinArray, row_step: int, feature_step: int, source: int
 ) -> NodeRows:
     side, n_rows = node.depth & 1, node.stop - node.start
     samples, targets = arena.samples[side, node.start :], arena.targets[side, node.start :]
-    return NodeRows(samples, targets, n_rows, vector.flat(bins), row_step, feature_step, False)
+    return NodeRows(samples, targets, n_rows, vector.flat(bins), row_step, feature_step, source)
 
 
 @inline_function
@@ -49,14 +53,14 @@ def table_rows(context: ForestContext, arena: Arena, node: Node) -> NodeRows:
     n_searched, n_rows = context.params.max_features, node.stop - node.start
     lines_of_row = min(n_searched, (by_row.shape[1] + 63) >> 6)
     if by_feature.size and n_rows * lines_of_row * 128 > n_searched * by_row.shape[0]:
-        return _rows_in(arena, node, by_feature, 1, by_feature.shape[1])
-    return _rows_in(arena, node, by_row, by_row.shape[1], 1)
+        return _rows_in(arena, node, by_feature, 1, by_feature.shape[1], TABLE)
+    return _rows_in(arena, node, by_row, by_row.shape[1], 1, TABLE)
 
 
 @inline_function
 def local_rows(arena: Arena, node: Node, local_bins: BinArray) -> NodeRows:
     """A node's rows, after `copy_rows_local` of the node or of an ancestor."""
-    return _rows_in(arena, node, local_bins, local_bins.shape[1], 1)
+    return _rows_in(arena, node, local_bins, local_bins.shape[1], 1, LOCAL)
 
 
 @noinline_function
@@ -73,16 +77,16 @@ def copy_rows_local(by_row: BinArray, samples: Int64Array, local_bins: BinArray)
 
 
 @inline_function
-def with_column(rows: NodeRows, column: BinArray, is_ranked: bool) -> NodeRows:
+def with_column(rows: NodeRows, column: BinArray, source: int) -> NodeRows:
     """The same rows, with `column[row]` as the bins of whichever feature is asked for."""
-    return NodeRows(rows.samples, rows.targets, rows.n_rows, column, 1, 0, is_ranked)
+    return NodeRows(rows.samples, rows.targets, rows.n_rows, column, 1, 0, source)
 
 
 @inline_function
 def with_targets(rows: NodeRows, targets: Float64Array) -> NodeRows:
     """The same rows, with the targets of another output."""
-    samples, _, n_rows, bins, row_step, feature_step, is_ranked = rows
-    return NodeRows(samples, targets, n_rows, bins, row_step, feature_step, is_ranked)
+    samples, _, n_rows, bins, row_step, feature_step, source = rows
+    return NodeRows(samples, targets, n_rows, bins, row_step, feature_step, source)
 
 
 @inline_function

@@ -41,7 +41,9 @@ BYTE_HISTOGRAM_STRIDE = 256 + _STAGGER
 
 # The costs of reading a sparse table, in visits to one stored value of a column.
 COLUMN_COST = 16  # of finding a column
-GROUPING_COST = 4  # of sorting a row's value by feature, if that is one of those searched
+ROW_COST = 24  # of finding a row
+VALUE_COST = 2  # of reading one of its values
+GROUPING_COST = 6  # of sorting that value by feature, if that is one of those searched
 
 LOW, HIGH = range(2)  # in `OutputScratch.extremes`
 BINS, RUNS = range(2)  # in `nonempty_flags` and `nonempty_bins`; a run is 64 bins
@@ -210,7 +212,7 @@ def _sparse_scratch(
 ) -> SparseScratch:
     params, by_row, n_stored = context.params, context.binned.by_row, len(sparse.csc.bins)
     # A node with more stored values than this is always cheaper to read by column.
-    most_by_row = (n_stored + COLUMN_COST * params.n_features) // (1 + GROUPING_COST)
+    most_by_row = (n_stored + COLUMN_COST * params.n_features) // (VALUE_COST + GROUPING_COST)
     n_entries = min(most_by_row, n_stored) + WIDTH
     return SparseScratch(
         entries=aligned(max(n_entries, n_rows), np.int64),

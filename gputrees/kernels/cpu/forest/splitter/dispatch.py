@@ -4,7 +4,7 @@
 |---------------|-------------------------------------------------------------------------|
 | `histogram`   | Variance, Gini and entropy, in all but the smallest nodes               |
 | `brute_force` | The smallest nodes, and extra trees                                     |
-| `sparse`      | In place of those two, a sparse table                                   |
+| `sparse`      | In place of those two, a sparse table's stored values                   |
 | `sorted_scan` | More classes than a histogram's words can hold                          |
 | `general`     | Every other criterion, constraints, multiway splits and several labels  |
 
@@ -33,6 +33,7 @@ from gputrees.kernels.cpu.forest.splitter.sparse import find_split_sparse
 from gputrees.kernels.cpu.forest.splitter.stored_values import (
     group_by_feature,
     is_cheaper_by_row,
+    reads_stored_values,
     stamp_rows,
 )
 from gputrees.kernels.cpu.simd import vector
@@ -76,7 +77,7 @@ def _list_features(
 ) -> int:
     """Fill `features` and `feature_ranks`, but for those known to be constant; return how many."""
     node, rows, _ = current
-    if sparse is not None:
+    if sparse is not None and reads_stored_values(sparse, rows):
         if is_cheaper_by_row(sparse, rows, ranks.stop - ranks.start):
             return group_by_feature(sparse, context, scratch, current, ranks)
         stamp_rows(rows, scratch.sparse)
@@ -188,7 +189,7 @@ def _search_packed(
     layout: SumLayout,
     listed: range,
 ) -> SearchResult:
-    if sparse is not None:
+    if sparse is not None and reads_stored_values(sparse, current.rows):
         return find_split_sparse(sparse, context, scratch, current, layout, listed)
     passes = min(layout.n_words, 2) if layout.has_wide_sums else layout.n_words
     if context.params.random_splits or layout.n_rows * passes <= MAX_BRUTE_FORCE_ROWS:

@@ -7,7 +7,7 @@ group's candidates are then scored together.
 
 from numba import uint64
 
-from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, prefetch_bin
+from gputrees.kernels.cpu.forest.node_rows import RANKS, NodeContext, NodeRows, prefetch_bin
 from gputrees.kernels.cpu.forest.scratch import BINS, BYTE_HISTOGRAM_STRIDE, GROUP_SIZE, Scratch
 from gputrees.kernels.cpu.forest.splitter.categorical import rank_histogram
 from gputrees.kernels.cpu.forest.splitter.nonempty_bins import flag_bin, list_nonempty_bins
@@ -42,7 +42,7 @@ def find_split_histogram(
         for member in range(size):
             feature = group[member]
             n_bins = offsets[feature + 1] - offsets[feature]
-            if rows.is_ranked or rank_histogram(
+            if rows.source == RANKS or rank_histogram(
                 context.categories, context, scratch, node, layout, feature, member
             ):
                 n_bins = MAX_RANK + 1

@@ -11,7 +11,12 @@ from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, bin_at
 from gputrees.kernels.cpu.forest.scratch import BINS, LEFT, RIGHT, WEIGHTS, Scratch
 from gputrees.kernels.cpu.forest.splitter.nonempty_bins import flag_bin, list_nonempty_bins
 from gputrees.kernels.cpu.forest.splitter.result import SearchResult, bit_if_constant
-from gputrees.kernels.cpu.forest.splitter.stored_values import bin_in, find_entries, position_in
+from gputrees.kernels.cpu.forest.splitter.stored_values import (
+    bin_in,
+    find_entries,
+    position_in,
+    reads_stored_values,
+)
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH, Vector
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
@@ -90,7 +95,7 @@ def _gather_bins(
 ) -> bool:
     """Fill `row_bins[position]`, or return False if the node has only zeros in the feature."""
     row_bins, feature = scratch.row_bins, scratch.features[index]
-    if sparse is None:
+    if sparse is None or not reads_stored_values(sparse, rows):
         for position in range(rows.n_rows):
             row_bins[position] = bin_at(rows, position, feature)
         return True

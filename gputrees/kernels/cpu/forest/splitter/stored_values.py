@@ -1,14 +1,22 @@
 """Finding a node's stored values in a sparse table, at a cost that follows their number.
 
-A large node scans each searched feature's column for its rows. A small node reads its rows, and
-groups their values by feature, so that it never visits a feature in which it has none. Either way
-a value comes out as an *entry*: the row's position in the node << 16 | the bin.
+A large node scans each searched feature's column for its rows. A small node reads the dense bins,
+if the table has them. If not, it reads its rows and groups their values by feature, so that it
+never visits a feature in which it has none. A stored value comes out as an *entry*: the row's
+position in the node << 16 | the bin.
 """
 
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, with_column
-from gputrees.kernels.cpu.forest.scratch import COLUMN_COST, GROUPING_COST, Scratch, SparseScratch
+from gputrees.kernels.cpu.forest.node_rows import COLUMN, TABLE, NodeContext, NodeRows, with_column
+from gputrees.kernels.cpu.forest.scratch import (
+    COLUMN_COST,
+    GROUPING_COST,
+    ROW_COST,
+    VALUE_COST,
+    Scratch,
+    SparseScratch,
+)
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import UInt32Array
 from gputrees.kernels.layout.bins import CompressedBins, SparseBinnedMatrix
@@ -18,7 +26,9 @@ from gputrees.kernels.rules.forest_nodes import row_in
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.random import feature_at, order_start
 
-_BISECTION_COST = 32  # of looking a feature up in a row, in the units of COLUMN_COST
+# In the units of COLUMN_COST:
+_DENSE_COST = 8  # of reading a row's bin in the dense table
+_BISECTION_COST = 32  # of looking a feature up in a sparse row
 
 
 @inline_function
@@ -40,18 +50,30 @@ def bin_in(entry: int) -> int:
 
 
 @inline_function
+def reads_stored_values(sparse: SparseBinnedMatrix, rows: NodeRows) -> bool:
+    """Whether the node has no dense bins, or is large enough to search quicker without them."""
+    if not rows.bins.size:
+        return True
+    dense_cost = _DENSE_COST * rows.n_rows * sparse.zero_bins.size
+    return rows.source == TABLE and sparse.csc.bins.size < dense_cost
+
+
+@inline_function
 def is_cheaper_by_row(sparse: SparseBinnedMatrix, rows: NodeRows, n_searched: int) -> bool:
     """Whether reading the node's rows costs less than scanning `n_searched` average columns."""
+    if not sparse.csr.indptr.size:
+        return False
     n_features, indptr = sparse.zero_bins.size, sparse.csr.indptr
     fraction = n_searched / n_features
     by_column = fraction * (sparse.csc.bins.size + COLUMN_COST * n_features)
-    budget = int64(by_column / (1 + GROUPING_COST * fraction))  # in values read by row
+    # How many values the rows may have.
+    budget = int64((by_column - ROW_COST * rows.n_rows) / (VALUE_COST + GROUPING_COST * fraction))
     for position in range(rows.n_rows):
-        row = row_in(rows.samples[position])
-        budget -= indptr[uint64(row + 1)] - indptr[uint64(row)] + 1
         if budget < 0:
-            return False
-    return True
+            break
+        row = row_in(rows.samples[position])
+        budget -= indptr[uint64(row + 1)] - indptr[uint64(row)]
+    return budget >= 0
 
 
 @inline_function
@@ -146,11 +168,13 @@ def find_entries(sparse: SparseBinnedMatrix, scratch: Scratch, index: int) -> ra
 def densify_column(
     sparse: SparseBinnedMatrix | None, rows: NodeRows, feature: int, scratch: SparseScratch
 ) -> NodeRows:
-    """The rows, with bins that `bin_at` can read in one feature. A dense table's have them."""
+    """The rows, with bins of one feature that `bin_at` can read quickly."""
     if sparse is None:
         return rows
     (csc, csr, zero_bins), column = sparse, scratch.column
     first, stop, zero_bin = csc.indptr[feature], csc.indptr[feature + 1], zero_bins[feature]
+    if rows.bins.size and not (rows.source == TABLE and stop - first < _DENSE_COST * rows.n_rows):
+        return rows
     if stop - first < _BISECTION_COST * rows.n_rows:
         for position in range(rows.n_rows):
             column[uint64(row_in(rows.samples[position]))] = zero_bin
@@ -163,4 +187,4 @@ def densify_column(
             n_up_to = count_at_most(csr.indices, start, csr.indptr[row + 1] - start, feature)
             is_stored = n_up_to > 0 and csr.indices[start + n_up_to - 1] == feature
             column[row] = csr.bins[start + n_up_to - 1] if is_stored else zero_bin
-    return with_column(rows, column, False)
+    return with_column(rows, column, COLUMN)

@@ -1,0 +1,88 @@
+"""A sparse table gives the model of the dense one, from its stored values alone."""
+
+import tracemalloc
+from unittest import mock
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+
+import gputrees
+from gputrees.data import sparse as sparse_tables
+from gputrees.kernels.cpu.binning import sparse as sparse_binning
+from tests.support.assertions import assert_same_model
+from tests.support.datasets import mostly_zero_table
+from tests.support.estimators import KINDS, classifier, regressor
+
+
+def assert_sparse_fit_equals_dense(model, X, y, weights=None):
+    """With dense bins beside the stored values, and without."""
+    model.fit(X, y, weights)
+    for density in (0, 1):
+        with (
+            mock.patch.object(sparse_binning, "_SPARSE_DENSITY", density),
+            mock.patch.object(sparse_binning, "densify", wraps=sparse_binning.densify) as densify,
+            mock.patch.object(sparse_binning, "from_rows", side_effect=AssertionError),
+        ):
+            assert_same_model(clone(model).fit(sparse.csr_array(X), y, weights), model)
+        assert densify.called == (density == 0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("n_classes", [0, 2, 12, 80])
+@pytest.mark.parametrize("max_features", [1, "sqrt", None])
+def test_stored_values_give_the_dense_model(kind, n_classes, max_features):
+    make = classifier if n_classes else regressor
+    model = make(kind, max_features=max_features, max_bins=255, device="cpu")
+    assert_sparse_fit_equals_dense(model, *mostly_zero_table(600, 150, n_classes))
+
+
+@pytest.mark.parametrize("kind", ["RandomForest", "ExtraTrees"])
+@pytest.mark.parametrize(
+    "options", [{"min_samples_leaf": 4}, {"max_leaf_nodes": 30}, {"max_bins": 4}], ids=str
+)
+def test_limits_and_weights_change_nothing(kind, options):
+    X, y = mostly_zero_table(600, 150, 0)
+    model = regressor(kind, **{"max_bins": 255, "device": "cpu", **options})
+    assert_sparse_fit_equals_dense(model, X, y, np.arange(600) % 4 * 1000)
+
+
+def test_threads_that_share_a_sparse_tree_grow_the_dense_one():
+    model = classifier("DecisionTree", n_jobs=3, max_depth=8, device="cpu")  # with uint16 bins
+    assert_sparse_fit_equals_dense(model, *mostly_zero_table(3000, 150, 3))
+
+
+def test_the_general_search_reads_stored_values():
+    X, y = mostly_zero_table(600, 150, 0)
+    constraints = np.resize([1, 0, -1], 150)
+    model = regressor("RandomForest", monotonic_cst=constraints, max_bins=255, device="cpu")
+    assert_sparse_fit_equals_dense(model, X, y)
+
+
+@pytest.mark.parametrize("kind", ["RandomForest", "HistGradientBoosting"])
+def test_memory_follows_the_stored_values(kind):
+    rng, (n_rows, n_features) = np.random.default_rng(0), (20_000, 50_000)
+    features = (n_features * rng.random(5 * n_rows) ** 4).astype(int)
+    positions = (np.arange(n_rows).repeat(5), features)
+    X = sparse.csr_array((rng.random(5 * n_rows), positions), (n_rows, n_features))
+    y = X[:, :20].sum(axis=1) > 0.5
+    model = classifier(kind, max_depth=4, n_jobs=1, device="cpu")
+    model.fit(X[:300, :3000], y[:300])  # compile
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < n_rows * n_features / 10
+
+
+def test_a_gpu_refuses_a_table_that_it_would_have_to_fill(monkeypatch):
+    X, y = mostly_zero_table(600, 150, 2)
+    monkeypatch.setattr(sparse_binning, "_SPARSE_DENSITY", 1)
+    monkeypatch.setattr(sparse_tables, "MAX_DENSIFIED_VALUES", X.size - 1)
+    model = gputrees.RandomForestClassifier(2, device="cuda")
+    with pytest.raises(ValueError, match="Use device='cpu' or 'auto'"):
+        model.fit(sparse.csr_array(X), y)
+    assert model.set_params(device="auto").fit(sparse.csr_array(X), y).device_ == "cpu"
