@@ -37,15 +37,17 @@ def test_where_bins_are_read_from_changes_nothing(kind, monkeypatch):
 
 @pytest.mark.parametrize("n_jobs", [1, 3])
 @pytest.mark.parametrize("min_samples_leaf", [1, 20])
-def test_listing_a_boosters_oddities_changes_nothing(n_jobs, min_samples_leaf, monkeypatch):
+def test_listing_a_boosters_sparse_bins_changes_nothing(n_jobs, min_samples_leaf, monkeypatch):
     X, y = noisy_table(4000, 150, 2, missing=0.1)
     X[np.random.default_rng(0).random(X.shape) > np.r_[1, 0.2, [0.02] * 148]] = 0
     X[:, 100:] = X[:, 100:] > 0
     model = classifier("HistGradientBoosting", n_jobs=n_jobs, min_samples_leaf=min_samples_leaf)
-    with mock.patch.object(sparse_bins, "_list", wraps=sparse_bins._list) as lister:
+    with mock.patch.object(
+        sparse_bins, "_write_entries", wraps=sparse_bins._write_entries
+    ) as lister:
         listed = clone(model).fit(X, y)
     assert lister.called
-    monkeypatch.setattr(sparse_bins, "_BUNDLES", ())
+    monkeypatch.setattr(sparse_bins, "_LISTED_WIDTHS", ())
     assert_same_model(listed, model.fit(X, y))
 
 

@@ -17,10 +17,9 @@ from gputrees.kernels.cpu.forest.large_tables import LargeTableBuilder, is_large
 from gputrees.kernels.cpu.predict import permutation, traverse, tree_shap
 from gputrees.kernels.cpu.predict.predictor import Predictor
 from gputrees.kernels.host.memory import aligned
-from gputrees.kernels.host.sparse_bins import densify
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Array, Float64Array, ValueArray, ceil_div
-from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, binned_layout
+from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.permutation import Permutations
@@ -124,12 +123,6 @@ class CpuBackend:
     def start_boosting(
         self, boost: BoostingContext, scores: LossInputs, may_update: bool
     ) -> CpuBoostingBuilder:
-        binned = boost.context.binned
-        if not binned.by_row.size:
-            shape = (len(binned.by_row), binned_layout(boost.context.bin_edges)[1])
-            by_row = densify(binned.sparse.csc, binned.sparse.zero_bins, shape)
-            binned = BinnedMatrix(by_row, binned.by_feature)
-            boost = boost._replace(context=boost.context._replace(binned=binned))
         return CpuBoostingBuilder(boost, scores, may_update, self._workers)
 
     def start_shard(self, boost: BoostingContext, scores: LossInputs) -> CpuShard:

@@ -98,7 +98,7 @@ def bin_values(values: Any, bin_edges: BinEdges, workers: Workers) -> BinnedMatr
         return from_rows(densify(csc, zero_bins, (n_rows, row_length)), workers)
     if values.nnz > _SPARSE_DENSITY * size:
         by_row = densify(csc, zero_bins, (n_rows, row_length))
-        csr = CompressedBins(*(array[:0] for array in csc))
+        csr = CompressedBins(csc.indptr[:0], csc.indices[:0], csc.bins[:0])
     else:
         rows = csc_array((csc.bins, values.indices, values.indptr), values.shape).tocsr()
         by_row, csr = np.empty((n_rows, 0), dtype), _compressed(rows, rows.data)

@@ -5,7 +5,11 @@ from concurrent.futures import Future
 import numpy as np
 
 from gputrees.kernels.cpu.boosting.barrier import new_barrier
-from gputrees.kernels.cpu.boosting.feature_bundles import bundle_features
+from gputrees.kernels.cpu.boosting.feature_bundles import (
+    bundle_features,
+    bundle_sparse_features,
+    for_another_tree,
+)
 from gputrees.kernels.cpu.boosting.gradients import CpuLosses
 from gputrees.kernels.cpu.boosting.leaf_wise import LEADER, run_thread
 from gputrees.kernels.cpu.boosting.workspace import new_round_context
@@ -26,14 +30,23 @@ class CpuBoostingBuilder(CpuLosses):
         super().__init__(boost, scores, workers)
         self.updates_scores, n_trees = updates_scores, boost.boosting.n_trees
         n_bins = np.diff(boost.context.bin_edges.offsets)
-        bundles = bundle_features(boost.context.binned, n_bins, workers)
+        binned, min_samples_leaf = boost.context.binned, boost.context.params.min_samples_leaf
+        if binned.sparse is not None and not binned.by_row.size:
+            bundles = bundle_sparse_features(binned.sparse, n_bins, min_samples_leaf)
+        else:
+            bundles = bundle_features(binned, n_bins, workers)
         n_values = len(scores.targets) * len(bundles.n_bins) * n_trees
         n_threads = max(min(workers.count, n_values // _VALUES_PER_THREAD), 1)
         grows_whole_trees = n_trees % n_threads == 0 or n_trees >= 3 * n_threads
         n_groups, self._n_parts = (n_threads, 1) if grows_whole_trees else (1, n_threads)
         self._groups = [
             new_round_context(
-                self._boost, scores, bundles, updates_scores, self._n_parts, workers.stop
+                self._boost,
+                scores,
+                for_another_tree(bundles),
+                updates_scores,
+                self._n_parts,
+                workers.stop,
             )
             for _ in range(n_groups)
         ]

@@ -11,13 +11,14 @@ import numpy as np
 from numba import uint64
 
 from gputrees.kernels.cpu.binning.transpose import transpose
-from gputrees.kernels.cpu.boosting.sparse_bins import SparseBins, list_sparse_bins
+from gputrees.kernels.cpu.boosting.sparse_bins import SparseBins, list_sparse_bins, new_sparse_bins
+from gputrees.kernels.cpu.boosting.sparse_columns import SparseColumns, no_sparse_columns
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
 from gputrees.kernels.layout.arrays import BinArray, Int64Array, UInt8Array, ceil_div
-from gputrees.kernels.layout.bins import BinnedMatrix
+from gputrees.kernels.layout.bins import BinnedMatrix, SparseBinnedMatrix
 
 # The room for a narrow bundle in a histogram. 256 would put a bin of every bundle in one cache set.
 NARROW_BINS = 264
@@ -26,6 +27,7 @@ UNSHARED = -1
 _BYTE_VALUES = 256
 _MOST_BINS_TO_SHARE = 48
 _ROWS_PER_SHARED_BIN = 256  # with fewer, visiting a bundle's bins costs more than sharing saves
+_STORED_PER_LISTED_BIN = 4  # a sparse feature with fewer values for each of its bins is rare
 _MOST_TRANSPOSED_BYTES = 64  # of a row; a copy by columns halves the time to partition a tall table
 
 
@@ -41,6 +43,7 @@ class FeatureBundles(NamedTuple):
     """The bundles' bins, by row for histograms and by column for partitions. Narrow ones lead."""
 
     n_narrow: int
+    first_rare: int  # bundles from here on have no room in a histogram: see `sparse_columns`
     by_row: UInt8Array  # flat: `row_bytes` a row, of the narrow bundles
     row_bytes: int
     columns: BinArray  # flat: a bin is at `row * row_stride + bundle * bundle_stride`
@@ -54,6 +57,7 @@ class FeatureBundles(NamedTuple):
     map_of: Int64Array  # [feature]: its row in `maps`, or UNSHARED
     maps: BinMaps
     sparse_bins: SparseBins  # of the narrow bundles
+    sparse_columns: SparseColumns
 
 
 class _Bundle(NamedTuple):
@@ -87,8 +91,10 @@ def bundle_features(
             map_of[bundle.features] = len(feature_bins) + np.arange(len(bundle.features))
             feature_bins += bundle.feature_bins
     sizes = [max(WIDTH * ceil_div(bundle.n_bins, WIDTH), NARROW_BINS) for bundle in bundles]
+    first_bins = np.cumsum([0, *sizes])
     return FeatureBundles(
         n_narrow=n_narrow,
+        first_rare=len(bundles),
         # `aligned` leaves a line free after its array, so a word can be loaded at any byte.
         by_row=np.lib.stride_tricks.as_strided(by_row, (by_row.size + 8,), (1,)),
         row_bytes=by_row.shape[1],
@@ -96,14 +102,67 @@ def bundle_features(
         row_stride=columns.strides[1] // columns.itemsize,
         bundle_stride=columns.strides[0] // columns.itemsize,
         n_bins=np.array([bundle.n_bins for bundle in bundles]),
-        first_bins=np.cumsum([0, *sizes]),
+        first_bins=first_bins,
         first_features=np.cumsum([0, *(len(bundle.features) for bundle in bundles)]),
         features=np.concatenate([bundle.features for bundle in bundles]),
         bundle_of=bundle_of,
         map_of=map_of,
         maps=_bin_maps(feature_bins),
-        sparse_bins=list_sparse_bins(by_row[:, :n_narrow], workers),
+        sparse_bins=list_sparse_bins(by_row[:, :n_narrow], first_bins, workers),
+        sparse_columns=no_sparse_columns(columns.dtype),
     )
+
+
+def bundle_sparse_features(
+    sparse: SparseBinnedMatrix, n_bins: Int64Array, min_samples_leaf: int
+) -> FeatureBundles:
+    """Lay out a table that has no dense bins: a bundle for each feature that could be split on.
+
+    All but the rare ones are listed, and count as narrow. `columns` is room for the one feature
+    that a node is being partitioned by.
+    """
+    (csc, csr, zero_bins), n_rows = sparse, len(sparse.csr.indptr) - 1
+    n_stored, sizes = np.diff(csc.indptr), (n_bins + WIDTH - 1) // WIDTH * WIDTH
+    could_split = n_stored >= min(min_samples_leaf, n_stored.max())  # keep at least one
+    is_listed = could_split & (n_stored >= _STORED_PER_LISTED_BIN * sizes)
+    listed, rare = np.flatnonzero(is_listed), np.flatnonzero(could_split & ~is_listed)
+    features = np.concatenate([listed, rare])
+    bundle_of = np.zeros(len(n_bins), np.int64)
+    bundle_of[features] = np.arange(len(features))
+    first_bins = np.append(0, np.where(is_listed, sizes, 0)[features].cumsum())
+
+    is_entry = is_listed[csr.indices]
+    entries = first_bins[bundle_of].astype(np.uint32)[csr.indices[is_entry]] + csr.bins[is_entry]
+    starts = np.append(0, is_entry.cumsum())[csr.indptr]
+    return FeatureBundles(
+        n_narrow=len(listed),
+        first_rare=len(listed),
+        by_row=np.empty(0, np.uint8),
+        row_bytes=0,
+        columns=np.empty(n_rows, zero_bins.dtype),
+        row_stride=1,
+        bundle_stride=0,
+        n_bins=n_bins[features],
+        first_bins=first_bins,
+        first_features=np.arange(len(features) + 1),
+        features=features,
+        bundle_of=bundle_of,
+        map_of=np.full(len(n_bins), UNSHARED),
+        maps=_bin_maps([]),
+        sparse_bins=new_sparse_bins(first_bins, zero_bins[listed], starts, entries),
+        sparse_columns=SparseColumns(
+            csc, zero_bins, np.empty(n_rows if len(rare) else 0, np.int32)
+        ),
+    )
+
+
+def for_another_tree(bundles: FeatureBundles) -> FeatureBundles:
+    """The same bundles, with new memory in place of what growing a sparse table's tree writes."""
+    sparse = bundles.sparse_columns
+    if not sparse.zero_bins.size:
+        return bundles
+    sparse = sparse._replace(node_of_row=np.empty_like(sparse.node_of_row))
+    return bundles._replace(columns=np.empty_like(bundles.columns), sparse_columns=sparse)
 
 
 def _by_feature(binned: BinnedMatrix, n_features: int, workers: Workers) -> BinArray:

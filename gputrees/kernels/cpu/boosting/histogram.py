@@ -44,7 +44,7 @@ def _add_rows(
     narrow = range(which.start, min(which.stop, bundles.n_narrow))
     is_sparse = bundles.sparse_bins.default_bins.size > 0
     if is_sparse:
-        _add_sparse(bundles.sparse_bins, narrow, pairs, rows, sums)
+        _add_sparse(bundles.sparse_bins, bundles.first_bins, narrow, pairs, rows, sums)
     for start in range(0, rows.size, _BLOCK_ROWS):
         block = rows[start : start + _BLOCK_ROWS]
         if not is_sparse:
@@ -52,7 +52,7 @@ def _add_rows(
                 n_bundles = min(narrow.stop - first, _BLOCK_BUNDLES)
                 binned, out = bundles.by_row[first:], sums[2 * NARROW_BINS * first :]
                 _add_narrow(binned, bundles.row_bytes, n_bundles, pairs, block, out)
-        for bundle in range(max(which.start, narrow.stop), which.stop):
+        for bundle in range(max(which.start, narrow.stop), min(which.stop, bundles.first_rare)):
             column = bundles.columns[bundle * bundles.bundle_stride :]
             out = sums[2 * bundles.first_bins[bundle] :]
             for row in block:
@@ -92,11 +92,16 @@ def _add_narrow(
 
 @noinline_function
 def _add_sparse(
-    sparse_bins: SparseBins, which: range, pairs: Int64Array, rows: RowIndices, sums: Histogram
+    sparse_bins: SparseBins,
+    first_bins: Int64Array,
+    which: range,
+    pairs: Int64Array,
+    rows: RowIndices,
+    sums: Histogram,
 ) -> None:
     """Add all the rows to each default bin at once, and move the listed ones out of it."""
     total_gradient = total_word = 0
-    first_entry, stop_entry = which.start << 8, which.stop << 8
+    first_entry, stop_entry = first_bins[which.start], first_bins[which.stop]
     for row in rows:
         gradient, word = pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)]
         total_gradient += gradient
@@ -104,20 +109,19 @@ def _add_sparse(
         for index in range(sparse_bins.starts[row], sparse_bins.starts[row + 1]):
             entry = int64(sparse_bins.entries[uint64(index)])
             if first_entry <= entry < stop_entry:
-                first_bin = NARROW_BINS * (entry >> 8)
-                default_bin = int64(sparse_bins.default_bins[uint64(entry >> 8)])
-                vector.add_pair(sums, 2 * (first_bin + (entry & 0xFF)), gradient, word)
-                vector.add_pair(sums, 2 * (first_bin + default_bin), -gradient, -word)
+                default_bin = int64(sparse_bins.default_of[uint64(entry) // uint64(WIDTH)])
+                vector.add_pair(sums, 2 * entry, gradient, word)
+                vector.add_pair(sums, 2 * default_bin, -gradient, -word)
     for bundle in which:
-        default_bin = int64(sparse_bins.default_bins[bundle])
-        vector.add_pair(sums, 2 * (NARROW_BINS * bundle + default_bin), total_gradient, total_word)
+        vector.add_pair(sums, 2 * sparse_bins.default_bins[bundle], total_gradient, total_word)
 
 
 @inline_function
 def _vectors_of(bundles: FeatureBundles, bundle: int) -> range:
     """Where each eight of a bundle's pairs start in a plane."""
     start = 2 * bundles.first_bins[bundle]
-    return range(start, start + 2 * bundles.n_bins[bundle], 2 * WIDTH)
+    n_bins = bundles.n_bins[bundle] if bundle < bundles.first_rare else 0
+    return range(start, start + 2 * n_bins, 2 * WIDTH)
 
 
 @inline_function

@@ -12,6 +12,7 @@ from gputrees.kernels.cpu.boosting.barrier import (
     wait_for_step,
 )
 from gputrees.kernels.cpu.boosting.feature_bundles import UNSHARED
+from gputrees.kernels.cpu.boosting.sparse_columns import densify_feature
 from gputrees.kernels.cpu.boosting.steps import quantized_params_of, run_part
 from gputrees.kernels.cpu.boosting.workspace import (
     COMPUTE_GRADIENTS,
@@ -175,7 +176,7 @@ def _split(
         workspace.histogram_ids,
     )
     open_children(context.boost, quantized, context.tree, index, left)
-    _tabulate_sides(context, index)
+    _prepare_partition(context, index)
     smaller, larger = (left + 1, left) if smaller_side(node) else (left, left + 1)
     is_last_split = left + 2 == 2 * params.max_leaves - 1
     command.parent = index
@@ -195,14 +196,16 @@ def _split(
 
 
 @inline_function
-def _tabulate_sides(context: RoundContext, index: int) -> None:
-    """Set `goes_left` for each bin of the bundle that a node is split on."""
+def _prepare_partition(context: RoundContext, index: int) -> None:
+    """Set `goes_left` for each bin of the bundle that a node is split on, and fetch its column."""
     bundles, node, bitset = (
         context.bundles,
         context.tree.nodes[index],
         context.tree.category_bitsets[index],
     )
     split = bin_split_of_node(context.boost.context.params, node)
+    if bundles.sparse_columns.zero_bins.size:
+        densify_feature(bundles.sparse_columns, split.feature, bundles.columns)
     bin_map = bundles.map_of[split.feature]
     for bundle_bin in range(bundles.n_bins[bundles.bundle_of[split.feature]]):
         bin_index = bundle_bin

@@ -14,8 +14,10 @@ The model is the same in each case. Of a pair in a second plane, only the second
 
 from typing import NamedTuple
 
+from numba import uint64
+
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Histogram
+from gputrees.kernels.layout.arrays import Histogram, Int64Array, Record
 from gputrees.kernels.layout.boosting import FeatureHistogram
 from gputrees.kernels.rules.primitives import ScalarOrVector
 
@@ -52,6 +54,26 @@ def count_in(packing: Packing, word: ScalarOrVector) -> ScalarOrVector:
 def hessian_shift(packing: Packing, n_planes: int) -> int:
     """How far the hessians lie above bit 0, in the last plane of rows or of a histogram."""
     return packing.count_bits if n_planes == 1 else 0
+
+
+@inline_function
+def node_pair(packing: Packing, node: Record, plane: int) -> tuple[int, int]:
+    """A node's sums, as one plane of a histogram would hold them."""
+    if plane == 1:
+        return 0, node.hessian
+    if packing.histogram_planes == 2:
+        return node.gradient, node.count
+    return node.gradient, (node.hessian << packing.count_bits) | node.count
+
+
+@inline_function
+def row_pair(packing: Packing, pairs: Int64Array, row: int, plane: int) -> tuple[int, int]:
+    """As `node_pair`, for a row of `pairs[plane, 2 * row]`."""
+    row_plane = pairs[min(plane, packing.row_planes - 1)]
+    gradient, word = row_plane[uint64(2 * row)], row_plane[uint64(2 * row + 1)]
+    if packing.histogram_planes == packing.row_planes:
+        return gradient, word
+    return gradient, word >> packing.count_bits if plane == 1 else count_in(packing, word)
 
 
 @inline_function

@@ -5,27 +5,43 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
+from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
-from gputrees.kernels.layout.arrays import Int64Array, UInt8Array, UInt32Array
+from gputrees.kernels.layout.arrays import BinArray, Int64Array, UInt32Array
 
-_LISTED_WIDTHS = range(48, 1 << 24)  # in bundles; fewer gain nothing, and more overflow an entry
+_LISTED_WIDTHS = range(48, 1 << 23)  # in bundles; fewer gain nothing, and more overflow an entry
 _MOST_LISTED_FRACTION = 0.1
 _SAMPLED_ROWS = 200
 
 
 class SparseBins(NamedTuple):
-    """The values outside their default bins, by row, as in a CSR matrix."""
+    """The values outside their default bins, by row, as in a CSR matrix.
 
-    default_bins: UInt8Array  # [bundle]; empty if the table is not worth listing
+    Bins are numbered as in a histogram, where each bundle starts at a multiple of WIDTH.
+    """
+
+    default_bins: Int64Array  # [bundle]; empty if the table is not worth listing
+    default_of: UInt32Array  # [bin // WIDTH]: the default bin of its bundle
     starts: Int64Array  # [row], and the total
-    entries: UInt32Array  # bundle << 8 | bin
+    entries: UInt32Array
 
 
-def list_sparse_bins(binned: UInt8Array, workers: Workers) -> SparseBins:
+def new_sparse_bins(
+    first_bins: Int64Array, default_bins: BinArray, starts: Int64Array, entries: UInt32Array
+) -> SparseBins:
+    """For the leading bundles, whose `default_bins` count from their `first_bins`."""
+    first_bins = first_bins[: len(default_bins) + 1]
+    in_histogram = first_bins[:-1] + default_bins
+    default_of = in_histogram.astype(np.uint32).repeat(np.diff(first_bins) // WIDTH)
+    return SparseBins(in_histogram, default_of, starts, entries)
+
+
+def list_sparse_bins(binned: BinArray, first_bins: Int64Array, workers: Workers) -> SparseBins:
     """From `binned[row, bundle]`. A sample picks the default bins; the model ignores which."""
     n_rows, n_bundles = binned.shape
-    unlisted = SparseBins(np.empty(0, np.uint8), np.empty(0, np.int64), np.empty(0, np.uint32))
+    no_bins, no_starts = np.empty(0, np.uint8), np.empty(0, np.int64)
+    unlisted = new_sparse_bins(first_bins, no_bins, no_starts, np.empty(0, np.uint32))
     if n_bundles not in _LISTED_WIDTHS:
         return unlisted
     sample = binned[:: max(n_rows // _SAMPLED_ROWS, 1)]
@@ -42,19 +58,23 @@ def list_sparse_bins(binned: UInt8Array, workers: Workers) -> SparseBins:
     starts = np.cumsum(np.concatenate([[0], *counts]), dtype=np.int64)
     if starts[-1] > _MOST_LISTED_FRACTION * binned.size:
         return unlisted
-    listed = SparseBins(default_bins, starts, np.empty(starts[-1], np.uint32))
-    workers.over_slices(
-        lambda rows: _write_entries(binned[rows], rows.start, listed), n_rows, binned.size
-    )
-    return listed
+    entries = np.empty(starts[-1], np.uint32)
+
+    def write(rows: slice) -> None:
+        _write_entries(binned[rows], default_bins, first_bins, entries[starts[rows.start] :])
+
+    workers.over_slices(write, n_rows, binned.size)
+    return new_sparse_bins(first_bins, default_bins, starts, entries)
 
 
 @cpu_kernel
-def _write_entries(binned: UInt8Array, first_row: int, out: SparseBins) -> None:
-    """Fill in the entries of `binned[row, bundle]`, which is the table from `first_row` on."""
-    position = uint64(out.starts[first_row])
+def _write_entries(
+    binned: BinArray, default_bins: BinArray, first_bins: Int64Array, out: UInt32Array
+) -> None:
+    """Write the entries of `binned[row, bundle]` to the start of `out`."""
+    count = uint64(0)
     for row in range(binned.shape[0]):
         for bundle in range(uint64(binned.shape[1])):
-            if binned[row, bundle] != out.default_bins[bundle]:
-                out.entries[position] = bundle << uint64(8) | binned[row, bundle]
-                position += uint64(1)
+            if binned[row, bundle] != default_bins[bundle]:
+                out[count] = first_bins[bundle] + binned[row, bundle]
+                count += uint64(1)

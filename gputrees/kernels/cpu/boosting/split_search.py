@@ -6,7 +6,8 @@ import numpy as np
 from numba import int64, uint64
 
 from gputrees.kernels.cpu.boosting.feature_bundles import NARROW_BINS, UNSHARED, FeatureBundles
-from gputrees.kernels.cpu.boosting.packing import Packing, count_in, unpacked
+from gputrees.kernels.cpu.boosting.packing import Packing, count_in, node_pair, unpacked
+from gputrees.kernels.cpu.boosting.sparse_columns import add_rare_feature, count_stored
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
@@ -25,7 +26,7 @@ from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_
 class SearchScratch(NamedTuple):
     """Room to read one feature's histogram. The first index of each array is the thread's part."""
 
-    unbundled: Histogram  # [part, plane, 2 * bin]: of a feature that shares its bundle
+    unbundled: Histogram  # [part, plane, 2 * bin]: of a feature that shares its bundle, or is rare
     category_stats: Int64Array  # [part, bin, 2]
     ranks: UInt8Array  # [part, bin]
     by_rank: Histogram  # [part, plane, 2 * rank]
@@ -34,7 +35,7 @@ class SearchScratch(NamedTuple):
 def new_search_scratch(n_parts: int, n_planes: int, most_bins: int) -> SearchScratch:
     """For features of up to `most_bins` bins."""
     return SearchScratch(
-        unbundled=aligned((n_parts, n_planes, 2 * NARROW_BINS), np.int64),
+        unbundled=aligned((n_parts, n_planes, 2 * most_bins), np.int64),
         category_stats=aligned((n_parts, most_bins, 2), np.int64),
         ranks=aligned((n_parts, most_bins), np.uint8),
         by_rank=aligned((n_parts, n_planes, 2 * NARROW_BINS), np.int64),
@@ -55,14 +56,20 @@ class FeatureBins(NamedTuple):
 
 @inline_function
 def rows_outside_default_bin(
-    bundles: FeatureBundles, bundle: int, packing: Packing, node: Record, histogram: Histogram
+    bundles: FeatureBundles,
+    bundle: int,
+    packing: Packing,
+    node_index: int,
+    node: Record,
+    histogram: Histogram,
 ) -> int:
     """How many of a node's rows lie outside the bundle's default bin; all, if it has none."""
+    if bundle >= bundles.first_rare:
+        return count_stored(bundles.sparse_columns, bundles.features[bundle], node_index)
     default_bins = bundles.sparse_bins.default_bins
     if bundle >= default_bins.size:
         return node.count
-    default_bin = NARROW_BINS * bundle + int64(default_bins[bundle])
-    return node.count - count_in(packing, histogram[0, 2 * default_bin + 1])
+    return node.count - count_in(packing, histogram[0, 2 * default_bins[bundle] + 1])
 
 
 @inline_function
@@ -101,6 +108,23 @@ def feature_bins(
 
 
 @inline_function
+def rare_feature_bins(
+    bundles: FeatureBundles,
+    packing: Packing,
+    pairs: Int64Array,
+    node_index: int,
+    node: Record,
+    feature: int,
+    out: Histogram,
+) -> FeatureBins:
+    """Build, in `out`, the bins of a feature that has none in the node's histogram."""
+    n_bins = bundles.n_bins[bundles.bundle_of[feature]]
+    _clear(out, n_bins)
+    add_rare_feature(bundles.sparse_columns, feature, node_index, node, packing, pairs, out)
+    return FeatureBins(out, 0, n_bins, 0)
+
+
+@inline_function
 def _clear(histogram: Histogram, n_bins: int) -> None:
     for plane in range(len(histogram)):
         for start in range(0, 2 * (n_bins + WIDTH), WIDTH):
@@ -131,12 +155,7 @@ def _unbundle(
     )
     for plane in range(len(histogram)):
         pairs = histogram[plane, 2 * bundles.first_bins[bundles.bundle_of[feature]] :]
-        if plane == 1:
-            gradient, word = 0, node.hessian
-        elif packing.histogram_planes == 2:
-            gradient, word = node.gradient, node.count
-        else:
-            gradient, word = node.gradient, (node.hessian << packing.count_bits) | node.count
+        gradient, word = node_pair(packing, node, plane)
         for position in range(n_rare):
             bundle_bin = int64(order[uint64(position)])
             _add_bin(pairs, bundle_bin, out[plane], int64(to_feature_bin[uint64(bundle_bin)]))

@@ -16,9 +16,12 @@ from gputrees.kernels.cpu.boosting.histogram import (
 )
 from gputrees.kernels.cpu.boosting.packing import unpacked
 from gputrees.kernels.cpu.boosting.partition import partition
+from gputrees.kernels.cpu.boosting.sparse_columns import assign_rows, unassign_rows
 from gputrees.kernels.cpu.boosting.split_search import (
+    FeatureBins,
     best_split,
     feature_bins,
+    rare_feature_bins,
     rows_outside_default_bin,
 )
 from gputrees.kernels.cpu.boosting.workspace import (
@@ -122,6 +125,8 @@ def _start_root(context: RoundContext, part: int) -> None:
     totals, bounds = workspace.totals[part], workspace.row_ranges[part, 0]
     totals.gradient, totals.hessian, totals.count = sums
     bounds[START], bounds[STOP] = rows.start, rows.start + sums.count
+    unassign_rows(context.bundles.sparse_columns, rows)
+    assign_rows(context.bundles.sparse_columns, workspace.rows[_positions_of(context, part, 0)], 0)
 
 
 @inline_function
@@ -135,6 +140,8 @@ def _partition(context: RoundContext, part: int) -> None:
     middle = start + partition(context.bundles, feature, workspace.goes_left, rows, out)
     row_ranges[node.child, START], row_ranges[node.child, STOP] = start, middle
     row_ranges[node.child + 1, START], row_ranges[node.child + 1, STOP] = middle, stop
+    assign_rows(context.bundles.sparse_columns, workspace.rows[start:middle], node.child)
+    assign_rows(context.bundles.sparse_columns, workspace.rows[middle:stop], node.child + 1)
 
 
 @inline_function
@@ -174,15 +181,13 @@ def _find_splits(context: RoundContext, part: int) -> None:
             elif command.builds_by_rows:
                 for other in range(len(workspace.part_histograms)):
                     add_histogram(bundles, bundle, workspace.part_histograms[other], histogram)
-            n_movable = rows_outside_default_bin(bundles, bundle, packing, node, histogram)
+            n_movable = rows_outside_default_bin(bundles, bundle, packing, index, node, histogram)
             if not may_split or n_movable < quantized.min_rows:
                 continue
             for place in range(bundles.first_features[bundle], bundles.first_features[bundle + 1]):
                 feature = bundles.features[place]
                 if context.tree.drawn[index, feature]:
-                    bins = feature_bins(
-                        boost, bundles, packing, node, feature, histogram, scratch, part
-                    )
+                    bins = _bins_of(context, part, index, feature, histogram)
                     direction = boost.context.monotonic_cst[feature]
                     key = best_split(params, quantized, packing, parent, feature, direction, bins)
                     best = max(best, key)
@@ -190,13 +195,26 @@ def _find_splits(context: RoundContext, part: int) -> None:
         found.key = best
         if best != NO_SPLIT:
             feature = feature_rank_in(params, best)
-            bins = feature_bins(boost, bundles, packing, node, feature, histogram, scratch, part)
+            bins = _bins_of(context, part, index, feature, histogram)
             sums = unpacked(packing, bins.histogram, bins.first, bins.n_bins)
             ranks, bitset = (
                 scratch.ranks[part, : bins.n_ranked],
                 workspace.best_bitsets[part, sibling],
             )
             record_best_split(params, found, best, sums, ranks, bitset)
+
+
+@inline_function
+def _bins_of(
+    context: RoundContext, part: int, index: int, feature: int, histogram: Histogram
+) -> FeatureBins:
+    """A feature's bins in a node, until the part asks for another's."""
+    bundles, packing, workspace = context.bundles, context.packing, context.workspace
+    node, scratch = context.tree.nodes[index], workspace.scratch
+    if bundles.bundle_of[feature] >= bundles.first_rare:
+        out = scratch.unbundled[part]
+        return rare_feature_bins(bundles, packing, workspace.pairs, index, node, feature, out)
+    return feature_bins(context.boost, bundles, packing, node, feature, histogram, scratch, part)
 
 
 @inline_function

@@ -11,6 +11,7 @@ from gputrees.kernels.layout.trees import (
     Trees,
     join_trees,
     leaf_offsets,
+    leaf_starts,
 )
 
 
@@ -19,7 +20,7 @@ def attach_subtrees(top_tree: Tree, subtrees: dict[int, Tree]) -> Trees:
 
     Splits are in left-to-right order, so the top's take the places of the subtrees' headers.
     """
-    rows_before = [0, *top_tree.splits["rows_before"][1:].tolist()]
+    rows_before = leaf_starts(top_tree.splits)[:-1].tolist()
     leaves = zip(rows_before, _leaves_as_trees(top_tree), strict=True)
     parts = [subtrees.get(n_rows, leaf) for n_rows, leaf in leaves]
     splits, leaf_values, category_bitsets, offsets = join_trees(parts)

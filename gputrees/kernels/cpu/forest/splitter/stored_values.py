@@ -182,7 +182,7 @@ def densify_column(
             column[csc.indices[uint64(index)]] = csc.bins[uint64(index)]
     else:
         for position in range(rows.n_rows):
-            row = row_in(rows.samples[position])
+            row: int = row_in(rows.samples[position])
             start = csr.indptr[row]
             n_up_to = count_at_most(csr.indices, start, csr.indptr[row + 1] - start, feature)
             is_stored = n_up_to > 0 and csr.indices[start + n_up_to - 1] == feature

@@ -11,9 +11,11 @@ from sklearn.base import clone
 import gputrees
 from gputrees.data import sparse as sparse_tables
 from gputrees.kernels.cpu.binning import sparse as sparse_binning
+from gputrees.kernels.cpu.boosting import workspace
+from gputrees.kernels.cpu.boosting.packing import Packing
 from tests.support.assertions import assert_same_model
 from tests.support.datasets import mostly_zero_table
-from tests.support.estimators import KINDS, classifier, regressor
+from tests.support.estimators import BOOSTERS, KINDS, classifier, regressor
 
 
 def assert_sparse_fit_equals_dense(model, X, y, weights=None):
@@ -58,6 +60,40 @@ def test_the_general_search_reads_stored_values():
     constraints = np.resize([1, 0, -1], 150)
     model = regressor("RandomForest", monotonic_cst=constraints, max_bins=255, device="cpu")
     assert_sparse_fit_equals_dense(model, X, y)
+
+
+@pytest.mark.parametrize("kind", BOOSTERS)
+@pytest.mark.parametrize("n_classes", [0, 3])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"min_samples_leaf": 20, "max_bins": 6}, {"subsample": 0.6, "max_features": 0.5}],
+    ids=str,
+)
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_boosting_on_stored_values_gives_the_dense_model(kind, n_classes, options, n_jobs):
+    make = classifier if n_classes else regressor
+    model = make(kind, **{"max_bins": 255, "n_jobs": n_jobs, "device": "cpu", **options})
+    assert_sparse_fit_equals_dense(model, *mostly_zero_table(3200, 60, n_classes))
+
+
+@pytest.mark.parametrize("planes", [(1, 2), (2, 2)])
+def test_rare_features_are_boosted_in_every_packing(planes, monkeypatch):
+    X, y = mostly_zero_table(1200, 60, 0)
+    choose = workspace.choose_packing
+
+    def choose_packing(*arguments):
+        return Packing(choose(*arguments).count_bits, 100, *planes)
+
+    monkeypatch.setattr(workspace, "choose_packing", choose_packing)
+    model = regressor("HistGradientBoosting", max_bins=255, device="cpu")
+    assert_sparse_fit_equals_dense(model, X, y, np.arange(1200) % 4)
+
+
+@pytest.mark.parametrize("kind", ["RandomForest", "HistGradientBoosting"])
+def test_a_table_with_nothing_stored_gives_single_leaves(kind):
+    y = np.arange(300.0)
+    model = regressor(kind, device="cpu").fit(sparse.csr_array((300, 300)), y)
+    assert_same_model(model, clone(model).fit(np.zeros((300, 300)), y))
 
 
 @pytest.mark.parametrize("kind", ["RandomForest", "HistGradientBoosting"])
