@@ -65,7 +65,7 @@ def cluster():
             n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
         ) as client:
             blocks = client.scatter(np.split(data.X, 8))
-            X = da.concatenate([da.from_delayed(own, (125_000, 28), "f4") for own in blocks])
+            X = da.concatenate([da.from_delayed(part, (125_000, 28), "f4") for part in blocks])
             gputrees.dask.fit(gputrees.RandomForestClassifier(8, max_depth=2), X, data.y)
             for forest in forests:
                 fit = partial(gputrees.dask.fit, forest, X, data.y)
@@ -80,25 +80,25 @@ def cluster():
 
 
 def traffic(X, y):
-    from gputrees.dask.boosting import ClusterRounds
+    from gputrees.dask.shards import Shards
 
-    log, ask = [], ClusterRounds._ask
+    log, ask = [], Shards.ask
 
-    def counting(rounds, calls):
-        sent = len(pickle.dumps([*rounds._deferred, *calls]))
-        answers = ask(rounds, calls)
+    def counting(shards, calls):
+        sent = len(pickle.dumps(calls))
+        answers = ask(shards, calls)
         log.append((calls[-1][0], sent, len(pickle.dumps(answers[0]))))
         return answers
 
     booster = gputrees.HistGradientBoostingClassifier(
         max_iter=20, max_depth=10, max_leaf_nodes=None, early_stopping=False
     )
-    with mock.patch.object(ClusterRounds, "_ask", counting):
+    with mock.patch.object(Shards, "ask", counting):
         taken = seconds(partial(gputrees.dask.fit, booster, X, y))
-    last = log[max(place for place, entry in enumerate(log) if entry[0] == "measure") :]
+    last = log[max(i for i, (name, *_) in enumerate(log) if name == "compute_gradients") :]
     print_header("A boosted tree of depth 10, one worker", "Bytes to it", "Bytes from it")
-    for step, (name, sent, received) in enumerate(last):
-        print_row(f"level {step - 1}" if name == "fill" else name, f"{sent:,}", f"{received:,}")
+    for level, (_, sent, received) in enumerate(last, -1):
+        print_row(f"level {level}" if level >= 0 else "gradients", f"{sent:,}", f"{received:,}")
     print_row("whole tree", *(f"{sum(entry[side] for entry in last):,}" for side in (1, 2)))
     print(f"\n20 such rounds took {taken:.1f} s.")
 

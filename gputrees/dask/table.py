@@ -1,4 +1,4 @@
-"""A Dask collection's partitions, and its schema from summaries that ignore where they are cut."""
+"""A Dask collection's partitions, and its schema, which does not depend on how it is divided."""
 
 import copy
 import itertools
@@ -9,17 +9,17 @@ import numpy as np
 from distributed import Client, Future
 
 from gputrees.dask.partitions import ClusterValues
-from gputrees.dask.tasks import Piece
+from gputrees.dask.tasks import Piece, shared
 from gputrees.data.precision import distinct_values, may_round, merge_distinct
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema, numeric_columns
 from gputrees.data.tables import MAX_ROWS, Table, read_table
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, BoolArray
 
 
-class _Survey(NamedTuple):
+class _Summary(NamedTuple):
     schema: Schema
-    huge: list[int]  # the columns whose values float64 could round
+    imprecise: list[int]  # the features whose values float64 could round
 
 
 class ClusterTable(RemoteTable):
@@ -41,14 +41,15 @@ class ClusterTable(RemoteTable):
         ]
 
     def learn_schema(
-        self, find_mask: Callable[[Table], Array], counted: Array
-    ) -> tuple[Schema, Array]:
+        self, find_mask: Callable[[Table], BoolArray], counted: BoolArray | None
+    ) -> tuple[Schema, BoolArray]:
+        """The merged schema of the partitions, and which columns are categorical."""
         client, names = self._client, read_table(self.example).names or range(self.shape[1])
         mask = np.any(client.gather(self._each(_mask_of, find_mask)), axis=0)
-        surveys = client.gather(
+        summaries = client.gather(
             [
                 client.submit(
-                    _survey,
+                    _summarize,
                     block,
                     mask,
                     None if counted is None else counted[rows.start : rows.stop],
@@ -57,36 +58,33 @@ class ClusterTable(RemoteTable):
                 for block, rows in self._pieces
             ]
         )
-        schema = Schema.merged([survey.schema for survey in surveys], names)
-        for feature in sorted({feature for survey in surveys for feature in survey.huge}):
+        schema = Schema.merged([summary.schema for summary in summaries], names)
+        for feature in sorted({feature for summary in summaries for feature in summary.imprecise}):
             parts = self._each(_distinct, feature)
             schema = client.submit(_kept_apart, schema, feature, parts, pure=False).result()
         return schema, mask
 
     def encode(self, schema: Schema) -> ClusterValues:
-        blocks = self._each(_values_of, self._client.submit(_same, schema, pure=False))
+        """The partitions as numbers, on the same workers."""
+        blocks = self._each(_values_of, shared(self._client, schema))
         pieces = [
-            piece._replace(block=own) for piece, own in zip(self._pieces, blocks, strict=True)
+            piece._replace(block=block) for piece, block in zip(self._pieces, blocks, strict=True)
         ]
         return ClusterValues(self._client, pieces, self.shape[1])
-
-
-def _same(value: Any) -> Any:
-    return value
 
 
 def _first_row(block: Any) -> Any:
     return getattr(block, "iloc", block)[:1].copy()
 
 
-def _mask_of(block: Any, find_mask: Callable[[Table], Array]) -> Array:
+def _mask_of(block: Any, find_mask: Callable[[Table], BoolArray]) -> BoolArray:
     return find_mask(read_table(block))
 
 
-def _survey(block: Any, mask: Array, counted: Array) -> _Survey:
+def _summarize(block: Any, mask: BoolArray, counted: BoolArray | None) -> _Summary:
     table = read_table(block)
-    huge = [j for j, column in numeric_columns(table, mask).items() if may_round(column)]
-    return _Survey(Schema.of(table, mask, counted), huge)
+    features = [j for j, column in numeric_columns(table, mask).items() if may_round(column)]
+    return _Summary(Schema.of(table, mask, counted), features)
 
 
 def _distinct(block: Any, feature: int) -> Array:

@@ -19,14 +19,12 @@ import gputrees.dask  # noqa: E402
 CUTS = (0, 0, 7, 400, 400, 1100, 1200)
 
 
-def new_client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    return distributed.Client(n_workers=2, threads_per_worker=1, set_as_default=False, **options)
-
-
 @pytest.fixture(scope="module")
 def client():
-    with new_client() as client:
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with distributed.Client(
+        n_workers=2, threads_per_worker=1, set_as_default=False, **options
+    ) as client:
         yield client
 
 
@@ -80,12 +78,12 @@ def assert_cluster_agrees(client, name, X, y, weights=None, device="auto"):
     assert_same_model(shared, single)
     assert shared._schema == single._schema
     np.testing.assert_array_equal(shared.predict(X), single.predict(X))
-    np.testing.assert_array_equal(
-        *(getattr(own, "oob_decision_function_", 0) for own in (shared, single))
-    )
-    np.testing.assert_allclose(
-        *(getattr(own, "validation_score_", 0) for own in (shared, single)), rtol=1e-12
-    )
+    assert vars(shared).keys() == vars(single).keys()
+    if single.get_params().get("oob_score"):
+        np.testing.assert_array_equal(shared.oob_decision_function_, single.oob_decision_function_)
+    if single.get_params().get("early_stopping") is True:
+        np.testing.assert_allclose(shared.validation_score_, single.validation_score_, rtol=1e-12)
+        assert shared.best_iteration_ == single.best_iteration_
     return shared
 
 
@@ -126,12 +124,20 @@ def test_a_warm_start_goes_on_from_a_local_fit(client):
     assert_same_model(model, clone(model).fit(X, y))
 
 
+def test_a_warm_start_knows_its_training_rows_on_a_cluster(client):
+    X, y = noisy_table(CUTS[-1], 4, 0)
+    model = gputrees.RandomForestRegressor(30, max_depth=2, oob_score=True, warm_start=True)
+    gputrees.dask.fit(model.fit(X, y).set_params(n_estimators=31), uneven(X), y, client=client)
+    with pytest.raises(ValueError, match="needs the same rows"):
+        gputrees.dask.fit(model.set_params(n_estimators=32), uneven(X[::-1]), y, client=client)
+
+
 def test_predictions_are_lazy_and_keep_the_index(client):
     frame, y = hard_frame()
     model = gputrees.RandomForestClassifier(3).fit(
         frame := frame.set_axis(frame.index + 5), as_labels(y, 3)
     )
-    labels, shares = (
+    labels, probabilities = (
         function(model, uneven(frame))
         for function in (gputrees.dask.predict, gputrees.dask.predict_proba)
     )
@@ -141,7 +147,7 @@ def test_predictions_are_lazy_and_keep_the_index(client):
     )
     expected = pd.DataFrame(model.predict_proba(frame), frame.index, model.classes_)
     pd.testing.assert_frame_equal(
-        client.compute(shares).result(), expected, check_column_type=False
+        client.compute(probabilities).result(), expected, check_column_type=False
     )
     X, y = noisy_table(CUTS[-1], 4, 0)
     for targets in (y, np.c_[y, -y]):
