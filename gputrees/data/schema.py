@@ -286,7 +286,7 @@ def _with_missing(table: Table) -> set[int] | None:
                 found.update(np.flatnonzero(to_host(is_missing.any(axis=0))).tolist())
     for feature, column in table.columns.items():
         if column.labels is None:
-            has_missing = column.missing_mask().any()
+            has_missing = bool(column.missing_mask().any())
         else:
             has_missing = None in column.labels or column.values.min() < 0
         if has_missing:

@@ -1,4 +1,4 @@
-"""What all the estimators share: reading data, one way to grow, and one way to infer."""
+"""What all the estimators share: reading data, one way to grow, and one way to predict."""
 
 import copy
 import itertools
@@ -51,14 +51,17 @@ from gputrees.training.forest.pruning import prune_by_cost_complexity
 
 # What one core needs for a row and tree, roughly; they only steer device="auto".
 _SECONDS_TO_SEARCH_FEATURE = 15e-9
-_SECONDS_TO_WALK = 30e-9
-_FEW_ROWS = 4
+_SECONDS_TO_TRAVERSE = 30e-9
+_FEW_ROWS = 4  # are predicted on the calling thread, with no backend
 _FLOATS = (np.dtype("f4"), np.dtype("f8"))
 
 
 class TreeEstimator(Estimator):
+    """The base of every estimator. A fitted one has trees, and a schema to encode their input."""
+
     _forest: Forest
     _schema: Schema
+    _names: list[Any] | None  # of the fitted columns, text or not
 
     def _store(self, parameters: dict[str, Any]) -> None:
         """Keep a constructor's arguments, given as its `locals()`, under their own names."""
@@ -90,29 +93,29 @@ class TreeEstimator(Estimator):
         weights = None if sample_weight is None else read_weights(sample_weight, n_rows)
         weights, self._targets_checksum = self._weigh_classes(targets, weights), checksum(targets)
 
-        def encode(schema: Schema) -> Array:
-            if remote:
-                return remote.encode(schema)
-            return by_column(schema.values_of(table, lazily=True))
-
         if reset:
-            counted = None if weights is None else to_host(weights) > 0
-            find_mask = partial(categorical_mask, self.categorical_features)
-            if remote:
-                schema, mask = remote.learn_schema(find_mask, counted)
-            else:
-                schema = Schema.of(table, mask := find_mask(table), counted)
-            self._names = table.names
-            self.is_categorical_, self.n_outputs_ = mask if mask.any() else None, len(n_classes)
-            values = encode(schema)
-            kept = constrained_features(getattr(self, "monotonic_cst", None), self._names)
-            self._schema = schema.without_arbitrary_orders(
-                values, targets, n_classes, counted, kept
-            )
-        if not reset or self._schema is not schema:
-            values = encode(self._schema)
+            self._names, self.n_outputs_ = table.names, len(n_classes)
+            values = self._learn_schema(remote or table, targets, n_classes, weights)
+        else:
+            values = _encode(remote or table, self._schema)
         self._rows_checksum = rows_checksum(values)
         return Dataset(values, self._schema.n_categories(n_features), targets, n_classes, weights)
+
+    def _learn_schema(
+        self, table: Table | RemoteTable, targets: Array, n_classes: tuple[int, ...], weights: Array
+    ) -> Array:
+        """Returns the table's values under that schema."""
+        counted = None if weights is None else to_host(weights) > 0
+        find_mask = partial(categorical_mask, self.categorical_features)
+        if isinstance(table, RemoteTable):
+            declared, mask = table.learn_schema(find_mask, counted)
+        else:
+            declared = Schema.of(table, mask := find_mask(table), counted)
+        self.is_categorical_ = mask if mask.any() else None
+        values = _encode(table, declared)
+        kept = constrained_features(getattr(self, "monotonic_cst", None), self._names)
+        self._schema = declared.without_arbitrary_orders(values, targets, n_classes, counted, kept)
+        return values if self._schema is declared else _encode(table, self._schema)
 
     def _has_seen(self, values: Array, targets: Array) -> bool:
         """Whether these are the rows of the last fit, in the same order."""
@@ -131,7 +134,7 @@ class TreeEstimator(Estimator):
         """Of a single tree."""
         (n_rows, n_features), alpha = data.values.shape, self.ccp_alpha
 
-        def prune(nodes: NodeTable, unit: float) -> NodeTable:
+        def prune(nodes: NodeTable, weight_scale: float) -> NodeTable:
             return prune_by_cost_complexity(nodes, alpha)
 
         return ForestParams(
@@ -152,7 +155,7 @@ class TreeEstimator(Estimator):
             random_splits=self.splitter == "random",
         )
 
-    def _job(self, data: Dataset, forest_params: ForestParams) -> DeviceRequest:
+    def _device_request(self, data: Dataset, forest_params: ForestParams) -> DeviceRequest:
         device = self.device
         if forest_params.criterion == ABSOLUTE:
             if device not in ("auto", "cpu"):
@@ -161,14 +164,13 @@ class TreeEstimator(Estimator):
                     "histogram. Use device='auto' or device='cpu'."
                 )
             device = "cpu"
-        cells = len(forest_params.trees) * data.values.shape[0] * forest_params.max_features
-        return DeviceRequest(
-            device, self.n_jobs, cells * _SECONDS_TO_SEARCH_FEATURE, device_id(data.values)
-        )
+        n_searched = len(forest_params.trees) * data.values.shape[0] * forest_params.max_features
+        seconds = n_searched * _SECONDS_TO_SEARCH_FEATURE
+        return DeviceRequest(device, self.n_jobs, seconds, device_id(data.values))
 
     @property
     def feature_importances_(self) -> Array:
-        """Each feature's share of the decrease in impurity. They sum to 1, or are all 0."""
+        """Each feature's fraction of the decrease in impurity. They sum to 1, or are all 0."""
         forest = self._fitted_forest
         return forest.derived("importances", forest.importances).copy()
 
@@ -179,6 +181,7 @@ class TreeEstimator(Estimator):
         return self._forest
 
     def _read_table(self, X: Any, reset: bool) -> Table:
+        """With `reset`, record the columns' names and number; otherwise check them."""
         table = read_table(X := as_table(X))
         if not reset and (table.shape[1], table.names) == (self.n_features_in_, self._names):
             return table
@@ -189,6 +192,7 @@ class TreeEstimator(Estimator):
         return table
 
     def _read_values(self, X: Any, is_fitting: bool = False, lazily: bool = False) -> Array:
+        """`X` as the floats that the trees compare. Ready arrays and single rows skip `Table`."""
         if not is_fitting and not hasattr(self, "_forest"):  # scikit-learn's own check is slow
             check_is_fitted(self)
         if type(X) is np.ndarray:
@@ -203,20 +207,20 @@ class TreeEstimator(Estimator):
             table = self._read_table(select_columns(X, self._names), reset=False)
         return self._schema.values_of(table, lazily)
 
-    def _infer(
+    def _map_blocks(
         self, values: Array, operation: Callable[[Backend, Array], Array], n_trees: int, width: int
     ) -> Array:
         """Run `operation`, which gives `width` numbers a row, and return them where `values` is."""
         table = by_row(values)
 
-        def run(on: Backend, rows: range) -> list[Array]:
-            blocks = blocks_for_trees(on, table, rows, width)
-            return [to_device_of(operation(on, block), table) for _, block in blocks]
+        def run(backend: Backend, rows: range) -> list[Array]:
+            blocks = blocks_for_trees(backend, table, rows, width)
+            return [to_device_of(operation(backend, block), table) for _, block in blocks]
 
-        seconds = values.shape[0] * n_trees * _SECONDS_TO_WALK
+        seconds = values.shape[0] * n_trees * _SECONDS_TO_TRAVERSE
         # A fitted model predicts the same anywhere, so it need not insist on its GPU.
-        job = DeviceRequest(self.device, self.n_jobs, seconds, device_id(values), strict=False)
-        parts = list(itertools.chain(*share_job(job, run, range(values.shape[0]))))
+        request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(values), strict=False)
+        parts = list(itertools.chain(*share_job(request, run, range(values.shape[0]))))
         with device_of(values):
             return parts[0] if len(parts) == 1 else array_module(values).concatenate(parts)
 
@@ -224,9 +228,9 @@ class TreeEstimator(Estimator):
         hard_vote = self._hard_vote
         if type(values) is np.ndarray and len(values) <= _FEW_ROWS:
             return forest.sum_few(values, hard_vote)
-        return self._infer(
+        return self._map_blocks(
             values,
-            lambda on, part: forest.sum_leaves(on, part, hard_vote),
+            lambda backend, block: forest.sum_leaves(backend, block, hard_vote),
             len(forest),
             forest.n_columns,
         )
@@ -255,8 +259,8 @@ class TreeEstimator(Estimator):
             added = self._sum_leaves(values, self._forest.part(range(stop - size, stop)))
             with device_of(added):
                 sums = sums + added
-                spent = sums.copy()
-            yield self._raw_from(spent, stop, start)
+                so_far = sums.copy()
+            yield self._raw_from(so_far, stop, start)
 
     def _predictions(self, raw: Array) -> Array:
         return raw
@@ -273,7 +277,7 @@ class TreeEstimator(Estimator):
             return raw
 
         stand_in: Any = copy.copy(self)
-        vars(stand_in).update(_raw_scores=raw_scores, _forest=vars(self).get("_forest"))
+        stand_in._raw_scores, stand_in._forest = raw_scores, vars(self).get("_forest")
         return stand_in
 
     def _decode_targets(self, targets: Array) -> Array:
@@ -282,9 +286,9 @@ class TreeEstimator(Estimator):
 
     def _leaves(self, X: Any) -> Array:
         values, forest = self._read_values(X, lazily=True), self._forest
-        return self._infer(
+        return self._map_blocks(
             values,
-            lambda on, own: on.find_leaves(forest.loaded_on(on), own),
+            lambda backend, block: backend.find_leaves(forest.loaded_on(backend), block),
             len(forest),
             len(forest),
         )
@@ -307,7 +311,7 @@ class TreeEstimator(Estimator):
     def __copy__(self) -> Self:
         """Shares the attributes as they are, where the default would store and restore them."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__ = dict(vars(self))
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -317,6 +321,12 @@ class TreeEstimator(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
+
+
+def _encode(table: Table | RemoteTable, schema: Schema) -> Array:
+    if isinstance(table, RemoteTable):
+        return table.encode(schema)
+    return by_column(schema.values_of(table, lazily=True))
 
 
 def fitted(model: Any) -> TreeEstimator:

@@ -98,7 +98,7 @@ class BaseForest(TreeEstimator):
         self._has_one_training_set = kept is None or kept._grew_from(data.values, data.targets)
         params = self._forest_params(data)._replace(trees=range(n_kept, self.n_estimators))
         self._tree_parameters = self._shared_parameters() | {"max_bins": params.max_bins}
-        request = self._job(data, params)
+        request = self._device_request(data, params)
         statistics = TargetStatistics(data, find_category_effects(data, self.n_jobs))
         if params.trees:
             self.is_target_encoded_ = statistics.encoded_features(

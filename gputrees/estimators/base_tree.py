@@ -54,7 +54,7 @@ class BaseTree(TreeEstimator):
             data = tree._read_data(X, y, sample_weight)
             params = tree._forest_params(data)
             tree._forest, _, tree.device_ = executor_of(data.values).grow_forest(
-                tree._job(data, params), data, params
+                tree._device_request(data, params), data, params
             )
             tree.max_features_ = params.max_features
             if X_val is not None:
