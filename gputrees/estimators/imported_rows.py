@@ -148,7 +148,7 @@ class SourceRules(NamedTuple):
                 "would use this frame's own codes. Pass the numbers that it was fitted on."
             )
             raise ValueError(table.column(feature).message(problem))
-        codes_by_feature = {}
+        codes_by_feature: dict[int, Array] = {}
         for feature, categories in named.items():
             column = table.column(feature)
             if feature in categorical or "text" in column.kinds():

@@ -116,7 +116,7 @@ class Inspector:
             raise TypeError("out_of_bag needs a forest that was fitted with a bootstrap.")
         is_encoded = getattr(self.estimator, "is_target_encoded_", None)
         if is_encoded is not None and is_encoded.any():
-            names = list(map(self.model.name_of, np.flatnonzero(is_encoded)))
+            names = list(map(self.model.name_of, np.flatnonzero(is_encoded).tolist()))
             raise ValueError(
                 f"out_of_bag would flatter {names}, whose categories were ranked by the targets of "
                 "all the training rows. Pass held-out rows."

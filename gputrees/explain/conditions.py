@@ -73,7 +73,7 @@ def _membership(categories: list[Any], bits: int) -> str:
     is_negated = bits.bit_count() > max(len(categories) / 2, _MOST_LISTED)
     if is_negated:
         bits ^= (1 << len(categories)) - 1
-    listed = []
+    listed: list[Any] = []
     while bits and len(listed) < _MOST_LISTED:
         lowest = bits & -bits
         listed.append(categories[lowest.bit_length() - 1])

@@ -165,9 +165,10 @@ def _size(model: FittedModel, target_name: str | None) -> str:
     columns = counted(model.n_features, "column")
     if model.schema.categories:
         columns += f", {len(model.schema.categories):,} of them categories"
+    questions = counted(int(forest.depths().max()), "question")
     leaves, megabytes = forest.n_leaves().sum(), sum(array.nbytes for array in forest.trees) / 1e6
     return (
         f"Predicts {task} from {columns}. It has {counted(len(forest), 'tree')} with {leaves:,} "
-        f"leaves, asks at most {counted(forest.depths().max(), 'question')} in a tree, and takes "
+        f"leaves, asks at most {questions} in a tree, and takes "
         f"{megabytes:,.2f} MB."
     )

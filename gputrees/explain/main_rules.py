@@ -84,7 +84,7 @@ def main_rules(
 def _choose(model: FittedModel, groups: list[_Group]) -> list[Rule]:
     groups, chosen = sorted(groups, key=lambda group: -group.rule.support), []
     if groups and groups[0].fractions is not None:
-        overall = sum(group.rule.support * group.fractions for group in groups)
+        overall = np.sum([group.rule.support * group.fractions for group in groups], axis=0)
         if (rare := rare_class(overall)) is not None:
             for group in sorted(groups, key=lambda group: -group.fractions[rare])[:_N_RARE_RULES]:
                 if (lift := float(group.fractions[rare] / overall[rare])) >= _LEAST_LIFT:
@@ -154,6 +154,6 @@ def _given_groups(evidence: Evidence, tree: FittedModel, leaves: Int64Array) -> 
         else:
             mean = np.average(truth, weights=weights[inside])
             spread = float(np.average((truth - mean) ** 2, weights=weights[inside]) ** 0.5)
-            figures = {"outcome": rounded(mean), "spread": spread, "expected": float(expected[0])}
-            groups.append(_Group(replace(rule, prediction=mean, **figures)))
+            rule = replace(rule, prediction=mean, outcome=rounded(mean), spread=spread)
+            groups.append(_Group(replace(rule, expected=float(expected[0]))))
     return groups

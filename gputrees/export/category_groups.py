@@ -20,16 +20,22 @@ class CategoryGroups(NamedTuple):
 
 
 def group_categories(bitsets: Int64Array, starts: Int64Array, n_categories: int) -> CategoryGroups:
-    """`starts[split]` is where its bitset begins. Bitsets that are equal are read as one."""
+    """`starts[split]` is where its bitset begins. Bitsets that are equal are read as one.
+
+    The groups in the most bitsets come first, so nested bitsets each hold the groups up to some
+    number.
+    """
     n_words, start_by_words = ceil_div(n_categories, 64), dict[bytes, int]()
     first_equal = {
         start: start_by_words.setdefault(bitsets[start : start + n_words].tobytes(), start)
         for start in np.unique(starts).tolist()
     }
-    groups = np.zeros(n_categories, np.int64)
+    groups, n_holding = np.zeros(n_categories, np.int64), np.zeros(n_categories, np.int64)
     for start in start_by_words.values():
-        halves = 2 * groups + categories_in_bitset(bitsets, start, n_categories)
+        is_held = categories_in_bitset(bitsets, start, n_categories)
+        halves, n_holding = 2 * groups + is_held, n_holding + is_held
         groups = (np.cumsum(np.bincount(halves) > 0) - 1)[halves]
+    groups = np.unique_inverse(groups - n_holding * n_categories).inverse_indices
     examples = np.unique(groups, return_index=True)[1]
     members = {
         start: np.flatnonzero(categories_in_bitset(bitsets, start, n_categories)[examples])

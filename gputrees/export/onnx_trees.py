@@ -41,14 +41,18 @@ def to_ensemble(trees: ScalarTrees, n_categories: Int64Array) -> Ensemble:
     threshold = np.pad(trees.threshold[splits], (0, len(bare)))
 
     inputs, has_bitset = feature_in(feature_flags), feature_flags & IS_CATEGORICAL != 0
-    groups, members = {}, dict[int, Int64Array]()
+    groups, members = dict[int, Int64Array](), dict[int, Int64Array]()
     for feature in np.unique(inputs[has_bitset]).tolist():
         users = np.flatnonzero(has_bitset & (inputs == feature))
         starts = threshold[users].astype(np.int64)
         found = group_categories(trees.category_bitsets, starts, n_categories[feature])
         inputs[users], groups[feature] = len(n_categories) + len(groups), found.of_category
-        members.update(zip(users.tolist(), found.going_left, strict=True))
-    n_members = sum(len(listed) + 2 for listed in members.values())
+        for split, listed in zip(users.tolist(), found.going_left, strict=True):
+            if len(listed) and listed[-1] >= len(listed):
+                members[split] = listed
+            else:  # the first few groups, for which a threshold is smaller and quicker
+                has_bitset[split], threshold[split] = False, len(listed) - 0.5
+    n_members = sum(len(listed) + 1 for listed in members.values())
     if _BYTES_PER_SPLIT * len(inputs) + 8 * n_members > _MOST_BYTES:
         raise ValueError(
             f"ONNX holds 2 GiB at most, and this model needs {len(inputs):,} splits and "
@@ -67,9 +71,7 @@ def to_ensemble(trees: ScalarTrees, n_categories: Int64Array) -> Ensemble:
         "leaf_targetids": [*targets.tolist(), 0],
         "leaf_weights": np.append(trees.value[leaves], 0.0),
     }
-    if members:  # a list ends in NaN, and may not be empty
-        lists = (members[split] if len(members[split]) else -1 for split in sorted(members))
-        attributes["membership_values"] = np.concatenate(
-            [np.append(listed, np.nan) for listed in lists]
-        )
+    if members:
+        lists = [np.append(members[split], np.nan) for split in sorted(members)]  # NaN ends one
+        attributes["membership_values"] = np.concatenate(lists)
     return Ensemble(attributes, groups)

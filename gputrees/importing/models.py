@@ -113,7 +113,7 @@ def _assemble(parts: list[_ScaledTree], n_features: int, outputs: Outputs) -> Fo
 
 def _forest(source: Source, foreign: list[ForeignTree], schema: Schema) -> FittedModel:
     widths, n_features = _header(source, "num_class"), source.trees.num_feature
-    outputs, classes = Outputs((0,) * len(widths), VARIANCE, False), []
+    outputs, classes = Outputs((0,) * len(widths), VARIANCE, False), list[Any]()
     if source.classes is not None:
         outputs = Outputs(tuple(widths.tolist()), GINI, False)
         classes = source.classes if len(widths) > 1 else [source.classes]

@@ -127,7 +127,7 @@ def _lightgbm(treelite: Any, model: Any) -> Source:
             raise ValueError(f"LightGBM's {option} cannot be imported.")
     if re.search(r"^objective=.*\bsqrt\b", text, re.MULTILINE):
         raise ValueError("LightGBM's reg_sqrt cannot be imported.")
-    if getattr(model, "get_params", dict)().get("pred_early_stop"):
+    if hasattr(model, "get_params") and model.get_params().get("pred_early_stop"):
         raise ValueError("LightGBM's pred_early_stop cannot be imported.")
     lists = booster.pandas_categorical or []
     ranges = re.findall(r"^feature_infos=(.*)$", text, re.MULTILINE)[0].split()

@@ -180,7 +180,7 @@ def join_forests(forests: Iterable[Forest], n_trees: int) -> Forest:
 
 def gather_trees(backend: Backend, batches: Iterable[Trees], n_trees: int) -> Trees:
     """Download batches as they come into one set of arrays, so the model is never held twice."""
-    records = [np.empty(0, dtype) for dtype in (SPLIT, LEAF_VALUE, NO_BITSETS.dtype)]
+    records: list[Array] = [np.empty(0, dtype) for dtype in (SPLIT, LEAF_VALUE, NO_BITSETS.dtype)]
     offsets, done = np.zeros((n_trees + 1, 3), np.int64), 0
     for batch in batches:
         first, done = done, done + len(batch.offsets) - 1

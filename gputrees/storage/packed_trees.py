@@ -35,12 +35,12 @@ def unpack_trees(trees: dict[str, Any]) -> dict[str, Any]:
 
     packed, splits = _checked(trees["splits"]), np.empty(len(gains), SPLIT)
     used = packing.unpack_splits(packed, gains, starts, splits)
-    expect(used == tuple(map(len, packed)), "the splits")
+    expect(used == _lengths(packed), "the splits")
 
     packed = _checked(trees["leaf_values"])
     expect(n_leaf_values <= len(packed.stream), "the trees' sizes")
     leaf_values = np.empty(n_leaf_values, LEAF_VALUE)
-    expect(packing.unpack_leaf_values(packed, leaf_values) == tuple(map(len, packed)), "the leaves")
+    expect(packing.unpack_leaf_values(packed, leaf_values) == _lengths(packed), "the leaves")
     return trees | {"splits": splits, "leaf_values": leaf_values}
 
 
@@ -57,6 +57,10 @@ def _cache_for(n_records: int) -> RecordArray:
 def _cut_to(room: Packed, used: tuple[int, int]) -> dict[str, Any]:
     n_bytes, n_entries = used
     return {"stream": room.stream[:n_bytes], "dictionary": room.dictionary[:n_entries]}
+
+
+def _lengths(packed: Packed) -> tuple[int, int]:
+    return len(packed.stream), len(packed.dictionary)
 
 
 def _checked(fields: dict[str, Any]) -> Packed:

@@ -143,7 +143,7 @@ def _value_of(code: int, dictionary: Float64Array, n_entries: int) -> tuple[floa
 @inline_function
 def _write(stream: UInt8Array, position: int, number: int) -> int:
     while number > 127:
-        stream[uint64(position)] = number | 128
+        stream[uint64(position)] = number & 127 | 128
         position, number = position + 1, number >> 7
     stream[uint64(position)] = number
     return position + 1

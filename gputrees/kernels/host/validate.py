@@ -39,7 +39,7 @@ def _are_valid_conditions(splits: RecordArray, n_categories: Int64Array, n_words
     """A split must read a feature that exists, and any bitset must lie within the tree's."""
     for index in range(splits.size):
         split = splits[index]
-        feature = feature_in(split.feature_flags)
+        feature = int(feature_in(split.feature_flags))
         if split.feature_flags < 0 or feature >= n_categories.size or math.isnan(split.threshold):
             return False
         if split.feature_flags & IS_CATEGORICAL:

@@ -1,6 +1,7 @@
 """How the sums of a model's trees change with each feature shuffled in turn."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
@@ -49,7 +50,7 @@ def _changes(
     """[one of `features`, row, repeat, output column]"""
     values, donor_rows, skip, hard_vote = permutations
     (n_rows, n_repeats), n_features = donor_rows.shape, values.shape[1]
-    form = predictor.form_for((donor_rows.size, n_features), values.dtype)
+    form: Any = predictor.form_for((donor_rows.size, n_features), values.dtype)
     positions = np.full(n_features, NOT_SHUFFLED)
     positions[features] = np.arange(len(features))
     changes = np.empty((len(features), n_rows, n_repeats, n_columns))
