@@ -22,7 +22,7 @@ from gputrees.kernels.cuda.boosting.state import (
     items_of_thread,
     tree_of_block,
 )
-from gputrees.kernels.cuda.compiler import THREADS, Kernel, cuda, device_function, kernel
+from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function, kernel
 from gputrees.kernels.layout.arrays import (
     Float64Array,
     Int64Array,
@@ -43,6 +43,7 @@ from gputrees.kernels.rules.boosting.nodes import (
 )
 from gputrees.kernels.rules.routing import next_child
 
+_FINISHING_THREADS = 1024
 _NODE_WORDS = BOOSTING_NODE.itemsize // 8  # Numba would copy a record a byte at a time
 
 
@@ -98,7 +99,18 @@ def _as_child(records: RecordArray, index: int) -> int:
     return int64(index) if records[index].child else ~int64(index)
 
 
-@Kernel
+@device_function
+def _leaf_above(records: RecordArray, orders: RecordArray, index: int) -> int:
+    """The highest ancestor whose split was pruned, or the node itself if there is none."""
+    leaf = ancestor = int64(index)
+    while ancestor:
+        ancestor = int64(orders[ancestor].parent)
+        if not records[ancestor].child:
+            leaf = ancestor
+    return leaf
+
+
+@kernel(threads=_FINISHING_THREADS, resident_blocks=1)
 def finish_trees(
     progress: RecordArray,
     boost: BoostingContext,
@@ -118,7 +130,7 @@ def finish_trees(
     )
     records, orders, values = nodes.records[tree], nodes.orders[tree], predictions.values[tree]
     quantized = quantized_params_of(boost, gradient_bounds, tree)
-    for index in range(cuda.threadIdx.x, n_nodes, THREADS):
+    for index in range(cuda.threadIdx.x, n_nodes, _FINISHING_THREADS):
         if not is_within_limit(max_leaves, records[index], orders[index]):
             records[index].child = 0
     cuda.syncthreads()
@@ -128,13 +140,13 @@ def finish_trees(
         if boost.boosting.ccp_gain:
             prune_weak_splits(boost, quantized, records[:n_nodes], values)
     cuda.syncthreads()
-    n_words, predictions.roots[tree] = finished.category_bitsets.shape[1], _as_child(records, 0)
-    for index in range(cuda.threadIdx.x, n_nodes, THREADS):
-        node, leaf, ancestor = records[index], index, index
-        while ancestor:
-            ancestor = int64(orders[ancestor].parent)
-            if not records[ancestor].child:
-                leaf = ancestor
+    n_words, prunes = (
+        finished.category_bitsets.shape[1],
+        max_leaves > 0 or boost.boosting.ccp_gain > 0,
+    )
+    predictions.roots[tree] = _as_child(records, 0)
+    for index in range(cuda.threadIdx.x, n_nodes, _FINISHING_THREADS):
+        node, leaf = records[index], _leaf_above(records, orders, index) if prunes else index
         values[index] = records[leaf].value * value_unit(boost, quantized)
         if node.child:
             split = predictions.splits[tree, index]
@@ -144,9 +156,9 @@ def finish_trees(
                 _as_child(records, node.child + 1),
             )
     source, target = records.view(np.int64), finished.nodes.view(np.int64)[first * _NODE_WORDS :]
-    for word in range(cuda.threadIdx.x, n_nodes * _NODE_WORDS, THREADS):
+    for word in range(cuda.threadIdx.x, n_nodes * _NODE_WORDS, _FINISHING_THREADS):
         target[word] = source[word]
-    for word in range(cuda.threadIdx.x, n_nodes * n_words, THREADS):
+    for word in range(cuda.threadIdx.x, n_nodes * n_words, _FINISHING_THREADS):
         index, offset = divmod(word, n_words)
         finished.category_bitsets[first + index, offset] = predictions.category_bitsets[tree, word]
 

@@ -21,7 +21,7 @@ from gputrees.kernels.rules.categorical import bitset_words
 _ROW_BYTES = 24  # of `RowState`, for each row of each tree
 _CELL_BYTES = 24
 _BATCH_BYTES = 4 << 30  # more trees at once would not keep a card any busier
-_MAX_BATCH_TREES = 128
+_MAX_BATCH_TREES = 1024  # one thread looks them over
 _FIRST_NODES = 4096
 _STORED_BYTES = 64 << 20
 
@@ -45,7 +45,8 @@ def plan_batch(boost: BoostingContext, n_rows: int, n_cells: int, n_bytes: int) 
     ranking_cells = int(n_categories.sum()) + N_RANKS * np.count_nonzero(n_categories)
     node_bytes = _CELL_BYTES * (2 * n_cells + int(ranking_cells)) + params.n_features
     row_bytes = _ROW_BYTES * n_rows
-    n_histograms = 2 * max(min(ceil_div(widest, 2), (n_bytes - row_bytes) // (2 * node_bytes)), 1)
+    affordable = max(n_bytes - row_bytes, n_bytes // 4) // node_bytes
+    n_histograms = 2 * max(min(ceil_div(widest, 2), affordable // 2), 1)
     most = min(n_bytes, _BATCH_BYTES) // (row_bytes + n_histograms * node_bytes)
     n_batches = ceil_div(boost.boosting.n_trees, min(max(most, 1), _MAX_BATCH_TREES))
     return BatchShape(ceil_div(boost.boosting.n_trees, n_batches), n_histograms, n_nodes)
