@@ -130,7 +130,7 @@ def test_little_memory_costs_only_time(builders, monkeypatch, max_leaf_nodes):
         relieve(self, progress)
 
     monkeypatch.setattr(builder.CudaBoostingBuilder, "_relieve_shortage", recorded)
-    monkeypatch.setattr(builder, "plan_batch", lambda *arguments: workspace.BatchShape(2, 2, 4))
+    monkeypatch.setattr(workspace, "plan_batch", lambda *arguments: workspace.BatchShape(2, 2, 4))
     monkeypatch.setattr(workspace, "_STORED_BYTES", 0)
     monkeypatch.setattr(rows, "free_bytes", lambda: 0)
     model = HistGradientBoostingClassifier(
@@ -142,14 +142,14 @@ def test_little_memory_costs_only_time(builders, monkeypatch, max_leaf_nodes):
 
 
 def test_a_batch_shrinks_until_the_allocator_grants_it(builders, monkeypatch):
-    new_histograms = builder.new_histograms
+    new_histograms = workspace._new_histograms
 
     def scarce(boost, shape, groups):
         if shape.n_trees * shape.n_histograms > 8:
             raise MemoryError
         return new_histograms(boost, shape, groups)
 
-    monkeypatch.setattr(builder, "new_histograms", scarce)
+    monkeypatch.setattr(workspace, "_new_histograms", scarce)
     model = HistGradientBoostingClassifier(max_iter=1, random_state=0)
     assert_devices_agree(model, *mixed_table(400, 3))
     assert builders[0]._n_trees == 1

@@ -4,19 +4,30 @@ import cupy as cp
 import numpy as np
 
 from gputrees.kernels.cuda.compiler import Records
-from gputrees.kernels.cuda.transfers import copy_to_device
+from gputrees.kernels.cuda.transfers import copy_to_device, copy_to_host
 from gputrees.kernels.layout.arrays import Array, RecordArray
 from gputrees.kernels.layout.trees import Trees
 
 
-def empty_records(length: int, dtype: np.dtype) -> Records:
-    """As `cupy.empty`, for a structured dtype."""
-    return Records(cp.empty(length * dtype.itemsize, np.uint8), dtype)
+def empty_records(shape: int | tuple[int, ...], dtype: np.dtype) -> Array:
+    """As `cupy.empty`, for a structured dtype; it returns `Records`."""
+    *leading, length = shape if isinstance(shape, tuple) else (shape,)
+    return Records(cp.empty((*leading, length * dtype.itemsize), np.uint8), dtype)
 
 
 def upload_records(records: RecordArray) -> Array:
     """Host records as `Records` on the current GPU."""
     return Records(copy_to_device(records.view(np.uint8)), records.dtype)
+
+
+def overwrite_records(records: Array, on_host: RecordArray) -> None:
+    """Change `Records` in place, as a graph that holds their address needs."""
+    records.memory.set(on_host.view(np.uint8))
+
+
+def download_records(records: Array, count: int) -> RecordArray:
+    """The first `count` of some `Records`, on the host."""
+    return copy_to_host(records.memory[: count * records.dtype.itemsize]).view(records.dtype)
 
 
 def upload_trees(trees: Trees) -> Trees:

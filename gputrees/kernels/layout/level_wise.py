@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray, ValueArray
+from gputrees.kernels.layout.arrays import (
+    Array,
+    BoolArray,
+    Float64Array,
+    Int64Array,
+    RecordArray,
+    ValueArray,
+)
 from gputrees.kernels.layout.boosting import LossInputs
 
 # A node's place in best-first order; see `rules.boosting.best_first`.
@@ -42,3 +49,8 @@ class LevelSplits(NamedTuple):
     nodes: RecordArray  # BOOSTING_NODE
     category_bitsets: Int64Array  # [split, word]
     smaller_sides: Int64Array  # 0 for left, 1 for right: the child whose histogram is wanted
+
+    def take(self, some: slice | BoolArray) -> "LevelSplits":
+        """Some of the splits, in arrays of their own."""
+        fields: list[Array] = list(self)
+        return LevelSplits(*(field[some].copy() for field in fields))

@@ -157,17 +157,22 @@ class LocalRounds(Rounds):
         self._on_device: list[ScoredRows] = []  # if the builder keeps every score up to date
         needs_host = self._has_line_search or self._objective.function is not None
         if isinstance(self._builder, MultiRoundBuilder) and not needs_host:
-            with contextlib.suppress(MemoryError):  # each round then streams the values
-                self._on_device = [
-                    ScoredRows(None, dataset.scores)
-                    if index == 0 and has_all_rows
-                    else dataset.dense_on(backend)
-                    for index, dataset in enumerate(self._datasets)
-                ]
-                self.rounds_per_call = self._builder.rounds_per_call
+            self._keep_on_device(self._builder, has_all_rows)
         else:
             for index in range(self._first_predicted, len(self._datasets)):
                 self._datasets[index] = self._datasets[index].resident(backend)
+
+    def _keep_on_device(self, builder: MultiRoundBuilder, has_all_rows: bool) -> None:
+        """Let the builder run ahead. If the values do not fit, each round streams them instead."""
+        training, *others = self._datasets
+        with contextlib.suppress(MemoryError):
+            first = (
+                ScoredRows(None, training.scores)
+                if has_all_rows
+                else training.dense_on(self._backend)
+            )
+            self._on_device = [first, *(dataset.dense_on(self._backend) for dataset in others)]
+            self.rounds_per_call = builder.rounds_per_call
 
     def _adapt_to_function(self) -> None:
         """Check a custom loss at the first raw scores, and fit `min_hessian` to its unit."""

@@ -94,7 +94,7 @@ class CpuShard(CpuLosses):
             _partition_nodes(
                 self._boost,
                 self._bundles,
-                LevelSplits(*(field[some].copy() for field in splits)),
+                splits.take(some),
                 row_ranges[some],
                 np.empty(MAX_BIN + 1, np.uint8),
                 self._rows,

@@ -7,31 +7,25 @@ looks when it expects its rounds to be done, and then either queues more or retu
 """
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import cupy as cp
 import numpy as np
 
 from gputrees.kernels.cuda.boosting import finish, growth, histogram, split_search
-from gputrees.kernels.cuda.boosting.rows import (
-    CudaRows,
-    download_records,
-    new_loss_sums,
-    overwrite_records,
-)
+from gputrees.kernels.cuda.boosting.rows import CudaRows
 from gputrees.kernels.cuda.boosting.state import IDLE, NEEDS_NODES, NO_SHORTAGE
 from gputrees.kernels.cuda.boosting.workspace import (
-    BatchShape,
     TreeArrays,
     copy_growing_trees,
-    new_histograms,
-    new_search,
+    new_loss_sums,
     new_tree_arrays,
-    plan_batch,
+    new_workspace,
     samples_features,
 )
 from gputrees.kernels.cuda.compiler import THREADS, as_argument, capture_graph
-from gputrees.kernels.cuda.memory import free_bytes
+from gputrees.kernels.cuda.memory import download_records, overwrite_records
+from gputrees.kernels.cuda.transfers import copy_to_host
 from gputrees.kernels.cuda.warp import LANES
 from gputrees.kernels.host.boosted_tree import compact_trees
 from gputrees.kernels.layout.arrays import Float64Array, Record, ceil_div
@@ -50,47 +44,33 @@ class CudaBoostingBuilder(CudaRows):
 
     def __init__(self, boost: BoostingContext, scores: LossInputs, updates_scores: bool) -> None:
         super().__init__(boost, scores)
-        self.updates_scores, params = updates_scores, boost.context.params
-        self._n_columns = boost.boosting.n_trees
-        self._allocate_within(free_bytes() // 2)
+        self.updates_scores, self._n_columns = updates_scores, boost.boosting.n_trees
+        self._n_stored = self.rounds_per_call * self._n_columns
+        workspace = new_workspace(self._on_host, self._n_rows, self._groups, self._n_stored)
+        self._use_rows(workspace.rows)
+        self._trees, self._max_nodes = workspace.trees, workspace.shape.n_nodes
+        self._n_histograms, pool = workspace.shape.n_histograms, workspace.histograms.pool
+        self._search = as_argument(workspace.search)
+        self._histograms = as_argument(workspace.histograms)
+        self._flat_pool = as_argument(pool.reshape(self._n_trees, -1, 3 * self._n_cells))
         self._ended_round = as_argument(cp.empty(1, np.int64))
         self._training = [ScoredRows(None, scores)] if updates_scores else []
-        self._datasets: Sequence[ScoredRows] = ()  # whose scores the graph updates
+
+        self._graph: Any = None  # it is captured again when any of the next three changes
+        self._datasets: list[ScoredRows] = []  # whose scores it updates
         self._loss_sums: list[Float64Array] = []  # of each, if it also sums their losses
-        self._n_steps = min(params.max_depth, (params.max_leaves or math.inf) - 1, _FIRST_STEPS)
+        params = boost.context.params
+        self._n_steps = min(params.max_depth, _FIRST_STEPS)
+        if params.max_leaves:
+            self._n_steps = min(self._n_steps, params.max_leaves - 1)
         self._replays_per_batch = 1.0
-
-    def _allocate_within(self, n_bytes: int) -> None:
-        """Free memory is only an estimate, so a batch that does not fit is made smaller."""
-        while True:
-            shape = plan_batch(self._on_host, self._n_rows, self._n_cells, n_bytes)
-            try:
-                return self._allocate_batch(shape)
-            except MemoryError:
-                if shape == plan_batch(self._on_host, self._n_rows, self._n_cells, 0):
-                    raise
-            self._rows = self._row_views = self._search = self._histograms = self._flat_pool = None
-            n_bytes //= 2
-
-    def _allocate_batch(self, shape: BatchShape) -> None:
-        self._allocate_rows(shape.n_trees)
-        histograms = new_histograms(self._on_host, shape, self._groups)
-        self._n_histograms, self._histograms = shape.n_histograms, as_argument(histograms)
-        self._flat_pool = as_argument(histograms.pool.reshape(shape.n_trees, -1, 3 * self._n_cells))
-        self._search = as_argument(new_search(self._on_host, shape))
-        self._allocate_trees(shape.n_nodes)
-
-    def _allocate_trees(self, n_nodes: int) -> None:
-        n_stored = self.rounds_per_call * self._n_columns
-        self._max_nodes, self._graph = n_nodes, None
-        self._trees = new_tree_arrays(self._on_host, self._n_trees, n_nodes, n_stored)
 
     def grow_round(self, round_: int) -> list[Tree]:
         """The trees of one round. They are added to the training scores if `updates_scores`."""
         return self.grow_rounds(range(round_, round_ + 1), self._training, False)[0]
 
     def grow_rounds(
-        self, rounds: range, datasets: Sequence[ScoredRows], sums_losses: bool
+        self, rounds: range, datasets: list[ScoredRows], sums_losses: bool
     ) -> tuple[list[Tree], list[Float64Array]]:
         """Grow up to `rounds_per_call` rounds, and add them to the scores of `datasets`.
 
@@ -112,7 +92,7 @@ class CudaBoostingBuilder(CudaRows):
         while self._replays_per_batch > _MAX_REPLAYS and self._n_steps < _MAX_STEPS:
             self._n_steps, self._graph = 2 * self._n_steps, None
             self._replays_per_batch /= 2
-        return trees, [sums[: len(rounds)].get() for sums in self._loss_sums]
+        return trees, [copy_to_host(sums[: len(rounds)]) for sums in self._loss_sums]
 
     def _replay(self, n_trees: int) -> Record:
         """Replay the graph until `n_trees` are stored, or something runs short; return PROGRESS."""
@@ -136,9 +116,10 @@ class CudaBoostingBuilder(CudaRows):
     def _relieve_shortage(self, progress: Record) -> None:
         """Empty the store, whose trees were just collected, and lengthen the trees if they ask."""
         if progress["shortage"] == NEEDS_NODES:
-            shorter = self._trees
-            self._allocate_trees(4 * self._max_nodes)
-            copy_growing_trees(shorter, self._trees)
+            self._max_nodes *= 4
+            longer = new_tree_arrays(self._on_host, self._n_trees, self._max_nodes, self._n_stored)
+            copy_growing_trees(self._trees, longer)
+            self._trees, self._graph = longer, None
         progress["shortage"] = NO_SHORTAGE
         progress["n_replays"] = progress["n_stored_trees"] = progress["n_stored_nodes"] = 0
         overwrite_records(self._progress, np.array([progress]))
@@ -147,10 +128,10 @@ class CudaBoostingBuilder(CudaRows):
         n_trees, n_nodes = int(progress["n_stored_trees"]), int(progress["n_stored_nodes"])
         stored = self._trees.finished
         finished = FinishedTrees(
-            stored.spans[:n_trees].get(),
-            stored.gradient_bounds[:n_trees].get(),
+            copy_to_host(stored.spans[:n_trees]),
+            copy_to_host(stored.gradient_bounds[:n_trees]),
             download_records(stored.nodes, n_nodes),
-            stored.category_bitsets[:n_nodes].get(),
+            copy_to_host(stored.category_bitsets[:n_nodes]),
         )
         return compact_trees(self._on_host, finished, first_column)
 
@@ -191,12 +172,8 @@ class CudaBoostingBuilder(CudaRows):
         histogram.subtract_histograms.launch(grid, *arguments)
 
     def _launch_search(self, trees: TreeArrays) -> None:
-        boost, states, search, histograms = (
-            self._boost,
-            self._row_views.states,
-            self._search,
-            self._histograms,
-        )
+        boost, states = self._boost, self._row_views.states
+        search, histograms = self._search, self._histograms
         n_new, block_warps = self._n_histograms, THREADS // LANES
         if samples_features(self._on_host):
             growth.sample_node_features.launch(
@@ -238,7 +215,7 @@ class CudaBoostingBuilder(CudaRows):
             trees.predictions,
             trees.finished,
         )
-        for index, (values, scores) in enumerate(self._datasets):
+        for index, (features, scores) in enumerate(self._datasets):
             is_training, grid = index == 0, self._grid(scores.targets.size, THREADS)
             if is_training:
                 finish.add_to_sampled_rows.launch(
@@ -251,9 +228,9 @@ class CudaBoostingBuilder(CudaRows):
                     trees.predictions.values,
                     scores.raw,
                 )
-            if values is not None:
+            if features is not None:
                 finish.add_to_other_rows.launch(
-                    grid, progress, trees.predictions, rows.nodes, is_training, values, scores.raw
+                    grid, progress, trees.predictions, rows.nodes, is_training, features, scores.raw
                 )
             if is_training or self._loss_sums:
                 self._launch_log_sum_exp(self._ended_round, scores)

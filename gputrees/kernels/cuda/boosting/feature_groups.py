@@ -58,7 +58,8 @@ class PackedBins(NamedTuple):
 def group_features(n_bins: Int64Array, max_cells: int) -> FeatureGroups:
     """Group features of like sizes, with at most `max_cells` cells unless there is only one."""
     order = np.argsort(-n_bins, kind="stable")
-    features, log_widths, first_cells = [], [], [0]
+    features: list[Int64Array] = []
+    log_widths, first_cells = [], [0]
     places, first = np.empty(len(order), np.int64), 0
     while first < len(order):
         height = int(n_bins[order[first]])
@@ -90,7 +91,7 @@ def pack_bins(by_row: BinArray, groups: FeatureGroups, max_cells: int) -> Packed
     log_word_bins = np.minimum(np.where(heights <= 256, 2, 1), log_widths)
     row_words = 1 << (log_widths - log_word_bins)
     # Each group starts at a sector of 32 bytes, so that no row straddles two.
-    first_words = np.cumsum([0, *(8 * ceil_div(n_rows * row_words, 8))])
+    first_words = np.cumsum([0, *(8 * ceil_div(n_rows * int(count), 8) for count in row_words)])
     words, windows = cp.zeros(int(first_words[-1]), np.uint32), []
     for group, features in enumerate(groups.features):
         first_word, log_width = int(first_words[group]), int(log_widths[group])

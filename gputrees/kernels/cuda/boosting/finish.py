@@ -124,10 +124,8 @@ def finish_trees(
     if not is_in_phase(progress[0], FINISHING, tree, boost.boosting.n_trees):
         return
     stored = progress[0].n_stored_trees + tree
-    first, n_nodes = (
-        finished.spans[stored, 0],
-        finished.spans[stored, 1] - finished.spans[stored, 0],
-    )
+    first = finished.spans[stored, 0]
+    n_nodes = finished.spans[stored, 1] - first
     records, orders, values = nodes.records[tree], nodes.orders[tree], predictions.values[tree]
     quantized = quantized_params_of(boost, gradient_bounds, tree)
     for index in range(cuda.threadIdx.x, n_nodes, _FINISHING_THREADS):
@@ -140,10 +138,8 @@ def finish_trees(
         if boost.boosting.ccp_gain:
             prune_weak_splits(boost, quantized, records[:n_nodes], values)
     cuda.syncthreads()
-    n_words, prunes = (
-        finished.category_bitsets.shape[1],
-        max_leaves > 0 or boost.boosting.ccp_gain > 0,
-    )
+    n_words = finished.category_bitsets.shape[1]
+    prunes = max_leaves > 0 or boost.boosting.ccp_gain > 0
     predictions.roots[tree] = _as_child(records, 0)
     for index in range(cuda.threadIdx.x, n_nodes, _FINISHING_THREADS):
         node, leaf = records[index], _leaf_above(records, orders, index) if prunes else index
@@ -151,10 +147,8 @@ def finish_trees(
         if node.child:
             split = predictions.splits[tree, index]
             write_raw_split(boost, node, index * n_words, split)
-            split.left, split.right = (
-                _as_child(records, node.child),
-                _as_child(records, node.child + 1),
-            )
+            split.left = _as_child(records, node.child)
+            split.right = _as_child(records, node.child + 1)
     source, target = records.view(np.int64), finished.nodes.view(np.int64)[first * _NODE_WORDS :]
     for word in range(cuda.threadIdx.x, n_nodes * _NODE_WORDS, _FINISHING_THREADS):
         target[word] = source[word]

@@ -9,20 +9,18 @@ from gputrees.kernels.cuda.boosting import gradients, histogram, partition
 from gputrees.kernels.cuda.boosting.feature_groups import group_features, pack_bins
 from gputrees.kernels.cuda.boosting.partition import StridedBins
 from gputrees.kernels.cuda.boosting.state import (
-    CHUNK,
-    MAX_NEW_NODES,
     PROGRESS,
     STARTING,
-    TREE_STATE,
     RowState,
     Splits,
 )
-from gputrees.kernels.cuda.compiler import THREADS, Records, as_argument, device_limits
-from gputrees.kernels.cuda.memory import free_bytes, upload_records
-from gputrees.kernels.layout.arrays import BinArray, Float64Array, Histogram, RecordArray, ceil_div
+from gputrees.kernels.cuda.boosting.workspace import new_loss_sums
+from gputrees.kernels.cuda.compiler import THREADS, as_argument, device_limits
+from gputrees.kernels.cuda.memory import free_bytes, overwrite_records, upload_records
+from gputrees.kernels.cuda.transfers import copy_to_host
+from gputrees.kernels.layout.arrays import BinArray, Float64Array, Histogram, Int64Array, ceil_div
 from gputrees.kernels.layout.boosting import (
     LOSS_BLOCK,
-    LOSS_LANES,
     SOFTMAX,
     BoostingContext,
     LossInputs,
@@ -39,37 +37,24 @@ class CudaRows:
     def __init__(self, boost: BoostingContext, scores: LossInputs) -> None:
         self._on_host = _download(without_rows(boost))
         # Kernels read bins from the copies below, so their context need not vary with the dtype.
-        self._boost = as_argument(
-            boost._replace(context=boost.context._replace(binned=None, targets=None))
-        )
+        left_out: Any = None
+        context = boost.context._replace(binned=left_out, targets=left_out)
+        self._boost = as_argument(boost._replace(context=context))
         self._scores, self._n_rows = as_argument(scores), len(scores.targets)
         self._limits, by_row = device_limits(), boost.context.binned.by_row
         planes = histogram.plan_planes(boost.boosting, self._limits.dynamic_shared_bytes())
         max_cells = planes.plane_cells
         self._groups = group_features(np.diff(self._on_host.context.bin_edges.offsets), max_cells)
         self._n_cells = int(self._groups.first_cells[-1])
-        self._unit_hessian = 1 << (boost.boosting.hessian_bits - 1)  # what a largest of 1 becomes
+        self._unit_hessian = 1 << (boost.boosting.hessian_bits - 1)  # 1, once it is quantized
         self._packed = as_argument(pack_bins(by_row, self._groups, max_cells))
         self._planes = planes.trimmed_to(self._packed.max_cells)
         self._table = as_argument(_bins_for_moving(by_row, boost.context.params.n_features))
         self._between_rounds = as_argument(cp.zeros(1, np.int64))
         self._progress = upload_records(np.zeros(1, PROGRESS))
 
-    def _allocate_rows(self, n_trees: int) -> None:
-        """Make room for a batch of that many trees."""
-        max_chunks = self._n_rows // histogram.MIN_CHUNK_ROWS + MAX_NEW_NODES
-        self._n_trees = n_trees
-        self._rows = RowState(
-            states=upload_records(np.zeros(n_trees, TREE_STATE)),
-            gradient_bounds=cp.zeros((n_trees, 2)),
-            root_sums=cp.zeros((n_trees, 3), np.int64),
-            pairs=cp.empty((n_trees, self._n_rows, 2), np.int64),
-            nodes=cp.empty((n_trees, self._n_rows), np.uint32),
-            listed=cp.empty((n_trees, self._n_rows), np.uint32),
-            cursors=cp.empty((n_trees, MAX_NEW_NODES), np.int32),
-            chunks=records_by_tree(n_trees, max_chunks, CHUNK),
-        )
-        self._row_views = as_argument(self._rows)
+    def _use_rows(self, rows: RowState) -> None:
+        self._rows, self._row_views, self._n_trees = rows, as_argument(rows), len(rows.pairs)
 
     def _start_at(self, rounds: range) -> None:
         """Make the first of `rounds` the next to start, from the present scores."""
@@ -130,12 +115,14 @@ class CudaRows:
             shared=self._planes.shared_bytes,
         )
 
-    def _launch_log_sum_exp(self, ended_round: Any, scores: LossInputs) -> None:
+    def _launch_log_sum_exp(self, ended_round: Int64Array, scores: LossInputs) -> None:
         if self._boost.boosting.loss == SOFTMAX:
             n_blocks = self._blocks_for(scores.targets.size, THREADS)
             gradients.write_log_sum_exp.launch(n_blocks, ended_round, scores)
 
-    def _launch_losses(self, ended_round: Any, scores: LossInputs, sums: Float64Array) -> None:
+    def _launch_losses(
+        self, ended_round: Int64Array, scores: LossInputs, sums: Float64Array
+    ) -> None:
         n_blocks = self._blocks_for(scores.targets.size, LOSS_BLOCK)
         gradients.sum_losses.launch(n_blocks, ended_round, self._boost.boosting.loss, scores, sums)
 
@@ -153,27 +140,7 @@ class CudaRows:
         sums = new_loss_sums(1, scores)
         self._launch_log_sum_exp(self._between_rounds, scores)
         self._launch_losses(self._between_rounds, scores, sums)
-        return sums.get()[0]
-
-
-def records_by_tree(n_trees: int, length: int, dtype: np.dtype) -> Records:
-    """An empty array [tree, record]."""
-    return Records(cp.empty((n_trees, length * dtype.itemsize), np.uint8), dtype)
-
-
-def overwrite_records(records: Records, on_host: RecordArray) -> None:
-    """In place, as a graph holds their address."""
-    records.memory.set(on_host.view(np.uint8))
-
-
-def download_records(records: Records, count: int) -> RecordArray:
-    """The first `count` of them."""
-    return records.memory[: count * records.dtype.itemsize].get().view(records.dtype)
-
-
-def new_loss_sums(n_rounds: int, scores: LossInputs) -> Float64Array:
-    """Room for the partial sums of a loss: [round, block, lane]."""
-    return cp.empty((n_rounds, ceil_div(scores.targets.size, LOSS_BLOCK), LOSS_LANES))
+        return copy_to_host(sums)[0]
 
 
 def _bins_for_moving(by_row: BinArray, n_features: int) -> StridedBins:

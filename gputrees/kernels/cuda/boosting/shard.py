@@ -5,9 +5,11 @@ import numpy as np
 
 from gputrees.kernels.cuda.boosting.feature_groups import cells_of_bins
 from gputrees.kernels.cuda.boosting.partition import pack_split
-from gputrees.kernels.cuda.boosting.rows import CudaRows, overwrite_records
+from gputrees.kernels.cuda.boosting.rows import CudaRows
 from gputrees.kernels.cuda.boosting.state import MAX_STEP_SPLITS, NOT_LISTED, TREE_STATE, Splits
-from gputrees.kernels.cuda.memory import free_bytes
+from gputrees.kernels.cuda.boosting.workspace import CELL_BYTES, new_row_state
+from gputrees.kernels.cuda.memory import free_bytes, overwrite_records
+from gputrees.kernels.cuda.transfers import copy_to_host
 from gputrees.kernels.layout.arrays import Float64Array, Histogram, Int64Array
 from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext, LossInputs
 from gputrees.kernels.layout.level_wise import LevelSplits
@@ -18,7 +20,7 @@ class CudaShard(CudaRows):
 
     def __init__(self, boost: BoostingContext, scores: LossInputs) -> None:
         super().__init__(boost, scores)
-        self._allocate_rows(boost.boosting.n_trees)
+        self._use_rows(new_row_state(boost.boosting.n_trees, self._n_rows))
         self._cells = cp.asarray(
             cells_of_bins(self._groups, self._on_host.context.bin_edges.offsets)
         )
@@ -30,12 +32,12 @@ class CudaShard(CudaRows):
         self._start_at(range(1))
         self._rows.gradient_bounds.fill(0)
         self._launch_gradients()
-        return self._rows.gradient_bounds.get()
+        return copy_to_host(self._rows.gradient_bounds)
 
     def start_round(self, gradient_bounds: Float64Array, round_: int) -> Histogram:
         """Quantize and sample the rows, and return the histogram of each tree's root."""
         self._start_at(range(round_, round_ + 1))
-        self._rows.gradient_bounds.set(gradient_bounds)
+        self._rows.gradient_bounds[:] = cp.asarray(gradient_bounds)
         self._n_nodes, self._level = np.ones_like(self._n_nodes), np.zeros_like(self._n_nodes)
         self._launch_quantizing()
         self._launch_planning()
@@ -44,14 +46,14 @@ class CudaShard(CudaRows):
     def split_nodes(self, splits: LevelSplits) -> Histogram:
         """Pass rows to the next level, and return the histogram of each smaller child."""
         numbers = np.arange(len(splits.trees)) - np.searchsorted(splits.trees, splits.trees)
-        split_bytes = 2 * self._n_trees * 24 * self._n_cells
+        split_bytes = 2 * self._n_trees * CELL_BYTES * self._n_cells
         step_splits = min(max(free_bytes() // 4 // split_bytes, 1), MAX_STEP_SPLITS)
         steps, pairs = np.divmod(numbers, step_splits)
         left_children = self._n_nodes[splits.trees] + 2 * numbers
         histograms = np.empty((len(numbers), len(self._cells), 3), np.int64)
         for step in range(steps.max() + 1):
             chosen = steps == step
-            some = LevelSplits(*(field[chosen] for field in splits))
+            some = splits.take(chosen)
             positions = 2 * pairs[chosen] + some.smaller_sides
             self._move_rows(some, left_children[chosen], positions)
             histograms[chosen] = self._build_histograms(some.trees, positions)
@@ -75,7 +77,7 @@ class CudaShard(CudaRows):
         cursors = np.full(self._rows.cursors.shape, NOT_LISTED, np.int32)
         cursors[splits.trees, listed] = 0
         overwrite_records(self._rows.states, states)
-        self._rows.cursors.set(cursors)
+        self._rows.cursors[:] = cp.asarray(cursors)
         on_device = Splits(cp.asarray(packed), cp.asarray(bitsets))
         self._launch_moving(on_device, only_count=True)  # the nodes count the rows of all shards
         self._launch_planning()
@@ -86,4 +88,4 @@ class CudaShard(CudaRows):
         pool = cp.zeros((self._n_trees, int(positions.max()) + 1, 3, self._n_cells), np.int64)
         self._launch_building(pool)
         built = pool[cp.asarray(trees), cp.asarray(positions)]
-        return built.take(self._cells, axis=2).get().transpose(0, 2, 1)
+        return copy_to_host(built.take(self._cells, axis=2)).transpose(0, 2, 1)

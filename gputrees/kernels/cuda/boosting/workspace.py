@@ -1,4 +1,7 @@
-"""How much of a round a GPU works on at once, and the memory for it."""
+"""How much of a round a GPU works on at once, and the memory for it.
+
+The `BoostingContext` that these functions take is on the host.
+"""
 
 from typing import NamedTuple
 
@@ -7,19 +10,33 @@ import numpy as np
 
 from gputrees.kernels.cuda.boosting.feature_groups import FeatureGroups
 from gputrees.kernels.cuda.boosting.finish import Predictions
-from gputrees.kernels.cuda.boosting.rows import records_by_tree
+from gputrees.kernels.cuda.boosting.histogram import MIN_CHUNK_ROWS
 from gputrees.kernels.cuda.boosting.split_search import N_RANKS, Histograms, Rankings
-from gputrees.kernels.cuda.boosting.state import MAX_NEW_NODES, Nodes, Search, Splits
+from gputrees.kernels.cuda.boosting.state import (
+    CHUNK,
+    MAX_NEW_NODES,
+    TREE_STATE,
+    Nodes,
+    RowState,
+    Search,
+    Splits,
+)
 from gputrees.kernels.cuda.compiler import Records
-from gputrees.kernels.cuda.memory import empty_records
-from gputrees.kernels.layout.arrays import ceil_div
-from gputrees.kernels.layout.boosting import BOOSTING_NODE, BoostingContext
+from gputrees.kernels.cuda.memory import empty_records, free_bytes, upload_records
+from gputrees.kernels.layout.arrays import Array, Float64Array, ceil_div
+from gputrees.kernels.layout.boosting import (
+    BOOSTING_NODE,
+    LOSS_BLOCK,
+    LOSS_LANES,
+    BoostingContext,
+    LossInputs,
+)
 from gputrees.kernels.layout.level_wise import SPLIT_ORDER, FinishedTrees
 from gputrees.kernels.layout.trees import SPLIT
 from gputrees.kernels.rules.categorical import bitset_words
 
 _ROW_BYTES = 24  # of `RowState`, for each row of each tree
-_CELL_BYTES = 24
+CELL_BYTES = 24  # of a histogram
 _BATCH_BYTES = 4 << 30  # more trees at once would not keep a card any busier
 _MAX_BATCH_TREES = 1024  # one thread looks them over
 _FIRST_NODES = 4096
@@ -43,7 +60,7 @@ def plan_batch(boost: BoostingContext, n_rows: int, n_cells: int, n_bytes: int) 
         n_leaves, n_nodes = params.max_leaves, min(8 * params.max_leaves, n_nodes)
     widest = min(n_leaves, 1 << min(params.max_depth - 1, 31), MAX_NEW_NODES)
     ranking_cells = int(n_categories.sum()) + N_RANKS * np.count_nonzero(n_categories)
-    node_bytes = _CELL_BYTES * (2 * n_cells + int(ranking_cells)) + params.n_features
+    node_bytes = CELL_BYTES * (2 * n_cells + int(ranking_cells)) + params.n_features
     row_bytes = _ROW_BYTES * n_rows
     affordable = max(n_bytes - row_bytes, n_bytes // 4) // node_bytes
     n_histograms = 2 * max(min(ceil_div(widest, 2), affordable // 2), 1)
@@ -59,8 +76,26 @@ def samples_features(boost: BoostingContext) -> bool:
     return n_sampled < params.n_features or boost.interaction_groups.size > 0
 
 
-def new_search(boost: BoostingContext, shape: BatchShape) -> Search:
-    """`boost` is on the host, here and below."""
+def new_row_state(n_trees: int, n_rows: int) -> RowState:
+    """For a batch of `n_trees`."""
+    return RowState(
+        states=upload_records(np.zeros(n_trees, TREE_STATE)),
+        gradient_bounds=cp.zeros((n_trees, 2)),
+        root_sums=cp.zeros((n_trees, 3), np.int64),
+        pairs=cp.empty((n_trees, n_rows, 2), np.int64),
+        nodes=cp.empty((n_trees, n_rows), np.uint32),
+        listed=cp.empty((n_trees, n_rows), np.uint32),
+        cursors=cp.empty((n_trees, MAX_NEW_NODES), np.int32),
+        chunks=empty_records((n_trees, n_rows // MIN_CHUNK_ROWS + MAX_NEW_NODES), CHUNK),
+    )
+
+
+def new_loss_sums(n_rounds: int, scores: LossInputs) -> Float64Array:
+    """Room for the partial sums of a loss: [round, block, lane]."""
+    return cp.empty((n_rounds, ceil_div(scores.targets.size, LOSS_BLOCK), LOSS_LANES))
+
+
+def _new_search(boost: BoostingContext, shape: BatchShape) -> Search:
     n_features = boost.context.params.n_features
     n_sampled = shape.n_histograms if samples_features(boost) else 0
     return Search(
@@ -71,7 +106,7 @@ def new_search(boost: BoostingContext, shape: BatchShape) -> Search:
     )
 
 
-def new_histograms(boost: BoostingContext, shape: BatchShape, groups: FeatureGroups) -> Histograms:
+def _new_histograms(boost: BoostingContext, shape: BatchShape, groups: FeatureGroups) -> Histograms:
     """A pool for the new nodes and their parents, and room to rank the new nodes' categories."""
     counts, new_nodes = boost.categories.counts, (shape.n_trees, shape.n_histograms)
     features = np.flatnonzero(counts)
@@ -110,14 +145,14 @@ def new_tree_arrays(
     bitsets = cp.empty((*shape, n_words), np.int64)
     return TreeArrays(
         Nodes(
-            records=records_by_tree(*shape, BOOSTING_NODE),
-            orders=records_by_tree(*shape, SPLIT_ORDER),
+            records=empty_records(shape, BOOSTING_NODE),
+            orders=empty_records(shape, SPLIT_ORDER),
             interaction_groups=cp.empty((*shape, boost.interaction_groups.shape[1]), np.int64),
         ),
         Splits(cp.empty(shape, np.int64), bitsets),
         Predictions(
             roots=cp.empty(n_trees, np.int64),
-            splits=records_by_tree(*shape, SPLIT),
+            splits=empty_records(shape, SPLIT),
             category_bitsets=bitsets.reshape(n_trees, n_nodes * n_words),
             values=cp.empty(shape),
         ),
@@ -132,9 +167,40 @@ def new_tree_arrays(
 
 def copy_growing_trees(source: TreeArrays, target: TreeArrays) -> None:
     """Into the start of longer arrays."""
-    for old, new in zip(
-        (*source.nodes, *source.splits), (*target.nodes, *target.splits), strict=True
-    ):
+    olds: list[Array] = [*source.nodes, *source.splits]
+    news: list[Array] = [*target.nodes, *target.splits]
+    for old, new in zip(olds, news, strict=True):
         if isinstance(old, Records):
             old, new = old.memory, new.memory
         new[:, : old.shape[1]] = old
+
+
+class Workspace(NamedTuple):
+    """All the memory of a batch."""
+
+    shape: BatchShape
+    rows: RowState
+    search: Search
+    histograms: Histograms
+    trees: TreeArrays
+
+
+def new_workspace(
+    boost: BoostingContext, n_rows: int, groups: FeatureGroups, n_stored: int
+) -> Workspace:
+    """In about half the free memory. That is an estimate, so a batch that is refused shrinks."""
+    n_cells, n_bytes = int(groups.first_cells[-1]), free_bytes() // 2
+    while True:
+        shape = plan_batch(boost, n_rows, n_cells, n_bytes)
+        try:
+            return Workspace(
+                shape,
+                new_row_state(shape.n_trees, n_rows),
+                _new_search(boost, shape),
+                _new_histograms(boost, shape, groups),
+                new_tree_arrays(boost, shape.n_trees, shape.n_nodes, n_stored),
+            )
+        except MemoryError:
+            if shape == plan_batch(boost, n_rows, n_cells, 0):
+                raise
+        n_bytes //= 2
