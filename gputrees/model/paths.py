@@ -42,7 +42,7 @@ def partial_dependence(nodes: NodeTable, grid: ValueArray, features: Int64Array)
     splits["feature_flags"] = (
         nodes.feature_flags & ~(MAX_FEATURES << 1) | matches.argmax(axis=1) << 1
     )
-    tree = (splits, np.array(nodes.category_bitsets), matches.any(axis=1))
+    bitsets, in_grid = np.array(nodes.category_bitsets), matches.any(axis=1)
     return tree_passes.partial_dependence(
-        tree, nodes.weight, nodes.value, grid.astype(float, order="C")
+        splits, bitsets, in_grid, nodes.weight, nodes.value, grid.astype(float, order="C")
     )

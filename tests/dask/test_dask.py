@@ -16,7 +16,7 @@ distributed, da, dd, pd = map(
 
 import gputrees.dask  # noqa: E402
 
-CUTS = (0, 0, 7, 400, 400, 1100, 1200)
+BOUNDS = (0, 0, 7, 400, 400, 1100, 1200)
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +30,14 @@ def client():
 
 def uneven(table):
     if isinstance(table, np.ndarray):
-        return da.from_array(table, (tuple(np.diff(CUTS)), *[2] * (table.ndim - 1)))
-    parts = [table.iloc[start:stop] for start, stop in itertools.pairwise(CUTS)]
+        return da.from_array(table, (tuple(np.diff(BOUNDS)), *[2] * (table.ndim - 1)))
+    parts = [table.iloc[start:stop] for start, stop in itertools.pairwise(BOUNDS)]
     return dd.from_map(lambda index: parts[index], range(len(parts)), meta=table.iloc[:0])
 
 
 def hard_frame():
     """Some categories, the gaps of one column and all values of another are in one partition."""
-    frame, y = messy_frame(CUTS[-1])
+    frame, y = messy_frame(BOUNDS[-1])
     frame["town"] = frame.town.astype("str")
     frame.loc[1150:, "town"], frame.loc[:2, "plan"] = "Atlantis", "trial"
     frame["late"] = np.where(frame.index > 1100, y, np.nan)
@@ -97,7 +97,7 @@ def test_a_frame_gives_the_same_model(name, client):
 @pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 @pytest.mark.parametrize("name", ["forest", "booster", "friedman"])
 def test_a_weighted_array_gives_the_same_model(name, client):
-    X, y = noisy_table(CUTS[-1], 5, 0, missing=0.05)
+    X, y = noisy_table(BOUNDS[-1], 5, 0, missing=0.05)
     weights = np.random.default_rng(0).exponential(size=len(y)) * (np.arange(len(y)) > 20)
     assert_cluster_agrees(client, name, X.astype(np.float32), y, weights)
 
@@ -116,7 +116,7 @@ def test_workers_use_their_gpus(name, client):
 
 
 def test_a_warm_start_goes_on_from_a_local_fit(client):
-    X, y = noisy_table(CUTS[-1], 4, 0)
+    X, y = noisy_table(BOUNDS[-1], 4, 0)
     model = gputrees.HistGradientBoostingRegressor(max_iter=2, warm_start=True, random_state=0).fit(
         X, y
     )
@@ -125,7 +125,7 @@ def test_a_warm_start_goes_on_from_a_local_fit(client):
 
 
 def test_a_warm_start_knows_its_training_rows_on_a_cluster(client):
-    X, y = noisy_table(CUTS[-1], 4, 0)
+    X, y = noisy_table(BOUNDS[-1], 4, 0)
     model = gputrees.RandomForestRegressor(30, max_depth=2, oob_score=True, warm_start=True)
     gputrees.dask.fit(model.fit(X, y).set_params(n_estimators=31), uneven(X), y, client=client)
     with pytest.raises(ValueError, match="needs the same rows"):
@@ -149,7 +149,7 @@ def test_predictions_are_lazy_and_keep_the_index(client):
     pd.testing.assert_frame_equal(
         client.compute(probabilities).result(), expected, check_column_type=False
     )
-    X, y = noisy_table(CUTS[-1], 4, 0)
+    X, y = noisy_table(BOUNDS[-1], 4, 0)
     for targets in (y, np.c_[y, -y]):
         model = gputrees.RandomForestRegressor(3).fit(X, targets)
         lazy = gputrees.dask.predict(model, uneven(X))
@@ -158,7 +158,7 @@ def test_predictions_are_lazy_and_keep_the_index(client):
 
 
 def test_what_needs_all_the_rows_is_refused_by_name(client):
-    X, y = noisy_table(CUTS[-1], 2, 0)
+    X, y = noisy_table(BOUNDS[-1], 2, 0)
     with pytest.raises(ValueError, match="loss='huber'"):
         gputrees.dask.fit(
             gputrees.GradientBoostingRegressor(loss="huber"), uneven(X), y, client=client

@@ -83,14 +83,14 @@ def test_missing_values_have_a_branch():
 @pytest.mark.parametrize("max_depth", [1, 2])
 def test_max_depth_counts_a_multiway_split_once(max_depth):
     X, y = table(0)
-    full, cut = (
+    full, limited = (
         gputrees.ID3Classifier(max_depth=depth, categorical_features=[0, 1, 2], random_state=0).fit(
             X, y
         )
         for depth in (None, max_depth)
     )
-    assert cut.get_depth() == max_depth
-    assert len(to_text(cut).splitlines()) == len(to_text(full, max_depth).splitlines())
+    assert limited.get_depth() == max_depth
+    assert len(to_text(limited).splitlines()) == len(to_text(full, max_depth).splitlines())
 
 
 @pytest.mark.parametrize("confidence", [0.01, 0.25, 0.5])

@@ -176,7 +176,9 @@ def sum_subtrees(right: Int64Array, amounts: Float64Array) -> Float64Array:
 
 @allocating_kernel
 def partial_dependence(
-    tree: tuple[RecordArray, Int64Array, BoolArray],
+    splits: RecordArray,
+    category_bitsets: Int64Array,
+    in_grid: BoolArray,
     weight: Float64Array,
     value: Float64Array,
     grid: Float64Array,
@@ -185,7 +187,6 @@ def partial_dependence(
 
     `splits` has a SPLIT for each node, and `in_grid` says whether it tests a feature of `grid`.
     """
-    splits, category_bitsets, in_grid = tree
     means = np.zeros((len(grid), value.shape[1]))
     for row in range(len(grid)):
         stack = [(0, 1.0)]

@@ -17,7 +17,7 @@ from gputrees.kernels.layout.forest import Arena, ForestContext, Node, NodeStats
 from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from gputrees.kernels.rules.criteria import TARGET_BITS, fixed_point_scale, quantize
 from gputrees.kernels.rules.forest_nodes import record_split, row_in, weight_in
-from gputrees.kernels.rules.primitives import signed_to_float, to_float, to_int64
+from gputrees.kernels.rules.primitives import ScalarOrVector, signed_to_float, to_float, to_int64
 from gputrees.kernels.rules.random import (
     FIRST_SPLIT_COUNTER,
     LAST_CLASS_COUNTER,
@@ -55,7 +55,7 @@ class CategoryOrder(NamedTuple):
 
 
 @inline_function
-def bitset_words(n_categories: int) -> int:
+def bitset_words(n_categories: ScalarOrVector) -> ScalarOrVector:
     """How many int64 hold a bit for each category."""
     return (n_categories + 63) >> 6
 
