@@ -120,6 +120,7 @@ def test_small_trees_in_shared_memory_reach_the_same_leaves(name, parameters, mo
     assert add_shallow_trees.launch.called
 
 
+@pytest.mark.filterwarnings("ignore::gputrees.UnseenCategoryWarning")
 @pytest.mark.parametrize("library", ["dict", "pandas", "polars"])
 @pytest.mark.parametrize("name", ["forest", "multiclass booster"])
 def test_one_named_row_predicts_as_it_does_in_a_batch(name, library):
