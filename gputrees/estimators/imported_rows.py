@@ -81,7 +81,7 @@ class SourceRules(NamedTuple):
             return self._read_as_sklearn(table)
         if issparse(X) and self.library == "XGBoost":
             raise TypeError(
-                "XGBoost takes the absent cells of a sparse table for missing, and gputrees for "
+                "XGBoost takes the absent values of a sparse table for missing, and gputrees for "
                 "zero. Pass a dense table."
             )
         if isinstance(X, np.ma.MaskedArray):

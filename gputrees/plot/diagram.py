@@ -110,17 +110,19 @@ def _shortened(line: str, width: int) -> str:
 def _lay_out(branches: list[Branch], grows_down: bool) -> _Layout:
     """A split lies midway between its first and its last child."""
     ends = [branch.node for branch in branches if branch.is_end]
-    places = {node: float(place) for place, node in enumerate(ends)}
+    positions = {node: float(position) for position, node in enumerate(ends)}
     children: dict[int, list[float]] = {}
     for node, parent, _, _, is_end in reversed(branches):
         if not is_end:
-            places[node] = (children[node][0] + children[node][-1]) / 2
-        children.setdefault(parent, []).append(places[node])
+            positions[node] = (children[node][0] + children[node][-1]) / 2
+        children.setdefault(parent, []).append(positions[node])
     n_depths = max(branch.depth for branch in branches) + 1
     if grows_down:
-        centers = {branch.node: (places[branch.node], float(branch.depth)) for branch in branches}
+        centers = {
+            branch.node: (positions[branch.node], float(branch.depth)) for branch in branches
+        }
         return _Layout(centers, np.array([len(ends), n_depths]), np.array([0.93, 0.8]), True)
-    centers = {branch.node: (float(branch.depth), places[branch.node]) for branch in branches}
+    centers = {branch.node: (float(branch.depth), positions[branch.node]) for branch in branches}
     return _Layout(centers, np.array([n_depths, len(ends)]), np.array([0.86, 0.9]), False)
 
 

@@ -28,6 +28,7 @@ class UnsavedFunction:
     name: str
 
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Raises ValueError."""
         raise ValueError(f"A model file holds no code. Pass {self.name} to set_params again.")
 
 

@@ -1,5 +1,7 @@
 """Permutation importance equals scikit-learn's, however the walks are spared."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -7,6 +9,7 @@ from sklearn import inspection
 
 import gputrees
 from gputrees.explain import permutation_importance
+from gputrees.kernels.cpu.predict import rerouted_paths
 from tests.support.datasets import messy_frame, noisy_table
 from tests.support.estimators import MODELS, fit_model
 
@@ -28,11 +31,15 @@ def test_on_a_frame(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_on_coded_trees(name, always_binned_trees):
+def test_on_binned_trees(name, always_binned_trees, monkeypatch):
+    shallow = mock.Mock(wraps=rerouted_paths.find_shallow_changes)
+    monkeypatch.setattr(rerouted_paths, "find_shallow_changes", shallow)
     X, y = noisy_table(1500, 5, 0, missing=0.05)
     model, y = fit_model(name, X, y)
     assert_as_sklearn(model, X[:700], y[:700], n_repeats=3)
     assert model._forest.derived("cpu", None).binned_trees is not None
+    if "booster" in name or name in ("voting forest", "extra trees"):  # the others vary in size
+        assert shallow.called == ("booster" in name)
 
 
 @pytest.mark.parametrize("name", ["forest", "multiclass booster"])
@@ -40,7 +47,7 @@ def test_with_a_scorer_and_weights(name):
     X, y = noisy_table(300, 4, 0)
     model, y = fit_model(name, X, y)
     assert_as_sklearn(model, X, y, scoring="balanced_accuracy", sample_weight=np.arange(300) % 3)
-    assert_as_sklearn(model, X, y, scoring=lambda own, X, y: own.predict_proba(X)[:, 0].std())
+    assert_as_sklearn(model, X, y, scoring=lambda fitted, X, y: fitted.predict_proba(X)[:, 0].std())
 
 
 def test_sparse_rows_several_outputs_many_repeats_and_little_memory(monkeypatch):

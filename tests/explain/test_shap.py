@@ -21,9 +21,9 @@ def expected_value(nodes, n_categories, row, known, node=0):
         return nodes.value[node]
     feature, children = nodes.feature[node], (node + 1, nodes.right[node])
     if feature not in known:
-        shares = [nodes.weight[child] / nodes.weight[node] for child in children]
+        fractions = [nodes.weight[child] / nodes.weight[node] for child in children]
     elif np.isnan(row[feature]):
-        shares = [nodes.feature_flags[node] & 1, ~nodes.feature_flags[node] & 1]
+        fractions = [nodes.feature_flags[node] & 1, ~nodes.feature_flags[node] & 1]
     else:
         is_category = n_categories[feature]
         left = (
@@ -31,32 +31,35 @@ def expected_value(nodes, n_categories, row, known, node=0):
             if is_category
             else row[feature] <= nodes.threshold[node]
         )
-        shares = [left, not left]
+        fractions = [left, not left]
     return sum(
-        share * expected_value(nodes, n_categories, row, known, child)
-        for share, child in zip(shares, children, strict=True)
-        if share
+        fraction * expected_value(nodes, n_categories, row, known, child)
+        for fraction, child in zip(fractions, children, strict=True)
+        if fraction
     )
 
 
 def shapley_by_definition(model, row):
-    total, n = fitted_model(model), len(row)
+    fitted, n = fitted_model(model), len(row)
     trees, n_categories = (
-        list(map(total.nodes, range(len(total.forest)))),
+        list(map(fitted.nodes, range(len(fitted.forest)))),
         model._schema.n_categories(n),
     )
     subsets = [
-        frozenset(own) for size in range(n + 1) for own in itertools.combinations(range(n), size)
+        frozenset(subset)
+        for size in range(n + 1)
+        for subset in itertools.combinations(range(n), size)
     ]
-    worth = {
-        own: sum(expected_value(nodes, n_categories, row, own) for nodes in trees) / total.divisor
-        for own in subsets
+    value_of = {
+        subset: sum(expected_value(nodes, n_categories, row, subset) for nodes in trees)
+        / fitted.divisor
+        for subset in subsets
     }
     return [
         sum(
-            (worth[own | {j}] - worth[own]) / (n * math.comb(n - 1, len(own)))
-            for own in subsets
-            if j not in own
+            (value_of[subset | {j}] - value_of[subset]) / (n * math.comb(n - 1, len(subset)))
+            for subset in subsets
+            if j not in subset
         )
         for j in range(n)
     ]
@@ -99,7 +102,9 @@ def test_devices_give_the_same_bits(name):
 
     frame, y = messy_frame(200)
     model, _ = fit_model(name, frame, y, device="cpu")
-    cpu, gpu = (shap_values(model.set_params(device=own), frame[:70]) for own in ("cpu", "cuda"))
+    cpu, gpu = (
+        shap_values(model.set_params(device=device), frame[:70]) for device in ("cpu", "cuda")
+    )
     np.testing.assert_array_equal(cpu.values, gpu.values)
     X, y = noisy_table(100, 3, 0)
     model, _ = fit_model(name, X, y, device="cpu")

@@ -27,8 +27,8 @@ def in_onnx(model, inputs):
 def assert_onnx_agrees(model, X, inputs):
     *labels, found = in_onnx(model, inputs)
     np.testing.assert_allclose(found, outputs_of(model, X), rtol=1e-12, atol=1e-14)
-    for own in labels:
-        np.testing.assert_array_equal(own, model.predict(X))
+    for predicted in labels:
+        np.testing.assert_array_equal(predicted, model.predict(X))
 
 
 def assert_treelite_agrees(model, X):

@@ -43,7 +43,7 @@ def assert_same_predictions(source, model, X):
     np.testing.assert_allclose(outputs_of(model, X), outputs_of(source, X), **slack)
 
 
-@pytest.mark.parametrize(("source", "n_classes"), SOURCES, ids=lambda own: type(own).__name__)
+@pytest.mark.parametrize(("source", "n_classes"), SOURCES, ids=lambda source: type(source).__name__)
 def test_predictions_equal_the_sources(source, n_classes, tmp_path):
     takes_gaps = not type(source).__name__.startswith("GradientBoosting")
     X, y = noisy_table(400, 4, n_classes, n_values=40)
@@ -67,7 +67,7 @@ CATEGORICAL = [
 ]
 
 
-@pytest.mark.parametrize("source", CATEGORICAL, ids=lambda own: type(own).__name__)
+@pytest.mark.parametrize("source", CATEGORICAL, ids=lambda source: type(source).__name__)
 def test_categories_keep_their_names(source):
     frame, y = messy_frame(1000)
     frame = (
@@ -143,7 +143,7 @@ def test_what_cannot_be_carried_over_is_refused_by_name(source, cause):
 
 def test_an_xgboost_model_refuses_sparse_rows():
     X, y = noisy_table(100, 2, 0)
-    with pytest.raises(TypeError, match="absent cells"):
+    with pytest.raises(TypeError, match="absent values"):
         gputrees.import_model(xgboost.XGBRegressor(**FEW).fit(X, y)).predict(sparse.csr_array(X))
 
 

@@ -55,9 +55,9 @@ def test_unusual_categories_and_parameters(path):
             "day": pd.Categorical(
                 pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(n % 3, "D")
             ),
-            "time": pd.Categorical([datetime.time(own % 5) for own in n]),
-            "price": pd.Categorical([decimal.Decimal(int(own) % 7) / 10 for own in n]),
-            "raw": [bytes([own % 2]) for own in n],
+            "time": pd.Categorical([datetime.time(row % 5) for row in n]),
+            "price": pd.Categorical([decimal.Decimal(int(row) % 7) / 10 for row in n]),
+            "raw": [bytes([row % 2]) for row in n],
         }
     )
     forest = gputrees.RandomForestRegressor(
@@ -97,12 +97,14 @@ def test_a_cut_or_a_flipped_bit_is_refused_or_harmless(path):
     model, _ = fit_model("booster", frame, y)
     model.save(path)
     whole, rng, n_refused = path.read_bytes(), np.random.default_rng(0), 0
-    for place in rng.integers(len(whole), size=300):
-        path.write_bytes(whole[:place])
+    for position in rng.integers(len(whole), size=300):
+        path.write_bytes(whole[:position])
         with pytest.raises(ValueError, match="is not a gputrees model, or is damaged"):
             gputrees.load(path)
         path.write_bytes(
-            whole[:place] + bytes([whole[place] ^ 1 << rng.integers(8)]) + whole[place + 1 :]
+            whole[:position]
+            + bytes([whole[position] ^ 1 << rng.integers(8)])
+            + whole[position + 1 :]
         )
         try:
             assert_same_model(gputrees.load(path), model)  # the bit was in a date, or the like
@@ -130,11 +132,13 @@ def mutated(members, rng):
     name = rng.choice(["model.json", *members])
     if name == "model.json":
         text = members[name]
-        place = rng.choice([place for place, byte in enumerate(text) if chr(byte).isdigit()])
+        position = rng.choice(
+            [position for position, byte in enumerate(text) if chr(byte).isdigit()]
+        )
         return members | {
-            name: text[:place]
+            name: text[:position]
             + rng.choice([b"0", b"2", b"-1", b"99999", b"1.5"])
-            + text[place + 1 :]
+            + text[position + 1 :]
         }
     array = np.load(io.BytesIO(members[name]))
     field = array.reshape(-1)

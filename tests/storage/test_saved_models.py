@@ -29,7 +29,7 @@ from tests.storage.saved_models import (
     squared_error,
 )
 
-VERSIONS = [2]
+VERSIONS = range(2, FORMAT + 1)
 
 
 @functools.cache
