@@ -195,7 +195,7 @@ def test_regression_from_parquet_to_a_description(model, command, tmp_path):
     )
     expected = gputrees.load("model").score(frame.drop("price"), frame["price"])
     assert float(scores["r2"]) == pytest.approx(expected, abs=1e-5)
-    assert "Predicts a number from 4 columns" in command(
+    assert "Predicts price, a number, from 4 columns" in command(
         "describe model data[1].parquet --html page.html"
     )
     assert "<h4>" in (tmp_path / "page.html").read_text("utf-8")

@@ -79,6 +79,7 @@ def test_a_cell_is_read_as_it_was_meant(cell, value, read_column):
         ["3m", "6m", "2y"],
         ["none", "NA", "ZA", "US"],
         ["NA", "APAC", None],
+        ["None", None],
         [f"{4700 + n}-03" for n in range(20)],
         [f"1.{n % 9}.{n // 9}" for n in range(20)],
         [f"shop {2000 + n}" for n in range(20)],

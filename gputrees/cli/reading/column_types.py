@@ -65,9 +65,8 @@ class ColumnReader:
         if (plain := self._plain_numbers(cells)) is not None and plain.count():
             return plain
         present = self._present(cells)
-        if not present.count():
-            return present  # with no categories, so that later files may hold anything here
-        if read := self._choose_parser(present):
+        # An empty column is taken for labels, so that later files may hold anything there.
+        if present.count() and (read := self._choose_parser(present)):
             return read(present)
         is_na_a_label = cells.has_nulls() or labels.are_two_letter_codes(cells)
         return self.read_labels(name, labels.MISSING_CATEGORIES, ["NA"] if is_na_a_label else [])
