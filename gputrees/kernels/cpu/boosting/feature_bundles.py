@@ -35,8 +35,8 @@ class BinMaps(NamedTuple):
     """From a shared bundle's bins to those of one of its features. Each has a row here."""
 
     feature_bins: UInt8Array  # [map, bin of the bundle]
-    rare_first: UInt8Array  # [map]: the bundle's bins; those of the feature's default bin come last
-    n_rare: Int64Array  # [map]: how many come before those
+    rare_first: UInt8Array  # [map]: the bundle's bins by the feature's; its default comes last
+    n_rare: Int64Array  # [map]: how many come before the default's
 
 
 class FeatureBundles(NamedTuple):
@@ -192,7 +192,7 @@ def _bin_maps(feature_bins: list[Int64Array]) -> BinMaps:
     is_default = [bins == np.bincount(bins).argmax() for bins in feature_bins]
     return BinMaps(
         feature_bins=as_rows(feature_bins),
-        rare_first=as_rows([np.argsort(flags) for flags in is_default]),
+        rare_first=as_rows(list(map(np.lexsort, zip(feature_bins, is_default, strict=True)))),
         n_rare=np.array([np.count_nonzero(~flags) for flags in is_default], np.int64),
     )
 

@@ -85,10 +85,8 @@ def feature_bins(
 ) -> FeatureBins:
     """Take a feature out of its bundle, and merge its categories by rank, where either is due."""
     offsets = boost.context.bin_edges.offsets
-    first, n_bins = (
-        bundles.first_bins[bundles.bundle_of[feature]],
-        offsets[feature + 1] - offsets[feature],
-    )
+    first = bundles.first_bins[bundles.bundle_of[feature]]
+    n_bins = offsets[feature + 1] - offsets[feature]
     if bundles.map_of[feature] != UNSHARED:
         unbundled = scratch.unbundled[part]
         _clear(unbundled, n_bins)
@@ -100,9 +98,7 @@ def feature_bins(
             by_rank = scratch.by_rank[part]
             _clear(by_rank, MAX_RANK + 1)
             for plane in range(len(histogram)):
-                pairs = histogram[plane, 2 * first :]
-                for bin_index in range(n_bins):
-                    _add_bin(pairs, bin_index, by_rank[plane], int64(ranks[uint64(bin_index)]))
+                _merge_by_rank(histogram[plane, 2 * first :], ranks[:n_bins], by_rank[plane])
             return FeatureBins(by_rank, 0, MAX_RANK + 1, n_bins)
     return FeatureBins(histogram, first, n_bins, 0)
 
@@ -132,9 +128,16 @@ def _clear(histogram: Histogram, n_bins: int) -> None:
 
 
 @inline_function
-def _add_bin(source: Histogram, source_bin: int, target: Histogram, target_bin: int) -> None:
-    first, second = source[uint64(2 * source_bin)], source[uint64(2 * source_bin + 1)]
-    vector.add_pair(target, 2 * target_bin, first, second)
+def _merge_by_rank(pairs: Histogram, ranks: UInt8Array, out: Histogram) -> None:
+    """A run of rare categories, which share a rank, is summed in registers to avoid stalls."""
+    rank, first, second = ranks[0], 0, 0
+    for bin_index in range(ranks.size):
+        if ranks[uint64(bin_index)] != rank:
+            vector.add_pair(out, 2 * int64(rank), first, second)
+            rank, first, second = ranks[uint64(bin_index)], 0, 0
+        first += pairs[uint64(2 * bin_index)]
+        second += pairs[uint64(2 * bin_index + 1)]
+    vector.add_pair(out, 2 * int64(rank), first, second)
 
 
 @inline_function
@@ -148,20 +151,23 @@ def _unbundle(
 ) -> None:
     """Add up a feature's bins from its bundle's. Its default bin takes what the others leave."""
     maps, index = bundles.maps, bundles.map_of[feature]
-    to_feature_bin, order, n_rare = (
-        maps.feature_bins[index],
-        maps.rare_first[index],
-        maps.n_rare[index],
-    )
+    to_feature_bin, order = maps.feature_bins[index], maps.rare_first[index]
+    n_rare = maps.n_rare[index]
     for plane in range(len(histogram)):
         pairs = histogram[plane, 2 * bundles.first_bins[bundles.bundle_of[feature]] :]
+        sums = out[plane]
         gradient, word = node_pair(packing, node, plane)
-        for position in range(n_rare):
-            bundle_bin = int64(order[uint64(position)])
-            _add_bin(pairs, bundle_bin, out[plane], int64(to_feature_bin[uint64(bundle_bin)]))
-            gradient -= pairs[uint64(2 * bundle_bin)]
-            word -= pairs[uint64(2 * bundle_bin + 1)]
-        vector.add_pair(out[plane], 2 * int64(to_feature_bin[order[n_rare]]), gradient, word)
+        target, first, second = to_feature_bin[order[0]], 0, 0
+        # The last turn reaches the default bin, and so stores the sums of the bin before it.
+        for position in range(n_rare + 1):
+            bundle_bin = uint64(order[uint64(position)])
+            if to_feature_bin[bundle_bin] != target:
+                vector.add_pair(sums, 2 * int64(target), first, second)
+                gradient, word = gradient - first, word - second
+                target, first, second = to_feature_bin[bundle_bin], 0, 0
+            first += pairs[uint64(2) * bundle_bin]
+            second += pairs[uint64(2) * bundle_bin + uint64(1)]
+        vector.add_pair(sums, 2 * int64(target), gradient, word)
 
 
 @noinline_function

@@ -169,10 +169,8 @@ def _find_splits(context: RoundContext, part: int) -> None:
         _build_smaller(context, range(workspace.totals.size), which, smaller_histogram)
     for sibling in range(1 if command.larger == NO_NODE else 2):
         index = command.larger if sibling == LARGER else command.smaller
-        node, histogram = (
-            context.tree.nodes[index],
-            workspace.histograms[workspace.histogram_ids[index]],
-        )
+        node = context.tree.nodes[index]
+        histogram = workspace.histograms[workspace.histogram_ids[index]]
         parent, best = parent_stats_of(quantized, node), NO_SPLIT
         may_split = node_may_split(params, node)
         for bundle in which:
@@ -197,10 +195,8 @@ def _find_splits(context: RoundContext, part: int) -> None:
             feature = feature_rank_in(params, best)
             bins = _bins_of(context, part, index, feature, histogram)
             sums = unpacked(packing, bins.histogram, bins.first, bins.n_bins)
-            ranks, bitset = (
-                scratch.ranks[part, : bins.n_ranked],
-                workspace.best_bitsets[part, sibling],
-            )
+            ranks = scratch.ranks[part, : bins.n_ranked]
+            bitset = workspace.best_bitsets[part, sibling]
             record_best_split(params, found, best, sums, ranks, bitset)
 
 

@@ -1,5 +1,7 @@
 """Ranking a feature's categories in a boosted node: `rules.categorical`, on gradients."""
 
+from numba import uint64
+
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Int64Array, Record, UInt8Array
 from gputrees.kernels.layout.boosting import BoostingContext, FeatureHistogram
@@ -47,8 +49,9 @@ def summarize_bins(
     shift = max(bit_length(node.hessian) - _WEIGHT_BITS, 0)
     for bin_index in bins:
         sums = sums_in(histogram, bin_index)
-        weight = max(sums.hessian >> shift, 1) if sums.count else 0
-        stats[bin_index, 0], stats[bin_index, 1] = sample_of(sums.count, weight), sums.gradient
+        weight = max(sums.hessian >> shift, min(sums.count, 1))  # rows never weigh 0
+        bin_stats = stats[uint64(bin_index)]
+        bin_stats[0], bin_stats[1] = sample_of(sums.count, weight), sums.gradient
     return summarize_categories(stats, bins, _min_rows(boost, node, feature))
 
 
