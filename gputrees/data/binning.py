@@ -11,6 +11,7 @@ from gputrees.kernels.layout.bins import MAX_BIN, BinEdges, BinnedMatrix
 from gputrees.kernels.rules.categorical import MAX_RANK
 
 BYTE_BINS = 255  # with the bin of missing values, they fit a byte
+_MAX_TOTAL_BINS = 2**31  # features x the most bins of any, rounded up to a power of two
 
 
 class BinnedTable(NamedTuple):
@@ -28,6 +29,11 @@ class BinnedTable(NamedTuple):
             binned=backend.upload_binned(self.binned),
             bin_edges=BinEdges(*map(backend.upload, self.bin_edges)),
         )
+
+
+def finest_bins(n_features: int) -> int:
+    """MAX_BIN, unless a split key has no room for so many beside the number of a feature."""
+    return min((1 << (_MAX_TOTAL_BINS // n_features).bit_length() - 1) - 1, MAX_BIN)
 
 
 def forest_bins(n_rows: int, n_features: int) -> int:
@@ -72,7 +78,7 @@ def join_bins(runs: list[BinEdges], n_categories: Int64Array | None) -> tuple[Bi
         n_bins = np.where(n_categories, n_categories + 1, n_bins)
         largest_bin = max(int(n_bins.max() - 1), MAX_RANK)
     bin_bits = largest_bin.bit_length()
-    if len(n_bins) << bin_bits > 2**31:
+    if len(n_bins) << bin_bits > _MAX_TOTAL_BINS:
         raise ValueError(
             f"{len(n_bins):,} columns of up to {largest_bin:,} bins pass the limit of "
             "2**31 bins in all. Lower max_bins."

@@ -20,6 +20,7 @@ from gputrees.data.arrays import (
     to_device_of,
     to_host,
 )
+from gputrees.data.binning import finest_bins
 from gputrees.data.dataset import Dataset
 from gputrees.data.names import record_rows, select_columns, single_row
 from gputrees.data.remote import RemoteTable
@@ -39,7 +40,6 @@ from gputrees.estimators.parameters import (
 from gputrees.estimators.sklearn_private import Estimator, validate_parameters
 from gputrees.estimators.state import get_state, set_state
 from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.forest import ABSOLUTE
 from gputrees.model.forest import Forest
 from gputrees.model.node_table import NodeTable
@@ -143,7 +143,7 @@ class TreeEstimator(Estimator):
             criterion=criterion_code(self.criterion, data.n_classes),
             use_gain_ratio=self.criterion == "gain_ratio",
             max_features=features_per_node(self.max_features, n_features),
-            max_bins=MAX_BIN if self.max_bins == "auto" else int(self.max_bins),
+            max_bins=finest_bins(n_features) if self.max_bins == "auto" else int(self.max_bins),
             max_depth=min(int(self.max_depth or UNLIMITED), UNLIMITED),
             max_leaves=min(int(self.max_leaf_nodes or 0), UNLIMITED),
             min_samples_split=count_rows(self.min_samples_split, n_rows),

@@ -43,7 +43,7 @@ class Executor(ABC):
 
     @abstractmethod
     def fetch_rows(self, rows: Int64Array) -> ValueArray:
-        """Some rows of a dense table, given in rising order, on this host."""
+        """Some rows of the table, given in rising order, on this host."""
 
     @abstractmethod
     def subset(self, rows: Int64Array) -> Array:

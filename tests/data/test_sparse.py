@@ -114,6 +114,23 @@ def test_memory_follows_the_stored_values(kind):
     assert peak < n_rows * n_features / 10
 
 
+def test_a_sparse_column_gets_fine_bins_as_a_dense_one_does():
+    rng, X = np.random.default_rng(0), mostly_zero_table(6000, 60, 0)[0]
+    X[:, 7] = rng.integers(1000, size=len(X))
+    model = regressor("RandomForest", max_features=None, device="cpu")
+    y = rng.normal(size=1000)[X[:, 7].astype(int)]
+    assert_sparse_fit_equals_dense(model, X, y)
+    assert model.score(X, y) > clone(model).set_params(max_bins=255).fit(X, y).score(X, y)
+
+
+def test_a_tree_on_very_many_features_takes_the_bins_that_there_is_room_for():
+    n_rows, n_features = 9000, 2**18 + 1  # room for 4,095
+    values = np.arange(1.0, n_rows + 1)
+    X = sparse.csr_array((values, (np.arange(n_rows), np.zeros(n_rows, int))), (n_rows, n_features))
+    model = gputrees.DecisionTreeClassifier(max_depth=1, device="cpu").fit(X, values > 3000)
+    assert model.tree_.threshold[0] == pytest.approx(3000, abs=3)
+
+
 def test_a_gpu_refuses_a_table_that_it_would_have_to_fill(monkeypatch):
     X, y = mostly_zero_table(600, 150, 2)
     monkeypatch.setattr(sparse_binning, "_SPARSE_DENSITY", 1)

@@ -12,12 +12,12 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gputrees.backend.selection import host_backend
-from gputrees.data.binning import join_bins
+from gputrees.data.binning import finest_bins, join_bins
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.host.group_effects import sum_group_effects
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array, ValueArray
-from gputrees.kernels.layout.bins import MAX_BIN, BinEdges
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array
+from gputrees.kernels.layout.bins import BinEdges
 from gputrees.training.features.sample import Effect, draw_sample, target_signals
 
 _GROUP_ROWS = 4  # neighbors in a bin whose targets are compared
@@ -38,11 +38,17 @@ def choose_max_bins(
     n_rows, n_features = data.values.shape
     # The test must cost little beside the fit, whose nodes read only `max_features` columns.
     size = min(12_288 + n_rows // 32, 4 * n_rows * max_features // n_features, n_rows)
-    if size < _GROUP_ROWS * max_bins or issparse(data.values) or data.n_categories.all():
+    if size < _GROUP_ROWS * max_bins or data.n_categories.all():
         return max_bins
     sample = draw_sample(data, size)
+    values, columns = sample.values, np.arange(n_features)
+    if issparse(values):  # only the fuller columns can have more values than bins
+        columns = np.flatnonzero(np.diff(values.indptr) >= max_bins)
+        values = values[:, columns]
+        if not len(columns):
+            return max_bins
     with host_backend(n_jobs) as host:
-        edges, _ = join_bins(host.find_bins(sample.values, max_bins), data.n_categories)
+        edges, _ = join_bins(host.find_bins(values, max_bins), data.n_categories[columns])
     is_merged = edges.bin_min < edges.bin_max  # for each bin: whether it holds several values
     features = np.flatnonzero(np.add.reduceat(is_merged, edges.offsets[:-1], dtype=int) > 1)
     if not len(features):
@@ -57,22 +63,27 @@ def choose_max_bins(
 
     def test(part: slice) -> list[bool]:
         return [
-            has_detail(_keys(sample.values[:, feature]), _bin_max(edges, feature))
+            has_detail(_keys(values, feature), _bin_max(edges, feature))
             for feature in features[part]
         ]
 
-    needs_more = np.zeros(n_features, bool)
+    needs_more = np.zeros(len(columns), bool)
     with closing(Workers(n_jobs)) as workers:
         found = workers.over_slices(test, len(features), 8 * size * len(features))
     needs_more[features] = list(itertools.chain(*found))
-    for pair in _clustered_pairs(sample.values, edges, is_merged, features):
+    for pair in _clustered_pairs(values, edges, is_merged, features):
         if not needs_more[pair].all():
-            needs_more[pair] |= has_detail(*_pair_keys(sample.values, edges, pair))
-    return np.where(needs_more, MAX_BIN, max_bins) if needs_more.any() else max_bins
+            needs_more[pair] |= has_detail(*_pair_keys(values, edges, pair))
+    if not needs_more.any():
+        return max_bins
+    chosen = np.full(n_features, max_bins)
+    chosen[columns[needs_more]] = finest_bins(n_features)
+    return chosen
 
 
-def _keys(column: ValueArray) -> Float64Array:
+def _keys(values: Array, feature: int) -> Float64Array:
     """Missing values go past the last bin. NumPy sorts NaN several times more slowly."""
+    column = values[:, [feature]].toarray()[:, 0] if issparse(values) else values[:, feature]
     return np.fmin(column, np.inf, dtype=np.float64)
 
 
@@ -81,7 +92,7 @@ def _bin_max(edges: BinEdges, feature: int) -> Float64Array:
 
 
 def _clustered_pairs(
-    values: ValueArray, edges: BinEdges, is_merged: BoolArray, features: Int64Array
+    values: Array, edges: BinEdges, is_merged: BoolArray, features: Int64Array
 ) -> Int64Array:
     """The pairs of `features` whose rows crowd into the fewest pairs of bins, as `[pair, 2]`.
 
@@ -91,7 +102,8 @@ def _clustered_pairs(
     pairs = np.concatenate(
         [np.c_[features[:-apart], features[apart:]] for apart in range(1, reach + 1)]
     )
-    screened = values[:: max(len(values) // _SCREENED_ROWS, 1)][:_SCREENED_ROWS]
+    screened = values[:: max(values.shape[0] // _SCREENED_ROWS, 1)][:_SCREENED_ROWS]
+    screened = screened.toarray() if issparse(screened) else screened
     with host_backend(1) as host:
         bins = host.bin_values(screened, edges).by_row[:, : values.shape[1]].T.astype(np.int64)
     # A bin of one value, such as the zeros of a sparse column, hides nothing.
@@ -105,12 +117,12 @@ def _clustered_pairs(
 
 
 def _pair_keys(
-    values: ValueArray, edges: BinEdges, pair: Int64Array
+    values: Array, edges: BinEdges, pair: Int64Array
 ) -> tuple[Float64Array, Float64Array]:
     """Keys that order rows by their pair of bins, then along a Z curve; each pair's last key."""
-    cells, z_order = np.zeros((2, len(values)), np.int64)
+    cells, z_order = np.zeros((2, values.shape[0]), np.int64)
     for axis, feature in enumerate(pair):
-        distinct, ranks = np.unique_inverse(_keys(values[:, feature]))
+        distinct, ranks = np.unique_inverse(_keys(values, feature))
         cells = cells << 16 | _bin_max(edges, feature).searchsorted(distinct)[ranks]
         ranks = (ranks << _Z_BITS) // len(distinct)
         for bit in range(_Z_BITS):

@@ -8,7 +8,7 @@ import numpy as np
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.host.group_effects import EXPLAINED, GROUPED_ROWS, VARIANCE_IF_NONE
-from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ValueArray
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.training.executor import executor_of
 
 # Not the estimator's seed: a warm start and an out-of-bag score must find the same features again.
@@ -24,7 +24,7 @@ def fixed_generator() -> np.random.RandomState:
 class Sample(NamedTuple):
     """Some of the rows that have weight."""
 
-    values: ValueArray  # [row, feature]
+    values: Array  # [row, feature]; CSC if the table is sparse
     targets: Float64Array  # [row, output]
     fraction: float  # of the rows that have weight
 
