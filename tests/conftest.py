@@ -1,4 +1,5 @@
 import gc
+import signal
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,11 @@ def quick_collections():
 def frame_of(request):
     library, constructor = request.param.split(".")
     return getattr(pytest.importorskip(library), constructor)
+
+
+@pytest.fixture
+def hears_ctrl_c():
+    """A background job starts with the signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler

@@ -176,15 +176,7 @@ class PressesCtrlCWhenCollected:
         press_ctrl_c()
 
 
-@pytest.fixture
-def _hears_ctrl_c():
-    """A background job starts with the signal ignored."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
-
-
-@pytest.mark.usefixtures("cache_folder", "_hears_ctrl_c")
+@pytest.mark.usefixtures("cache_folder", "hears_ctrl_c")
 @pytest.mark.parametrize(
     ("action", "is_prompt"),
     [

@@ -9,9 +9,14 @@ from sklearn.base import clone
 import gputrees
 from gputrees.data import sparse as sparse_tables
 from gputrees.kernels.cpu.boosting import sparse_bins
+from gputrees.kernels.cpu.forest import grow, large_tables
 from tests.support.assertions import assert_same_model
 from tests.support.datasets import noisy_table
 from tests.support.estimators import BOOSTERS, KINDS, classifier, regressor
+
+
+def spy_on(module, name):
+    return mock.patch.object(module, name, wraps=getattr(module, name))
 
 
 @pytest.mark.parametrize("kind", ["DecisionTree", "ExtraTrees"])
@@ -21,7 +26,10 @@ def test_threads_that_share_a_tree_grow_the_same_one(kind, n_classes, limit):
     X, y = noisy_table(110_000, 5, n_classes, n_values=100, missing=0.02)
     X[:, 3:] = 0
     make = classifier if n_classes else regressor
-    one, several = (make(kind, n_jobs=n_jobs, max_depth=12, **limit).fit(X, y) for n_jobs in (1, 3))
+    one = make(kind, n_jobs=1, max_depth=12, **limit).fit(X, y)
+    with spy_on(grow, "find_splits") as level_wise:
+        several = clone(one).set_params(n_jobs=3).fit(X, y)
+    assert level_wise.called
     assert_same_model(one, several)
 
 
@@ -32,7 +40,11 @@ def test_where_bins_are_read_from_changes_nothing(kind, monkeypatch):
     monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._LOCAL_BYTES", 4000)
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._WIDE_ROW_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MAX_WIDE_COPIED_BYTES", 0)
-    assert_same_model(in_place, classifier(kind).fit(X, y))
+    with spy_on(grow, "grow_subtrees") as kernel:
+        assert_same_model(in_place, classifier(kind).fit(X, y))
+    context, _, scratch, _ = kernel.call_args.args
+    assert scratch.local_bins.size
+    assert not context.binned.by_feature.size
 
 
 @pytest.mark.parametrize("n_jobs", [1, 3])
@@ -42,9 +54,7 @@ def test_listing_a_boosters_sparse_bins_changes_nothing(n_jobs, min_samples_leaf
     X[np.random.default_rng(0).random(X.shape) > np.r_[1, 0.2, [0.02] * 148]] = 0
     X[:, 100:] = X[:, 100:] > 0
     model = classifier("HistGradientBoosting", n_jobs=n_jobs, min_samples_leaf=min_samples_leaf)
-    with mock.patch.object(
-        sparse_bins, "_write_entries", wraps=sparse_bins._write_entries
-    ) as lister:
+    with spy_on(sparse_bins, "_write_entries") as lister:
         listed = clone(model).fit(X, y)
     assert lister.called
     monkeypatch.setattr(sparse_bins, "_LISTED_WIDTHS", ())
@@ -61,7 +71,9 @@ def test_the_ways_of_a_table_that_no_cache_holds_change_nothing(kind, n_jobs, mo
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MIN_TABLE_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._SUBTREE_BYTES", 20_000)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._LOCAL_BYTES", 4000)
-    assert_same_model(model.fit(X, y), expected)
+    with spy_on(large_tables, "attach_subtrees") as attach:
+        assert_same_model(model.fit(X, y), expected)
+    assert attach.called == (kind in KINDS)
 
 
 @pytest.mark.parametrize(
@@ -84,11 +96,13 @@ def test_subtrees_that_grow_apart_join_to_the_same_trees(options, monkeypatch):
     expected = clone(model).fit(X, y)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MIN_TABLE_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._SUBTREE_BYTES", 20_000)
-    assert_same_model(model.fit(X, y), expected)
+    with spy_on(large_tables, "attach_subtrees") as attach:
+        assert_same_model(model.fit(X, y), expected)
+    assert attach.call_count == 3
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_a_mostly_zero_array_grows_the_same_trees_from_its_filled_cells(order, monkeypatch):
+def test_a_mostly_zero_array_grows_the_same_trees_from_its_other_values(order, monkeypatch):
     X, y = noisy_table(4000, 300, 3, missing=0.1)
     X = np.array(X, order=order)
     X[np.random.default_rng(0).random(X.shape) > 0.01] = -0.0

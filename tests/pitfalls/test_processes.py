@@ -6,7 +6,6 @@ import gc
 import io
 import multiprocessing
 import os
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -149,14 +148,6 @@ def test_joblibs_workers_share_the_cores(monkeypatch):
     assert max(counts) <= max(joblib.cpu_count() // 2, 1)
 
 
-@pytest.fixture(autouse=True)
-def _hears_ctrl_c():
-    """A background job starts with the signal ignored."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 def _interrupt():
     _thread.interrupt_main()
 
@@ -170,6 +161,7 @@ def _fail():
     ("mishap", "error"), [(_interrupt, KeyboardInterrupt), (_fail, MemoryError)]
 )
 @pytest.mark.usefixtures("quick_collections")
+@pytest.mark.usefixtures("hears_ctrl_c")
 def test_a_fit_that_ends_in_mid_growth_leaves_nothing(kind, mishap, error, device, monkeypatch):
     X, y = noisy_table(20_000 if device == "cpu" else 500, 4, 2)
     fresh, fitted = (classifier(kind, device=device) for _ in range(2))
@@ -205,10 +197,15 @@ def test_a_fit_that_ends_in_mid_growth_leaves_nothing(kind, mishap, error, devic
 
 @pytest.mark.parametrize("kind", ["RandomForest", "HistGradientBoosting"])
 @pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.usefixtures("hears_ctrl_c")
 def test_ctrl_c_ends_a_fit_that_would_take_hours(kind, n_classes):
     X, y = noisy_table(100_000, 10, n_classes)
     model = classifier(kind, device="cpu", min_samples_leaf=1000).fit(X, y)
-    threading.Timer(0.3, _interrupt).start()
-    with pytest.raises(KeyboardInterrupt):
+
+    def fit_for_hours():
+        threading.Timer(0.3, _interrupt).start()
         with_any_of(model, n_estimators=10**6, max_iter=10**6).fit(X, y)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit_for_hours()
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("gputrees")]

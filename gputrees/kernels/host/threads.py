@@ -141,6 +141,7 @@ class Workers:
         if self._executor is not None:
             with holding_interrupts():
                 self._executor.shutdown(cancel_futures=True)
+                self._executor = None  # its finalizers run here
 
 
 def _start_worker(local: threading.local, stop: UInt8Array) -> None:
