@@ -15,6 +15,7 @@ from gputrees.data.arrays import to_host
 from gputrees.kernels.layout.arrays import Array, ValueArray
 
 _SECONDS_BETWEEN_LOOKS = 0.1
+_MOST_DENSE_VALUES = 1 << 30
 
 
 class Piece(NamedTuple):
@@ -62,4 +63,13 @@ def on_worker(request: DeviceRequest, n_threads: int = 1) -> DeviceRequest:
 
 def dense(block: Array) -> ValueArray:
     """A partition's values as a NumPy array."""
-    return block.toarray() if issparse(block) else to_host(block)
+    if not issparse(block):
+        return to_host(block)
+    n_rows, n_features = block.shape
+    if n_rows * n_features > _MOST_DENSE_VALUES:
+        raise ValueError(
+            f"A partition of X is sparse with {n_rows:,} x {n_features:,} values, and a cluster "
+            "holds them all. Use smaller partitions, or fit the SciPy table in one process, which "
+            "holds only the stored values."
+        )
+    return block.toarray()

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 
 import gputrees
@@ -165,6 +166,12 @@ def test_what_needs_all_the_rows_is_refused_by_name(client):
         )
     with pytest.raises(ValueError, match="inconsistent numbers of samples"):
         gputrees.dask.fit(gputrees.DecisionTreeRegressor(), uneven(X), y[1:], client=client)
+
+
+def test_a_sparse_partition_too_large_to_hold_is_refused(client):
+    X = da.from_array(sparse.eye_array(2**12, 2**19, format="csr"), -1, asarray=False)
+    with pytest.raises(ValueError, match="A partition of X is sparse with 4,096 x 524,288"):
+        gputrees.dask.fit(gputrees.DecisionTreeRegressor(), X, np.zeros(2**12), client=client)
 
 
 def test_some_columns_of_parquet_files(client, tmp_path):
