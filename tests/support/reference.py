@@ -42,7 +42,7 @@ class ReferenceTree:
         self.p = parameters
         self.n_features = X.shape[1]
         features, n_orders = shuffled_features(self.n_features)
-        self.orders = features.reshape(-1, 2 * self.n_features)[:n_orders]
+        self.orders = features[: n_orders * 2 * self.n_features].reshape(n_orders, -1)
         seed = splitmix((parameters["random_state"] + tree * 0x9E3779B9) % 2**32, 0)
         self.root = Node(np.flatnonzero(weights).tolist(), seed, 0)
         waiting, n_leaves = [], 1

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gputrees.backend.protocols import Backend, ForestBuilder
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, UInt32Array
 from gputrees.kernels.layout.forest import ForestContext
 from gputrees.kernels.layout.trees import Tree, Trees, join_trees
 from gputrees.model.forest import gather_trees, tree_in
@@ -14,8 +14,8 @@ from gputrees.training.forest.best_first import LeafBudget, best_first_leaves
 class GrowthCallbacks(NamedTuple):
     """What the host does around the growth of a batch of trees."""
 
-    weigh: Callable[[range], Array] | None = None  # weights[tree, row], in place of a bootstrap's
-    finish: Callable[[Tree, Array], Tree] | None = None  # gets the tree's samples, if rows are kept
+    weigh: Callable[[range], UInt32Array] | None = None  # [tree, row], in place of a bootstrap
+    finish: Callable[[Tree, Array], Tree] | None = None  # also gets its samples, or None
     report: Callable[[int], object] = int  # gets the number of trees that were just finished
 
 
