@@ -11,7 +11,7 @@ from gputrees.training.features.sample import spread_positions
 
 # A sample keeps the cost far below that of any fit. A change that escapes it is of too few rows
 # to move a score.
-_LEAST_ROWS, _FRACTION, _MOST_VALUES = 1024, 16, 1 << 20
+_LEAST_ROWS, _FRACTION, _MOST_VALUES = 1024, 16, 1 << 18
 
 
 def rows_checksum(values: Array) -> int:

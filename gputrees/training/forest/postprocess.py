@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.kernels.host import tree_passes
 from gputrees.kernels.host.leaf_values import Targets, compute_leaf_values
-from gputrees.kernels.layout.arrays import Float64Array, Int32Array, Int64Array
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.forest import ABSOLUTE
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, MULTIWAY, Tree, leaf_starts
 from gputrees.kernels.rules.categorical import bitset_words
@@ -37,7 +37,7 @@ def add_category_guards(
     nodes: NodeTable,
     samples: Int64Array,
     n_categories: Int64Array,
-    read_categories: Callable[[Int64Array, Int32Array], Float64Array],
+    read_categories: Callable[[Int64Array, Int64Array], Float64Array],
 ) -> NodeTable:
     """Put a guard before each multiway split, which sends unseen categories to a leaf.
 
@@ -52,7 +52,7 @@ def add_category_guards(
     leaf_rows = np.where(nodes.is_leaf, nodes.n_rows, 0)
     rows = row_in(samples[(np.cumsum(leaf_rows) - leaf_rows)[branches]])
     branch_tops, features = np.searchsorted(tops, nodes.parent[branches]), nodes.feature[tops]
-    categories = read_categories(rows, features[branch_tops])
+    categories = read_categories(rows, features[branch_tops].astype(np.int64))
     missing = np.isnan(categories)
     saw_missing = np.bincount(branch_tops[missing], minlength=len(tops))
 
