@@ -37,7 +37,7 @@ def _compact_trees(
     for tree, (start, stop) in enumerate(finished.spans):
         quantized = quantized_params_of(boost, finished.gradient_bounds, tree)
         nodes, bitsets = finished.nodes[start:stop], finished.category_bitsets[start:stop]
-        column = (first_column + tree) % boost.boosting.n_trees
+        column = (first_column + tree) % boost.newton.n_trees
         trees.append(compact_tree(boost, quantized, nodes, bitsets, column))
     return trees
 
@@ -66,7 +66,7 @@ def compact_tree(
     column: int,
 ) -> TreeArrays:
     """Prune by `ccp_gain`, and number the rest. The leaves add to `column` of the raw scores."""
-    if boost.boosting.ccp_gain:
+    if boost.newton.ccp_gain:
         prune_weak_splits(boost, quantized, nodes, np.empty(nodes.size))
     order, children = _left_to_right(nodes), np.empty(nodes.size, np.int64)
     for position, index in enumerate(order):
@@ -87,7 +87,7 @@ def compact_tree(
         split.left, split.right = children[node.child], children[node.child + 1]
         split.rows_before, split.gain = n_rows, score_in(node.key) * gain_unit(quantized)
         if node.gap == IN_RANKS:
-            feature = bin_split_of_node(boost.context.params, node).feature
+            feature = bin_split_of_node(boost.forest.params, node).feature
             for word in range(bitset_words(boost.categories.counts[feature])):
                 words[n_words] = category_bitsets[index, word]
                 n_words += 1

@@ -71,7 +71,7 @@ def new_search_scratch(boost: BoostingContext) -> SearchScratch:
     """For any node of these trees."""
     n_bins = int(boost.categories.counts.max()) + 1
     return SearchScratch(
-        sampled=np.empty(boost.context.params.n_features, np.bool_),
+        sampled=np.empty(boost.forest.params.n_features, np.bool_),
         category_stats=np.empty((n_bins, 2), np.int64),
         ranks=np.empty(n_bins, np.uint8),
         by_rank=np.empty((MAX_RANK + 1, 3), np.int64),
@@ -88,7 +88,7 @@ def create_roots(
     boost: BoostingContext, trees: RoundTrees, round_: int, histograms: Histogram
 ) -> None:
     """From `histograms[tree, bin, kind]`, in which the bins of any feature hold all the rows."""
-    first_feature = range(boost.context.bin_edges.offsets[1])
+    first_feature = range(boost.forest.bin_edges.offsets[1])
     for tree in range(trees.n_nodes.size):
         root, number = trees.nodes[tree, 0], round_ * trees.n_nodes.size + tree
         quantized = quantized_params_of(boost, trees.gradient_bounds, tree)
@@ -104,7 +104,7 @@ def _bins_to_scan(
     boost: BoostingContext, node: Record, feature: int, histogram: Histogram, scratch: SearchScratch
 ) -> tuple[FeatureHistogram, UInt8Array]:
     """A feature's bins and no ranks; or its bins merged by rank, and the rank of each."""
-    offsets = boost.context.bin_edges.offsets
+    offsets = boost.forest.bin_edges.offsets
     sums = histogram[offsets[feature] : offsets[feature + 1]]
     ranks, by_rank = scratch.ranks[: len(sums)], scratch.by_rank
     if not rank_categories(boost, node, feature, _by_kind(sums), scratch.category_stats, ranks):
@@ -126,7 +126,7 @@ def find_splits(
     scratch: SearchScratch,
 ) -> None:
     """Record the best split of each node of a level, from `histograms[position, bin, kind]`."""
-    params = boost.context.params
+    params = boost.forest.params
     for position in range(level.trees.size):
         tree, index, histogram = (
             level.trees[position],
@@ -170,7 +170,7 @@ def split_nodes(
     boost: BoostingContext, trees: RoundTrees, level: Level, smaller_sides: Int64Array
 ) -> None:
     """Create the children of a level's nodes, and write `smaller_sides[position]`."""
-    params = boost.context.params
+    params = boost.forest.params
     for position in range(level.trees.size):
         tree, index = level.trees[position], level.indices[position]
         nodes, orders, left = trees.nodes[tree], trees.orders[tree], trees.n_nodes[tree]

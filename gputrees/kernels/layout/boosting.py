@@ -95,7 +95,7 @@ class LossInputs(NamedTuple):
     weights: Float64Array  # [row]; empty if rows weigh the same
     raw: Float64Array  # [output column, row]: the baseline plus the leaves so far
     log_sum_exp: Float64Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
-    given: Float64Array  # [gradient or hessian, output column, row], for CUSTOM
+    custom: Float64Array  # [gradient or hessian, output column, row], for CUSTOM
     parameter: Float64Array  # [0]: QUANTILE's quantile, or HUBER's width
     row_numbers: Int64Array  # in the whole table; empty if these rows are the whole table
 
@@ -103,9 +103,9 @@ class LossInputs(NamedTuple):
 class BoostingContext(NamedTuple):
     """The table and the settings of one fit."""
 
-    context: ForestContext  # what boosters share with forests; `monotonic_cst` is never None
+    forest: ForestContext  # what boosters share with forests; `monotonic_cst` is never None
     categories: CategoricalInfo
-    boosting: NewtonParams
+    newton: NewtonParams
     # [feature, word]: a bit for each group of interacting features that holds it
     interaction_groups: Int64Array
     trusted_category_rows: Int64Array  # [feature]: a category with so many rows always has a rank
@@ -125,13 +125,13 @@ def without_rows(boost: BoostingContext) -> BoostingContext:
     """The same settings with an empty table, so that the bins can be freed or left behind."""
     no_bins = np.empty((0, 0), np.uint8)
     return boost._replace(
-        context=boost.context._replace(binned=BinnedMatrix(no_bins, no_bins), targets=np.empty(0))
+        forest=boost.forest._replace(binned=BinnedMatrix(no_bins, no_bins), targets=np.empty(0))
     )
 
 
 def new_growing_tree(boost: BoostingContext, n_nodes: int) -> GrowingTree:
     """Room on the host for so many nodes."""
-    n_features = boost.context.params.n_features
+    n_features = boost.forest.params.n_features
     n_words = ceil_div(int(boost.categories.counts.max()), 64)
     return GrowingTree(
         np.empty(n_nodes, BOOSTING_NODE),

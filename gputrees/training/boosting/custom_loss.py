@@ -70,20 +70,20 @@ class CustomLoss:
 def write_custom_derivatives(
     backend: Backend, function: Callable[..., Any], scores: LossInputs, takes_gpu_arrays: bool
 ) -> None:
-    """Call `function` on copies of the targets and raw scores, and fill `scores.given`."""
+    """Call `function` on copies of the targets and raw scores, and fill `scores.custom`."""
     targets, raw = scores.targets, scores.raw.T if len(scores.raw) > 1 else scores.raw[0]
     if not takes_gpu_arrays:
         targets, raw = backend.download(targets), backend.download(backend.upload(raw))
     results = function(targets.copy(), raw.copy())
     if not isinstance(results, tuple | list) or len(results) != 2:
         raise ValueError("A loss function must return (gradients, hessians).")
-    for out, result in zip(scores.given, results, strict=True):
+    for out, result in zip(scores.custom, results, strict=True):
         array = as_array(result) if hasattr(result, "shape") else np.asarray(result)
         if array.shape != raw.shape:
             raise ValueError(f"The loss function returned shape {array.shape}, not {raw.shape}.")
         out[:] = backend.upload(array).T
-    gradients, hessians = scores.given
-    if not bool(backend.xp.isfinite(scores.given).all()):
+    gradients, hessians = scores.custom
+    if not bool(backend.xp.isfinite(scores.custom).all()):
         raise ValueError(
             "A loss function's results must be finite, but they overflow or are NaN at raw scores "
             f"from {float(raw.min()):.4g} to {float(raw.max()):.4g}. {_SCALE_ADVICE}"
@@ -101,7 +101,7 @@ def check_first_gradients(scores: LossInputs) -> None:
     """Trees learn from the differences between rows' gradients, so say if there are none."""
     if float(scores.targets.min()) == float(scores.targets.max()):
         return
-    gradients, start = scores.given[0], f"{float(scores.raw.mean()):.4g}"
+    gradients, start = scores.custom[0], f"{float(scores.raw.mean()):.4g}"
     largest = float(abs(gradients).max())
     if largest == 0:
         raise ValueError(

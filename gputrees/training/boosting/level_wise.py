@@ -30,7 +30,7 @@ class LevelWiseGrower:
 
     def grow_round(self, round_: int) -> list[Tree]:
         """A tree for each output column. It takes one request for each level, and one more."""
-        boost, n_trees = self._boost, self._boost.boosting.n_trees
+        boost, n_trees = self._boost, self._boost.newton.n_trees
         gradient_bounds = np.max(self._ask([("compute_gradients", ())]), axis=0)
         histograms = self._sum_histograms("start_round", gradient_bounds, round_)
         trees = _new_trees(boost, gradient_bounds)
@@ -39,8 +39,8 @@ class LevelWiseGrower:
         level = Level(np.arange(n_trees), first_new)
         while True:
             level_wise.find_splits(boost, trees, level, histograms, self._scratch)
-            if boost.context.params.max_leaves:
-                level_wise.rank_splits(boost.context.params.max_leaves, trees, first_new)
+            if boost.forest.params.max_leaves:
+                level_wise.rank_splits(boost.forest.params.max_leaves, trees, first_new)
             first_new = trees.n_nodes.copy()
             trees = _with_room(trees, int(first_new.max() + 2 * np.bincount(level.trees).max()))
             splits = self._split_nodes(trees, level)
@@ -72,7 +72,7 @@ def _new_trees(boost: BoostingContext, gradient_bounds: Float64Array) -> RoundTr
     n_trees, n_words = len(gradient_bounds), bitset_words(int(boost.categories.counts.max()))
     return RoundTrees(
         gradient_bounds=gradient_bounds,
-        in_tree=np.empty((n_trees, boost.context.params.n_features), np.bool_),
+        in_tree=np.empty((n_trees, boost.forest.params.n_features), np.bool_),
         n_nodes=np.empty(n_trees, np.int64),
         nodes=np.zeros((n_trees, 1), BOOSTING_NODE),
         orders=np.zeros((n_trees, 1), SPLIT_ORDER),

@@ -60,7 +60,7 @@ class ScoredDataset(NamedTuple):
             weights=xp.empty(0) if data.weights is None else backend.upload(data.weights),
             raw=raw,
             log_sum_exp=xp.empty(n_rows + LOSS_LANES if objective.kind == SOFTMAX else 0),
-            given=xp.empty((2, *raw.shape) if objective.function else (0, 0, 0)),
+            custom=xp.empty((2, *raw.shape) if objective.function else (0, 0, 0)),
             parameter=xp.full(1, float(objective.quantile)),
             row_numbers=xp.empty(0, np.int64),
         )
@@ -180,7 +180,7 @@ class LocalRounds(Rounds):
         self._call_function()
         check_first_gradients(scores)
         if not self._params.gradient_only_splits:
-            unit = min(float(scores.given[1].max()) / _SMALL_HESSIAN, 1.0)
+            unit = min(float(scores.custom[1].max()) / _SMALL_HESSIAN, 1.0)
             self._params = self._params._replace(min_hessian=self._params.min_hessian * unit)
 
     def grow_rounds(self, numbers: range, watch_losses: bool) -> tuple[list[Tree], Float64Array]:

@@ -28,9 +28,9 @@ class CpuBoostingBuilder(CpuLosses):
         self, boost: BoostingContext, scores: LossInputs, updates_scores: bool, workers: Workers
     ) -> None:
         super().__init__(boost, scores, workers)
-        self.updates_scores, n_trees = updates_scores, boost.boosting.n_trees
-        n_bins = np.diff(boost.context.bin_edges.offsets)
-        binned, min_samples_leaf = boost.context.binned, boost.context.params.min_samples_leaf
+        self.updates_scores, n_trees = updates_scores, boost.newton.n_trees
+        n_bins = np.diff(boost.forest.bin_edges.offsets)
+        binned, min_samples_leaf = boost.forest.binned, boost.forest.params.min_samples_leaf
         if binned.sparse is not None and not binned.by_row.size:
             bundles = bundle_sparse_features(binned.sparse, n_bins, min_samples_leaf)
         else:
@@ -57,7 +57,7 @@ class CpuBoostingBuilder(CpuLosses):
         """Grow one tree for each output column, at the present scores."""
         self._update_log_sum_exp(self._scores)
         first_group, *other_groups = self._groups
-        arguments = (round_ * self._boost.boosting.n_trees, self._claims)
+        arguments = (round_ * self._boost.newton.n_trees, self._claims)
         workers = self._workers
         if self._n_parts > 1:
             with holding_interrupts():  # `done` takes a lock

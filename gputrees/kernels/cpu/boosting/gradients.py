@@ -49,11 +49,11 @@ class CpuLosses:
         """[block of rows, lane]: weighted sums that add up to the loss."""
         self._update_log_sum_exp(scores)
         out = np.empty((ceil_div(len(scores.targets), LOSS_BLOCK), LOSS_LANES))
-        self._over_blocks(scores, _sum_losses, self._boost.boosting.loss, out)
+        self._over_blocks(scores, _sum_losses, self._boost.newton.loss, out)
         return out
 
     def _update_log_sum_exp(self, scores: LossInputs) -> None:
-        if self._boost.boosting.loss == SOFTMAX:
+        if self._boost.newton.loss == SOFTMAX:
             self._over_blocks(scores, _write_log_sum_exp)
 
     def _over_blocks(self, scores: LossInputs, kernel: Callable[..., None], *rest: object) -> None:
@@ -89,7 +89,7 @@ def _weights_at(scores: LossInputs, start: int) -> ScalarOrVector:
 @inline_function
 def _derivatives_at(loss: int, scores: LossInputs, column: int, start: int) -> Pair:
     if loss == CUSTOM:
-        return _load(scores.given[0, column], start), _load(scores.given[1, column], start)
+        return _load(scores.custom[0, column], start), _load(scores.custom[1, column], start)
     return derivatives(loss, scores.parameter[0], column, _rows_at(loss, scores, column, start))
 
 
@@ -142,7 +142,7 @@ def sample_rows(
     out: RowIndices,
 ) -> GradientSums:
     """List in `out` those of `rows` that have weight and are in the round's sample; sum them."""
-    weights, takes_all = scores.weights, boost.boosting.subsample == 1
+    weights, takes_all = scores.weights, boost.newton.subsample == 1
     gradients, hessians, shift = pairs[0], pairs[-1], hessian_shift(packing, packing.row_planes)
     gradient = hessian = count = 0
     if takes_all and not weights.size:
@@ -170,7 +170,7 @@ def _write_derivatives(
     boost: BoostingContext, scores: LossInputs, number: int, out: Float64Array
 ) -> None:
     """Write `out[gradient, hessian or weight, row]`, which is padded to whole vectors."""
-    newton = boost.boosting
+    newton = boost.newton
     round_, column = divmod(number, newton.n_trees)
     for start in range(0, scores.targets.size, WIDTH):
         gradients, hessians = _derivatives_at(newton.loss, scores, column, start)

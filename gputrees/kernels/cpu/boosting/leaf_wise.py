@@ -59,7 +59,7 @@ def run_thread(
     if part != LEADER:
         _worker_loop(context, part)
     else:
-        for column in range(context.boost.boosting.n_trees):
+        for column in range(context.boost.newton.n_trees):
             if claim(claims, column, first_tree + 1):
                 quantized, n_nodes = _grow_leaf_wise(context, first_tree + column)
                 nodes, bitsets = context.tree.nodes[:n_nodes], context.tree.category_bitsets
@@ -101,7 +101,7 @@ def _run_step(context: RoundContext, kind: int, is_shared: bool) -> None:
 def _grow_leaf_wise(context: RoundContext, number: int) -> tuple[QuantizedParams, int]:
     """Grow a tree in `context.tree`, and return its scales and its number of nodes."""
     workspace, command = context.workspace, context.workspace.command[0]
-    max_leaves, splittable = context.boost.context.params.max_leaves, workspace.splittable_nodes
+    max_leaves, splittable = context.boost.forest.params.max_leaves, workspace.splittable_nodes
     free_ids, n_free = workspace.free_histogram_ids, workspace.free_histogram_ids.size - 1
     for position in range(n_free):
         free_ids[position] = n_free - position
@@ -171,7 +171,7 @@ def _split(
     """Give a node the children `left` and `left + 1`; return how many histograms are then free."""
     workspace, command, nodes = context.workspace, context.workspace.command[0], context.tree.nodes
     params, node, histogram_ids = (
-        context.boost.context.params,
+        context.boost.forest.params,
         nodes[index],
         workspace.histogram_ids,
     )
@@ -203,7 +203,7 @@ def _prepare_partition(context: RoundContext, index: int) -> None:
         context.tree.nodes[index],
         context.tree.category_bitsets[index],
     )
-    split = bin_split_of_node(context.boost.context.params, node)
+    split = bin_split_of_node(context.boost.forest.params, node)
     if bundles.sparse_columns.zero_bins.size:
         densify_feature(bundles.sparse_columns, split.feature, bundles.columns)
     bin_map = bundles.map_of[split.feature]

@@ -56,13 +56,13 @@ class CpuShard(CpuLosses):
 
     def __init__(self, boost: BoostingContext, scores: LossInputs, workers: Workers) -> None:
         super().__init__(boost, scores, workers)
-        (n_trees, n_rows), offsets = scores.raw.shape, boost.context.bin_edges.offsets
+        (n_trees, n_rows), offsets = scores.raw.shape, boost.forest.bin_edges.offsets
         n_bins = np.diff(offsets)
-        self._bundles = bundle_features(boost.context.binned, n_bins, workers, may_share=False)
+        self._bundles = bundle_features(boost.forest.binned, n_bins, workers, may_share=False)
         # Where each bin of the table lies in a histogram, whose bundles are reordered and padded.
         shifts = self._bundles.first_bins[self._bundles.bundle_of] - offsets[:-1]
         self._bin_positions = np.arange(offsets[-1]) + shifts.repeat(n_bins)
-        packing = choose_packing(n_rows, boost.boosting.hessian_bits)
+        packing = choose_packing(n_rows, boost.newton.hessian_bits)
         pairs = new_pairs(packing, n_rows, n_trees)
         self._gradients = _Gradients(packing, pairs, pairs.view(np.float64))
         self._rows, self._spare_rows = np.empty((2, n_trees * n_rows), np.uint32)
@@ -138,9 +138,7 @@ def _compute_gradients(
     rows = range(scores.targets.size)
     for tree in range(len(bounds)):
         out = gradients.derivatives[tree, 0]
-        bounds[tree, 0], bounds[tree, 1] = compute_gradients(
-            boost.boosting, scores, tree, rows, out
-        )
+        bounds[tree, 0], bounds[tree, 1] = compute_gradients(boost.newton, scores, tree, rows, out)
 
 
 @cpu_kernel
@@ -193,7 +191,7 @@ def _partition_nodes(
     """Move the rows in `row_ranges[node]` to the same range of `out`, and write `n_left[node]`."""
     for index in range(splits.nodes.size):
         node, bitset = splits.nodes[index], splits.category_bitsets[index]
-        split = bin_split_of_node(boost.context.params, node)
+        split = bin_split_of_node(boost.forest.params, node)
         for bin_index in range(bundles.n_bins[bundles.bundle_of[split.feature]]):
             goes_left[uint64(bin_index)] = node_sends_left(split, node, bitset, int64(bin_index))
         start, stop = row_ranges[index, START], row_ranges[index, STOP]

@@ -84,7 +84,7 @@ def feature_bins(
     part: int,
 ) -> FeatureBins:
     """Take a feature out of its bundle, and merge its categories by rank, where either is due."""
-    offsets = boost.context.bin_edges.offsets
+    offsets = boost.forest.bin_edges.offsets
     first = bundles.first_bins[bundles.bundle_of[feature]]
     n_bins = offsets[feature + 1] - offsets[feature]
     if bundles.map_of[feature] != UNSHARED:

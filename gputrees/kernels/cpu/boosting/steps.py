@@ -96,7 +96,7 @@ def _positions_of(context: RoundContext, part: int, index: int) -> slice:
 
 @inline_function
 def _compute_gradients(context: RoundContext, part: int) -> None:
-    workspace, newton = context.workspace, context.boost.boosting
+    workspace, newton = context.workspace, context.boost.newton
     column, totals = workspace.command[0].tree_number % newton.n_trees, workspace.totals[part]
     totals.largest_gradient, totals.largest_hessian = compute_gradients(
         newton, context.scores, column, _all_rows_of(context, part), workspace.derivatives
@@ -108,7 +108,7 @@ def _start_root(context: RoundContext, part: int) -> None:
     boost, workspace, packing = context.boost, context.workspace, context.packing
     rows, round_ = (
         _all_rows_of(context, part),
-        workspace.command[0].tree_number // boost.boosting.n_trees,
+        workspace.command[0].tree_number // boost.newton.n_trees,
     )
     quantize_gradients(
         quantized_params_of(context), packing, rows, workspace.derivatives, workspace.pairs
@@ -135,7 +135,7 @@ def _partition(context: RoundContext, part: int) -> None:
     node, row_ranges = context.tree.nodes[index], workspace.row_ranges[part]
     rows, n_rows = workspace.rows[_positions_of(context, part, index)], workspace.rows.size // 2
     start = (row_ranges[index, START] + n_rows) % (2 * n_rows)  # the same place in the other half
-    stop, feature = start + rows.size, feature_rank_in(context.boost.context.params, node.key)
+    stop, feature = start + rows.size, feature_rank_in(context.boost.forest.params, node.key)
     out = workspace.rows[start:stop]
     middle = start + partition(context.bundles, feature, workspace.goes_left, rows, out)
     row_ranges[node.child, START], row_ranges[node.child, STOP] = start, middle
@@ -161,7 +161,7 @@ def _find_splits(context: RoundContext, part: int) -> None:
     Each bundle is searched as soon as it is complete, while its bins are in the L1 cache.
     """
     boost, workspace, bundles = context.boost, context.workspace, context.bundles
-    params, packing, command = boost.context.params, context.packing, workspace.command[0]
+    params, packing, command = boost.forest.params, context.packing, workspace.command[0]
     quantized, scratch = quantized_params_of(context), workspace.scratch
     which = range(workspace.first_bundles[part], workspace.first_bundles[part + 1])
     smaller_histogram = workspace.histograms[workspace.histogram_ids[command.smaller]]
@@ -186,7 +186,7 @@ def _find_splits(context: RoundContext, part: int) -> None:
                 feature = bundles.features[place]
                 if context.tree.drawn[index, feature]:
                     bins = _bins_of(context, part, index, feature, histogram)
-                    direction = boost.context.monotonic_cst[feature]
+                    direction = boost.forest.monotonic_cst[feature]
                     key = best_split(params, quantized, packing, parent, feature, direction, bins)
                     best = max(best, key)
         found = workspace.best_splits[part, sibling]
@@ -219,7 +219,7 @@ def _update_scores(context: RoundContext, part: int) -> None:
         context.workspace.command[0],
         value_unit(context.boost, quantized_params_of(context)),
     )
-    raw = context.scores.raw[command.tree_number % context.boost.boosting.n_trees]
+    raw = context.scores.raw[command.tree_number % context.boost.newton.n_trees]
     for index in range(command.n_nodes):
         node = context.tree.nodes[index]
         if not node.child:

@@ -44,7 +44,7 @@ class CudaBoostingBuilder(CudaRows):
 
     def __init__(self, boost: BoostingContext, scores: LossInputs, updates_scores: bool) -> None:
         super().__init__(boost, scores)
-        self.updates_scores, self._n_columns = updates_scores, boost.boosting.n_trees
+        self.updates_scores, self._n_columns = updates_scores, boost.newton.n_trees
         self._n_stored = self.rounds_per_call * self._n_columns
         workspace = new_workspace(self._on_host, self._n_rows, self._groups, self._n_stored)
         self._use_rows(workspace.rows)
@@ -59,7 +59,7 @@ class CudaBoostingBuilder(CudaRows):
         self._graph: Any = None  # it is captured again when any of the next three changes
         self._datasets: list[ScoredRows] = []  # whose scores it updates
         self._loss_sums: list[Float64Array] = []  # of each, if it also sums their losses
-        params = boost.context.params
+        params = boost.forest.params
         self._n_steps = min(params.max_depth, _FIRST_STEPS)
         if params.max_leaves:
             self._n_steps = min(self._n_steps, params.max_leaves - 1)
@@ -190,7 +190,7 @@ class CudaBoostingBuilder(CudaRows):
         split_search.record_splits.launch(
             self._grid(n_new, 1), boost, states, trees.nodes, trees.splits, search, histograms
         )
-        if max_leaves := boost.context.params.max_leaves:
+        if max_leaves := boost.forest.params.max_leaves:
             growth.rank_splits.launch(
                 self._grid(self._max_nodes, block_warps), max_leaves, states, trees.nodes
             )
@@ -221,7 +221,7 @@ class CudaBoostingBuilder(CudaRows):
                 finish.add_to_sampled_rows.launch(
                     grid,
                     progress,
-                    self._boost.context.params,
+                    self._boost.forest.params,
                     self._table,
                     trees.splits,
                     rows.nodes,

@@ -120,8 +120,8 @@ def finish_trees(
     finished: FinishedTrees,
 ) -> None:
     """A block prunes a tree, writes its `predictions`, and copies it to `finished`."""
-    tree, max_leaves = tree_of_block(), boost.context.params.max_leaves
-    if not is_in_phase(progress[0], FINISHING, tree, boost.boosting.n_trees):
+    tree, max_leaves = tree_of_block(), boost.forest.params.max_leaves
+    if not is_in_phase(progress[0], FINISHING, tree, boost.newton.n_trees):
         return
     stored = progress[0].n_stored_trees + tree
     first = finished.spans[stored, 0]
@@ -135,11 +135,11 @@ def finish_trees(
     if cuda.threadIdx.x == 0:
         for kind in range(2):
             finished.gradient_bounds[stored, kind] = gradient_bounds[tree, kind]
-        if boost.boosting.ccp_gain:
+        if boost.newton.ccp_gain:
             prune_weak_splits(boost, quantized, records[:n_nodes], values)
     cuda.syncthreads()
     n_words = finished.category_bitsets.shape[1]
-    prunes = max_leaves > 0 or boost.boosting.ccp_gain > 0
+    prunes = max_leaves > 0 or boost.newton.ccp_gain > 0
     predictions.roots[tree] = _as_child(records, 0)
     for index in range(cuda.threadIdx.x, n_nodes, _FINISHING_THREADS):
         node, leaf = records[index], _leaf_above(records, orders, index) if prunes else index

@@ -48,7 +48,7 @@ def _weight_at(scores: LossInputs, row: int) -> float:
 @device_function
 def _derivatives_at(loss: int, scores: LossInputs, column: int, row: int) -> Pair:
     if loss == CUSTOM:
-        return scores.given[0, column, row], scores.given[1, column, row]
+        return scores.custom[0, column, row], scores.custom[1, column, row]
     return derivatives(loss, scores.parameter[0], column, _row_at(loss, scores, column, row))
 
 
@@ -98,9 +98,9 @@ def write_derivatives(
     boost: BoostingContext, scores: LossInputs, tree_number: int, out: Float64Array
 ) -> None:
     """Write `out[weighted gradient, weighted hessian or sampled weight, row]` for a line search."""
-    round_, column = divmod(tree_number, boost.boosting.n_trees)
+    round_, column = divmod(tree_number, boost.newton.n_trees)
     for row in items_of_thread(scores.targets.size):
-        gradient, hessian = _derivatives_at(boost.boosting.loss, scores, column, row)
+        gradient, hessian = _derivatives_at(boost.newton.loss, scores, column, row)
         weight = _weight_at(scores, row)
         out[0, row] = multiply_unfused(gradient, weight)
         out[1, row] = multiply_unfused(hessian, weight)
@@ -135,10 +135,10 @@ def quantize_gradients(
 ) -> None:
     """Turn `rows.pairs` into integers, sample the rows, and make the root the only new node."""
     tree = tree_of_block()
-    if not is_in_phase(progress[0], STARTING, tree, boost.boosting.n_trees):
+    if not is_in_phase(progress[0], STARTING, tree, boost.newton.n_trees):
         return
     quantized = quantized_params_of(boost, rows.gradient_bounds, tree)
-    round_, pairs, takes_all = progress[0].round, rows.pairs[tree], boost.boosting.subsample == 1
+    round_, pairs, takes_all = progress[0].round, rows.pairs[tree], boost.newton.subsample == 1
     gradient_sum = hessian_sum = count = 0
     for row in items_of_thread(scores.targets.size):
         pair, gradient, hessian = pairs[uint64(row)], 0, 0

@@ -59,7 +59,7 @@ def create_roots(
     search: Search,
 ) -> None:
     """A block makes the root of a tree from `rows.root_sums[tree]`, and samples its features."""
-    tree, n_columns = tree_of_block(), boost.boosting.n_trees
+    tree, n_columns = tree_of_block(), boost.newton.n_trees
     if not is_in_phase(progress[0], STARTING, tree, n_columns):
         return
     root = nodes.records[tree, 0]
@@ -73,12 +73,12 @@ def create_roots(
         create_root(boost, quantized, root, nodes.interaction_groups[tree, 0], number, root_sums)
         splits.packed[tree, 0], search.keys[tree, 0] = 0, NO_SPLIT
         start_order(nodes.orders[tree, 0], 0)
-        if node_may_split(boost.context.params, root):
+        if node_may_split(boost.forest.params, root):
             search.sources[tree, 0] = FROM_ROWS
         else:
             search.sources[tree, 0], rows.cursors[tree, 0] = NOT_NEEDED, NOT_LISTED
     cuda.syncthreads()
-    ranks = range(cuda.threadIdx.x, boost.context.params.n_features, THREADS)
+    ranks = range(cuda.threadIdx.x, boost.forest.params.n_features, THREADS)
     sample_tree_features(boost, root, ranks, search.in_tree[tree])
 
 
@@ -87,7 +87,7 @@ def sample_node_features(
     boost: BoostingContext, states: RecordArray, nodes: Nodes, search: Search
 ) -> None:
     """A warp sets `search.sampled[tree, position]`: the first features that the node may use."""
-    tree, params = tree_of_block(), boost.context.params
+    tree, params = tree_of_block(), boost.forest.params
     for position in items_of_warp(count_new_nodes(states[tree])):
         if search.sources[tree, position] == NOT_NEEDED:
             continue
@@ -144,7 +144,7 @@ def split_nodes(
 
     It writes the children's `search.sources` and `rows.cursors`. `n_histograms` is half the pool.
     """
-    tree, params = tree_of_block(), boost.context.params
+    tree, params = tree_of_block(), boost.forest.params
     state, records, orders = rows.states[tree], nodes.records[tree], nodes.orders[tree]
     n_nodes, first_new, last_half = state.n_nodes, state.first_new, state.first_histogram
     if not state.is_growing:

@@ -38,18 +38,18 @@ class CudaRows:
         self._on_host = _download(without_rows(boost))
         # Kernels read bins from the copies below, so their context need not vary with the dtype.
         left_out: Any = None
-        context = boost.context._replace(binned=left_out, targets=left_out)
-        self._boost = as_argument(boost._replace(context=context))
+        forest = boost.forest._replace(binned=left_out, targets=left_out)
+        self._boost = as_argument(boost._replace(forest=forest))
         self._scores, self._n_rows = as_argument(scores), len(scores.targets)
-        self._limits, by_row = device_limits(), boost.context.binned.by_row
-        planes = histogram.plan_planes(boost.boosting, self._limits.dynamic_shared_bytes())
+        self._limits, by_row = device_limits(), boost.forest.binned.by_row
+        planes = histogram.plan_planes(boost.newton, self._limits.dynamic_shared_bytes())
         max_cells = planes.plane_cells
-        self._groups = group_features(np.diff(self._on_host.context.bin_edges.offsets), max_cells)
+        self._groups = group_features(np.diff(self._on_host.forest.bin_edges.offsets), max_cells)
         self._n_cells = int(self._groups.first_cells[-1])
-        self._unit_hessian = 1 << (boost.boosting.hessian_bits - 1)  # 1, once it is quantized
+        self._unit_hessian = 1 << (boost.newton.hessian_bits - 1)  # 1, once it is quantized
         self._packed = as_argument(pack_bins(by_row, self._groups, max_cells))
         self._planes = planes.trimmed_to(self._packed.max_cells)
-        self._table = as_argument(_bins_for_moving(by_row, boost.context.params.n_features))
+        self._table = as_argument(_bins_for_moving(by_row, boost.forest.params.n_features))
         self._between_rounds = as_argument(cp.zeros(1, np.int64))
         self._progress = upload_records(np.zeros(1, PROGRESS))
 
@@ -73,7 +73,7 @@ class CudaRows:
         gradients.compute_gradients.launch(
             self._grid(self._n_rows, THREADS),
             self._progress,
-            self._boost.boosting,
+            self._boost.newton,
             self._scores,
             self._row_views,
         )
@@ -96,7 +96,7 @@ class CudaRows:
     def _launch_moving(self, splits: Splits, only_count: bool = False) -> None:
         partition.move_rows.launch(
             self._grid(self._n_rows, partition.BLOCK_ROWS, resident_blocks=4),
-            self._boost.context.params,
+            self._boost.forest.params,
             self._table,
             splits,
             self._row_views,
@@ -116,7 +116,7 @@ class CudaRows:
         )
 
     def _launch_log_sum_exp(self, ended_round: Int64Array, scores: LossInputs) -> None:
-        if self._boost.boosting.loss == SOFTMAX:
+        if self._boost.newton.loss == SOFTMAX:
             n_blocks = self._blocks_for(scores.targets.size, THREADS)
             gradients.write_log_sum_exp.launch(n_blocks, ended_round, scores)
 
@@ -124,7 +124,7 @@ class CudaRows:
         self, ended_round: Int64Array, scores: LossInputs, sums: Float64Array
     ) -> None:
         n_blocks = self._blocks_for(scores.targets.size, LOSS_BLOCK)
-        gradients.sum_losses.launch(n_blocks, ended_round, self._boost.boosting.loss, scores, sums)
+        gradients.sum_losses.launch(n_blocks, ended_round, self._boost.newton.loss, scores, sums)
 
     def _blocks_for(self, n_items: int, block_items: int) -> int:
         return min(ceil_div(n_items, block_items), 8 * self._limits.multiprocessors)

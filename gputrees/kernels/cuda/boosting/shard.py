@@ -20,9 +20,9 @@ class CudaShard(CudaRows):
 
     def __init__(self, boost: BoostingContext, scores: LossInputs) -> None:
         super().__init__(boost, scores)
-        self._use_rows(new_row_state(boost.boosting.n_trees, self._n_rows))
+        self._use_rows(new_row_state(boost.newton.n_trees, self._n_rows))
         self._cells = cp.asarray(
-            cells_of_bins(self._groups, self._on_host.context.bin_edges.offsets)
+            cells_of_bins(self._groups, self._on_host.forest.bin_edges.offsets)
         )
         self._n_nodes = np.ones(self._n_trees, np.int64)  # [tree]
         self._level = np.zeros(self._n_trees, np.int64)  # the number of each node within its tree

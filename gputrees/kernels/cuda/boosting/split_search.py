@@ -104,7 +104,7 @@ def _strided(histogram: Histogram, first: int, n_bins: int, log_stride: int) -> 
 def _bins_of(
     boost: BoostingContext, histograms: Histograms, state: Record, position: int, feature: int
 ) -> FeatureHistogram:
-    groups, offsets = histograms.groups, boost.context.bin_edges.offsets
+    groups, offsets = histograms.groups, boost.forest.bin_edges.offsets
     group, place = divmod(groups.places[feature], LANES)
     histogram = histograms.pool[tree_of_block(), state.first_histogram + position]
     n_bins = offsets[feature + 1] - offsets[feature]
@@ -134,7 +134,7 @@ def _bins_to_scan(
 def _is_searched(boost: BoostingContext, search: Search, node: Record, position: int) -> bool:
     """A node that is too small to split may have a histogram for its sibling's sake."""
     has_histogram = search.sources[tree_of_block(), position] != NOT_NEEDED
-    return has_histogram and node_may_split(boost.context.params, node)
+    return has_histogram and node_may_split(boost.forest.params, node)
 
 
 @device_function
@@ -268,7 +268,7 @@ def record_splits(
         key, index = search.keys[tree, position], state.first_new + position
         if key == NO_SPLIT:
             continue
-        node, bin_split = nodes.records[tree, index], bin_split_of_key(boost.context.params, key)
+        node, bin_split = nodes.records[tree, index], bin_split_of_key(boost.forest.params, key)
         feature = bin_split.feature
         sums = _bins_to_scan(boost, histograms, state, position, feature)
         part, gap = sum_left_side(
@@ -280,7 +280,7 @@ def record_splits(
         gap = -block_max(-gap)
         if cuda.threadIdx.x == 0:
             is_ranked = _is_ranked(boost, rankings, position, feature)
-            write_split(boost.context.params, node, key, sums, left, gap, is_ranked)
+            write_split(boost.forest.params, node, key, sums, left, gap, is_ranked)
             record_path_gain(nodes.records[tree], nodes.orders[tree], index)
         cuda.syncthreads()
         if node.gap == IN_RANKS:

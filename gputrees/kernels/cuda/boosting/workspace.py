@@ -53,7 +53,7 @@ class BatchShape(NamedTuple):
 
 def plan_batch(boost: BoostingContext, n_rows: int, n_cells: int, n_bytes: int) -> BatchShape:
     """Fit a batch into about `n_bytes`, with fewer trees first, and then with narrower steps."""
-    params, n_categories = boost.context.params, boost.categories.counts
+    params, n_categories = boost.forest.params, boost.categories.counts
     n_leaves = max(min(n_rows // params.min_samples_leaf, 1 << min(params.max_depth, 31)), 1)
     n_nodes = min(2 * n_leaves, _FIRST_NODES)
     if params.max_leaves:  # the splits that are tried and then pruned take room too
@@ -65,14 +65,14 @@ def plan_batch(boost: BoostingContext, n_rows: int, n_cells: int, n_bytes: int) 
     affordable = max(n_bytes - row_bytes, n_bytes // 4) // node_bytes
     n_histograms = 2 * max(min(ceil_div(widest, 2), affordable // 2), 1)
     most = min(n_bytes, _BATCH_BYTES) // (row_bytes + n_histograms * node_bytes)
-    n_batches = ceil_div(boost.boosting.n_trees, min(max(most, 1), _MAX_BATCH_TREES))
-    return BatchShape(ceil_div(boost.boosting.n_trees, n_batches), n_histograms, n_nodes)
+    n_batches = ceil_div(boost.newton.n_trees, min(max(most, 1), _MAX_BATCH_TREES))
+    return BatchShape(ceil_div(boost.newton.n_trees, n_batches), n_histograms, n_nodes)
 
 
 def samples_features(boost: BoostingContext) -> bool:
     """Whether some node may not use some feature."""
-    params = boost.context.params
-    n_sampled = min(params.max_features, boost.boosting.tree_features)
+    params = boost.forest.params
+    n_sampled = min(params.max_features, boost.newton.tree_features)
     return n_sampled < params.n_features or boost.interaction_groups.size > 0
 
 
@@ -96,7 +96,7 @@ def new_loss_sums(n_rounds: int, scores: LossInputs) -> Float64Array:
 
 
 def _new_search(boost: BoostingContext, shape: BatchShape) -> Search:
-    n_features = boost.context.params.n_features
+    n_features = boost.forest.params.n_features
     n_sampled = shape.n_histograms if samples_features(boost) else 0
     return Search(
         sources=cp.empty((shape.n_trees, MAX_NEW_NODES), np.int32),

@@ -67,7 +67,7 @@ def quantize_params(
     boost: BoostingContext, largest_gradient: float, largest_hessian: float
 ) -> QuantizedParams:
     """Choose a tree's scales, so that its largest gradient and hessian fill their bits."""
-    params, newton = boost.context.params, boost.boosting
+    params, newton = boost.forest.params, boost.newton
     gradient_scale = _scale(largest_gradient, newton.gradient_bits)
     hessian_scale = _scale(largest_hessian, newton.hessian_bits)
     l2 = min(multiply_unfused(newton.l2, hessian_scale), 1e100)
@@ -87,7 +87,7 @@ def quantize_params(
 @inline_function
 def value_unit(boost: BoostingContext, quantized: QuantizedParams) -> float:
     """What a leaf adds to a raw score for each unit of its node's value."""
-    return boost.boosting.learning_rate * quantized.hessian_scale / quantized.gradient_scale
+    return boost.newton.learning_rate * quantized.hessian_scale / quantized.gradient_scale
 
 
 @inline_function
@@ -111,8 +111,8 @@ def quantize_pair(quantized: QuantizedParams, derivatives: Pair) -> Pair:
 def is_sampled(boost: BoostingContext, scores: LossInputs, round_: int, row: int) -> bool:
     """Whether `subsample` keeps a row in a round. Its number in the whole table decides."""
     number = scores.row_numbers[row] if scores.row_numbers.size else row
-    seed = bootstrap_seed(boost.context.sampling, round_)
-    return random_fraction(seed, number) < boost.boosting.subsample
+    seed = bootstrap_seed(boost.forest.sampling, round_)
+    return random_fraction(seed, number) < boost.newton.subsample
 
 
 @inline_function

@@ -66,7 +66,7 @@ def create_root(
     sums: GradientSums,
 ) -> None:
     """Write a root's record, and its `interaction_groups[word]`."""
-    root.depth, root.seed = 0, root_seed(boost.context.sampling, tree_number)
+    root.depth, root.seed = 0, root_seed(boost.forest.sampling, tree_number)
     root.lower, root.upper = -math.inf, math.inf
     for word in range(interaction_groups.size):
         interaction_groups[word] = -1
@@ -84,7 +84,7 @@ def create_children(
 ) -> None:
     """Split `nodes[index]` into `left` and `left + 1`, in `interaction_groups[node, word]` too."""
     parent = nodes[index]
-    parent.child, feature = left, feature_rank_in(boost.context.params, parent.key)
+    parent.child, feature = left, feature_rank_in(boost.forest.params, parent.key)
     left_sums = GradientSums(parent.left_gradient, parent.left_hessian, parent.left_count)
     right_sums = GradientSums(
         parent.gradient - left_sums.gradient,
@@ -100,7 +100,7 @@ def create_children(
             interaction_groups[left + side, word] = groups
         _make_leaf(quantized, child, right_sums if side else left_sums)
     first, second = nodes[left], nodes[left + 1]
-    direction = boost.context.monotonic_cst[feature]
+    direction = boost.forest.monotonic_cst[feature]
     (first.lower, first.upper), (second.lower, second.upper) = child_bounds(
         (parent.lower, parent.upper), direction, (first.value, second.value)
     )
@@ -125,13 +125,13 @@ def sample_tree_features(
     """Write `in_tree[feature]`: a tree takes the first features of a random order."""
     tree = as_forest_node(random_bits(root.seed, OUTPUT_COUNTER), 0)
     for rank in feature_ranks:
-        in_tree[feature_at(boost.context, tree, rank)] = rank < boost.boosting.tree_features
+        in_tree[feature_at(boost.forest, tree, rank)] = rank < boost.newton.tree_features
 
 
 @inline_function
 def feature_of_rank(boost: BoostingContext, node: Record, rank: int) -> int:
     """In the node's own random order of the features."""
-    return feature_at(boost.context, as_forest_node(node.seed, 0), rank)
+    return feature_at(boost.forest, as_forest_node(node.seed, 0), rank)
 
 
 @inline_function
@@ -154,7 +154,7 @@ def sample_node_features(
     sampled: BoolArray,
 ) -> None:
     """Write `sampled[feature]`: a node takes the first `max_features` that it may use."""
-    params, n_sampled = boost.context.params, 0
+    params, n_sampled = boost.forest.params, 0
     for rank in range(params.n_features):
         feature = feature_of_rank(boost, node, rank)
         is_allowed = may_use_feature(boost, in_tree, interaction_groups, feature)
@@ -218,14 +218,14 @@ def node_sends_left(bin_split: BinSplit, node: Record, bitset: Int64Array, bin_i
 @inline_function
 def write_raw_split(boost: BoostingContext, node: Record, first_word: int, split: Record) -> None:
     """Give a SPLIT the node's test of a raw value. Its bitset, if any, is at `first_word`."""
-    bin_split = bin_split_of_node(boost.context.params, node)
+    bin_split = bin_split_of_node(boost.forest.params, node)
     partition = PartitionResult(node.left_count, int64(node.gap), node.has_missing != 0)
     flags = pack_feature_flags(bin_split, partition, node.count)
     if node.gap == IN_RANKS:
         split.feature_flags, split.threshold = flags | IS_CATEGORICAL, first_word
     else:
         split.feature_flags = flags
-        split.threshold = threshold_between(boost.context.bin_edges, bin_split, partition.gap, 0.5)
+        split.threshold = threshold_between(boost.forest.bin_edges, bin_split, partition.gap, 0.5)
 
 
 @inline_function
@@ -239,7 +239,7 @@ def prune_weak_splits(
     boost: BoostingContext, quantized: QuantizedParams, nodes: RecordArray, surplus: Float64Array
 ) -> None:
     """Cost-complexity pruning, with `surplus[node]` as scratch. Children follow their parents."""
-    least_gain = boost.boosting.ccp_gain / gain_unit(quantized)
+    least_gain = boost.newton.ccp_gain / gain_unit(quantized)
     for index in range(nodes.size - 1, -1, -1):
         node, surplus[index] = nodes[index], 0.0
         if node.child:

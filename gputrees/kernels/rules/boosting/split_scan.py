@@ -71,14 +71,14 @@ def best_key_among(
 ) -> int:
     """The greatest split key with a threshold in a run of bins. `before` sums the earlier bins."""
     parent, missing = parent_stats_of(quantized, node), sums_in(histogram, MISSING_BIN)
-    constraint, up_to_bin, best = boost.context.monotonic_cst[feature], before, NO_SPLIT
+    constraint, up_to_bin, best = boost.forest.monotonic_cst[feature], before, NO_SPLIT
     for bin_index in bins:
         sums = sums_in(histogram, bin_index)
         up_to_bin = _add(up_to_bin, sums)
         if sums.count == 0 or up_to_bin.count == parent.count:
             continue
         direction = direction_at(constraint, bin_index)
-        left, candidate = up_to_bin, candidate_id(boost.context.params, feature, bin_index)
+        left, candidate = up_to_bin, candidate_id(boost.forest.params, feature, bin_index)
         for _ in range(2 if missing.count else 1):  # missing values go left, and then right
             best = max(best, candidate_key(quantized, parent, direction, left, candidate))
             left, candidate = _subtract(left, missing), candidate + MISSING_RIGHT
