@@ -34,6 +34,7 @@ from gputrees.estimators.parameters import (
     count_rows,
     criterion_code,
     features_per_node,
+    growth_limit,
     monotonic_directions,
     seed_from,
 )
@@ -46,7 +47,7 @@ from gputrees.model.node_table import NodeTable
 from gputrees.storage.archive import write_archive
 from gputrees.storage.files import PathLike
 from gputrees.training.fingerprint import rows_checksum
-from gputrees.training.forest.fit import UNLIMITED, ForestParams
+from gputrees.training.forest.fit import ForestParams
 from gputrees.training.forest.pruning import prune_by_cost_complexity
 
 # What one core needs for a row and tree, roughly; they only steer device="auto".
@@ -144,8 +145,8 @@ class TreeEstimator(Estimator):
             use_gain_ratio=self.criterion == "gain_ratio",
             max_features=features_per_node(self.max_features, n_features),
             max_bins=finest_bins(n_features) if self.max_bins == "auto" else int(self.max_bins),
-            max_depth=min(int(self.max_depth or UNLIMITED), UNLIMITED),
-            max_leaves=min(int(self.max_leaf_nodes or 0), UNLIMITED),
+            max_depth=growth_limit(self.max_depth),
+            max_leaves=growth_limit(self.max_leaf_nodes, if_none=0),
             min_samples_split=count_rows(self.min_samples_split, n_rows),
             min_samples_leaf=count_rows(self.min_samples_leaf, n_rows),
             min_weight_fraction=float(self.min_weight_fraction_leaf),

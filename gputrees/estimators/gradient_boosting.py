@@ -22,6 +22,7 @@ from gputrees.estimators.parameters import (
     CLASSIC_CONSTRAINTS,
     count_rows,
     features_per_node,
+    growth_limit,
 )
 from gputrees.estimators.sklearn_private import take_rows
 from gputrees.kernels.layout.arrays import Float64Array, Int32Array
@@ -30,7 +31,6 @@ from gputrees.training.boosting.early_stopping import hold_out
 from gputrees.training.boosting.loop import BoostingFit, LoopParams
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.rounds import BoostingParams
-from gputrees.training.forest.fit import UNLIMITED
 
 
 class _ClassicBoosting(BaseBoosting):
@@ -129,8 +129,8 @@ class _ClassicBoosting(BaseBoosting):
             objective=self._objective,
             learning_rate=float(self.learning_rate),
             max_bins=BYTE_BINS if self.max_bins == "auto" else int(self.max_bins),
-            max_depth=min(int(self.max_depth or UNLIMITED), UNLIMITED),
-            max_leaves=min(int(self.max_leaf_nodes or 0), UNLIMITED),
+            max_depth=growth_limit(self.max_depth),
+            max_leaves=growth_limit(self.max_leaf_nodes, if_none=0),
             min_samples_split=count_rows(self.min_samples_split, n_rows),
             min_samples_leaf=count_rows(self.min_samples_leaf, n_rows),
             min_hessian=self.min_weight_fraction_leaf * weight,

@@ -23,6 +23,7 @@ from gputrees.estimators.parameters import (
     BOOSTED_CLASSIFIER_CONSTRAINTS,
     BOOSTED_REGRESSOR_CONSTRAINTS,
     HIST_CONSTRAINTS,
+    growth_limit,
     monotonic_directions,
 )
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array
@@ -30,7 +31,6 @@ from gputrees.training.boosting.early_stopping import hold_out
 from gputrees.training.boosting.loop import BoostingFit, LoopParams
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.rounds import BoostingParams
-from gputrees.training.forest.fit import UNLIMITED
 
 _ROWS_WORTH_STOPPING_EARLY = 10_000
 _MOST_GROUP_FLAGS = 2**30
@@ -157,10 +157,10 @@ class _HistBoosting(BaseBoosting):
             objective=self._objective,
             learning_rate=float(self.learning_rate),
             max_bins=int(self.max_bins),
-            max_depth=min(int(self.max_depth or UNLIMITED), UNLIMITED),
-            max_leaves=min(int(self.max_leaf_nodes or 0), UNLIMITED),
+            max_depth=growth_limit(self.max_depth),
+            max_leaves=growth_limit(self.max_leaf_nodes, if_none=0),
             min_samples_split=2,
-            min_samples_leaf=min(int(self.min_samples_leaf), UNLIMITED),
+            min_samples_leaf=growth_limit(self.min_samples_leaf),
             min_hessian=self.min_child_weight * unit,
             min_gain=float(self.min_split_gain),
             subsample=float(self.subsample),

@@ -149,6 +149,11 @@ def features_per_node(max_features: Any, n_features: int) -> int:
     return max(int(max_features * n_features), 1)
 
 
+def growth_limit(limit: int | None, if_none: int = UNLIMITED) -> int:
+    """A limit such as `max_depth`, as a number that fits the kernels' integers."""
+    return if_none if limit is None else min(int(limit), UNLIMITED)
+
+
 def count_rows(amount: Any, n_rows: int) -> int:
     """A number of rows, from a count or from a fraction of them all."""
     count = int(amount) if isinstance(amount, Integral) else math.ceil(amount * n_rows)
