@@ -34,7 +34,7 @@ def example_arguments():
         "n_points": 3,
         "rows_in_shared": True,
         **dict.fromkeys(["is_packed", "hard_vote"], False),
-        **dict.fromkeys(["max_bins", "first_passes"], indices),
+        **dict.fromkeys(["max_bins", "run_starts"], indices),
         **dict.fromkeys(["values", "columns", "totals"], array("f8", 2)),
         **dict.fromkeys(["bounds", "run_values"], array("f8", 3)),
     }

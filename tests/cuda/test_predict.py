@@ -58,11 +58,11 @@ def test_wide_rows_stay_in_global_memory_and_come_up_in_blocks(monkeypatch):
 
 
 @pytest.mark.parametrize("most_blocks", [1, 4])
-def test_shapley_values_do_not_depend_on_how_passes_are_grouped(most_blocks, monkeypatch):
+def test_shapley_values_do_not_depend_on_how_traversals_are_grouped(most_blocks, monkeypatch):
     X, y = noisy_table(300, 12, 0)
     model, _ = fit_model("extra trees", X, y, device="cpu")
     in_one_run = shap_values(model, X[:150]).values
-    monkeypatch.setattr("gputrees.kernels.rules.tree_shap.PASS_POINTS", 3)
+    monkeypatch.setattr("gputrees.kernels.rules.tree_shap.TRAVERSAL_POINTS", 3)
     monkeypatch.setattr("gputrees.kernels.rules.tree_shap._RUN_STEPS", 2000)
     monkeypatch.setattr(tree_shap, "_MOST_BLOCKS", most_blocks)
 

@@ -5,7 +5,6 @@ import pytest
 
 pytest.importorskip("numba_cuda")
 
-import cupy as cp
 
 from gputrees.kernels.cuda import transfers
 from gputrees.kernels.cuda.backend import CudaBackend
@@ -45,13 +44,6 @@ def test_the_next_block_is_requested_before_one_is_handed_over():
     for start, block in transfers.upload_ahead(blocks()):
         assert requested[-1] == min(start + 100, 300)
         np.testing.assert_array_equal((block + 1).get(), TABLE[start : start + 100] + 1)
-
-
-def test_a_download_has_the_values_of_the_moment_it_was_queued():
-    source = cp.arange(5)
-    download = transfers.Download(source)
-    source += 1
-    assert download.result().tolist() == [0, 1, 2, 3, 4]
 
 
 def test_batches_shrink_at_the_end_and_change_nothing(monkeypatch):

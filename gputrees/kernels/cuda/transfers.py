@@ -134,21 +134,3 @@ def _pieces_of(array: Array) -> list[tuple[slice, Array]]:
         (slice(start, start + step), next(buffers)[: len(array) - start])
         for start in range(0, len(array), step)
     ]
-
-
-class Download:
-    """A copy to pinned memory that takes its turn on the current stream. The host goes on."""
-
-    def __init__(self, source: Array) -> None:
-        self._buffer = cupyx.empty_pinned(source.shape, source.dtype)
-        source.get(out=self._buffer, blocking=False)
-        self._arrival = cp.cuda.get_current_stream().record()
-
-    def result(self) -> Array:
-        """Wait for the copy, and return it in ordinary memory."""
-        self._arrival.synchronize()
-        return self._buffer.copy()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_arrival") and not self._arrival.done:
-            self._arrival.synchronize()  # before the buffer goes back to the pool

@@ -6,12 +6,12 @@ splits, and `o` be 1 if the row passes them too. That feature gets
     value * (o - z) * integral over t in [0, 1] of the product, over the other features, of f,
 
 where `f = o * t + z * (1 - t)`. The product is a polynomial, so a few Gauss-Legendre points give
-the integral exactly, and every factor is positive, so depth costs no accuracy. One pass down and
-up a tree shares the products between its leaves.
+the integral exactly, and every factor is positive, so depth costs no accuracy. Going down and up a
+tree once shares the products between its leaves.
 
-Every device adds in one order. A *pass* takes up to `PASS_POINTS` points through one tree. A *run*
-of passes is summed from zero, so that a GPU can take runs side by side, and the runs are then added
-in turn.
+Every device adds in one order. A *traversal* takes up to `TRAVERSAL_POINTS` points through one
+tree. A *run* of traversals is summed from zero, so that a GPU can take runs side by side, and the
+runs are then added in turn.
 """
 
 from typing import NamedTuple
@@ -44,7 +44,7 @@ STEP = np.dtype(
 # The columns of `ShapPlan.tree_ranges`.
 FIRST_STEP, STOP_STEP, FIRST_POINT, N_POINTS, OUTPUT_COLUMN = range(5)
 
-PASS_POINTS = 8  # as many as a CUDA thread can keep in registers
+TRAVERSAL_POINTS = 8  # as many as a CUDA thread can keep in registers
 _RUN_STEPS = 4096
 _RUN_STEPS_PER_VALUE = (
     16  # so that clearing and adding a run's values costs little beside its steps
@@ -60,30 +60,27 @@ class ShapPlan(NamedTuple):
 
     steps: RecordArray
     category_bitsets: Int64Array
-    tree_ranges: Int64Array  # [tree or pass, one of the five columns above]
+    tree_ranges: Int64Array  # [tree or traversal, one of the five columns above]
     points: Float64Array  # [point]: `t` and its weight
 
 
 def divide_into_runs(plan: ShapPlan, n_values: int) -> tuple[ShapPlan, Int64Array]:
-    """A host plan with a range for each pass; and each run's first pass, then the number of passes.
+    """A host plan with a range for each traversal; and where each run starts, then the last ends.
 
     `n_values` is the number of Shapley values that a row has.
     """
-    n_passes = -(-plan.tree_ranges[:, N_POINTS] // PASS_POINTS)
-    passes = plan.tree_ranges.repeat(n_passes, axis=0)
-    pass_in_tree = np.arange(len(passes)) - (n_passes.cumsum() - n_passes).repeat(n_passes)
-    first, stop = (
-        np.array([pass_in_tree, pass_in_tree + 1])
-        * passes[:, N_POINTS]
-        // n_passes.repeat(n_passes)
-    )
-    passes[:, FIRST_POINT] += first
-    passes[:, N_POINTS] = stop - first
+    counts = -(-plan.tree_ranges[:, N_POINTS] // TRAVERSAL_POINTS)
+    ranges = plan.tree_ranges.repeat(counts, axis=0)
+    number_in_tree = np.arange(len(ranges)) - (counts.cumsum() - counts).repeat(counts)
+    first = number_in_tree * ranges[:, N_POINTS] // counts.repeat(counts)
+    stop = (number_in_tree + 1) * ranges[:, N_POINTS] // counts.repeat(counts)
+    ranges[:, FIRST_POINT] += first
+    ranges[:, N_POINTS] = stop - first
 
-    n_steps = passes[:, STOP_STEP] - passes[:, FIRST_STEP]
+    n_steps = ranges[:, STOP_STEP] - ranges[:, FIRST_STEP]
     runs = (n_steps.cumsum() - n_steps) // max(_RUN_STEPS, _RUN_STEPS_PER_VALUE * n_values)
-    first_passes = np.flatnonzero(np.diff(runs, prepend=-1, append=-1))
-    return plan._replace(tree_ranges=passes), first_passes
+    run_starts = np.flatnonzero(np.diff(runs, prepend=-1, append=-1))
+    return plan._replace(tree_ranges=ranges), run_starts
 
 
 def stack_shape(plan: ShapPlan) -> tuple[int, int]:

@@ -46,9 +46,9 @@ class ShapScratch(NamedTuple):
 
 def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array, workers: Workers) -> None:
     """As `Backend.add_shapley`."""
-    plan, first_passes = divide_into_runs(plan, out.shape[0] * out.shape[1])
+    plan, run_starts = divide_into_runs(plan, out.shape[0] * out.shape[1])
     n_depths, n_points = stack_shape(plan)
-    runs_at_once = max(len(first_passes) * _STEPS_AT_ONCE // len(plan.steps), 1)
+    runs_at_once = max(len(run_starts) * _STEPS_AT_ONCE // len(plan.steps), 1)
 
     def explain(rows: slice) -> None:
         columns = np.array(values[rows].T, float, order="C")
@@ -62,11 +62,9 @@ def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array, workers: 
         )
         scratch.passes[0], scratch.products[0], scratch.sums[0] = 1.0, 1.0, 0.0
         totals[:] = out[:, :, rows]
-        for run in range(0, len(first_passes) - 1, runs_at_once):
+        for run in range(0, len(run_starts) - 1, runs_at_once):
             if not workers.stop[0]:
-                _add_runs(
-                    plan, first_passes[run : run + runs_at_once + 1], columns, scratch, totals
-                )
+                _add_runs(plan, run_starts[run : run + runs_at_once + 1], columns, scratch, totals)
         out[:, :, rows] = totals
 
     longest = min(max(_STACK_BYTES // (16 * n_depths * n_points), 1), _MOST_ROWS)
@@ -76,15 +74,15 @@ def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array, workers: 
 @cpu_kernel
 def _add_runs(
     plan: ShapPlan,
-    first_passes: Int64Array,
+    run_starts: Int64Array,
     columns: Float64Array,
     scratch: ShapScratch,
     totals: Float64Array,
 ) -> None:
     """Add to `totals[output column, feature, row]`, from `columns[feature, row]`."""
-    for run in range(first_passes.size - 1):
-        for number in range(first_passes[run], first_passes[run + 1]):
-            _take_pass(plan, plan.tree_ranges[number], columns, scratch)
+    for run in range(run_starts.size - 1):
+        for number in range(run_starts[run], run_starts[run + 1]):
+            _traverse(plan, plan.tree_ranges[number], columns, scratch)
         for column in range(totals.shape[0]):
             for feature in range(totals.shape[1]):
                 for row in range(uint64(totals.shape[2])):
@@ -93,7 +91,7 @@ def _add_runs(
 
 
 @inline_function
-def _take_pass(
+def _traverse(
     plan: ShapPlan, ranges: Int64Array, columns: Float64Array, scratch: ShapScratch
 ) -> None:
     points = plan.points[ranges[FIRST_POINT] :]

@@ -65,12 +65,12 @@ class ShapStacks(NamedTuple):
 def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array) -> None:
     """As `Backend.add_shapley`."""
     n_values = out.shape[0] * out.shape[1]
-    plan, first_passes = divide_into_runs(plan, n_values)
+    plan, run_starts = divide_into_runs(plan, n_values)
     n_depths, n_points = stack_shape(plan)
     block_bytes = _BLOCK_ROWS * (n_depths * (16 * n_points + 1) + 24 * n_values)
     most_blocks = min(min(free_bytes() // 2, _MOST_SCRATCH_BYTES) // block_bytes, _MOST_BLOCKS)
     n_row_blocks = max(min(ceil_div(len(values), _BLOCK_ROWS), most_blocks), 1)
-    runs_at_once = max(min(most_blocks // n_row_blocks, len(first_passes) - 1), 1)
+    runs_at_once = max(min(most_blocks // n_row_blocks, len(run_starts) - 1), 1)
 
     stacks = ShapStacks(
         cp.empty((n_row_blocks * runs_at_once, n_depths * _BLOCK_ROWS), np.uint8),
@@ -78,12 +78,12 @@ def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array) -> None:
     )
     arrays = (plan.category_bitsets, plan.tree_ranges, plan.points)
     plan = as_argument(ShapPlan(upload_records(plan.steps), *map(cp.asarray, arrays)))
-    first_passes = cp.asarray(first_passes)
+    run_starts = cp.asarray(run_starts)
     for start in range(0, len(values), n_row_blocks * _BLOCK_ROWS):
         rows = slice(start, start + n_row_blocks * _BLOCK_ROWS)
         columns, totals = values[rows].T.copy(order="C"), out[:, :, rows].copy()
-        for run in range(0, len(first_passes) - 1, runs_at_once):
-            runs = first_passes[run : run + runs_at_once + 1]
+        for run in range(0, len(run_starts) - 1, runs_at_once):
+            runs = run_starts[run : run + runs_at_once + 1]
             grid = (ceil_div(columns.shape[1], _BLOCK_ROWS), len(runs) - 1)
             run_values = cp.zeros((len(runs) - 1, n_values, grid[0] * _BLOCK_ROWS))
             explain_runs(n_points).launch(grid, plan, runs, columns, stacks, run_values)
@@ -96,15 +96,15 @@ def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array) -> None:
 def explain_runs(n_points: int) -> Kernel:
     """Add to `run_values[run, output column * feature, row]`, from `columns[feature, row]`.
 
-    The grid is [block of rows, run], and threads past the last row repeat it. A pass of fewer than
-    `n_points` is padded with points whose coefficients are zero.
+    The grid is [block of rows, run], and threads past the last row repeat it. A traversal of fewer
+    than `n_points` is padded with points whose coefficients are zero.
     """
     saved_per_depth = 2 * n_points * _BLOCK_ROWS
 
     @kernel(_BLOCK_ROWS, resident_blocks=6 if n_points <= 3 else 5 if n_points <= 5 else 4)
     def explain(
         plan: ShapPlan,
-        first_passes: Int64Array,
+        run_starts: Int64Array,
         columns: ValueArray,
         stacks: ShapStacks,
         run_values: Float64Array,
@@ -119,7 +119,7 @@ def explain_runs(n_points: int) -> Kernel:
         sums = cuda.local.array(n_points, np.float64)
         cases[0] = PASSES
 
-        for number in range(first_passes[run], first_passes[run + 1]):
+        for number in range(run_starts[run], run_starts[run + 1]):
             ranges = plan.tree_ranges[number]
             points = plan.points[ranges[FIRST_POINT] : ranges[FIRST_POINT] + ranges[N_POINTS]]
             out = run_values[run, ranges[OUTPUT_COLUMN] * columns.shape[0] :, row]
