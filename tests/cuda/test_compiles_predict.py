@@ -8,6 +8,7 @@ pytest.importorskip("numba_cuda")
 from gputrees.kernels.cuda.predict.packed_trees import PackedTrees
 from gputrees.kernels.cuda.predict.shallow_trees import SharedMemoryTrees
 from gputrees.kernels.cuda.predict.tree_shap import ShapStacks
+from gputrees.kernels.layout.bins import BinEdges
 from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Trees
 from gputrees.kernels.rules.tree_shap import STEP, ShapPlan
 from tests.support.ptx import array, assert_compiles_with_nothing_to_fuse, kernels_in
@@ -19,6 +20,8 @@ def example_arguments():
     """By parameter name, or by kernel and parameter name."""
     splits, leaf_values, indices = array(SPLIT), array(LEAF_VALUE), array("i8")
     return {
+        "bin_edges": BinEdges(array("f8"), array("f8"), indices),
+        "binned": array("u2", 2),
         "first_feature": 0,
         ("restore_floats", "ordered_ints"): indices,
         "ranks": array("i4", 2),
