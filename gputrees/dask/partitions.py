@@ -169,12 +169,14 @@ def _merge_counts(parts: list[list[tuple[Array, Array]]], max_bins: Int64Array) 
 
 
 def _bin_block(block: Array, bin_edges: BinEdges) -> Array:
+    # Arrays that came over the wire are read-only, for which the kernel would be compiled again.
+    writable = BinEdges._make(map(np.array, bin_edges))
     with host_backend(1) as backend:
-        return backend.bin_values(dense(block), BinEdges(*map(np.array, bin_edges))).by_row
+        return backend.bin_values(dense(block), writable).by_row
 
 
 def _grow(request: DeviceRequest, data: Dataset, binned: Array, params: ForestParams) -> ForestFit:
-    table = data.values._replace(binned=BinnedMatrix(binned, None))
+    table = data.values._replace(binned=BinnedMatrix(binned, None))  # type: ignore[arg-type]
     return grow_from_binned(on_worker(request), data._replace(values=table), params)
 
 

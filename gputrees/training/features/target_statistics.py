@@ -170,7 +170,7 @@ def _fit_columns(data: Dataset, feature: int, prior_rows: float) -> list[Statist
     cells = categories * _FOLDS + folds
     counted_cells, n_cells = cells[rows], (data.n_categories[feature] + 1) * _FOLDS
 
-    def sum_by_fold(amounts: Float64Array) -> tuple[Float64Array, BoolArray, Float64Array]:
+    def sum_by_fold(amounts: Float64Array) -> tuple[Float64Array, Float64Array]:
         """For each category: over all the folds, and over all but each."""
         sums = np.bincount(counted_cells, amounts, n_cells).reshape(-1, _FOLDS)
         return sums.sum(axis=1), sums.sum(axis=1, keepdims=True) - sums
