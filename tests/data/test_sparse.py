@@ -10,6 +10,8 @@ from sklearn.base import clone
 
 import gputrees
 from gputrees.data import sparse as sparse_tables
+from gputrees.data.binning import bin_table
+from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cpu.binning import sparse as sparse_binning
 from gputrees.kernels.cpu.boosting import workspace
 from gputrees.kernels.cpu.boosting.packing import Packing
@@ -129,6 +131,17 @@ def test_a_tree_on_very_many_features_takes_the_bins_that_there_is_room_for():
     X = sparse.csr_array((values, (np.arange(n_rows), np.zeros(n_rows, int))), (n_rows, n_features))
     model = gputrees.DecisionTreeClassifier(max_depth=1, device="cpu").fit(X, values > 3000)
     assert model.tree_.threshold[0] == pytest.approx(3000, abs=3)
+
+
+def test_a_gpu_gets_the_bins_of_the_dense_table(monkeypatch):
+    X, _ = mostly_zero_table(600, 150, 2)
+    monkeypatch.setattr(sparse_binning, "_SPARSE_DENSITY", 1)
+    with CpuBackend(1) as cpu:
+        stored, dense = (bin_table(cpu, table, 255) for table in (sparse.csc_array(X), X))
+    assert not stored.binned.by_row.size
+    by_row, _, stored_bins = sparse_tables.with_dense_bins(stored).binned
+    np.testing.assert_array_equal(by_row, dense.binned.by_row)
+    assert stored_bins is None
 
 
 def test_a_gpu_refuses_a_table_that_it_would_have_to_fill(monkeypatch):
