@@ -142,12 +142,12 @@ class SourceRules(NamedTuple):
                 return _with_columns(table, dict(zip(categorical, codes, strict=True)))
         if self.unmatched_categories:
             raise ValueError(_UNMATCHED)
-        for feature in set(categorical) - named.keys():
+        if unnamed := set(categorical) - named.keys():
             problem = (
                 f"is categorical, but the model knows no categories for it, and {self.library} "
                 "would use this frame's own codes. Pass the numbers that it was fitted on."
             )
-            raise ValueError(table.column(feature).message(problem))
+            raise ValueError(table.column(min(unnamed)).message(problem))
         codes_by_feature: dict[int, Array] = {}
         for feature, categories in named.items():
             column = table.column(feature)
