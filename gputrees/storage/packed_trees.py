@@ -6,8 +6,8 @@ import numpy as np
 
 from gputrees.kernels.host import packing
 from gputrees.kernels.host.packing import Packed
-from gputrees.kernels.layout.arrays import RecordArray
-from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT
+from gputrees.kernels.layout.arrays import Float64Array, UInt8Array, UInt32Array
+from gputrees.kernels.layout.trees import FIRST_LEAF_VALUE, FIRST_SPLIT, LEAF_VALUE, SPLIT
 from gputrees.storage.validate import expect, is_array
 
 _MOST_CACHE_BITS = 19  # a larger cache finds few more repeats, and misses the processor's
@@ -16,20 +16,24 @@ _MOST_CACHE_BITS = 19  # a larger cache finds few more repeats, and misses the p
 def pack_trees(trees: dict[str, Any]) -> dict[str, Any]:
     """The same fields, with `splits` and `leaf_values` packed."""
     splits, leaf_values = np.asarray(trees["splits"]), np.asarray(trees["leaf_values"])
-    starts, gains = trees["offsets"][:, 0].copy(), np.empty(len(splits))
-    room = _room_for(len(splits), packing.INTEGERS_PER_SPLIT)
-    used = packing.pack_splits(splits, starts, _cache_for(len(splits)), room, gains)
-    packed_splits = _cut_to(room, used) | {"gain": gains}
-    room = _room_for(len(leaf_values), packing.INTEGERS_PER_LEAF_VALUE)
-    used = packing.pack_leaf_values(leaf_values, _cache_for(len(leaf_values)), room)
-    return trees | {"splits": packed_splits, "leaf_values": _cut_to(room, used)}
+    starts, gains = trees["offsets"][:, FIRST_SPLIT].copy(), np.empty(len(splits))
+    dictionary, codes = _dictionary_of(splits["threshold"])
+    stream = _room_for(len(splits) * packing.INTEGERS_PER_SPLIT)
+    length = packing.pack_splits(splits, starts, codes, stream, gains)
+    packed_splits = {"stream": stream[:length], "dictionary": dictionary, "gain": gains}
+
+    dictionary, codes = _dictionary_of(leaf_values["value"])
+    stream = _room_for(len(leaf_values) * packing.INTEGERS_PER_LEAF_VALUE)
+    length = packing.pack_leaf_values(leaf_values, codes, stream)
+    packed_leaf_values = {"stream": stream[:length], "dictionary": dictionary}
+    return trees | {"splits": packed_splits, "leaf_values": packed_leaf_values}
 
 
 def unpack_trees(trees: dict[str, Any]) -> dict[str, Any]:
     """The inverse of `pack_trees`. The records still need `check_trees`."""
     offsets, gains = trees["offsets"], trees["splits"]["gain"]
     expect(is_array(offsets, np.int64, -1, 3) and is_array(gains, float, -1), "the arrays")
-    starts, n_leaf_values = offsets[:, 0].copy(), offsets[-1, 1]
+    starts, n_leaf_values = offsets[:, FIRST_SPLIT].copy(), offsets[-1, FIRST_LEAF_VALUE]
     expect(starts.min() == starts[0] == 0 and starts[-1] == len(gains), "the trees' sizes")
     expect((np.diff(starts) > 0).all(), "the trees' sizes")
 
@@ -44,19 +48,16 @@ def unpack_trees(trees: dict[str, Any]) -> dict[str, Any]:
     return trees | {"splits": splits, "leaf_values": leaf_values}
 
 
-def _room_for(n_records: int, n_integers: int) -> Packed:
+def _dictionary_of(values: Float64Array) -> tuple[Float64Array, UInt32Array]:
+    """And each value's code."""
+    cache = np.zeros(1 << min(len(values).bit_length() + 1, _MOST_CACHE_BITS), packing.CACHE_ENTRY)
+    dictionary, codes = np.empty(len(values)), np.empty(len(values), np.uint32)
+    return dictionary[: packing.build_dictionary(values, cache, dictionary, codes)], codes
+
+
+def _room_for(n_integers: int) -> UInt8Array:
     """For the worst case. Pages that are never touched cost nothing."""
-    n_bytes = n_records * n_integers * packing.MOST_BYTES_PER_INTEGER
-    return Packed(np.empty(n_bytes, np.uint8), np.empty(n_records))
-
-
-def _cache_for(n_records: int) -> RecordArray:
-    return np.zeros(1 << min(n_records.bit_length() + 1, _MOST_CACHE_BITS), packing.CACHE_ENTRY)
-
-
-def _cut_to(room: Packed, used: tuple[int, int]) -> dict[str, Any]:
-    n_bytes, n_entries = used
-    return {"stream": room.stream[:n_bytes], "dictionary": room.dictionary[:n_entries]}
+    return np.empty(n_integers * packing.MOST_BYTES_PER_INTEGER, np.uint8)
 
 
 def _lengths(packed: Packed) -> tuple[int, int]:

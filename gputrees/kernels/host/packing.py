@@ -12,7 +12,13 @@ import numpy as np
 from numba import int64, uint64
 
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray, UInt8Array
+from gputrees.kernels.layout.arrays import (
+    Float64Array,
+    Int64Array,
+    RecordArray,
+    UInt8Array,
+    UInt32Array,
+)
 from gputrees.kernels.rules.primitives import bits_of, select
 
 MOST_BYTES_PER_INTEGER = 5
@@ -31,35 +37,60 @@ class Packed(NamedTuple):
 
 
 @cpu_kernel
-def pack_splits(
-    splits: RecordArray, starts: Int64Array, cache: RecordArray, out: Packed, gains: Float64Array
-) -> tuple[int, int]:
-    """Write `splits[split]` to `out` and `gains[split]`; return the lengths of `out`'s arrays.
+def build_dictionary(
+    values: Float64Array, cache: RecordArray, dictionary: Float64Array, codes: UInt32Array
+) -> int:
+    """Write `codes[record]` for `values[record]`, and `dictionary`; return the latter's length.
 
-    `starts[tree]` is a tree's first split. `cache` is zeroed, and its size a power of 2.
+    `cache` is zeroed, and its size a power of 2. A value that has dropped out of it is entered
+    again, which costs only its bytes. The loop has no branch, so that its cache misses overlap.
     """
-    stream, position, n_entries = out.stream, 0, 0
+    n_entries = 0
+    for index in range(values.size):
+        value = values[index]
+        bits = bits_of(value)
+        entry = cache[(uint64(bits) * uint64(_GOLDEN_RATIO) >> uint64(40)) & uint64(cache.size - 1)]
+        is_known = int64(bits_of(entry.value) == bits) & int64(entry.code > 0)
+        codes[index] = code = entry.code & -is_known
+        entry.value, entry.code = value, code | ((n_entries + 1) & (is_known - 1))
+        dictionary[uint64(n_entries)] = value
+        n_entries += 1 - is_known
+    return n_entries
+
+
+@cpu_kernel
+def pack_splits(
+    splits: RecordArray,
+    starts: Int64Array,
+    threshold_codes: UInt32Array,
+    stream: UInt8Array,
+    gains: Float64Array,
+) -> int:
+    """Write `splits[split]` to `stream` and `gains[split]`; return the stream's length.
+
+    `starts[tree]` is a tree's first split.
+    """
+    position = 0
     for tree in range(starts.size - 1):
         leaf, rows_before = 0, 0
         for index in range(starts[tree + 1] - starts[tree]):
             split = splits[starts[tree] + index]
             left, leaf = _link_code(split.left, index - split.left, leaf)
             right, leaf = _link_code(split.right, split.right - index, leaf)
-            threshold, n_entries = _value_code(split.threshold, cache, out.dictionary, n_entries)
             position = _write(stream, position, left)
             position = _write(stream, position, right)
             position = _write(stream, position, split.feature_flags & _LOW_32)
             position = _write(stream, position, (split.rows_before - rows_before) & _LOW_32)
-            position = _write(stream, position, threshold)
+            position = _write_code(stream, position, int64(threshold_codes[starts[tree] + index]))
             rows_before, gains[starts[tree] + index] = split.rows_before, split.gain
-    return position, n_entries
+    return position
 
 
 @cpu_kernel
 def unpack_splits(
     packed: Packed, gains: Float64Array, starts: Int64Array, splits: RecordArray
 ) -> tuple[int, int]:
-    """The inverse of `pack_splits`. Returns how much of `packed`'s arrays it took."""
+    """Fill `splits[split]` from `packed` and `gains[split]`; return the lengths it read."""
     stream, position, n_entries = packed.stream, 0, 0
     for tree in range(starts.size - 1):
         leaf, rows_before = 0, 0
@@ -80,21 +111,20 @@ def unpack_splits(
 
 
 @cpu_kernel
-def pack_leaf_values(leaf_values: RecordArray, cache: RecordArray, out: Packed) -> tuple[int, int]:
+def pack_leaf_values(leaf_values: RecordArray, value_codes: UInt32Array, stream: UInt8Array) -> int:
     """As `pack_splits`, for `leaf_values[record]`."""
-    stream, position, n_entries = out.stream, 0, 0
+    position = 0
     for index in range(leaf_values.size):
         record = leaf_values[index]
-        value, n_entries = _value_code(record.value, cache, out.dictionary, n_entries)
         position = _write(stream, position, record.output_flags & _LOW_32)
         position = _write(stream, position, record.weight & _LOW_32)
-        position = _write(stream, position, value)
-    return position, n_entries
+        position = _write_code(stream, position, int64(value_codes[index]))
+    return position
 
 
 @cpu_kernel
 def unpack_leaf_values(packed: Packed, leaf_values: RecordArray) -> tuple[int, int]:
-    """The inverse of `pack_leaf_values`. Returns how much of `packed`'s arrays it took."""
+    """As `unpack_splits`, for `leaf_values[record]`."""
     stream, position, n_entries = packed.stream, 0, 0
     for index in range(leaf_values.size):
         record = leaf_values[index]
@@ -121,20 +151,6 @@ def _link_of(code: int, split: int, last_leaf: int) -> tuple[int, int]:
 
 
 @inline_function
-def _value_code(
-    value: float, cache: RecordArray, dictionary: Float64Array, n_entries: int
-) -> tuple[int, int]:
-    """A value that has dropped out of the cache is entered again, which costs only its bytes."""
-    bits = bits_of(value)
-    entry = cache[(uint64(bits) * uint64(_GOLDEN_RATIO) >> uint64(40)) & uint64(cache.size - 1)]
-    is_known = (bits_of(entry.value) == bits) & (entry.code > 0)
-    code = select(is_known, entry.code, 0)
-    entry.value, entry.code = value, select(is_known, code, n_entries + 1)
-    dictionary[uint64(n_entries)] = value
-    return code, n_entries + int64(not is_known)
-
-
-@inline_function
 def _value_of(code: int, dictionary: Float64Array, n_entries: int) -> tuple[float, int]:
     index = select(code == 0, n_entries, code - 1)
     return dictionary[uint64(min(index, dictionary.size - 1))], n_entries + int64(code == 0)
@@ -147,6 +163,17 @@ def _write(stream: UInt8Array, position: int, number: int) -> int:
         position, number = position + 1, number >> 7
     stream[uint64(position)] = number
     return position + 1
+
+
+@inline_function
+def _write_code(stream: UInt8Array, position: int, code: int) -> int:
+    """As `_write` without a branch, as a code's length cannot be predicted."""
+    length = 0
+    for byte in range(MOST_BYTES_PER_INTEGER):
+        has_more = int64(code >> 7 * (byte + 1) != 0)
+        stream[uint64(position + byte)] = (code >> 7 * byte) & 127 | has_more << 7
+        length += has_more
+    return position + length + 1
 
 
 @inline_function
