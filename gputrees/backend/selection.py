@@ -75,7 +75,7 @@ def open_backend(request: DeviceRequest) -> Backend:
     return _choose_gpu(request) or CpuBackend(request.n_jobs)
 
 
-def run_job(request: DeviceRequest, work: Callable[[Backend], Result]) -> Result:
+def run_on_device(request: DeviceRequest, work: Callable[[Backend], Result]) -> Result:
     """Run `work` on the first device asked for, or on the CPU if that may take its place."""
     return _run_on(_choose_gpu(request), request, work)
 
@@ -96,13 +96,13 @@ def _run_on(
         return work(cpu)
 
 
-def share_job(
+def run_on_devices(
     request: DeviceRequest, work: Callable[[Backend, range], Result], items: range
 ) -> list[Result]:
     """Give each of the devices asked for a run of the items, and a thread."""
     devices = device_names(request.device)[: len(items)]
     if len(devices) <= 1:
-        return [run_job(request, lambda backend: work(backend, items))]
+        return [run_on_device(request, lambda backend: work(backend, items))]
     requests = [request._replace(device=device) for device in devices]
     gpus = list(map(_choose_gpu, requests))  # on this thread, whose streams they take over
     started: list[Backend] = []

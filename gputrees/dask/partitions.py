@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 from distributed import Client
 
-from gputrees.backend.selection import DeviceRequest, host_backend, run_job, runs_of
+from gputrees.backend.selection import DeviceRequest, host_backend, run_on_device, runs_of
 from gputrees.dask.boosting import ClusterRounds
 from gputrees.dask.tasks import Piece, dense, on_worker, shared
 from gputrees.data.binning import BinnedTable, join_bins
@@ -187,7 +187,7 @@ def _out_of_bag(
     rows: range,
 ) -> Array:
     (forest, bags, hard_vote), numbers = model, np.arange(rows.start, rows.stop)
-    return run_job(
+    return run_on_device(
         on_worker(request),
         lambda on: bagging.predict_out_of_bag(on, forest, bags, dense(block), hard_vote, numbers),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gputrees.backend.protocols import Backend
-from gputrees.backend.selection import DeviceRequest, device_names, share_job
+from gputrees.backend.selection import DeviceRequest, device_names, run_on_devices
 from gputrees.data.arrays import (
     array_module,
     blocks_for_trees,
@@ -221,7 +221,7 @@ class TreeEstimator(Estimator):
         seconds = values.shape[0] * n_trees * _SECONDS_TO_TRAVERSE
         # A fitted model predicts the same anywhere, so it need not insist on its GPU.
         request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(values), strict=False)
-        parts = list(itertools.chain(*share_job(request, run, range(values.shape[0]))))
+        parts = list(itertools.chain(*run_on_devices(request, run, range(values.shape[0]))))
         with device_of(values):
             return parts[0] if len(parts) == 1 else array_module(values).concatenate(parts)
 

@@ -8,7 +8,7 @@ import sklearn.ensemble
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from gputrees.backend.selection import DeviceRequest, run_job
+from gputrees.backend.selection import DeviceRequest, run_on_device
 from gputrees.data.arrays import to_device_of, to_host
 from gputrees.data.dataset import Dataset
 from gputrees.estimators.base_forest import BaseForest, ScoreArguments
@@ -82,7 +82,7 @@ class _ForestRegressor(Regressor, BaseForest):
             weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
             forest = statistics.to_statistic_splits(self._forest)
             rows = (statistics.widen_training_set(data).values, to_host(data.targets), weights)
-            self._leaf_samples = run_job(
+            self._leaf_samples = run_on_device(
                 request, lambda backend: LeafSamples.of(backend, forest, *rows)
             )
 

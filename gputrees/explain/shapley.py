@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import roots_legendre
 
 from gputrees.backend.protocols import Backend
-from gputrees.backend.selection import DeviceRequest, run_job
+from gputrees.backend.selection import DeviceRequest, run_on_device
 from gputrees.data.arrays import dense_blocks, device_id, to_device_of, to_host
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.inspection import Inspector
@@ -104,7 +104,7 @@ def shap_values(model: TreeEstimator, X: Any) -> ShapValues:
 
     seconds = n_rows * len(forest.trees.splits) * _SECONDS_PER_SPLIT
     request = DeviceRequest(model.device, model.n_jobs, seconds, device_id(encoded), strict=False)
-    return ShapValues(*run_job(request, explain), fitted.feature_names, fitted, encoded)
+    return ShapValues(*run_on_device(request, explain), fitted.feature_names, fitted, encoded)
 
 
 def _plans(fitted: FittedModel, width: int) -> Iterator[tuple[ShapPlan, Float64Array]]:

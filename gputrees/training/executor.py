@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scipy.sparse import issparse
 
 from gputrees.backend.protocols import Backend
-from gputrees.backend.selection import DeviceRequest, run_job, share_job
+from gputrees.backend.selection import DeviceRequest, run_on_device, run_on_devices
 from gputrees.data.arrays import array_module, device_of, some_rows, to_device_of, to_host
 from gputrees.data.binning import BinnedTable, bin_table
 from gputrees.data.chunked import LazyMatrix, append_columns
@@ -129,7 +129,7 @@ class LocalExecutor(Executor):
         def predict(backend: Backend) -> Float64Array:
             return bagging.predict_out_of_bag(backend, forest, bags, self._values, hard_vote)
 
-        return run_job(request, predict)
+        return run_on_device(request, predict)
 
     def run_rounds(
         self, request: DeviceRequest, inputs: BoostingInputs, train: Callable[[Rounds], None]
@@ -141,7 +141,7 @@ class LocalExecutor(Executor):
             # No name holds the bins here, so that a backend can free those it has converted.
             train(LocalRounds(backend, inputs, _bin(request, data, max_bins)))
 
-        run_job(request, boost)
+        run_on_device(request, boost)
 
 
 def _cpu_if_sparse(request: DeviceRequest, values: Array) -> DeviceRequest:
@@ -160,8 +160,8 @@ def _bin(request: DeviceRequest, data: Dataset, max_bins: int | Int64Array) -> B
         return bin_table(backend, values, max_bins, weights, data.n_categories)
 
     if not issparse(data.values):
-        return run_job(request, bin_on)
-    table = run_job(request._replace(device="cpu"), bin_on)
+        return run_on_device(request, bin_on)
+    table = run_on_device(request._replace(device="cpu"), bin_on)
     return table if request.device == "cpu" else with_dense_bins(table)
 
 
@@ -175,7 +175,7 @@ def grow_from_binned(
         forest, sampling = fit_forest(backend, on_device, params._replace(trees=trees), report)
         return ForestFit(forest, sampling, backend.name)
 
-    return join_fits(share_job(request, grow, params.trees), len(params.trees))
+    return join_fits(run_on_devices(request, grow, params.trees), len(params.trees))
 
 
 def join_fits(parts: Iterable[ForestFit], n_trees: int) -> ForestFit:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gputrees.backend.selection import DeviceRequest, run_job
+from gputrees.backend.selection import DeviceRequest, run_on_device
 from gputrees.data.binning import bin_table
 from gputrees.data.chunked import subset_of
 
@@ -15,7 +15,7 @@ def binned_on(device, values, max_bins, uploads=True):
         table = bin_table(backend, backend.upload_if_room(values) if uploads else values, max_bins)
         return *table.bin_edges, backend.download(table.binned.by_row)[:, : values.shape[1]]
 
-    return run_job(DeviceRequest(device, 1, 0.0, None), bin_on)
+    return run_on_device(DeviceRequest(device, 1, 0.0, None), bin_on)
 
 
 def awkward_table(n_rows, dtype):

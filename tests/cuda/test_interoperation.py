@@ -108,7 +108,9 @@ def test_another_allocators_refusal_moves_auto_to_the_cpu(limit_allocations, mon
 
 def test_a_lack_of_host_memory_is_not_blamed_on_the_gpu():
     with pytest.raises(MemoryError, match=r"^Unable to allocate"):
-        selection.run_job(selection.DeviceRequest("cuda", 1, 0, None), lambda _: np.empty(2**55))
+        selection.run_on_device(
+            selection.DeviceRequest("cuda", 1, 0, None), lambda _: np.empty(2**55)
+        )
 
 
 def test_an_old_card_is_told_to_install_cuda_12(monkeypatch):

@@ -51,7 +51,7 @@ def test_one_row_needs_no_backend_and_no_other_form_of_the_model(kind, device, m
     X, y = noisy_table(200, 3, 2)
     model = classifier(kind, device=device).fit(X, y)
     known = set(model._forest._derived)
-    monkeypatch.delattr("gputrees.estimators.base.share_job")
+    monkeypatch.delattr("gputrees.estimators.base.run_on_devices")
     assert model.predict_proba(X[:1]).sum() == pytest.approx(1)
     assert set(model._forest._derived) == known
 
