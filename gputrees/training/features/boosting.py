@@ -13,6 +13,7 @@ from gputrees.training.forest.fit import UNLIMITED
 
 # A category's mean or slope is trusted once its noise is a fifth of what tells categories apart.
 _ROWS_PER_NOISE_RATIO, _MIN_TRUSTED_ROWS = 5, 10
+_SAMPLE_ROWS = 6144  # half a forest's: shallow trees are quick, and use only the plainest detail
 _MANY_CATEGORIES = 100  # with fewer, nodes rank the categories well enough to find their slopes
 
 
@@ -32,7 +33,9 @@ def adapt_inputs(
         examined = training._replace(targets=ranks[:, None].astype(float))
     max_bins = params.max_bins
     if allows_fine_bins:
-        max_bins = choose_max_bins(examined, int(max_bins), params.node_features, n_jobs)
+        max_bins = choose_max_bins(
+            examined, int(max_bins), params.node_features, n_jobs, _SAMPLE_ROWS
+        )
     effects = find_category_effects(examined, n_jobs, _MANY_CATEGORIES)
     statistics = TargetStatistics(examined, effects)
     params = params._replace(

@@ -48,7 +48,7 @@ def find_category_effects(
     candidates = np.flatnonzero(data.n_categories >= _MIN_CATEGORIES).tolist()
     if not candidates:
         return []
-    sample = draw_sample(data, 32_768 + len(data.targets) // 32)
+    sample = draw_sample(data, 16_384 + len(data.targets) // 32)
     signals = target_signals(sample.targets, data.n_classes, MOST_SIGNALS)
     keys = {j: _infrequent_keys(sample, j, data.n_categories[j]) for j in candidates}
     marginal = {j: _effect(keys[j], signals) for j in candidates}
@@ -76,6 +76,9 @@ def find_category_effects(
             if ratios:
                 prior_rows = marginal[feature].noise_ratio if means_differ else None
                 found.append(CategoryEffects(feature, prior_rows, min(ratios)))
+            tested.remove(feature)
+            if not tested:
+                break
         for residual in residuals:
             residual -= _fit_means(bins[feature], residual)
     return sorted(found)

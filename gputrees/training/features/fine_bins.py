@@ -32,12 +32,15 @@ _Z_BITS = 13  # of each coordinate's rank
 
 
 def choose_max_bins(
-    data: Dataset, max_bins: int, max_features: int, n_jobs: int | None
+    data: Dataset, max_bins: int, max_features: int, n_jobs: int | None, sample_rows: int = 12_288
 ) -> int | Int64Array:
-    """`max_bins`, or an entry for each feature if some need more."""
+    """`max_bins`, or an entry for each feature if some need more.
+
+    The sample has `sample_rows`, and a further 3% of the table.
+    """
     n_rows, n_features = data.values.shape
     # The test must cost little beside the fit, whose nodes read only `max_features` columns.
-    size = min(12_288 + n_rows // 32, 4 * n_rows * max_features // n_features, n_rows)
+    size = min(sample_rows + n_rows // 32, 4 * n_rows * max_features // n_features, n_rows)
     if size < _GROUP_ROWS * max_bins or data.n_categories.all():
         return max_bins
     sample = draw_sample(data, size)
