@@ -16,7 +16,7 @@ from gputrees.data.binning import finest_bins, join_bins
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.host.group_effects import sum_group_effects
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, ValueArray
 from gputrees.kernels.layout.bins import BinEdges
 from gputrees.training.features.sample import Effect, draw_sample, target_signals
 
@@ -47,7 +47,7 @@ def choose_max_bins(
     values, columns = sample.values, np.arange(n_features)
     if issparse(values):  # only the fuller columns can have more values than bins
         columns = np.flatnonzero(np.diff(values.indptr) >= max_bins)
-        values = values[:, columns]
+        values = values[:, columns].sorted_indices()
         if not len(columns):
             return max_bins
     with host_backend(n_jobs) as host:
@@ -60,15 +60,17 @@ def choose_max_bins(
     is_seldom_drawn = 2 * max_features < n_features
     min_fraction = _MIN_FRACTION_IF_SELDOM_DRAWN if is_seldom_drawn else _MIN_FRACTION
 
-    def has_detail(keys: Float64Array, bin_max: Float64Array) -> bool:
-        effect = Effect.of(sum_group_effects(keys, bin_max, _GROUP_ROWS, signals), signals)
+    def has_detail(keys: Float64Array, bin_max: Float64Array, rows: Array = None) -> bool:
+        of_rows = signals if rows is None else signals.take(rows, axis=1)
+        effect = Effect.of(sum_group_effects(keys, bin_max, _GROUP_ROWS, of_rows), signals)
         return effect.z_score > _MIN_Z_SCORE and effect.fraction > min_fraction
 
     def test(part: slice) -> list[bool]:
-        return [
-            has_detail(_keys(values, feature), _bin_max(edges, feature))
-            for feature in features[part]
-        ]
+        found = []
+        for feature in features[part]:
+            column, rows = _without_zeros(values, feature)
+            found.append(has_detail(_keys(column), _bin_max(edges, feature), rows))
+        return found
 
     needs_more = np.zeros(len(columns), bool)
     with closing(Workers(n_jobs)) as workers:
@@ -84,9 +86,18 @@ def choose_max_bins(
     return chosen
 
 
-def _keys(values: Array, feature: int) -> Float64Array:
+def _without_zeros(values: Array, feature: int) -> tuple[ValueArray, Array]:
+    """A column's other values, and their rows, or None for all. Equal values hide no detail."""
+    if issparse(values):
+        stored = slice(values.indptr[feature], values.indptr[feature + 1])
+        return values.data[stored], values.indices[stored]
+    column = values[:, feature]
+    rows = None if column.all() else np.flatnonzero(column)
+    return column if rows is None else column[rows], rows
+
+
+def _keys(column: ValueArray) -> Float64Array:
     """Missing values go past the last bin. NumPy sorts NaN several times more slowly."""
-    column = values[:, [feature]].toarray()[:, 0] if issparse(values) else values[:, feature]
     return np.fmin(column, np.inf, dtype=np.float64)
 
 
@@ -125,7 +136,8 @@ def _pair_keys(
     """Keys that order rows by their pair of bins, then along a Z curve; each pair's last key."""
     cells, z_order = np.zeros((2, values.shape[0]), np.int64)
     for axis, feature in enumerate(pair):
-        distinct, ranks = np.unique_inverse(_keys(values, feature))
+        column = values[:, [feature]].toarray()[:, 0] if issparse(values) else values[:, feature]
+        distinct, ranks = np.unique_inverse(_keys(column))
         cells = cells << 16 | _bin_max(edges, feature).searchsorted(distinct)[ranks]
         ranks = (ranks << _Z_BITS) // len(distinct)
         for bit in range(_Z_BITS):
