@@ -31,7 +31,7 @@ from gputrees.storage.format_2 import answer_for_old_names as _answer_for_old_na
 from gputrees.storage.values import UnsavedFunction
 from gputrees.training.boosting.custom_loss import CustomLoss
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "C45Classifier",

@@ -149,9 +149,14 @@ def test_a_table_past_a_limit_is_refused_before_it_is_read(shape, name):
             classifier("DecisionTree").fit(X, [0])
 
 
-def test_a_sparse_table_past_the_limit_is_refused():
-    with pytest.raises(ValueError, match="limit is 17,179,869,184"):
-        classifier("DecisionTree").fit(sparse.csr_array((200_000, 100_000)), np.zeros(200_000))
+def test_only_a_gpu_refuses_a_sparse_table_past_its_limit(device):
+    X, y = sparse.csr_array((200_000, 100_000)), np.zeros(200_000)
+    tree = classifier("DecisionTree", device=device)
+    if device == "cpu":
+        assert tree.fit(X, y).get_n_leaves() == 1
+    else:
+        with pytest.raises(ValueError, match="limit is 17,179,869,184"):
+            tree.fit(X, y)
 
 
 def test_time_zones_and_units_do_not_move_a_threshold(pd):
