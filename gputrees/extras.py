@@ -5,6 +5,7 @@ from typing import Any
 
 
 def require(module: str, extra: str) -> Any:
+    """Import `module`, or say which extra of this package brings it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

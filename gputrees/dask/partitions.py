@@ -26,12 +26,13 @@ from gputrees.training.executor import (
 )
 from gputrees.training.forest import bagging
 from gputrees.training.forest.fit import ForestParams
+from gputrees.training.forest.grower import do_nothing
 
 _RUNS_PER_THREAD = 8  # so that a slow or a lost worker delays little
 _SUMMED_CELLS = 1 << 25
 
 
-class ClusterValues(Executor):
+class ClusterExecutor(Executor):
     """A table whose partitions stay on the workers of a Dask cluster."""
 
     def __init__(self, client: Client, pieces: list[Piece], n_features: int) -> None:
@@ -46,21 +47,21 @@ class ClusterValues(Executor):
         parts = [self.client.submit(_column, block, key[1]) for block, _ in self.pieces]
         return np.concatenate(self.client.gather(parts))
 
-    def with_columns(self, columns: UInt8Array) -> "ClusterValues":
+    def with_columns(self, columns: UInt8Array) -> "ClusterExecutor":
         pieces = []
         for block, rows in self.pieces:
             added = shared(self.client, columns[rows.start : rows.stop])
             pieces.append(Piece(self.client.submit(_append_columns, block, added), rows))
-        return ClusterValues(self.client, pieces, self.shape[1] + columns.shape[1])
+        return ClusterExecutor(self.client, pieces, self.shape[1] + columns.shape[1])
 
-    def subset(self, rows: Int64Array) -> "ClusterValues":
+    def subset(self, rows: Int64Array) -> "ClusterExecutor":
         pieces = []
         for block, held in self.pieces:
             start, stop = np.searchsorted(rows, [held.start, held.stop]).tolist()
             if start < stop:
                 taken = self.client.submit(_take, block, rows[start:stop] - held.start, pure=False)
                 pieces.append(Piece(taken, range(start, stop)))
-        return ClusterValues(self.client, pieces, self.shape[1])
+        return ClusterExecutor(self.client, pieces, self.shape[1])
 
     def _n_threads(self) -> int:
         return max(sum(self.client.nthreads().values()), 1)
@@ -91,7 +92,7 @@ class ClusterValues(Executor):
         request: DeviceRequest,
         data: Dataset,
         params: ForestParams,
-        report: ProgressCallback = int,
+        report: ProgressCallback = do_nothing,
     ) -> ForestFit:
         client, table = self.client, self.find_bins(data, params.max_bins)
         bin_edges, rest = (

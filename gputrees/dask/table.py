@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Client, Future
 
-from gputrees.dask.partitions import ClusterValues
+from gputrees.dask.partitions import ClusterExecutor
 from gputrees.dask.tasks import Piece, shared
 from gputrees.data.precision import distinct_values, may_round, merge_distinct
 from gputrees.data.remote import RemoteTable
@@ -64,13 +64,13 @@ class ClusterTable(RemoteTable):
             schema = client.submit(_kept_apart, schema, feature, parts, pure=False).result()
         return schema, mask
 
-    def encode(self, schema: Schema) -> ClusterValues:
+    def encode(self, schema: Schema) -> ClusterExecutor:
         """The partitions as numbers, on the same workers."""
         blocks = self._each(_values_of, shared(self._client, schema))
         pieces = [
             piece._replace(block=block) for piece, block in zip(self._pieces, blocks, strict=True)
         ]
-        return ClusterValues(self._client, pieces, self.shape[1])
+        return ClusterExecutor(self._client, pieces, self.shape[1])
 
 
 def _first_row(block: Any) -> Any:

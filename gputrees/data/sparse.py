@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gputrees.data.arrays import dense_blocks
 from gputrees.data.binning import BinnedTable
-from gputrees.kernels.host.sparse_bins import densify
+from gputrees.kernels.host.densify import densify
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.bins import BinnedMatrix, binned_layout
 

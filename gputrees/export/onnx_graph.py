@@ -137,7 +137,7 @@ def _read_column(graph: _Graph, column: dict[str, Any]) -> str:
 
 
 def _category_keys(categories: list[Any]) -> tuple[Array, Int64Array]:
-    """And their codes. As in the schema, a fraction matches in either width of float."""
+    """The keys of the categories, and their codes. A fraction matches in either width of float."""
     codes = {category: code for code, category in enumerate(categories or [""])}
     for category in categories:
         if isinstance(category, float) and category % 1 > 0:

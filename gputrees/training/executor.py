@@ -26,6 +26,7 @@ from gputrees.training.boosting.local import LocalRounds
 from gputrees.training.boosting.rounds import BoostingInputs, Rounds
 from gputrees.training.forest import bagging
 from gputrees.training.forest.fit import ForestParams, fit_forest
+from gputrees.training.forest.grower import do_nothing
 
 ProgressCallback = Callable[[int], object]  # takes the number of trees just finished
 
@@ -59,7 +60,7 @@ class Executor(ABC):
         request: DeviceRequest,
         data: Dataset,
         params: ForestParams,
-        report: ProgressCallback = int,
+        report: ProgressCallback = do_nothing,
     ) -> ForestFit:
         """Bin the table and grow a tree or a forest on it."""
 
@@ -111,7 +112,7 @@ class LocalExecutor(Executor):
         request: DeviceRequest,
         data: Dataset,
         params: ForestParams,
-        report: ProgressCallback = int,
+        report: ProgressCallback = do_nothing,
     ) -> ForestFit:
         if request.device in ("auto", "cpu") and not data.n_categories.any():
             data = data._replace(values=sparse_if_mostly_zero(data.values))
@@ -166,7 +167,10 @@ def _bin(request: DeviceRequest, data: Dataset, max_bins: int | Int64Array) -> B
 
 
 def grow_from_binned(
-    request: DeviceRequest, data: Dataset, params: ForestParams, report: ProgressCallback = int
+    request: DeviceRequest,
+    data: Dataset,
+    params: ForestParams,
+    report: ProgressCallback = do_nothing,
 ) -> ForestFit:
     """Divide the trees among the request's devices. `data.values` is a `BinnedTable`."""
 

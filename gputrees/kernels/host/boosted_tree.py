@@ -7,7 +7,7 @@ from numba import int64
 
 from gputrees.kernels.jit.decorators import allocating_function, allocating_kernel
 from gputrees.kernels.layout.arrays import Int64Array, RecordArray
-from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext
+from gputrees.kernels.layout.boosting import CATEGORICAL_GAP, BoostingContext
 from gputrees.kernels.layout.level_wise import FinishedTrees
 from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Tree
 from gputrees.kernels.rules.boosting.gain import QuantizedParams, value_unit
@@ -34,7 +34,7 @@ def _compact_trees(
     boost: BoostingContext, finished: FinishedTrees, first_column: int
 ) -> list[TreeArrays]:
     trees = []
-    for tree, (start, stop) in enumerate(finished.spans):
+    for tree, (start, stop) in enumerate(finished.node_ranges):
         quantized = quantized_params_of(boost, finished.gradient_bounds, tree)
         nodes, bitsets = finished.nodes[start:stop], finished.category_bitsets[start:stop]
         column = (first_column + tree) % boost.newton.n_trees
@@ -86,7 +86,7 @@ def compact_tree(
         write_raw_split(boost, node, n_words, split)
         split.left, split.right = children[node.child], children[node.child + 1]
         split.rows_before, split.gain = n_rows, score_in(node.key) * gain_unit(quantized)
-        if node.gap == IN_RANKS:
+        if node.gap == CATEGORICAL_GAP:
             feature = bin_split_of_node(boost.forest.params, node).feature
             for word in range(bitset_words(boost.categories.counts[feature])):
                 words[n_words] = category_bitsets[index, word]

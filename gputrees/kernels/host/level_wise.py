@@ -54,8 +54,8 @@ class RoundTrees(NamedTuple):
 class Level(NamedTuple):
     """The nodes that have histograms: the roots, or pairs of siblings."""
 
-    trees: Int64Array  # [position]
-    indices: Int64Array  # [position]: among the nodes of the tree
+    trees: Int64Array  # [level_node]
+    indices: Int64Array  # [level_node]: among the nodes of the tree
 
 
 class SearchScratch(NamedTuple):
@@ -125,13 +125,13 @@ def find_splits(
     histograms: Histogram,
     scratch: SearchScratch,
 ) -> None:
-    """Record the best split of each node of a level, from `histograms[position, bin, kind]`."""
+    """Record the best split of each node of a level, from `histograms[level_node, bin, kind]`."""
     params = boost.forest.params
-    for position in range(level.trees.size):
+    for level_node in range(level.trees.size):
         tree, index, histogram = (
-            level.trees[position],
-            level.indices[position],
-            histograms[position],
+            level.trees[level_node],
+            level.indices[level_node],
+            histograms[level_node],
         )
         node, groups = trees.nodes[tree, index], trees.interaction_groups[tree, index]
         if not node_may_split(params, node):
@@ -169,12 +169,12 @@ def rank_splits(max_leaves: int, trees: RoundTrees, first_new: Int64Array) -> No
 def split_nodes(
     boost: BoostingContext, trees: RoundTrees, level: Level, smaller_sides: Int64Array
 ) -> None:
-    """Create the children of a level's nodes, and write `smaller_sides[position]`."""
+    """Create the children of a level's nodes, and write `smaller_sides[level_node]`."""
     params = boost.forest.params
-    for position in range(level.trees.size):
-        tree, index = level.trees[position], level.indices[position]
+    for level_node in range(level.trees.size):
+        tree, index = level.trees[level_node], level.indices[level_node]
         nodes, orders, left = trees.nodes[tree], trees.orders[tree], trees.n_nodes[tree]
-        smaller_sides[position] = NOT_SEARCHED
+        smaller_sides[level_node] = NOT_SEARCHED
         if is_within_limit(params.max_leaves, nodes[index], orders[index]):
             quantized = quantized_params_of(boost, trees.gradient_bounds, tree)
             create_children(boost, quantized, nodes, trees.interaction_groups[tree], index, left)
@@ -183,4 +183,4 @@ def split_nodes(
             trees.n_nodes[tree] += 2
             side = smaller_side(nodes[index])
             if node_may_split(params, nodes[left + 1 - side]):
-                smaller_sides[position] = side
+                smaller_sides[level_node] = side

@@ -33,7 +33,7 @@ BOOSTING_NODE = np.dtype(
         ("left_hessian", "i8"),
         ("left_count", "i8"),
         ("key", "i8"),
-        ("gap", "i4"),  # empty bins above the threshold; IN_RANKS for a set of categories
+        ("gap", "i4"),  # empty bins above the threshold; CATEGORICAL_GAP for a set of categories
         ("has_missing", "i4"),
         ("depth", "i4"),
         ("child", "i4"),  # the left one, which the right follows; 0 while it is a leaf
@@ -44,7 +44,7 @@ BOOSTING_NODE = np.dtype(
     ],
     align=True,
 )
-IN_RANKS = -1
+CATEGORICAL_GAP = -1
 
 
 class NewtonParams(NamedTuple):

@@ -84,7 +84,7 @@ class FeatureOrders(NamedTuple):
 
 
 class ForestContext(NamedTuple):
-    """Everything that decides the trees. Code for a part that is None is not even compiled."""
+    """Everything that decides the trees. The CPU compiles no code for a part that is None."""
 
     binned: BinnedMatrix
     bin_edges: BinEdges

@@ -35,7 +35,7 @@ class ScoredRows(NamedTuple):
 class FinishedTrees(NamedTuple):
     """Grown trees, in order. A node's `child` counts from the root of its own tree."""
 
-    spans: Int64Array  # [tree, start or stop]: of its nodes
+    node_ranges: Int64Array  # [tree, start or stop]: of its nodes
     gradient_bounds: Float64Array  # [tree, gradient or hessian]
     nodes: RecordArray  # BOOSTING_NODE
     category_bitsets: Int64Array  # [node, word]

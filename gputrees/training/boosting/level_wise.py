@@ -107,5 +107,5 @@ def _with_siblings(smaller: Histogram, last_level: Histogram, splits: LevelSplit
 def _as_finished(trees: RoundTrees) -> FinishedTrees:
     starts = np.arange(len(trees.nodes)) * trees.nodes.shape[1]
     bitsets = trees.category_bitsets.reshape(trees.nodes.size, trees.category_bitsets.shape[2])
-    spans = np.c_[starts, starts + trees.n_nodes]
-    return FinishedTrees(spans, trees.gradient_bounds, trees.nodes.ravel(), bitsets)
+    node_ranges = np.c_[starts, starts + trees.n_nodes]
+    return FinishedTrees(node_ranges, trees.gradient_bounds, trees.nodes.ravel(), bitsets)

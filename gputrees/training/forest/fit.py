@@ -26,7 +26,7 @@ from gputrees.training.forest.bagging import (
     balanced_weight_scale,
     plan_sampling,
 )
-from gputrees.training.forest.grower import GrowthCallbacks, grow_trees
+from gputrees.training.forest.grower import GrowthCallbacks, do_nothing, grow_trees
 from gputrees.training.forest.postprocess import add_category_guards, clip_to_bounds, fill_leaves
 
 UNLIMITED = 2**31 - 1
@@ -62,7 +62,7 @@ def fit_forest(
     backend: Backend,
     data: Dataset,
     params: ForestParams,
-    report: Callable[[int], object] = int,
+    report: Callable[[int], object] = do_nothing,
 ) -> tuple[Forest, RowSampling]:
     """Grow the trees on one device, and return them with how their rows were sampled.
 

@@ -11,12 +11,16 @@ from gputrees.model.forest import gather_trees, tree_in
 from gputrees.training.forest.best_first import LeafBudget, best_first_leaves
 
 
+def do_nothing(*arguments: object) -> None:
+    """The default callback."""
+
+
 class GrowthCallbacks(NamedTuple):
     """What the host does around the growth of a batch of trees."""
 
     weigh: Callable[[range], UInt32Array] | None = None  # [tree, row], in place of a bootstrap
     finish: Callable[[Tree, Array], Tree] | None = None  # also gets its samples, or None
-    report: Callable[[int], object] = int  # gets the number of trees that were just finished
+    report: Callable[[int], object] = do_nothing  # gets the number of trees just finished
 
 
 def grow_trees(
@@ -68,7 +72,7 @@ def _grow_best_first(
     builder.prune_to_max_leaves(best_first_leaves(splits, overgrown.offsets, context))
 
 
-def grow_levels(builder: ForestBuilder, on_level: Callable[[], object] = int) -> None:
+def grow_levels(builder: ForestBuilder, on_level: Callable[[], object] = do_nothing) -> None:
     """Advance a batch of trees a level at a time, until no node is left to split."""
     while builder.open_level():
         on_level()

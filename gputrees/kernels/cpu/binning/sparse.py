@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from gputrees.kernels.cpu.binning.dense import append_bins, empty_edges, from_rows, trimmed
+from gputrees.kernels.host.densify import densify
 from gputrees.kernels.host.memory import read_only
-from gputrees.kernels.host.sparse_bins import densify
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
 from gputrees.kernels.layout.arrays import BinArray, Int32Array, Int64Array, ValueArray

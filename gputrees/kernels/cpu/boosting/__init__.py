@@ -1,1 +1,1 @@
-"""Boosted trees on the CPU: histograms that are kept for subtraction, and a team of threads."""
+"""Boosted trees on the CPU: histograms that are kept for subtraction, and a group of threads."""

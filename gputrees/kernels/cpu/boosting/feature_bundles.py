@@ -27,7 +27,7 @@ UNSHARED = -1
 _BYTE_VALUES = 256
 _MOST_BINS_TO_SHARE = 48
 _ROWS_PER_SHARED_BIN = 256  # with fewer, visiting a bundle's bins costs more than sharing saves
-_STORED_PER_LISTED_BIN = 4  # a sparse feature with fewer values for each of its bins is rare
+_STORED_PER_LISTED_BIN = 4  # the values for each bin that a sparse feature needs to be listed
 _MOST_TRANSPOSED_BYTES = 64  # of a row; a copy by columns halves the time to partition a tall table
 
 
@@ -35,15 +35,17 @@ class BinMaps(NamedTuple):
     """From a shared bundle's bins to those of one of its features. Each has a row here."""
 
     feature_bins: UInt8Array  # [map, bin of the bundle]
-    rare_first: UInt8Array  # [map]: the bundle's bins by the feature's; its default comes last
-    n_rare: Int64Array  # [map]: how many come before the default's
+    nondefault_first: (
+        UInt8Array  # [map]: the bundle's bins by the feature's; its default comes last
+    )
+    n_nondefault: Int64Array  # [map]: how many come before the default's
 
 
 class FeatureBundles(NamedTuple):
     """The bundles' bins, by row for histograms and by column for partitions. Narrow ones lead."""
 
     n_narrow: int
-    first_rare: int  # bundles from here on have no room in a histogram: see `sparse_columns`
+    first_unlisted: int  # bundles from here on have no room in a histogram: see `sparse_columns`
     by_row: UInt8Array  # flat: `row_bytes` a row, of the narrow bundles
     row_bytes: int
     columns: BinArray  # flat: a bin is at `row * row_stride + bundle * bundle_stride`
@@ -94,7 +96,7 @@ def bundle_features(
     first_bins = np.cumsum([0, *sizes])
     return FeatureBundles(
         n_narrow=n_narrow,
-        first_rare=len(bundles),
+        first_unlisted=len(bundles),
         # `aligned` leaves a line free after its array, so a word can be loaded at any byte.
         by_row=np.lib.stride_tricks.as_strided(by_row, (by_row.size + 8,), (1,)),
         row_bytes=by_row.shape[1],
@@ -118,15 +120,15 @@ def bundle_sparse_features(
 ) -> FeatureBundles:
     """Lay out a table that has no dense bins: a bundle for each feature that could be split on.
 
-    All but the rare ones are listed, and count as narrow. `columns` is room for the one feature
+    Those with enough values are listed, and count as narrow. `columns` is room for the one feature
     that a node is being partitioned by.
     """
     (csc, csr, zero_bins), n_rows = sparse, len(sparse.csr.indptr) - 1
     n_stored, sizes = np.diff(csc.indptr), (n_bins + WIDTH - 1) // WIDTH * WIDTH
     could_split = n_stored >= min(min_samples_leaf, n_stored.max())  # keep at least one
     is_listed = could_split & (n_stored >= _STORED_PER_LISTED_BIN * sizes)
-    listed, rare = np.flatnonzero(is_listed), np.flatnonzero(could_split & ~is_listed)
-    features = np.concatenate([listed, rare])
+    listed, unlisted = np.flatnonzero(is_listed), np.flatnonzero(could_split & ~is_listed)
+    features = np.concatenate([listed, unlisted])
     bundle_of = np.zeros(len(n_bins), np.int64)
     bundle_of[features] = np.arange(len(features))
     first_bins = np.append(0, np.where(is_listed, sizes, 0)[features].cumsum())
@@ -136,7 +138,7 @@ def bundle_sparse_features(
     starts = np.append(0, is_entry.cumsum())[csr.indptr]
     return FeatureBundles(
         n_narrow=len(listed),
-        first_rare=len(listed),
+        first_unlisted=len(listed),
         by_row=np.empty(0, np.uint8),
         row_bytes=0,
         columns=np.empty(n_rows, zero_bins.dtype),
@@ -151,7 +153,7 @@ def bundle_sparse_features(
         maps=_bin_maps([]),
         sparse_bins=new_sparse_bins(first_bins, zero_bins[listed], starts, entries),
         sparse_columns=SparseColumns(
-            csc, zero_bins, np.empty(n_rows if len(rare) else 0, np.int32)
+            csc, zero_bins, np.empty(n_rows if len(unlisted) else 0, np.int32)
         ),
     )
 
@@ -192,8 +194,8 @@ def _bin_maps(feature_bins: list[Int64Array]) -> BinMaps:
     is_default = [bins == np.bincount(bins).argmax() for bins in feature_bins]
     return BinMaps(
         feature_bins=as_rows(feature_bins),
-        rare_first=as_rows(list(map(np.lexsort, zip(feature_bins, is_default, strict=True)))),
-        n_rare=np.array([np.count_nonzero(~flags) for flags in is_default], np.int64),
+        nondefault_first=as_rows(list(map(np.lexsort, zip(feature_bins, is_default, strict=True)))),
+        n_nondefault=np.array([np.count_nonzero(~flags) for flags in is_default], np.int64),
     )
 
 

@@ -1,6 +1,6 @@
-"""Reading a sparse table's columns for a boosted tree: to search rare features, and to partition.
+"""Reading a sparse table's columns for a boosted tree: to search and to partition.
 
-A *rare* feature has about as many bins as stored values. Its bins would swell the histogram that
+An *unlisted* feature has about a bin for each stored value. Its bins would swell the histogram that
 every leaf keeps, and building them afresh for each search costs no more than subtracting them.
 """
 
@@ -28,7 +28,7 @@ class SparseColumns(NamedTuple):
 
     csc: CompressedBins
     zero_bins: BinArray  # [feature]
-    node_of_row: Int32Array  # its leaf in the growing tree; empty if no feature is rare
+    node_of_row: Int32Array  # its leaf in the growing tree; empty if no feature is unlisted
 
 
 def no_sparse_columns(dtype: np.dtype) -> SparseColumns:
@@ -55,7 +55,7 @@ def unassign_rows(columns: SparseColumns, rows: range) -> None:
 
 @inline_function
 def count_stored(columns: SparseColumns, feature: int, node_index: int) -> int:
-    """How many of a node's rows have a stored value of a rare feature."""
+    """How many of a node's rows have a stored value of an unlisted feature."""
     csc, count = columns.csc, 0
     for index in range(csc.indptr[feature], csc.indptr[feature + 1]):
         count += columns.node_of_row[csc.indices[uint64(index)]] == node_index
@@ -63,7 +63,7 @@ def count_stored(columns: SparseColumns, feature: int, node_index: int) -> int:
 
 
 @noinline_function
-def add_rare_feature(
+def add_unlisted_feature(
     columns: SparseColumns,
     feature: int,
     node_index: int,

@@ -7,7 +7,7 @@ from numba import int64, uint64
 
 from gputrees.kernels.cpu.boosting.feature_bundles import NARROW_BINS, UNSHARED, FeatureBundles
 from gputrees.kernels.cpu.boosting.packing import Packing, count_in, node_pair, unpacked
-from gputrees.kernels.cpu.boosting.sparse_columns import add_rare_feature, count_stored
+from gputrees.kernels.cpu.boosting.sparse_columns import add_unlisted_feature, count_stored
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
@@ -26,7 +26,9 @@ from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_
 class SearchScratch(NamedTuple):
     """Room to read one feature's histogram. The first index of each array is the thread's part."""
 
-    unbundled: Histogram  # [part, plane, 2 * bin]: of a feature that shares its bundle, or is rare
+    unbundled: (
+        Histogram  # [part, plane, 2 * bin]: of a feature that shares its bundle, or is unlisted
+    )
     category_stats: Int64Array  # [part, bin, 2]
     ranks: UInt8Array  # [part, bin]
     by_rank: Histogram  # [part, plane, 2 * rank]
@@ -64,7 +66,7 @@ def rows_outside_default_bin(
     histogram: Histogram,
 ) -> int:
     """How many of a node's rows lie outside the bundle's default bin; all, if it has none."""
-    if bundle >= bundles.first_rare:
+    if bundle >= bundles.first_unlisted:
         return count_stored(bundles.sparse_columns, bundles.features[bundle], node_index)
     default_bins = bundles.sparse_bins.default_bins
     if bundle >= default_bins.size:
@@ -104,7 +106,7 @@ def feature_bins(
 
 
 @inline_function
-def rare_feature_bins(
+def unlisted_feature_bins(
     bundles: FeatureBundles,
     packing: Packing,
     pairs: Int64Array,
@@ -116,7 +118,7 @@ def rare_feature_bins(
     """Build, in `out`, the bins of a feature that has none in the node's histogram."""
     n_bins = bundles.n_bins[bundles.bundle_of[feature]]
     _clear(out, n_bins)
-    add_rare_feature(bundles.sparse_columns, feature, node_index, node, packing, pairs, out)
+    add_unlisted_feature(bundles.sparse_columns, feature, node_index, node, packing, pairs, out)
     return FeatureBins(out, 0, n_bins, 0)
 
 
@@ -151,15 +153,15 @@ def _unbundle(
 ) -> None:
     """Add up a feature's bins from its bundle's. Its default bin takes what the others leave."""
     maps, index = bundles.maps, bundles.map_of[feature]
-    to_feature_bin, order = maps.feature_bins[index], maps.rare_first[index]
-    n_rare = maps.n_rare[index]
+    to_feature_bin, order = maps.feature_bins[index], maps.nondefault_first[index]
+    n_nondefault = maps.n_nondefault[index]
     for plane in range(len(histogram)):
         pairs = histogram[plane, 2 * bundles.first_bins[bundles.bundle_of[feature]] :]
         sums = out[plane]
         gradient, word = node_pair(packing, node, plane)
         target, first, second = to_feature_bin[order[0]], 0, 0
         # The last turn reaches the default bin, and so stores the sums of the bin before it.
-        for position in range(n_rare + 1):
+        for position in range(n_nondefault + 1):
             bundle_bin = uint64(order[uint64(position)])
             if to_feature_bin[bundle_bin] != target:
                 vector.add_pair(sums, 2 * int64(target), first, second)

@@ -21,8 +21,8 @@ from gputrees.kernels.cpu.boosting.split_search import (
     FeatureBins,
     best_split,
     feature_bins,
-    rare_feature_bins,
     rows_outside_default_bin,
+    unlisted_feature_bins,
 )
 from gputrees.kernels.cpu.boosting.workspace import (
     COMPUTE_GRADIENTS,
@@ -207,9 +207,9 @@ def _bins_of(
     """A feature's bins in a node, until the part asks for another's."""
     bundles, packing, workspace = context.bundles, context.packing, context.workspace
     node, scratch = context.tree.nodes[index], workspace.scratch
-    if bundles.bundle_of[feature] >= bundles.first_rare:
+    if bundles.bundle_of[feature] >= bundles.first_unlisted:
         out = scratch.unbundled[part]
-        return rare_feature_bins(bundles, packing, workspace.pairs, index, node, feature, out)
+        return unlisted_feature_bins(bundles, packing, workspace.pairs, index, node, feature, out)
     return feature_bins(context.boost, bundles, packing, node, feature, histogram, scratch, part)
 
 

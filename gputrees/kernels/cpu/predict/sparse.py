@@ -76,7 +76,7 @@ def count_steps(trees: Trees) -> float:
 
 
 def find_default_paths(trees: Trees, n_features: int) -> DefaultPaths:
-    """Of trees without categorical splits."""
+    """List the default paths of trees without categorical splits."""
     roots = trees.offsets[:-1, 0].copy()
     features = feature_in(np.delete(trees.splits["feature_flags"], roots))
     feature_starts = np.cumsum(np.append(0, np.bincount(features, minlength=n_features)))

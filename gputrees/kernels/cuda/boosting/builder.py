@@ -128,7 +128,7 @@ class CudaBoostingBuilder(CudaRows):
         n_trees, n_nodes = int(progress["n_stored_trees"]), int(progress["n_stored_nodes"])
         stored = self._trees.finished
         finished = FinishedTrees(
-            copy_to_host(stored.spans[:n_trees]),
+            copy_to_host(stored.node_ranges[:n_trees]),
             copy_to_host(stored.gradient_bounds[:n_trees]),
             download_records(stored.nodes, n_nodes),
             copy_to_host(stored.category_bitsets[:n_nodes]),

@@ -77,7 +77,7 @@ def check_batch(
     now.phase, now.n_replays = GROWING, now.n_replays + 1
     n_trees, n_nodes, is_growing = _count_trees(now, states, n_columns), now.n_stored_nodes, False
     for tree in range(n_trees):
-        state, span = states[tree], finished.spans[now.n_stored_trees + tree]
+        state, span = states[tree], finished.node_ranges[now.n_stored_trees + tree]
         span[0], span[1] = n_nodes, n_nodes + state.n_nodes
         n_nodes += state.n_nodes
         if state.is_growing:
@@ -124,8 +124,8 @@ def finish_trees(
     if not is_in_phase(progress[0], FINISHING, tree, boost.newton.n_trees):
         return
     stored = progress[0].n_stored_trees + tree
-    first = finished.spans[stored, 0]
-    n_nodes = finished.spans[stored, 1] - first
+    first, stop = finished.node_ranges[stored, 0], finished.node_ranges[stored, 1]
+    n_nodes = stop - first
     records, orders, values = nodes.records[tree], nodes.orders[tree], predictions.values[tree]
     quantized = quantized_params_of(boost, gradient_bounds, tree)
     for index in range(cuda.threadIdx.x, n_nodes, _FINISHING_THREADS):

@@ -30,7 +30,7 @@ from gputrees.kernels.cuda.warp import (
     warp_sum,
 )
 from gputrees.kernels.layout.arrays import Int32Array, RecordArray
-from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext, GradientSums
+from gputrees.kernels.layout.boosting import CATEGORICAL_GAP, BoostingContext, GradientSums
 from gputrees.kernels.rules.boosting.best_first import (
     count_earlier_splits,
     is_within_limit,
@@ -64,12 +64,10 @@ def create_roots(
         return
     root = nodes.records[tree, 0]
     if cuda.threadIdx.x == 0:
-        quantized, sums = (
-            quantized_params_of(boost, rows.gradient_bounds, tree),
-            rows.root_sums[tree],
-        )
+        quantized = quantized_params_of(boost, rows.gradient_bounds, tree)
+        sums = rows.root_sums[tree]
         number = progress[0].round * n_columns + progress[0].first_column + tree
-        root_sums = GradientSums(sums[0], sums[1], sums[2])
+        root_sums = GradientSums(gradient=sums[0], hessian=sums[1], count=sums[2])
         create_root(boost, quantized, root, nodes.interaction_groups[tree, 0], number, root_sums)
         splits.packed[tree, 0], search.keys[tree, 0] = 0, NO_SPLIT
         start_order(nodes.orders[tree, 0], 0)
@@ -166,7 +164,9 @@ def split_nodes(
         parent, left = records[index], n_nodes + position
         quantized = quantized_params_of(boost, rows.gradient_bounds, tree)
         create_children(boost, quantized, records, nodes.interaction_groups[tree], index, left)
-        splits.packed[tree, index] = pack_split(left, int64(parent.gap == IN_RANKS), parent.key)
+        splits.packed[tree, index] = pack_split(
+            left, int64(parent.gap == CATEGORICAL_GAP), parent.key
+        )
         larger = 1 - smaller_side(parent)
         # The pool has the parent's histogram only if the last step searched it.
         subtracts = index >= first_new and node_may_split(params, records[left + larger])

@@ -36,10 +36,10 @@ class StridedBins(NamedTuple):
 
 @inline_function
 def pack_split(
-    child: ScalarOrVector, is_set: ScalarOrVector, key: ScalarOrVector
+    child: ScalarOrVector, is_categorical: ScalarOrVector, key: ScalarOrVector
 ) -> ScalarOrVector:
     """A split in one word, so that a row needs one load. The left child replaces the score."""
-    return (child << 33) | (is_set << 32) | (key & 0xFFFFFFFF)
+    return (child << 33) | (is_categorical << 32) | (key & 0xFFFFFFFF)
 
 
 @device_function
@@ -75,35 +75,35 @@ def move_rows(
         return
     is_listed = cuda.shared.array(MAX_NEW_NODES, np.bool_)
     entries = cuda.shared.array(MAX_NEW_NODES, np.int32)  # counted, then the first reserved
-    positions = cuda.local.array(_THREAD_ROWS, np.int32)
+    new_nodes = cuda.local.array(_THREAD_ROWS, np.int32)
     offsets = cuda.local.array(_THREAD_ROWS, np.int32)
-    for position in range(cuda.threadIdx.x, n_new, _THREADS):
-        is_listed[position] = cursors[position] != NOT_LISTED
+    for new_node in range(cuda.threadIdx.x, n_new, _THREADS):
+        is_listed[new_node] = cursors[new_node] != NOT_LISTED
     for row_block in items_of_block((nodes.size + BLOCK_ROWS - 1) // BLOCK_ROWS):
-        for position in range(cuda.threadIdx.x, n_new, _THREADS):
-            entries[position] = 0
+        for new_node in range(cuda.threadIdx.x, n_new, _THREADS):
+            entries[new_node] = 0
         first_row = row_block * BLOCK_ROWS + cuda.threadIdx.x
         # Loads and stores have separate loops, so that all of a thread's loads can overlap.
         for step in range(_THREAD_ROWS):
-            row, positions[step] = first_row + step * _THREADS, -1
+            row, new_nodes[step] = first_row + step * _THREADS, -1
             if row < nodes.size and nodes[uint64(row)] != NOT_SAMPLED:
                 child = next_node(params, table, splits, tree, nodes[uint64(row)], row)
-                positions[step] = child - first_new
+                new_nodes[step] = child - first_new
         cuda.syncthreads()
         for step in range(_THREAD_ROWS):
             offsets[step] = -1
-            if positions[step] >= 0:
+            if new_nodes[step] >= 0:
                 if not only_count:
-                    nodes[uint64(first_row + step * _THREADS)] = first_new + positions[step]
-                if is_listed[uint32(positions[step])]:
-                    offsets[step] = cuda.atomic.add(entries, uint32(positions[step]), 1)
+                    nodes[uint64(first_row + step * _THREADS)] = first_new + new_nodes[step]
+                if is_listed[uint32(new_nodes[step])]:
+                    offsets[step] = cuda.atomic.add(entries, uint32(new_nodes[step]), 1)
         cuda.syncthreads()
-        for position in range(cuda.threadIdx.x, n_new, _THREADS):
-            if entries[position]:
-                entries[position] = cuda.atomic.add(cursors, position, entries[position])
+        for new_node in range(cuda.threadIdx.x, n_new, _THREADS):
+            if entries[new_node]:
+                entries[new_node] = cuda.atomic.add(cursors, new_node, entries[new_node])
         cuda.syncthreads()
         for step in range(_THREAD_ROWS):
             if offsets[step] >= 0 and not only_count:
-                entry = uint32(entries[uint32(positions[step])] + offsets[step])
+                entry = uint32(entries[uint32(new_nodes[step])] + offsets[step])
                 rows.listed[uint64(tree), entry] = first_row + step * _THREADS
         cuda.syncthreads()

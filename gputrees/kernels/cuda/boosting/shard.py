@@ -11,7 +11,7 @@ from gputrees.kernels.cuda.boosting.workspace import CELL_BYTES, new_row_state
 from gputrees.kernels.cuda.memory import free_bytes, overwrite_records
 from gputrees.kernels.cuda.transfers import copy_to_host
 from gputrees.kernels.layout.arrays import Float64Array, Histogram, Int64Array
-from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext, LossInputs
+from gputrees.kernels.layout.boosting import CATEGORICAL_GAP, BoostingContext, LossInputs
 from gputrees.kernels.layout.level_wise import LevelSplits
 
 
@@ -70,8 +70,8 @@ class CudaShard(CudaRows):
         self._n_nodes += 2 * np.bincount(splits.trees, minlength=self._n_trees)
         states["n_nodes"] = self._n_nodes
         packed = np.zeros((self._n_trees, self._n_nodes.max()), np.int64)
-        is_set = (splits.nodes["gap"] == IN_RANKS).astype(np.int64)
-        packed[parents] = pack_split(left_children, is_set, splits.nodes["key"])
+        is_categorical = (splits.nodes["gap"] == CATEGORICAL_GAP).astype(np.int64)
+        packed[parents] = pack_split(left_children, is_categorical, splits.nodes["key"])
         bitsets = np.zeros((*packed.shape, splits.category_bitsets.shape[1]), np.int64)
         bitsets[parents] = splits.category_bitsets
         cursors = np.full(self._rows.cursors.shape, NOT_LISTED, np.int32)

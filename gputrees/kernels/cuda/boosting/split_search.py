@@ -36,7 +36,7 @@ from gputrees.kernels.layout.arrays import (
     UInt8Array,
 )
 from gputrees.kernels.layout.boosting import (
-    IN_RANKS,
+    CATEGORICAL_GAP,
     BoostingContext,
     FeatureHistogram,
     GradientSums,
@@ -283,7 +283,7 @@ def record_splits(
             write_split(boost.forest.params, node, key, sums, left, gap, is_ranked)
             record_path_gain(nodes.records[tree], nodes.orders[tree], index)
         cuda.syncthreads()
-        if node.gap == IN_RANKS:
+        if node.gap == CATEGORICAL_GAP:
             n_categories = boost.categories.counts[feature]
             first_bin = rankings.first_bins[rankings.numbers[feature]]
             ranks = rankings.ranks[tree, position, first_bin : first_bin + n_categories + 1]

@@ -157,7 +157,7 @@ def new_tree_arrays(
             values=cp.empty(shape),
         ),
         FinishedTrees(
-            spans=cp.empty((n_stored, 2), np.int64),
+            node_ranges=cp.empty((n_stored, 2), np.int64),
             gradient_bounds=cp.empty((n_stored, 2)),
             nodes=empty_records(n_stored_nodes, BOOSTING_NODE),
             category_bitsets=cp.empty((n_stored_nodes, n_words), np.int64),

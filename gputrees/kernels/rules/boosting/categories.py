@@ -59,7 +59,7 @@ def summarize_bins(
 def order_of_categories(
     boost: BoostingContext, node: Record, feature: int, summary: CategorySummary
 ) -> CategoryOrder:
-    """From the summary of all of them."""
+    """How a node orders a feature's categories, given the summary of them all."""
     forest_node = as_forest_node(node.seed, node.count)
     return order_categories(False, forest_node, feature, summary, _min_rows(boost, node, feature))
 

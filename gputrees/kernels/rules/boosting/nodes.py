@@ -17,7 +17,12 @@ from gputrees.kernels.layout.arrays import (
     RecordArray,
 )
 from gputrees.kernels.layout.bins import MISSING_BIN
-from gputrees.kernels.layout.boosting import IN_RANKS, BoostingContext, GradientSums, GrowingTree
+from gputrees.kernels.layout.boosting import (
+    CATEGORICAL_GAP,
+    BoostingContext,
+    GradientSums,
+    GrowingTree,
+)
 from gputrees.kernels.layout.forest import Node, TreeParams
 from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from gputrees.kernels.rules.boosting.gain import QuantizedParams, node_value, quantize_params
@@ -201,9 +206,11 @@ def bin_split_of_node(params: TreeParams, node: Record) -> BinSplit:
 
 
 @inline_function
-def split_sends_left(bin_split: BinSplit, is_set: bool, bitset: Int64Array, bin_index: int) -> bool:
+def split_sends_left(
+    bin_split: BinSplit, is_categorical: bool, bitset: Int64Array, bin_index: int
+) -> bool:
     """Whether a bin goes left: by `bitset[word]` in a split on a set of categories."""
-    if is_set and bin_index != MISSING_BIN:
+    if is_categorical and bin_index != MISSING_BIN:
         category = bin_index - 1
         return (bitset[category >> 6] >> (category & 63)) & 1 == 1
     return bin_goes_left(bin_split, int64(bin_index))
@@ -212,7 +219,7 @@ def split_sends_left(bin_split: BinSplit, is_set: bool, bitset: Int64Array, bin_
 @inline_function
 def node_sends_left(bin_split: BinSplit, node: Record, bitset: Int64Array, bin_index: int) -> bool:
     """`split_sends_left`, for the node's best split."""
-    return split_sends_left(bin_split, node.gap == IN_RANKS, bitset, bin_index)
+    return split_sends_left(bin_split, node.gap == CATEGORICAL_GAP, bitset, bin_index)
 
 
 @inline_function
@@ -221,7 +228,7 @@ def write_raw_split(boost: BoostingContext, node: Record, first_word: int, split
     bin_split = bin_split_of_node(boost.forest.params, node)
     partition = PartitionResult(node.left_count, int64(node.gap), node.has_missing != 0)
     flags = pack_feature_flags(bin_split, partition, node.count)
-    if node.gap == IN_RANKS:
+    if node.gap == CATEGORICAL_GAP:
         split.feature_flags, split.threshold = flags | IS_CATEGORICAL, first_word
     else:
         split.feature_flags = flags

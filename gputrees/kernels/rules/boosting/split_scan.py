@@ -9,7 +9,7 @@ from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Int64Array, Record, UInt8Array
 from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
 from gputrees.kernels.layout.boosting import (
-    IN_RANKS,
+    CATEGORICAL_GAP,
     BoostingContext,
     FeatureHistogram,
     GradientSums,
@@ -120,7 +120,7 @@ def write_split(
     if bin_split_of_key(params, key).bin_threshold == MAX_BIN:  # only missing values go right
         node.gap = 0
     else:
-        node.gap = IN_RANKS if is_ranked else gap
+        node.gap = CATEGORICAL_GAP if is_ranked else gap
 
 
 @inline_function
@@ -136,6 +136,6 @@ def record_best_split(
     bin_split = bin_split_of_key(params, key)
     left, gap = sum_left_side(bin_split, histogram, range(histogram.counts.size))
     write_split(params, node, key, histogram, left, gap, ranks.size > 0)
-    if node.gap == IN_RANKS:
+    if node.gap == CATEGORICAL_GAP:
         for word in range(bitset_words(ranks.size - 1)):
             bitset[word] = bitset_word(ranks, bin_split, word)

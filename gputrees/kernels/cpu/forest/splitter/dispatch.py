@@ -6,7 +6,7 @@
 | `brute_force` | The smallest nodes, and extra trees                                     |
 | `sparse`      | In place of those two, a sparse table's stored values                   |
 | `sorted_scan` | More classes than a histogram's words can hold                          |
-| `general`     | Every other criterion, constraints, multiway splits and several labels  |
+| `general`     | Every other criterion, constraints, multiway splits and several class outputs  |
 
 Each takes `listed`, a range of the features in `scratch.features`.
 """
@@ -46,7 +46,18 @@ from gputrees.kernels.rules.multiway import choose_by_ratio
 from gputrees.kernels.rules.random import order_start
 from gputrees.kernels.rules.split_key import NO_SPLIT
 
-_UNPACKED = SumLayout(0, 0, 0.0, 0, False, 0, 0, 0, 0)  # no words: the rows must be sorted
+# No words: the rows must be sorted.
+_UNPACKED = SumLayout(
+    n_rows=0,
+    weight=0,
+    scale=0.0,
+    n_words=0,
+    has_wide_sums=False,
+    count_bits=0,
+    weight_bits=0,
+    classes=0,
+    classes_per_word=0,
+)
 
 
 @inline_function
@@ -73,19 +84,19 @@ def _list_features(
     context: ForestContext,
     scratch: Scratch,
     current: NodeContext,
-    ranks: range,
+    feature_ranks: range,
 ) -> int:
     """Fill `features` and `feature_ranks`, but for those known to be constant; return how many."""
     node, rows, _ = current
     if sparse is not None and reads_stored_values(sparse, rows):
-        if is_cheaper_by_row(sparse, rows, ranks.stop - ranks.start):
-            return group_by_feature(sparse, context, scratch, current, ranks)
+        if is_cheaper_by_row(sparse, rows, feature_ranks.stop - feature_ranks.start):
+            return group_by_feature(sparse, context, scratch, current, feature_ranks)
         stamp_rows(rows, scratch.sparse)
     order, count = order_start(context, node), 0
-    for first in range(ranks.start, ranks.stop, vector.WIDTH):
+    for first in range(feature_ranks.start, feature_ranks.stop, vector.WIDTH):
         features = vector.load(context.feature_orders.features, order + first)
         may_vary = (features >= 64) | ((node.constant_features >> (features & 63)) & 1 == 0)
-        wanted = vector.bitmask(may_vary & (vector.iota() < ranks.stop - first))
+        wanted = vector.bitmask(may_vary & (vector.iota() < feature_ranks.stop - first))
         vector.store(scratch.feature_ranks, count, set_bits(wanted) + first)
         vector.store(scratch.features, count, vector.permute(features, set_bits(wanted)))
         count += vector.count_bits(wanted)
@@ -147,7 +158,7 @@ def _move_rankable_last(
     count: int,
 ) -> int:
     """Move the features that need `ranked_rows` to the list's end; return how many precede them."""
-    n_rows, features, ranks = current.rows.n_rows, scratch.features, scratch.feature_ranks
+    n_rows, features, feature_ranks = current.rows.n_rows, scratch.features, scratch.feature_ranks
     if n_rows < categories.min_rows_to_rank:
         return count
     if scratch.general is None and ranks_in_histograms(categories, params, n_rows):
@@ -157,7 +168,7 @@ def _move_rankable_last(
         if may_rank(categories, current.node, features[index]):
             stop -= 1
             features[index], features[stop] = features[stop], features[index]
-            ranks[index], ranks[stop] = ranks[stop], ranks[index]
+            feature_ranks[index], feature_ranks[stop] = feature_ranks[stop], feature_ranks[index]
     if stop < count:
         prepare_ordering(params, scratch, current)
     return stop
