@@ -4,9 +4,10 @@ import pytest
 
 pytest.importorskip("numba_cuda")
 
-from gputrees.kernels.cuda.forest.multi_block import Rankings, Summaries
-from gputrees.kernels.cuda.forest.queues import Queues
-from gputrees.kernels.cuda.forest.splitter.general import GeneralScratch
+from gputrees.kernels.cuda.forest.queues import BLOCK, N_QUEUES, WARP, Queues
+from gputrees.kernels.cuda.forest.splitter.blocks import Workspace
+from gputrees.kernels.cuda.forest.splitter.histogram_layout import Memory
+from gputrees.kernels.cuda.forest.splitter.variants import Variant
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, CategoricalInfo
 from gputrees.kernels.layout.forest import (
     NODE,
@@ -31,10 +32,13 @@ def example_arguments():
     binned = BinnedMatrix(array("u2", 2), array("u2", 2), ())
     orders = FeatureOrders(array("u4"), 0)
     splits, leaf_values = array(SPLIT), array(LEAF_VALUE)
-    queues = Queues(array(NODE), (0, 0, 0, 0), array("i4"), array("i4", 2), 0, 0)
-    context = ForestContext(binned, bin_edges, array("f8"), orders, sampling, params, (), (), ())
+    counters, extremes, ranges = array("i8", 2), array("f8", 3), array("i4", 2)
+    queues = Queues(array(NODE), counters, extremes, array("i4", 2), ranges, 0, 0)
+    optional_parts = (categories, array("f8", 2), array("i8"))
     return {
-        "context": context,
+        "context": ForestContext(
+            binned, bin_edges, array("f8"), orders, sampling, params, *optional_parts
+        ),
         "arena": Arena(
             array("i8", 2),
             array("f8", 2),
@@ -45,38 +49,26 @@ def example_arguments():
             array("i8", 2),
             array("f8", 2),
         ),
-        "summaries": Summaries(array("i4"), array("f8", 2)),
-        "rankings": Rankings(categories, array("u1", 3), array("i4", 2)),
-        "room": GeneralScratch(
-            categories,
-            array("f8", 2),
-            array("i8"),
-            array("f8", 3),
-            array("i8", 3),
-            array("f8", 4),
-            array("i8", 4),
-            array("u1", 3),
-        ),
-        "categories": categories,
-        "tallies": array("i8", 4),
-        "params": params,
+        "variant": Variant(is_classifier=False),  # the general one
+        ("search_nodes", "variant"): Variant(is_classifier=True),
+        "in_shared": True,
+        "workspace": Workspace(Memory(array("i4", 2), array("i8", 2)), array("i8", 3), 0, False),
+        "schedule": (0,) * (BLOCK + 1),
+        ("record_nodes", "schedule"): (0,) * N_QUEUES,
+        ("search_small_nodes", "schedule"): (0,) * WARP,
         "sampling": sampling,
-        "shape": (0, 0, 0, 0),
-        "grouping": (0, 0, 0),
-        "histograms": array("u4", 3),
-        "keys": array("i8"),
-        "filled": array("i4"),
-        "leaves": array("i8", 2),
-        ("reopen", "leaves"): array(NODE),
         "queues": queues,
         "opened": queues,
-        "out": Trees(splits, leaf_values, array("i8"), array("i8", 2)),
-        "cells": array("u4", 2),
+        "leaves": array(NODE),
+        "out": Trees(splits, leaf_values, (), ()),
         "counts": array("u4", 2),
-        "counters": array("i4", 2),
-        "ranks": array("i4", 2),
-        "first_tree": 0,
-        "rows_per_tree": 0,
+        "n_placed": array("i4"),
+        "n_used": array("i4", 2),
+        "class_weights": array("i4", 2),
+        "ranks": array("u1", 2),
+        "category_stats": array("i8", 4),
+        **dict.fromkeys(["first_tree", "rows_per_tree", "first_entry", "stop_entry"], 0),
+        **dict.fromkeys(["finds_ranges", "are_counted"], False),
     }
 
 

@@ -10,7 +10,9 @@ from tests.support.estimators import family
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:.*drawn for every tree")]
 
-LARGE = 30_000  # rows enough for nodes of several blocks, of one block, of a warp, and subtrees
+LARGE = (
+    30_000  # rows enough for nodes of several blocks, of one block, of a warp, and of part of one
+)
 
 
 @pytest.mark.parametrize("seed", range(120))

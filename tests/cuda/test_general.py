@@ -58,7 +58,7 @@ def test_small_problems(seed):
     ],
     ids=str,
 )
-def test_sets_in_every_size_of_node(kind, n_classes, parameters):
+def test_categorical_splits_in_every_size_of_node(kind, n_classes, parameters):
     forest = (classifier if n_classes else regressor)(
         kind, n_estimators=2, max_depth=10, bootstrap=True, oob_score=True
     )
@@ -77,7 +77,7 @@ def test_sets_in_every_size_of_node(kind, n_classes, parameters):
     ],
     ids=str,
 )
-def test_large_nodes_with_more_codes_than_a_tile(model):
+def test_large_nodes_with_wide_bins(model):
     model.set_params(categorical_features=[0, 2], max_depth=3, max_bins=700)
     assert_devices_agree(model, *mixed_table(9000, 3))
 

@@ -28,7 +28,7 @@ def calls(monkeypatch):
 
         monkeypatch.setattr(owner, name, counted)
 
-    count(Kernel, "launch", lambda blocks, *arguments: blocks > 0)
+    count(Kernel, "launch", lambda blocks, *arguments: bool(np.all(blocks)))
     count(CudaForestBuilder, "open_level", lambda: 1)
     count(CudaBackend, "upload", lambda array: array.nbytes * isinstance(array, np.ndarray))
     return counts
@@ -40,5 +40,5 @@ def test_launches_and_waits_follow_depth_and_the_table_goes_up_once(calls, n_tre
     depth = 10
     classifier("RandomForest", n_estimators=n_trees, max_depth=depth, device="cuda").fit(X, y)
     assert calls["open_level"] <= depth + 2
-    assert calls["launch"] <= 7 + 5 * depth
+    assert calls["launch"] <= 7 + 7 * depth  # six a level, and two more while nodes are large
     assert X.nbytes + y.nbytes <= calls["upload"] < X.nbytes + y.nbytes + 100_000

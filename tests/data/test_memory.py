@@ -95,7 +95,7 @@ def test_a_capped_pool_gives_smaller_batches_and_the_same_model(is_misjudged, mo
     forest = classifier("RandomForest", n_estimators=9, max_depth=3, max_features=2)
     expected = clone(forest).set_params(device="cpu").fit(X, y)
     if is_misjudged:  # as when another process takes memory meanwhile
-        monkeypatch.setattr("gputrees.kernels.cuda.backend.bytes_per_slot", lambda task: 1)
+        monkeypatch.setattr("gputrees.kernels.cuda.backend.bytes_per_position", lambda task: 1)
     with room_on_the_gpu(X.nbytes * 9 // 10):
         assert_same_model(forest.set_params(device="cuda").fit(X, y), expected)
         np.testing.assert_array_equal(forest.predict_proba(X), expected.predict_proba(X))

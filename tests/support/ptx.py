@@ -58,3 +58,5 @@ def assert_compiles_with_nothing_to_fuse(name, kernel, examples):
     assert ".target sm_75" in ptx
     assert ".entry" in ptx
     assert not re.search(r"\bfma\.|\.approx\.", ptx)  # either would differ from the CPU's bits
+    # NVVM 13 has been seen to leave out the label after a loop, which only the assembler notices.
+    assert set(re.findall(r"\bbra(?:\.uni)?\s+(\$\w+)", ptx)) <= set(re.findall(r"(\$\w+):", ptx))

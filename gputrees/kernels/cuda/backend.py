@@ -16,7 +16,7 @@ from gputrees.kernels.cuda import binning
 from gputrees.kernels.cuda.boosting.builder import CudaBoostingBuilder
 from gputrees.kernels.cuda.boosting.shard import CudaShard
 from gputrees.kernels.cuda.compiler import Records
-from gputrees.kernels.cuda.forest.builder import CudaForestBuilder, bytes_per_slot, count_draws
+from gputrees.kernels.cuda.forest.builder import CudaForestBuilder, bytes_per_position, count_draws
 from gputrees.kernels.cuda.memory import free_bytes
 from gputrees.kernels.cuda.predict import tree_shap
 from gputrees.kernels.cuda.predict.predictor import CudaPredictor
@@ -119,7 +119,7 @@ class CudaBackend:
     ) -> Iterator[Trees]:
         """Grow each batch on another thread and stream, while the caller downloads the last."""
         tree_rows = rows_per_tree(context.sampling)
-        tree_bytes = tree_rows * bytes_per_slot(context) + 4 * context.sampling.n_rows
+        tree_bytes = tree_rows * bytes_per_position(context) + 4 * context.sampling.n_rows
         most_trees = max(min(_BATCH_ROWS // tree_rows, free_bytes() * 3 // 4 // tree_bytes), 1)
         inputs_ready = cp.cuda.get_current_stream().record()
 

@@ -5,7 +5,7 @@ Values keep their type, so that an int32 costs one shuffle and not two.
 """
 
 import numpy as np
-from numba import int32, int64, uint32
+from numba import int64, uint32
 
 from gputrees.kernels.cuda.compiler import copied_into_caller, cuda, device_function
 from gputrees.kernels.layout.arrays import Array
@@ -31,7 +31,7 @@ def lane_id() -> int:
 @device_function
 def warp_id() -> int:
     """This warp's number in its block."""
-    return int64(cuda.threadIdx.x) >> 5
+    return int64(uint32(cuda.threadIdx.x)) >> 5
 
 
 @device_function
@@ -85,28 +85,27 @@ def group_mask(width: int) -> int:
 @device_function
 def group_max(value: ScalarOrVector, width: int) -> ScalarOrVector:
     """The greatest value in this lane's group."""
-    step = int32(width >> 1)
-    while step:
-        value, step = max(value, cuda.shfl_xor_sync(ALL_LANES, value, step)), int32(step >> 1)
+    for step in (16, 8, 4, 2, 1):
+        if step < width:
+            value = max(value, cuda.shfl_xor_sync(ALL_LANES, value, step))
     return value
 
 
 @device_function
 def group_min(value: ScalarOrVector, width: int) -> ScalarOrVector:
     """The least value in this lane's group."""
-    step = int32(width >> 1)
-    while step:
-        value, step = min(value, cuda.shfl_xor_sync(ALL_LANES, value, step)), int32(step >> 1)
+    for step in (16, 8, 4, 2, 1):
+        if step < width:
+            value = min(value, cuda.shfl_xor_sync(ALL_LANES, value, step))
     return value
 
 
 @device_function
 def group_sum(value: int, width: int) -> int:
     """The sum over this lane's group."""
-    step = int32(width >> 1)
-    while step:
-        value = type(value)(value + cuda.shfl_xor_sync(ALL_LANES, value, step))
-        step = int32(step >> 1)
+    for step in (16, 8, 4, 2, 1):
+        if step < width:
+            value = type(value)(value + cuda.shfl_xor_sync(ALL_LANES, value, step))
     return value
 
 
@@ -136,12 +135,6 @@ def inclusive_sum(value: int) -> int:
         if lane_id() >= step:
             value = type(value)(value + lower)
     return value
-
-
-@device_function
-def sum_of_lower_lanes(value: int) -> int:
-    """The sum over the lanes below this one."""
-    return inclusive_sum(value) - value
 
 
 @device_function

@@ -92,7 +92,7 @@ class ForestContext(NamedTuple):
     feature_orders: FeatureOrders
     sampling: RowSampling
     params: TreeParams
-    categories: CategoricalInfo | None = None
+    categories: CategoricalInfo | MaybeNone = None
     outputs: Float64Array | MaybeNone = None  # [row, output], if there are several
     monotonic_cst: Int64Array | MaybeNone = None  # [feature]: 1, -1 or 0
 

@@ -1,44 +1,208 @@
-"""The open nodes of a level, sorted by how many threads each deserves."""
+"""The open nodes of a level, queued by size so that each gets as many threads as it can use.
 
+Small nodes share warps: queue `q` holds those of up to `2 << q` rows. A node in `WARP` is searched
+by a warp, one in `BLOCK` by a block, and one in `LARGE` by a block for each *chunk* of its rows.
+The last two kinds are also listed in *tiles*, each of which a warp summarizes and partitions.
+"""
+
+import math
 from typing import NamedTuple
 
-from gputrees.kernels.cuda.compiler import THREADS, cuda, device_function
-from gputrees.kernels.cuda.warp import LANES
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.forest import Node, TreeParams
-from gputrees.kernels.rules.forest_nodes import load_node, store_node
+from numba import int32, int64, uint32
 
-# A warp for the whole subtree; a warp for one level; a block; a block for each chunk of rows.
-SUBTREE, WARP, BLOCK, LARGE = range(4)
-CHUNKS = 4  # in `counts`
-SUBTREE_ROWS, WARP_ROWS, CHUNK_ROWS = LANES, 256, THREADS * LANES
+from gputrees.kernels.cuda.compiler import cuda, device_function
+from gputrees.kernels.cuda.warp import (
+    LANES,
+    count_lanes,
+    count_lower_lanes,
+    group_sum,
+    highest_lane,
+    lane_id,
+    thread_index,
+)
+from gputrees.kernels.jit.decorators import inline_function
+from gputrees.kernels.layout.arrays import Float64Array, Int32Array, Int64Array, RecordArray
+from gputrees.kernels.layout.forest import Node
+from gputrees.kernels.rules.forest_nodes import store_node
+
+WARP, BLOCK, LARGE, TILES, CHUNKS = range(5, 10)
+N_QUEUES, N_LISTS = LARGE + 1, CHUNKS + 1
+WARP_ROWS = 128
+TILE_ROWS = LANES * 32  # a lane keeps a bit for each of its rows
+CHUNK_ROWS = 4096
+
+# The columns of `Queues.counters`.
+(
+    WEIGHT,
+    KEY,  # of the best split
+    SIDES,  # the rows partitioned so far: those on the right << 32 | those on the left
+    NEARNESS,  # MAX_BIN less the least `distance_right`
+    HAS_MISSING,
+    SUM,  # of the weighted fixed-point targets, of a leaf or under monotonic constraints
+    SQUARES,
+    # Only monotonic constraints and multiway splits need the rest.
+    LEFT_WEIGHT,
+    LEFT_SUM,
+    LOW_BIN,  # MAX_BIN less the least bin of the feature of a multiway split
+    HIGH_BIN,
+) = range(11)
+N_COMMON_COUNTERS, N_COUNTERS = SQUARES + 1, HIGH_BIN + 1
+
+LOW, HIGH = range(2)  # of `Queues.extremes`
+START, STOP = range(2)  # of `Queues.ranges`
+_ENTRY, _FIRST_ROW = range(2)  # of `Queues.parts`
+
+# Where a launch's threads or warps for each queue end. Each starts where the last ended.
+Schedule = tuple[int, ...]
 
 
 class Queues(NamedTuple):
-    nodes: Array  # the four queues, one after another
-    starts: tuple[int, ...]  # of each in `nodes`
-    counts: Array  # of the nodes in each, and of chunks
-    chunks: Array  # [chunk, 0]: its node's place in the LARGE queue; [chunk, 1]: its first slot
-    subtree_rows: int  # the most rows of a node that one warp finishes
-    block_rows: int  # the most rows of a node that one block searches
+    """A level's nodes, and what its kernels find out about them. A node's index is its *entry*."""
+
+    nodes: RecordArray  # [entry]
+    counters: Int64Array  # [entry, column]: zeros, which kernels raise by atomics
+    extremes: Float64Array  # [entry, output, LOW or HIGH]: of the targets
+    parts: Int32Array  # [tile or chunk]: its node's entry, and its first row in the node
+    ranges: Int32Array  # [START or STOP, list]: a queue's entries, or the parts in TILES or CHUNKS
+    small_rows: int  # the most rows of a node below WARP
+    n_positions: int  # in the arena
+
+
+class Part(NamedTuple):
+    """All or some of a node's rows, at `start:stop` in the arena's two buffers laid end to end."""
+
+    entry: int
+    start: int
+    stop: int
+
+
+class Tile(NamedTuple):
+    """A part for a group of `width` lanes. This lane takes every `width`th row from `first` on."""
+
+    entry: int
+    start: int
+    stop: int
+    first: int
+    width: int
 
 
 @device_function
-def enqueue(params: TreeParams, queues: Queues, node: Node) -> None:
+def enqueue(queues: Queues, node: Node) -> None:
+    """Add a node to the queue for its size."""
     n_rows = node.stop - node.start
-    # One block writes any leaf, however large: it has no features left to search.
-    large = n_rows > queues.block_rows and node.n_features_tried < params.n_features
-    queue = (n_rows > queues.subtree_rows) + (n_rows > WARP_ROWS) + large
-    index = cuda.atomic.add(queues.counts, queue, 1)
-    store_node(queues.nodes[queues.starts[queue] + index], node)
-    if large:
-        n_chunks = (n_rows + CHUNK_ROWS - 1) // CHUNK_ROWS
-        first = cuda.atomic.add(queues.counts, CHUNKS, n_chunks)
-        for chunk in range(n_chunks):
-            queues.chunks[first + chunk, 0] = index
-            queues.chunks[first + chunk, 1] = node.start + chunk * CHUNK_ROWS
+    queue = WARP + (n_rows > WARP_ROWS) + (n_rows > CHUNK_ROWS)
+    if n_rows <= queues.small_rows:
+        queue = highest_lane((n_rows - 1) | 1)
+    entry = _claim_entry(queues, queue)
+    store_node(queues.nodes[entry], node)
+    counters = queues.counters[entry]
+    for column in range(N_COMMON_COUNTERS):
+        counters[column] = 0
+    for column in range(N_COMMON_COUNTERS, counters.size):
+        counters[column] = 0
+    if queue >= BLOCK:
+        for extremes in queues.extremes[entry]:
+            extremes[LOW], extremes[HIGH] = math.inf, -math.inf
+        _list_parts(queues, TILES, entry, node, TILE_ROWS)
+    if queue == LARGE:
+        _list_parts(queues, CHUNKS, entry, node, CHUNK_ROWS)
 
 
 @device_function
-def node_in(queues: Queues, queue: int, index: int) -> Node:
-    return load_node(queues.nodes[queues.starts[queue] + index])
+def _claim_entry(queues: Queues, queue: int) -> int:
+    """The lanes that want one queue share an atomic: every node of a level passes through here."""
+    peers = cuda.match_any_sync(cuda.activemask(), int32(queue))
+    leader, first = highest_lane(peers), int32(0)
+    if lane_id() == leader:
+        first = cuda.atomic.add(queues.ranges[STOP], uint32(queue), count_lanes(peers))
+    return uint32(cuda.shfl_sync(peers, first, leader) + count_lower_lanes(peers))
+
+
+@device_function
+def _list_parts(queues: Queues, kind: int, entry: int, node: Node, part_rows: int) -> None:
+    n_parts = (node.stop - node.start + part_rows - 1) // part_rows
+    first = cuda.atomic.add(queues.ranges[STOP], kind, n_parts)
+    for index in range(n_parts):
+        part = queues.parts[uint32(first + index)]
+        part[_ENTRY], part[_FIRST_ROW] = entry, index * part_rows
+
+
+@device_function
+def buffer_start(queues: Queues, depth: int) -> int:
+    """Where the arena's buffer for a depth starts, if the two are laid end to end."""
+    return int32(queues.n_positions if depth & 1 else 0)
+
+
+@device_function
+def whole_node(queues: Queues, entry: int) -> Part:
+    """All of a node's rows."""
+    record = queues.nodes[entry]
+    offset = buffer_start(queues, record.depth)
+    return Part(entry, int32(offset + record.start), int32(offset + record.stop))
+
+
+@device_function
+def listed_part(queues: Queues, kind: int, index: int) -> Part:
+    """The tile or the chunk with this index."""
+    part = queues.parts[uint32(queues.ranges[START, kind] + index)]
+    entry, start, stop = whole_node(queues, uint32(part[_ENTRY]))
+    start, part_rows = int32(start + part[_FIRST_ROW]), TILE_ROWS if kind == TILES else CHUNK_ROWS
+    return Part(entry, start, int32(min(start + part_rows, stop)))
+
+
+@device_function
+def locate(schedule: Schedule, index: int) -> tuple[int, int]:
+    """The queue that a launch's thread or warp serves, and its index among those that do."""
+    queue = first = 0
+    for stop in schedule:
+        queue, first = queue + (index >= stop), stop if index >= stop else first
+    return uint32(queue), uint32(index - first)
+
+
+@device_function
+def packed_node(queues: Queues, queue: int, warp: int, width_bits: int) -> Tile:
+    """The node of this lane's group, where the queue's nodes take `1 << width_bits` lanes each.
+
+    Groups past the queue's end get its last node with no rows, and can run the same code.
+    """
+    width, last = int32(1 << width_bits), queues.ranges[STOP, queue] - 1
+    wanted = queues.ranges[START, queue] + ((int64(warp) * LANES + lane_id()) >> width_bits)
+    entry, start, stop = whole_node(queues, uint32(min(wanted, last)))
+    first = int32(start + (lane_id() & (width - 1)))
+    return Tile(entry, start, stop if wanted <= last else start, first, width)
+
+
+@inline_function
+def tile_width_bits(queue: int) -> int:
+    """A node below BLOCK is one tile, of 1 to 8 lanes: more would do more reducing than reading."""
+    return (queue + 1) >> 1
+
+
+@device_function
+def scheduled_tile(queues: Queues, schedule: Schedule) -> Tile:
+    """The tile of this lane's group. The schedule counts warps; those for BLOCK take TILES."""
+    queue, warp = locate(schedule, thread_index() >> 5)
+    if queue < BLOCK:
+        return packed_node(queues, queue, warp, tile_width_bits(queue))
+    entry, start, stop = listed_part(queues, TILES, warp)
+    return Tile(entry, start, stop, int32(start + lane_id()), int32(LANES))
+
+
+@device_function
+def leads(tile: Tile) -> bool:
+    """Whether this lane is the one that writes a tile's results."""
+    return tile.first == tile.start and tile.start < tile.stop
+
+
+@device_function
+def has_several_tiles(node: Node) -> bool:
+    """Whether more than one group of lanes adds up the node's rows."""
+    return node.stop - node.start > TILE_ROWS
+
+
+@device_function
+def add_to_counter(queues: Queues, tile: Tile, column: int, value: int) -> None:
+    """Add the values of a tile's lanes to one of its node's counters."""
+    total = group_sum(value, tile.width)
+    if leads(tile) and total:
+        cuda.atomic.add(queues.counters[tile.entry], column, total)

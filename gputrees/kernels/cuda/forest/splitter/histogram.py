@@ -1,277 +1,193 @@
-"""One feature's histogram, as planes of 32-bit cells: the width at which atomics are native.
-
-A classifier has a plane of weights for each class from the node's least to its greatest. A
-regression has one of weights and two for the halves of the 64-bit sum of targets. A last plane
-counts rows, where that is needed.
-"""
+"""A block fills the histograms of a group of features from some of a node's rows."""
 
 from typing import NamedTuple
 
 from numba import int32, int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import cuda, device_function
-from gputrees.kernels.cuda.warp import ALL_LANES, LANES, lane_id, sum_of_lower_lanes, warp_max
-from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.layout.bins import MISSING_BIN
-from gputrees.kernels.layout.forest import VARIANCE, Node, NodeStats, TreeParams
-from gputrees.kernels.rules.criteria import (
-    class_score,
-    class_term,
-    node_scale,
-    quantize,
-    variance_score,
+from gputrees.kernels.cuda.forest.node_stats import OpenNode, output_stats
+from gputrees.kernels.cuda.forest.queues import Part, Queues
+from gputrees.kernels.cuda.forest.rows import bin_at, output_at, sample_at
+from gputrees.kernels.cuda.forest.splitter.categorical import UNRANKED, FeatureReader, ranked_bin
+from gputrees.kernels.cuda.forest.splitter.histogram_layout import (
+    FeatureGroup,
+    Histogram,
+    Memory,
+    Planes,
+    counts_rows,
 )
-from gputrees.kernels.rules.monotonic import value_scale
-from gputrees.kernels.rules.primitives import to_int64
-from gputrees.kernels.rules.split_key import (
-    MISSING_RIGHT,
-    NO_SPLIT,
-    candidate_id,
-    sides_allowed,
-    split_key,
-)
+from gputrees.kernels.cuda.warp import LANES, ballot, count_lanes, lane_id, warp_id, warps_in_block
+from gputrees.kernels.layout.arrays import Int32Array, UInt8Array
+from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
+from gputrees.kernels.layout.forest import Arena, ForestContext, TreeParams
+from gputrees.kernels.rules.criteria import node_scale, quantize
+from gputrees.kernels.rules.forest_nodes import weight_in
+from gputrees.kernels.rules.random import random_bin_threshold, widen_range
 
-_WEIGHT, _SUM_LOW, _SUM_HIGH = range(3)
-_REGRESSION_PLANES = 3
-_RUN = 9  # cells that a lane adds up; odd, so that lanes use different banks
+CLEARED_WORDS = 256  # by a warp at a time; a capacity is a multiple of it
 
 
-class HistogramLayout(NamedTuple):
-    stride: int  # cells from one plane to the next
-    counted: bool
-    n_classes: int  # 0 for a regression
-    n_planes: int
-    n_rows: int
-    weight: int
-    low: float
-    scale: float
+class Source(NamedTuple):
+    """The rows to add, and all that it takes to read them."""
 
-
-@inline_function
-def counts_rows(params: TreeParams) -> bool:
-    return params.min_samples_leaf > 1 or params.random_splits or params.multiway
-
-
-def most_planes(params: TreeParams) -> int:
-    return (params.n_classes or _REGRESSION_PLANES) + counts_rows(params)
-
-
-def most_general_planes(params: TreeParams) -> int:
-    return max(params.n_classes, _REGRESSION_PLANES) + counts_rows(params)
+    context: ForestContext
+    arena: Arena
+    queues: Queues
+    ranks: UInt8Array
+    parent: OpenNode
+    part: Part
 
 
 @device_function
-def _plan(
-    params: TreeParams, node: Node, own: NodeStats, shape: tuple[int, int], scale: float
-) -> HistogramLayout:
-    (stride, n_classes), counted = shape, counts_rows(params)
-    n_planes = (n_classes if n_classes else _REGRESSION_PLANES) + counted
-    return HistogramLayout(
-        stride, counted, n_classes, n_planes, node.stop - node.start, own.weight, own.low, scale
-    )
+def clear(memory: Memory, n_words: int) -> None:
+    """A block zeroes the first `n_words`, and more up to a multiple of CLEARED_WORDS."""
+    first = warp_id() * (CLEARED_WORDS // 2) + lane_id()
+    while first < n_words >> 1:
+        for step in range(CLEARED_WORDS // 2 // LANES):
+            memory.pairs[uint64(first + step * LANES)] = 0
+        first += warps_in_block() * (CLEARED_WORDS // 2)
+    cuda.syncthreads()
 
 
 @device_function
-def plan_output(
-    params: TreeParams, node: Node, stats: NodeStats, own: NodeStats, stride: int
-) -> HistogramLayout:
-    """For the output that `own` summarises; the scale is the whole node's."""
-    n_classes = to_int64(own.high - own.low) + 1 if params.n_classes else 0
-    return _plan(params, node, own, (stride, n_classes), node_scale(params, stats))
+def _ranked(source: Source, reader: FeatureReader, bin_index: int) -> int:
+    if reader.ranks_row == UNRANKED:
+        return bin_index
+    return ranked_bin(source.ranks, reader, source.parent.node.start, bin_index)
 
 
 @device_function
-def plan_planes(params: TreeParams, node: Node, stats: NodeStats, stride: int) -> HistogramLayout:
-    return plan_output(params, node, stats, stats, stride)
+def _read_bin(source: Source, reader: FeatureReader, index: int) -> int:
+    bin_index = bin_at(source.context, sample_at(source.arena, index), reader.feature)
+    return _ranked(source, reader, bin_index)
 
 
 @device_function
-def plan_values(params: TreeParams, node: Node, stats: NodeStats, stride: int) -> HistogramLayout:
-    """For `monotonic.side_values`, whatever the criterion."""
-    return _plan(params, node, stats, (stride, 0), value_scale(stats))
+def find_bin_ranges(source: Source, group: FeatureGroup, words: Int32Array) -> None:
+    """Widen the range of bins in which each feature of an extra tree draws its threshold."""
+    index, histogram = int32(source.part.start + group.first_row), group.histogram
+    low_bin, high_bin = MAX_BIN, MISSING_BIN
+    while index < source.part.stop:
+        bin_index = _read_bin(source, group.reader, index)
+        low_bin, high_bin = widen_range(low_bin, high_bin, bin_index)
+        index = int32(index + group.row_step)
+    cuda.atomic.max(words, uint32(histogram.tables), MAX_BIN - low_bin)
+    cuda.atomic.max(words, uint32(histogram.tables + 1), high_bin)
 
 
 @device_function
-def payload_of(planes: HistogramLayout, target: float, weight: int) -> int:
-    """What `add_row` needs of a target: the start of its class's plane, or its weighted value."""
-    if planes.n_classes:
-        return to_int64(target - planes.low) * planes.stride
-    return quantize(target, planes.low, planes.scale) * weight
+def with_threshold(source: Source, group: FeatureGroup, words: Int32Array) -> Histogram:
+    """This thread's histogram. For an extra tree, `find_bin_ranges` must have seen all the rows."""
+    context, node, histogram = source.context, source.parent.node, group.histogram
+    if not context.params.random_splits:
+        return histogram
+    word, feature = uint32(histogram.tables), group.reader.feature
+    low_bin, high_bin = MAX_BIN - words[word], int64(words[word + 1])
+    threshold = random_bin_threshold(context.bin_edges, node, feature, low_bin, high_bin)
+    n_cells, n_masks, sums, weights, tables, _ = histogram
+    return Histogram(n_cells, n_masks, sums, weights, tables, int32(threshold))
 
 
 @device_function
-def _add(cells: Array, index: int, amount: int) -> int:
-    return int64(cuda.atomic.add(cells, uint64(index), uint32(amount)))
+def number_occupied_bins(source: Source, group: FeatureGroup, words: Int32Array) -> None:
+    """Fill in the masks and counts of the compact histograms, from all the node's rows."""
+    index, histogram = int32(source.part.start + group.first_row), group.histogram
+    if not ballot(histogram.n_masks > 0):
+        return
+    while histogram.n_masks and index < source.part.stop:
+        bin_index = _read_bin(source, group.reader, index)
+        mask = uint32(histogram.tables + 2 * (bin_index >> 5))
+        cuda.atomic.or_(words, mask, int32(1 << (bin_index & 31)))
+        index = int32(index + group.row_step)
+    cuda.syncthreads()
+    if cuda.threadIdx.x < group.size and histogram.n_masks:
+        words[uint32(histogram.tables)] |= 1 << MISSING_BIN  # it is cell 0, occupied or not
+        word, n_before = int64(histogram.tables), 0
+        while word < histogram.tables + 2 * histogram.n_masks:
+            words[uint64(word + 1)] = n_before
+            word, n_before = word + 2, n_before + count_lanes(words[uint64(word)])
+    cuda.syncthreads()
 
 
 @device_function
-def _add_with_carry(cells: Array, planes: HistogramLayout, index: int, amount: int) -> None:
-    carry = (_add(cells, index, amount) + amount) >> 32
+def _cell_of(params: TreeParams, histogram: Histogram, words: Int32Array, bin_index: int) -> int:
+    """The cell for a bin. A compact histogram also notes the way back."""
+    if params.random_splits:
+        return int32((bin_index != MISSING_BIN) + (bin_index > histogram.threshold))
+    if not histogram.n_masks:
+        return bin_index
+    mask = uint32(histogram.tables + 2 * (bin_index >> 5))
+    cell = int32(words[mask + 1] + count_lanes(words[mask] & ((1 << (bin_index & 31)) - 1)))
+    words[uint32(histogram.tables + 2 * histogram.n_masks + cell)] = bin_index
+    return cell
+
+
+@device_function
+def bin_of(params: TreeParams, histogram: Histogram, words: Int32Array, cell: int) -> int:
+    """The threshold of the split after a cell."""
+    if params.random_splits:
+        return cell * histogram.threshold
+    if not histogram.n_masks:
+        return int64(cell)
+    return int64(words[uint64(histogram.tables + 2 * histogram.n_masks + cell)])
+
+
+@device_function
+def add_rows(
+    source: Source, planes: Planes, group: FeatureGroup, histogram: Histogram, words: Int32Array
+) -> None:
+    """Add the rows to the group's histograms; `histogram` is this thread's."""
+    is_mapped = histogram.n_masks > 0 or group.reader.ranks_row != UNRANKED
+    if source.context.params.random_splits or ballot(is_mapped):
+        _add_rows(source, planes, group, histogram, words, True)
+    else:  # the same loop, compiled without its tests
+        _add_rows(source, planes, group, histogram, words, False)
+
+
+@device_function
+def _add_rows(
+    source: Source,
+    planes: Planes,
+    group: FeatureGroup,
+    histogram: Histogram,
+    words: Int32Array,
+    is_mapped: bool,
+) -> None:
+    context, arena, params = source.context, source.arena, source.context.params
+    index = int32(source.part.start + group.first_row)
+    scale = node_scale(params, source.parent.stats)
+    while index < source.part.stop:
+        sample = sample_at(arena, index)
+        cell, weight = bin_at(context, sample, group.reader.feature), weight_in(sample)
+        if is_mapped:
+            cell = _cell_of(params, histogram, words, _ranked(source, group.reader, cell))
+        word = int32(histogram.weights + cell)
+        for output in range(params.n_outputs):
+            target, low = output_at(context, arena, index, sample, output), source.parent.stats.low
+            if params.n_outputs > 1:
+                low = output_stats(source.queues, source.parent.entry, output).low
+            if params.n_classes:
+                plane = int32(int32(target) - int32(low) + output * planes.n_classes)
+                _add(words, int32(word + plane * histogram.n_cells), weight)
+            else:
+                pair = int32(histogram.sums + output * histogram.n_cells + cell)
+                _add_wide(words, pair, quantize(target, low, scale) * weight)
+        if not params.n_classes:
+            _add(words, word, weight)
+        if counts_rows(params):
+            _add(words, int32(word + (planes.n_weights - 1) * histogram.n_cells), 1)
+        index = int32(index + group.row_step)
+
+
+@device_function
+def _add(words: Int32Array, word: int, value: int) -> None:
+    cuda.atomic.add(words, uint32(word), int32(value))
+
+
+@device_function
+def _add_wide(words: Int32Array, pair: int, value: int) -> None:
+    """A 64-bit addition in two halves, the second of which is seldom needed."""
+    word = uint32(2 * pair)
+    carry = (uint32(cuda.atomic.add(words, word, int32(value))) + value) >> 32
     if carry:
-        _add(cells, index + planes.stride, carry)
-
-
-@device_function
-def add_row(cells: Array, planes: HistogramLayout, cell: int, weight: int, payload: int) -> None:
-    if planes.n_classes:
-        _add(cells, cell + payload, weight)
-    else:
-        _add(cells, cell, weight)
-        _add_with_carry(cells, planes, cell + _SUM_LOW * planes.stride, payload)
-    if planes.counted:
-        _add(cells, cell + (planes.n_planes - 1) * planes.stride, 1)
-
-
-@device_function
-def merge_into(cells: Array, planes: HistogramLayout, part: Array) -> None:
-    """A block adds one histogram to another."""
-    for plane in range(planes.n_planes):
-        for cell in range(cuda.threadIdx.x, planes.stride, cuda.blockDim.x):
-            index = plane * planes.stride + cell
-            amount = int64(part[uint64(index)])
-            if amount and plane == _SUM_LOW and not planes.n_classes:
-                _add_with_carry(cells, planes, index, amount)
-            elif amount:
-                _add(cells, index, amount)
-
-
-@device_function
-def cell_at(cells: Array, planes: HistogramLayout, plane: int, cell: int) -> int:
-    return int64(cells[uint64(plane * planes.stride + cell)])
-
-
-@device_function
-def counted_rows(cells: Array, planes: HistogramLayout, cell: int) -> int:
-    return cell_at(cells, planes, planes.n_planes - 1, cell)
-
-
-@device_function
-def accumulate(cells: Array, planes: HistogramLayout, n_cells: int) -> None:
-    """Turn each plane into running totals. Each lane takes a run of cells."""
-    cuda.syncwarp(ALL_LANES)
-    for plane in range(planes.n_planes - 1, -1, -1):  # the high half first, to take the carries
-        before, start = 0, 0
-        while start < n_cells:
-            first = start + lane_id() * _RUN
-            index, n_own, own_total = plane * planes.stride + first, int32(n_cells - first), 0
-            for step in range(_RUN):
-                own_total += cells[uint64(index + step)] if step < n_own else 0
-            running = before + sum_of_lower_lanes(own_total)
-            before = cuda.shfl_sync(ALL_LANES, running + own_total, LANES - 1)
-            for step in range(_RUN):
-                if step < n_own:
-                    running += cells[uint64(index + step)]
-                    cells[uint64(index + step)] = running
-                    if running >> 32:
-                        cells[uint64(index + step + planes.stride)] += running >> 32
-            start += LANES * _RUN
-    cuda.syncwarp(ALL_LANES)
-
-
-@device_function
-def left_of(
-    cells: Array, planes: HistogramLayout, plane: int, cell: int, missing_right: int
-) -> int:
-    left = cell_at(cells, planes, plane, cell)
-    return left - cell_at(cells, planes, plane, MISSING_BIN) if missing_right else left
-
-
-@device_function
-def sum_left_of(cells: Array, planes: HistogramLayout, cell: int, missing_right: int) -> int:
-    high = left_of(cells, planes, _SUM_HIGH, cell, missing_right)
-    return (high << 32) + left_of(cells, planes, _SUM_LOW, cell, missing_right)
-
-
-@device_function
-def rows_left_of(cells: Array, planes: HistogramLayout, cell: int, missing_right: int) -> int:
-    """0 if rows are not counted."""
-    return left_of(cells, planes, planes.n_planes - 1, cell, missing_right) if planes.counted else 0
-
-
-@device_function
-def weight_left_of(cells: Array, planes: HistogramLayout, cell: int, missing_right: int) -> int:
-    weight = 0
-    for plane in range(max(planes.n_classes, 1)):
-        weight += left_of(cells, planes, plane, cell, missing_right)
-    return weight
-
-
-@device_function
-def score_cut(
-    criterion: int,
-    cells: Array,
-    planes: HistogramLayout,
-    bin_split: tuple[int, int],
-    whole: tuple[int, int],
-) -> tuple[float, int]:
-    """The score and the left weight. `whole` is the last cell, and the node's sum or terms."""
-    (cell, missing_right), (last, total) = bin_split, whole
-    if criterion == VARIANCE:
-        weight = left_of(cells, planes, _WEIGHT, cell, missing_right)
-        if planes.n_classes:
-            left_sum = left_of(cells, planes, 1, cell, missing_right)
-            weight += left_sum
-        else:
-            left_sum = sum_left_of(cells, planes, cell, missing_right)
-        return variance_score(weight, left_sum, planes.weight, total), weight
-    weight = left_terms = right_terms = 0
-    for plane in range(planes.n_classes):
-        class_weight = cell_at(cells, planes, plane, last)
-        if class_weight:
-            left = left_of(cells, planes, plane, cell, missing_right)
-            weight += left
-            left_terms += class_term(criterion, left, planes.scale)
-            right_terms += class_term(criterion, class_weight - left, planes.scale)
-    return class_score(
-        criterion, weight, planes.weight, left_terms, right_terms, total, planes.scale
-    ), weight
-
-
-@device_function
-def node_total(params: TreeParams, cells: Array, planes: HistogramLayout, last: int) -> int:
-    if not planes.n_classes:
-        return sum_left_of(cells, planes, last, 0)
-    if params.criterion == VARIANCE:
-        return cell_at(cells, planes, 1, last)
-    terms = 0
-    for plane in range(planes.n_classes):
-        terms += class_term(params.criterion, cell_at(cells, planes, plane, last), planes.scale)
-    return terms
-
-
-@device_function
-def best_split(
-    params: TreeParams,
-    cells: Array,
-    planes: HistogramLayout,
-    slot: int,
-    window: tuple[int, int],
-    listed: Array,
-) -> int:
-    """A warp finds the best key in a filled histogram, which it overwrites.
-
-    `window` gives the number of cells, and what to add to a cell, other than MISSING_BIN, to get
-    its code. Only the `listed` cells are tried or, if there are none, all: an empty cell repeats an
-    earlier cut, and so loses the tie.
-    """
-    n_cells, offset = window
-    accumulate(cells, planes, n_cells)
-    whole = (n_cells - 1, node_total(params, cells, planes, n_cells - 1))
-    n_passes = 2 if weight_left_of(cells, planes, MISSING_BIN, 0) else 1
-    best = NO_SPLIT
-    for index in range(lane_id(), listed.size if listed.size else n_cells - 1, LANES):
-        cell = int64(listed[uint64(index)]) if listed.size else index
-        bin_index = cell + offset if cell != MISSING_BIN else MISSING_BIN
-        if cell == n_cells - 1:
-            continue
-        for missing_right in range(n_passes):
-            score, weight = score_cut(params.criterion, cells, planes, (cell, missing_right), whole)
-            n_left = rows_left_of(cells, planes, cell, missing_right)
-            allowed = sides_allowed(params, n_left, planes.n_rows, weight, planes.weight)
-            tag = candidate_id(params, slot, bin_index) + missing_right * MISSING_RIGHT
-            best = max(best, split_key(score, tag, allowed))
-            if weight == planes.weight:  # no value is on the right
-                break
-    cuda.syncwarp(ALL_LANES)
-    return warp_max(best)
+        cuda.atomic.add(words, word + 1, int32(carry))

@@ -1,0 +1,116 @@
+"""Making leaves: their tiles add up their rows, and then one thread writes each."""
+
+import math
+
+from numba import int32, int64, uint32
+
+from gputrees.kernels.cuda.compiler import cuda, device_function
+from gputrees.kernels.cuda.forest.node_stats import OpenNode, output_stats
+from gputrees.kernels.cuda.forest.queues import (
+    SQUARES,
+    SUM,
+    TILE_ROWS,
+    Queues,
+    Tile,
+    add_to_counter,
+    buffer_start,
+    has_several_tiles,
+    leads,
+)
+from gputrees.kernels.cuda.forest.rows import sample_at, target_at
+from gputrees.kernels.cuda.warp import ballot, group_min, group_sum
+from gputrees.kernels.layout.arrays import Int32Array
+from gputrees.kernels.layout.forest import Arena, Node, NodeStats, TreeParams
+from gputrees.kernels.rules.forest_nodes import (
+    Moments,
+    keep_rows,
+    load_node,
+    record_class,
+    record_mean,
+    record_pure_leaf,
+    sum_moments,
+    weight_in,
+)
+from gputrees.kernels.rules.primitives import to_int64
+
+
+@device_function
+def _needs_sums(params: TreeParams, stats: NodeStats) -> bool:
+    """The host fills in the leaves of several outputs."""
+    return stats.low < stats.high and params.n_outputs == 1
+
+
+@device_function
+def _class_weights_row(node: Node) -> int:
+    """No two nodes of several tiles start within the same TILE_ROWS positions."""
+    return uint32(node.start) // TILE_ROWS
+
+
+@device_function
+def add_leaf_rows(
+    params: TreeParams,
+    arena: Arena,
+    queues: Queues,
+    class_weights: Int32Array,
+    tile: Tile,
+    leaf: OpenNode,
+    is_leaf: bool,
+) -> None:
+    """Every lane of a warp calls this. Those groups whose tile `is_leaf` add it up."""
+    node, stats = leaf.node, leaf.stats
+    offset, side = buffer_start(queues, node.depth), node.depth & 1
+    first, stop = int32(tile.first - offset), int32(tile.stop - offset)
+    if is_leaf and params.keeps_rows:
+        keep_rows(params, arena, node, range(first, stop, tile.width))
+    adds = is_leaf and _needs_sums(params, stats)
+    if params.n_classes:
+        _add_classes(arena, queues, class_weights, tile, stats.low if adds else math.inf)
+    elif ballot(adds):
+        positions = range(first, stop if adds else first, tile.width)
+        moments = sum_moments(arena.samples[side], arena.targets[side], positions, stats)
+        add_to_counter(queues, tile, SUM, moments.total)
+        add_to_counter(queues, tile, SQUARES, moments.squares)
+
+
+@device_function
+def _add_classes(
+    arena: Arena, queues: Queues, class_weights: Int32Array, tile: Tile, label: float
+) -> None:
+    """Each pass over the tile weighs one class, from `label` on, and finds the next one."""
+    n_found = int32(0)
+    while ballot(label < math.inf):
+        index, weight, next_label = tile.first, int32(0), math.inf
+        while label < math.inf and index < tile.stop:
+            target = target_at(arena, index)
+            if target == label:
+                weight = int32(weight + weight_in(sample_at(arena, index)))
+            elif target > label:
+                next_label = min(next_label, target)
+            index = int32(index + tile.width)
+        weight = group_sum(weight, tile.width)
+        if weight and leads(tile):
+            node, stats = load_node(queues.nodes[tile.entry]), output_stats(queues, tile.entry, 0)
+            if has_several_tiles(node):
+                cuda.atomic.add(class_weights[_class_weights_row(node)], to_int64(label), weight)
+            else:
+                record_class(arena, node, stats, int64(n_found), to_int64(label), int64(weight))
+        label, n_found = group_min(next_label, tile.width), int32(n_found + 1)
+
+
+@device_function
+def record_leaf(
+    params: TreeParams, arena: Arena, queues: Queues, class_weights: Int32Array, leaf: OpenNode
+) -> None:
+    """Write a leaf, unless `add_leaf_rows` already has: it writes the classes of a single tile."""
+    node, stats, counters = leaf.node, leaf.stats, queues.counters[leaf.entry]
+    if not _needs_sums(params, stats):
+        record_pure_leaf(params, arena, node, stats)
+    elif not params.n_classes:
+        record_mean(arena, node, stats, Moments(counters[SUM], counters[SQUARES]))
+    elif has_several_tiles(node):
+        totals, index = class_weights[_class_weights_row(node)], 0
+        for label in range(to_int64(stats.low), to_int64(stats.high) + 1):
+            if totals[label]:
+                record_class(arena, node, stats, index, label, int64(totals[label]))
+                totals[label] = 0  # pruning may make a leaf here again
+                index += 1
