@@ -42,7 +42,7 @@ def launches(monkeypatch):
     ids=str,
 )
 def test_a_root_at_each_limit_of_size(launches, n_rows, kernels, n_classes):
-    stump = (classifier if n_classes else regressor)("DecisionTree", max_depth=1)
+    stump = (classifier if n_classes else regressor)("DecisionTree", max_depth=1, max_bins=255)
     X, y = noisy_table(n_rows, 3, n_classes, missing=0.1)
     assert_devices_agree(stump, X, y)
     assert kernels <= set(launches)
@@ -58,8 +58,10 @@ def test_a_root_at_each_limit_of_size(launches, n_rows, kernels, n_classes):
 def test_a_large_node_takes_many_blocks_under_any_rule(launches, parameters, n_outputs):
     X, y = noisy_table(13_000, 3, 0)
     targets = np.abs(np.c_[y, X[:, :2]][:, :n_outputs]).squeeze()
-    assert_devices_agree(regressor("DecisionTree", max_depth=2, **parameters), X, targets)
-    assert launches["fill_chunks"][0][0] == 4
+    assert_devices_agree(
+        regressor("DecisionTree", max_depth=2, max_bins=255, **parameters), X, targets
+    )
+    assert launches["fill_chunks"][0][0] >= 4  # a block or more for each chunk
 
 
 @pytest.mark.parametrize(("workspace_bytes", "takes_chunks"), [(10_000, True), (1000, False)])
@@ -68,7 +70,7 @@ def test_little_workspace_changes_nothing(launches, monkeypatch, workspace_bytes
     X, y = noisy_table(9000, 3, 0, missing=0.05)
     X[:, 0] = np.floor(X[:, 0] * 30) % 150
     forest = regressor("RandomForest", n_estimators=3, max_depth=2, categorical_features=[0])
-    assert_devices_agree(forest.set_params(bootstrap=False), X, y)
+    assert_devices_agree(forest.set_params(bootstrap=False, max_bins=255), X, y)
     assert len(launches["count_categories"]) >= 3  # the roots came one at a time
     assert len(launches["fill_chunks"]) >= 3 if takes_chunks else "fill_chunks" not in launches
 
@@ -80,7 +82,7 @@ def test_a_card_with_little_shared_memory(launches, monkeypatch, shared_bytes, f
     limits = DeviceLimits(40, 1024, shared_bytes, shared_bytes)
     monkeypatch.setattr(f"{DISPATCH}.device_limits", lambda: limits)
     forest = classifier("RandomForest", n_estimators=1, max_depth=8, max_features=None)
-    assert_devices_agree(forest, *noisy_table(8000, 9, 5, missing=0.05))
+    assert_devices_agree(forest.set_params(max_bins=255), *noisy_table(8000, 9, 5, missing=0.05))
     shared = [size for name in ("fill_chunks", "search_nodes") for _, size in launches[name]]
     assert max(shared) <= shared_bytes
     assert all(shared) if fits else not any(shared)

@@ -139,6 +139,7 @@ def _add_to_totals(
     for pair in block_range(group.n_words >> 1):
         if shared.pairs[uint32(pair)]:
             cuda.atomic.add(totals.pairs, uint32(pair), shared.pairs[uint32(pair)])
+    cuda.syncthreads()
 
 
 @Specialized
