@@ -64,15 +64,15 @@ def test_a_large_node_takes_many_blocks_under_any_rule(launches, parameters, n_o
     assert launches["fill_chunks"][0][0] >= 4  # a block or more for each chunk
 
 
-@pytest.mark.parametrize(("workspace_bytes", "takes_chunks"), [(10_000, True), (1000, False)])
+@pytest.mark.parametrize(("workspace_bytes", "takes_chunks"), [(16_000, True), (1000, False)])
 def test_little_workspace_changes_nothing(launches, monkeypatch, workspace_bytes, takes_chunks):
     monkeypatch.setattr(f"{DISPATCH}._WORKSPACE_BYTES", workspace_bytes)
     X, y = noisy_table(9000, 3, 0, missing=0.05)
     X[:, 0] = np.floor(X[:, 0] * 30) % 150
     forest = regressor("RandomForest", n_estimators=3, max_depth=2, categorical_features=[0])
     assert_devices_agree(forest.set_params(bootstrap=False, max_bins=255), X, y)
-    assert len(launches["count_categories"]) >= 3  # the roots came one at a time
-    assert len(launches["fill_chunks"]) >= 3 if takes_chunks else "fill_chunks" not in launches
+    assert len(launches["count_categories"]) >= 6  # nodes came one at a time
+    assert len(launches["fill_chunks"]) >= 6 if takes_chunks else "fill_chunks" not in launches
 
 
 @pytest.mark.parametrize(("shared_bytes", "fits"), [(64 << 10, True), (4 << 10, False)])

@@ -83,7 +83,7 @@ class _Search(NamedTuple):
 def search_small_nodes(variant: Variant) -> Kernel:
     """Write each node's best key to `counters[entry, KEY]`. The schedule counts warps."""
 
-    @kernel(resident_blocks=2 if variant.is_general and variant.is_classifier else 4)
+    @kernel(resident_blocks=2 if variant.is_general else 4)
     def search(context: ForestContext, arena: Arena, queues: Queues, schedule: Schedule) -> None:
         if thread_index() >> 5 < schedule[-1]:
             tables = _Tables(
