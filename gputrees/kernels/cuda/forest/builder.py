@@ -166,11 +166,12 @@ class CudaForestBuilder:
     def compact(self) -> Trees:
         """The finished trees. Their records stay on the device, unless they hold bitsets."""
         n_used = cp.empty(self._arena.used.shape, np.int32)
-        for kind in (SPLITS, LEAF_VALUES):
+        kinds = [SPLITS, LEAF_VALUES]  # also the first columns of `Trees.offsets`
+        for kind in kinds:
             cp.cumsum(self._arena.used[kind], dtype=np.int32, out=n_used[kind])
         offsets = np.zeros((self._n_trees + 1, 3), np.int64)
-        offsets[1:, :2] = n_used[:, self._tree_rows - 1 :: self._tree_rows].get().T
-        n_splits, n_leaf_values = offsets[-1, :2].tolist()
+        offsets[1:, kinds] = n_used[:, self._tree_rows - 1 :: self._tree_rows].get().T
+        n_splits, n_leaf_values = offsets[-1, kinds].tolist()
         splits = empty_records(n_splits, SPLIT)
         trees = Trees(splits, empty_records(n_leaf_values, LEAF_VALUE), NO_BITSETS, offsets)
         absent: Any = None  # the kernel has no use for the parts on the host

@@ -15,7 +15,7 @@ from gputrees.kernels.cuda.forest.queues import (
     add_to_counter,
     buffer_start,
     has_several_tiles,
-    leads,
+    is_first_lane,
 )
 from gputrees.kernels.cuda.forest.rows import sample_at, target_at
 from gputrees.kernels.cuda.warp import ballot, group_min, group_sum
@@ -88,7 +88,7 @@ def _add_classes(
                 next_label = min(next_label, target)
             index = int32(index + tile.width)
         weight = group_sum(weight, tile.width)
-        if weight and leads(tile):
+        if weight and is_first_lane(tile):
             node, stats = load_node(queues.nodes[tile.entry]), output_stats(queues, tile.entry, 0)
             if has_several_tiles(node):
                 cuda.atomic.add(class_weights[_class_weights_row(node)], to_int64(label), weight)

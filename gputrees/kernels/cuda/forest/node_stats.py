@@ -17,7 +17,7 @@ from gputrees.kernels.cuda.forest.queues import (
     Tile,
     add_to_counter,
     has_several_tiles,
-    leads,
+    is_first_lane,
     scheduled_tile,
 )
 from gputrees.kernels.cuda.forest.rows import bin_at, output_at, sample_at
@@ -72,7 +72,7 @@ def summarize_nodes(
             weight = int32(weight + weight_in(sample))
             low, high, index = min(low, target), max(high, target), int32(index + tile.width)
         low, high = group_min(low, tile.width), group_max(high, tile.width)
-        if leads(tile):
+        if is_first_lane(tile):
             extremes = queues.extremes[tile.entry, uint32(output)]
             if has_several_tiles(node):
                 cuda.atomic.min(extremes, LOW, low)
@@ -95,6 +95,6 @@ def _bound_branches(
             bin_index = bin_at(context, sample_at(arena, index), feature)
             low_bin, high_bin = min(low_bin, bin_index), max(high_bin, bin_index)
     low_bin, high_bin = group_min(low_bin, tile.width), group_max(high_bin, tile.width)
-    if leads(tile):
+    if is_first_lane(tile):
         cuda.atomic.max(queues.counters[tile.entry], LOW_BIN, MAX_BIN - low_bin)
         cuda.atomic.max(queues.counters[tile.entry], HIGH_BIN, high_bin)

@@ -7,11 +7,11 @@ from gputrees.kernels.cuda.forest.leaves import add_leaf_rows, record_leaf
 from gputrees.kernels.cuda.forest.node_stats import OpenNode, load_open_node, output_stats
 from gputrees.kernels.cuda.forest.queues import (
     HAS_MISSING,
+    INVERTED_GAP,
     KEY,
     LEFT_SUM,
     LEFT_WEIGHT,
-    NEARNESS,
-    SIDES,
+    SIDE_COUNTS,
     START,
     SUM,
     Queues,
@@ -20,7 +20,7 @@ from gputrees.kernels.cuda.forest.queues import (
     add_to_counter,
     buffer_start,
     enqueue,
-    leads,
+    is_first_lane,
     locate,
     scheduled_tile,
 )
@@ -150,8 +150,8 @@ def _route_rows(
         gap = min(gap, int32(distance_right(bin_split, bin_index)))
         index, bit, low_bin = int32(index + tile.width), uint32(bit << 1), min(low_bin, bin_index)
     gap, counters = group_min(gap, tile.width), queues.counters[tile.entry]
-    if leads(tile):
-        cuda.atomic.max(counters, NEARNESS, MAX_BIN - gap)
+    if is_first_lane(tile):
+        cuda.atomic.max(counters, INVERTED_GAP, MAX_BIN - gap)
     if low_bin == MISSING_BIN:
         counters[HAS_MISSING] = 1
     return left_bits
@@ -166,9 +166,11 @@ def _move_rows(arena: Arena, queues: Queues, tile: Tile, left_bits: int) -> None
     record, lanes = queues.nodes[tile.entry], group_mask(tile.width)
     n_left = group_sum(int32(count_lanes(left_bits)), tile.width)
     front = shift = int32(0)
-    if leads(tile):
+    if is_first_lane(tile):
         n_right, offset = tile.stop - tile.start - n_left, buffer_start(queues, record.depth + 1)
-        claimed = cuda.atomic.add(queues.counters[tile.entry], SIDES, (n_right << 32) | n_left)
+        claimed = cuda.atomic.add(
+            queues.counters[tile.entry], SIDE_COUNTS, (n_right << 32) | n_left
+        )
         front = int32(offset + record.start + claimed)
         back = offset + record.stop - (claimed >> 32) - n_right
         shift = int32(front + back - tile.start)
@@ -242,9 +244,9 @@ def _record_split(
     gain: float,
 ) -> int:
     """Return how many rows went left."""
-    node, n_left = parent.node, int64(uint32(counters[SIDES]))
+    node, n_left = parent.node, int64(uint32(counters[SIDE_COUNTS]))
     bin_split, reader = _decode(context, ranks, node, counters[KEY])
-    result = PartitionResult(n_left, MAX_BIN - counters[NEARNESS], counters[HAS_MISSING] != 0)
+    result = PartitionResult(n_left, MAX_BIN - counters[INVERTED_GAP], counters[HAS_MISSING] != 0)
     if reader.ranks_row == UNRANKED or bin_split.bin_threshold == MAX_BIN:
         record_split(context, arena, node, bin_split, result, gain)
     else:

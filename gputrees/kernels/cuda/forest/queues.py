@@ -35,8 +35,8 @@ CHUNK_ROWS = 4096
 (
     WEIGHT,
     KEY,  # of the best split
-    SIDES,  # the rows partitioned so far: those on the right << 32 | those on the left
-    NEARNESS,  # MAX_BIN less the least `distance_right`
+    SIDE_COUNTS,  # the rows partitioned so far: those on the right << 32 | those on the left
+    INVERTED_GAP,  # MAX_BIN less the least `distance_right`
     HAS_MISSING,
     SUM,  # of the weighted fixed-point targets, of a leaf or under monotonic constraints
     SQUARES,
@@ -189,7 +189,7 @@ def scheduled_tile(queues: Queues, schedule: Schedule) -> Tile:
 
 
 @device_function
-def leads(tile: Tile) -> bool:
+def is_first_lane(tile: Tile) -> bool:
     """Whether this lane is the one that writes a tile's results."""
     return tile.first == tile.start and tile.start < tile.stop
 
@@ -204,5 +204,5 @@ def has_several_tiles(node: Node) -> bool:
 def add_to_counter(queues: Queues, tile: Tile, column: int, value: int) -> None:
     """Add the values of a tile's lanes to one of its node's counters."""
     total = group_sum(value, tile.width)
-    if leads(tile) and total:
+    if is_first_lane(tile) and total:
         cuda.atomic.add(queues.counters[tile.entry], column, total)

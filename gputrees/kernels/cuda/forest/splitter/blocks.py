@@ -17,7 +17,7 @@ from gputrees.kernels.cuda.forest.queues import (
 )
 from gputrees.kernels.cuda.forest.splitter.categorical import searches_once_a_level
 from gputrees.kernels.cuda.forest.splitter.histogram import (
-    Source,
+    RowSource,
     add_rows,
     clear,
     find_bin_ranges,
@@ -27,7 +27,7 @@ from gputrees.kernels.cuda.forest.splitter.histogram import (
 from gputrees.kernels.cuda.forest.splitter.histogram_layout import (
     NEVER_COMPACT,
     FeatureGroup,
-    Histogram,
+    FeatureHistogram,
     Memory,
     Planes,
     block_range,
@@ -96,7 +96,7 @@ def fill_chunks(variant: Variant, in_shared: bool) -> Kernel:
             folded = with_constants(context, variant)
             parent = load_open_node(folded.params, queues, chunk.entry)
             if may_split(folded.params, arena, parent.node, parent.stats):
-                source = Source(folded, arena, queues, ranks, parent, chunk)
+                source = RowSource(folded, arena, queues, ranks, parent, chunk)
                 _fill_chunk(source, workspace, index, in_shared, finds_ranges)
 
     return fill
@@ -104,7 +104,7 @@ def fill_chunks(variant: Variant, in_shared: bool) -> Kernel:
 
 @device_function
 def _fill_chunk(
-    source: Source, workspace: Workspace, index: int, in_shared: bool, finds_ranges: bool
+    source: RowSource, workspace: Workspace, index: int, in_shared: bool, finds_ranges: bool
 ) -> None:
     context, node = source.context, source.parent.node
     planes, stop = planes_of(context.params, source.parent.stats), search_stop(context.params, node)
@@ -125,7 +125,7 @@ def _fill_chunk(
 
 @device_function
 def _add_to_totals(
-    source: Source, planes: Planes, group: FeatureGroup, totals: Memory, in_shared: bool
+    source: RowSource, planes: Planes, group: FeatureGroup, totals: Memory, in_shared: bool
 ) -> None:
     histogram = with_threshold(source, group, totals.words)
     if not in_shared:
@@ -157,14 +157,14 @@ def search_nodes(variant: Variant, in_shared: bool) -> Kernel:
     ) -> None:
         folded, entry = with_constants(context, variant), uint32(first_entry + cuda.blockIdx.x)
         parent = load_open_node(folded.params, queues, entry)
-        source = Source(folded, arena, queues, ranks, parent, whole_node(queues, entry))
+        source = RowSource(folded, arena, queues, ranks, parent, whole_node(queues, entry))
         offer_key(queues, entry, _search_node(source, workspace, in_shared), LANES)
 
     return search
 
 
 @device_function
-def _search_node(source: Source, workspace: Workspace, in_shared: bool) -> int:
+def _search_node(source: RowSource, workspace: Workspace, in_shared: bool) -> int:
     """This thread's best key."""
     context, parent, params = source.context, source.parent, source.context.params
     key = _continue_multiway(source) if params.multiway else NO_SPLIT
@@ -185,7 +185,7 @@ def _search_node(source: Source, workspace: Workspace, in_shared: bool) -> int:
 
 
 @device_function
-def _continue_multiway(source: Source) -> int:
+def _continue_multiway(source: RowSource) -> int:
     """The key of a forced split, if the node still holds several branches of a multiway one."""
     node, counters = source.parent.node, source.queues.counters[source.parent.entry]
     feature = continued_feature(source.arena, node)
@@ -197,7 +197,7 @@ def _continue_multiway(source: Source) -> int:
 
 @device_function
 def _search_features(
-    source: Source, workspace: Workspace, first_rank: int, stop_rank: int, in_shared: bool
+    source: RowSource, workspace: Workspace, first_rank: int, stop_rank: int, in_shared: bool
 ) -> int:
     """The block fills a group of histograms at a time, and then each warp scans some of them."""
     context, parent, node = source.context, source.parent, source.parent.node
@@ -242,7 +242,9 @@ def _load_group(workspace: Workspace, first_word: int, n_words: int, shared: Mem
 
 
 @device_function
-def _fill_group(source: Source, planes: Planes, group: FeatureGroup, memory: Memory) -> Histogram:
+def _fill_group(
+    source: RowSource, planes: Planes, group: FeatureGroup, memory: Memory
+) -> FeatureHistogram:
     """Fill the group's histograms from all the node's rows, and return this thread's."""
     clear(memory, group.n_words)
     if source.context.params.random_splits:

@@ -11,7 +11,7 @@ from gputrees.kernels.cuda.forest.rows import bin_at, output_at, sample_at
 from gputrees.kernels.cuda.forest.splitter.categorical import UNRANKED, FeatureReader, ranked_bin
 from gputrees.kernels.cuda.forest.splitter.histogram_layout import (
     FeatureGroup,
-    Histogram,
+    FeatureHistogram,
     Memory,
     Planes,
     counts_rows,
@@ -27,7 +27,7 @@ from gputrees.kernels.rules.random import random_bin_threshold, widen_range
 CLEARED_WORDS = 256  # by a warp at a time; a capacity is a multiple of it
 
 
-class Source(NamedTuple):
+class RowSource(NamedTuple):
     """The rows to add, and all that it takes to read them."""
 
     context: ForestContext
@@ -50,20 +50,20 @@ def clear(memory: Memory, n_words: int) -> None:
 
 
 @device_function
-def _ranked(source: Source, reader: FeatureReader, bin_index: int) -> int:
+def _ranked(source: RowSource, reader: FeatureReader, bin_index: int) -> int:
     if reader.ranks_row == UNRANKED:
         return bin_index
     return ranked_bin(source.ranks, reader, source.parent.node.start, bin_index)
 
 
 @device_function
-def _read_bin(source: Source, reader: FeatureReader, index: int) -> int:
+def _read_bin(source: RowSource, reader: FeatureReader, index: int) -> int:
     bin_index = bin_at(source.context, sample_at(source.arena, index), reader.feature)
     return _ranked(source, reader, bin_index)
 
 
 @device_function
-def find_bin_ranges(source: Source, group: FeatureGroup, words: Int32Array) -> None:
+def find_bin_ranges(source: RowSource, group: FeatureGroup, words: Int32Array) -> None:
     """Widen the range of bins in which each feature of an extra tree draws its threshold."""
     index, histogram = int32(source.part.start + group.first_row), group.histogram
     low_bin, high_bin = MAX_BIN, MISSING_BIN
@@ -76,7 +76,7 @@ def find_bin_ranges(source: Source, group: FeatureGroup, words: Int32Array) -> N
 
 
 @device_function
-def with_threshold(source: Source, group: FeatureGroup, words: Int32Array) -> Histogram:
+def with_threshold(source: RowSource, group: FeatureGroup, words: Int32Array) -> FeatureHistogram:
     """This thread's histogram. For an extra tree, `find_bin_ranges` must have seen all the rows."""
     context, node, histogram = source.context, source.parent.node, group.histogram
     if not context.params.random_splits:
@@ -85,11 +85,11 @@ def with_threshold(source: Source, group: FeatureGroup, words: Int32Array) -> Hi
     low_bin, high_bin = MAX_BIN - words[word], int64(words[word + 1])
     threshold = random_bin_threshold(context.bin_edges, node, feature, low_bin, high_bin)
     n_cells, n_masks, sums, weights, tables, _ = histogram
-    return Histogram(n_cells, n_masks, sums, weights, tables, int32(threshold))
+    return FeatureHistogram(n_cells, n_masks, sums, weights, tables, int32(threshold))
 
 
 @device_function
-def number_occupied_bins(source: Source, group: FeatureGroup, words: Int32Array) -> None:
+def number_occupied_bins(source: RowSource, group: FeatureGroup, words: Int32Array) -> None:
     """Fill in the masks and counts of the compact histograms, from all the node's rows."""
     index, histogram = int32(source.part.start + group.first_row), group.histogram
     if not ballot(histogram.n_masks > 0):
@@ -110,7 +110,9 @@ def number_occupied_bins(source: Source, group: FeatureGroup, words: Int32Array)
 
 
 @device_function
-def _cell_of(params: TreeParams, histogram: Histogram, words: Int32Array, bin_index: int) -> int:
+def _cell_of(
+    params: TreeParams, histogram: FeatureHistogram, words: Int32Array, bin_index: int
+) -> int:
     """The cell for a bin. A compact histogram also notes the way back."""
     if params.random_splits:
         return int32((bin_index != MISSING_BIN) + (bin_index > histogram.threshold))
@@ -123,7 +125,7 @@ def _cell_of(params: TreeParams, histogram: Histogram, words: Int32Array, bin_in
 
 
 @device_function
-def bin_of(params: TreeParams, histogram: Histogram, words: Int32Array, cell: int) -> int:
+def bin_of(params: TreeParams, histogram: FeatureHistogram, words: Int32Array, cell: int) -> int:
     """The threshold of the split after a cell."""
     if params.random_splits:
         return cell * histogram.threshold
@@ -134,7 +136,11 @@ def bin_of(params: TreeParams, histogram: Histogram, words: Int32Array, cell: in
 
 @device_function
 def add_rows(
-    source: Source, planes: Planes, group: FeatureGroup, histogram: Histogram, words: Int32Array
+    source: RowSource,
+    planes: Planes,
+    group: FeatureGroup,
+    histogram: FeatureHistogram,
+    words: Int32Array,
 ) -> None:
     """Add the rows to the group's histograms; `histogram` is this thread's."""
     is_mapped = histogram.n_masks > 0 or group.reader.ranks_row != UNRANKED
@@ -146,10 +152,10 @@ def add_rows(
 
 @device_function
 def _add_rows(
-    source: Source,
+    source: RowSource,
     planes: Planes,
     group: FeatureGroup,
-    histogram: Histogram,
+    histogram: FeatureHistogram,
     words: Int32Array,
     is_mapped: bool,
 ) -> None:

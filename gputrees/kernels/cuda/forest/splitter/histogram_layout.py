@@ -74,7 +74,7 @@ class Layout(NamedTuple):
     n_words: int
 
 
-class Histogram(NamedTuple):
+class FeatureHistogram(NamedTuple):
     """One feature's histogram within a `Memory`, as int32.
 
     A compact one's `tables` hold, for every 32 bins, a mask of the occupied ones and how many come
@@ -99,7 +99,7 @@ class FeatureGroup(NamedTuple):
     size: int
     n_words: int
     reader: FeatureReader  # of this thread's feature
-    histogram: Histogram
+    histogram: FeatureHistogram
     first_row: int  # this thread takes every `row_step`th row from this one on
     row_step: int
 
@@ -172,7 +172,7 @@ def plan_group(
     rows_per_warp, row = int32(uint32(LANES) // size), int32(uint32(lane_id()) // size)
     first_row = warp_id() * rows_per_warp + row if row < rows_per_warp else node.stop - node.start
     start, member = uint32(stop - layout.n_words), lane_id() - row * size
-    planned = Histogram(
+    planned = FeatureHistogram(
         int32(layout.n_cells),
         int32(layout.n_masks),
         int32((start >> 1) + 1),
@@ -191,10 +191,12 @@ def plan_group(
 
 
 @device_function
-def histogram_in_lane(params: TreeParams, histogram: Histogram, lane: int) -> Histogram:
+def histogram_in_lane(
+    params: TreeParams, histogram: FeatureHistogram, lane: int
+) -> FeatureHistogram:
     """The histogram that `lane` holds. The compiler would not drop a shuffle that has no use."""
     is_random, unused = params.random_splits, int32(0)
-    return Histogram(
+    return FeatureHistogram(
         histogram.n_cells if is_random else from_lane(histogram.n_cells, lane),
         unused if is_random else from_lane(histogram.n_masks, lane),
         unused if params.n_classes else from_lane(histogram.sums, lane),

@@ -10,7 +10,7 @@ from gputrees.kernels.cuda.forest.queues import Queues
 from gputrees.kernels.cuda.forest.splitter.histogram import bin_of
 from gputrees.kernels.cuda.forest.splitter.histogram_layout import (
     RUN,
-    Histogram,
+    FeatureHistogram,
     Memory,
     Planes,
     counts_rows,
@@ -49,7 +49,7 @@ class Scan(NamedTuple):
     feature_rank: int
     feature: int
     planes: Planes
-    histogram: Histogram
+    histogram: FeatureHistogram
     memory: Memory
 
 
