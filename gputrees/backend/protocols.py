@@ -127,7 +127,7 @@ class Backend(Protocol):
     def abandon(self) -> None:
         """From another thread: make the work in hand stop soon."""
 
-    def block_cells(self) -> int:
+    def block_size(self) -> int:
         """How many values of a host table to upload at a time."""
 
     def upload_binned(self, binned: BinnedMatrix) -> BinnedMatrix:

@@ -124,7 +124,7 @@ def blocks_for_trees(
     if backend.reads_host_tables and is_whole and device_id(values) is None:
         yield slice(None), by_row(values)
         return
-    cells = backend.block_cells() * values.shape[1] // max(values.shape[1], width)
+    cells = backend.block_size() * values.shape[1] // max(values.shape[1], width)
     blocks = dense_blocks(values, cells, rows)
     if device_id(values) is None:
         yield from backend.upload_blocks(blocks)

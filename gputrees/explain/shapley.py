@@ -91,7 +91,7 @@ def shap_values(model: TreeEstimator, X: Any) -> ShapValues:
         for plan, mean in _plans(fitted, width):
             means += mean
             if len(plan.steps):
-                for rows, block in dense_blocks(encoded, backend.block_cells()):
+                for rows, block in dense_blocks(encoded, backend.block_size()):
                     backend.add_shapley(plan, backend.upload(block), out[:, :, rows])
         out /= fitted.divisor
         base = fitted.baseline[-width:] + means / fitted.divisor

@@ -51,6 +51,6 @@ def _leaves_by_tree(backend: Backend, forest: Forest, values: Array) -> Iterator
         trees = backend.load_trees(forest.part(range(start, start + step)).trees)
         blocks = (
             backend.find_leaves(trees, backend.upload(block))
-            for _, block in dense_blocks(values, backend.block_cells())
+            for _, block in dense_blocks(values, backend.block_size())
         )
         yield from np.concatenate(list(map(backend.download, blocks))).T

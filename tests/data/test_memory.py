@@ -38,7 +38,7 @@ def test_a_table_read_in_pieces_gives_the_same_model(
     whole = clone(estimator).set_params(random_state=0).fit(X, y, weights)
     expected = whole.predict_proba(X), whole.apply(X)
     monkeypatch.setattr("gputrees.data.chunked.LEAST_CELLS", 1)
-    monkeypatch.setattr("gputrees.kernels.cpu.backend._BLOCK_CELLS", 3500)
+    monkeypatch.setattr("gputrees.kernels.cpu.backend._BLOCK_SIZE", 3500)
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._SLICE_VALUES", 3500)
     pieces = clone(whole).fit(X := mapped(tmp_path, X), y, weights)
     assert_same_model(pieces, whole)

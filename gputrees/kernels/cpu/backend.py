@@ -26,7 +26,7 @@ from gputrees.kernels.layout.permutation import Permutations
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
-_BLOCK_CELLS = 1 << 23
+_BLOCK_SIZE = 1 << 23
 _GROWTH_BYTES = 1 << 30  # for all the trees that grow at once, unless the table is larger still
 _BATCH_ROWS = 1 << 16  # small trees go to a thread several at a time
 
@@ -88,8 +88,8 @@ class CpuBackend:
         by_row[:] = self.upload(binned.by_row)
         return dense_binning.from_rows(by_row, self._workers)
 
-    def block_cells(self) -> int:
-        return _BLOCK_CELLS
+    def block_size(self) -> int:
+        return _BLOCK_SIZE
 
     def map_batches(
         self, grow: Callable[[range], Trees], context: ForestContext, trees: range

@@ -104,14 +104,14 @@ class CudaBackend:
         return binning.find_bins(values, np.full(values.shape[1], max_bins, np.int64))
 
     def bin_values(self, values: Array, bin_edges: BinEdges) -> BinnedMatrix:
-        by_row = binning.bin_values(values, bin_edges, self.block_cells())
+        by_row = binning.bin_values(values, bin_edges, self.block_size())
         return BinnedMatrix(by_row, by_row[:0])
 
     def upload_binned(self, binned: BinnedMatrix) -> BinnedMatrix:
         by_row = self.upload(binned.by_row)
         return BinnedMatrix(by_row, by_row[:0])
 
-    def block_cells(self) -> int:
+    def block_size(self) -> int:
         return min(_BLOCK_VALUES, free_bytes() // 64)
 
     def map_batches(

@@ -103,7 +103,7 @@ def predict_out_of_bag(
     for run, counts in draw_counts(backend, records):
         trees = backend.load_trees(forest.part(run).trees)
         counts = counts if row_numbers is None else counts[:, backend.upload(row_numbers)]
-        for rows, block in dense_blocks(values, backend.block_cells()):
+        for rows, block in dense_blocks(values, backend.block_size()):
             skip = xp.ascontiguousarray(counts[:, rows])
             backend.add_predictions(trees, backend.upload(block), totals[rows], hard_vote, skip)
         n_voters += (counts == 0).sum(axis=0)
