@@ -39,7 +39,6 @@ def launches(monkeypatch):
         *((n_rows, {"search_nodes"}) for n_rows in (33, 128, 129, 1024, 1025, 4096)),
         (4097, {"fill_chunks", "search_nodes"}),
     ],
-    ids=str,
 )
 def test_a_root_at_each_limit_of_size(launches, n_rows, kernels, n_classes):
     stump = (classifier if n_classes else regressor)("DecisionTree", max_depth=1, max_bins=255)
