@@ -4,6 +4,7 @@ import _thread
 import builtins
 import gc
 import io
+import itertools
 import multiprocessing
 import os
 import threading
@@ -173,7 +174,8 @@ def test_a_fit_that_ends_in_mid_growth_leaves_nothing(kind, mishap, error, devic
     grow = getattr(owner, name)
 
     for model in (fresh, fitted):
-        mishaps = iter([mishap])
+        # A GPU answers one lack of memory with a smaller batch, so that must last.
+        mishaps = itertools.repeat(mishap) if error is MemoryError else iter([mishap])
 
         def grow_and_end(*arguments, mishaps=mishaps):
             grown = grow(*arguments)

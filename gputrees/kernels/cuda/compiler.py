@@ -24,7 +24,7 @@ THREADS = 256  # in a block, unless a kernel says otherwise
 SHARED_BYTES = 47 << 10  # of dynamic shared memory, which every card gives without being asked
 _STATIC_SHARED_BYTES = 1 << 10  # what a kernel may declare beside its dynamic shared memory
 _RESERVED_SHARED_BYTES = 1 << 10  # the driver's part of each block's shared memory
-_configuring = threading.Lock()
+_configuring, _capturing = threading.Lock(), threading.Lock()
 
 
 @cuda.extending.overload(multiply_unfused, target="cuda")
@@ -180,13 +180,19 @@ def capture_graph(launch_all: Callable[[], None]) -> Any:
 
     It may only launch kernels. The graph holds addresses, so their arrays must outlive it.
     """
-    with cp.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot be captured
+    with _capturing, _capture_stream(cp.cuda.get_device_id()) as stream:
         stream.begin_capture()
         try:
             launch_all()
         finally:
             graph = stream.end_capture() if stream.is_capturing() else None
     return graph
+
+
+@functools.cache
+def _capture_stream(device_id: int) -> Any:
+    """The default stream cannot be captured. One that lasts keeps `_configure`'s entries valid."""
+    return cp.cuda.Stream(non_blocking=True)
 
 
 class Records:
