@@ -153,6 +153,8 @@ class SourceRules(NamedTuple):
             column = table.column(feature)
             if feature in categorical or "text" in column.kinds():
                 codes_by_feature[feature] = _codes_of(column, categories)
+                if self.library == "XGBoost":
+                    _refuse_unseen(column, codes_by_feature[feature])
             elif library_of(X) == "pandas" and self.library == "LightGBM":  # beyond it
                 codes_by_feature[feature] = self.schema.encode(feature, column)
             elif _could_be_codes(categories):
@@ -205,6 +207,15 @@ def _codes_of(column: Column, categories: list[Any]) -> Float64Array:
     column = column.as_categorical()
     codes = {category: code for code, category in enumerate(categories)}
     return np.array([*map(codes.get, column.labels or ()), None], float)[column.values]
+
+
+def _refuse_unseen(column: Column, codes: Float64Array) -> None:
+    """XGBoost refuses one too, or in version 3.2 may take it for its neighbor in order."""
+    column = column.as_categorical()
+    if (is_unseen := np.isnan(codes) & (column.values >= 0)).any():
+        label = (column.labels or [])[column.values[is_unseen][0]]
+        problem = f"holds {label!r}, which XGBoost was not fitted on. Make it a missing value."
+        raise ValueError(column.message(problem))
 
 
 def _are_numbers(categories: list[Any]) -> bool:
