@@ -15,6 +15,10 @@ from gputrees.kernels.layout.arrays import Int32Array, Int64Array
 # fit's memory. Up to this size it is used all the same, so that a seed holds out the same rows.
 _MOST_LISTED_ROWS = 50_000
 
+# Without noise a loss falls by the same fraction for ever, so what is left counts as at least this
+# fraction of what was gained.
+_LEAST_LEFT = 1e-3
+
 
 class StoppingParams(NamedTuple):
     """When to stop early."""
@@ -50,7 +54,7 @@ class EarlyStopping:
             return self._params.tol
         scale = abs(reference - self._scores[0])
         if self._params.zero_is_perfect:
-            scale = min(scale, abs(reference))
+            scale = min(scale, max(abs(reference), _LEAST_LEFT * scale))
         return self._params.tol * scale
 
     def best_round(self) -> int:

@@ -57,7 +57,6 @@ DIFFERENT = {
     "test_backend_respected": "threads are our own, not joblib's",
     "test_categorical_split_exact_tree": _NO_TREE,
     "test_early_stopping_default": _RELATIVE_TOL,
-    "test_early_stopping_regression": _RELATIVE_TOL,
     "test_forest_regressor_oob": "its seed gives other trees, which score 0.698 against 0.7",
     "test_forest_y_sparse": "a sparse y is a TypeError for forests, as it is for trees",
     "test_friedman_mse_deprecation": "friedman_mse is a silent synonym of squared_error",
