@@ -22,9 +22,11 @@ test: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
 	$(BIN)/python $(PYTEST) $(ARGS)
 
 # The GPU tests on two emulated GPUs. It needs Linux and gcc, but no card.
+# Line information makes a fault name its line, and compilation half as slow again.
+SOFTGPU_LINEINFO ?= 0
 SOFTGPU := PATH="$(abspath $(BIN)):$$PATH" $(CURDIR)/tools/softgpu/run
 test-cuda: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
-	SOFTGPU_DEVICES=2 $(SOFTGPU) $(PYTEST) -m gpu --require-gpu $(ARGS)
+	SOFTGPU_DEVICES=2 SOFTGPU_LINEINFO=$(SOFTGPU_LINEINFO) $(SOFTGPU) $(PYTEST) -m gpu --require-gpu $(ARGS)
 
 test-softgpu: $(VENV)/has-test $(VENV)/has-$(TEST_CUDA)
 	cd tools/softgpu && $(SOFTGPU) $(PYTEST) $(ARGS)
