@@ -167,7 +167,7 @@ def _checksum(block: Any) -> int:
         import pandas
 
         block = pandas.util.hash_pandas_object(pandas.DataFrame(block), index=False).to_numpy()
-    return zlib.crc32(np.ascontiguousarray(to_host(block)).view(np.uint8))
+    return zlib.crc32(np.ascontiguousarray(to_host(block)).ravel().view(np.uint8).data)
 
 
 def _if_unchanged(block: Any, checksum: int) -> Any:

@@ -135,7 +135,9 @@ def _assess_classifier(evidence: Evidence, labels: Int64Array) -> Assessment:
     commonest = np.bincount(
         np.unique(labels, axis=0, return_inverse=True)[1].ravel(), weights
     ).max()
-    accuracy = Score("Accuracy", mean(is_right.all(axis=1)), float(commonest / weights.sum()))
+    accuracy = Score(
+        "Accuracy", mean(np.asarray(is_right.all(axis=1))), float(commonest / weights.sum())
+    )
     n_present = np.count_nonzero(fractions[0])
     if len(classes) > 1 or n_present < 2:
         return Assessment(loss, accuracy, [])

@@ -144,4 +144,4 @@ def _means(trees: ScalarTrees, width: int) -> Float64Array:
     fractions = trees.weight / trees.weight[trees.roots][owners]
     return np.bincount(
         trees.columns[owners], np.where(trees.right, 0.0, trees.value * fractions), width
-    )
+    ).astype(float)

@@ -139,7 +139,7 @@ class Forest:
 
     def _gain_fractions(self, splits: RecordArray) -> Float64Array:
         features = feature_in(splits["feature_flags"])
-        return _normalized(np.bincount(features, splits["gain"], self.n_features))
+        return _normalized(np.bincount(features, splits["gain"], self.n_features).astype(float))
 
 
 def _normalized(amounts: Float64Array) -> Float64Array:

@@ -222,7 +222,7 @@ def _top_of_classifier(
     old_weights, new_weights = nodes.weight[old_leaves], top.weight[new_leaves]
     parts = np.divide(old_weights, new_weights, out=np.ones(len(leaves)), where=new_weights > 0)
     value = np.bincount(new_leaves * n_columns + columns, parts * fractions, len(top) * n_columns)
-    top = replace(top, value=_unrounded(value.reshape(len(top), -1), top.weight))
+    top = replace(top, value=_unrounded(value.reshape(len(top), -1).astype(float), top.weight))
     _fill_splits(top)
     return top
 

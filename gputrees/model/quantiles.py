@@ -162,7 +162,9 @@ class MonotonicQuantileForest(QuantileForest):
             structure = self._forest.structure(tree)
             right, directions = structure.right, self._monotonic_cst[structure.feature]
             node_weights, *node_sums = (
-                tree_passes.sum_subtrees(right, np.bincount(row_leaves[:, tree], terms, len(nodes)))
+                tree_passes.sum_subtrees(
+                    right, np.bincount(row_leaves[:, tree], terms, len(nodes)).astype(float)
+                )
                 for terms in (weights, *(weights * row_quantiles.T))
             )
             for column, sums in enumerate(node_sums):

@@ -191,7 +191,7 @@ def _fit_columns(data: Dataset, feature: int, prior_rows: float) -> list[Statist
 
 def _first_tag(column: StatisticColumn, number: int) -> int:
     """Of the bitset of rank 0; the others follow. It changes with the data, as the ranks do."""
-    return (1 << 62) | (zlib.crc32(column.ranks) << 30) | (number * _RANKS)
+    return (1 << 62) | (zlib.crc32(column.ranks.data) << 30) | (number * _RANKS)
 
 
 def _tagged_bitsets(column: StatisticColumn, number: int) -> Int64Array:
