@@ -9,13 +9,14 @@ from distributed import Client
 from gputrees.backend.selection import DeviceRequest, host_backend
 from gputrees.dask.shards import Shards
 from gputrees.data.binning import BinnedTable
+from gputrees.data.dataset import count_weighted
 from gputrees.kernels.host import tree_passes
 from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.kernels.layout.boosting import without_rows
 from gputrees.kernels.layout.trees import Tree, join_trees
 from gputrees.training.boosting.level_wise import Call, LevelWiseGrower
 from gputrees.training.boosting.line_search import summing_exponent
-from gputrees.training.boosting.local import count_weighted, total_weight
+from gputrees.training.boosting.local import total_weight
 from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
 
 Result = TypeVar("Result")

@@ -13,9 +13,9 @@ from gputrees.backend.selection import DeviceRequest
 from gputrees.dask.tasks import Piece, keep_busy, shared
 from gputrees.dask.worker import ShardPlan, WorkerShard
 from gputrees.data.binning import BinnedTable
+from gputrees.data.dataset import count_weighted
 from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.training.boosting.level_wise import Call
-from gputrees.training.boosting.local import count_weighted
 from gputrees.training.boosting.rounds import BoostingInputs
 
 _SECONDS_BETWEEN_CHECKS = 1

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from gputrees.data.arrays import to_host
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 
 
@@ -13,3 +16,10 @@ class Dataset(NamedTuple):
     targets: Float64Array  # [row, output]; for a classifier, the indices of the classes
     n_classes: tuple[int, ...]  # [output]; 0 for a regression
     weights: Float64Array | None
+
+
+def count_weighted(data: Dataset) -> int:
+    """How many rows have a positive weight."""
+    if data.weights is None:
+        return len(data.targets)
+    return int(np.count_nonzero(to_host(data.weights)))

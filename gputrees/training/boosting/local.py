@@ -17,7 +17,7 @@ from gputrees.data.arrays import (
 )
 from gputrees.data.binning import BinnedTable
 from gputrees.data.chunked import is_mapped, is_row_subset
-from gputrees.data.dataset import Dataset
+from gputrees.data.dataset import Dataset, count_weighted
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import HUBER, LOSS_LANES, QUANTILE, SOFTMAX, LossInputs
 from gputrees.kernels.layout.level_wise import ScoredRows
@@ -114,13 +114,6 @@ class ScoredDataset(NamedTuple):
 def total_weight(data: Dataset) -> float:
     """The sum of the weights, or the number of rows."""
     return float(len(data.targets) if data.weights is None else to_host(data.weights).sum())
-
-
-def count_weighted(data: Dataset) -> int:
-    """How many rows have a positive weight."""
-    if data.weights is None:
-        return len(data.targets)
-    return int(np.count_nonzero(to_host(data.weights)))
 
 
 class LocalRounds(Rounds):

@@ -10,7 +10,7 @@ import numpy as np
 from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import BinnedTable
-from gputrees.data.dataset import Dataset
+from gputrees.data.dataset import Dataset, count_weighted
 from gputrees.kernels.host.leaf_values import Targets
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.bins import MISSING_BIN, CategoricalInfo
@@ -143,8 +143,7 @@ def _categories(backend: Backend, data: Dataset, params: ForestParams) -> Catego
         return None
     bitset_sizes = list(map(padded_bitset_words, data.n_categories.tolist()))
     bitset_pools = np.unique_inverse(bitset_sizes).inverse_indices
-    n_rows = len(data.targets) if data.weights is None else np.count_nonzero(to_host(data.weights))
-    min_rows_to_rank = UNLIMITED if params.multiway else rows_needed_to_rank(int(n_rows))
+    min_rows_to_rank = UNLIMITED if params.multiway else rows_needed_to_rank(count_weighted(data))
     return CategoricalInfo(
         backend.upload(data.n_categories), backend.upload(bitset_pools), min_rows_to_rank
     )
