@@ -31,7 +31,7 @@ class ClusterTable(RemoteTable):
             raise ValueError(f"X has {n_rows:,} rows; it must have from 1 to {MAX_ROWS:,}.")
         ranges = itertools.starmap(range, itertools.pairwise(bounds))
         self._pieces = [Piece(*piece) for piece in zip(blocks, ranges, strict=True) if piece[1]]
-        self.example = client.submit(_first_row, self._pieces[0].block).result()
+        self.example: Any = client.submit(_first_row, self._pieces[0].block).result()
         self._client, self.shape = client, (n_rows, self.example.shape[1])
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
