@@ -103,7 +103,7 @@ class BaseBoosting(TreeEstimator):
         else:
             earlier = BoostingFit([], [[], []])
             self._baseline = (
-                np.zeros(objective.n_trees) if starts else objective.baseline(targets, weights)
+                np.zeros(objective.n_columns) if starts else objective.baseline(targets, weights)
             )
         starts = starts or [self._baseline[None]] * len(datasets)
         inputs = BoostingInputs(params, datasets, starts, None)
@@ -123,7 +123,7 @@ class BaseBoosting(TreeEstimator):
 
     def _keep(self, fit: BoostingFit) -> None:
         """Make the rounds so far the fitted model. A subclass adds its own attributes."""
-        tree_info, columns = np.zeros(len(fit.trees), TREE_INFO), (0,) * self._objective.n_trees
+        tree_info, columns = np.zeros(len(fit.trees), TREE_INFO), (0,) * self._objective.n_columns
         tree_info["weight_scale"] = 1.0
         self._forest = Forest(join_trees(fit.trees), tree_info, self.n_features_in_, columns)
         self._history, self.best_iteration_ = fit.scores, fit.best_round

@@ -107,7 +107,7 @@ class _HistBoosting(BaseBoosting):
     ) -> float:
         """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
         X = X[:, : self.n_features_in_]  # without the columns of target statistics
-        stand_in, y = self._with_cached_scores(X, raw), self._decode_targets(targets[:, None])
+        stand_in, y = self._with_cached_scores(X, raw), self._decode_targets(targets)
         options = {} if weights is None else {"sample_weight": weights}
         return float(check_scoring(stand_in, self.scoring)(stand_in, X, y, **options))
 

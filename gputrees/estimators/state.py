@@ -177,7 +177,7 @@ def _write_objective(objective: Objective) -> Fields:
 def _read_objective(fields: Fields) -> Objective:
     return Objective(
         kind=_LOSSES[fields["loss"]],
-        n_trees=fields["trees_per_round"],
+        n_columns=fields["trees_per_round"],
         quantile=fields["quantile"],
         factor=fields["loss_factor"],
         function=fields["function"],

@@ -67,7 +67,9 @@ def example_arguments():
         ),
         "params": params,
         "newton": newton,
-        "scores": LossInputs(floats, floats, array("f8", 2), floats, array("f8", 3), floats, ints),
+        "scores": LossInputs(
+            1, array("f8", 2), floats, array("f8", 2), floats, array("f8", 3), floats, ints
+        ),
         "progress": array(PROGRESS),
         "ended_round": ints,
         "rows": rows,

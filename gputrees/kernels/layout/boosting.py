@@ -51,7 +51,7 @@ class NewtonParams(NamedTuple):
     """What a booster adds to `TreeParams`."""
 
     loss: int
-    n_trees: int  # of a round: one for each class, if there are more than two
+    n_trees: int  # that grow together: one for each output column
     learning_rate: float
     l1: float
     l2: float
@@ -91,12 +91,13 @@ class FeatureHistogram(NamedTuple):
 class LossInputs(NamedTuple):
     """What a loss is computed from, for some rows."""
 
-    targets: Float64Array  # [row]
+    n_rows: int
+    targets: Float64Array  # [output, row]: one output, or one for each output column
     weights: Float64Array  # [row]; empty if rows weigh the same
     raw: Float64Array  # [output column, row]: the baseline plus the leaves so far
     log_sum_exp: Float64Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
     custom: Float64Array  # [gradient or hessian, output column, row], for CUSTOM
-    parameter: Float64Array  # [0]: QUANTILE's quantile, or HUBER's width
+    parameter: Float64Array  # [output column]: QUANTILE's quantile, or HUBER's width
     row_numbers: Int64Array  # in the whole table; empty if these rows are the whole table
 
 

@@ -57,23 +57,23 @@ class CustomLoss:
     def __call__(self, y: Any, raw: Any) -> Any:
         return self.function(y, raw)
 
-    def baseline_for(self, n_trees: int) -> Float64Array:
-        """The stated baseline of each tree of a round."""
+    def baseline_for(self, n_columns: int) -> Float64Array:
+        """The stated baseline of each column of the raw scores."""
         baseline = np.asarray(self.baseline, float)
-        if baseline.shape not in ((), (n_trees,)):
+        if baseline.shape not in ((), (n_columns,)):
             raise ValueError(
-                f"baseline has shape {baseline.shape}, for {n_trees} raw scores a row."
+                f"baseline has shape {baseline.shape}, for {n_columns} raw scores a row."
             )
-        return np.full(n_trees, baseline)
+        return np.full(n_columns, baseline)
 
 
 def write_custom_derivatives(
     backend: Backend, function: Callable[..., Any], scores: LossInputs, takes_gpu_arrays: bool
 ) -> None:
     """Call `function` on copies of the targets and raw scores, and fill `scores.custom`."""
-    targets, raw = scores.targets, scores.raw.T if len(scores.raw) > 1 else scores.raw[0]
+    targets, raw = _by_row(scores.targets), _by_row(scores.raw)
     if not takes_gpu_arrays:
-        targets, raw = backend.download(targets), backend.download(backend.upload(raw))
+        targets, raw = (backend.download(backend.upload(array)) for array in (targets, raw))
     results = function(targets.copy(), raw.copy())
     if not isinstance(results, tuple | list) or len(results) != 2:
         raise ValueError("A loss function must return (gradients, hessians).")
@@ -95,6 +95,10 @@ def write_custom_derivatives(
             "The loss function's hessians are all 0, which gives no step. "
             f"Return 1 where the loss has no curvature. {_SCALE_ADVICE}"
         )
+
+
+def _by_row(columns: Float64Array) -> Float64Array:
+    return columns.T if len(columns) > 1 else columns[0]
 
 
 def check_first_gradients(scores: LossInputs) -> None:

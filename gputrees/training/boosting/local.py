@@ -53,15 +53,16 @@ class ScoredDataset(NamedTuple):
     ) -> "ScoredDataset":
         """With raw scores of `start[row or 0, output column]`, plus the leaves of any trees."""
         xp, n_rows = backend.xp, len(data.targets)
-        raw = xp.empty((objective.n_trees, n_rows))
+        raw = xp.empty((objective.n_columns, n_rows))
         raw[:] = backend.upload(start.T)
         scores = LossInputs(
-            targets=backend.upload(data.targets[:, 0]),
+            n_rows=n_rows,
+            targets=backend.upload(data.targets.T),
             weights=xp.empty(0) if data.weights is None else backend.upload(data.weights),
             raw=raw,
             log_sum_exp=xp.empty(n_rows + LOSS_LANES if objective.kind == SOFTMAX else 0),
             custom=xp.empty((2, *raw.shape) if objective.function else (0, 0, 0)),
-            parameter=xp.full(1, float(objective.quantile)),
+            parameter=backend.upload(np.full(objective.n_columns, objective.quantile, float)),
             row_numbers=xp.empty(0, np.int64),
         )
         dataset = cls(data.values, scores)
@@ -107,7 +108,7 @@ class ScoredDataset(NamedTuple):
                 rows if isinstance(rows, slice) else to_device_of(rows, self.values)
             ]
         raw, weights = to_host(self.scores.raw)[:, rows].T.copy(), to_host(self.scores.weights)
-        targets = to_host(self.scores.targets)[rows]
+        targets = to_host(self.scores.targets).T[rows]
         return scorer(values, raw, targets, weights[rows] if len(weights) else None)
 
 
@@ -205,7 +206,7 @@ class LocalRounds(Rounds):
     def _scored_training_rows(self) -> Int64Array | slice:
         """A sample, with every class in it."""
         scores = self._datasets[0].scores
-        targets, weights = to_host(scores.targets), to_host(scores.weights)
+        targets, weights = to_host(scores.targets)[0], to_host(scores.weights)
         if len(targets) <= _MOST_SCORED_ROWS:
             return slice(None)
         rows = np.flatnonzero(weights) if len(weights) else np.arange(len(targets))
@@ -230,7 +231,7 @@ class LocalRounds(Rounds):
         """From the training rows' present residuals."""
         scores = self._datasets[0].scores
         weights = scores.weights if len(scores.weights) else self._backend.xp.ones(scores.raw.size)
-        width = huber_width(scores.targets - scores.raw[0], weights, self._objective.quantile)
+        width = huber_width(scores.targets[0] - scores.raw[0], weights, self._objective.quantile)
         for dataset in datasets:
             dataset.scores.parameter[0] = width
 
@@ -247,7 +248,7 @@ class LocalRounds(Rounds):
         if objective.kind not in (QUANTILE, HUBER):
             groups = group_rows(leaves, counts, rows)
             return self._newton_steps(group_sums(groups, gradients), group_sums(groups, hessians))
-        residuals = training.scores.targets - training.scores.raw[0]
+        residuals = training.scores.targets[0] - training.scores.raw[0]
         groups = group_rows(leaves, counts, rows, residuals)
         if objective.kind == QUANTILE:
             return group_quantiles(groups, residuals, weights, objective.quantile)

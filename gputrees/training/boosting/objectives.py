@@ -39,10 +39,15 @@ class Objective(NamedTuple):
     """A loss, with its settings."""
 
     kind: int  # also of a user's function, whose raw scores mean what this loss's do
-    n_trees: int = 1
+    n_columns: int = 1  # of the raw scores
     quantile: float = 0.5  # QUANTILE's, or that of the residuals which gives HUBER's width
     factor: float = 1.0  # of the loss that is reported
     function: Callable[..., Any] | None = None
+
+    @property
+    def n_trees(self) -> int:
+        """Of a round."""
+        return self.n_columns
 
     @property
     def has_curvature(self) -> bool:
@@ -78,9 +83,9 @@ class Objective(NamedTuple):
             )
 
     def baseline(self, targets: Float64Array, weights: Float64Array | None) -> Float64Array:
-        """The first raw score of each tree of a round: the best constant. It takes host arrays."""
+        """The first raw score of each column: the best constant. It takes host arrays."""
         if isinstance(self.function, CustomLoss) and self.function.baseline is not None:
-            return self.function.baseline_for(self.n_trees)
+            return self.function.baseline_for(self.n_columns)
         if self.kind in (QUANTILE, HUBER):
             weights = np.ones(len(targets)) if weights is None else weights
             return np.array(
@@ -88,7 +93,7 @@ class Objective(NamedTuple):
             )
         weights = None if weights is None else weights / weights.max()
         if self.kind in (LOGISTIC, EXPONENTIAL, SOFTMAX):
-            totals = np.bincount(targets.astype(np.intp), weights, max(self.n_trees, 2))
+            totals = np.bincount(targets.astype(np.intp), weights, max(self.n_columns, 2))
             return self.link((totals / totals.sum())[None])[0]
         low = targets.min()  # so that equal targets give themselves exactly
         return self.link(np.array([[low + np.average(targets - low, weights=weights)]]))[0]

@@ -29,7 +29,7 @@ from gputrees.training.boosting.precision import Precision
 from gputrees.training.forest.fit import UNLIMITED
 from gputrees.training.forest.postprocess import clip_to_bounds
 
-# Takes some rows' values, raw scores [row, output column], targets and any weights.
+# Takes some rows' values, raw scores [row, output column], targets [row, output] and any weights.
 Scorer = Callable[[Array, Float64Array, Float64Array, Float64Array | None], float]
 
 

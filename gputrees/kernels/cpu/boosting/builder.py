@@ -35,7 +35,7 @@ class CpuBoostingBuilder(CpuLosses):
             bundles = bundle_sparse_features(binned.sparse, n_bins, min_samples_leaf)
         else:
             bundles = bundle_features(binned, n_bins, workers)
-        n_values = len(scores.targets) * len(bundles.n_bins) * n_trees
+        n_values = scores.n_rows * len(bundles.n_bins) * n_trees
         n_threads = max(min(workers.count, n_values // _VALUES_PER_THREAD), 1)
         grows_whole_trees = n_trees % n_threads == 0 or n_trees >= 3 * n_threads
         n_groups, self._n_parts = (n_threads, 1) if grows_whole_trees else (1, n_threads)

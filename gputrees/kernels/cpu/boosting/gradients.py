@@ -29,7 +29,7 @@ from gputrees.kernels.rules.boosting.gain import (
     quantize_pair,
     weighted,
 )
-from gputrees.kernels.rules.boosting.losses import Row, derivatives, log, loss_of
+from gputrees.kernels.rules.boosting.losses import Row, derivatives, log, loss_of, output_of
 from gputrees.kernels.rules.primitives import ScalarOrVector, exp, multiply_unfused, select
 
 
@@ -41,14 +41,14 @@ class CpuLosses:
 
     def derivatives(self, number: int) -> Float64Array:
         """[weighted gradient, weighted hessian or weight, row] of a tree of the present round."""
-        out = np.empty((3, len(self._scores.targets) + WIDTH))
+        out = np.empty((3, self._scores.n_rows + WIDTH))
         _write_derivatives(self._boost, self._scores, number, out)
         return out[:, :-WIDTH]
 
     def partial_losses(self, scores: LossInputs) -> Float64Array:
         """[block of rows, lane]: weighted sums that add up to the loss."""
         self._update_log_sum_exp(scores)
-        out = np.empty((ceil_div(len(scores.targets), LOSS_BLOCK), LOSS_LANES))
+        out = np.empty((ceil_div(scores.n_rows, LOSS_BLOCK), LOSS_LANES))
         self._over_blocks(scores, _sum_losses, self._boost.newton.loss, out)
         return out
 
@@ -59,7 +59,7 @@ class CpuLosses:
     def _over_blocks(self, scores: LossInputs, kernel: Callable[..., None], *rest: object) -> None:
         self._workers.over_slices(
             lambda blocks: kernel(scores, blocks.start, blocks.stop, *rest),
-            ceil_div(len(scores.targets), LOSS_BLOCK),
+            ceil_div(scores.n_rows, LOSS_BLOCK),
             scores.raw.size // 2,
             each=1,
         )
@@ -76,21 +76,24 @@ def _rows_at(loss: int, scores: LossInputs, column: int, start: int) -> Row:
     log_sum_exp = (
         vector.load(scores.log_sum_exp, start) if loss == SOFTMAX else vector.broadcast(0.0)
     )
-    return _load(scores.targets, start), _load(scores.raw[column], start), log_sum_exp
+    targets = scores.targets[output_of(scores, column)]
+    return _load(targets, start), _load(scores.raw[column], start), log_sum_exp
 
 
 @inline_function
 def _weights_at(scores: LossInputs, start: int) -> ScalarOrVector:
     if scores.weights.size:
         return _load(scores.weights, start)
-    return select(vector.iota() < scores.targets.size - start, 1.0, 0.0)
+    return select(vector.iota() < scores.n_rows - start, 1.0, 0.0)
 
 
 @inline_function
 def _derivatives_at(loss: int, scores: LossInputs, column: int, start: int) -> Pair:
     if loss == CUSTOM:
         return _load(scores.custom[0, column], start), _load(scores.custom[1, column], start)
-    return derivatives(loss, scores.parameter[0], column, _rows_at(loss, scores, column, start))
+    return derivatives(
+        loss, scores.parameter[column], column, _rows_at(loss, scores, column, start)
+    )
 
 
 @noinline_function
@@ -172,14 +175,14 @@ def _write_derivatives(
     """Write `out[gradient, hessian or weight, row]`, which is padded to whole vectors."""
     newton = boost.newton
     round_, column = divmod(number, newton.n_trees)
-    for start in range(0, scores.targets.size, WIDTH):
+    for start in range(0, scores.n_rows, WIDTH):
         gradients, hessians = _derivatives_at(newton.loss, scores, column, start)
         weights = _weights_at(scores, start)
         vector.store(out[0], start, multiply_unfused(gradients, weights))
         vector.store(out[1], start, multiply_unfused(hessians, weights))
         vector.store(out[2], start, weights)
     if newton.subsample < 1:
-        for row in range(scores.targets.size):
+        for row in range(scores.n_rows):
             out[2, row] = select(is_sampled(boost, scores, round_, row), out[2, row], 0.0)
 
 
@@ -202,10 +205,10 @@ def _sum_losses(
 ) -> None:
     """Write `out[block, lane]`: the weighted loss of every eighth row of a block."""
     for block in range(first_block, stop_block):
-        total, stop = vector.broadcast(0.0), min((block + 1) * LOSS_BLOCK, scores.targets.size)
+        total, stop = vector.broadcast(0.0), min((block + 1) * LOSS_BLOCK, scores.n_rows)
         for column in range(len(scores.raw)):
             for start in range(block * LOSS_BLOCK, stop, WIDTH):
                 rows = _rows_at(loss, scores, column, start)
-                losses = loss_of(loss, scores.parameter[0], column, rows)
+                losses = loss_of(loss, scores.parameter[column], column, rows)
                 total += multiply_unfused(losses, _weights_at(scores, start))
         vector.store(out[block], 0, total)

@@ -81,7 +81,7 @@ class CpuShard(CpuLosses):
         counts = np.empty(len(bounds), np.int64)
         _start_roots(self._boost, self._scores, bounds, round_, self._gradients, self._rows, counts)
         trees = np.arange(len(bounds))
-        starts = trees * len(self._scores.targets)
+        starts = trees * self._scores.n_rows
         self._row_ranges = np.c_[starts, starts + counts]
         return self._histograms_of(trees, self._row_ranges)
 
@@ -135,7 +135,7 @@ def _compute_gradients(
     boost: BoostingContext, scores: LossInputs, gradients: _Gradients, bounds: Float64Array
 ) -> None:
     """Write every tree's derivatives, and their largest magnitudes to `bounds[tree]`."""
-    rows = range(scores.targets.size)
+    rows = range(scores.n_rows)
     for tree in range(len(bounds)):
         out = gradients.derivatives[tree, 0]
         bounds[tree, 0], bounds[tree, 1] = compute_gradients(boost.newton, scores, tree, rows, out)
@@ -152,7 +152,7 @@ def _start_roots(
     counts: Int64Array,
 ) -> None:
     """Quantize, and list `counts[tree]` rows of each tree from `sampled[tree * n_rows]` on."""
-    rows, packing = range(scores.targets.size), gradients.packing
+    rows, packing = range(scores.n_rows), gradients.packing
     for tree in range(len(bounds)):
         quantized, pairs = quantized_params_of(boost, bounds, tree), gradients.pairs[tree]
         quantize_gradients(quantized, packing, rows, gradients.derivatives[tree, 0], pairs)

@@ -108,7 +108,7 @@ def new_round_context(
     stop: UInt8Array,
 ) -> RoundContext:
     """Allocate for the largest tree that the limits allow. Idle workers watch `stop`."""
-    params, n_rows = boost.forest.params, len(scores.targets)
+    params, n_rows = boost.forest.params, scores.n_rows
     packing = choose_packing(n_rows, boost.newton.hessian_bits)
     most_leaves = max(min(n_rows // params.min_samples_leaf, 1 << min(params.max_depth, 31)), 1)
     n_nodes = 2 * (params.max_leaves or most_leaves)

@@ -216,7 +216,7 @@ class CudaBoostingBuilder(CudaRows):
             trees.finished,
         )
         for index, (features, scores) in enumerate(self._datasets):
-            is_training, grid = index == 0, self._grid(scores.targets.size, THREADS)
+            is_training, grid = index == 0, self._grid(scores.n_rows, THREADS)
             if is_training:
                 finish.add_to_sampled_rows.launch(
                     grid,

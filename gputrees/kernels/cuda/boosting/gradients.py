@@ -27,7 +27,7 @@ from gputrees.kernels.layout.boosting import (
     NewtonParams,
 )
 from gputrees.kernels.rules.boosting.gain import Pair, is_sampled, quantize_pair, weighted
-from gputrees.kernels.rules.boosting.losses import Row, derivatives, log, loss_of
+from gputrees.kernels.rules.boosting.losses import Row, derivatives, log, loss_of, output_of
 from gputrees.kernels.rules.boosting.nodes import quantized_params_of
 from gputrees.kernels.rules.primitives import bits_of, exp, from_bits, multiply_unfused
 
@@ -37,7 +37,8 @@ MID_ROUND = -1  # in `ended_round[0]`, which is otherwise counted from the first
 @device_function
 def _row_at(loss: int, scores: LossInputs, column: int, row: int) -> Row:
     log_sum_exp = scores.log_sum_exp[uint64(row)] if loss == SOFTMAX else 0.0
-    return scores.targets[uint64(row)], scores.raw[uint64(column), uint64(row)], log_sum_exp
+    target = scores.targets[uint64(output_of(scores, column)), uint64(row)]
+    return target, scores.raw[uint64(column), uint64(row)], log_sum_exp
 
 
 @device_function
@@ -49,7 +50,7 @@ def _weight_at(scores: LossInputs, row: int) -> float:
 def _derivatives_at(loss: int, scores: LossInputs, column: int, row: int) -> Pair:
     if loss == CUSTOM:
         return scores.custom[0, column, row], scores.custom[1, column, row]
-    return derivatives(loss, scores.parameter[0], column, _row_at(loss, scores, column, row))
+    return derivatives(loss, scores.parameter[column], column, _row_at(loss, scores, column, row))
 
 
 @Kernel
@@ -78,11 +79,11 @@ def sum_losses(ended_round: Int64Array, loss: int, scores: LossInputs, sums: Flo
     losses = cuda.shared.array(LOSS_BLOCK, np.float64)
     for block in items_of_block(sums.shape[1]):
         first_row, total = block * LOSS_BLOCK, 0.0
-        n_rows = min(LOSS_BLOCK, scores.targets.size - first_row)
+        n_rows = min(LOSS_BLOCK, scores.n_rows - first_row)
         for column in range(scores.raw.shape[0]):
             for index in range(cuda.threadIdx.x, n_rows, THREADS):
                 row = _row_at(loss, scores, column, first_row + index)
-                unweighted = loss_of(loss, scores.parameter[0], column, row)
+                unweighted = loss_of(loss, scores.parameter[column], column, row)
                 losses[index] = multiply_unfused(unweighted, _weight_at(scores, first_row + index))
             cuda.syncthreads()
             if cuda.threadIdx.x < LOSS_LANES:
@@ -99,7 +100,7 @@ def write_derivatives(
 ) -> None:
     """Write `out[weighted gradient, weighted hessian or sampled weight, row]` for a line search."""
     round_, column = divmod(tree_number, boost.newton.n_trees)
-    for row in items_of_thread(scores.targets.size):
+    for row in items_of_thread(scores.n_rows):
         gradient, hessian = _derivatives_at(boost.newton.loss, scores, column, row)
         weight = _weight_at(scores, row)
         out[0, row] = multiply_unfused(gradient, weight)
@@ -117,7 +118,7 @@ def compute_gradients(
         return
     column, pairs = progress[0].first_column + tree, rows.pairs[tree]
     largest_gradient = largest_hessian = 0.0
-    for row in items_of_thread(scores.targets.size):
+    for row in items_of_thread(scores.n_rows):
         unweighted = _derivatives_at(newton.loss, scores, column, row)
         gradient, hessian = weighted(newton, unweighted, _weight_at(scores, row))
         pairs[uint64(row), 0], pairs[uint64(row), 1] = bits_of(gradient), bits_of(hessian)
@@ -140,7 +141,7 @@ def quantize_gradients(
     quantized = quantized_params_of(boost, rows.gradient_bounds, tree)
     round_, pairs, takes_all = progress[0].round, rows.pairs[tree], boost.newton.subsample == 1
     gradient_sum = hessian_sum = count = 0
-    for row in items_of_thread(scores.targets.size):
+    for row in items_of_thread(scores.n_rows):
         pair, gradient, hessian = pairs[uint64(row)], 0, 0
         sampled = _weight_at(scores, row) > 0 and (
             takes_all or is_sampled(boost, scores, round_, row)
@@ -160,4 +161,4 @@ def quantize_gradients(
         state = rows.states[tree]
         state.n_nodes, state.first_new, state.first_waiting = 1, 0, 0
         state.is_growing, state.first_histogram = True, 0
-        rows.cursors[tree, 0] = scores.targets.size
+        rows.cursors[tree, 0] = scores.n_rows

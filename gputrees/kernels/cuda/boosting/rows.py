@@ -40,7 +40,7 @@ class CudaRows:
         left_out: Any = None
         forest = boost.forest._replace(binned=left_out, targets=left_out)
         self._boost = as_argument(boost._replace(forest=forest))
-        self._scores, self._n_rows = as_argument(scores), len(scores.targets)
+        self._scores, self._n_rows = as_argument(scores), scores.n_rows
         self._limits, by_row = device_limits(), boost.forest.binned.by_row
         planes = histogram.plan_planes(boost.newton, self._limits.dynamic_shared_bytes())
         max_cells = planes.plane_cells
@@ -117,13 +117,13 @@ class CudaRows:
 
     def _launch_log_sum_exp(self, ended_round: Int64Array, scores: LossInputs) -> None:
         if self._boost.newton.loss == SOFTMAX:
-            n_blocks = self._blocks_for(scores.targets.size, THREADS)
+            n_blocks = self._blocks_for(scores.n_rows, THREADS)
             gradients.write_log_sum_exp.launch(n_blocks, ended_round, scores)
 
     def _launch_losses(
         self, ended_round: Int64Array, scores: LossInputs, sums: Float64Array
     ) -> None:
-        n_blocks = self._blocks_for(scores.targets.size, LOSS_BLOCK)
+        n_blocks = self._blocks_for(scores.n_rows, LOSS_BLOCK)
         gradients.sum_losses.launch(n_blocks, ended_round, self._boost.newton.loss, scores, sums)
 
     def _blocks_for(self, n_items: int, block_items: int) -> int:

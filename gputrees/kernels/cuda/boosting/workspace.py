@@ -92,7 +92,7 @@ def new_row_state(n_trees: int, n_rows: int) -> RowState:
 
 def new_loss_sums(n_rounds: int, scores: LossInputs) -> Float64Array:
     """Room for the partial sums of a loss: [round, block, lane]."""
-    return cp.empty((n_rounds, ceil_div(scores.targets.size, LOSS_BLOCK), LOSS_LANES))
+    return cp.empty((n_rounds, ceil_div(scores.n_rows, LOSS_BLOCK), LOSS_LANES))
 
 
 def _new_search(boost: BoostingContext, shape: BatchShape) -> Search:

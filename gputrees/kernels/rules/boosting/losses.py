@@ -9,6 +9,7 @@ from gputrees.kernels.layout.boosting import (
     POISSON_LOSS,
     QUANTILE,
     SOFTMAX,
+    LossInputs,
 )
 from gputrees.kernels.rules.primitives import (
     LN2,
@@ -27,6 +28,12 @@ Row = tuple[ScalarOrVector, ScalarOrVector, ScalarOrVector]
 def log(value: ScalarOrVector) -> ScalarOrVector:
     """The natural logarithm, with the same bits on every device."""
     return multiply_unfused(log2(value), LN2)
+
+
+@inline_function
+def output_of(scores: LossInputs, column: int) -> int:
+    """Whose targets a column fits. The classes of a softmax share one output, as quantiles do."""
+    return min(column, len(scores.targets) - 1)
 
 
 @inline_function
