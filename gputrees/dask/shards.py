@@ -105,13 +105,18 @@ def _row_numbers(pieces: list[Piece]) -> Int64Array:
 
 
 def _without_other_rows(inputs: BoostingInputs, rows: list[Int64Array]) -> BoostingInputs:
-    """With the targets and weights of `rows[dataset]`, and no values."""
+    """With the targets, weights and first raw scores of `rows[dataset]`, and no values."""
     datasets = [
         data._replace(
             values=None,
             targets=data.targets[kept],
             weights=None if data.weights is None else data.weights[kept],
+            offsets=None,
         )
         for data, kept in zip(inputs.datasets, rows, strict=True)
     ]
-    return inputs._replace(datasets=datasets, starts=[start[:1] for start in inputs.starts])
+    starts = [
+        start[:1] if data.offsets is None else start[kept]
+        for start, data, kept in zip(inputs.starts, inputs.datasets, rows, strict=True)
+    ]
+    return inputs._replace(datasets=datasets, starts=starts)

@@ -16,6 +16,7 @@ class Dataset(NamedTuple):
     targets: Float64Array  # [row, output]; for a classifier, the indices of the classes
     n_classes: tuple[int, ...]  # [output]; 0 for a regression
     weights: Float64Array | None
+    offsets: Float64Array | None = None  # [row, column] of a booster's raw scores; on the host
 
 
 def count_weighted(data: Dataset) -> int:

@@ -127,6 +127,41 @@ def read_weights(sample_weight: Any, n_rows: int) -> Float64Array:
     return weights
 
 
+def read_offsets(offset: Any, n_columns: int, may_share: bool) -> Float64Array:
+    """On the host: [row, column] or, for one number, [column].
+
+    If `may_share`, one column of offsets may serve all the `n_columns` of the raw scores.
+    """
+    given = as_array(offset)
+    if np.ma.is_masked(given):
+        raise ValueError("offset has missing values.")
+    try:
+        if device_id(given) is not None:
+            given = to_host(given)
+        offsets = np.array(given, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"offset must hold numbers, none of them missing: {error}") from None
+    if not abs(offsets).max(initial=0) <= MAX_TARGET:
+        raise ValueError(
+            "offset contains NaN or infinity. If it is the logarithm of an exposure, leave out the "
+            "rows whose exposure is 0."
+        )
+    if offsets.ndim == 0:
+        return np.full(n_columns, offsets)
+    columns = offsets[:, None] if offsets.ndim == 1 else offsets
+    if columns.shape[1:] != (n_columns,) and not (may_share and columns.shape[1:] == (1,)):
+        wanted = "(n_samples,)" if n_columns == 1 else f"(n_samples, {n_columns})"
+        raise ValueError(f"offset has shape {offsets.shape}; it must be a number, or {wanted}.")
+    return columns
+
+
+def offsets_of_rows(offsets: Float64Array, n_rows: int) -> Float64Array:
+    """The result of `read_offsets`, with a row for each of `n_rows`."""
+    if offsets.ndim == 2 and len(offsets) != n_rows:
+        raise ValueError(f"offset has {len(offsets):,} rows, but X has {n_rows:,}.")
+    return np.broadcast_to(offsets, (n_rows, offsets.shape[-1]))
+
+
 def integer_weights(weights: Array, bits: int) -> Array:
     """The weights times a power of two, as small integers whose total is about 2**bits at most.
 

@@ -1,10 +1,12 @@
 """What every booster does: start the loop, keep its trees, and predict from raw scores."""
 
+import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from gputrees.backend.selection import DeviceRequest
 from gputrees.data.arrays import (
@@ -16,7 +18,7 @@ from gputrees.data.arrays import (
     to_host,
 )
 from gputrees.data.dataset import Dataset
-from gputrees.data.targets import read_weights
+from gputrees.data.targets import offsets_of_rows, read_offsets, read_weights
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.mixins import Classifier, Regressor, SingleOutput
 from gputrees.kernels.layout.arrays import Array, Float64Array
@@ -29,6 +31,7 @@ from gputrees.kernels.layout.boosting import (
     QUANTILE,
     SOFTMAX,
     SQUARED,
+    TWEEDIE,
 )
 from gputrees.kernels.layout.trees import join_trees
 from gputrees.model.forest import TREE_INFO, Forest
@@ -36,13 +39,14 @@ from gputrees.training.boosting.custom_loss import CustomLoss
 from gputrees.training.boosting.early_stopping import StoppingParams
 from gputrees.training.boosting.loop import BoostingFit, LoopParams, boost
 from gputrees.training.boosting.objectives import Objective
+from gputrees.training.boosting.offsets import best_baseline
 from gputrees.training.boosting.precision import choose_precision
 from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds
 from gputrees.training.executor import executor_of
 from gputrees.training.features.boosting import adapt_inputs
 
 _SECONDS_PER_VALUE = 1.5e-9  # for one tree on one core, roughly; it only steers device="auto"
-_POISSON_DOMAIN = "loss='poisson' requires non-negative y and sum(y) > 0."
+_NOT_NEGATIVE = "loss={!r} requires non-negative y and sum(y) > 0."
 
 
 class BaseBoosting(TreeEstimator):
@@ -51,6 +55,8 @@ class BaseBoosting(TreeEstimator):
     _baseline: Float64Array  # [output column]
     _objective: Objective
     _history: list[list[float]]  # as `BoostingFit.scores`
+    _needs_offset = False  # whether it was fitted with one
+    _offsets: Float64Array | None = None  # as from `read_offsets`; only `_offset_by` sets it
 
     def _new_objective(self, data: Dataset) -> Objective:
         raise NotImplementedError
@@ -58,16 +64,34 @@ class BaseBoosting(TreeEstimator):
     def _boosting_params(self, data: Dataset) -> BoostingParams:
         raise NotImplementedError
 
-    def _start_fit(self, X: Any, y: Any, sample_weight: Any, is_warm: bool) -> Dataset:
+    def _start_fit(self, X: Any, y: Any, sample_weight: Any, offset: Any, is_warm: bool) -> Dataset:
         """Read the data, and settle the loss and the seed."""
         data = self._read_data(X, y, sample_weight, reset=not is_warm)
         objective = self._new_objective(data)
         if is_warm and not objective.is_like(self._objective):
             raise ValueError("A warm start cannot change the loss.")
+        if is_warm and self._needs_offset != (offset is not None):
+            raise ValueError("A warm start takes an offset if, and only if, the first fit did.")
         self._objective, self.n_trees_per_iteration_ = objective, objective.n_trees
+        self._needs_offset = offset is not None
         if not is_warm:  # drawn as scikit-learn does, so the same rows are held out
             self._seed = int(check_random_state(self.random_state).randint(2**32 - 1, dtype="u8"))
-        return data
+        return self._with_offsets(data, offset)
+
+    def _with_offsets(self, data: Dataset, offset: Any) -> Dataset:
+        """For the training rows, or for validation rows, which must then be like them."""
+        if self._needs_offset != (offset is not None):
+            raise ValueError(
+                "The validation rows take an offset if, and only if, the training rows do. Pass "
+                "both offset and offset_val, or neither."
+            )
+        if offset is None:
+            return data
+        return data._replace(offsets=offsets_of_rows(self._read_offsets(offset), len(data.targets)))
+
+    def _read_offsets(self, offset: Any) -> Float64Array:
+        # The same number for every class of a softmax would change nothing.
+        return read_offsets(offset, self._objective.n_columns, self._objective.kind != SOFTMAX)
 
     def _stopping_params(self, tol: float, has_scorer: bool = False) -> StoppingParams:
         return StoppingParams(
@@ -96,16 +120,22 @@ class BaseBoosting(TreeEstimator):
         params = self._boosting_params(data)
         params = params._replace(
             function_takes_gpu=device_id(data.values) is not None,
-            precision=choose_precision(objective, params.gradient_only_splits, targets, weights),
+            precision=choose_precision(
+                objective, params.gradient_only_splits, targets, weights, data.offsets
+            ),
         )
         if kept:
             earlier = BoostingFit(list(map(kept.tree, range(len(kept)))), self._history)
         else:
             earlier = BoostingFit([], [[], []])
             self._baseline = (
-                np.zeros(objective.n_columns) if starts else objective.baseline(targets, weights)
+                np.zeros(objective.n_columns) if starts else best_baseline(objective, data)
             )
         starts = starts or [self._baseline[None]] * len(datasets)
+        starts = [
+            start if rows.offsets is None else start + rows.offsets
+            for start, rows in zip(starts, datasets, strict=True)
+        ]
         inputs = BoostingInputs(params, datasets, starts, None)
         inputs, statistics = adapt_inputs(inputs, self.max_bins == "auto", self.n_jobs)
         self.is_target_encoded_ = statistics.encoded_features(vars(self).get("is_target_encoded_"))
@@ -138,10 +168,43 @@ class BaseBoosting(TreeEstimator):
         return self._baseline
 
     def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
+        start = self._plus_offsets(start, len(sums))
         if type(sums) is np.ndarray:
             return np.add(sums, start, sums)
         with device_of(sums):
             return sums + to_device_of(start, sums)
+
+    def _plus_offsets(self, start: Float64Array, n_rows: int) -> Float64Array:
+        if self._offsets is not None:
+            return start + offsets_of_rows(self._offsets, n_rows)
+        if self._needs_offset:
+            raise ValueError(
+                "This model was fitted with an offset, so it needs one to predict. Pass offset=, "
+                "or use model.with_offset(0), which for a log exposure predicts for one unit of it."
+            )
+        return start
+
+    def _offset_by(self, offset: Any) -> Self:
+        """A stand-in for one call, all of whose methods add `offset` to the rows' raw scores."""
+        if offset is None:
+            return self
+        check_is_fitted(self)
+        model = copy.copy(self)
+        model._offsets = self._read_offsets(offset)
+        return model
+
+    def with_offset(self, offset: float) -> Self:
+        """A copy of the model that gives every row the same offset, and so needs none.
+
+        It shares the trees. If offsets are the logarithms of exposures, `with_offset(0)` predicts
+        for one unit of exposure. Use it wherever no offset can be passed, as in plots and exports.
+        """
+        if offset is None or np.ndim(offset):
+            raise ValueError("with_offset takes one number. Pass each row's own to predict.")
+        model: Any = self._offset_by(offset)
+        model._baseline, model._needs_offset = model._baseline + model._offsets, False
+        del model._offsets
+        return model
 
     def _predictions(self, raw: Array) -> Array:
         return self._objective.predictions(raw)
@@ -163,7 +226,10 @@ def subset(data: Dataset, rows: Array) -> Dataset:
         None if data.weights is None else read_weights(some_rows(data.weights, rows), len(rows))
     )
     return data._replace(
-        values=values, targets=some_rows(data.targets[:, 0], rows)[:, None], weights=weights
+        values=values,
+        targets=some_rows(data.targets[:, 0], rows)[:, None],
+        weights=weights,
+        offsets=None if data.offsets is None else data.offsets[rows],
     )
 
 
@@ -192,21 +258,41 @@ class BoostedClassifier(SingleOutput, Classifier, BaseBoosting):
         with device_of(raw):
             return array_module(raw).ones_like(raw)
 
-    def decision_function(self, X: Any) -> Array:
-        """The raw scores: of the second of two classes, or a column for each of more."""
-        return _squeezed(self._raw_scores(X))
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+        """The raw scores: of the second of two classes, or a column for each of more.
 
-    def staged_decision_function(self, X: Any) -> Iterator[Array]:
-        """`decision_function(X)` after each round."""
-        return map(_squeezed, self._staged_raw_scores(X))
+        `offset` is added to them: one number, or an array of their shape. A model that was fitted
+        with an offset needs one here, and in its other methods.
+        """
+        return _squeezed(self._offset_by(offset)._raw_scores(X))
 
-    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
-        """`predict_proba(X)` after each round."""
-        return map(self._predictions, self._staged_raw_scores(X))
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """The probability of each of `classes_`, in an array of shape (n_samples, n_classes)."""
+        return Classifier.predict_proba(self._offset_by(offset), X)
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
-        """`predict(X)` after each round."""
-        return map(self._labels_from_proba, self.staged_predict_proba(X))
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """The logarithm of `predict_proba`."""
+        return Classifier.predict_log_proba(self._offset_by(offset), X)
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The likeliest class of each row; the first of `classes_` among equals."""
+        return Classifier.predict(self._offset_by(offset), X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The accuracy of `predict`."""
+        return Classifier.score(self._offset_by(offset), X, y, sample_weight)
+
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`decision_function` after each round."""
+        return map(_squeezed, self._offset_by(offset)._staged_raw_scores(X))
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`predict_proba` after each round."""
+        return map(self._predictions, self._offset_by(offset)._staged_raw_scores(X))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`predict` after each round."""
+        return map(self._labels_from_proba, self.staged_predict_proba(X, offset=offset))
 
 
 def _squeezed(raw: Array) -> Array:
@@ -219,8 +305,10 @@ class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
     def _check_domain(self, targets: Array) -> None:
         if self.loss == "gamma" and to_host(targets).min() <= 0:
             raise ValueError("loss='gamma' requires strictly positive y.")
-        if self.loss == "poisson" and to_host(targets).min() < 0:
-            raise ValueError(_POISSON_DOMAIN)
+        if self.loss == "tweedie" and self.power == 2 and to_host(targets).min() <= 0:
+            raise ValueError("loss='tweedie' with power=2 requires strictly positive y.")
+        if self.loss in ("poisson", "tweedie") and to_host(targets).min() < 0:
+            raise ValueError(_NOT_NEGATIVE.format(self.loss))
 
     def _objective_at(self, data: Dataset, quantile: float | None) -> Objective:
         if isinstance(self.loss, CustomLoss) and self.loss.link == "log":
@@ -233,8 +321,10 @@ class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
         if self.loss == "quantile" and quantile is None:
             raise ValueError("loss='quantile' needs `quantile`.")
         self._check_domain(data.targets)
-        if self.loss == "poisson" and not to_host(data.targets).any():
-            raise ValueError(_POISSON_DOMAIN)
+        if self.loss in ("poisson", "tweedie") and not to_host(data.targets).any():
+            raise ValueError(_NOT_NEGATIVE.format(self.loss))
+        if self.loss == "tweedie" and 1 < self.power < 2:
+            return Objective(TWEEDIE, power=float(self.power))
         return {
             "squared_error": Objective(SQUARED),
             "absolute_error": Objective(QUANTILE, factor=2.0),
@@ -242,8 +332,26 @@ class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
             "huber": Objective(HUBER, quantile=quantile or 0.9),
             "poisson": Objective(POISSON_LOSS),
             "gamma": Objective(GAMMA),
+            "tweedie": Objective(POISSON_LOSS if self.power == 1 else GAMMA),
         }[self.loss]
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
-        """`predict(X)` after each round."""
-        return (self._predictions(raw)[:, 0] for raw in self._staged_raw_scores(X))
+    def predict_raw(self, X: Any, *, offset: Any = None) -> Array:
+        """The raw scores, which for the Poisson, Tweedie and gamma losses are logarithms.
+
+        `offset` is added to them: one number, or one for each row. A model that was fitted with an
+        offset needs one here, and in its other methods.
+        """
+        return _squeezed(self._offset_by(offset)._raw_scores(X))
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """Each row's mean, median or quantile, as the loss has it. `offset` is on the raw scale."""
+        return Regressor.predict(self._offset_by(offset), X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The R² of `predict`."""
+        return Regressor.score(self._offset_by(offset), X, y, sample_weight)
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`predict` after each round."""
+        stages = self._offset_by(offset)._staged_raw_scores(X)
+        return (self._predictions(raw)[:, 0] for raw in stages)

@@ -34,7 +34,9 @@ from gputrees.training.boosting.rounds import BoostingParams
 
 
 class _ClassicBoosting(BaseBoosting):
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, monitor: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, monitor: Any = None, *, offset: Any = None
+    ) -> Self:
         """Boost the trees. If this fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -44,11 +46,16 @@ class _ClassicBoosting(BaseBoosting):
         sample_weight : array-like of shape (n_samples,), default=None
         monitor : callable, default=None
             Called as `monitor(round, estimator, {})` after each round; True stops the fit.
+        offset : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            A known part of each row's raw score, such as the logarithm of its exposure, or another
+            model's log-odds. The model learns the rest, and then needs an offset to predict.
         """
+        if offset is not None and not (self.init is None or isinstance(self.init, str)):
+            raise ValueError("An `init` estimator would not see the offset. Use one or the other.")
         is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
 
         def fit(model: Self) -> None:
-            data = model._start_fit(X, y, sample_weight, is_warm)
+            data = model._start_fit(X, y, sample_weight, offset, is_warm)
             parts, datasets = [np.arange(len(data.targets), dtype=np.int32)], [data]
             if model.n_iter_no_change is not None:
                 if callable(model.loss):
@@ -182,7 +189,7 @@ class GradientBoostingClassifier(BoostedClassifier, _ClassicBoosting):
 
 
 class GradientBoostingRegressor(BoostedRegressor, _ClassicBoosting):
-    """Friedman's boosting for numbers. The parameters are scikit-learn's, with five added."""
+    """Friedman's boosting for numbers. The parameters are scikit-learn's, with six added."""
 
     _parameter_constraints = CLASSIC_CONSTRAINTS | BOOSTED_REGRESSOR_CONSTRAINTS
 
@@ -191,6 +198,7 @@ class GradientBoostingRegressor(BoostedRegressor, _ClassicBoosting):
         *,
         loss: str | Callable[..., Any] = "squared_error",
         alpha: float = 0.9,
+        power: float = 1.5,
         learning_rate: float = 0.1,
         n_estimators: int = 100,
         subsample: float = 1.0,

@@ -43,9 +43,11 @@ class _HistBoosting(BaseBoosting):
         y: Any,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset_val: Any = None,
     ) -> Self:
         """Boost the trees. If this fails or is interrupted, the estimator stays as it was.
 
@@ -54,11 +56,16 @@ class _HistBoosting(BaseBoosting):
         X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), default=None
-        X_val, y_val, sample_weight_val : default=None
+        offset : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            A known part of each row's raw score, such as the logarithm of its exposure, or another
+            model's log-odds. The model learns the rest, and then needs an offset to predict.
+        X_val, y_val, sample_weight_val, offset_val : default=None
             Rows to stop early on, in place of `validation_fraction` of `X`. `class_weight` weighs
             them too, unless there is a `sample_weight_val` but no `sample_weight`.
         """
-        if X_val is None and (y_val is not None or sample_weight_val is not None):
+        if X_val is None and any(
+            part is not None for part in (y_val, sample_weight_val, offset_val)
+        ):
             raise ValueError("y_val is provided, but X_val was not provided.")
         if X_val is not None and y_val is None:
             raise ValueError("X_val is provided, but y_val was not provided.")
@@ -69,11 +76,13 @@ class _HistBoosting(BaseBoosting):
         is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
 
         def fit(model: Self) -> None:
-            data = model._start_fit(X, y, sample_weight, is_warm)
+            data = model._start_fit(X, y, sample_weight, offset, is_warm)
             model.do_early_stopping_ = model._stops_early(len(data.targets), X_val is not None)
             datasets = [data]
             if X_val is not None:
-                validation = model._read_validation(data, X_val, y_val, sample_weight_val)
+                validation = model._read_validation(
+                    data, X_val, y_val, sample_weight_val, offset_val
+                )
                 # Weights that the training rows lack stand for the class weights already.
                 if sample_weight_val is None or sample_weight is not None:
                     validation = model._with_class_weights(validation, data)
@@ -91,7 +100,7 @@ class _HistBoosting(BaseBoosting):
         """As in scikit-learn 1.10 and later, a pipeline can pass the validation rows on unasked."""
         requests = super().get_metadata_routing()
         if hasattr(requests.fit, "add_auto_request"):
-            requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val")
+            requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val", "offset_val")
         return requests
 
     def _loop_params(self) -> LoopParams:
@@ -125,12 +134,15 @@ class _HistBoosting(BaseBoosting):
             raise ValueError("A loss function gives no loss to stop early on. Set `scoring`.")
         return bool(stops)
 
-    def _read_validation(self, data: Dataset, X: Any, y: Any, sample_weight: Any) -> Dataset:
+    def _read_validation(
+        self, data: Dataset, X: Any, y: Any, sample_weight: Any, offset: Any = None
+    ) -> Dataset:
         values = self._read_values(X, is_fitting=True)
         targets = self._validation_targets(y, values.shape[0])
         self._check_domain(targets)
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
-        return data._replace(values=values, targets=targets, weights=weights)
+        rows = data._replace(values=values, targets=targets, weights=weights)
+        return self._with_offsets(rows, offset)
 
     def _with_class_weights(self, validation: Dataset, training: Dataset) -> Dataset:
         """Give each class the weight that it has in the training rows, which "balanced" counts."""
@@ -149,8 +161,9 @@ class _HistBoosting(BaseBoosting):
         if data.weights is not None:  # tiny weights must not stop every split
             weights = to_host(data.weights)
             unit = min(float(weights[weights > 0].mean()), 1.0)
-        if self.loss == "poisson":  # nor tiny rates, which are its hessians
-            unit *= min(float(to_host(data.targets).mean()), 1.0)
+        if self.loss in ("poisson", "tweedie"):  # nor tiny rates, whose powers are the hessians
+            power = self.power if self.loss == "tweedie" else 1
+            unit *= min(float(to_host(data.targets).mean()), 1.0) ** (2 - power)
         tree_features = math.ceil(self.colsample_bytree * n_features)
         return BoostingParams(
             seed=self._seed,
@@ -169,11 +182,13 @@ class _HistBoosting(BaseBoosting):
             l1=float(self.l1_regularization),
             l2=float(self.l2_regularization),
             monotonic_cst=monotonic_directions(self.monotonic_cst, data, self._names),
-            interaction_groups=_interacting_groups(self.interaction_cst, n_features),
+            interaction_groups=_interacting_groups(self.interaction_cst, n_features, self._names),
         )
 
 
-def _interacting_groups(constraints: Any, n_features: int) -> BoolArray | None:
+def _interacting_groups(
+    constraints: Any, n_features: int, names: list[Any] | None
+) -> BoolArray | None:
     """[group, feature]. The features that no group names form one more."""
     if constraints is None or (constraints == "pairwise" and n_features < 3):
         return None
@@ -185,7 +200,7 @@ def _interacting_groups(constraints: Any, n_features: int) -> BoolArray | None:
             )
         constraints = itertools.combinations(range(n_features), size)
     try:
-        interaction_groups = [list(group) for group in constraints]
+        interaction_groups = [_positions(group, names) for group in constraints]
     except TypeError:
         raise ValueError(
             f"Interaction constraints must be a sequence of tuples or lists, got: {constraints!r}."
@@ -201,6 +216,16 @@ def _interacting_groups(constraints: Any, n_features: int) -> BoolArray | None:
         is_member[group] = True
     members[-1] = ~members.any(axis=0)
     return members
+
+
+def _positions(group: Any, names: list[Any] | None) -> list[Any]:
+    """A group of `interaction_cst`, with positions in place of any names of columns."""
+    if isinstance(group, str):
+        raise TypeError("a name is not a group")
+    members = list(group)
+    if unknown := [name for name in members if isinstance(name, str) and name not in (names or ())]:
+        raise ValueError(f"interaction_cst names {unknown}, but X has no such columns.")
+    return [(names or []).index(item) if isinstance(item, str) else item for item in members]
 
 
 class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
@@ -262,6 +287,7 @@ class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
         loss: str | Callable[..., Any] = "squared_error",
         *,
         quantile: float | None = None,
+        power: float = 1.5,
         learning_rate: float = 0.1,
         max_iter: int = 100,
         max_leaf_nodes: int | None = 31,

@@ -1,6 +1,6 @@
 """Models that another library fitted. They predict, and can be explained, saved and exported."""
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from gputrees.data.names import record_rows, select_columns
 from gputrees.data.tables import is_record, is_records, read_rows
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_boosting import BoostedClassifier, BoostedRegressor
+from gputrees.estimators.base_boosting import BaseBoosting, BoostedClassifier, BoostedRegressor
 from gputrees.estimators.imported_rows import FLOATS, SourceRules
 from gputrees.estimators.mixins import Classifier, Regressor
 from gputrees.kernels.layout.arrays import Array
@@ -60,11 +60,19 @@ class ImportedForestRegressor(Imported, Regressor):
     """A tree or a forest of scikit-learn's, from `import_model`."""
 
 
-class ImportedBoostingClassifier(Imported, BoostedClassifier):
+class _ImportedBoosting(Imported, BaseBoosting):
+    def _offset_by(self, offset: Any) -> Self:
+        model = super()._offset_by(offset)
+        if offset is not None and self.source == "XGBoost":  # base_margin replaces base_score
+            model._baseline = np.zeros_like(self._baseline)
+        return model
+
+
+class ImportedBoostingClassifier(BoostedClassifier, _ImportedBoosting):
     """A boosted model from `import_model`."""
 
 
-class ImportedBoostingRegressor(Imported, BoostedRegressor):
+class ImportedBoostingRegressor(BoostedRegressor, _ImportedBoosting):
     """A boosted model from `import_model`."""
 
 

@@ -40,6 +40,7 @@ def fitted_model(estimator: TreeEstimator) -> FittedModel:
         baseline=estimator._baseline,
         link=link,
         link_factor=link_factor,
+        needs_offset=estimator._needs_offset,
         init=None if isinstance(init, str) else init,
     )
 
@@ -67,6 +68,8 @@ class Inspector:
         scores = (
             self.model.baseline if self.model.init is None else self.estimator._init_raw_scores(X)
         )
+        if self.model.kind == "booster":
+            scores = self.estimator._plus_offsets(scores, n_rows)
         return np.broadcast_to(scores, (n_rows, self.model.forest.n_columns))
 
     def raw_scores(self, values: Array, first_scores: Float64Array) -> Float64Array:

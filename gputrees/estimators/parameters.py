@@ -117,11 +117,14 @@ BOOSTED_CLASSIFIER_CONSTRAINTS = {
 }
 BOOSTED_REGRESSOR_CONSTRAINTS = {
     "loss": [
-        StrOptions({"squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma"}),
+        StrOptions(
+            {"squared_error", "absolute_error", "huber", "quantile", "poisson", "tweedie", "gamma"}
+        ),
         callable,
     ],
     "quantile": [_OPEN_PROPORTION, None],
     "alpha": [_OPEN_PROPORTION],
+    "power": [Interval(Real, 1, 2, closed="both")],
 }
 
 

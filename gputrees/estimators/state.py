@@ -38,6 +38,7 @@ _LOSSES = {
     "huber": boosting.HUBER,
     "poisson": boosting.POISSON_LOSS,
     "gamma": boosting.GAMMA,
+    "tweedie": boosting.TWEEDIE,
     "logistic": boosting.LOGISTIC,
     "softmax": boosting.SOFTMAX,
     "exponential": boosting.EXPONENTIAL,
@@ -171,6 +172,7 @@ def _write_objective(objective: Objective) -> Fields:
         "quantile": objective.quantile,
         "loss_factor": objective.factor,
         "function": objective.function,
+        "power": objective.power,
     }
 
 
@@ -181,6 +183,7 @@ def _read_objective(fields: Fields) -> Objective:
         quantile=fields["quantile"],
         factor=fields["loss_factor"],
         function=fields["function"],
+        power=fields.get("power", 1.5),
     )
 
 
@@ -216,6 +219,7 @@ _FIELDS = {
     # Boosters
     "objective": _Field("_objective", _write_objective, _read_objective),
     "baseline": _Field("_baseline"),
+    "needs_offset": _Field("_needs_offset"),
     "score_history": _Field("_history"),
     "seed": _Field("_seed"),
 }

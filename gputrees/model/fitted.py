@@ -45,6 +45,7 @@ class FittedModel:
     link_factor: float = 1.0
     hard_vote: bool = False
     init: Any = None  # an estimator whose raw scores take the place of `baseline`
+    needs_offset: bool = False  # whether each row brings a number to add to `baseline`
     missing_value: float | None = None  # a float32 that stands for NaN, in an imported model
 
     @property
@@ -92,6 +93,11 @@ class FittedModel:
 
     def require_baseline(self) -> None:
         """Refuse a model whose predictions do not follow from its trees."""
+        if self.needs_offset:
+            raise ValueError(
+                "This model was fitted with an offset, and none can be given here. Use "
+                "model.with_offset(0), which for a log exposure predicts for one unit of exposure."
+            )
         if self.init is not None:
             raise ValueError(
                 f"This model adds its trees to the predictions of init={self.init!r}, which "

@@ -20,6 +20,7 @@ from gputrees.kernels.layout.forest import ForestContext
 
 # Losses. CUSTOM takes gradients and hessians that a user's function computed.
 SQUARED, QUANTILE, HUBER, POISSON_LOSS, GAMMA, LOGISTIC, SOFTMAX, EXPONENTIAL, CUSTOM = range(9)
+TWEEDIE = 9
 
 LOSS_BLOCK, LOSS_LANES = 4096, 8  # both backends add up losses in these same partial sums
 
@@ -97,7 +98,7 @@ class LossInputs(NamedTuple):
     raw: Float64Array  # [output column, row]: the baseline plus the leaves so far
     log_sum_exp: Float64Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
     custom: Float64Array  # [gradient or hessian, output column, row], for CUSTOM
-    parameter: Float64Array  # [output column]: QUANTILE's quantile, or HUBER's width
+    parameter: Float64Array  # [output column]: a quantile, HUBER's width or TWEEDIE's power
     row_numbers: Int64Array  # in the whole table; empty if these rows are the whole table
 
 

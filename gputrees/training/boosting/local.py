@@ -62,7 +62,7 @@ class ScoredDataset(NamedTuple):
             raw=raw,
             log_sum_exp=xp.empty(n_rows + LOSS_LANES if objective.kind == SOFTMAX else 0),
             custom=xp.empty((2, *raw.shape) if objective.function else (0, 0, 0)),
-            parameter=backend.upload(np.full(objective.n_columns, objective.quantile, float)),
+            parameter=backend.upload(np.full(objective.n_columns, objective.parameter, float)),
             row_numbers=xp.empty(0, np.int64),
         )
         dataset = cls(data.values, scores)

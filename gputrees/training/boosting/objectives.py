@@ -18,6 +18,7 @@ from gputrees.kernels.layout.boosting import (
     QUANTILE,
     SOFTMAX,
     SQUARED,
+    TWEEDIE,
 )
 from gputrees.model.fitted import Link
 from gputrees.training.boosting.custom_loss import CustomLoss
@@ -29,6 +30,7 @@ _MOST_LOG_STEP = 30.0
 _LINKS: dict[int, Link] = {
     POISSON_LOSS: "exp",
     GAMMA: "exp",
+    TWEEDIE: "exp",
     LOGISTIC: "logistic",
     EXPONENTIAL: "logistic",
     SOFTMAX: "softmax",
@@ -43,11 +45,27 @@ class Objective(NamedTuple):
     quantile: float = 0.5  # QUANTILE's, or that of the residuals which gives HUBER's width
     factor: float = 1.0  # of the loss that is reported
     function: Callable[..., Any] | None = None
+    power: float = 1.5  # TWEEDIE's
 
     @property
     def n_trees(self) -> int:
         """Of a round."""
         return self.n_columns
+
+    @property
+    def parameter(self) -> float:
+        """The one setting that the kernels take."""
+        return self.power if self.kind == TWEEDIE else self.quantile
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether raw scores are the logarithms of the predictions."""
+        return _LINKS.get(self.kind) == "exp"
+
+    @property
+    def states_baseline(self) -> bool:
+        """Whether the user gave the raw score before the first round."""
+        return isinstance(self.function, CustomLoss) and self.function.baseline is not None
 
     @property
     def has_curvature(self) -> bool:
@@ -68,16 +86,17 @@ class Objective(NamedTuple):
 
     @property
     def zero_is_perfect(self) -> bool:
-        """Poisson's and the gamma loss leave out a term that depends only on y."""
-        return self.kind not in (POISSON_LOSS, GAMMA)
+        """The losses with a log link leave out a term that depends only on y."""
+        return not self.has_log_link
 
     def is_like(self, other: "Objective") -> bool:
         """Any two of a user's functions count as one loss."""
-        return self[:-1] == other[:-1] and (self.function is None) == (other.function is None)
+        are_alike = self._replace(function=other.function) == other
+        return are_alike and (self.function is None) == (other.function is None)
 
     def check_start(self, raw: Float64Array, targets: Float64Array) -> None:
         """Refuse raw scores from `init` at which the loss is infinite."""
-        if self.kind in (POISSON_LOSS, GAMMA) and (raw[targets > 0] <= math.log(_LEAST_RATE)).any():
+        if self.has_log_link and (raw[targets > 0] <= math.log(_LEAST_RATE)).any():
             raise ValueError(
                 "With this loss, `init` must predict a positive number wherever y is positive."
             )
@@ -100,7 +119,7 @@ class Objective(NamedTuple):
 
     def link(self, predictions: Float64Array) -> Float64Array:
         """Raw scores from host predictions, or from the probabilities of the classes."""
-        if self.kind in (POISSON_LOSS, GAMMA):
+        if self.has_log_link:
             return np.log(np.maximum(predictions, _LEAST_RATE))
         if self.kind not in (LOGISTIC, EXPONENTIAL, SOFTMAX):
             return predictions

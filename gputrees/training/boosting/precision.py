@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.kernels.layout.arrays import Float64Array
-from gputrees.kernels.layout.boosting import GAMMA, POISSON_LOSS
 from gputrees.training.boosting.objectives import Objective
 
 _SUM_BITS = 62  # the most that the hessians of all the rows may take
@@ -33,6 +32,7 @@ def choose_precision(
     gradient_only_splits: bool,
     targets: Float64Array,
     weights: Float64Array | None,
+    offsets: Float64Array | None = None,
 ) -> Precision:
     """Give hessians the bits that their range needs, and any more that cost no time."""
     count_bits = len(targets).bit_length()
@@ -42,8 +42,8 @@ def choose_precision(
     if not hessians_are_weights:
         if objective.function is not None:  # nothing is known of its range
             needed_bits += _AMPLE_BITS
-        elif objective.kind in (POISSON_LOSS, GAMMA):  # its hessians range as the targets do
-            needed_bits += _range_bits(targets, targets.mean())
+        elif objective.has_log_link:  # its hessians range as the targets or the exposures do
+            needed_bits += max(_range_bits(targets, targets.mean()), _exposure_bits(offsets))
     total_bits = count_bits  # of the sum of the hessians, if the largest is 1
     if hessians_are_weights and weights is not None:
         total_bits = math.ceil((weights / weights.max()).sum()).bit_length()
@@ -52,6 +52,14 @@ def choose_precision(
         hessian_bits=min(max(_LEAST_HESSIAN_BITS, free_bits, needed_bits), _SUM_BITS - total_bits),
         unit_hessians=hessians_are_weights and weights is None,
     )
+
+
+def _exposure_bits(offsets: Float64Array | None) -> int:
+    """As `_range_bits`, of exp(offsets)."""
+    if offsets is None:
+        return 0
+    small = np.quantile(offsets, _SMALL_FRACTION, method="lower")
+    return math.ceil((offsets.max() - small) / math.log(2))
 
 
 def _range_bits(values: Float64Array | None, at_most: float = math.inf) -> int:

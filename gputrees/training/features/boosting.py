@@ -5,6 +5,7 @@ import numpy as np
 from gputrees.data.arrays import to_host
 from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.kernels.layout.boosting import HUBER, QUANTILE
+from gputrees.training.boosting.offsets import as_newton_steps, beyond_offsets
 from gputrees.training.boosting.rounds import BoostingInputs
 from gputrees.training.features.category_effects import CategoryEffects, find_category_effects
 from gputrees.training.features.fine_bins import choose_max_bins
@@ -25,19 +26,22 @@ def adapt_inputs(
     `inputs.kept` is left to the caller.
     """
     params, (training, *validation) = inputs.params, inputs.datasets
-    examined = training
+    examined = averaged = training  # for the tests, and for the target statistics
     may_adapt = allows_fine_bins or training.n_categories.any()
+    if may_adapt and training.offsets is not None:  # what they explain is no feature's effect
+        examined = beyond_offsets(params.objective, training, inputs.starts[0])
+        averaged = as_newton_steps(params.objective, training, inputs.starts[0])
     if may_adapt and params.objective.kind in (QUANTILE, HUBER):
         # These losses are chosen to withstand outliers, which would swamp a mean.
-        ranks = np.unique_inverse(to_host(training.targets)[:, 0]).inverse_indices
-        examined = training._replace(targets=ranks[:, None].astype(float))
+        ranks = np.unique_inverse(to_host(examined.targets)[:, 0]).inverse_indices
+        examined = averaged = training._replace(targets=ranks[:, None].astype(float))
     max_bins = params.max_bins
     if allows_fine_bins:
         max_bins = choose_max_bins(
             examined, int(max_bins), params.node_features, n_jobs, _SAMPLE_ROWS
         )
     effects = find_category_effects(examined, n_jobs, _MANY_CATEGORIES)
-    statistics = TargetStatistics(examined, effects)
+    statistics = TargetStatistics(averaged, effects)
     params = params._replace(
         max_bins=statistics.widen_setting(max_bins),
         tree_features=statistics.widen_count(params.tree_features),

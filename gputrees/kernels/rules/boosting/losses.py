@@ -9,6 +9,7 @@ from gputrees.kernels.layout.boosting import (
     POISSON_LOSS,
     QUANTILE,
     SOFTMAX,
+    TWEEDIE,
     LossInputs,
 )
 from gputrees.kernels.rules.primitives import (
@@ -42,6 +43,14 @@ def _magnitude(value: ScalarOrVector) -> ScalarOrVector:
 
 
 @inline_function
+def _tweedie_terms(power: float, row: Row) -> tuple[ScalarOrVector, ScalarOrVector]:
+    """mean ** (2 - power), and target * mean ** (1 - power)."""
+    target, raw, _ = row
+    falling = multiply_unfused(target, exp(multiply_unfused(raw, 1.0 - power)))
+    return exp(multiply_unfused(raw, 2.0 - power)), falling
+
+
+@inline_function
 def derivatives(
     loss: int, parameter: float, column: int, row: Row
 ) -> tuple[ScalarOrVector, ScalarOrVector]:
@@ -66,6 +75,10 @@ def derivatives(
     if loss == GAMMA:
         ratio = multiply_unfused(target, exp(0.0 - raw))
         return 1.0 - ratio, ratio
+    if loss == TWEEDIE:
+        rising, falling = _tweedie_terms(parameter, row)
+        hessian = multiply_unfused(rising, 2.0 - parameter)
+        return rising - falling, hessian + multiply_unfused(falling, parameter - 1.0)
     if loss == EXPONENTIAL:
         value = exp(select(target > 0.5, 0.0 - raw, raw))
         return select(target > 0.5, 0.0 - value, value), value
@@ -94,6 +107,9 @@ def loss_of(loss: int, parameter: float, column: int, row: Row) -> ScalarOrVecto
         return exp(raw) - multiply_unfused(target, raw)
     if loss == GAMMA:
         return raw + multiply_unfused(target, exp(0.0 - raw))
+    if loss == TWEEDIE:
+        rising, falling = _tweedie_terms(parameter, row)
+        return rising / (2.0 - parameter) + falling / (parameter - 1.0)
     if loss == EXPONENTIAL:
         return exp(select(target > 0.5, 0.0 - raw, raw))
     if loss == QUANTILE:

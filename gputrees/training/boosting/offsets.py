@@ -1,0 +1,70 @@
+"""What offsets change before the first round: the baseline, and what is left to explain.
+
+An offset is a known part of a row's raw score, such as the logarithm of its exposure.
+"""
+
+import numpy as np
+
+from gputrees.data.arrays import to_host
+from gputrees.data.dataset import Dataset
+from gputrees.kernels.host.derivatives import write_derivatives
+from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.training.boosting.objectives import Objective
+
+_MOST_STEPS, _LEAST_STEP = 100, 1e-4  # of Newton's method, whose last step leaves far less
+_LEAST_HESSIAN = 1e-6  # as a fraction of the mean
+
+
+def best_baseline(objective: Objective, data: Dataset) -> Float64Array:
+    """The best constant to add to any offsets, for each column of the raw scores."""
+    targets, weights, offsets = to_host(data.targets), to_host(data.weights), data.offsets
+    if offsets is None or objective.states_baseline:
+        return objective.baseline(targets[:, 0], weights)
+    if objective.inverse_link[0] == "identity":
+        return objective.baseline((targets - offsets)[:, 0], weights)
+    baseline = objective.baseline(targets[:, 0], weights) - _mean(offsets, weights)
+    longest, last_step = np.ones(len(baseline)), np.zeros(len(baseline))
+    for _ in range(_MOST_STEPS):
+        gradients, hessians = _derivatives(objective, targets, offsets + baseline)
+        step = -_mean(gradients, weights) / _mean(hessians, weights).clip(1e-300)
+        # Far from its minimum the loss is nearly straight, and full steps would swing past it.
+        longest[step * last_step < 0] /= 2
+        last_step = step.clip(-longest, longest)
+        baseline += last_step
+        if abs(last_step).max() < _LEAST_STEP:
+            break
+    return baseline
+
+
+def beyond_offsets(objective: Objective, data: Dataset, start: Float64Array) -> Dataset:
+    """The rows as a regression on what their first raw scores, `start`, leave unexplained."""
+    targets = to_host(data.targets)
+    if objective.inverse_link[0] == "identity":
+        return data._replace(targets=targets - data.offsets)
+    gradients, _ = _derivatives(objective, targets, start)
+    return data._replace(targets=-gradients, n_classes=(0,) * objective.n_columns)
+
+
+def as_newton_steps(objective: Objective, data: Dataset, start: Float64Array) -> Dataset:
+    """As `beyond_offsets`, but so that the weighted mean of any rows is their Newton step.
+
+    That is a rate, whatever the rows' exposures. Several columns cannot share such weights.
+    """
+    if objective.inverse_link[0] == "identity" or objective.n_columns > 1:
+        return beyond_offsets(objective, data, start)
+    gradients, hessians = _derivatives(objective, to_host(data.targets), start)
+    hessians = hessians.clip(max(_LEAST_HESSIAN * hessians.mean(), 1e-300))
+    weights = hessians[:, 0] * (1.0 if data.weights is None else to_host(data.weights))
+    return data._replace(targets=-gradients / hessians, n_classes=(0,), weights=weights)
+
+
+def _derivatives(objective: Objective, targets: Float64Array, raw: Float64Array) -> Float64Array:
+    """[gradient or hessian, row, column]"""
+    out = np.empty((2, *raw.shape))
+    targets, raw = np.ascontiguousarray(targets), np.ascontiguousarray(raw)
+    write_derivatives(objective.kind, objective.parameter, targets, raw, out)
+    return out
+
+
+def _mean(by_row: Float64Array, weights: Float64Array | None) -> Float64Array:
+    return np.average(by_row, axis=0, weights=None if weights is None else weights / weights.max())
