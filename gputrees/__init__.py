@@ -2,6 +2,7 @@
 
 from gputrees import explain, export, impurity, plot
 from gputrees.data.categories import UnseenCategoryWarning
+from gputrees.estimators.callbacks import RoundCallback
 from gputrees.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -51,6 +52,7 @@ __all__ = [
     "ImportedForestRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "RoundCallback",
     "UnsavedFunction",
     "UnseenCategoryWarning",
     "explain",
@@ -62,6 +64,6 @@ __all__ = [
 ]
 
 # A pickle names a class by its module. With this one, the files behind it are free to move.
-for _kind in (*_estimator_classes().values(), CustomLoss, UnsavedFunction):
+for _kind in (*_estimator_classes().values(), CustomLoss, RoundCallback, UnsavedFunction):
     _kind.__module__ = __name__
 _answer_for_old_names(_estimator_classes())

@@ -11,7 +11,7 @@ from gputrees.dask.shards import Shards
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import count_weighted
 from gputrees.kernels.host import tree_passes
-from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import without_rows
 from gputrees.kernels.layout.trees import Tree, join_trees
 from gputrees.training.boosting.level_wise import Call, LevelWiseGrower
@@ -90,6 +90,14 @@ class ClusterRounds(Rounds):
             sums = self._retried(lambda: self._ask([("losses", ())]))
             self._losses = np.sum(sums, axis=0) / self._total_weights
         return float(self._losses[index]) * self._objective.factor
+
+    def raw_scores(self, index: int, rows: Int64Array | None) -> Float64Array:
+        """Of some of a dataset's rows, or of all, gathered from the workers."""
+        n_rows = len(self._inputs.datasets[index].targets if rows is None else rows)
+        raw = np.empty((self._objective.n_columns, n_rows)).T  # laid out as one machine's are
+        for places, part in self._retried(lambda: self._ask([("raw_scores", (index, rows))])):
+            raw[places] = part
+        return raw
 
     def _grow_round(self, round_: int) -> list[Tree]:
         grow_round = super()._grow_round

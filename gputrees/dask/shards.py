@@ -42,7 +42,7 @@ class Shards(contextlib.ExitStack):
         client, n_weighted = self._client, count_weighted(inputs.datasets[0])
         for worker, holdings in self._holdings_by_worker(inputs).items():
             rows = list(map(_row_numbers, holdings))
-            plan = ShardPlan(_without_other_rows(inputs, rows), rows[0], table, n_weighted)
+            plan = ShardPlan(_without_other_rows(inputs, rows), rows, table, n_weighted)
             blocks = [[piece.block for piece in pieces] for pieces in holdings]
             place = {"workers": [worker], "allow_other_workers": True, "actor": True, "pure": False}
             future = client.submit(WorkerShard, request, shared(client, plan), blocks, **place)
@@ -119,4 +119,5 @@ def _without_other_rows(inputs: BoostingInputs, rows: list[Int64Array]) -> Boost
         start[:1] if data.offsets is None else start[kept]
         for start, data, kept in zip(inputs.starts, inputs.datasets, rows, strict=True)
     ]
-    return inputs._replace(datasets=datasets, starts=starts)
+    params = inputs.params._replace(schedule=None)  # only the client calls it
+    return inputs._replace(params=params, datasets=datasets, starts=starts)

@@ -9,7 +9,7 @@ from distributed import get_worker
 from gputrees.backend.selection import DeviceRequest, host_backend, open_backend
 from gputrees.dask.tasks import dense, on_worker
 from gputrees.data.binning import BinnedTable
-from gputrees.kernels.layout.arrays import Array, Int64Array
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.training.boosting.level_wise import Call
 from gputrees.training.boosting.line_search import group_rows, integer_sums
@@ -21,7 +21,7 @@ class ShardPlan(NamedTuple):
     """All that a worker needs for boosting, but for its partitions."""
 
     inputs: BoostingInputs  # with the targets and weights of its own rows, and no values
-    row_numbers: Int64Array  # of its training rows, in the whole table
+    row_numbers: list[Int64Array]  # [dataset]: of its rows in the whole table, in rising order
     table: BinnedTable  # the bin edges alone
     n_weighted: int  # of all the training rows, those with a positive weight
 
@@ -37,6 +37,7 @@ class WorkerShard:
         tables = [np.concatenate([no_rows, *map(dense, partitions)]) for partitions in blocks]
         with host_backend(request.n_jobs) as host:
             table = table._replace(binned=host.bin_values(tables[0], table.bin_edges))
+        self._row_numbers = plan.row_numbers
         self._backend = backend = open_backend(request)
         with backend.in_this_thread():
             self._datasets = [
@@ -49,7 +50,8 @@ class WorkerShard:
                 )
                 for data, values, start in zip(inputs.datasets, tables, inputs.starts, strict=True)
             ]
-            scores = self._datasets[0].scores._replace(row_numbers=backend.upload(plan.row_numbers))
+            row_numbers = backend.upload(plan.row_numbers[0])
+            scores = self._datasets[0].scores._replace(row_numbers=row_numbers)
             n_categories = inputs.datasets[0].n_categories
             context = new_context(
                 backend, inputs.params, table.on(backend), n_categories, plan.n_weighted
@@ -79,6 +81,14 @@ class WorkerShard:
     def losses(self) -> list[float]:
         """The weighted sum of each dataset's losses."""
         return [float(self._shard.partial_losses(data.scores).sum()) for data in self._datasets]
+
+    def raw_scores(self, index: int, rows: Int64Array | None) -> tuple[Int64Array, Float64Array]:
+        """Which of a dataset's `rows`, or of all its rows, are here, and their raw scores."""
+        own, dataset = self._row_numbers[index], self._datasets[index]
+        if rows is None:
+            return own, dataset.raw_scores(self._backend, None)
+        found = np.flatnonzero(own.searchsorted(rows) < own.searchsorted(rows, "right"))
+        return found, dataset.raw_scores(self._backend, own.searchsorted(rows[found]))
 
     def order_derivatives(self, number: int, tree: Tree, leaf_numbers: Int64Array) -> list[float]:
         """Order the sampled rows' gradients and hessians by leaf. Returns the largest of each."""

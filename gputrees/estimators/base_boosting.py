@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -37,7 +38,8 @@ from gputrees.kernels.layout.trees import join_trees
 from gputrees.model.forest import TREE_INFO, Forest
 from gputrees.training.boosting.custom_loss import CustomLoss
 from gputrees.training.boosting.early_stopping import StoppingParams
-from gputrees.training.boosting.loop import BoostingFit, LoopParams, boost
+from gputrees.training.boosting.evaluation import Evaluation, Metric, sample_rows
+from gputrees.training.boosting.loop import BoostingFit, History, LoopParams, boost
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.offsets import best_baseline
 from gputrees.training.boosting.precision import choose_precision
@@ -54,7 +56,7 @@ class BaseBoosting(TreeEstimator):
 
     _baseline: Float64Array  # [output column]
     _objective: Objective
-    _history: list[list[float]]  # as `BoostingFit.scores`
+    _history: list[list[float]]  # as `History.scores`
     _needs_offset = False  # whether it was fitted with one
     _offsets: Float64Array | None = None  # as from `read_offsets`; only `_offset_by` sets it
 
@@ -102,6 +104,13 @@ class BaseBoosting(TreeEstimator):
             zero_is_perfect=has_scorer or self._objective.zero_is_perfect,
         )
 
+    def _evaluation(self, datasets: dict[str, Dataset], metrics: list[Metric]) -> Evaluation:
+        def sample(data: Dataset) -> tuple[Array, Dataset]:
+            rows = sample_rows(data, self._seed)
+            return rows, data if rows is None else subset(data, rows)
+
+        return Evaluation(datasets, metrics, self._predictions, sample)
+
     def _boost(
         self,
         datasets: list[Dataset],
@@ -125,9 +134,9 @@ class BaseBoosting(TreeEstimator):
             ),
         )
         if kept:
-            earlier = BoostingFit(list(map(kept.tree, range(len(kept)))), self._history)
+            earlier = BoostingFit(list(map(kept.tree, range(len(kept)))), self._kept_history())
         else:
-            earlier = BoostingFit([], [[], []])
+            earlier = BoostingFit([], History([[], []], {}))
             self._baseline = (
                 np.zeros(objective.n_columns) if starts else best_baseline(objective, data)
             )
@@ -152,11 +161,35 @@ class BaseBoosting(TreeEstimator):
         executor_of(inputs.datasets[0].values).run_rounds(request, inputs, train)
 
     def _keep(self, fit: BoostingFit) -> None:
-        """Make the rounds so far the fitted model. A subclass adds its own attributes."""
+        """Make the rounds so far the fitted model."""
         tree_info, columns = np.zeros(len(fit.trees), TREE_INFO), (0,) * self._objective.n_columns
         tree_info["weight_scale"] = 1.0
         self._forest = Forest(join_trees(fit.trees), tree_info, self.n_features_in_, columns)
-        self._history, self.best_iteration_ = fit.scores, fit.best_round
+        self._keep_history(fit.history)
+
+    def _keep_history(self, history: History) -> None:
+        """It goes with the present trees. A subclass adds its own attributes."""
+        self._history, self.best_iteration_ = history.scores, history.best_round
+
+    def _kept_history(self) -> History:
+        return History(self._history, getattr(self, "evals_result_", {}), self.best_iteration_)
+
+    @property
+    def _n_rounds(self) -> int:
+        return len(self._fitted_forest) // self.n_trees_per_iteration_
+
+    def first_rounds(self, n_rounds: int) -> Self:
+        """A copy of the model that ends after `n_rounds`, as do its scores and `evals_result_`.
+
+        It shares the trees, and has the same parameters. A warm start goes on from its end.
+        """
+        if not isinstance(n_rounds, Integral) or not 1 <= n_rounds <= self._n_rounds:
+            raise ValueError(f"n_rounds must be from 1 to {self._n_rounds}, not {n_rounds!r}.")
+        model = copy.copy(self)
+        model._forest = self._forest.part(range(n_rounds * self.n_trees_per_iteration_))
+        if hasattr(self, "_history"):  # an imported model has none
+            model._keep_history(self._kept_history().first(n_rounds))
+        return model
 
     @property
     def feature_importances_(self) -> Array:

@@ -16,6 +16,8 @@ from gputrees.estimators.base_boosting import (
     BoostedRegressor,
     subset,
 )
+from gputrees.estimators.callbacks import BoosterCallbacks
+from gputrees.estimators.eval_sets import TRAINING, VALIDATION
 from gputrees.estimators.parameters import (
     BOOSTED_CLASSIFIER_CONSTRAINTS,
     BOOSTED_REGRESSOR_CONSTRAINTS,
@@ -28,12 +30,24 @@ from gputrees.estimators.sklearn_private import take_rows
 from gputrees.kernels.layout.arrays import Float64Array, Int32Array
 from gputrees.kernels.layout.boosting import LOGISTIC, SQUARED
 from gputrees.training.boosting.early_stopping import hold_out
-from gputrees.training.boosting.loop import BoostingFit, LoopParams
+from gputrees.training.boosting.evaluation import LOSS
+from gputrees.training.boosting.loop import BoostingFit, History, Listener, LoopParams
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.rounds import BoostingParams
 
 
-class _ClassicBoosting(BaseBoosting):
+class _Monitor(Listener):
+    """Calls the `monitor` of scikit-learn's `fit`, with the model so far."""
+
+    def __init__(self, monitor: Callable[..., bool], model: BaseBoosting) -> None:
+        self._monitor, self._model = monitor, model
+
+    def end_round(self, n_rounds: int, fit: BoostingFit) -> bool:
+        self._model._keep(fit)
+        return self._monitor(n_rounds - 1, self._model, {})
+
+
+class _ClassicBoosting(BaseBoosting, BoosterCallbacks):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, monitor: Any = None, *, offset: Any = None
     ) -> Self:
@@ -54,7 +68,7 @@ class _ClassicBoosting(BaseBoosting):
             raise ValueError("An `init` estimator would not see the offset. Use one or the other.")
         is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
 
-        def fit(model: Self) -> None:
+        def fit(model: Self, listeners: list[Listener]) -> None:
             data = model._start_fit(X, y, sample_weight, offset, is_warm)
             parts, datasets = [np.arange(len(data.targets), dtype=np.int32)], [data]
             if model.n_iter_no_change is not None:
@@ -70,23 +84,24 @@ class _ClassicBoosting(BaseBoosting):
                 start = np.broadcast_to(model._init_scores(X), shape)
                 model._objective.check_start(start, to_host(data.targets))
                 starts = [start[rows] for rows in parts]
-            model._boost(datasets, starts, model._loop_params(monitor), is_warm)
+            if monitor is not None:
+                listeners = [*listeners, _Monitor(monitor, model)]
+            params = model._loop_params(datasets)._replace(listeners=listeners)
+            model._boost(datasets, starts, params, is_warm)
 
-        return self._fit_atomically(fit, is_warm)
+        return self._fit_with_callbacks(
+            fit, is_warm, self.n_estimators, X, y, sample_weight=sample_weight
+        )
 
-    def _loop_params(self, monitor: Callable[..., bool] | None) -> LoopParams:
-        def watch(round_: int, fit: BoostingFit) -> bool:
-            assert monitor is not None
-            self._keep(fit)
-            return monitor(round_, self, {})
-
+    def _loop_params(self, datasets: list[Dataset]) -> LoopParams:
+        named = dict(zip((TRAINING, VALIDATION), datasets, strict=False))
         # A classifier's `tol` is in the unit of its reported score; a regressor's has none.
         tol = self.tol / self._loss_factor() if is_classifier(self) else self.tol
         return LoopParams(
             n_rounds=self.n_estimators,
+            evaluation=None if callable(self.loss) else self._evaluation(named, [LOSS]),
             records_scores=not callable(self.loss),
             stopping=None if self.n_iter_no_change is None else self._stopping_params(tol),
-            monitor=None if monitor is None else watch,
             verbose=bool(self.verbose),
         )
 
@@ -94,12 +109,12 @@ class _ClassicBoosting(BaseBoosting):
         """scikit-learn reports the squared error and the binary deviance, not their halves."""
         return 2 if self._objective.kind in (SQUARED, LOGISTIC) else 1
 
-    def _keep(self, fit: BoostingFit) -> None:
-        super()._keep(fit)
+    def _keep_history(self, history: History) -> None:
+        super()._keep_history(history)
         self.train_score_, self.validation_score_ = (
-            -self._loss_factor() * np.array(scores[1:]) for scores in fit.scores
+            -self._loss_factor() * np.array(scores[1:]) for scores in history.scores
         )
-        self.n_estimators_ = len(fit.trees) // self.n_trees_per_iteration_
+        self.n_estimators_ = self._n_rounds
         self.max_features_ = features_per_node(self.max_features, self.n_features_in_)
 
     def _fit_init(self, X: Any, data: Dataset, rows: Int32Array) -> None:

@@ -3,15 +3,15 @@
 import itertools
 import math
 from collections.abc import Callable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
 
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
+from gputrees.data.remote import RemoteTable
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base_boosting import (
     BaseBoosting,
@@ -19,6 +19,9 @@ from gputrees.estimators.base_boosting import (
     BoostedRegressor,
     subset,
 )
+from gputrees.estimators.callbacks import BoosterCallbacks
+from gputrees.estimators.eval_sets import TRAINING, VALIDATION, Rows, named_sets
+from gputrees.estimators.metrics import eval_metrics, scoring_metric
 from gputrees.estimators.parameters import (
     BOOSTED_CLASSIFIER_CONSTRAINTS,
     BOOSTED_REGRESSOR_CONSTRAINTS,
@@ -26,9 +29,10 @@ from gputrees.estimators.parameters import (
     growth_limit,
     monotonic_directions,
 )
-from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array
+from gputrees.kernels.layout.arrays import BoolArray
 from gputrees.training.boosting.early_stopping import hold_out
-from gputrees.training.boosting.loop import BoostingFit, LoopParams
+from gputrees.training.boosting.evaluation import LOSS
+from gputrees.training.boosting.loop import History, Listener, LoopParams
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.rounds import BoostingParams
 
@@ -36,7 +40,7 @@ _ROWS_WORTH_STOPPING_EARLY = 10_000
 _MOST_GROUP_FLAGS = 2**30
 
 
-class _HistBoosting(BaseBoosting):
+class _HistBoosting(BaseBoosting, BoosterCallbacks):
     def fit(
         self,
         X: Any,
@@ -48,6 +52,7 @@ class _HistBoosting(BaseBoosting):
         y_val: Any = None,
         sample_weight_val: Any = None,
         offset_val: Any = None,
+        eval_set: Any = None,
     ) -> Self:
         """Boost the trees. If this fails or is interrupted, the estimator stays as it was.
 
@@ -62,39 +67,59 @@ class _HistBoosting(BaseBoosting):
         X_val, y_val, sample_weight_val, offset_val : default=None
             Rows to stop early on, in place of `validation_fraction` of `X`. `class_weight` weighs
             them too, unless there is a `sample_weight_val` but no `sample_weight`.
+        eval_set : list or dict of tuples, default=None
+            Further rows to measure after each round, for `evals_result_`. Each set is `(X, y)`,
+            `(X, y, sample_weight)`, or a dict of such arguments, which may include `offset`. The
+            sets of a list are named "validation_0", "validation_1" and so on. With
+            `early_stopping=True` and no `X_val`, the last one decides when to stop.
         """
-        if X_val is None and any(
-            part is not None for part in (y_val, sample_weight_val, offset_val)
-        ):
+        training = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
+        validation = dict(zip(training, (X_val, y_val, sample_weight_val, offset_val), strict=True))
+        return self._fit_rows(training, validation, eval_set)
+
+    def _fit_rows(self, training: Rows, validation: Rows, eval_set: Any) -> Self:
+        """`validation` has the arguments that end in "_val", without that ending."""
+        given, has_validation = named_sets(eval_set), validation["X"] is not None
+        if not has_validation and any(part is not None for part in validation.values()):
             raise ValueError("y_val is provided, but X_val was not provided.")
-        if X_val is not None and y_val is None:
+        if has_validation and validation["y"] is None:
             raise ValueError("X_val is provided, but y_val was not provided.")
-        if X_val is not None and self.early_stopping is False:
+        if has_validation and self.early_stopping is False:
             raise ValueError(
-                "X_val and y_val are passed to fit while at the same time early_stopping is False."
+                "X_val and y_val are passed to fit while at the same time early_stopping is False. "
+                "To watch rows without stopping, pass them in eval_set."
             )
+        if TRAINING in given or (has_validation and VALIDATION in given):
+            raise ValueError(f"The names {TRAINING!r} and {VALIDATION!r} are those of X and X_val.")
+        if has_validation:
+            given[VALIDATION] = validation
         is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
 
-        def fit(model: Self) -> None:
-            data = model._start_fit(X, y, sample_weight, offset, is_warm)
-            model.do_early_stopping_ = model._stops_early(len(data.targets), X_val is not None)
-            datasets = [data]
-            if X_val is not None:
-                validation = model._read_validation(
-                    data, X_val, y_val, sample_weight_val, offset_val
-                )
-                # Weights that the training rows lack stand for the class weights already.
-                if sample_weight_val is None or sample_weight is not None:
-                    validation = model._with_class_weights(validation, data)
-                datasets.append(validation)
-            elif model.do_early_stopping_ and model.validation_fraction is not None:
-                parts = hold_out(data, model.validation_fraction, model._seed)
-                datasets = [subset(data, rows) for rows in parts]
-                del parts
-            del data  # with `parts`, it would stay in memory through the whole fit
-            model._boost(datasets, None, model._loop_params(), is_warm)
+        def fit(model: Self, listeners: list[Listener]) -> None:
+            datasets = model._read_datasets(training, given, has_validation, is_warm)
+            params = model._loop_params(datasets)._replace(listeners=listeners)
+            model._boost(list(datasets.values()), None, params, is_warm)
 
-        return self._fit_atomically(fit, is_warm)
+        metadata = {f"{name}_val": part for name, part in validation.items()}
+        return self._fit_with_callbacks(fit, is_warm, self.max_iter, **training, **metadata)
+
+    def _read_datasets(
+        self, training: Rows, given: dict[str, Rows], has_validation: bool, is_warm: bool
+    ) -> dict[str, Dataset]:
+        """By name. The training rows come first, and any that decide when to stop come last."""
+        data = self._start_fit(**training, is_warm=is_warm)
+        is_large = len(data.targets) > _ROWS_WORTH_STOPPING_EARLY
+        self.do_early_stopping_ = self._stops_early(has_validation, is_large and not given)
+        if self.do_early_stopping_ and not given and self.validation_fraction is not None:
+            kept, held = hold_out(data, self.validation_fraction, self._seed)
+            return {TRAINING: subset(data, kept), VALIDATION: subset(data, held)}
+        datasets = {TRAINING: data}
+        for name, rows in given.items():
+            datasets[name] = self._read_validation(data, **rows)
+            # Weights that the training rows lack stand for the class weights already.
+            if rows.get("sample_weight") is None or training["sample_weight"] is not None:
+                datasets[name] = self._with_class_weights(datasets[name], data)
+        return datasets
 
     def get_metadata_routing(self) -> Any:
         """As in scikit-learn 1.10 and later, a pipeline can pass the validation rows on unasked."""
@@ -103,41 +128,47 @@ class _HistBoosting(BaseBoosting):
             requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val", "offset_val")
         return requests
 
-    def _loop_params(self) -> LoopParams:
+    def _loop_params(self, datasets: dict[str, Dataset]) -> LoopParams:
         params = LoopParams(self.max_iter, verbose=bool(self.verbose))
+        metrics = eval_metrics(self.eval_metric, self)
+        if not (self.do_early_stopping_ or metrics or len(datasets) > 1):
+            return params
+        first = scoring_metric(self.scoring, self)
+        if any(metric.name == first.name == "score" for metric in metrics):
+            raise ValueError("'score' is the name of the function in `scoring`. Choose another.")
+        metrics = [first, *(metric for metric in metrics if metric.name != first.name)]
+        if callable(self.loss):
+            metrics = [metric for metric in metrics if metric is not LOSS]
+        if not metrics:
+            raise ValueError("A loss function gives no loss to watch. Set `eval_metric`.")
+        params = params._replace(evaluation=self._evaluation(datasets, metrics))
         if not self.do_early_stopping_:
             return params
-        scorer = None if self.scoring == "loss" else self._score
-        stopping = self._stopping_params(self.tol, has_scorer=scorer is not None)
-        return params._replace(records_scores=True, scorer=scorer, stopping=stopping)
+        stopping = self._stopping_params(self.tol, has_scorer=first is not LOSS)
+        return params._replace(records_scores=True, stopping=stopping)
 
-    def _score(
-        self, X: Array, raw: Float64Array, targets: Float64Array, weights: Float64Array | None
-    ) -> float:
-        """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
-        X = X[:, : self.n_features_in_]  # without the columns of target statistics
-        stand_in, y = self._with_cached_scores(X, raw), self._decode_targets(targets)
-        options = {} if weights is None else {"sample_weight": weights}
-        return float(check_scoring(stand_in, self.scoring)(stand_in, X, y, **options))
+    def _keep_history(self, history: History) -> None:
+        super()._keep_history(history)
+        self.train_score_, self.validation_score_ = map(np.array, history.scores)
+        self.evals_result_, self.n_iter_ = history.metrics, self._n_rounds
 
-    def _keep(self, fit: BoostingFit) -> None:
-        super()._keep(fit)
-        self.train_score_, self.validation_score_ = map(np.array, fit.scores)
-        self.n_iter_ = len(fit.trees) // self.n_trees_per_iteration_
-
-    def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
+    def _stops_early(self, has_validation: bool, is_worth_holding_out: bool) -> bool:
         has_no_measure = callable(self.loss) and self.scoring == "loss"
         stops = self.early_stopping
         if stops == "auto":
-            stops = has_validation or (n_rows > _ROWS_WORTH_STOPPING_EARLY and not has_no_measure)
+            stops = has_validation or (is_worth_holding_out and not has_no_measure)
         if stops and has_no_measure:
             raise ValueError("A loss function gives no loss to stop early on. Set `scoring`.")
         return bool(stops)
 
     def _read_validation(
-        self, data: Dataset, X: Any, y: Any, sample_weight: Any, offset: Any = None
+        self, data: Dataset, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
     ) -> Dataset:
-        values = self._read_values(X, is_fitting=True)
+        if isinstance(X, RemoteTable):
+            self._read_table(X.example, reset=False)
+            values = X.encode(self._schema)
+        else:
+            values = self._read_values(X, is_fitting=True)
         targets = self._validation_targets(y, values.shape[0])
         self._check_domain(targets)
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
@@ -165,10 +196,12 @@ class _HistBoosting(BaseBoosting):
             power = self.power if self.loss == "tweedie" else 1
             unit *= min(float(to_host(data.targets).mean()), 1.0) ** (2 - power)
         tree_features = math.ceil(self.colsample_bytree * n_features)
+        schedule = _schedule(self.learning_rate, self.max_iter)
         return BoostingParams(
             seed=self._seed,
             objective=self._objective,
-            learning_rate=float(self.learning_rate),
+            learning_rate=1.0 if schedule else float(self.learning_rate),
+            schedule=schedule,
             max_bins=int(self.max_bins),
             max_depth=growth_limit(self.max_depth),
             max_leaves=growth_limit(self.max_leaf_nodes, if_none=0),
@@ -184,6 +217,23 @@ class _HistBoosting(BaseBoosting):
             monotonic_cst=monotonic_directions(self.monotonic_cst, data, self._names),
             interaction_groups=_interacting_groups(self.interaction_cst, n_features, self._names),
         )
+
+
+def _schedule(learning_rate: Any, n_rounds: int) -> Callable[[int], float] | None:
+    """Each round's rate, from a function or a list. None if it is one number."""
+    if isinstance(learning_rate, Real):
+        return None
+    if not callable(learning_rate) and len(learning_rate) < n_rounds:
+        raise ValueError(f"learning_rate has {len(learning_rate)} rates, for {n_rounds} rounds.")
+    look_up = learning_rate if callable(learning_rate) else list(learning_rate).__getitem__
+
+    def rate_of(round_: int) -> float:
+        rate = look_up(round_)
+        if not (isinstance(rate, Real) and 0 <= float(rate) < math.inf):
+            raise ValueError(f"learning_rate gives {rate!r} for round {round_}, which is no rate.")
+        return float(rate)
+
+    return rate_of
 
 
 def _interacting_groups(
@@ -245,7 +295,7 @@ class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
         self,
         loss: str | Callable[..., Any] = "log_loss",
         *,
-        learning_rate: float = 0.1,
+        learning_rate: Any = 0.1,
         max_iter: int = 100,
         max_leaf_nodes: int | None = 31,
         max_depth: int | None = None,
@@ -258,6 +308,7 @@ class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
         warm_start: bool = False,
         early_stopping: bool | str = "auto",
         scoring: Any = "loss",
+        eval_metric: Any = None,
         validation_fraction: int | float | None = 0.1,
         n_iter_no_change: int = 10,
         tol: float = 1e-7,
@@ -288,7 +339,7 @@ class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
         *,
         quantile: float | None = None,
         power: float = 1.5,
-        learning_rate: float = 0.1,
+        learning_rate: Any = 0.1,
         max_iter: int = 100,
         max_leaf_nodes: int | None = 31,
         max_depth: int | None = None,
@@ -301,6 +352,7 @@ class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
         warm_start: bool = False,
         early_stopping: bool | str = "auto",
         scoring: Any = "loss",
+        eval_metric: Any = None,
         validation_fraction: int | float | None = 0.1,
         n_iter_no_change: int = 10,
         tol: float = 1e-7,

@@ -4,7 +4,9 @@ import functools
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator
+from sklearn.metrics._scorer import _BaseScorer
 from sklearn.tree import _tree
 from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
@@ -19,6 +21,9 @@ __all__ = [
     "PartialDependenceHook",
     "RealNotInt",
     "StrOptions",
+    "callback_metadata",
+    "has_callbacks",
+    "is_scorer",
     "native_tree",
     "take_rows",
     "validate_parameters",
@@ -38,6 +43,24 @@ class Estimator(BaseEstimator):
 def validate_parameters(estimator: Any) -> None:
     """Check an estimator's parameters against its `_parameter_constraints`."""
     estimator._validate_params()
+
+
+def is_scorer(function: Any) -> bool:
+    """Whether it came from `make_scorer` or `get_scorer`."""
+    return isinstance(function, _BaseScorer)
+
+
+def has_callbacks(estimator: Any) -> bool:
+    """Whether `set_callbacks` gave it any, or a meta-estimator passed some on."""
+    return bool(getattr(estimator, "_skl_callbacks", None))
+
+
+def callback_metadata(estimator: Any, hook: str, metadata: dict[str, Any]) -> dict[str, Any]:
+    """What a hook may be offered: the weights, or what scikit-learn 1.10 would route to it."""
+    callbacks, wanted = estimator._skl_callbacks, {"sample_weight"}
+    if hasattr(callbacks, "get_metadata_routing") and get_config()["enable_metadata_routing"]:
+        wanted = callbacks.get_metadata_routing().consumes(hook, metadata)
+    return {name: metadata[name] for name in wanted if metadata.get(name) is not None}
 
 
 class PartialDependenceHook:

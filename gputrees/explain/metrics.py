@@ -3,16 +3,21 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
-from sklearn import metrics
 
 from gputrees.estimators.inspection import Inspector
 from gputrees.explain.evidence import Evidence
 from gputrees.explain.scores import score_name
 from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array
 from gputrees.kernels.layout.forest import ENTROPY
+from gputrees.model.metrics import (
+    average_precision,
+    brier_terms,
+    log_loss_terms,
+    r2,
+    regression_terms,
+    roc_auc,
+)
 
-_LEAST_PROBABILITY = np.finfo(float).eps  # as in scikit-learn's `log_loss`
 _RARE = 0.2  # of an even share
 
 
@@ -40,12 +45,12 @@ def assess(evidence: Evidence, targets: Float64Array) -> Assessment:
     predicted = evidence.inspector.predictions(evidence.raw_scores(slice(None)))
     weights = evidence.weights
     loss = _regression_loss(evidence.inspector, targets, predicted, weights)
-    r2 = metrics.r2_score(targets, predicted, sample_weight=weights) if len(targets) > 1 else np.nan
+    explained = r2(targets, predicted, weights) if len(targets) > 1 else np.nan
     others = []
     if loss.name.startswith("Pinball"):
         covered = np.average((targets <= predicted).mean(axis=1), weights=weights)
         others.append(Score("Share of targets at or below the prediction", float(covered), None))
-    return Assessment(loss, Score("R²", float(r2), 0.0), others)
+    return Assessment(loss, Score("R²", explained, 0.0), others)
 
 
 def chosen_scores(evidence: Evidence, targets: Float64Array, scoring: Any) -> list[Score]:
@@ -79,7 +84,7 @@ def row_losses(inspector: Inspector, raw: Float64Array, targets: Float64Array) -
     predicted = inspector.predictions(raw)
     if inspector.model.classes:
         return _class_losses(inspector, predicted, targets[:, 0].astype(np.int64))
-    return _regression_terms(*_loss_of(inspector, targets), targets, predicted)[:, 0]
+    return regression_terms(*_loss_of(inspector, targets), targets, predicted)[:, 0]
 
 
 def _uses_log_loss(inspector: Inspector) -> bool:
@@ -98,8 +103,8 @@ def _class_losses(inspector: Inspector, probabilities: Float64Array, labels: Int
 def _loss_terms(inspector: Inspector, of_truth: Float64Array, squares: Any, n_classes: int) -> Any:
     """From the true class's probability, and the sum of the squares of them all."""
     if _uses_log_loss(inspector):
-        return -np.log(np.maximum(of_truth, _LEAST_PROBABILITY))
-    return (squares - 2 * of_truth + 1) / (2 if n_classes == 2 else 1)
+        return log_loss_terms(of_truth)
+    return brier_terms(of_truth, squares, n_classes)
 
 
 def _assess_classifier(evidence: Evidence, labels: Int64Array) -> Assessment:
@@ -147,12 +152,12 @@ def _assess_classifier(evidence: Evidence, labels: Int64Array) -> Assessment:
         balanced = Score("Balanced accuracy", float(recalls.mean()), 1 / n_present)
         return Assessment(loss, accuracy, [balanced])
     is_watched = labels[:, 0] == watched
-    auc = float(metrics.roc_auc_score(is_watched, of_watched, sample_weight=weights))
+    auc = roc_auc(is_watched, of_watched, weights)
     others = [Score("ROC AUC", auc, 0.5)]
     if rare is not None:
-        precision = metrics.average_precision_score(is_watched, of_watched, sample_weight=weights)
+        precision = average_precision(is_watched, of_watched, weights)
         name = f"Average precision for {classes[0][rare]}"
-        others.append(Score(name, float(precision), float(fractions[0][rare])))
+        others.append(Score(name, precision, float(fractions[0][rare])))
     return Assessment(loss, accuracy, others, auc)
 
 
@@ -171,16 +176,6 @@ def _loss_of(inspector: Inspector, targets: Float64Array) -> tuple[str, float]:
     return "squared_error", np.nan
 
 
-def _regression_terms(loss: str, quantile: float, y: Float64Array, predicted: Any) -> Float64Array:
-    errors = y - predicted
-    if loss == "quantile":
-        return np.maximum(quantile * errors, (quantile - 1) * errors)
-    if loss in ("poisson", "gamma"):
-        ratios = y / np.maximum(predicted, 1e-300)
-        return 2 * (xlogy(y, ratios) - errors if loss == "poisson" else ratios - 1 - np.log(ratios))
-    return abs(errors) if loss == "absolute_error" else errors**2
-
-
 def _regression_loss(
     inspector: Inspector, targets: Float64Array, predicted: Float64Array, weights: Float64Array
 ) -> Score:
@@ -190,9 +185,7 @@ def _regression_loss(
     else:
         constant = np.quantile(targets, quantile, axis=0, weights=weights, method="inverted_cdf")
     values = [
-        float(
-            np.average(_regression_terms(loss, quantile, targets, guess).mean(axis=1), 0, weights)
-        )
+        float(np.average(regression_terms(loss, quantile, targets, guess).mean(axis=1), 0, weights))
         for guess in (predicted, constant)
     ]
     if loss == "squared_error":

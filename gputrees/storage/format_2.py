@@ -153,6 +153,8 @@ def upgrade(old: dict[str, Any], parameter_names: list[str]) -> dict[str, Any]:
         parameters["keep_best"] = False
         if "_forest" in old:
             public["best_iteration_"] = None
+    if "eval_metric" in parameter_names and "_forest" in old:
+        public["evals_result_"] = {}
     if "_bags" in old or "_history" in old:  # a fitted forest or booster
         public["is_target_encoded_"] = np.zeros(public["n_features_in_"], bool)
     state = {"format": 3, "parameters": parameters, "attributes": public}

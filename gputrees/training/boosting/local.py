@@ -1,7 +1,6 @@
 """Rounds of boosting on one device."""
 
 import contextlib
-from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,8 +10,6 @@ from gputrees.data.arrays import (
     blocks_for_trees,
     by_row,
     device_id,
-    device_of,
-    to_device_of,
     to_host,
 )
 from gputrees.data.binning import BinnedTable
@@ -30,9 +27,8 @@ from gputrees.training.boosting.line_search import (
     huber_width,
 )
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.rounds import BoostingInputs, Rounds, Scorer, new_context
+from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
 
-_MOST_SCORED_ROWS = 10_000  # of the training rows, that a scorer gets
 _SMALL_HESSIAN = 1e-3  # the default `min_child_weight`
 
 
@@ -101,15 +97,10 @@ class ScoredDataset(NamedTuple):
         leaves = [backend.find_leaves(loaded, block) for _, block in blocks]
         return backend.xp.concatenate(leaves)[:, 0]
 
-    def score(self, scorer: Scorer, rows: Int64Array | slice) -> float:
-        """What `scorer` makes of some rows at their present raw scores."""
-        with device_of(self.values):
-            values = self.values[
-                rows if isinstance(rows, slice) else to_device_of(rows, self.values)
-            ]
-        raw, weights = to_host(self.scores.raw)[:, rows].T.copy(), to_host(self.scores.weights)
-        targets = to_host(self.scores.targets).T[rows]
-        return scorer(values, raw, targets, weights[rows] if len(weights) else None)
+    def raw_scores(self, backend: Backend, rows: Int64Array | None) -> Float64Array:
+        """[row, output column], on the host, of some rows or of all."""
+        raw = self.scores.raw
+        return backend.download(raw if rows is None else raw.take(backend.upload(rows), axis=1)).T
 
 
 def total_weight(data: Dataset) -> float:
@@ -123,7 +114,6 @@ class LocalRounds(Rounds):
     def __init__(self, backend: Backend, inputs: BoostingInputs, table: BinnedTable) -> None:
         super().__init__(inputs)
         self._backend, self.devices = backend, backend.name
-        self._is_classification = inputs.datasets[0].n_classes[0] > 0
         self._weights = list(map(total_weight, inputs.datasets))
         self._datasets = [
             ScoredDataset.of(backend, data, self._objective, start)
@@ -143,13 +133,13 @@ class LocalRounds(Rounds):
         params, training = self._params, inputs.datasets[0]
         n_weighted = count_weighted(training)
         has_all_rows = params.subsample == 1 and n_weighted == table.n_rows
-        may_update = has_all_rows and not (self._has_line_search or params.ccp_gain)
+        may_update = has_all_rows and not (self._changes_leaves or params.ccp_gain)
         boost = new_context(backend, params, table.on(backend), training.n_categories, n_weighted)
         self._builder = backend.start_boosting(boost, self._datasets[0].scores, may_update)
         # The datasets from this one on get their new raw scores by prediction.
         self._first_predicted = 1 if self._builder.updates_scores else 0
         self._on_device: list[ScoredRows] = []  # if the builder keeps every score up to date
-        needs_host = self._has_line_search or self._objective.function is not None
+        needs_host = self._changes_leaves or self._objective.function is not None
         if isinstance(self._builder, MultiRoundBuilder) and not needs_host:
             self._keep_on_device(self._builder, has_all_rows)
         else:
@@ -193,26 +183,8 @@ class LocalRounds(Rounds):
     def _mean_loss(self, index: int, partial_losses: Float64Array) -> float:
         return float(partial_losses.sum()) / self._weights[index] * self._objective.factor
 
-    def scores(self, scorer: Scorer | None) -> list[float]:
-        if scorer is None:
-            return super().scores(scorer)
-        training, *others = self._datasets
-        return [
-            training.score(scorer, self._scored_training_rows),
-            *(dataset.score(scorer, slice(None)) for dataset in others),
-        ]
-
-    @cached_property
-    def _scored_training_rows(self) -> Int64Array | slice:
-        """A sample, with every class in it."""
-        scores = self._datasets[0].scores
-        targets, weights = to_host(scores.targets)[0], to_host(scores.weights)
-        if len(targets) <= _MOST_SCORED_ROWS:
-            return slice(None)
-        rows = np.flatnonzero(weights) if len(weights) else np.arange(len(targets))
-        rows = np.random.default_rng(self._params.seed).permutation(rows)
-        firsts = np.unique(targets[rows], return_index=True)[1] if self._is_classification else [0]
-        return np.union1d(rows[:_MOST_SCORED_ROWS], rows[firsts])
+    def raw_scores(self, index: int, rows: Int64Array | None) -> Float64Array:
+        return self._datasets[index].raw_scores(self._backend, rows)
 
     def _grow_trees(self, round_: int) -> list[Tree]:
         if self._objective.kind == HUBER:

@@ -10,7 +10,7 @@ import numpy as np
 from gputrees.backend.protocols import Backend
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import Dataset
-from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array
+from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array
 from gputrees.kernels.layout.bins import CategoricalInfo
 from gputrees.kernels.layout.boosting import (
     CUSTOM,
@@ -28,9 +28,6 @@ from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.precision import Precision
 from gputrees.training.forest.fit import UNLIMITED
 from gputrees.training.forest.postprocess import clip_to_bounds
-
-# Takes some rows' values, raw scores [row, output column], targets [row, output] and any weights.
-Scorer = Callable[[Array, Float64Array, Float64Array, Float64Array | None], float]
 
 
 class BoostingParams(NamedTuple):
@@ -58,6 +55,7 @@ class BoostingParams(NamedTuple):
     trusted_category_rows: Int64Array | None = None  # [feature]: see `BoostingContext`
     function_takes_gpu: bool = False  # whether a custom loss is given CuPy arrays
     precision: Precision = Precision(0, 0, False)
+    schedule: Callable[[int], float] | None = None  # a factor of each round's `learning_rate`
 
 
 class BoostingInputs(NamedTuple):
@@ -82,6 +80,7 @@ class Rounds(ABC):
         self._has_line_search = self._objective.kind in (QUANTILE, HUBER) or (
             self._params.gradient_only_splits and self._objective.has_curvature
         )
+        self._changes_leaves = self._has_line_search or self._params.schedule is not None
 
     def grow_rounds(self, numbers: range, watch_losses: bool) -> tuple[list[Tree], Float64Array]:
         """Some rounds' trees in order and, if watched, `losses[round, dataset]` after each."""
@@ -92,24 +91,29 @@ class Rounds(ABC):
                 losses[index] = list(map(self.loss, range(self._n_datasets)))
         return trees, losses
 
-    def scores(self, scorer: Scorer | None) -> list[float]:
-        """Of each dataset as it is now: the scorer's, or else minus the loss."""
-        if scorer is not None:
-            raise NotImplementedError("A scorer needs all the rows in one process.")
-        return [-self.loss(index) for index in range(self._n_datasets)]
-
     def _grow_round(self, round_: int) -> list[Tree]:
         trees = self._grow_trees(round_)
         if self._has_line_search:
             for number, tree in enumerate(trees, round_ * self.n_trees):
                 if tree.leaf_values["weight"].any():  # `subsample` may have drawn no row
                     self._set_leaves(tree, self._best_steps(number, tree))
+        if self._params.schedule is not None:
+            factor = self._params.schedule(round_)
+            for tree in trees:
+                tree.leaf_values["value"] *= factor
         self._add_to_scores(trees)
         return trees
 
     @abstractmethod
     def loss(self, index: int) -> float:
         """The mean loss of one of the datasets."""
+
+    @abstractmethod
+    def raw_scores(self, index: int, rows: Int64Array | None) -> Float64Array:
+        """[row, output column], on the host, of some of a dataset's rows in rising order, or all.
+
+        The next round may overwrite them.
+        """
 
     @abstractmethod
     def _grow_trees(self, round_: int) -> list[Tree]:

@@ -1,0 +1,94 @@
+"""Metrics of a fit's datasets, from the raw scores that its rounds keep up to date."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.data.arrays import to_host
+from gputrees.data.dataset import Dataset
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array
+from gputrees.training.boosting.rounds import Rounds
+
+_MOST_SAMPLED_ROWS = 10_000
+
+
+class Outcome:
+    """What a model says of one dataset after one round. Metrics share what is derived from it."""
+
+    def __init__(self, raw: Float64Array, predict: Callable[[Float64Array], Float64Array]) -> None:
+        self.raw, self._predict = raw, predict  # [row, output column], on the host
+
+    @cached_property
+    def predictions(self) -> Float64Array:
+        """[row, output column]: numbers, or the probabilities of the classes."""
+        return self._predict(self.raw)
+
+
+Measure = Callable[[Outcome], float]
+
+
+class Metric(NamedTuple):
+    """One thing to measure after every round."""
+
+    name: str
+    sign: int  # 1 if higher is better, and -1 if lower is
+    # Takes a dataset with its targets and weights on the host. None for the loss that is trained.
+    measure_for: Callable[[Dataset], Measure] | None = None
+
+
+LOSS = Metric("loss", -1)
+
+
+class Evaluation:
+    """Measures every metric on every dataset.
+
+    The loss is of all the rows. On the first, the training set, other metrics take a sample.
+    """
+
+    def __init__(
+        self,
+        datasets: dict[str, Dataset],
+        metrics: list[Metric],
+        predict: Callable[[Float64Array], Float64Array],
+        sample: Callable[[Dataset], tuple[Int64Array | None, Dataset]],
+    ) -> None:
+        self.set_names, self.metrics, self._predict = list(datasets), metrics, predict
+        self.needs_losses = any(metric.measure_for is None for metric in metrics)
+        self.needs_raw_scores = any(metric.measure_for is not None for metric in metrics)
+        self._rows: list[Int64Array | None] = [None] * len(datasets)
+        measured = list(datasets.values())
+        if self.needs_raw_scores:
+            self._rows[0], measured[0] = sample(measured[0])
+            measured = list(map(_with_host_targets, measured))
+        self._measures = [
+            [metric.measure_for and metric.measure_for(data) for metric in metrics]
+            for data in measured
+        ]
+
+    def measure(self, rounds: Rounds, losses: list[float] | None = None) -> list[list[float]]:
+        """[dataset, metric], at the present raw scores. The datasets' `losses` may be known."""
+        table = []
+        for index, measures in enumerate(self._measures):
+            if self.needs_raw_scores:
+                outcome = Outcome(rounds.raw_scores(index, self._rows[index]), self._predict)
+            if self.needs_losses:
+                loss = rounds.loss(index) if losses is None else losses[index]
+            table.append([loss if measure is None else measure(outcome) for measure in measures])
+        return table
+
+
+def _with_host_targets(data: Dataset) -> Dataset:
+    return data._replace(targets=to_host(data.targets), weights=to_host(data.weights))
+
+
+def sample_rows(data: Dataset, seed: int) -> Int64Array | None:
+    """Some training rows in rising order, with every class among them; None if all are few."""
+    if len(data.targets) <= _MOST_SAMPLED_ROWS:
+        return None
+    targets, weights = to_host(data.targets)[:, 0], to_host(data.weights)
+    rows = np.arange(len(targets)) if weights is None else np.flatnonzero(weights)
+    rows = np.random.default_rng(seed).permutation(rows)
+    firsts = np.unique(targets[rows], return_index=True)[1] if data.n_classes[0] else [0]
+    return np.union1d(rows[:_MOST_SAMPLED_ROWS], rows[firsts])
