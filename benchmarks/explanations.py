@@ -1,5 +1,9 @@
-"""SHAP values, permutation importance and exports, beside what people would otherwise use."""
+"""SHAP values, permutation importance and exports, beside what people would otherwise use.
 
+Arguments choose among the parts: shap, permutation and exports.
+"""
+
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -23,27 +27,59 @@ def compare(title, ours, *peers):
 
 
 def shap_values(data):
-    print_header("SHAP values", "gputrees", "Peer")
-    for depth, n_rows in ((3, 20_000), (6, 5000), (10, 500)):
-        source = xgboost.XGBClassifier(n_estimators=100, max_depth=depth, learning_rate=0.1).fit(
-            data.X, data.y
+    """On one thread, which is all that the shap package uses."""
+    background, cases = data.X[:100], {}
+
+    def add(kind, title, ours, peer):
+        cases.setdefault(kind, []).append((title, ours, peer))
+
+    def add_against_background(title, model, source, X, output):
+        explainer = shap.TreeExplainer(source, background, model_output=output)
+        add(
+            f"Against 100 background rows, {output} output; the shap package",
+            f"{title}, {len(X):,} rows",
+            partial(explain.shap_values, model, X, background=background, output=output),
+            partial(explainer.shap_values, X, check_additivity=False),
         )
-        X, booster = data.X_test[:n_rows], source.get_booster()
-        compare(
-            f"100 boosted trees of depth {depth}, {n_rows:,} rows; XGBoost",
-            partial(explain.shap_values, gputrees.import_model(source), X),
-            partial(booster.predict, xgboost.DMatrix(X), pred_contribs=True),
+
+    for depth, n_rows in ((3, 10_000), (6, 2000), (10, 200)):
+        source = xgboost.XGBClassifier(n_estimators=100, max_depth=depth, learning_rate=0.1)
+        booster = source.fit(data.X, data.y).set_params(n_jobs=1).get_booster()
+        model = gputrees.import_model(source).set_params(n_jobs=1)
+        title = f"100 boosted trees of depth {depth}"
+        for kind, ours, option, X in (
+            ("SHAP values", explain.shap_values, "pred_contribs", data.X_test[:n_rows]),
+            (
+                "Interaction values",
+                explain.shap_interaction_values,
+                "pred_interactions",
+                data.X_test[: n_rows // 2],
+            ),
+        ):
+            peer = partial(booster.predict, xgboost.DMatrix(X), **{option: True})
+            add(kind, f"{title}, {len(X):,} rows; XGBoost", partial(ours, model, X), peer)
+        for output in ("raw", "probability"):
+            add_against_background(title, model, source, data.X_test[: 10 + n_rows // 20], output)
+
+    forest = gputrees.RandomForestClassifier(2, random_state=0).fit(data.X, data.y)
+    explainer = shap.TreeExplainer(forest.set_params(n_jobs=1))
+    title = f"2 full trees of depth {forest.get_depth().max()}"
+    for kind, name, n_rows in (
+        ("SHAP values", "shap_values", 100),
+        ("Interaction values", "shap_interaction_values", 2),
+    ):
+        X = data.X_test[:n_rows]
+        ours, peer = (
+            partial(getattr(explain, name), forest, X),
+            partial(getattr(explainer, name), X),
         )
-    forest = gputrees.RandomForestClassifier(10, random_state=0).fit(data.X, data.y)
-    X = data.X_test[:100]
-    title = (
-        f"10 full trees of depth {forest.get_depth().max()}, 100 rows; shap, which has one thread"
-    )
-    compare(
-        title,
-        partial(explain.shap_values, forest.set_params(n_jobs=1), X),
-        partial(shap.TreeExplainer(forest).shap_values, X),
-    )
+        add(kind, f"{title}, {n_rows} rows; the shap package", ours, peer)
+    add_against_background(title, forest, forest, data.X_test[:100], "raw")
+
+    for kind, rows in cases.items():
+        print_header(kind, "gputrees", "Peer")
+        for row in rows:
+            compare(*row)
 
 
 def permutation_importance():
@@ -91,6 +127,10 @@ def exports(data):
 
 if __name__ == "__main__":
     table = generate(100_000, 28, 2)
-    shap_values(table)
-    permutation_importance()
-    exports(table)
+    parts = {
+        "shap": partial(shap_values, table),
+        "permutation": permutation_importance,
+        "exports": partial(exports, table),
+    }
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -18,6 +18,7 @@ from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling
 from gputrees.kernels.layout.level_wise import LevelSplits, ScoredRows
 from gputrees.kernels.layout.trees import Tree, Trees
+from gputrees.kernels.rules.background_shap import BackgroundGroup
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
 
@@ -192,4 +193,21 @@ class Backend(Protocol):
         """The depth-first number of each row's leaf in each tree."""
 
     def add_shapley(self, plan: ShapPlan, values: ValueArray, out: Float64Array) -> None:
-        """Add each row's Shapley values to `out[column, feature, row]`; `plan` is on the host."""
+        """Add each row's Shapley values to `out[column, feature, row]`; `plan` is on the host.
+
+        If `out` has more values than features, twice each interaction is added at `pair_position`.
+        """
+
+    def add_background_shapley(
+        self,
+        plan: ShapPlan,
+        group: BackgroundGroup,
+        values: ValueArray,
+        scales: Float64Array,
+        out: Float64Array,
+    ) -> None:
+        """As `add_shapley`, but summed over a group of background rows.
+
+        Each is weighed by `scales[row, column, background row]`, in which one row may stand for
+        all. `group` and `scales` are on the host.
+        """

@@ -5,11 +5,13 @@ import pytest
 
 pytest.importorskip("numba_cuda")
 
+from gputrees.kernels.cuda.predict.background_shap import WalkStacks
 from gputrees.kernels.cuda.predict.packed_trees import PackedTrees
 from gputrees.kernels.cuda.predict.shallow_trees import SharedMemoryTrees
 from gputrees.kernels.cuda.predict.tree_shap import ShapStacks
 from gputrees.kernels.layout.bins import BinEdges
 from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Trees
+from gputrees.kernels.rules.background_shap import BACKGROUND_STEP, BackgroundGroup
 from gputrees.kernels.rules.tree_shap import STEP, ShapPlan
 from tests.support.ptx import array, assert_compiles_with_nothing_to_fuse, kernels_in
 
@@ -33,13 +35,16 @@ def example_arguments():
         "skip": array("u4", 2),
         **dict.fromkeys(["float_bits", "ordered_ints", "leaves"], array("i8", 2)),
         "plan": ShapPlan(array(STEP), indices, array("i8", 2), array("f8", 2)),
-        "stacks": ShapStacks(array("u1", 2), array("f8", 2)),
+        "stacks": ShapStacks(array("u1", 2), array("f8", 2), array("i4", 3), array("f8", 2)),
+        "group": BackgroundGroup(array(BACKGROUND_STEP), -1, array("f8", 3)),
+        "walks": WalkStacks(array("i8", 3), array("i8", 3), array("f8", 3)),
+        "has_pairs": True,
         "n_points": 3,
         "rows_in_shared": True,
         **dict.fromkeys(["is_packed", "hard_vote"], False),
         **dict.fromkeys(["max_bins", "run_starts"], indices),
         **dict.fromkeys(["values", "columns", "totals"], array("f8", 2)),
-        **dict.fromkeys(["bounds", "run_values"], array("f8", 3)),
+        **dict.fromkeys(["bounds", "run_values", "scales"], array("f8", 3)),
     }
 
 

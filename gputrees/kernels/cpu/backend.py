@@ -14,7 +14,7 @@ from gputrees.kernels.cpu.boosting.shard import CpuShard
 from gputrees.kernels.cpu.forest.bootstrap import count_draws
 from gputrees.kernels.cpu.forest.builder import TYPICAL_DEPTH, CpuForestBuilder
 from gputrees.kernels.cpu.forest.large_tables import LargeTableBuilder, is_large_table
-from gputrees.kernels.cpu.predict import permutation, traverse, tree_shap
+from gputrees.kernels.cpu.predict import background_shap, permutation, traverse, tree_shap
 from gputrees.kernels.cpu.predict.predictor import Predictor
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
@@ -24,6 +24,7 @@ from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.permutation import Permutations
 from gputrees.kernels.layout.trees import Trees
+from gputrees.kernels.rules.background_shap import BackgroundGroup
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
 _BLOCK_SIZE = 1 << 23
@@ -163,6 +164,16 @@ class CpuBackend:
 
     def add_shapley(self, plan: ShapPlan, values: Array, out: Array) -> None:
         tree_shap.add_shapley(plan, values, out, self._workers)
+
+    def add_background_shapley(
+        self,
+        plan: ShapPlan,
+        group: BackgroundGroup,
+        values: ValueArray,
+        scales: Float64Array,
+        out: Float64Array,
+    ) -> None:
+        background_shap.add_background_shapley(plan, group, values, scales, out, self._workers)
 
 
 def _builder_for(context: ForestContext) -> type[CpuForestBuilder]:

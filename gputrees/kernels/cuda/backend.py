@@ -18,7 +18,7 @@ from gputrees.kernels.cuda.boosting.shard import CudaShard
 from gputrees.kernels.cuda.compiler import Records
 from gputrees.kernels.cuda.forest.builder import CudaForestBuilder, bytes_per_position, count_draws
 from gputrees.kernels.cuda.memory import free_bytes
-from gputrees.kernels.cuda.predict import tree_shap
+from gputrees.kernels.cuda.predict import background_shap, tree_shap
 from gputrees.kernels.cuda.predict.predictor import CudaPredictor
 from gputrees.kernels.cuda.probe import is_out_of_memory
 from gputrees.kernels.cuda.streams import CallerStreams, on_growth_stream
@@ -28,6 +28,7 @@ from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.trees import Trees
+from gputrees.kernels.rules.background_shap import BackgroundGroup
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
 # These two count the rows of all the trees in a batch.
@@ -179,6 +180,16 @@ class CudaBackend:
 
     def add_shapley(self, plan: ShapPlan, values: ValueArray, out: Float64Array) -> None:
         tree_shap.add_shapley(plan, values, out)
+
+    def add_background_shapley(
+        self,
+        plan: ShapPlan,
+        group: BackgroundGroup,
+        values: ValueArray,
+        scales: Float64Array,
+        out: Float64Array,
+    ) -> None:
+        background_shap.add_background_shapley(plan, group, values, scales, out)
 
 
 def _batch_size(n_trees: int, most_trees: int, tree_rows: int) -> int:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from gputrees.kernels.jit.decorators import allocating_kernel
-from gputrees.kernels.layout.arrays import Array
-from gputrees.kernels.rules.routing import feature_in
-from gputrees.kernels.rules.tree_shap import DOWN, STEP, UP
+from gputrees.kernels.layout.arrays import Array, Float64Array, RecordArray
+from gputrees.kernels.rules.background_shap import BACKGROUND_STEP
+from gputrees.kernels.rules.routing import feature_in, value_goes_left
+from gputrees.kernels.rules.tree_shap import DOWN, STEP, UP, ShapPlan
 
 
 @allocating_kernel
@@ -57,3 +58,23 @@ def list_steps(
             count += value[child] != 0
         tree_ranges[tree, 1] = count
     return steps[:count], tree_ranges
+
+
+@allocating_kernel
+def route_background(plan: ShapPlan, columns: Float64Array, n_depths: int) -> RecordArray:
+    """A `BACKGROUND_STEP` for each step, of up to 64 rows in `columns[feature, row]`."""
+    routed = np.empty(plan.steps.size, BACKGROUND_STEP)
+    passing, step_down = np.full(n_depths, -1), np.zeros(n_depths, np.int64)  # by depth
+    for index in range(plan.steps.size):
+        step, own = plan.steps[index], routed[index]
+        if step.moves & DOWN:
+            split, taking = (step.threshold, step.feature_flags), 0
+            values = columns[feature_in(step.feature_flags)]
+            for row in range(values.size):
+                is_left = value_goes_left(split, plan.category_bitsets, values[row])
+                taking |= (is_left == step.is_left) << row
+            passing[step.depth], step_down[step.depth] = passing[step.earlier] & taking, index
+        own.passing = passing[step.depth]
+        own.failing_here = passing[step.earlier] & ~own.passing
+        own.after = routed[step_down[step.depth]].after = index + 1
+    return routed

@@ -9,6 +9,9 @@ where `f = o * t + z * (1 - t)`. The product is a polynomial, so a few Gauss-Leg
 the integral exactly, and every factor is positive, so depth costs no accuracy. Going down and up a
 tree once shares the products between its leaves.
 
+A feature's *share* is `(o - z) / f`, so its integrand is its share times the product over all the
+features. That of the interaction of two features is both their shares times the same product.
+
 Every device adds in one order. A *traversal* takes up to `TRAVERSAL_POINTS` points through one
 tree. A *run* of traversals is summed from zero, so that a GPU can take runs side by side, and the
 runs are then added in turn.
@@ -19,8 +22,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Float64Array, Int64Array, Record, RecordArray
-from gputrees.kernels.rules.primitives import multiply_unfused
+from gputrees.kernels.layout.arrays import Float64Array, Int32Array, Int64Array, Record, RecordArray
+from gputrees.kernels.rules.primitives import multiply_unfused, select
+from gputrees.kernels.rules.routing import feature_in, value_goes_left
 
 DOWN, UP = 1, 2  # the edge to a leaf is both
 
@@ -46,13 +50,12 @@ FIRST_STEP, STOP_STEP, FIRST_POINT, N_POINTS, OUTPUT_COLUMN = range(5)
 
 TRAVERSAL_POINTS = 8  # as many as a CUDA thread can keep in registers
 _RUN_STEPS = 4096
-_RUN_STEPS_PER_VALUE = (
-    16  # so that clearing and adding a run's values costs little beside its steps
-)
+_RUN_STEPS_PER_VALUE = 16  # so that clearing and adding a run's values costs little
 
 # What a row has done at the splits on one feature, down to and including an edge.
 PASSES, FAILS_HERE, FAILED_EARLIER = range(3)
 Cases = tuple[float, float, float]  # a number for each of those
+_HIDDEN = -1  # in a path of features, one that is split again further down
 
 
 class ShapPlan(NamedTuple):
@@ -89,10 +92,25 @@ def stack_shape(plan: ShapPlan) -> tuple[int, int]:
 
 
 @inline_function
+def case_of(step: Record, category_bitsets: Int64Array, value: float, earlier: int) -> int:
+    """A row's case at an edge, from its value and its case at the feature's last edge."""
+    is_left = value_goes_left((step.threshold, step.feature_flags), category_bitsets, value)
+    here = select(is_left == step.is_left, PASSES, FAILS_HERE)
+    return select(earlier == PASSES, here, FAILED_EARLIER)
+
+
+@inline_function
+def edge_shares(step: Record, t: float) -> Cases:
+    """The share of an edge's feature, below the edge."""
+    new = multiply_unfused(step.before, step.fraction)
+    return (1 - new) / (t + multiply_unfused(new, 1 - t)), -1 / (1 - t), -1 / (1 - t)
+
+
+@inline_function
 def edge_coefficients(step: Record, t: float, weight: float) -> tuple[Cases, Cases]:
     """An edge's *factors*, which multiply the feature's `f`, and its *credits*.
 
-    A credit is what the edge adds to the feature's `(o - z) / f`, times the point's weight.
+    A credit is what the edge adds to the feature's share, times the point's weight.
     """
     old, new = step.before, multiply_unfused(step.before, step.fraction)
     over_old, fails = 1 / (t + multiply_unfused(old, 1 - t)), multiply_unfused(new, 1 - t)
@@ -101,8 +119,8 @@ def edge_coefficients(step: Record, t: float, weight: float) -> tuple[Cases, Cas
         multiply_unfused(fails, over_old),
         step.fraction,
     )
-    counted = multiply_unfused(1 - old, over_old)
-    passing, failing = (1 - new) / (t + fails) - counted, -1 / (1 - t) - counted
+    counted, shares = multiply_unfused(1 - old, over_old), edge_shares(step, t)
+    passing, failing = shares[PASSES] - counted, shares[FAILS_HERE] - counted
     return factors, (multiply_unfused(passing, weight), multiply_unfused(failing, weight), 0.0)
 
 
@@ -110,3 +128,22 @@ def edge_coefficients(step: Record, t: float, weight: float) -> tuple[Cases, Cas
 def leaf_term(product_above: float, factor: float, value: float) -> float:
     """What a leaf adds to the sum of value x product above it."""
     return multiply_unfused(multiply_unfused(product_above, factor), value)
+
+
+@inline_function
+def enter_path(step: Record, path: Int32Array) -> None:
+    """Going down, keep each feature in `path[depth]` at its lowest edge alone."""
+    path[step.depth], path[step.earlier] = feature_in(step.feature_flags), _HIDDEN
+
+
+@inline_function
+def leave_path(step: Record, path: Int32Array) -> None:
+    """Undo `enter_path`."""
+    path[step.earlier] = feature_in(step.feature_flags)
+
+
+@inline_function
+def pair_position(first: int, second: int, n_features: int) -> int:
+    """Where two features' interaction is among a row's values, which start with the features'."""
+    low, high = min(first, second), max(first, second)
+    return n_features + (high * (high - 1) >> 1) + low

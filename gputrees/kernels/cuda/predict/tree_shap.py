@@ -4,7 +4,8 @@ A thread keeps the products and sums of its present node in registers, and those
 on a stack. An edge's coefficients are the same for every row, so a block works them out together.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import cupy as cp
 import numpy as np
@@ -21,6 +22,7 @@ from gputrees.kernels.cuda.compiler import (
 from gputrees.kernels.cuda.memory import free_bytes, upload_records
 from gputrees.kernels.layout.arrays import (
     Float64Array,
+    Int32Array,
     Int64Array,
     Record,
     RecordArray,
@@ -29,11 +31,9 @@ from gputrees.kernels.layout.arrays import (
     ceil_div,
 )
 from gputrees.kernels.rules.primitives import multiply_unfused
-from gputrees.kernels.rules.routing import feature_in, value_goes_left
+from gputrees.kernels.rules.routing import feature_in
 from gputrees.kernels.rules.tree_shap import (
     DOWN,
-    FAILED_EARLIER,
-    FAILS_HERE,
     FIRST_POINT,
     FIRST_STEP,
     N_POINTS,
@@ -42,17 +42,22 @@ from gputrees.kernels.rules.tree_shap import (
     STOP_STEP,
     UP,
     ShapPlan,
+    case_of,
     divide_into_runs,
     edge_coefficients,
+    edge_shares,
+    enter_path,
     leaf_term,
+    leave_path,
+    pair_position,
     stack_shape,
 )
 
-_BLOCK_ROWS = 128
+BLOCK_ROWS = 128
 _STAGED_STEPS = 32
 _MOST_BLOCKS = 4096  # in a launch: a few times what the largest card holds
 _MOST_SCRATCH_BYTES = 2 << 30
-_FACTOR, _CREDIT = 0, 1
+_FACTOR, _CREDIT, _SHARE = range(3)
 
 
 class ShapStacks(NamedTuple):
@@ -60,69 +65,99 @@ class ShapStacks(NamedTuple):
 
     cases: UInt8Array  # [block, depth * thread]: `PASSES`, `FAILS_HERE` or `FAILED_EARLIER`
     saved: Float64Array  # [block, depth * point * (product or sum) * thread]
+    # Only for interactions:
+    paths: Int32Array  # [block, depth, thread]
+    shares: Float64Array  # [block, depth * point * thread]
+
+
+class RunLauncher:
+    """Adds to `out` in launches of as many rows and runs as there is memory for."""
+
+    def __init__(
+        self, plan: ShapPlan, run_starts: Int64Array, out: Float64Array, stack_bytes: int
+    ) -> None:
+        """`plan` is on the host, and each thread needs `stack_bytes` of its own."""
+        self._out, self._n_values = out, out.shape[0] * out.shape[1]
+        block_bytes = BLOCK_ROWS * (stack_bytes + 24 * self._n_values)
+        most_blocks = min(min(free_bytes() // 2, _MOST_SCRATCH_BYTES) // block_bytes, _MOST_BLOCKS)
+        self._n_row_blocks = max(min(ceil_div(out.shape[2], BLOCK_ROWS), most_blocks), 1)
+        self._runs_at_once = max(min(most_blocks // self._n_row_blocks, len(run_starts) - 1), 1)
+        self.n_blocks = self._n_row_blocks * self._runs_at_once
+        arrays = (plan.category_bitsets, plan.tree_ranges, plan.points)
+        self._plan = as_argument(ShapPlan(upload_records(plan.steps), *map(cp.asarray, arrays)))
+        self._run_starts = cp.asarray(run_starts)
+
+    def row_ranges(self) -> Iterator[slice]:
+        """The rows that one launch can take."""
+        step = self._n_row_blocks * BLOCK_ROWS
+        return (slice(start, start + step) for start in range(0, self._out.shape[2], step))
+
+    def add(self, explain: Kernel, values: ValueArray, rows: slice, *arguments: Any) -> None:
+        """Launch `explain(plan, run_starts, columns, run_values, *arguments)` for all the runs."""
+        columns, totals = values[rows].T.copy(order="C"), self._out[:, :, rows].copy()
+        for run in range(0, len(self._run_starts) - 1, self._runs_at_once):
+            runs = self._run_starts[run : run + self._runs_at_once + 1]
+            grid = (ceil_div(columns.shape[1], BLOCK_ROWS), len(runs) - 1)
+            run_values = cp.zeros((len(runs) - 1, self._n_values, grid[0] * BLOCK_ROWS))
+            explain.launch(grid, self._plan, runs, columns, run_values, *arguments)
+            add_runs.launch_threads(totals.size, run_values, totals.reshape(self._n_values, -1))
+            del run_values  # before the next is allocated
+        self._out[:, :, rows] = totals
 
 
 def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array) -> None:
     """As `Backend.add_shapley`."""
-    n_values = out.shape[0] * out.shape[1]
-    plan, run_starts = divide_into_runs(plan, n_values)
+    plan, run_starts = divide_into_runs(plan, out.shape[0] * out.shape[1])
     n_depths, n_points = stack_shape(plan)
-    block_bytes = _BLOCK_ROWS * (n_depths * (16 * n_points + 1) + 24 * n_values)
-    most_blocks = min(min(free_bytes() // 2, _MOST_SCRATCH_BYTES) // block_bytes, _MOST_BLOCKS)
-    n_row_blocks = max(min(ceil_div(len(values), _BLOCK_ROWS), most_blocks), 1)
-    runs_at_once = max(min(most_blocks // n_row_blocks, len(run_starts) - 1), 1)
-
+    has_pairs = out.shape[1] > values.shape[1]
+    n_pair_depths = n_depths if has_pairs else 0
+    stack_bytes = n_depths * (16 * n_points + 1) + n_pair_depths * (8 * n_points + 4)
+    launcher = RunLauncher(plan, run_starts, out, stack_bytes)
     stacks = ShapStacks(
-        cp.empty((n_row_blocks * runs_at_once, n_depths * _BLOCK_ROWS), np.uint8),
-        cp.empty((n_row_blocks * runs_at_once, n_depths * n_points * 2 * _BLOCK_ROWS)),
+        cp.empty((launcher.n_blocks, n_depths * BLOCK_ROWS), np.uint8),
+        cp.empty((launcher.n_blocks, n_depths * n_points * 2 * BLOCK_ROWS)),
+        cp.empty((launcher.n_blocks, n_pair_depths, BLOCK_ROWS), np.int32),
+        cp.empty((launcher.n_blocks, n_pair_depths * n_points * BLOCK_ROWS)),
     )
-    arrays = (plan.category_bitsets, plan.tree_ranges, plan.points)
-    plan = as_argument(ShapPlan(upload_records(plan.steps), *map(cp.asarray, arrays)))
-    run_starts = cp.asarray(run_starts)
-    for start in range(0, len(values), n_row_blocks * _BLOCK_ROWS):
-        rows = slice(start, start + n_row_blocks * _BLOCK_ROWS)
-        columns, totals = values[rows].T.copy(order="C"), out[:, :, rows].copy()
-        for run in range(0, len(run_starts) - 1, runs_at_once):
-            runs = run_starts[run : run + runs_at_once + 1]
-            grid = (ceil_div(columns.shape[1], _BLOCK_ROWS), len(runs) - 1)
-            run_values = cp.zeros((len(runs) - 1, n_values, grid[0] * _BLOCK_ROWS))
-            explain_runs(n_points).launch(grid, plan, runs, columns, stacks, run_values)
-            add_runs.launch_threads(totals.size, run_values, totals.reshape(n_values, -1))
-            del run_values  # before the next is allocated
-        out[:, :, rows] = totals
+    for rows in launcher.row_ranges():
+        launcher.add(explain_runs(n_points, has_pairs), values, rows, stacks)
 
 
 @Specialized
-def explain_runs(n_points: int) -> Kernel:
-    """Add to `run_values[run, output column * feature, row]`, from `columns[feature, row]`.
+def explain_runs(n_points: int, has_pairs: bool) -> Kernel:
+    """Add to `run_values[run, output column * value, row]`, from `columns[feature, row]`.
 
     The grid is [block of rows, run], and threads past the last row repeat it. A traversal of fewer
     than `n_points` is padded with points whose coefficients are zero.
     """
-    saved_per_depth = 2 * n_points * _BLOCK_ROWS
+    saved_per_depth, n_coefficients = 2 * n_points * BLOCK_ROWS, 3 if has_pairs else 2
+    resident_blocks = 3 if has_pairs else 6 if n_points <= 3 else 5 if n_points <= 5 else 4
 
-    @kernel(_BLOCK_ROWS, resident_blocks=6 if n_points <= 3 else 5 if n_points <= 5 else 4)
+    @kernel(BLOCK_ROWS, resident_blocks)
     def explain(
         plan: ShapPlan,
         run_starts: Int64Array,
         columns: ValueArray,
-        stacks: ShapStacks,
         run_values: Float64Array,
+        stacks: ShapStacks,
     ) -> None:
         thread, run = cuda.threadIdx.x, cuda.blockIdx.y
         block = int64(run) * cuda.gridDim.x + cuda.blockIdx.x
-        row = int64(cuda.blockIdx.x) * _BLOCK_ROWS + thread
-        row_values = columns[:, min(row, columns.shape[1] - 1)]
+        row = int64(cuda.blockIdx.x) * BLOCK_ROWS + thread
+        row_values, n_features = columns[:, min(row, columns.shape[1] - 1)], columns.shape[0]
+        per_column = pair_position(0, n_features, n_features) if has_pairs else n_features
         cases, saved = stacks.cases[block][thread:], stacks.saved[block][thread:]
-        coefficients = cuda.shared.array((_STAGED_STEPS, 3, n_points, 2), np.float64)
+        path, shares = stacks.paths[block, :, thread], stacks.shares[block][thread:]
+        coefficients = cuda.shared.array((_STAGED_STEPS, 3, n_points, n_coefficients), np.float64)
         products = cuda.local.array(n_points, np.float64)
         sums = cuda.local.array(n_points, np.float64)
+        terms = cuda.local.array(n_points, np.float64)
         cases[0] = PASSES
 
         for number in range(run_starts[run], run_starts[run + 1]):
             ranges = plan.tree_ranges[number]
             points = plan.points[ranges[FIRST_POINT] : ranges[FIRST_POINT] + ranges[N_POINTS]]
-            out = run_values[run, ranges[OUTPUT_COLUMN] * columns.shape[0] :, row]
+            out = run_values[run, ranges[OUTPUT_COLUMN] * per_column :, row]
             for point in range(n_points):
                 products[point], sums[point] = 1.0, 0.0
             for start in range(ranges[FIRST_STEP], ranges[STOP_STEP], _STAGED_STEPS):
@@ -131,19 +166,30 @@ def explain_runs(n_points: int) -> Kernel:
                 for index in range(uint64(steps.size)):
                     step = steps[index]
                     feature, depth = uint32(feature_in(step.feature_flags)), uint32(step.depth)
-                    case_position = uint32(depth * _BLOCK_ROWS)
+                    case_position = uint32(depth * BLOCK_ROWS)
                     if step.moves == UP:
                         case = uint32(cases[case_position])
                     else:
-                        case = _case_of(step, plan.category_bitsets, row_values[feature], cases)
+                        value, earlier = (
+                            row_values[feature],
+                            cases[uint32(step.earlier * BLOCK_ROWS)],
+                        )
+                        case = uint32(case_of(step, plan.category_bitsets, value, earlier))
                     edge, first = coefficients[index, case], int64(depth) * saved_per_depth
                     if step.moves == DOWN:
                         cases[case_position] = case
                         _go_down(edge, products, sums, saved, first)
-                    elif step.moves == UP:
-                        out[feature] = _go_up(edge, products, sums, saved, first, out[feature])
                     else:
-                        out[feature] = _visit_leaf(edge, products, sums, step.value, out[feature])
+                        if step.moves == UP:
+                            _go_up(edge, products, sums, saved, first, terms)
+                        else:
+                            _visit_leaf(edge, products, sums, step.value, terms)
+                        total = out[feature]
+                        for point in range(n_points):
+                            total += terms[point]
+                        out[feature] = total
+                    if has_pairs:
+                        _update_pairs(step, edge, terms, path, shares, n_features, out)
 
     return explain
 
@@ -152,26 +198,21 @@ def explain_runs(n_points: int) -> Kernel:
 def _stage_coefficients(
     steps: RecordArray, points: Float64Array, coefficients: Float64Array
 ) -> None:
-    """Write `coefficients[step, case, point, _FACTOR or _CREDIT]` with the whole block."""
+    """Write `coefficients[step, case, point, _FACTOR, _CREDIT or any _SHARE]` as a whole block."""
     n_points = coefficients.shape[2]
     cuda.syncthreads()
-    for task in range(cuda.threadIdx.x, steps.size * n_points, _BLOCK_ROWS):
+    for task in range(cuda.threadIdx.x, steps.size * n_points, BLOCK_ROWS):
         index, point = divmod(uint32(task), uint32(n_points))
-        factors = credits = (0.0, 0.0, 0.0)
+        factors = credits = shares = (0.0, 0.0, 0.0)
         if point < points.shape[0]:
             factors, credits = edge_coefficients(steps[index], points[point, 0], points[point, 1])
+            shares = edge_shares(steps[index], points[point, 0])
         for case in range(3):
             coefficients[index, case, point, _FACTOR] = factors[case]
             coefficients[index, case, point, _CREDIT] = credits[case]
+            if coefficients.shape[3] > _SHARE:
+                coefficients[index, case, point, _SHARE] = shares[case]
     cuda.syncthreads()
-
-
-@device_function
-def _case_of(step: Record, category_bitsets: Int64Array, value: float, cases: UInt8Array) -> int:
-    if cases[uint32(step.earlier * _BLOCK_ROWS)] != PASSES:
-        return uint32(FAILED_EARLIER)
-    is_left = value_goes_left((step.threshold, step.feature_flags), category_bitsets, value)
-    return uint32(PASSES if is_left == step.is_left else FAILS_HERE)
 
 
 @device_function
@@ -179,8 +220,8 @@ def _go_down(
     edge: Float64Array, products: Float64Array, sums: Float64Array, saved: Float64Array, first: int
 ) -> None:
     for point in range(products.size):
-        saved[uint64(first + 2 * point * _BLOCK_ROWS)] = products[point]
-        saved[uint64(first + (2 * point + 1) * _BLOCK_ROWS)] = sums[point]
+        saved[uint64(first + 2 * point * BLOCK_ROWS)] = products[point]
+        saved[uint64(first + (2 * point + 1) * BLOCK_ROWS)] = sums[point]
         products[point], sums[point] = multiply_unfused(products[point], edge[point, _FACTOR]), 0.0
 
 
@@ -191,24 +232,55 @@ def _go_up(
     sums: Float64Array,
     saved: Float64Array,
     first: int,
-    total: float,
-) -> float:
+    terms: Float64Array,
+) -> None:
     for point in range(products.size):
-        total += multiply_unfused(sums[point], edge[point, _CREDIT])
-        products[point] = saved[uint64(first + 2 * point * _BLOCK_ROWS)]
-        sums[point] += saved[uint64(first + (2 * point + 1) * _BLOCK_ROWS)]
-    return total
+        terms[point] = multiply_unfused(sums[point], edge[point, _CREDIT])
+        products[point] = saved[uint64(first + 2 * point * BLOCK_ROWS)]
+        sums[point] += saved[uint64(first + (2 * point + 1) * BLOCK_ROWS)]
 
 
 @device_function
 def _visit_leaf(
-    edge: Float64Array, products: Float64Array, sums: Float64Array, value: float, total: float
-) -> float:
+    edge: Float64Array,
+    products: Float64Array,
+    sums: Float64Array,
+    value: float,
+    terms: Float64Array,
+) -> None:
     for point in range(products.size):
-        term = leaf_term(products[point], edge[point, _FACTOR], value)
-        sums[point] += term
-        total += multiply_unfused(term, edge[point, _CREDIT])
-    return total
+        below = leaf_term(products[point], edge[point, _FACTOR], value)
+        sums[point] += below
+        terms[point] = multiply_unfused(below, edge[point, _CREDIT])
+
+
+@device_function
+def _update_pairs(
+    step: Record,
+    edge: Float64Array,
+    terms: Float64Array,
+    path: Int32Array,
+    shares: Float64Array,
+    n_features: int,
+    out: Float64Array,
+) -> None:
+    """An edge adds to each pair with a feature above it its own terms times that one's shares."""
+    n_points = terms.size
+    if step.moves != UP:
+        enter_path(step, path)
+    if step.moves == DOWN:
+        for point in range(n_points):
+            shares[uint64((step.depth * n_points + point) * BLOCK_ROWS)] = edge[point, _SHARE]
+        return
+    for depth in range(1, step.depth):
+        if path[depth] >= 0:
+            position = pair_position(feature_in(step.feature_flags), path[depth], n_features)
+            total = out[position]
+            for point in range(n_points):
+                share = shares[uint64((depth * n_points + point) * BLOCK_ROWS)]
+                total += multiply_unfused(terms[point], share)
+            out[position] = total
+    leave_path(step, path)
 
 
 @Kernel
