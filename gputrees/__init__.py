@@ -23,6 +23,7 @@ from gputrees.estimators.imported import (
     ImportedForestClassifier,
     ImportedForestRegressor,
 )
+from gputrees.estimators.isolation_forest import IsolationForest
 from gputrees.estimators.multiway_trees import C45Classifier, ID3Classifier
 from gputrees.estimators.persistence import estimator_classes as _estimator_classes
 from gputrees.estimators.persistence import load
@@ -50,6 +51,7 @@ __all__ = [
     "ImportedBoostingRegressor",
     "ImportedForestClassifier",
     "ImportedForestRegressor",
+    "IsolationForest",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "RoundCallback",

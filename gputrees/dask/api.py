@@ -8,7 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, default_client
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_outlier_detector
 
 from gputrees.dask.pairing import pair_rows
 from gputrees.dask.table import ClusterTable
@@ -19,7 +19,7 @@ from gputrees.kernels.layout.arrays import Array
 
 
 def fit(
-    estimator: Any, X: Any, y: Any, sample_weight: Any = None, client: Client | None = None
+    estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, client: Client | None = None
 ) -> Any:
     """Fit `estimator` to a Dask array or data frame, and return it.
 
@@ -59,11 +59,12 @@ def _by_rows(X: Any) -> Any:
 def predict(model: TreeEstimator, X: Any) -> Any:
     """Lazily: a Dask array for an array, and a series or frame with the same index for a frame."""
     model, labels = fitted(model), getattr(model, "_class_lists", [np.empty(0)])
-    example = (
-        model._labels([np.zeros(0, int)] * len(labels))
-        if is_classifier(model)
-        else model._decode_targets(np.empty((0, model.n_outputs_)))
-    )
+    if is_classifier(model):
+        example = model._labels([np.zeros(0, int)] * len(labels))
+    elif is_outlier_detector(model):
+        example = np.empty(0, int)
+    else:
+        example = model._decode_targets(np.empty((0, model.n_outputs_)))
     return _lazily(model, "predict", X, example, None)
 
 

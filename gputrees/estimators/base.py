@@ -40,7 +40,7 @@ from gputrees.estimators.parameters import (
 )
 from gputrees.estimators.sklearn_private import Estimator, validate_parameters
 from gputrees.estimators.state import get_state, set_state
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, BoolArray
 from gputrees.kernels.layout.forest import ABSOLUTE
 from gputrees.model.forest import Forest
 from gputrees.model.node_table import NodeTable
@@ -114,9 +114,16 @@ class TreeEstimator(Estimator):
             declared = Schema.of(table, mask := find_mask(table), counted)
         self.is_categorical_ = mask if mask.any() else None
         values = _encode(table, declared)
-        kept = constrained_features(getattr(self, "monotonic_cst", None), self._names)
-        self._schema = declared.without_arbitrary_orders(values, targets, n_classes, counted, kept)
+        data = Dataset(values, declared.n_categories(len(mask)), targets, n_classes, weights)
+        self._schema = self._order_categories(declared, data, counted)
         return values if self._schema is declared else _encode(table, self._schema)
+
+    def _order_categories(self, schema: Schema, data: Dataset, counted: BoolArray | None) -> Schema:
+        """Settle which columns' categories are split in an order. `schema` has encoded `data`."""
+        kept = constrained_features(getattr(self, "monotonic_cst", None), self._names)
+        return schema.without_arbitrary_orders(
+            data.values, data.targets, data.n_classes, counted, kept
+        )
 
     def _has_seen(self, values: Array, targets: Array) -> bool:
         """Whether these are the rows of the last fit, in the same order."""

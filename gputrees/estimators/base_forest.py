@@ -1,8 +1,9 @@
 """What every forest can do."""
 
+import contextlib
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -20,12 +21,13 @@ from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int32
 from gputrees.kernels.rules.random import tree_seed
 from gputrees.model.forest import join_forests
 from gputrees.model.paths import decision_paths
-from gputrees.training.executor import ForestFit, executor_of
+from gputrees.training.executor import ForestFit, ProgressCallback, executor_of
 from gputrees.training.features.category_effects import find_category_effects
 from gputrees.training.features.fine_bins import choose_max_bins
 from gputrees.training.features.target_statistics import TargetStatistics
 from gputrees.training.forest.bagging import BootstrapRecord, draw_counts
 from gputrees.training.forest.fit import ForestParams
+from gputrees.training.forest.grower import do_nothing
 from gputrees.training.forest.out_of_bag import (
     N_FOLDS,
     assign_folds,
@@ -79,19 +81,9 @@ class BaseForest(TreeEstimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, kept: "BaseForest | None") -> None:
         """`kept` is the forest that a warm start adds to."""
-        n_kept = 0 if kept is None else len(kept)
-        if self.n_estimators < n_kept:
-            raise ValueError(
-                f"n_estimators={self.n_estimators} is fewer than the {n_kept} trees that "
-                "warm_start=True keeps."
-            )
-        if self.n_estimators == n_kept:
-            warnings.warn(
-                "Warm-start fitting without increasing n_estimators does not fit new trees.",
-                stacklevel=5,
-            )
-            if not self._lacks_results():
-                return
+        n_kept = count_kept_trees(self.n_estimators, kept)
+        if self.n_estimators == n_kept and not self._lacks_results():
+            return
         for name in vars(self).keys() & _OUT_OF_BAG:
             delattr(self, name)
         data = self._read_data(X, y, sample_weight, reset=not n_kept)
@@ -158,14 +150,8 @@ class BaseForest(TreeEstimator):
             max_bins = choose_max_bins(data, int(params.max_bins), params.max_features, self.n_jobs)
             params = params._replace(max_bins=max_bins)
         data, params = statistics.widen_training_set(data), statistics.widen_forest_params(params)
-        executor = executor_of(data.values)
-        if self.verbose:
-            from tqdm.auto import tqdm
-
-            with tqdm(total=len(params.trees), desc="Growing", unit="tree") as bar:
-                fit = executor.grow_forest(request, data, params, bar.update)
-        else:
-            fit = executor.grow_forest(request, data, params)
+        with progress_reporter(self.verbose, len(params.trees)) as report:
+            fit = executor_of(data.values).grow_forest(request, data, params, report)
         return fit._replace(forest=statistics.to_category_splits(fit.forest))
 
     def _after_growth(
@@ -287,13 +273,11 @@ class BaseForest(TreeEstimator):
         trees = []
         for number in range(len(self._forest)):
             tree = self._tree_class(**parameters | {"random_state": seeds[number]})
-            vars(tree).update(state, _forest=self._forest.part(range(number, number + 1)))
-            trees.append(tree)
+            trees.append(tree_view(self, number, tree, state))
         return tuple(trees)
 
     def _state_of_trees(self) -> dict[str, Any]:
-        state = {name: vars(self)[name] for name in _SHARED_WITH_TREES if name in vars(self)}
-        return state | {
+        return {
             "max_features_": features_per_node(
                 self._tree_parameters["max_features"], self.n_features_in_
             )
@@ -330,3 +314,38 @@ class BaseForest(TreeEstimator):
         """The number of leaves of each tree."""
         check_is_fitted(self)
         return self._forest.n_leaves()
+
+
+def count_kept_trees(n_estimators: int, kept: Sized | None) -> int:
+    """The trees that a warm start adds to. It must ask for more than these."""
+    n_kept = 0 if kept is None else len(kept)
+    if n_estimators < n_kept:
+        raise ValueError(
+            f"n_estimators={n_estimators} is fewer than the {n_kept} trees that "
+            "warm_start=True keeps."
+        )
+    if n_estimators == n_kept:
+        warnings.warn(
+            "Warm-start fitting without increasing n_estimators does not fit new trees.",
+            stacklevel=6,
+        )
+    return n_kept
+
+
+@contextlib.contextmanager
+def progress_reporter(verbose: int, n_trees: int) -> Iterator[ProgressCallback]:
+    """What to call with each number of finished trees. If `verbose`, it moves a progress bar."""
+    if not verbose:
+        yield do_nothing
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=n_trees, desc="Growing", unit="tree") as bar:
+        yield bar.update
+
+
+def tree_view(forest: TreeEstimator, number: int, tree: Any, state: dict[str, Any]) -> Any:
+    """Make the unfitted `tree` one of the forest's trees, with `state` as further attributes."""
+    shared = {name: vars(forest)[name] for name in _SHARED_WITH_TREES if name in vars(forest)}
+    vars(tree).update(shared | state, _forest=forest._forest.part(range(number, number + 1)))
+    return tree

@@ -1,5 +1,6 @@
 """What explanations, exports and plots may ask of an estimator. They use none of its privates."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.estimators.base_forest import BaseForest
 from gputrees.estimators.base_tree import BaseTree
+from gputrees.estimators.isolation_forest import IsolationForest
 from gputrees.estimators.mixins import Classifier
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array
 from gputrees.model.fitted import FittedModel
@@ -31,6 +33,9 @@ def fitted_model(estimator: TreeEstimator) -> FittedModel:
         hard_vote=estimator._hard_vote,
         missing_value=getattr(estimator, "_missing_value", None),
     )
+    if isinstance(estimator, IsolationForest):
+        link_factor = -math.log(2) / estimator._usual_path_length
+        return replace(model, link="exp", link_factor=link_factor, scores_anomalies=True)
     if not isinstance(estimator, BaseBoosting):
         return model
     (link, link_factor), init = estimator._objective.inverse_link, getattr(estimator, "init_", None)

@@ -76,6 +76,12 @@ FOREST_REGRESSOR_CONSTRAINTS = {
     **REGRESSOR_CONSTRAINTS,
     "keep_targets": ["boolean"],
 }
+ISOLATION_CONSTRAINTS = {
+    **FOREST_CONSTRAINTS,
+    "max_samples": [_at_least(1), _FRACTION, StrOptions({"auto"})],
+    "max_features": [_at_least(1), _FRACTION],
+    "contamination": [Interval(Real, 0.0, 0.5, closed="right"), StrOptions({"auto"})],
+}
 
 _PROPORTION = Interval(Real, 0.0, 1.0, closed="right")  # unlike a `_FRACTION`, it may be the int 1
 _OPEN_PROPORTION = Interval(Real, 0.0, 1.0, closed="neither")

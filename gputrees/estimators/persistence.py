@@ -11,6 +11,7 @@ from gputrees.data.targets import MAX_CLASSES
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.estimators.base_forest import BaseForest
+from gputrees.estimators.isolation_forest import IsolationForest
 from gputrees.estimators.mixins import Classifier
 from gputrees.model.forest import Forest
 from gputrees.storage.archive import read_archive
@@ -63,6 +64,8 @@ def _check_model(model: Any) -> None:
     check_trees(forest, model._schema)
     if isinstance(model, BaseForest):
         _check_bootstraps(model._bootstraps, len(forest))
+    if isinstance(model, IsolationForest):
+        expect(is_count(model.max_samples_, 1, MAX_ROWS) and -1 <= model.offset_ <= 0, "the scores")
     if getattr(model, "_leaf_samples", None) is not None:
         check_leaf_samples(model._leaf_samples, forest)
     if isinstance(getattr(model, "init_", None), TreeEstimator):

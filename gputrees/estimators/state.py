@@ -22,6 +22,7 @@ from gputrees.storage.values import STATE_KEY
 from gputrees.storage.version import FORMAT, check_format
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.forest.bagging import BootstrapRecord
+from gputrees.training.forest.isolation import IsolationSampling
 
 Fields = dict[str, Any]
 
@@ -212,6 +213,12 @@ _FIELDS = {
     "has_one_training_set": _Field("_has_one_training_set"),
     "leaf_samples": _Field(
         "_leaf_samples", LeafSamples._asdict, lambda fields: LeafSamples(**fields)
+    ),
+    # Isolation forests
+    "samplings": _Field(
+        "_samplings",
+        lambda samplings: [sampling._asdict() for sampling in samplings],
+        lambda records: [IsolationSampling(**fields) for fields in records],
     ),
     # Imported models
     "missing_value": _Field("_missing_value"),

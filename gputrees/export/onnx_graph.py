@@ -29,7 +29,8 @@ def to_onnx(model: TreeEstimator) -> Any:
     fitted.require_baseline()
     columns, graph = describe_columns(fitted), _Graph()
     if any(column.keys() - {"name", "missing"} for column in columns):
-        values = graph.add("Concat", *(_read_column(graph, column) for column in columns), axis=1)
+        vectors = (_read_column(graph, fitted, column) for column in columns)
+        values = graph.add("Concat", *vectors, axis=1)
     else:
         values = graph.input("X", np.float64, len(columns))
     if fitted.missing_value is not None:
@@ -101,7 +102,7 @@ class _Graph:
         return model
 
 
-def _read_column(graph: _Graph, column: dict[str, Any]) -> str:
+def _read_column(graph: _Graph, model: FittedModel, column: dict[str, Any]) -> str:
     """[row, 1], as the schema encodes it."""
     name, double = column["name"], graph.type_code(np.float64)
     if "close_values" in column:
@@ -113,9 +114,8 @@ def _read_column(graph: _Graph, column: dict[str, Any]) -> str:
         keys, indices = _category_keys(column["levels"])
         lookup = {"keys_tensor": keys, "values_tensor": indices}
         given = graph.input(name, keys.dtype)
-        whole = (
-            graph.add("Floor", given) if "other" in column else given
-        )  # an imported model's codes
+        are_imported_codes = "other" in column and not model.scores_anomalies
+        whole = graph.add("Floor", given) if are_imported_codes else given
         codes = graph.add(
             "LabelEncoder", whole, domain=_ML, default_tensor=np.array([-1]), **lookup
         )
@@ -165,6 +165,8 @@ def _predictions(graph: _Graph, model: FittedModel, values: str) -> str:
         signs = np.array([1, -1.0] if model.classes else [-1.0])
         odds = graph.add("Exp", graph.add("Mul", raw, signs * model.link_factor))
         return graph.add("Div", 1.0, graph.add("Add", odds, 1.0))
+    if model.scores_anomalies:
+        raw = graph.add("Mul", raw, model.link_factor)
     if model.is_complementary:
         return graph.add("Concat", graph.add("Sub", 1.0, raw), raw, axis=1)
     return raw if model.link == "identity" else graph.add(model.link.capitalize(), raw)

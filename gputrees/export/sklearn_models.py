@@ -26,6 +26,8 @@ def to_sklearn(model: TreeEstimator) -> Any:
     move a value across a threshold.
     """
     fitted = fitted_model(model)
+    if fitted.scores_anomalies:
+        raise ValueError("to_sklearn takes no isolation forest. Use to_onnx or to_treelite.")
     _refuse_converted_columns(fitted)
     task = "Classifier" if fitted.classes else "Regressor"
     attributes = {name: getattr(model, name) for name in _FITTED if hasattr(model, name)}

@@ -1,5 +1,6 @@
 """A model as Treelite's. Its builder makes stubs, which whole arrays then overwrite."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,10 @@ def _with_stubs(model: FittedModel, widths: Int64Array) -> Any:
     postprocessor = _POSTPROCESSORS[model.link]
     if model.link == "identity" and task == "kMultiClf":
         postprocessor = "identity_multiclass"
+    settings = {"sigmoid_alpha": model.link_factor}
+    if model.scores_anomalies:  # 2 ** (-path length / ratio_c)
+        task, postprocessor = "kIsolationForest", "exponential_standard_ratio"
+        settings = {"ratio_c": -math.log(2) / model.link_factor}
     builder = building.ModelBuilder(
         threshold_type="float64",
         leaf_output_type="float64",
@@ -79,7 +84,7 @@ def _with_stubs(model: FittedModel, widths: Int64Array) -> Any:
             target_id=[-1 if shape[0] > 1 else 0] * n_trees,
             class_id=[-1 if shape[1] > 1 else n % int(widths[0]) for n in range(n_trees)],
         ),
-        postprocessor=building.PostProcessorFunc(postprocessor, sigmoid_alpha=model.link_factor),
+        postprocessor=building.PostProcessorFunc(postprocessor, **settings),
         base_scores=model.baseline.tolist() if is_booster else [0.0] * (shape[0] * shape[1]),
         attributes={"columns": describe_columns(model)},
     )

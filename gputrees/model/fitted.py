@@ -47,6 +47,7 @@ class FittedModel:
     init: Any = None  # an estimator whose raw scores take the place of `baseline`
     needs_offset: bool = False  # whether each row brings a number to add to `baseline`
     missing_value: float | None = None  # a float32 that stands for NaN, in an imported model
+    scores_anomalies: bool = False  # the leaves hold path lengths, and predictions are from 0 to 1
 
     @property
     def n_features(self) -> int:

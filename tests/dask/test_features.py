@@ -38,3 +38,16 @@ def test_the_model_is_the_single_machines(estimator):
     assert_same_model(shared, single)
     if hasattr(single, "oob_score_"):
         assert shared.oob_score_ == single.oob_score_
+
+
+def test_an_isolation_forest_is_the_single_machines():
+    X, _ = shops(np.random.default_rng(0), 20, 30)
+    single = gputrees.IsolationForest(n_estimators=4, contamination=0.1, random_state=0).fit(X)
+
+    with threaded_client(2, set_as_default=False) as client:
+        frame = dd.from_pandas(X, 3)
+        shared = gputrees.dask.fit(clone(single), frame, client=client)
+        predicted = client.compute(gputrees.dask.predict(shared, frame)).result()
+
+    assert shared.offset_ == single.offset_
+    np.testing.assert_array_equal(predicted, single.predict(X))

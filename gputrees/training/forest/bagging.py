@@ -71,6 +71,16 @@ def balance_draws(
     return backend.upload(counts)
 
 
+def count_given_draws(
+    backend: Backend, draws: Int64Array, n_rows: int, trees: range
+) -> UInt32Array:
+    """[tree, row]: how often each row is among `draws[tree]`."""
+    counts = np.zeros((len(trees), n_rows), np.uint32)
+    positions = draws[trees.start : trees.stop] + n_rows * np.arange(len(trees))[:, None]
+    np.add.at(counts.ravel(), positions.ravel(), np.uint32(1))
+    return backend.upload(counts)
+
+
 def draw_counts(
     backend: Backend, records: list[BootstrapRecord]
 ) -> Iterator[tuple[range, UInt32Array]]:

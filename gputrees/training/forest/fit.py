@@ -24,6 +24,7 @@ from gputrees.training.forest.bagging import (
     WeightScale,
     balance_draws,
     balanced_weight_scale,
+    count_given_draws,
     plan_sampling,
 )
 from gputrees.training.forest.grower import GrowthCallbacks, do_nothing, grow_trees
@@ -56,6 +57,7 @@ class ForestParams(NamedTuple):
     min_weight_leaf: float = 0.0
     n_draws: int = 0  # the size of a bootstrap; 0 for none
     balances_draws: bool = False  # class_weight="balanced_subsample"
+    given_draws: Int64Array | None = None  # [tree, draw]: rows, in place of a bootstrap's
 
 
 def fit_forest(
@@ -75,6 +77,8 @@ def fit_forest(
     if params.balances_draws:
         scale = balanced_weight_scale(sampling)
         weigh = partial(balance_draws, backend, sampling, to_host(data.targets).astype(np.intp))
+    elif params.given_draws is not None:
+        weigh = partial(count_given_draws, backend, params.given_draws, table.n_rows)
     context = _new_context(backend, data, params, sampling, scale)
     callbacks = GrowthCallbacks(weigh, _finisher(backend, data, params, scale), report)
     trees = grow_trees(backend, context, params.trees, callbacks)
