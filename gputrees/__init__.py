@@ -3,12 +3,7 @@
 from gputrees import explain, export, impurity, plot
 from gputrees.data.categories import UnseenCategoryWarning
 from gputrees.estimators.callbacks import RoundCallback
-from gputrees.estimators.forests import (
-    ExtraTreesClassifier,
-    ExtraTreesRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-)
+from gputrees.estimators.extra_trees import ExtraTreesClassifier, ExtraTreesRegressor
 from gputrees.estimators.gradient_boosting import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,
@@ -27,6 +22,7 @@ from gputrees.estimators.isolation_forest import IsolationForest
 from gputrees.estimators.multiway_trees import C45Classifier, ID3Classifier
 from gputrees.estimators.persistence import estimator_classes as _estimator_classes
 from gputrees.estimators.persistence import load
+from gputrees.estimators.random_forests import RandomForestClassifier, RandomForestRegressor
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.importing import import_model
 from gputrees.storage.format_2 import answer_for_old_names as _answer_for_old_names

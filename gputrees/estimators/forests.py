@@ -1,10 +1,8 @@
-"""Random forests and extra trees."""
+"""What a forest does that depends on its task: classes or numbers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import sklearn.ensemble
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,7 +24,9 @@ from gputrees.training.features.target_statistics import TargetStatistics
 from gputrees.training.forest.fit import ForestParams
 
 
-class _ForestClassifier(Classifier, BaseForest):
+class ForestClassifier(Classifier, BaseForest):
+    """The base of the forests that predict classes."""
+
     _parameter_constraints = FOREST_CLASSIFIER_CONSTRAINTS
     _tree_class = DecisionTreeClassifier
 
@@ -58,7 +58,9 @@ class _ForestClassifier(Classifier, BaseForest):
         return super()._state_of_trees() | {"classes_": classes, "n_classes_": self.n_classes_}
 
 
-class _ForestRegressor(Regressor, BaseForest):
+class ForestRegressor(Regressor, BaseForest):
+    """The base of the forests that predict numbers."""
+
     _parameter_constraints = FOREST_REGRESSOR_CONSTRAINTS
     _tree_class = DecisionTreeRegressor
     _leaf_samples: LeafSamples | None
@@ -114,162 +116,3 @@ class _ForestRegressor(Regressor, BaseForest):
         if (directions := monotonic_directions(constraints, columns, self._names)) is None:
             return QuantileForest(samples)
         return MonotonicQuantileForest(samples, self._forest, directions)
-
-
-@sklearn.ensemble.RandomForestClassifier.register
-class RandomForestClassifier(_ForestClassifier):
-    """Classification trees on bootstraps of the rows, with features drawn at each node.
-
-    The parameters are scikit-learn's, with `voting`, `device` and `max_bins` added.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> RandomForestClassifier(random_state=0).fit(X, y).predict(X[[0, 50, 100]]).tolist()
-    [0, 1, 2]
-    """
-
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "gini",
-        max_depth: int | None = None,
-        min_samples_split: int | float = 2,
-        min_samples_leaf: int | float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: int | float | str | None = "sqrt",
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        bootstrap: bool = True,
-        oob_score: bool | Callable[..., float] = False,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        verbose: int = 0,
-        warm_start: bool = False,
-        class_weight: Any = None,
-        ccp_alpha: float = 0.0,
-        monotonic_cst: Any = None,
-        categorical_features: Any = "from_dtype",
-        max_samples: int | float | None = None,
-        voting: str = "soft",
-        device: str | list[str] = "auto",
-        max_bins: int | str = "auto",
-    ) -> None:
-        self._store(locals())
-
-
-@sklearn.ensemble.RandomForestRegressor.register
-class RandomForestRegressor(_ForestRegressor):
-    """Regression trees on bootstraps of the rows.
-
-    The parameters are scikit-learn's, with `keep_targets`, `device` and `max_bins` added. The
-    default tries every feature at each node, which is plain bagging; `max_features=1/3` is the
-    classic forest.
-    """
-
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "squared_error",
-        max_depth: int | None = None,
-        min_samples_split: int | float = 2,
-        min_samples_leaf: int | float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: int | float | str | None = 1.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        bootstrap: bool = True,
-        oob_score: bool | Callable[..., float] = False,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        verbose: int = 0,
-        warm_start: bool = False,
-        ccp_alpha: float = 0.0,
-        monotonic_cst: Any = None,
-        categorical_features: Any = "from_dtype",
-        max_samples: int | float | None = None,
-        keep_targets: bool = False,
-        device: str | list[str] = "auto",
-        max_bins: int | str = "auto",
-    ) -> None:
-        self._store(locals())
-
-
-@sklearn.ensemble.ExtraTreesClassifier.register
-class ExtraTreesClassifier(_ForestClassifier):
-    """Classification trees that try one random threshold for each drawn feature.
-
-    The parameters are scikit-learn's, with `voting`, `device` and `max_bins` added.
-    """
-
-    splitter = "random"
-
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "gini",
-        max_depth: int | None = None,
-        min_samples_split: int | float = 2,
-        min_samples_leaf: int | float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: int | float | str | None = "sqrt",
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        bootstrap: bool = False,
-        oob_score: bool | Callable[..., float] = False,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        verbose: int = 0,
-        warm_start: bool = False,
-        class_weight: Any = None,
-        ccp_alpha: float = 0.0,
-        monotonic_cst: Any = None,
-        categorical_features: Any = "from_dtype",
-        max_samples: int | float | None = None,
-        voting: str = "soft",
-        device: str | list[str] = "auto",
-        max_bins: int | str = "auto",
-    ) -> None:
-        self._store(locals())
-
-
-@sklearn.ensemble.ExtraTreesRegressor.register
-class ExtraTreesRegressor(_ForestRegressor):
-    """Regression trees that try one random threshold for each drawn feature.
-
-    The parameters are scikit-learn's, with `keep_targets`, `device` and `max_bins` added.
-    """
-
-    splitter = "random"
-
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "squared_error",
-        max_depth: int | None = None,
-        min_samples_split: int | float = 2,
-        min_samples_leaf: int | float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: int | float | str | None = 1.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        bootstrap: bool = False,
-        oob_score: bool | Callable[..., float] = False,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        verbose: int = 0,
-        warm_start: bool = False,
-        ccp_alpha: float = 0.0,
-        monotonic_cst: Any = None,
-        categorical_features: Any = "from_dtype",
-        max_samples: int | float | None = None,
-        keep_targets: bool = False,
-        device: str | list[str] = "auto",
-        max_bins: int | str = "auto",
-    ) -> None:
-        self._store(locals())

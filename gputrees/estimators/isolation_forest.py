@@ -46,8 +46,8 @@ _VALUES_AT_ONCE = 1 << 22  # that come from a cluster to be scored, or are read 
 class IsolationForest(OutlierMixin, TreeEstimator):
     """Finds unusual rows: those that a few random splits are enough to set apart.
 
-    A column of categories is put in order from its commonest to its rarest, so rare categories
-    are set apart soonest. A category that `fit` did not see counts as the rarest of all.
+    A column of categories is put in order from its commonest to its rarest, so rare categories are
+    set apart soonest. A category that `fit` did not see counts as the rarest of all.
 
     Parameters
     ----------
@@ -62,15 +62,16 @@ class IsolationForest(OutlierMixin, TreeEstimator):
         How many columns each tree draws: a number, or a fraction of the columns.
     bootstrap : bool, default=False
         Whether a tree may draw a row more than once.
-    n_jobs : int, default=None
-        The number of CPU threads. None and -1 use every core, and -2 all but one.
-    random_state : int or RandomState, default=None
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    random_state : int, RandomState or None, default=None
         The seed. The same integer gives the same model on every device.
     verbose : int, default=0
         Above 0, `fit` shows a progress bar.
     warm_start : bool, default=False
         Whether `fit` keeps the fitted trees and adds more, up to `n_estimators`.
-    categorical_features : "from_dtype", list or None, default="from_dtype"
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
         The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
         with text or a categorical dtype.
     device : str or list of str, default="auto"
@@ -83,6 +84,12 @@ class IsolationForest(OutlierMixin, TreeEstimator):
         Rows whose `score_samples` is below this are anomalies.
     max_samples_ : int
         How many rows each tree drew.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
 
     Examples
     --------
@@ -92,6 +99,7 @@ class IsolationForest(OutlierMixin, TreeEstimator):
     """
 
     _parameter_constraints = ISOLATION_CONSTRAINTS
+    max_samples_: int
     _samplings: list[IsolationSampling]  # one for each fit that added trees
 
     def __init__(

@@ -34,7 +34,52 @@ class _MultiwayTree(SingleOutput, Classifier, BaseTree):
 
 
 class ID3Classifier(_MultiwayTree):
-    """Splits by information gain, with a branch for each category, or a threshold for numbers.
+    """Quinlan's ID3: a tree with a branch for each category, chosen by information gain.
+
+    A column of numbers is split at a threshold.
+
+    Parameters
+    ----------
+    max_depth : int or None, default=None
+        The most splits between the root and a leaf. None sets no limit.
+    min_samples_split : int or float, default=2
+        The fewest rows in a node that is split: a number, or a fraction of the table.
+    min_samples_leaf : int or float, default=1
+        The fewest rows in a leaf: a number, or a fraction of the table. A row that was drawn twice
+        counts once.
+    min_weight_fraction_leaf : float, default=0.0
+        The least fraction of a tree's total weight in a leaf.
+    class_weight : dict, "balanced" or None, default=None
+        A weight for each class, which multiplies `sample_weight`. "balanced" gives all classes the
+        same total.
+    ccp_alpha : float, default=0.0
+        Prune each subtree that lowers the impurity by no more than this for each leaf that it adds.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
+        with text or a categorical dtype.
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    random_state : int, RandomState or None, default=None
+        The seed. The same integer gives the same model on every device.
+    device : str or list of str, default="auto"
+        "cpu", "cuda", "cuda:1", or a list of GPUs. "auto" uses a GPU if there is one and the work
+        is large enough to gain from it.
+    max_bins : int or "auto", default="auto"
+        A column of numbers is cut into at most this many ranges, and splits fall between them. From
+        2 to 65,535; "auto" chooses for each column.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in the order of `predict_proba`'s columns. Several outputs have a list of such
+        arrays.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
 
     Examples
     --------
@@ -64,10 +109,51 @@ class ID3Classifier(_MultiwayTree):
 
 
 class C45Classifier(_MultiwayTree):
-    """As ID3, but it chooses by gain ratio, and prunes by an estimate of the error.
+    """Quinlan's C4.5: as ID3, but it chooses by gain ratio and prunes by an estimate of the error.
 
-    A test needs two branches of at least `min_samples_leaf` cases; a row of weight 2 is two cases.
-    A lower `confidence` prunes more, and None not at all.
+    Parameters
+    ----------
+    confidence : float or None, default=0.25
+        How optimistic pruning is, up to 0.5. A lower value prunes more, and None not at all.
+    max_depth : int or None, default=None
+        The most splits between the root and a leaf. None sets no limit.
+    min_samples_split : int or float, default=2
+        The fewest rows in a node that is split: a number, or a fraction of the table.
+    min_samples_leaf : int or float, default=2
+        A split needs two branches of at least this many rows. A row of weight 2 counts twice.
+    min_weight_fraction_leaf : float, default=0.0
+        The least fraction of a tree's total weight in a leaf.
+    class_weight : dict, "balanced" or None, default=None
+        A weight for each class, which multiplies `sample_weight`. "balanced" gives all classes the
+        same total.
+    ccp_alpha : float, default=0.0
+        Prune each subtree that lowers the impurity by no more than this for each leaf that it adds.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
+        with text or a categorical dtype.
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    random_state : int, RandomState or None, default=None
+        The seed. The same integer gives the same model on every device.
+    device : str or list of str, default="auto"
+        "cpu", "cuda", "cuda:1", or a list of GPUs. "auto" uses a GPU if there is one and the work
+        is large enough to gain from it.
+    max_bins : int or "auto", default="auto"
+        A column of numbers is cut into at most this many ranges, and splits fall between them. From
+        2 to 65,535; "auto" chooses for each column.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in the order of `predict_proba`'s columns. Several outputs have a list of such
+        arrays.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
     """
 
     criterion = "gain_ratio"

@@ -122,7 +122,7 @@ def grow_isolation_forest(
 
 def _distinct_rows(rows: Int64Array, n_rows: int) -> tuple[Int64Array, Int64Array]:
     """As `np.unique_inverse`, without its sort."""
-    is_drawn, positions = np.zeros(n_rows, bool), np.empty(n_rows, np.int32)
+    is_drawn, positions = np.zeros(n_rows, bool), np.empty(n_rows, np.int64)
     is_drawn[rows] = True
     distinct = np.flatnonzero(is_drawn)
     positions[distinct] = np.arange(len(distinct))
