@@ -11,7 +11,7 @@ OLD_CARDS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA( UMD)? Version: *([0-9]+).*/\2/p' \
 	| awk '$$1 >= 12 { print ($$1 == 12 || "$(OLD_CARDS)" ? "cuda12" : "cuda13") }')
 
-.PHONY: demo test test-cuda test-softgpu test-bounds test-install lint bench
+.PHONY: demo test test-cuda test-softgpu test-bounds test-install lint docs bench
 
 demo: $(VENV)/has-$(or $(CUDA),core)
 	$(BIN)/python -m benchmarks.demo
@@ -43,6 +43,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-test
+	$(BIN)/python -m tools.api_reference
 
 bench: $(VENV)/has-peers $(VENV)/has-$(or $(CUDA),core)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -82,6 +82,8 @@ class ExtraTreesClassifier(ForestClassifier):
     classes_ : ndarray
         The labels, in the order of `predict_proba`'s columns. Several outputs have a list of such
         arrays.
+    n_classes_ : int
+        The number of classes, or an array of each output's.
     oob_score_ : float
         The score of the training rows under `oob_score`. A row that every tree drew is left out.
     oob_decision_function_ : ndarray
@@ -90,6 +92,8 @@ class ExtraTreesClassifier(ForestClassifier):
         The columns of many categories that were also split by their categories' mean targets.
     is_categorical_ : ndarray of bool or None
         The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
     n_features_in_, feature_names_in_ : int, ndarray
         The number of columns in `fit`, and their names if those are text.
     device_ : str
@@ -203,6 +207,8 @@ class ExtraTreesRegressor(ForestRegressor):
         The columns of many categories that were also split by their categories' mean targets.
     is_categorical_ : ndarray of bool or None
         The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
     n_features_in_, feature_names_in_ : int, ndarray
         The number of columns in `fit`, and their names if those are text.
     device_ : str

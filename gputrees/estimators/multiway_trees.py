@@ -74,8 +74,12 @@ class ID3Classifier(_MultiwayTree):
     classes_ : ndarray
         The labels, in the order of `predict_proba`'s columns. Several outputs have a list of such
         arrays.
+    n_classes_ : int
+        The number of classes, or an array of each output's.
     is_categorical_ : ndarray of bool or None
         The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
     n_features_in_, feature_names_in_ : int, ndarray
         The number of columns in `fit`, and their names if those are text.
     device_ : str
@@ -148,8 +152,12 @@ class C45Classifier(_MultiwayTree):
     classes_ : ndarray
         The labels, in the order of `predict_proba`'s columns. Several outputs have a list of such
         arrays.
+    n_classes_ : int
+        The number of classes, or an array of each output's.
     is_categorical_ : ndarray of bool or None
         The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
     n_features_in_, feature_names_in_ : int, ndarray
         The number of columns in `fit`, and their names if those are text.
     device_ : str

@@ -72,8 +72,12 @@ class DecisionTreeClassifier(Classifier, BaseTree):
     classes_ : ndarray
         The labels, in the order of `predict_proba`'s columns. Several outputs have a list of such
         arrays.
+    n_classes_ : int
+        The number of classes, or an array of each output's.
     is_categorical_ : ndarray of bool or None
         The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
     n_features_in_, feature_names_in_ : int, ndarray
         The number of columns in `fit`, and their names if those are text.
     device_ : str
@@ -167,6 +171,8 @@ class DecisionTreeRegressor(Regressor, BaseTree):
     ----------
     is_categorical_ : ndarray of bool or None
         The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
     n_features_in_, feature_names_in_ : int, ndarray
         The number of columns in `fit`, and their names if those are text.
     device_ : str
