@@ -15,32 +15,60 @@ from gputrees.dask.table import ClusterTable
 from gputrees.dask.tasks import keep_busy
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
+from gputrees.estimators.eval_sets import Rows, named_sets
+from gputrees.estimators.sklearn_private import is_scorer
 from gputrees.kernels.layout.arrays import Array
 
 
 def fit(
-    estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, client: Client | None = None
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    client: Client | None = None,
+    *,
+    eval_set: Any = None,
+    **by_row: Any,
 ) -> Any:
     """Fit `estimator` to a Dask array or data frame, and return it.
 
     `y` and `sample_weight` may be Dask collections too, partitioned in any way. They are gathered
     here; the rows of `X` are not. They are matched to `X` by position, and refused if Dask may have
     put their rows in another order.
+
+    A booster's other arguments, such as `offset`, `X_val`, `y_val` and `eval_set`, are taken in the
+    same way. Each table of validation rows must be a Dask collection.
     """
     if not isinstance(estimator, TreeEstimator):
         raise TypeError(f"This takes a gputrees estimator, not a {type(estimator).__name__}.")
     _refuse_what_needs_all_rows(estimator.get_params(deep=False))
-    client, X = client or default_client(), _by_rows(X)
+    client = client or default_client()
+    validation = {
+        name.removesuffix("_val"): by_row.pop(name)
+        for name in list(by_row)
+        if name.endswith("_val")
+    }
     with client.as_current(), keep_busy(client):
-        rows = pair_rows(client, X, {"y": y, "sample_weight": sample_weight})
-        return estimator.fit(ClusterTable(client, rows.blocks, rows.lengths), **rows.others)
+        arguments = _on_cluster(client, X, y=y, sample_weight=sample_weight, **by_row)
+        if validation.get("X") is not None:
+            validation = _on_cluster(client, **validation)
+        arguments |= {f"{name}_val": part for name, part in validation.items()}
+        if sets := named_sets(eval_set):
+            arguments["eval_set"] = {name: _on_cluster(client, **sets[name]) for name in sets}
+        return estimator.fit(**arguments)
+
+
+def _on_cluster(client: Client, X: Any, **others: Any) -> Rows:
+    """`X` as a table that stays on the workers, and the rest gathered."""
+    rows = pair_rows(client, _by_rows(X), others)
+    return {"X": ClusterTable(client, rows.blocks, rows.lengths), **rows.others}
 
 
 def _refuse_what_needs_all_rows(parameters: dict[str, Any]) -> None:
-    loss, init = parameters.get("loss"), parameters.get("init")
+    loss, init, scoring = map(parameters.get, ("loss", "init", "scoring"))
     refused = {
         "loss": callable(loss) or loss in ("absolute_error", "huber", "quantile"),
-        "scoring": parameters.get("scoring", "loss") != "loss",
+        "scoring": callable(scoring) and not is_scorer(scoring),
         "init": not (init is None or isinstance(init, str)),
         "keep_targets": parameters.get("keep_targets"),
     }

@@ -233,17 +233,18 @@ def _names_in(kind: type) -> list[str]:
 
 
 def _named_scorer_measure(scorer: Any, estimator: Any, data: Dataset) -> Measure:
-    """It reads no values, and gets numbers for labels, since some scorers refuse text."""
+    """It gets numbers for labels, since some scorers refuse text."""
     if is_classifier(estimator) and estimator.n_outputs_ == 1:
         estimator = copy.copy(estimator)
         if 1 not in estimator.classes_.tolist():
             estimator.classes_ = np.arange(estimator.n_classes_)
-    return _scorer_measure(scorer, estimator, data._replace(values=data.targets))
+    return _scorer_measure(scorer, estimator, data)
 
 
 def _scorer_measure(scorer: Any, estimator: Any, data: Dataset) -> Measure:
     """The scorer gets encoded rows, and a stand-in that knows their raw scores already."""
-    X, y = data.values[:], estimator._decode_targets(data.targets)
+    y = estimator._decode_targets(data.targets)
+    X = data.targets if is_scorer(scorer) else data.values[:]  # scikit-learn's only pass X on
 
     def measure(outcome: Outcome) -> float:
         stand_in = estimator._with_cached_scores(X, np.array(outcome.raw, order="C"))

@@ -1,0 +1,38 @@
+"""A cluster watches a fit as one machine does."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gputrees
+from tests.support.assertions import assert_same_model
+
+_, da = map(pytest.importorskip, ("distributed", "dask.array"))
+
+import gputrees.dask  # noqa: E402
+from tests.dask.clusters import threaded_client  # noqa: E402
+
+
+def test_metrics_stop_a_scheduled_fit_at_the_same_round(monkeypatch):
+    monkeypatch.setattr("gputrees.training.boosting.evaluation._MOST_SAMPLED_ROWS", 200)
+    rng = np.random.default_rng(0)
+    X, X_val, X_new = rng.normal(size=(3, 600, 4))
+    y, y_val, y_new = (own[:, 0] > rng.normal(size=600) for own in (X, X_val, X_new))
+    model = gputrees.HistGradientBoostingClassifier(
+        learning_rate=lambda round_: 1 / (2 + round_),
+        scoring="roc_auc",
+        eval_metric=["loss", "matthews_corrcoef"],
+        n_iter_no_change=2,
+        random_state=0,
+    )
+    single = clone(model).fit(X, y, X_val=X_val, y_val=y_val, eval_set=[(X_new, y_new)])
+
+    X, X_val, X_new = (da.from_array(own, 250) for own in (X, X_val, X_new))
+    with threaded_client(2, set_as_default=False) as client:
+        sets = {"X_val": X_val, "y_val": y_val, "eval_set": [(X_new, da.from_array(y_new, 100))]}
+        gputrees.dask.fit(model, X, y, client=client, **sets)
+
+    assert_same_model(model, single)
+    assert model.n_iter_ < 20
+    for name, metrics in single.evals_result_.items():
+        assert model.evals_result_[name] == metrics | {"loss": pytest.approx(metrics["loss"])}
