@@ -36,14 +36,19 @@ def broadcast_like(context: Any, builder: Any, value: Any, source: Any, target: 
 
 def _conversion(name: str, source: Any, target: Any, *steps: tuple[str, Any]) -> Callable[..., Any]:
     def convert(typing_context: Any, value: Any) -> Any:
+        is_vector = hasattr(value, "of")
+
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             result = arguments[0]
             for instruction, scalar in steps:
                 shaped = context.get_value_type(_shaped_like(value, scalar))
-                result = getattr(builder, instruction)(result, shaped)
+                if is_vector:
+                    result = value.emit_cast(builder, instruction, result, shaped)
+                else:
+                    result = getattr(builder, instruction)(result, shaped)
             return result
 
-        return _shaped_like(value, target)(_shaped_like(value, source)), emit
+        return _shaped_like(value, target)(value if is_vector else source), emit
 
     convert.__name__ = name
     return intrinsic(target="generic")(convert)
@@ -66,8 +71,11 @@ from_float32_bits = _conversion(
 
 @intrinsic(target="generic")
 def _select(typing_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    scalars = (getattr(kind, "dtype", kind) for kind in (if_true, if_false))
-    result = _shaped_like(condition, types.unliteral(typing_context.unify_types(*scalars)))
+    if vectors := [kind for kind in (if_true, if_false) if hasattr(kind, "of")]:
+        result = vectors[0]
+    else:
+        scalar = types.unliteral(typing_context.unify_types(if_true, if_false))
+        result = _shaped_like(condition, scalar)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         choices = zip(arguments[1:], signature.args[1:], strict=True)

@@ -1,7 +1,8 @@
 """Vectors of eight numbers as a Numba type, in generic LLVM IR that suits any processor.
 
 Arithmetic, comparisons and bitwise operators work lane by lane, and repeat a scalar operand.
-Integer lanes are int64, whatever the array that they were loaded from.
+Integer lanes are int64, whatever the array that they were loaded from, until `narrow` makes them
+int32. Those fit one register of AVX2, which also has more instructions for them.
 """
 
 import operator
@@ -12,6 +13,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from gputrees.kernels.cpu.processor import has_feature
+from gputrees.kernels.cpu.simd import conversions
 from gputrees.kernels.jit.numba_private import emit_bounds_check
 from gputrees.kernels.rules.primitives import broadcast_like
 
@@ -32,6 +35,17 @@ class Vector(types.Type):
         """A vector of another dtype. `rules.primitives` knows vectors by this method."""
         return Vector(dtype)
 
+    def emit_cast(self, builder: Any, name: str, value: Any, target: Any) -> Any:
+        """One of LLVM's casts, in the form that is quickest on this processor."""
+        if self.dtype == types.int32 and name == "uitofp":
+            name = "sitofp"  # the lanes are not negative
+        elif self.dtype != types.int32 and conversions.ARE_NEEDED:
+            if name in ("uitofp", "sitofp"):
+                return conversions.integers_to_floats(builder, value, name == "sitofp")
+            if name == "fptosi":
+                return conversions.floats_to_integers(builder, value)
+        return getattr(builder, name)(value, target)
+
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
@@ -40,7 +54,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
 
 
-_INTEGERS = Vector(types.int64)
+_INTEGERS, _NARROW = Vector(types.int64), Vector(types.int32)
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _ARITHMETIC = {  # Python's name: LLVM's, for integers and for floats
     "add": ("add", "fadd"),
@@ -68,7 +82,7 @@ def _apply(builder: Any, name: str, lanes: Vector, a: Any, b: Any) -> Any:
 def _define_binary(function: Any, name: str) -> None:
     def typer(a: Any, b: Any) -> Vector | None:
         lanes = a if isinstance(a, Vector) else b
-        if not isinstance(lanes, Vector):
+        if not isinstance(lanes, Vector) or (isinstance(b, Vector) and b != lanes):
             return None
         return Vector(types.boolean) if name in _COMPARISONS else lanes
 
@@ -128,9 +142,36 @@ def pointer_to(context: Any, builder: Any, array: Any, index: Any, count: int) -
     return builder.bitcast(address, ir.VectorType(element, count).as_pointer())
 
 
+def resized(builder: Any, vector: Any, element: Any) -> Any:
+    """A vector of integers truncated, or extended with zeros, to `element`. Floats stay."""
+    if not isinstance(vector.type.element, ir.IntType):
+        return vector
+    resize = builder.zext if vector.type.element.width < element.width else builder.trunc
+    return resize(vector, ir.VectorType(element, WIDTH))
+
+
 def _widen(builder: Any, vector: Any) -> Any:
-    narrow = isinstance(vector.type.element, ir.IntType) and vector.type.element.width < 64
-    return builder.zext(vector, ir.VectorType(ir.IntType(64), WIDTH)) if narrow else vector
+    return resized(builder, vector, ir.IntType(64))
+
+
+@instruction(lambda value: _NARROW)
+def narrow(context: Any, builder: Any, value: Any) -> Any:
+    """Lanes of int32: the low half of each integer, or the whole part of each float."""
+    if isinstance(value[1].dtype, types.Float):
+        return builder.fptosi(value[0], context.get_value_type(_NARROW))
+    return resized(builder, value[0], _INDEX)
+
+
+@instruction(lambda value: _INTEGERS)
+def widen(context: Any, builder: Any, value: Any) -> Any:
+    """Lanes of int64; narrow ones count as unsigned."""
+    return _widen(builder, value[0])
+
+
+@instruction(lambda model, value: model)
+def as_wide_as(context: Any, builder: Any, model: Any, value: Any) -> Any:
+    """`narrow` or `widen`, whichever gives the lanes of `model`."""
+    return resized(builder, value[0], model[0].type.element)
 
 
 @instruction(lambda value: _widened(value))
@@ -153,13 +194,9 @@ def load(context: Any, builder: Any, array: Any, index: Any) -> Any:
 
 @instruction(lambda array, index, value: types.none)
 def store(context: Any, builder: Any, array: Any, index: Any, value: Any) -> None:
-    """Set `array[index:index + 8]`, truncating integers to fit."""
-    pointer = pointer_to(context, builder, array, index, WIDTH)
-    element = context.get_data_type(array[1].dtype)
-    vector = value[0]
-    if vector.type.element != element:
-        vector = builder.trunc(vector, ir.VectorType(element, WIDTH))
-    builder.store(vector, pointer, align=1)
+    """Set `array[index:index + 8]`, with integers resized to fit."""
+    vector = resized(builder, value[0], context.get_data_type(array[1].dtype))
+    builder.store(vector, pointer_to(context, builder, array, index, WIDTH), align=1)
 
 
 @instruction(lambda array, index, count: _widened(array.dtype))
@@ -227,12 +264,31 @@ def at(context: Any, builder: Any, value: Any, lane: Any) -> Any:
 
 @instruction(lambda value, positions: value)
 def permute(context: Any, builder: Any, value: Any, positions: Any) -> Any:
-    """`value[positions]`; LLVM finds the one instruction that does this, where there is one."""
-    result = value[0].type(ir.Undefined)
+    """`value[positions]`. To put some lanes before the others, `compress` is quicker."""
+    vector, places = value[0], resized(builder, positions[0], _INDEX)
+    if has_feature("avx2") and value[1].dtype.bitwidth == 32:
+        return permute_32_bit_parts(builder, vector, places)
+    if has_feature("avx2") and not has_feature("avx512f"):  # the low halves, then the high
+        bits = builder.bitcast(vector, context.get_value_type(_INTEGERS))
+        low, high = (
+            _widen(builder, permute_32_bit_parts(builder, resized(builder, half, _INDEX), places))
+            for half in (bits, builder.lshr(bits, bits.type(32)))
+        )
+        return builder.bitcast(builder.or_(low, builder.shl(high, bits.type(32))), vector.type)
+    result = vector.type(ir.Undefined)  # LLVM finds the instruction for this, where there is one
     for lane in map(_INDEX, range(WIDTH)):
-        element = builder.extract_element(value[0], builder.extract_element(positions[0], lane))
+        element = builder.extract_element(vector, builder.extract_element(positions[0], lane))
         result = builder.insert_element(result, element, lane)
     return result
+
+
+def permute_32_bit_parts(builder: Any, register: Any, places: Any) -> Any:
+    """Emit the instruction of AVX2 or AVX-512 that reorders a register's 8 or 16 parts."""
+    name = "llvm.x86.avx2.permd" if places.type.count == 8 else "llvm.x86.avx512.permvar.si.512"
+    kind = ir.FunctionType(places.type, [places.type] * 2)
+    function = builder.module.declare_intrinsic(name, fnty=kind)
+    permuted = builder.call(function, [builder.bitcast(register, places.type), places])
+    return builder.bitcast(permuted, register.type)
 
 
 @instruction(lambda array, index: types.none)
@@ -299,7 +355,7 @@ def bitmask(context: Any, builder: Any, mask: Any) -> Any:
 def count_bits(context: Any, builder: Any, value: Any) -> Any:
     """Of an int64, or of each lane."""
     kind = value[0].type
-    name = "llvm.ctpop.v8i64" if isinstance(value[1], Vector) else "llvm.ctpop.i64"
+    name = f"llvm.ctpop.v8{kind.element}" if isinstance(value[1], Vector) else "llvm.ctpop.i64"
     function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind]))
     return builder.call(function, [value[0]])
 
@@ -336,3 +392,9 @@ def flat(context: Any, builder: Any, array: Any) -> Any:
     extent = {"shape": [source.nitems], "strides": [source.itemsize], "itemsize": source.itemsize}
     context.populate_array(view, data=source.data, meminfo=None, **extent)
     return view._getvalue()
+
+
+@instruction(lambda array: types.int64)
+def itemsize(context: Any, builder: Any, array: Any) -> Any:
+    """`array.itemsize` as a constant. Numba's is a variable, whose test would stay in a loop."""
+    return context.get_constant(types.int64, array[1].dtype.bitwidth // 8)
