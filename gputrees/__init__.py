@@ -23,6 +23,7 @@ from gputrees.estimators.multiway_trees import C45Classifier, ID3Classifier
 from gputrees.estimators.persistence import estimator_classes as _estimator_classes
 from gputrees.estimators.persistence import load
 from gputrees.estimators.random_forests import RandomForestClassifier, RandomForestRegressor
+from gputrees.estimators.ranker import HistGradientBoostingRanker
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.importing import import_model
 from gputrees.storage.format_2 import answer_for_old_names as _answer_for_old_names
@@ -41,6 +42,7 @@ __all__ = [
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "HistGradientBoostingClassifier",
+    "HistGradientBoostingRanker",
     "HistGradientBoostingRegressor",
     "ID3Classifier",
     "ImportedBoostingClassifier",

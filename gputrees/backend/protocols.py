@@ -17,6 +17,7 @@ from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling
 from gputrees.kernels.layout.level_wise import LevelSplits, ScoredRows
+from gputrees.kernels.layout.ranking import Queries
 from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.kernels.rules.background_shap import BackgroundGroup
 from gputrees.kernels.rules.tree_shap import ShapPlan
@@ -172,6 +173,11 @@ class Backend(Protocol):
 
     def start_shard(self, boost: BoostingContext, scores: LossInputs) -> Shard:
         """Hold one worker's rows for a fit on a cluster."""
+
+    def write_pair_derivatives(
+        self, queries: Queries, raw: Float64Array, out: Float64Array
+    ) -> None:
+        """LambdaMART's, at `raw[row]`, in `out[gradient or hessian, row]` for the queries' rows."""
 
     def count_draws(self, sampling: RowSampling, trees: range) -> UInt32Array:
         """How often each tree's bootstrap drew each row."""

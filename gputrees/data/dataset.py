@@ -17,6 +17,7 @@ class Dataset(NamedTuple):
     n_classes: tuple[int, ...]  # [output]; 0 for a regression
     weights: Float64Array | None
     offsets: Float64Array | None = None  # [row, column] of a booster's raw scores; on the host
+    queries: Int64Array | None = None  # [row]: the number of a ranker's query; on the host
 
 
 def count_weighted(data: Dataset) -> int:

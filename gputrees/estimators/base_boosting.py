@@ -263,6 +263,7 @@ def subset(data: Dataset, rows: Array) -> Dataset:
         targets=some_rows(data.targets[:, 0], rows)[:, None],
         weights=weights,
         offsets=None if data.offsets is None else data.offsets[rows],
+        queries=None if data.queries is None else data.queries[rows],
     )
 
 

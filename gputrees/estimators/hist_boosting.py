@@ -108,7 +108,9 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
     ) -> dict[str, Dataset]:
         """By name. The training rows come first, and any that decide when to stop come last."""
         data = self._start_fit(**training, is_warm=is_warm)
-        is_large = len(data.targets) > _ROWS_WORTH_STOPPING_EARLY
+        # The rows of a query give one measurement between them.
+        size = len(data.targets) if data.queries is None else data.queries.max() + 1
+        is_large = size > _ROWS_WORTH_STOPPING_EARLY
         self.do_early_stopping_ = self._stops_early(has_validation, is_large and not given)
         if self.do_early_stopping_ and not given and self.validation_fraction is not None:
             kept, held = hold_out(data, self.validation_fraction, self._seed)

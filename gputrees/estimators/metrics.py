@@ -14,10 +14,12 @@ from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from gputrees.data.dataset import Dataset
+from gputrees.data.queries import Judgments
 from gputrees.estimators.mixins import likeliest_column
 from gputrees.estimators.sklearn_private import is_scorer
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.model import metrics
+from gputrees.model.ndcg import Ndcg, ranks_counted
 from gputrees.training.boosting.evaluation import LOSS, Measure, Metric, Outcome
 
 # What XGBoost and LightGBM call them.
@@ -37,7 +39,7 @@ class _NumberMetrics:
     """A regressor's, on one dataset. Each public method is the metric of its name."""
 
     def __init__(self, data: Dataset, estimator: Any) -> None:
-        self._y, self._weights = data.targets, data.weights
+        self._y, self._weights, self._estimator = data.targets, data.weights, estimator
 
     def _mean(self, loss: str, outcome: Outcome) -> float:
         terms = metrics.regression_terms(loss, None, self._y, outcome.predictions)
@@ -78,6 +80,13 @@ class _NumberMetrics:
         if self._y.min() < 0:
             raise ValueError("The Poisson deviance needs targets that are not negative.")
         return self._mean("poisson", outcome)
+
+    def mean_tweedie_deviance(self, outcome: Outcome) -> float:
+        if self._y.min() < 0:
+            raise ValueError("The Tweedie deviance needs targets that are not negative.")
+        power = self._estimator.power
+        terms = metrics.regression_terms("tweedie", power, self._y, outcome.predictions)
+        return metrics.mean(terms, self._weights)
 
     def mean_gamma_deviance(self, outcome: Outcome) -> float:
         if self._y.min() <= 0:
@@ -201,9 +210,11 @@ def named_metric(name: str, estimator: Any) -> Metric:
     """The loss, or any of scikit-learn's scorers. Without its "neg_", an error is positive."""
     if name == LOSS.name:
         return LOSS
+    if name.startswith("ndcg"):
+        return Metric(name, 1, partial(_ndcg_measure, ranks_counted(name), estimator))
     full_name = _SHORT_NAMES.get(name, name)
     plain, scorers = full_name.removeprefix("neg_"), get_scorer_names()
-    is_error = f"neg_{plain}" in scorers or plain == "error"
+    is_error = f"neg_{plain}" in scorers or plain in ("error", "mean_tweedie_deviance")
     kind, other = _ClassMetrics, _NumberMetrics
     if not is_classifier(estimator):
         kind, other = other, kind  # type: ignore[assignment]
@@ -226,6 +237,13 @@ def named_metric(name: str, estimator: Any) -> Metric:
         return (lambda outcome: -measure(outcome)) if is_negated else measure
 
     return Metric(name, -1 if is_error and plain == full_name else 1, measure_for)
+
+
+def _ndcg_measure(n_top: int, estimator: Any, data: Dataset) -> Measure:
+    if data.queries is None:
+        raise ValueError("NDCG needs queries, which only HistGradientBoostingRanker takes.")
+    ndcg = Ndcg(Judgments.of(data), n_top, estimator.gain, estimator.n_jobs)
+    return lambda outcome: ndcg(outcome.raw)
 
 
 def _names_in(kind: type) -> list[str]:
@@ -254,14 +272,18 @@ def _scorer_measure(scorer: Any, estimator: Any, data: Dataset) -> Measure:
 
 
 def _function_measure(function: Any, estimator: Any, data: Dataset) -> Measure:
-    """The function gets targets and predictions; of two classes, the second's probabilities."""
+    """The function gets targets and predictions; of two classes, the second's probabilities.
+
+    A ranker's also gets `qid`, the numbers of the queries.
+    """
     y = estimator._decode_targets(data.targets)
+    keywords = _weighting(data) | ({} if data.queries is None else {"qid": data.queries})
 
     def measure(outcome: Outcome) -> float:
         predicted = outcome.predictions
         is_vector = predicted.shape[1] == 1 or data.n_classes == (2,)
         predicted = predicted[:, -1] if is_vector else predicted
-        return float(function(y, predicted.copy(), **_weighting(data)))
+        return float(function(y, predicted.copy(), **keywords))
 
     return measure
 

@@ -134,6 +134,11 @@ BOOSTED_REGRESSOR_CONSTRAINTS = {
     "alpha": [_OPEN_PROPORTION],
     "power": [Interval(Real, 1, 2, closed="both")],
 }
+RANKER_CONSTRAINTS = {
+    "truncation_level": [_at_least(1)],
+    "gain": [StrOptions({"exponential", "linear"})],
+    "scoring": [str],
+}
 
 
 def criterion_code(name: str, n_classes: tuple[int, ...]) -> int:

@@ -43,6 +43,7 @@ _LOSSES = {
     "logistic": boosting.LOGISTIC,
     "softmax": boosting.SOFTMAX,
     "exponential": boosting.EXPONENTIAL,
+    "lambdarank": boosting.LAMBDARANK,
 }
 _CRITERION_NAMES = {code: name for name, code in _CRITERIA.items()}
 _LOSS_NAMES = {code: name for name, code in _LOSSES.items()}

@@ -22,11 +22,19 @@ def mean(terms: Float64Array | BoolArray, weights: Weights) -> float:
     return float((terms.T * weights).sum() / weights.sum() * (len(terms) / terms.size))
 
 
-def regression_terms(loss: str, quantile: Any, y: Float64Array, predicted: Any) -> Float64Array:
-    """Each prediction's squared or absolute error, pinball loss or deviance."""
+def regression_terms(loss: str, parameter: Any, y: Float64Array, predicted: Any) -> Float64Array:
+    """Each prediction's squared or absolute error, pinball loss or deviance.
+
+    `parameter` is the quantile, or Tweedie's power.
+    """
     errors = y - predicted
     if loss == "quantile":
-        return np.maximum(quantile * errors, (quantile - 1) * errors)
+        return np.maximum(parameter * errors, (parameter - 1) * errors)
+    if loss == "tweedie" and 1 < parameter < 2:
+        rising, falling, mean = 2 - parameter, 1 - parameter, np.maximum(predicted, 1e-300)
+        return 2 * (y**rising / (rising * falling) + mean**falling * (mean / rising - y / falling))
+    if loss == "tweedie":
+        loss = "poisson" if parameter == 1 else "gamma"
     if loss in ("poisson", "gamma"):
         ratios = y / np.maximum(predicted, 1e-300)
         return 2 * (xlogy(y, ratios) - errors if loss == "poisson" else ratios - 1 - np.log(ratios))

@@ -23,6 +23,7 @@ from gputrees.kernels.layout.arrays import (
 from gputrees.kernels.layout.forest import RowSampling
 from gputrees.model.forest import Forest, join_forests
 from gputrees.training.boosting.local import LocalRounds
+from gputrees.training.boosting.ranking import RankingRounds
 from gputrees.training.boosting.rounds import BoostingInputs, Rounds
 from gputrees.training.forest import bagging
 from gputrees.training.forest.fit import ForestParams, fit_forest
@@ -139,8 +140,9 @@ class LocalExecutor(Executor):
 
         def boost(backend: Backend) -> None:
             data, max_bins = inputs.datasets[0], inputs.params.max_bins
+            rounds = LocalRounds if data.queries is None else RankingRounds
             # No name holds the bins here, so that a backend can free those it has converted.
-            train(LocalRounds(backend, inputs, _bin(request, data, max_bins)))
+            train(rounds(backend, inputs, _bin(request, data, max_bins)))
 
         run_on_device(request, boost)
 

@@ -8,6 +8,7 @@ from gputrees.kernels.cuda.boosting.feature_groups import WINDOW, FeatureGroups,
 from gputrees.kernels.cuda.boosting.finish import Predictions
 from gputrees.kernels.cuda.boosting.histogram import PlaneLayout
 from gputrees.kernels.cuda.boosting.partition import StridedBins
+from gputrees.kernels.cuda.boosting.ranking import Ranked
 from gputrees.kernels.cuda.boosting.split_search import Histograms, Rankings
 from gputrees.kernels.cuda.boosting.state import (
     CHUNK,
@@ -27,6 +28,7 @@ from gputrees.kernels.layout.boosting import (
 )
 from gputrees.kernels.layout.forest import FeatureOrders, ForestContext, RowSampling, TreeParams
 from gputrees.kernels.layout.level_wise import SPLIT_ORDER, FinishedTrees
+from gputrees.kernels.layout.ranking import Queries
 from gputrees.kernels.layout.trees import SPLIT
 from tests.support.ptx import array, assert_compiles_with_nothing_to_fuse, kernels_in
 
@@ -90,6 +92,8 @@ def example_arguments():
         "finished": FinishedTrees(
             array("i8", 2), array("f8", 2), array(BOOSTING_NODE), array("i8", 2)
         ),
+        "queries": Queries(ints, ints, floats, floats, 0),
+        "ranked": Ranked(floats, ints, floats, floats, floats),
         "features": array("f4", 2),
         "sums": array("f8", 3),
         **dict.fromkeys(["out", "values", "raw"], array("f8", 2)),

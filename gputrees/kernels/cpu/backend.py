@@ -9,6 +9,7 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.binning import dense as dense_binning
 from gputrees.kernels.cpu.binning import sparse as sparse_binning
+from gputrees.kernels.cpu.boosting import ranking
 from gputrees.kernels.cpu.boosting.builder import CpuBoostingBuilder
 from gputrees.kernels.cpu.boosting.shard import CpuShard
 from gputrees.kernels.cpu.forest.bootstrap import count_draws
@@ -23,6 +24,7 @@ from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.permutation import Permutations
+from gputrees.kernels.layout.ranking import Queries
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.background_shap import BackgroundGroup
 from gputrees.kernels.rules.tree_shap import ShapPlan
@@ -128,6 +130,13 @@ class CpuBackend:
 
     def start_shard(self, boost: BoostingContext, scores: LossInputs) -> CpuShard:
         return CpuShard(boost, scores, self._workers)
+
+    def write_pair_derivatives(self, queries: Queries, raw: Array, out: Array) -> None:
+        ranking.write_pair_derivatives(queries, raw, out, self._workers)
+
+    def dcg_by_query(self, queries: Queries, raw: Float64Array) -> Float64Array:
+        """Of each query, when its rows are in the order of `raw[row]`."""
+        return ranking.dcg_by_query(queries, raw, self._workers)
 
     def count_draws(self, sampling: RowSampling, trees: range) -> Array:
         counts = np.empty((len(trees), sampling.n_rows), np.uint32)

@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import binning
+from gputrees.kernels.cuda.boosting import ranking
 from gputrees.kernels.cuda.boosting.builder import CudaBoostingBuilder
 from gputrees.kernels.cuda.boosting.shard import CudaShard
 from gputrees.kernels.cuda.compiler import Records
@@ -27,6 +28,7 @@ from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, Valu
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
+from gputrees.kernels.layout.ranking import Queries
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.background_shap import BackgroundGroup
 from gputrees.kernels.rules.tree_shap import ShapPlan
@@ -158,6 +160,9 @@ class CudaBackend:
 
     def start_shard(self, boost: BoostingContext, scores: LossInputs) -> CudaShard:
         return CudaShard(boost, scores)
+
+    def write_pair_derivatives(self, queries: Queries, raw: Array, out: Array) -> None:
+        ranking.write_pair_derivatives(queries, raw, out)
 
     def count_draws(self, sampling: RowSampling, trees: range) -> Array:
         return count_draws(sampling, trees)

@@ -101,7 +101,7 @@ def group_min(value: ScalarOrVector, width: int) -> ScalarOrVector:
 
 
 @device_function
-def group_sum(value: int, width: int) -> int:
+def group_sum(value: ScalarOrVector, width: int) -> ScalarOrVector:
     """The sum over this lane's group."""
     for step in (16, 8, 4, 2, 1):
         if step < width:

@@ -20,7 +20,7 @@ from gputrees.kernels.layout.forest import ForestContext
 
 # Losses. CUSTOM takes gradients and hessians that a user's function computed.
 SQUARED, QUANTILE, HUBER, POISSON_LOSS, GAMMA, LOGISTIC, SOFTMAX, EXPONENTIAL, CUSTOM = range(9)
-TWEEDIE = 9
+TWEEDIE, LAMBDARANK = 9, 10  # the kernels that grow trees see LAMBDARANK as CUSTOM
 
 LOSS_BLOCK, LOSS_LANES = 4096, 8  # both backends add up losses in these same partial sums
 

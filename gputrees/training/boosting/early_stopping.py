@@ -9,6 +9,7 @@ from sklearn.model_selection import train_test_split
 
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
+from gputrees.data.queries import Judgments
 from gputrees.kernels.layout.arrays import Int32Array, Int64Array
 
 # scikit-learn's stratified split makes a Python object of each row, which can be the peak of a
@@ -71,11 +72,28 @@ class EarlyStopping:
 
 def hold_out(data: Dataset, size: float, seed: int) -> list[Int32Array]:
     """The training rows and the validation rows, each in order and with some of the weight."""
+    if data.queries is not None:
+        return _split_queries(Judgments.of(data), size, seed)
     parts = _split(data, np.arange(len(data.targets), dtype=np.int32), size, seed)
     weights = to_host(data.weights)
     if weights is not None and not all(weights[rows].any() for rows in parts):
         return _split(data, np.flatnonzero(weights).astype(np.int32), size, seed)
     return parts
+
+
+def _split_queries(judged: Judgments, size: float, seed: int) -> list[Int32Array]:
+    """Each query stays whole, and each part has its share of those with an order to learn."""
+    has_order, rng = judged.has_order(), np.random.default_rng(seed)
+    ordered, others = (rng.permutation(np.flatnonzero(own)) for own in (has_order, ~has_order))
+    n_held = size if isinstance(size, Integral) else math.ceil(size * len(has_order))
+    n_ordered = math.ceil(n_held * len(ordered) / len(has_order))
+    if n_ordered >= len(ordered):
+        raise ValueError(
+            f"validation_fraction={size} would hold out all {len(ordered)} of the queries whose "
+            "rows differ in relevance. Lower it, or set early_stopping=False."
+        )
+    is_held = np.isin(judged.queries, np.append(ordered[:n_ordered], others[: n_held - n_ordered]))
+    return [np.flatnonzero(part).astype(np.int32) for part in (~is_held, is_held)]
 
 
 def _split(data: Dataset, rows: Int32Array, size: float, seed: int) -> list[Int32Array]:

@@ -84,11 +84,14 @@ def _with_host_targets(data: Dataset) -> Dataset:
 
 
 def sample_rows(data: Dataset, seed: int) -> Int64Array | None:
-    """Some training rows in rising order, with every class among them; None if all are few."""
+    """Some training rows in rising order, with every class or in whole queries; None for all."""
     if len(data.targets) <= _MOST_SAMPLED_ROWS:
         return None
     targets, weights = to_host(data.targets)[:, 0], to_host(data.weights)
     rows = np.arange(len(targets)) if weights is None else np.flatnonzero(weights)
     rows = np.random.default_rng(seed).permutation(rows)
+    if data.queries is not None:
+        n_queries = _MOST_SAMPLED_ROWS * np.count_nonzero(np.bincount(data.queries)) // len(targets)
+        return np.flatnonzero(np.isin(data.queries, data.queries[rows[: n_queries + 1]]))
     firsts = np.unique(targets[rows], return_index=True)[1] if data.n_classes[0] else [0]
     return np.union1d(rows[:_MOST_SAMPLED_ROWS], rows[firsts])

@@ -57,7 +57,7 @@ class ScoredDataset(NamedTuple):
             weights=xp.empty(0) if data.weights is None else backend.upload(data.weights),
             raw=raw,
             log_sum_exp=xp.empty(n_rows + LOSS_LANES if objective.kind == SOFTMAX else 0),
-            custom=xp.empty((2, *raw.shape) if objective.function else (0, 0, 0)),
+            custom=xp.empty((2, *raw.shape) if objective.is_custom else (0, 0, 0)),
             parameter=backend.upload(np.full(objective.n_columns, objective.parameter, float)),
             row_numbers=xp.empty(0, np.int64),
         )
@@ -139,7 +139,7 @@ class LocalRounds(Rounds):
         # The datasets from this one on get their new raw scores by prediction.
         self._first_predicted = 1 if self._builder.updates_scores else 0
         self._on_device: list[ScoredRows] = []  # if the builder keeps every score up to date
-        needs_host = self._changes_leaves or self._objective.function is not None
+        needs_host = self._changes_leaves or self._objective.is_custom
         if isinstance(self._builder, MultiRoundBuilder) and not needs_host:
             self._keep_on_device(self._builder, has_all_rows)
         else:

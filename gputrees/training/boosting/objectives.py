@@ -13,6 +13,7 @@ from gputrees.kernels.layout.boosting import (
     EXPONENTIAL,
     GAMMA,
     HUBER,
+    LAMBDARANK,
     LOGISTIC,
     POISSON_LOSS,
     QUANTILE,
@@ -63,6 +64,11 @@ class Objective(NamedTuple):
         return _LINKS.get(self.kind) == "exp"
 
     @property
+    def is_custom(self) -> bool:
+        """Whether its derivatives are written before each round, and not while the trees grow."""
+        return self.function is not None or self.kind == LAMBDARANK
+
+    @property
     def states_baseline(self) -> bool:
         """Whether the user gave the raw score before the first round."""
         return isinstance(self.function, CustomLoss) and self.function.baseline is not None
@@ -105,6 +111,8 @@ class Objective(NamedTuple):
         """The first raw score of each column: the best constant. It takes host arrays."""
         if isinstance(self.function, CustomLoss) and self.function.baseline is not None:
             return self.function.baseline_for(self.n_columns)
+        if self.kind == LAMBDARANK:  # no constant changes an order
+            return np.zeros(1)
         if self.kind in (QUANTILE, HUBER):
             weights = np.ones(len(targets)) if weights is None else weights
             return np.array(

@@ -53,6 +53,8 @@ class BoostingParams(NamedTuple):
     monotonic_cst: Int64Array | None = None
     interaction_groups: BoolArray | None = None  # [group, feature]: which may share a path
     trusted_category_rows: Int64Array | None = None  # [feature]: see `BoostingContext`
+    truncation_level: int = 0  # this and `gain` are a ranker's
+    gain: str = "exponential"
     function_takes_gpu: bool = False  # whether a custom loss is given CuPy arrays
     precision: Precision = Precision(0, 0, False)
     schedule: Callable[[int], float] | None = None  # a factor of each round's `learning_rate`
@@ -186,7 +188,7 @@ def new_context(
         ),
     )
     newton = NewtonParams(
-        loss=CUSTOM if objective.function else objective.kind,
+        loss=CUSTOM if objective.is_custom else objective.kind,
         n_trees=objective.n_trees,
         learning_rate=params.learning_rate,
         l1=params.l1,

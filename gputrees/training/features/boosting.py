@@ -3,6 +3,7 @@
 import numpy as np
 
 from gputrees.data.arrays import to_host
+from gputrees.data.queries import Judgments
 from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.kernels.layout.boosting import HUBER, QUANTILE
 from gputrees.training.boosting.offsets import as_newton_steps, beyond_offsets
@@ -28,7 +29,10 @@ def adapt_inputs(
     params, (training, *validation) = inputs.params, inputs.datasets
     examined = averaged = training  # for the tests, and for the target statistics
     may_adapt = allows_fine_bins or training.n_categories.any()
-    if may_adapt and training.offsets is not None:  # what they explain is no feature's effect
+    if may_adapt and training.queries is not None:  # only differences within a query matter
+        differences = Judgments.of(training).within_queries()
+        examined = averaged = training._replace(targets=differences[:, None])
+    elif may_adapt and training.offsets is not None:  # what they explain is no feature's effect
         examined = beyond_offsets(params.objective, training, inputs.starts[0])
         averaged = as_newton_steps(params.objective, training, inputs.starts[0])
     if may_adapt and params.objective.kind in (QUANTILE, HUBER):

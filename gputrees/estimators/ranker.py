@@ -1,0 +1,195 @@
+"""Boosted trees that learn to put the rows of each query in order."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+from gputrees.data.arrays import to_host
+from gputrees.data.dataset import Dataset
+from gputrees.data.queries import Judgments, read_queries
+from gputrees.data.targets import read_targets, read_weights
+from gputrees.estimators.hist_boosting import _HistBoosting
+from gputrees.estimators.parameters import HIST_CONSTRAINTS, RANKER_CONSTRAINTS
+from gputrees.kernels.layout.arrays import Array, Float64Array
+from gputrees.kernels.layout.boosting import LAMBDARANK
+from gputrees.model.ndcg import Ndcg, ranks_counted
+from gputrees.training.boosting.objectives import Objective
+from gputrees.training.boosting.rounds import BoostingParams
+
+_MOST_GRADE = 31  # under the exponential gain
+
+
+class HistGradientBoostingRanker(_HistBoosting):
+    """LambdaMART: boosted trees whose scores put the most relevant rows of each query first.
+
+    The parameters that are not listed are those of `HistGradientBoostingRegressor`.
+
+    Parameters
+    ----------
+    truncation_level : int, default=30
+        Each of a query's best-scored rows, up to this many, is compared with every row below it.
+        It should be somewhat more than the number of rows that are shown.
+    gain : {"exponential", "linear"}, default="exponential"
+        What a row is worth: `2**y - 1`, for grades from 0 to 31, or `y` itself.
+    scoring : str, default="ndcg@10"
+        The NDCG of a query's first ranks, or "ndcg" for all. `score` and early stopping use it.
+    early_stopping : bool or "auto", default="auto"
+        "auto" stops early if there is an `X_val`, or if there are more than 10,000 queries.
+    validation_fraction : float, int or None, default=0.1
+        The fraction or the number of the queries that early stopping holds out, each of them whole.
+
+    Examples
+    --------
+    >>> X, y = [[0.1], [0.9], [0.5], [0.2], [0.8]], [0, 2, 1, 0, 2]
+    >>> qid = ["shoes", "shoes", "shoes", "hats", "hats"]
+    >>> HistGradientBoostingRanker(min_samples_leaf=1).fit(X, y, qid=qid).score(X, y, qid=qid)
+    1.0
+    """
+
+    _parameter_constraints = HIST_CONSTRAINTS | RANKER_CONSTRAINTS
+    loss = "lambdarank"
+
+    def __init__(
+        self,
+        *,
+        truncation_level: int = 30,
+        gain: str = "exponential",
+        learning_rate: Any = 0.1,
+        max_iter: int = 100,
+        max_leaf_nodes: int | None = 31,
+        max_depth: int | None = None,
+        min_samples_leaf: int = 20,
+        l2_regularization: float = 0.0,
+        max_features: float = 1.0,
+        max_bins: int = 255,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
+        warm_start: bool = False,
+        early_stopping: bool | str = "auto",
+        scoring: str = "ndcg@10",
+        eval_metric: Any = None,
+        validation_fraction: int | float | None = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-7,
+        keep_best: bool = True,
+        verbose: int = 0,
+        random_state: Any = None,
+        l1_regularization: float = 0.0,
+        min_split_gain: float = 0.0,
+        min_child_weight: float = 1e-3,
+        subsample: float = 1.0,
+        colsample_bytree: float = 1.0,
+        categorical_features: Any = "from_dtype",
+        n_jobs: int | None = None,
+        device: str | list[str] = "auto",
+    ) -> None:
+        self._store(locals())
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        offset: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        qid_val: Any = None,
+        offset_val: Any = None,
+        eval_set: Any = None,
+    ) -> Self:
+        """Boost the trees. If this fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            Each row's relevance to its query: 0 for none, and more for better.
+        sample_weight : array-like of shape (n_samples,), default=None
+            To weigh a query, give all its rows that weight. A row of weight 0 is left out.
+        qid : array-like of shape (n_samples,)
+            Each row's query, under any label. It is required. The rows may be in any order.
+        offset : array-like of shape (n_samples,), default=None
+            A known part of each row's score, such as an earlier ranker's. The model learns the
+            rest, and then needs an offset to predict.
+        X_val, y_val, sample_weight_val, qid_val, offset_val : default=None
+            Rows to stop early on, in place of `validation_fraction` of the queries.
+        eval_set : list or dict of dicts, default=None
+            Further rows to measure after each round, as `{"X": X, "y": y, "qid": qid}`.
+        """
+        training = {"X": X, "y": y, "sample_weight": sample_weight, "qid": qid, "offset": offset}
+        given = X_val, y_val, sample_weight_val, qid_val, offset_val
+        return self._fit_rows(training, dict(zip(training, given, strict=True)), eval_set)
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """Each row's score. Within a query, higher is more relevant; the scale means nothing."""
+        return self._offset_by(offset)._raw_scores(X)[:, 0]
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`predict` after each round."""
+        return (raw[:, 0] for raw in self._offset_by(offset)._staged_raw_scores(X))
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, offset: Any = None
+    ) -> float:
+        """The mean over the queries of the NDCG that `scoring` names, from 0 to 1.
+
+        Equal scores get the mean over their orders. A query with no relevant row counts as 1.
+        """
+        raw = to_host(self._offset_by(offset)._raw_scores(X))
+        return self._ndcg(self._validation_targets(y, len(raw)), sample_weight, qid)(raw)
+
+    def _ndcg(self, targets: Float64Array, sample_weight: Any, qid: Any) -> Ndcg:
+        weights = read_weights(1.0 if sample_weight is None else sample_weight, len(targets))
+        judged = Judgments(read_queries(qid, len(targets)), targets[:, 0], to_host(weights))
+        return Ndcg(judged, ranks_counted(self.scoring), self.gain, self.n_jobs)
+
+    def _start_fit(self, *arguments: Any, qid: Any = None, **keywords: Any) -> Dataset:
+        ranks_counted(self.scoring)  # an error is better now than after the fit
+        data = _with_queries(super()._start_fit(*arguments, **keywords), qid)
+        if not Judgments.of(data).has_order().any():
+            raise ValueError(
+                "Every query has one sample, or samples of equal relevance, so there is no order "
+                "to learn. Check that the rows of one query have the same qid."
+            )
+        return data
+
+    def _read_validation(self, *arguments: Any, qid: Any = None, **keywords: Any) -> Dataset:
+        return _with_queries(super()._read_validation(*arguments, **keywords), qid)
+
+    def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
+        targets = to_host(read_targets(y, n_rows))
+        if targets.shape[1] > 1:
+            raise ValueError(f"A ranker takes one relevance a row; y has {targets.shape[1]}.")
+        self._check_domain(targets)
+        return targets, (0,)
+
+    def _validation_targets(self, y: Any, n_rows: int) -> Float64Array:
+        return self._read_targets(y, n_rows, reset=False)[0]
+
+    def _check_domain(self, targets: Float64Array) -> None:
+        if targets.min() < 0:
+            raise ValueError("A ranker's y must not be negative: 0 is for a row of no relevance.")
+        if self.gain == "exponential" and targets.max() > _MOST_GRADE:
+            raise ValueError(
+                f"y reaches {targets.max():g}, but a gain of 2**y - 1 is for grades up to "
+                f"{_MOST_GRADE}. For clicks or amounts, set gain='linear'."
+            )
+
+    def _new_objective(self, data: Dataset) -> Objective:
+        return Objective(LAMBDARANK)
+
+    def _boosting_params(self, data: Dataset) -> BoostingParams:
+        params = super()._boosting_params(data)
+        return params._replace(truncation_level=int(self.truncation_level), gain=self.gain)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.positive_only = True
+        tags.target_tags.multi_output = False
+        return tags
+
+
+def _with_queries(data: Dataset, qid: Any) -> Dataset:
+    return data._replace(queries=read_queries(qid, len(data.targets)))
