@@ -41,18 +41,11 @@ def data_folder(request):
 
 
 @pytest.fixture
-def always_binned_trees(monkeypatch):
-    """The CPU converts a model to binned trees at its first prediction, however small."""
-    for cost in ("_BINNING_VALUE", "_BINNING_SPLIT", "_CONVERTING_MODEL"):
-        monkeypatch.setattr(f"gputrees.kernels.cpu.predict.predictor.{cost}", 0)
-
-
-@pytest.fixture
-def always_integer_trees(monkeypatch):
-    """As `always_binned_trees`, for the form that serves where bins cannot."""
-    for cost in ("_ORDERING_VALUE", "_ORDERING_SPLIT", "_CONVERTING_MODEL"):
-        monkeypatch.setattr(f"gputrees.kernels.cpu.predict.predictor.{cost}", 0)
-    monkeypatch.setattr("gputrees.kernels.cpu.predict.predictor.Predictor.binned_trees", None)
+def always_converted(monkeypatch):
+    """The CPU tests the tops of the trees on any batch, however small: up to 256 exits of each."""
+    for cost in ("_TEST", "_BINNING_VALUE", "_STARTING_TILES", "_LISTING_SPLIT", "_LISTING_MODEL"):
+        monkeypatch.setattr(f"gputrees.kernels.cpu.predict.conversion.{cost}", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.predict.conversion._kernels_cost._remaining", 0)
 
 
 @pytest.fixture

@@ -24,20 +24,22 @@ def assert_as_sklearn(model, X, y, dense=None, **options):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_on_a_frame(name):
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_on_a_frame(name, is_converted, request):
+    if is_converted:
+        request.getfixturevalue("always_converted")
     frame, y = messy_frame()
     model, y = fit_model(name, frame, y)
     assert_as_sklearn(model, frame, y, n_repeats=2)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_on_binned_trees(name, always_binned_trees, monkeypatch):
+def test_on_converted_trees(name, always_converted, monkeypatch):
     shallow = mock.Mock(wraps=rerouted_paths.find_shallow_changes)
     monkeypatch.setattr(rerouted_paths, "find_shallow_changes", shallow)
     X, y = noisy_table(1500, 5, 0, missing=0.05)
     model, y = fit_model(name, X, y)
     assert_as_sklearn(model, X[:700], y[:700], n_repeats=3)
-    assert model._forest.derived("cpu", None).binned_trees is not None
     if "booster" in name or name in ("voting forest", "extra trees"):  # the others vary in size
         assert shallow.called == ("booster" in name)
 

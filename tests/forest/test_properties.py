@@ -87,7 +87,7 @@ def random_fit(seed):
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_any_fit_is_sound(seed, tmp_path, always_binned_trees):
+def test_any_fit_is_sound(seed, tmp_path, always_converted):
     model, X, y, weights = random_fit(seed)
     found = outputs_of(model.set_params(device="cpu").fit(X, y, weights), X)
     assert np.isfinite(found).all()

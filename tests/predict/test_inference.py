@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import gputrees
-from gputrees.kernels.cpu.predict import predictor
+from gputrees.kernels.cpu.predict import conversion, predictor, shallow_trees, tiles
 from tests.support.assertions import outputs_of
 from tests.support.datasets import edge_rows, messy_frame, noisy_table
 from tests.support.estimators import MODELS, fit_model
@@ -21,61 +21,105 @@ def row_by_row(model, X):
     )
 
 
+def tops_of(model):
+    return model._forest.derived("cpu", None).converter.converted.tops
+
+
+@pytest.fixture
+def tile_kernels(monkeypatch):
+    """Counts the calls of either kernel that runs the tops."""
+    calls = mock.Mock()
+    for module, name in ((tiles, "find_exits"), (shallow_trees, "add_shallow_trees")):
+        getattr(calls, name).side_effect = getattr(module, name)
+        monkeypatch.setattr(module, name, getattr(calls, name))
+    return calls
+
+
+def assert_as_unconverted(model, X):
+    """A few rows at a time are always traversed from the roots."""
+    raw, size = copy.deepcopy(model), conversion._LEAST_ROWS - 1
+    leaves = np.concatenate([raw.apply(X[start : start + size]) for start in range(0, 600, size)])
+    np.testing.assert_array_equal(model.apply(X)[: len(leaves)], leaves)
+    np.testing.assert_array_equal(outputs_of(model, X), row_by_row(raw, X))
+    assert raw._forest.derived("cpu", None).converter.converted is None
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("n_rows", [150, 3000])
+@pytest.mark.parametrize("n_rows", [650, 3000])
 @pytest.mark.parametrize("name", MODELS)
-def test_binned_trees_reach_the_same_leaves(name, n_rows, dtype, always_binned_trees):
+def test_tops_lead_to_the_same_leaves(name, n_rows, dtype, always_converted, tile_kernels):
     X, y = noisy_table(n_rows, 3, 0, missing=0.05)
-    X[::17, 0], X[::19, 1], X[::23, 2] = np.inf, -np.inf, -0.0
-    model, _ = fit_model(name, X, y)
-    rows = np.r_[X, edge_rows(model, X)[::5]].astype(dtype)
-    np.testing.assert_array_equal(outputs_of(model, rows), row_by_row(model, rows))
-    assert model._forest.derived("cpu", None).binned_trees is not None
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("form", ["always_binned_trees", "always_integer_trees"])
-def test_converted_trees_give_the_same_leaf_numbers(name, dtype, form, request):
-    X, y = noisy_table(1000, 3, 0, missing=0.05)
-    X[:, 1] *= 1e300 if dtype == np.float64 else 1e-42
+    X[:, 1] *= 1 if n_rows > 1000 else 1e300 if dtype == np.float64 else 1e-42
     X[::17, 0], X[::19, 1], X[::23, 2] = np.inf, -np.inf, -0.0
     model, _ = fit_model(name, X, y)
     with np.errstate(over="ignore"):
-        rows = np.r_[X, edge_rows(model, X)[::5]].astype(dtype)
-    raw = copy.deepcopy(model)
-    expected = raw.apply(rows[-500:]), row_by_row(raw, rows)
-    request.getfixturevalue(form)
-    np.testing.assert_equal((model.apply(rows)[-500:], outputs_of(model, rows)), expected)
-    used_integers = model._forest.derived("cpu", None)._integer_trees is not None
-    assert used_integers == (form == "always_integer_trees" and dtype == np.float32)
+        assert_as_unconverted(model, np.r_[edge_rows(model, X)[::5], X].astype(dtype))
+    assert tile_kernels.find_exits.called
+    if "booster" in name or name in ("voting forest", "extra trees"):  # the others vary in size
+        assert tile_kernels.add_shallow_trees.called == ("booster" in name)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_integer_trees_follow_categorical_splits(name, always_integer_trees):
+@pytest.mark.parametrize("n_streets", [9, 128, 129])
+@pytest.mark.parametrize("name", ["multiway tree", "forest", "multiclass booster"])
+def test_tops_follow_categorical_splits(name, n_streets, always_converted, tile_kernels):
     frame, y = messy_frame(3000)
-    frame["street"] = pd.Series(np.arange(3000) % 150).where(frame.noise < 1).astype("category")
-    frame = frame.drop(columns="joined").astype({"age": "f4", "noise": "f4"})
-    model, _ = fit_model(name, frame, y + np.arange(3000) % 150 % 7)
-    assert len(model._forest.trees.category_bitsets)
-    np.testing.assert_array_equal(outputs_of(model, frame)[:400], row_by_row(model, frame[:400]))
-    assert model._forest.derived("cpu", None)._integer_trees
+    streets = np.sort(np.arange(3000) % n_streets)  # the first tiles hold only the first streets
+    frame["street"] = pd.Series(streets).where(frame.noise < 1).astype("category")
+    model, _ = fit_model(name, frame, y + streets % 7)
+    values = model._read_values(frame)
+    model._names, model._schema = None, type(model._schema)()
+    assert_as_unconverted(model, values)
+    assert 2 * frame.columns.get_loc("street") + 1 in tops_of(model).inputs.keys
+    assert tile_kernels.find_exits.called
 
 
-def test_shallow_trees_take_wide_bins(always_binned_trees):
-    X, y = noisy_table(5000, 1, 0)
+def test_tops_take_more_thresholds_than_a_byte_tells_apart(always_converted, tile_kernels):
+    X, y = noisy_table(2000, 1, 0, missing=0.05)
     model = gputrees.ExtraTreesRegressor(30, max_depth=5, random_state=0).fit(X, y)
-    np.testing.assert_array_equal(model.predict(X), row_by_row(model, X))
-    loaded = model._forest.derived("cpu", None)
-    assert loaded.shallow_trees(1) is not None
-    assert loaded.binned_trees.dtype == np.uint16
+    assert_as_unconverted(model, np.r_[X, edge_rows(model, X)])
+    assert tile_kernels.add_shallow_trees.called
+    assert tops_of(model).inputs.first_columns[-1] > 4
 
 
-def test_too_many_thresholds_are_not_binned(always_binned_trees):
-    X, y = noisy_table(30_000, 1, 0)
-    model = gputrees.ExtraTreesRegressor(4, random_state=0).fit(X, y)
-    np.testing.assert_array_equal(model.predict(X[:500]), row_by_row(model, X[:500]))
-    assert model._forest.derived("cpu", None).binned_trees is None
+def test_too_many_thresholds_are_traversed(always_converted, tile_kernels, monkeypatch):
+    monkeypatch.setattr("gputrees.kernels.cpu.predict.tops.MAX_BIN", 100)
+    X, y = noisy_table(700, 1, 0)
+    assert_as_unconverted(gputrees.ExtraTreesRegressor(4, random_state=0).fit(X, y), X)
+    assert not tile_kernels.mock_calls
+
+
+def test_a_first_batch_uses_tops_that_grow_with_later_ones(monkeypatch, tile_kernels):
+    monkeypatch.setattr(conversion._kernels_cost, "_remaining", 0)
+    X, y = noisy_table(3000, 3, 0)
+    model = gputrees.ExtraTreesRegressor(40, random_state=0, n_jobs=1).fit(X, y)
+    first, n_exits = model.predict(X[:500]), len(tops_of(model).exits)
+    assert tile_kernels.find_exits.called
+    np.testing.assert_array_equal(model.predict(X)[:500], first)
+    assert len(tops_of(model).exits) > n_exits
+
+
+def test_out_of_bag_rows_start_at_their_exits(request, tile_kernels):
+    X, y = noisy_table(700, 3, 0)
+    model = gputrees.ExtraTreesRegressor(20, bootstrap=True, oob_score=True, random_state=0)
+    with mock.patch.object(conversion, "_LEAST_ROWS", 701):
+        expected = model.fit(X, y).oob_prediction_
+    request.getfixturevalue("always_converted")
+    np.testing.assert_array_equal(model.fit(X, y).oob_prediction_, expected)
+    assert tile_kernels.find_exits.called
+
+
+@pytest.mark.parametrize("name", ["extra trees", "booster"])
+def test_any_order_of_memory_gives_the_same_predictions(name, always_converted):
+    X, y = noisy_table(700, 3, 0, missing=0.05)
+    model, _ = fit_model(name, X, y)
+    padded = np.pad(X, ((5, 5), (1, 1)))
+    unaligned = np.ndarray(X.shape, X.dtype, np.r_[np.uint8(0), X.view(np.uint8).ravel()], 1)
+    for table in (
+        *(own[5:-5, 1:-1] for own in (padded, np.asfortranarray(padded))),
+        *(np.asfortranarray(X), X[::-1].copy()[::-1], X.repeat(2, axis=1)[:, ::2], unaligned),
+        np.broadcast_to(X[0], X.shape),
+    ):
+        np.testing.assert_array_equal(outputs_of(model, table), row_by_row(model, table))
 
 
 @pytest.mark.parametrize("name", MODELS)

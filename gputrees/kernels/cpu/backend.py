@@ -16,6 +16,7 @@ from gputrees.kernels.cpu.forest.bootstrap import count_draws
 from gputrees.kernels.cpu.forest.builder import TYPICAL_DEPTH, CpuForestBuilder
 from gputrees.kernels.cpu.forest.large_tables import LargeTableBuilder, is_large_table
 from gputrees.kernels.cpu.predict import background_shap, permutation, traverse, tree_shap
+from gputrees.kernels.cpu.predict.batch import new_batch
 from gputrees.kernels.cpu.predict.predictor import Predictor
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
@@ -159,7 +160,7 @@ class CpuBackend:
         self, trees: Trees, values: ValueArray, totals: Float64Array, hard_vote: bool
     ) -> None:
         """As `add_predictions` for a few rows, with nothing to load or to convert."""
-        batch = np.empty((2, len(trees.offsets) + traverse.LIST_PADDING), np.int64)
+        batch = new_batch(len(trees.offsets))
         traverse.add_few(*trees, values.astype(float, "C"), hard_vote, batch, totals)
 
     def permuted_changes(

@@ -6,12 +6,11 @@ one step have no branch that depends on the data, because such a branch cannot b
 
 import math
 
-from numba import float32, float64, int64, uint64
+from numba import int64, uint64
 
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, Record, RecordArray
-from gputrees.kernels.layout.bins import MAX_BIN
-from gputrees.kernels.layout.trees import IS_CATEGORICAL, MAX_FEATURES, MULTIWAY, Trees
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, MAX_FEATURES, Trees
 from gputrees.kernels.rules.primitives import ScalarOrVector, multiply_unfused, select
 
 LOW_HALF = 0xFFFFFFFF  # of an int64 that holds two numbers
@@ -51,24 +50,9 @@ def value_goes_left(split: tuple[float, int], category_bitsets: Int64Array, valu
 
 @inline_function
 def goes_left(split: Record, category_bitsets: Int64Array, row: Array) -> int:
-    """1 or 0, for a row of raw values, or of the integers that converted trees compare.
-
-    A row of integers has each feature twice: with missing values above all others, and below. The
-    lowest bit of `feature_flags` picks one, so missing values need no test.
-    """
-    if isinstance(row[0], (float32, float64)):
-        value = row[uint64(feature_in(split.feature_flags))]
-        return value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
-    if row.itemsize <= 2:  # binned trees have no flags and no categories
-        return int64(row[uint64(split.feature_flags)] <= split.threshold)
-    number = int64(row[uint64(split.feature_flags & (MULTIWAY - 1))])
-    left = int64(number <= split.threshold)
-    if not category_bitsets.size:
-        return left
-    is_category = (split.feature_flags >= IS_CATEGORICAL) & (uint64(number) <= uint64(MAX_BIN))
-    first_word = select(is_category, int64(split.threshold), 0)
-    category = select(is_category, number, 0)
-    return select(is_category, _category_bit(category_bitsets, first_word, category), left)
+    """1 or 0, for a row of raw values."""
+    value = row[uint64(feature_in(split.feature_flags))]
+    return value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
 
 
 @inline_function

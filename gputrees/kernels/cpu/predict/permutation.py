@@ -1,16 +1,14 @@
 """How the sums of a model's trees change with each feature shuffled in turn."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.predict import rerouted_paths
-from gputrees.kernels.cpu.predict.binned_trees import BinnedTrees
 from gputrees.kernels.cpu.predict.predictor import NO_ROWS_SKIPPED, Predictor
 from gputrees.kernels.cpu.predict.rerouted_paths import NOT_SHUFFLED, PermutedRows
-from gputrees.kernels.cpu.predict.shallow_trees import new_row_block
+from gputrees.kernels.cpu.predict.shallow_trees import new_tile_sums
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.host.memory import read_only
 from gputrees.kernels.host.threads import Workers
@@ -50,13 +48,13 @@ def _changes(
     """[one of `features`, row, repeat, output column]"""
     values, donor_rows, skip, hard_vote = permutations
     (n_rows, n_repeats), n_features = donor_rows.shape, values.shape[1]
-    form: Any = predictor.form_for((donor_rows.size, n_features), values.dtype)
     positions = np.full(n_features, NOT_SHUFFLED)
     positions[features] = np.arange(len(features))
     changes = np.empty((len(features), n_rows, n_repeats, n_columns))
-    shallow = None
-    if isinstance(form, BinnedTrees) and skip is None and not hard_vote:
-        shallow = predictor.shallow_trees(n_columns)
+    converted = None
+    if skip is None and not hard_vote:
+        converted = predictor.converter.converted_for((donor_rows.size, n_features), workers.count)
+    shallow = converted and converted.shallow_trees(n_columns)
     if shallow:
         users, block_rows = _trees_using(predictor.trees, positions, shallow.order), TILE_ROWS
     else:
@@ -66,18 +64,17 @@ def _changes(
     def fill(rows: slice) -> None:
         table = values[np.c_[np.arange(rows.start, rows.stop), donor_rows[rows]].ravel()]
         table = read_only(np.ascontiguousarray(table.toarray() if issparse(table) else table))
-        table = table if shallow else form.convert_rows(table)
         skipped = NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, rows])
         permuted = PermutedRows(
             table.reshape(-1, 1 + n_repeats, table.shape[1]), positions, skipped, hard_vote
         )
         by_row = np.zeros((rows.stop - rows.start, len(features), n_repeats, n_columns))
-        if shallow:
-            block = new_row_block(form, table, n_columns)
-            rerouted_paths.find_shallow_changes(shallow, permuted, users, block, by_row)
+        if converted and shallow:
+            tile, sums = converted.new_tile(table.dtype), new_tile_sums(n_columns)
+            rerouted_paths.find_shallow_changes(shallow, permuted, users, tile, sums, by_row)
         else:
             scratch = rerouted_paths.new_permutation_scratch(n_features, n_repeats, depth)
-            rerouted_paths.add_changes(form.trees, permuted, scratch, by_row)
+            rerouted_paths.add_changes(predictor.trees, permuted, scratch, by_row)
         changes[:, rows] = by_row.swapaxes(0, 1)
 
     workers.over_slices(fill, n_rows, 20 * predictor.n_trees * donor_rows.size, block_rows)

@@ -1,97 +1,52 @@
 """Choosing the fastest way through a model's trees. All give the same sums, bit for bit."""
 
-import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
-from gputrees.kernels.cpu.predict import sparse, traverse
-from gputrees.kernels.cpu.predict.binned_trees import BinnedTrees, to_binned_trees
-from gputrees.kernels.cpu.predict.integer_trees import IntegerTrees, to_integer_trees
-from gputrees.kernels.cpu.predict.shallow_trees import (
-    MOST_LEAVES,
-    ShallowTrees,
-    add_shallow_trees,
-    new_row_block,
-    to_shallow_trees,
+from gputrees.kernels.cpu.predict import shallow_trees, sparse, tiles, traverse
+from gputrees.kernels.cpu.predict.batch import new_batch
+from gputrees.kernels.cpu.predict.conversion import (
+    LEAF,
+    STEP,
+    ConversionCost,
+    ConvertedTrees,
+    Converter,
 )
+from gputrees.kernels.cpu.predict.rows import Rows, rows_of
+from gputrees.kernels.cpu.predict.traverse import AT_THE_ROOTS, BATCH_ROWS, Starts
+from gputrees.kernels.cpu.processor import cache_sizes
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
-from gputrees.kernels.host.memory import read_only
+from gputrees.kernels.host.memory import aligned, read_only
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import (
-    Array,
-    BoolArray,
-    Float64Array,
-    Int64Array,
-    ValueArray,
-    ceil_div,
-)
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, ceil_div
 from gputrees.kernels.layout.trees import Trees
 
-# Costs in nanoseconds on one core, roughly.
-_STEP = 1.5  # of a row, down one split
-_SAVED_BY_CONVERTING = 0.7  # of a step
-_CONVERTING_MODEL = 2_000_000  # whatever its size
-_BINNING_VALUE, _BINNING_SPLIT = 2, 50
-_ORDERING_VALUE, _ORDERING_SPLIT = 1, 6
-_DENSIFYING_VALUE, _DEFAULT_PATH_SPLIT = 0.3, 15
+_DENSIFYING_VALUE, _DEFAULT_PATH_SPLIT = 0.3, 15  # in nanoseconds, as the costs of `conversion`
+_UNIT_OF_WORK = 4  # likewise: of those that `Workers` counts
 
 _BLOCK_VALUES = 1 << 22  # that a thread converts at a time
-_CACHED_VALUES, _VALUES_IN_CACHE_LINE = 1 << 18, 16
-_LEAST_SHALLOW_ROWS = ceil_div(TILE_ROWS, 12)  # fewer would not repay a whole block
+_VALUES_IN_CACHE_LINE = 16
 NO_ROWS_SKIPPED = np.empty((0, 0), bool)
 
-BlockFunction = Callable[[slice, ValueArray], None]  # takes some rows, and their dense values
-
-
-class RawTrees(NamedTuple):
-    """The trees as they were fitted."""
-
-    trees: Trees
-
-    def convert_rows(self, values: ValueArray) -> ValueArray:
-        """They read values as they are."""
-        return values
-
-
-class ConversionCost:
-    """What converting the trees costs, less what it would have saved so far."""
-
-    def __init__(self, cost: float) -> None:
-        self._remaining = cost
-
-    def is_repaid_with(self, saving: float) -> bool:
-        """Count one more call's saving, and say whether it should use the converted trees."""
-        self._remaining -= max(saving, 0)
-        return saving > 0 and self._remaining <= 0
+BlockFunction = Callable[[slice, Rows], None]  # takes some rows, and their dense values
 
 
 class Predictor:
-    """Starts on the raw trees, and converts them once that would have repaid itself.
+    """Traverses the trees as they were fitted, but for the tops that repay converting.
 
     A table may be SciPy's canonical CSR, or anything whose slices of rows are arrays.
     """
 
     def __init__(self, trees: Trees) -> None:
         self.trees, self.n_trees = Trees(*map(read_only, trees)), len(trees.offsets) - 1
-        n_splits = len(trees.splits)
-        self._steps = self.n_trees * math.log2(n_splits / self.n_trees + 1)  # of a row, roughly
-        self._binning_cost = ConversionCost(_CONVERTING_MODEL + _BINNING_SPLIT * n_splits)
-        self._ordering_cost = ConversionCost(_CONVERTING_MODEL + _ORDERING_SPLIT * n_splits)
-        self._default_paths_cost = ConversionCost(_DEFAULT_PATH_SPLIT * n_splits)
+        self.converter = Converter(self.trees)
+        self._default_paths_cost = ConversionCost(_DEFAULT_PATH_SPLIT * len(trees.splits))
         self._n_features = 0  # known from the first table
-        self._integer_trees: IntegerTrees | None = None
-        self._shallow_trees: dict[int, ShallowTrees | None] = {}
         # Enough rows to repay reading each tree, but few enough that Ctrl-C is soon seen.
         self._most_rows = min(max((1 << 23) // self.n_trees, 1024), 1 << 16)
-
-    @cached_property
-    def binned_trees(self) -> BinnedTrees | None:
-        """None if the trees cannot be binned."""
-        return to_binned_trees(self.trees, self._n_features)
 
     @cached_property
     def _default_paths(self) -> sparse.DefaultPaths:
@@ -100,33 +55,6 @@ class Predictor:
     @cached_property
     def _counted_steps(self) -> float:
         return sparse.count_steps(self.trees)
-
-    def shallow_trees(self, n_columns: int) -> ShallowTrees | None:
-        """None unless the trees can be binned and are small."""
-        if n_columns not in self._shallow_trees:
-            binned = self.binned_trees
-            self._shallow_trees[n_columns] = binned and to_shallow_trees(binned, n_columns)
-        return self._shallow_trees[n_columns]
-
-    def form_for(
-        self, shape: tuple[int, int], dtype: np.dtype
-    ) -> BinnedTrees | IntegerTrees | RawTrees:
-        """The trees that should take a table of this shape, which counts as predicted."""
-        n_rows, n_features = shape
-        self._n_features, saved = n_features, self._steps * _SAVED_BY_CONVERTING
-        by_binning, by_ordering = saved - n_features * _BINNING_VALUE, 0.0
-        if dtype == np.float32:
-            by_ordering = saved - n_features * _ORDERING_VALUE
-            if len(self.trees.splits) > MOST_LEAVES * self.n_trees:
-                by_binning /= 8  # deep trees gain much of it from the cheaper conversion
-        if self._binning_cost.is_repaid_with(n_rows * by_binning) and self.binned_trees:
-            self._integer_trees = None
-            return self.binned_trees
-        if not self._ordering_cost.is_repaid_with(n_rows * by_ordering):
-            return RawTrees(self.trees)
-        integer_trees = self._integer_trees or to_integer_trees(self.trees, n_features)
-        self._integer_trees = integer_trees  # another thread may drop it again
-        return integer_trees
 
     def add(
         self,
@@ -141,25 +69,27 @@ class Predictor:
         if skip is None and (work := self._default_paths_work(values)):
             no_leaves = np.empty((n_rows, 0), np.int64)
             return self._follow_default_paths(values, hard_vote, totals, no_leaves, work, workers)
-        form = self.form_for(values.shape, values.dtype)
-        may_be_shallow = skip is None and not hard_vote and n_rows >= _LEAST_SHALLOW_ROWS
-        if (
-            may_be_shallow
-            and isinstance(form, BinnedTrees)
-            and (shallow := self.shallow_trees(n_columns))
-        ):
+        converted = self.converter.converted_for(values.shape, workers.count)
+        is_plain_sum = skip is None and not hard_vote
+        if converted and is_plain_sum and (shallow := converted.shallow_trees(n_columns)):
 
-            def add_shallow(rows: slice, block: ValueArray) -> None:
-                scratch = new_row_block(form, block, n_columns)
-                add_shallow_trees(shallow, block, scratch, totals[rows])
+            def add_shallow(block: slice, rows: Rows) -> None:
+                tile, sums = (
+                    converted.new_tile(values.dtype),
+                    shallow_trees.new_tile_sums(n_columns),
+                )
+                shallow_trees.add_shallow_trees(shallow, rows, tile, sums, totals[block])
 
-            row_work = len(self.trees.splits) / 200
-            return self._over_blocks(add_shallow, values, row_work, workers, _BLOCK_VALUES)
+            cost = converted.cost(n_rows)
+            return self._over_blocks(add_shallow, values, cost, workers, _BLOCK_VALUES)
 
-        def add_by_traversal(rows: slice, block: ValueArray) -> None:
-            skipped = NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, rows], bool)
+        def add_by_traversal(block: slice, rows: Rows) -> None:
+            skipped = (
+                NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, block], bool)
+            )
+            starts, batch = self._starts(converted, rows), new_batch(BATCH_ROWS)
             traverse.add_predictions(
-                form.trees, form.convert_rows(block), hard_vote, skipped, _batch(), totals[rows]
+                self.trees, rows, starts, hard_vote, skipped, batch, totals[block]
             )
 
         return self._traverse_blocks(add_by_traversal, values, workers)
@@ -172,15 +102,25 @@ class Predictor:
             self._follow_default_paths(values, False, np.empty((n_rows, 0)), leaves, work, workers)
             return leaves
         by_tree = np.empty((self.n_trees, n_rows), np.int64)
-        form = self.form_for(values.shape, values.dtype)
+        converted = self.converter.converted_for(values.shape, workers.count)
 
-        def find(rows: slice, block: ValueArray) -> None:
-            found = np.empty((self.n_trees, len(block)), np.int64)
-            traverse.find_leaves(form.trees, form.convert_rows(block), _batch(), found)
-            by_tree[:, rows] = found
+        def find(block: slice, rows: Rows) -> None:
+            found = np.empty((self.n_trees, rows.n_rows), np.int64)
+            starts = self._starts(converted, rows)
+            traverse.find_leaves(self.trees, rows, starts, new_batch(BATCH_ROWS), found)
+            by_tree[:, block] = found
 
         self._traverse_blocks(find, values, workers)
         return by_tree.T
+
+    def _starts(self, converted: ConvertedTrees | None, rows: Rows) -> Starts:
+        """Where the rows leave the tops, if there are any."""
+        if converted is None:
+            return AT_THE_ROOTS
+        tests, tile = converted.tops.tests, converted.new_tile(rows.values.dtype)
+        taken = aligned((self.n_trees, ceil_div(rows.n_rows, TILE_ROWS) * TILE_ROWS), np.uint8)
+        tiles.find_exits(tests, rows, tile, taken)
+        return Starts(converted.tops.exits, tests.offsets, taken)
 
     def _default_paths_work(self, values: Array) -> int:
         """What following the default paths would take, or 0 if that is not the best way."""
@@ -190,7 +130,7 @@ class Predictor:
         if len(trees.splits) > sparse.MOST_SPLITS:
             return 0
         n_rows, self._n_features = values.shape
-        row_cost = self._counted_steps * _STEP + self._n_features * _DENSIFYING_VALUE
+        row_cost = self._counted_steps * STEP + self._n_features * _DENSIFYING_VALUE
         if not self._default_paths_cost.is_repaid_with(n_rows * row_cost):
             return 0
         n_tests = int(np.diff(self._default_paths.feature_starts)[values.indices].sum())
@@ -218,25 +158,25 @@ class Predictor:
 
     def _traverse_blocks(self, function: BlockFunction, values: Array, workers: Workers) -> None:
         """Each tree reads a block again, so keep it in cache, unless the trees are larger."""
-        size = _BLOCK_VALUES
-        if self._steps > values.shape[1] / _VALUES_IN_CACHE_LINE and not issparse(values):
-            size = min(max(64 * len(self.trees.splits) // self.n_trees, _CACHED_VALUES), size)
-        self._over_blocks(function, values, self._steps * _STEP / 2, workers, size)
+        size, steps = _BLOCK_VALUES, self.converter.steps
+        if steps > values.shape[1] / _VALUES_IN_CACHE_LINE and not issparse(values):
+            cached = cache_sizes().level_2 // values.dtype.itemsize
+            size = min(max(64 * len(self.trees.splits) // self.n_trees, cached), size)
+        cost = values.shape[0] * (steps * STEP + self.n_trees * LEAF)
+        self._over_blocks(function, values, cost, workers, size)
 
     def _over_blocks(
-        self, function: BlockFunction, values: Array, row_work: float, workers: Workers, size: int
+        self, function: BlockFunction, values: Array, cost: float, workers: Workers, size: int
     ) -> None:
-        """Call `function` on dense blocks of at most about `size` values."""
-
-        def call(rows: slice) -> None:
-            block = values[rows]
-            block = block.toarray() if issparse(block) else block
-            function(rows, read_only(np.ascontiguousarray(block)))
-
+        """Call `function` on dense blocks of at most about `size` values, in whole tiles."""
         n_rows, n_features = values.shape
         longest = min(self._most_rows, ceil_div(size, n_features))
-        workers.over_slices(call, n_rows, int(row_work * n_rows), longest, 1)
+        unit = TILE_ROWS if longest >= TILE_ROWS and n_rows > 2 * TILE_ROWS * workers.count else 1
 
+        def call(units: slice) -> None:
+            block = slice(units.start * unit, min(units.stop * unit, n_rows))
+            table = values[block]
+            function(block, rows_of(table.toarray() if issparse(table) else table))
 
-def _batch() -> Int64Array:
-    return np.empty(traverse.BATCH_SHAPE, np.int64)
+        work = int(cost / _UNIT_OF_WORK)
+        workers.over_slices(call, ceil_div(n_rows, unit), work, longest // unit, 1)

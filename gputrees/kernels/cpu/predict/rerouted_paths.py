@@ -9,17 +9,26 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.predict.shallow_trees import (
-    RowBlock,
-    ShallowTrees,
-    add_trees_to_block,
-    bin_block_feature,
+from gputrees.kernels.cpu.predict.batch import (
+    CHILDREN,
+    FINISHED_TAGS,
+    LEAVES,
+    TAGS,
+    new_batch,
+    retire_finished,
 )
-from gputrees.kernels.cpu.predict.traverse import LIST_PADDING, retire_finished
+from gputrees.kernels.cpu.predict.shallow_trees import ShallowTrees, TileSums, add_trees_to_tile
+from gputrees.kernels.cpu.predict.tiles import Tile, load_input
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, RecordArray
+from gputrees.kernels.layout.arrays import (
+    BoolArray,
+    Float64Array,
+    Int32Array,
+    Int64Array,
+    RecordArray,
+    ValueArray,
+)
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.routing import add_leaf, feature_in, next_child, parts_of
@@ -33,7 +42,7 @@ _PATH_RECORD = np.dtype([("row", "i4"), ("version", "i4"), ("feature", "i4"), ("
 class PermutedRows(NamedTuple):
     """A block of rows with their donor rows."""
 
-    table: Array  # [row, version, feature], in the form that the trees compare
+    table: ValueArray  # [row, version, feature]
     positions: Int64Array  # [feature]: its position among the changes, or NOT_SHUFFLED
     skip: BoolArray  # [tree, row], or empty
     hard_vote: bool
@@ -42,8 +51,7 @@ class PermutedRows(NamedTuple):
 class PermutationScratch(NamedTuple):
     """One thread's batch of rerouted paths."""
 
-    active: Int64Array  # child << 32 | the index of a path record
-    finished: Int64Array  # likewise, at a leaf
+    batch: Int32Array  # tagged with the index of a path record
     records: RecordArray
     rerouted: Int64Array  # [feature]: a bit for each repeat that has left the original path
     original_path: Int64Array  # [depth]
@@ -51,11 +59,10 @@ class PermutationScratch(NamedTuple):
 
 def new_permutation_scratch(n_features: int, n_repeats: int, depth: int) -> PermutationScratch:
     """With room for a full batch and for all that one more row can add to it."""
-    room = _BATCH + min(n_features, depth) * n_repeats + LIST_PADDING
+    room = _BATCH + min(n_features, depth) * n_repeats
     return PermutationScratch(
-        active=np.empty(room, np.int64),
-        finished=np.empty(room, np.int64),
-        records=np.empty(room, _PATH_RECORD),
+        batch=new_batch(room),
+        records=np.empty(room + 1, _PATH_RECORD),
         rerouted=np.zeros(n_features, np.int64),
         original_path=np.empty(depth + 1, np.int64),
     )
@@ -104,7 +111,8 @@ def _start_paths(
         for version in range(1, versions.shape[0]):
             other = next_child(split, bitsets, versions[version])
             is_new = int64(other != path[level + 1]) & ~(rerouted >> (version - 1))
-            scratch.active[uint64(count)] = (other << 32) | count
+            scratch.batch[CHILDREN, uint64(count)] = other
+            scratch.batch[TAGS, uint64(count)] = count
             record = scratch.records[uint64(count)]
             record.row, record.version, record.feature, record.old_leaf = (
                 row,
@@ -121,19 +129,22 @@ def _start_paths(
 
 @noinline_function
 def _finish_paths(
-    splits: RecordArray, bitsets: Int64Array, table: Array, scratch: PermutationScratch, count: int
+    splits: RecordArray,
+    bitsets: Int64Array,
+    table: ValueArray,
+    scratch: PermutationScratch,
+    count: int,
 ) -> None:
     """Follow the batch's paths to their leaves, a level at a time."""
-    active, n_finished = scratch.active, 0
+    children, tags, n_finished = scratch.batch[CHILDREN], scratch.batch[TAGS], 0
     while count:
-        count, n_finished = retire_finished(active, count, scratch.finished, n_finished)
+        count, n_finished = retire_finished(scratch.batch, count, n_finished)
         for index in range(count):
-            number, split = active[index] & 0xFFFFFFFF, splits[uint64(active[index] >> 32)]
-            record = scratch.records[uint64(number)]
+            split, record = splits[uint64(children[index])], scratch.records[uint64(tags[index])]
             is_shuffled = feature_in(split.feature_flags) == record.feature
             version = select(is_shuffled, record.version, _ORIGINAL)
             child = next_child(split, bitsets, table[uint64(record.row), uint64(version)])
-            active[index] = (child << 32) | number
+            children[index] = child
             vector.prefetch(splits, child)
 
 
@@ -146,12 +157,12 @@ def _add_finished(
     changes: Float64Array,
 ) -> None:
     for index in range(count):
-        vector.prefetch(leaf_values, ~(scratch.finished[index] >> 32))
+        vector.prefetch(leaf_values, ~int64(scratch.batch[LEAVES, index]))
     for index in range(count):
-        record = scratch.records[uint64(scratch.finished[index] & 0xFFFFFFFF)]
+        record = scratch.records[uint64(scratch.batch[FINISHED_TAGS, index])]
         position = permuted.positions[uint64(record.feature)]
         change = changes[uint64(record.row), uint64(position), uint64(record.version - 1)]
-        add_leaf(leaf_values, ~(scratch.finished[index] >> 32), permuted.hard_vote, change)
+        add_leaf(leaf_values, ~int64(scratch.batch[LEAVES, index]), permuted.hard_vote, change)
         add_leaf(leaf_values, ~int64(record.old_leaf), permuted.hard_vote, change, -1.0)
 
 
@@ -160,36 +171,44 @@ def find_shallow_changes(
     trees: ShallowTrees,
     permuted: PermutedRows,
     users: Int64Array,
-    block: RowBlock,
+    tile: Tile,
+    sums: TileSums,
     changes: Float64Array,
 ) -> None:
-    """As `add_changes` for one row block of shallow trees, which are quicker to run whole.
+    """As `add_changes` for one tile of shallow trees, which are quicker to run whole.
 
     Only the trees that use a feature run: `users[position]` is their count, then their numbers.
     """
-    table, n_repeats = permuted.table, changes.shape[2]
-    for feature in range(table.shape[2]):
-        bin_block_feature(block, feature, table[:, _ORIGINAL, feature])
-    for feature in range(table.shape[2]):
+    table, keys, n_repeats = permuted.table, tile.inputs.keys, changes.shape[2]
+    for number in range(keys.size):
+        load_input(table[:, _ORIGINAL, keys[number] >> 1], number, tile)
+    stop = 0
+    while stop < keys.size:
+        first, feature = stop, keys[stop] >> 1
+        while stop < keys.size and keys[stop] >> 1 == feature:
+            stop += 1
         position = permuted.positions[feature]
         if position == NOT_SHUFFLED:
             continue
-        # The original comes last, which leaves the feature's bins as they were.
+        # The original comes last, which leaves the feature's inputs as they were.
         for version in range(n_repeats, -1, -1):
-            bin_block_feature(block, feature, table[:, version, feature])
-            _sum_trees(trees, users[position, 1 : 1 + users[position, 0]], block)
+            for number in range(first, stop):
+                load_input(table[:, version, feature], number, tile)
+            _sum_trees(trees, users[position, 1 : 1 + users[position, 0]], tile, len(table), sums)
             for row in range(table.shape[0]):
                 for column in range(changes.shape[3]):
                     if version == _ORIGINAL:
                         for repeat in range(n_repeats):
-                            changes[row, position, repeat, column] -= block.totals[column, row]
+                            changes[row, position, repeat, column] -= sums.totals[column, row]
                     else:
-                        changes[row, position, version - 1, column] = block.totals[column, row]
+                        changes[row, position, version - 1, column] = sums.totals[column, row]
 
 
 @inline_function
-def _sum_trees(trees: ShallowTrees, numbers: Int64Array, block: RowBlock) -> None:
-    for column in range(block.totals.shape[0]):
-        for row in range(TILE_ROWS):
-            block.totals[column, row] = 0.0
-    add_trees_to_block(trees, numbers, block)
+def _sum_trees(
+    trees: ShallowTrees, numbers: Int64Array, tile: Tile, count: int, sums: TileSums
+) -> None:
+    for column in range(sums.totals.shape[0]):
+        for row in range(count):
+            sums.totals[column, row] = 0.0
+    add_trees_to_tile(trees, numbers, tile, count, sums)

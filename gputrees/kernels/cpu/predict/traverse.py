@@ -1,87 +1,157 @@
 """Sending rows down fitted trees, a batch at a time.
 
 The rows of a batch take each step together, so their cache misses overlap and no branch depends on
-the data. A batch is two lists of `child << 32 | row`: the *active* entries, which are at a split,
-and the *finished* ones, which have reached a leaf.
+the data. They start at the root or, if the tree's top has been tested already, at their exits.
 """
 
 from typing import NamedTuple
 
-from numba import int64, uint64
+import numpy as np
+from numba import int64, uint32, uint64
 
+from gputrees.kernels.cpu.predict.batch import (
+    CHILDREN,
+    FINISHED_TAGS,
+    LEAVES,
+    TAGS,
+    retire_finished,
+)
+from gputrees.kernels.cpu.predict.rows import Rows, value_at
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.cpu.simd.set_bits import set_bits
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
 from gputrees.kernels.layout.arrays import (
-    Array,
     BoolArray,
     Float64Array,
+    Int32Array,
     Int64Array,
+    MaybeNone,
     RecordArray,
+    UInt8Array,
 )
 from gputrees.kernels.layout.trees import Trees
-from gputrees.kernels.rules.primitives import ScalarOrVector
 from gputrees.kernels.rules.routing import (
-    LOW_HALF,
     add_leaf,
     advance_leaf_counter,
     child_on,
     depth_first_number,
-    goes_left,
+    feature_in,
     next_child,
     parts_of,
+    value_goes_left,
 )
 
 BATCH_ROWS = 256
-LIST_PADDING = 4 * vector.WIDTH  # `retire_finished` reads and writes this far past a list's end
-BATCH_SHAPE = (2, BATCH_ROWS + LIST_PADDING)
+
+# A child just below a tree's top, and the leaf counter of the path to it.
+EXIT = np.dtype([("child", "i8"), ("counter", "i8")])
+
+
+class Starts(NamedTuple):
+    """Where each row starts in each tree: at `exits[offsets[tree] + taken[tree, row]]`."""
+
+    exits: RecordArray
+    offsets: Int64Array
+    taken: UInt8Array
+
+
+AT_THE_ROOTS = Starts(np.empty(0, EXIT), np.empty(0, np.int64), np.empty((0, 0), np.uint8))
 
 
 @cpu_kernel
 def add_predictions(
     trees: Trees,
-    values: Array,
+    rows: Rows,
+    starts: Starts,
     hard_vote: bool,
     skip: BoolArray,
-    batch: Int64Array,
+    batch: Int32Array,
     totals: Float64Array,
 ) -> None:
-    """Add each tree's leaf for `values[row]` to `totals[row, output column]`.
+    """Add each tree's leaf for a row to `totals[row, output column]`.
 
-    `skip[tree, row]` leaves a leaf out, and may be empty. `batch` is scratch of `BATCH_SHAPE`.
+    `skip[tree, row]` leaves a leaf out, and may be empty. `batch` has room for `BATCH_ROWS`.
     """
-    active, finished = batch[0], batch[1]
     for tree in range(trees.offsets.shape[0] - 1):
         splits, leaf_values, category_bitsets = parts_of(trees, tree)
-        for start in range(0, values.shape[0], BATCH_ROWS):
-            count = 0
-            for row in range(start, min(start + BATCH_ROWS, values.shape[0])):
-                active[uint64(count)] = (int64(splits[0].left) << 32) | row
-                count += skip.size == 0 or skip[tree, row] == 0  # a branch would be unpredictable
-            _descend(splits, category_bitsets, values, active, count, finished)
-            for index in range(count):
-                vector.prefetch(leaf_values, ~(finished[index] >> 32))
-            for index in range(count):
-                child, row = finished[index] >> 32, finished[index] & LOW_HALF
-                add_leaf(leaf_values, ~child, hard_vote, totals[uint64(row)])
+        for first in range(0, rows.n_rows, BATCH_ROWS):
+            count = min(rows.n_rows - first, BATCH_ROWS)
+            _start_batch(splits[0].left, starts, tree, first, count, batch)
+            if skip.size:
+                count = _drop_skipped(skip[tree], count, batch)
+            _descend(splits, category_bitsets, rows, batch, count, None)
+            for index in range(uint64(count)):
+                vector.prefetch(leaf_values, ~int64(batch[LEAVES, index]))
+            for index in range(uint64(count)):
+                row = uint32(batch[FINISHED_TAGS, index])
+                add_leaf(leaf_values, ~int64(batch[LEAVES, index]), hard_vote, totals[row])
+
+
+@cpu_kernel
+def find_leaves(
+    trees: Trees, rows: Rows, starts: Starts, batch: Int32Array, leaves: Int64Array
+) -> None:
+    """Write the depth-first number of each row's leaf to `leaves[tree, row]`."""
+    for tree in range(leaves.shape[0]):
+        splits, _, category_bitsets = parts_of(trees, tree)
+        counters = leaves[tree]
+        for first in range(0, rows.n_rows, BATCH_ROWS):
+            count = min(rows.n_rows - first, BATCH_ROWS)
+            _start_batch(splits[0].left, starts, tree, first, count, batch)
+            for row in range(uint64(first), uint64(first + count)):
+                counters[row] = 0
+                if starts.taken.size:
+                    slot = starts.offsets[tree] + starts.taken[tree, row]
+                    counters[row] = starts.exits[uint64(slot)].counter
+            _descend(splits, category_bitsets, rows, batch, count, counters)
+            for row in range(uint64(first), uint64(first + count)):
+                counters[row] = depth_first_number(counters[row])
+
+
+@inline_function
+def _start_batch(
+    root: int, starts: Starts, tree: int, first: int, count: int, batch: Int32Array
+) -> None:
+    """Make `count` rows from `first` on the active entries, each tagged with its row."""
+    for index in range(uint64(count)):
+        batch[CHILDREN, index], batch[TAGS, index] = root, first + int64(index)
+    if starts.taken.size:
+        offset, taken = starts.offsets[tree], starts.taken[tree, first:]
+        for index in range(uint64(count)):
+            batch[CHILDREN, index] = starts.exits[uint64(offset + taken[index])].child
+
+
+@inline_function
+def _drop_skipped(is_skipped: BoolArray, count: int, batch: Int32Array) -> int:
+    n_kept = 0
+    for index in range(uint64(count)):
+        child, row = batch[CHILDREN, index], batch[TAGS, index]
+        batch[CHILDREN, uint64(n_kept)], batch[TAGS, uint64(n_kept)] = child, row
+        n_kept += not is_skipped[uint32(row)]  # a branch would be unpredictable
+    return n_kept
 
 
 @noinline_function
 def _descend(
     splits: RecordArray,
     category_bitsets: Int64Array,
-    values: Array,
-    active: Int64Array,
-    n_active: int,
-    finished: Int64Array,
+    rows: Rows,
+    batch: Int32Array,
+    count: int,
+    counters: Int64Array | MaybeNone,
 ) -> None:
-    n_finished = 0
+    """Take `count` active entries to their leaves, and advance any `counters[row]`."""
+    children, tags = batch[CHILDREN], batch[TAGS]
+    n_active, n_finished = count, 0
     while n_active:
-        n_active, n_finished = retire_finished(active, n_active, finished, n_finished)
-        for index in range(n_active):
-            row = active[index] & LOW_HALF
-            child = next_child(splits[uint64(active[index] >> 32)], category_bitsets, values[row])
-            active[index] = (child << 32) | row
+        n_active, n_finished = retire_finished(batch, n_active, n_finished)
+        for index in range(uint64(n_active)):
+            position, row = uint32(children[index]), uint32(tags[index])
+            split = splits[position]
+            value = value_at(rows, int64(row), feature_in(split.feature_flags))
+            left = value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
+            if counters is not None:
+                counters[row] = advance_leaf_counter(counters[row], int64(position), left)
+            children[index] = child = child_on(split, left)
             vector.prefetch(splits, child)
 
 
@@ -93,107 +163,29 @@ def add_few(
     offsets: Int64Array,
     values: Float64Array,
     hard_vote: bool,
-    batch: Int64Array,
+    batch: Int32Array,
     totals: Float64Array,
 ) -> None:
-    """As `add_predictions` for a few rows: a batch is one row in all the trees.
+    """As `add_predictions` for a few rows: a batch is one row in all the trees, which tag it.
 
-    `batch` is scratch of shape (2, trees + LIST_PADDING), and its entries are `child << 32 | tree`.
     The arrays of `Trees` come apart because Numba takes longer to unpack a tuple.
     """
-    active, finished, n_trees = batch[0], batch[1], offsets.shape[0] - 1
+    children, tags, n_trees = batch[CHILDREN], batch[TAGS], offsets.shape[0] - 1
     for row in range(values.shape[0]):
         for tree in range(n_trees):
-            active[tree] = (int64(splits[uint64(offsets[tree, 0])].left) << 32) | tree
-        n_active, n_finished = retire_finished(active, n_trees, finished, 0)
+            children[tree], tags[tree] = splits[uint64(offsets[tree, 0])].left, tree
+        n_active, n_finished = n_trees, 0
         while n_active:
-            for index in range(n_active):
-                tree = uint64(active[index] & LOW_HALF)
-                split = splits[uint64(offsets[tree, 0] + (active[index] >> 32))]
-                child = next_child(split, category_bitsets[uint64(offsets[tree, 2]) :], values[row])
-                active[index] = (child << 32) | int64(tree)
-            n_active, n_finished = retire_finished(active, n_active, finished, n_finished)
-        leaves = active  # in the order of the trees, as every other path adds them
+            n_active, n_finished = retire_finished(batch, n_active, n_finished)
+            for index in range(uint64(n_active)):
+                tree = uint32(tags[index])
+                split = splits[uint64(offsets[tree, 0] + children[index])]
+                bitsets = category_bitsets[uint64(offsets[tree, 2]) :]
+                children[index] = next_child(split, bitsets, values[row])
+        leaves = children  # in the order of the trees, as every other path adds them
         for index in range(n_trees):
-            tree = uint64(finished[index] & LOW_HALF)
-            leaves[tree] = leaf = offsets[tree, 1] + ~(finished[index] >> 32)
-            vector.prefetch(leaf_values, leaf)
+            tree = uint32(batch[FINISHED_TAGS, index])
+            leaves[tree] = ~batch[LEAVES, index]
+            vector.prefetch(leaf_values, offsets[tree, 1] + leaves[tree])
         for tree in range(n_trees):
-            add_leaf(leaf_values, leaves[tree], hard_vote, totals[row])
-
-
-@cpu_kernel
-def find_leaves(trees: Trees, values: Array, batch: Int64Array, leaves: Int64Array) -> None:
-    """Write the depth-first number of the leaf for `values[row]` to `leaves[tree, row]`."""
-    active, finished = batch[0], batch[1]
-    for tree in range(leaves.shape[0]):
-        splits, _, category_bitsets = parts_of(trees, tree)
-        counters = leaves[tree]
-        for start in range(0, values.shape[0], BATCH_ROWS):
-            rows = range(start, min(start + BATCH_ROWS, values.shape[0]))
-            for row in rows:
-                active[row - start], counters[row] = (int64(splits[0].left) << 32) | row, 0
-            n_active, _ = retire_finished(active, len(rows), finished, 0)
-            while n_active:
-                for index in range(n_active):
-                    split_index, row = active[index] >> 32, uint64(active[index] & LOW_HALF)
-                    split = splits[uint64(split_index)]
-                    left = goes_left(split, category_bitsets, values[row])
-                    counters[row] = advance_leaf_counter(counters[row], split_index, left)
-                    child = child_on(split, left)
-                    active[index] = (child << 32) | int64(row)
-                    vector.prefetch(splits, child)
-                n_active, _ = retire_finished(active, n_active, finished, 0)
-            for row in rows:
-                leaves[tree, row] = depth_first_number(counters[row])
-
-
-class _Partitioned(NamedTuple):
-    """Eight entries, with those of each kind moved to the front of a vector."""
-
-    active: ScalarOrVector
-    finished: ScalarOrVector
-    n_active: int
-    n_finished: int
-
-
-@inline_function
-def retire_finished(
-    active: Int64Array, n_active: int, finished: Int64Array, n_finished: int
-) -> tuple[int, int]:
-    """Move the entries that are at a leaf to `finished`. Returns the new lengths of both lists."""
-    lengths = (0, n_finished)
-    for start in range(0, n_active, LIST_PADDING):
-        # All the loads come first: they would wait for each store whose address is not yet known.
-        first = _partition(active, start, n_active)
-        second = _partition(active, start + vector.WIDTH, n_active)
-        third = _partition(active, start + 2 * vector.WIDTH, n_active)
-        fourth = _partition(active, start + 3 * vector.WIDTH, n_active)
-        lengths = _append(first, active, finished, lengths)
-        lengths = _append(second, active, finished, lengths)
-        lengths = _append(third, active, finished, lengths)
-        lengths = _append(fourth, active, finished, lengths)
-    return lengths
-
-
-@inline_function
-def _partition(active: Int64Array, start: int, n_active: int) -> _Partitioned:
-    entries, inside = vector.load(active, start), vector.iota() < n_active - start
-    at_split = vector.bitmask(inside & (entries >= 0))
-    at_leaf = vector.bitmask(inside & (entries < 0))
-    return _Partitioned(
-        vector.permute(entries, set_bits(at_split)),
-        vector.permute(entries, set_bits(at_leaf)),
-        vector.count_bits(at_split),
-        vector.count_bits(at_leaf),
-    )
-
-
-@inline_function
-def _append(
-    entries: _Partitioned, active: Int64Array, finished: Int64Array, lengths: tuple[int, int]
-) -> tuple[int, int]:
-    n_active, n_finished = lengths
-    vector.store(active, n_active, entries.active)
-    vector.store(finished, n_finished, entries.finished)
-    return n_active + entries.n_active, n_finished + entries.n_finished
+            add_leaf(leaf_values, offsets[tree, 1] + leaves[tree], hard_vote, totals[row])

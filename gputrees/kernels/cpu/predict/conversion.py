@@ -1,0 +1,116 @@
+"""When to list the tops of a model's trees, how far down, and which tables should use them."""
+
+import math
+
+import numpy as np
+
+from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, new_search_table
+from gputrees.kernels.cpu.predict.shallow_trees import ShallowTrees, to_shallow_trees
+from gputrees.kernels.cpu.predict.tiles import Tile, new_tile
+from gputrees.kernels.cpu.predict.tops import MOST_EXITS, Tops, find_tops
+from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
+from gputrees.kernels.layout.arrays import ceil_div
+from gputrees.kernels.layout.trees import FIRST_SPLIT, Trees
+
+# Costs in nanoseconds on one core, roughly.
+STEP = 1.7  # of a row, down one split
+LEAF = 4.0  # of a row in a tree that is traversed, beside its steps
+_TEST = 3.5  # of a split, on a tile
+_BINNING_VALUE = 2.0
+_STARTING_TILES = 20_000
+_LISTING_SPLIT, _LISTING_MODEL = 40, 100_000
+_LOADING_KERNELS = 2_000_000
+
+_LEAST_ROWS = TILE_ROWS // 16  # fewer would never repay a whole tile
+
+
+class ConversionCost:
+    """What converting the trees costs, less what it would have saved so far."""
+
+    def __init__(self, cost: float) -> None:
+        self._remaining = cost
+
+    def is_repaid_with(self, saving: float) -> bool:
+        """Count one more call's saving, and say whether it should use the converted trees."""
+        self._remaining -= max(saving, 0)
+        return saving > 0 and self._remaining <= 0
+
+
+_kernels_cost = ConversionCost(_LOADING_KERNELS)  # once for the process
+
+
+class ConvertedTrees:
+    """A model's tops, and what is made from them when it is first needed."""
+
+    def __init__(self, trees: Trees, tops: Tops) -> None:
+        self.tops, self._trees = tops, trees
+        self._search_tables: dict[np.dtype, BinSearchTable] = {}
+        self._shallow_trees: dict[int, ShallowTrees | None] = {}
+        is_whole = len(tops.exits) == len(trees.splits)
+        self._saved = tops.steps * STEP + is_whole * (len(trees.offsets) - 1) * LEAF  # of a row
+        self._tile_cost = len(tops.exits) * _TEST * (3 if len(trees.category_bitsets) else 1)
+
+    def cost(self, n_rows: int) -> float:
+        """Of running the tops on that many rows."""
+        binning = n_rows * len(self.tops.inputs.keys) * _BINNING_VALUE
+        return _STARTING_TILES + binning + ceil_div(n_rows, TILE_ROWS) * self._tile_cost
+
+    def saving(self, n_rows: int) -> float:
+        """Over traversal from the roots."""
+        return n_rows * self._saved - self.cost(n_rows)
+
+    def new_tile(self, dtype: np.dtype) -> Tile:
+        """For values of that dtype."""
+        if dtype not in self._search_tables:
+            self._search_tables[dtype] = new_search_table(self.tops.bin_edges, dtype)
+        return new_tile(self.tops, self._search_tables[dtype])
+
+    def shallow_trees(self, n_columns: int) -> ShallowTrees | None:
+        """None unless the trees are all top, and add to few of the `n_columns` outputs."""
+        if n_columns not in self._shallow_trees:
+            self._shallow_trees[n_columns] = to_shallow_trees(self._trees, self.tops, n_columns)
+        return self._shallow_trees[n_columns]
+
+
+class Converter:
+    """Lists as much of the trees as the rows so far repay, and more of them as more rows come."""
+
+    def __init__(self, trees: Trees) -> None:
+        self._trees, self._n_trees = trees, len(trees.offsets) - 1
+        self._n_rows, self._least_share = 0, math.inf
+        self.converted: ConvertedTrees | None = None
+        self.steps = self._n_trees * math.log2(len(trees.splits) / self._n_trees + 1)  # of a row
+
+    def converted_for(self, shape: tuple[int, int], n_threads: int) -> ConvertedTrees | None:
+        """None if traversal is quicker for a table of this shape, which counts as predicted."""
+        n_rows, n_features = shape
+        if n_rows < _LEAST_ROWS:
+            return None
+        self._n_rows += n_rows
+        # The other threads wait while one lists the splits.
+        split_cost = _TEST / TILE_ROWS + _LISTING_SPLIT * n_threads / self._n_rows  # of a row
+        least_share = 0.0 if self._are_worth_listing_whole(split_cost) else split_cost / STEP
+        if 2 * least_share < self._least_share:
+            saved = self._estimate_saving(least_share, split_cost, n_features)
+            is_repaid = self._n_rows * saved > _LISTING_MODEL * n_threads
+            if is_repaid and _kernels_cost.is_repaid_with(n_rows * saved):
+                tops = find_tops(self._trees, n_features, least_share)
+                self.converted = ConvertedTrees(self._trees, tops) if tops else self.converted
+                self._least_share = least_share
+        converted = self.converted
+        return converted if converted and converted.saving(n_rows) > 0 else None
+
+    def _are_worth_listing_whole(self, split_cost: float) -> bool:
+        """Their rare splits are, if that spares traversal altogether."""
+        sizes = np.diff(self._trees.offsets[:, FIRST_SPLIT])
+        is_cheap = len(self._trees.splits) * split_cost < self._n_trees * (LEAF + 2 * STEP)
+        return is_cheap and sizes.max() <= MOST_EXITS
+
+    def _estimate_saving(self, least_share: float, split_cost: float, n_features: int) -> float:
+        """Of a row, as if the trees were balanced."""
+        n_splits = len(self._trees.splits)
+        if least_share:
+            n_splits = min(n_splits, int(self._n_trees / least_share))
+        saved = self._n_trees * math.log2(n_splits / self._n_trees + 1) * STEP
+        saved += 0 if least_share else self._n_trees * LEAF
+        return saved - n_splits * split_cost - min(n_features, n_splits) * _BINNING_VALUE
