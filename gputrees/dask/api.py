@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import dask
@@ -16,6 +17,7 @@ from gputrees.dask.tasks import keep_busy
 from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.estimators.eval_sets import Rows, named_sets
+from gputrees.estimators.ranker import HistGradientBoostingRanker
 from gputrees.estimators.sklearn_private import is_scorer
 from gputrees.kernels.layout.arrays import Array
 
@@ -41,6 +43,11 @@ def fit(
     """
     if not isinstance(estimator, TreeEstimator):
         raise TypeError(f"This takes a gputrees estimator, not a {type(estimator).__name__}.")
+    if isinstance(estimator, HistGradientBoostingRanker):
+        raise ValueError(
+            "A ranker cannot be fitted with Dask: it needs each query's rows in one place. Fit it "
+            "on one machine; gputrees.dask.predict then takes it."
+        )
     _refuse_what_needs_all_rows(estimator.get_params(deep=False))
     client = client or default_client()
     validation = {
@@ -84,8 +91,12 @@ def _by_rows(X: Any) -> Any:
     return X.rechunk({1: -1}) if isinstance(X, da.Array) and X.numblocks[1] > 1 else X
 
 
-def predict(model: TreeEstimator, X: Any) -> Any:
-    """Lazily: a Dask array for an array, and a series or frame with the same index for a frame."""
+def predict(model: TreeEstimator, X: Any, *, offset: Any = None) -> Any:
+    """Lazily: a Dask array for an array, and a series or frame with the same index for a frame.
+
+    A booster's `offset` is one number; or for an array, an array with the same rows; or for a
+    frame, the name of its column of offsets, or a list of those names for several classes.
+    """
     model, labels = fitted(model), getattr(model, "_class_lists", [np.empty(0)])
     if is_classifier(model):
         example = model._labels([np.zeros(0, int)] * len(labels))
@@ -93,36 +104,52 @@ def predict(model: TreeEstimator, X: Any) -> Any:
         example = np.empty(0, int)
     else:
         example = model._decode_targets(np.empty((0, model.n_outputs_)))
-    return _lazily(model, "predict", X, example, None)
+    return _lazily(model, "predict", X, offset, example, None)
 
 
-def predict_proba(model: TreeEstimator, X: Any) -> Any:
+def predict_proba(model: TreeEstimator, X: Any, *, offset: Any = None) -> Any:
     """As `predict`, with a column for each class."""
     if not is_classifier(fitted(model)) or model.n_outputs_ > 1:
         raise TypeError("predict_proba takes a classifier with one output.")
-    return _lazily(model, "predict_proba", X, np.empty((0, len(model.classes_))), model.classes_)
+    example = np.empty((0, len(model.classes_)))
+    return _lazily(model, "predict_proba", X, offset, example, model.classes_)
 
 
-def _lazily(model: TreeEstimator, method: str, X: Any, example: Array, columns: Array) -> Any:
+def _lazily(
+    model: TreeEstimator, method: str, X: Any, offset: Any, example: Array, columns: Array
+) -> Any:
     X, shared = _by_rows(X), dask.delayed(copy.copy(model), pure=False, traverse=False)
     apply = partial(_apply, method=method, example=example)
     if isinstance(X, da.Array):
         shape = (
             {"drop_axis": 1} if example.ndim == 1 else {"chunks": (X.chunks[0], example.shape[1:])}
         )
-        return X.map_blocks(apply, shared, meta=example, **shape)
-    label = partial(_with_index, apply=apply, columns=columns)
+        return X.map_blocks(apply, shared, _in_blocks_of(X, offset), meta=example, **shape)
+    if not (offset is None or isinstance(offset, Real | str | list)):
+        raise TypeError(
+            "Dask may put a separate column's rows in another order, so name a column of X: "
+            "predict(model, X.assign(log_exposure=...), offset='log_exposure')."
+        )
+    label = partial(_with_index, offset=offset, apply=apply, columns=columns)
     return X.map_partitions(label, shared, meta=label(X._meta, None))
 
 
-def _apply(block: Any, model: Any, method: str, example: Array) -> Array:
-    return to_host(getattr(model, method)(block)) if block.shape[0] else example
+def _in_blocks_of(X: Any, offset: Any) -> Any:
+    if not np.ndim(offset):
+        return offset
+    offset = da.asarray(offset)
+    return (offset[:, None] if offset.ndim == 1 else offset).rechunk((X.chunks[0], -1))
 
 
-def _with_index(frame: Any, model: Any, apply: Any, columns: Array) -> Any:
+def _apply(block: Any, model: Any, offset: Any, method: str, example: Array) -> Array:
+    keywords = {} if offset is None else {"offset": offset}
+    return to_host(getattr(model, method)(block, **keywords)) if block.shape[0] else example
+
+
+def _with_index(frame: Any, model: Any, offset: Any, apply: Any, columns: Array) -> Any:
     import pandas
 
-    found = apply(frame, model)
+    found = apply(frame, model, frame[offset] if isinstance(offset, str | list) else offset)
     if found.ndim == 1:
         return pandas.Series(
             found, frame.index, found.dtype if found.dtype == object else None, "prediction"

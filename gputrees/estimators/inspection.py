@@ -1,7 +1,7 @@
 """What explanations, exports and plots may ask of an estimator. They use none of its privates."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,14 +10,18 @@ from sklearn.metrics import check_scoring
 
 from gputrees.backend.selection import host_backend
 from gputrees.data.arrays import to_host
+from gputrees.data.dataset import Dataset
+from gputrees.data.targets import offsets_of_rows
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.estimators.base_forest import BaseForest
 from gputrees.estimators.base_tree import BaseTree
 from gputrees.estimators.isolation_forest import IsolationForest
 from gputrees.estimators.mixins import Classifier
+from gputrees.estimators.ranker import HistGradientBoostingRanker
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array
 from gputrees.model.fitted import FittedModel
+from gputrees.training.boosting.offsets import best_baseline
 
 
 def fitted_model(estimator: TreeEstimator) -> FittedModel:
@@ -54,11 +58,18 @@ class Inspector:
     """An estimator's `model`, and its own ways of reading rows and of predicting.
 
     *Values* are rows as the schema encodes them. *Targets* are [row, output], with a class as its
-    index, or -1 if the model does not know it. *Raw scores* come before the link.
+    index, or -1 if the model does not know it. *Raw scores* come before the link. Any
+    `offset` and `qid` are those of the rows that it will be given.
     """
 
-    def __init__(self, estimator: TreeEstimator) -> None:
-        self.estimator, self.model = estimator, fitted_model(estimator)
+    def __init__(self, estimator: TreeEstimator, offset: Any = None, qid: Any = None) -> None:
+        self.model, self.has_offset, self._qid = fitted_model(estimator), offset is not None, qid
+        self.is_ranker = isinstance(estimator, HistGradientBoostingRanker)
+        if self.has_offset and self.model.kind != "booster":
+            raise TypeError(f"Only a booster takes an offset, not a {type(estimator).__name__}.")
+        if qid is not None and not self.is_ranker:
+            raise TypeError(f"Only a ranker takes qid, not a {type(estimator).__name__}.")
+        self.estimator = estimator._offset_by(offset) if self.has_offset else estimator
 
     def values_of(self, X: Any) -> Array:
         """Where `X` is, and sparse if it is."""
@@ -70,12 +81,22 @@ class Inspector:
 
     def first_scores(self, X: Any, n_rows: int) -> Float64Array:
         """[row, output column]: the raw scores that the trees add to."""
-        scores = (
-            self.model.baseline if self.model.init is None else self.estimator._init_raw_scores(X)
-        )
+        scores = self.model.baseline
         if self.model.kind == "booster":
-            scores = self.estimator._plus_offsets(scores, n_rows)
+            scores = self.estimator._plus_offsets(self.estimator._init_raw_scores(X), n_rows)
         return np.broadcast_to(scores, (n_rows, self.model.forest.n_columns))
+
+    def scores_without_trees(self, targets: Float64Array, weights: Float64Array) -> Float64Array:
+        """[row, output column]: the offsets, plus the constant that suits these rows best."""
+        offsets = offsets_of_rows(self.estimator._offsets, len(targets))
+        known = (targets >= 0).all(axis=1) if self.model.classes else slice(None)
+        no_table: Any = None
+        rows = Dataset(no_table, no_table, targets[known], (), weights[known], offsets[known])
+        return offsets + best_baseline(self.estimator._objective, rows)
+
+    def ndcg(self, targets: Float64Array, weights: Array) -> Callable[[Float64Array], float]:
+        """What a ranker's `score` would give, as a function of the raw scores."""
+        return self.estimator._ndcg(targets, weights, self._qid)
 
     def raw_scores(self, values: Array, first_scores: Float64Array) -> Float64Array:
         """[row, output column], on the host."""

@@ -104,14 +104,19 @@ def describe(
     *,
     scoring: Any = None,
     sample_weight: Any = None,
+    offset: Any = None,
+    qid: Any = None,
 ) -> Description:
     """Settings, size, scores, main columns and rules, and warnings.
 
     Rows that were not used in training tell most. The scores are the model's own loss and those
     that suit its task, each beside that of a constant prediction. `scoring` adds a scorer of
     scikit-learn's, or a list of them. `sample_weight` weighs the rows in scores and rules.
+
+    A booster that was fitted with an `offset` needs that of these rows, which the constant
+    prediction then gets too. A ranker needs their `qid` to be scored.
     """
-    inspector = Inspector(model)
+    inspector = Inspector(model, offset, qid)
     if X is None and y is not None:
         raise ValueError("describe needs X as well as y.")
     if y is None and not (scoring is None and sample_weight is None):

@@ -171,7 +171,10 @@ def _no_better_than_constant(
     if not labelled or not assessment or labelled.n_rows < _LEAST_ROWS:
         return None
     loss = assessment.loss
-    if not loss.constant or loss.value < 0.99 * loss.constant:
+    if not loss.constant:
+        return None
+    ratio = loss.value / loss.constant
+    if ratio > 1 if labelled.inspector.is_ranker else ratio < 0.99:
         return None
     figures = f"{loss.name}: {loss.value:.3g} against {loss.constant:.3g}"
     default = assessment.default
@@ -220,8 +223,11 @@ def _overfitting(inspector: Inspector, fresh: Assessment | None) -> str | None:
 def _too_many_rounds(inspector: Inspector, fresh: Evidence | None) -> str | None:
     if fresh and fresh.targets is not None:
         stages = inspector.staged_raw_scores(fresh.X)
-        by_row = (row_losses(inspector, raw, fresh.targets) for raw in stages)
-        losses = np.array([np.average(terms, weights=fresh.weights) for terms in by_row])
+        if inspector.is_ranker:
+            losses = -np.array(list(map(inspector.ndcg(fresh.targets, fresh.weights), stages)))
+        else:
+            by_row = (row_losses(inspector, raw, fresh.targets) for raw in stages)
+            losses = np.array([np.average(terms, weights=fresh.weights) for terms in by_row])
         margin = 0.05 + 1 / np.sqrt(fresh.n_rows)
     else:
         losses, margin = np.nan_to_num(-inspector.validation_scores(), nan=np.inf), 0.05

@@ -1,5 +1,6 @@
 """A model's predictions for the rows that `describe` is given, a block of rows at a time."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -37,12 +38,21 @@ class Evidence:
         self.are_training_rows = self.targets is not None and inspector.are_training_rows(
             self.values, self.targets
         )
-        self._first_scores = inspector.first_scores(X, self.n_rows)
+        self.has_trees, self.first_scores = True, inspector.first_scores(X, self.n_rows)
         self._rows_at_once = max(_SCORES_AT_ONCE // inspector.model.forest.n_columns, 1)
 
     def raw_scores(self, rows: slice | Int64Array) -> Float64Array:
         """[row, output column]"""
-        return self.inspector.raw_scores(self.values[rows], self._first_scores[rows])
+        if not self.has_trees:
+            return self.first_scores[rows]
+        return self.inspector.raw_scores(self.values[rows], self.first_scores[rows])
+
+    def without_trees(self, targets: Float64Array) -> "Evidence":
+        """The same rows, as their offsets and the best constant would predict them."""
+        bare = copy.copy(self)
+        bare.first_scores = self.inspector.scores_without_trees(targets, self.weights)
+        bare.has_trees = False
+        return bare
 
     def blocks(self) -> Iterator[tuple[slice, Float64Array]]:
         """Runs of rows, with their raw scores."""

@@ -32,14 +32,37 @@ class Score(NamedTuple):
 class Assessment(NamedTuple):
     """How a model does on some rows."""
 
-    loss: Score  # the one that it was trained on, or the nearest
+    loss: Score  # the one that it was trained on, or the nearest; a ranker's NDCG
     default: Score  # what the estimator's `score` gives
     others: list[Score]
     auc: float | None = None
 
+    def scores(self) -> list[Score]:
+        """The loss, the default and the others."""
+        return [self.loss, self.default, *self.others]
+
 
 def assess(evidence: Evidence, targets: Float64Array) -> Assessment:
-    """`targets` are the evidence's."""
+    """`targets` are the evidence's. The constant prediction gets any offsets too."""
+    found = _assess(evidence, targets)
+    if not evidence.inspector.has_offset:
+        return found
+    bare = _assess(evidence.without_trees(targets), targets)
+    loss, default, *others = (
+        score._replace(constant=other.value)
+        for score, other in zip(found.scores(), bare.scores(), strict=True)
+    )
+    return Assessment(loss, default, others, found.auc)
+
+
+def _assess(evidence: Evidence, targets: Float64Array) -> Assessment:
+    if evidence.inspector.is_ranker:
+        ndcg, raw = (
+            evidence.inspector.ndcg(targets, evidence.weights),
+            evidence.raw_scores(slice(None)),
+        )
+        score = Score(evidence.inspector.estimator.scoring.upper(), ndcg(raw), ndcg(0 * raw))
+        return Assessment(score, score, [])
     if evidence.inspector.model.classes:
         return _assess_classifier(evidence, targets.astype(np.int64))
     predicted = evidence.inspector.predictions(evidence.raw_scores(slice(None)))
@@ -162,13 +185,15 @@ def _assess_classifier(evidence: Evidence, labels: Int64Array) -> Assessment:
 
 
 def _loss_of(inspector: Inspector, targets: Float64Array) -> tuple[str, float]:
-    """A regressor's loss, and the quantile that minimizes it, if any does."""
+    """A regressor's loss, and its quantile or its power if it has one."""
     estimator = inspector.estimator
     loss = getattr(estimator, "loss", None) or getattr(estimator, "criterion", None)
     if loss == "quantile":
         return loss, getattr(estimator, "quantile", None) or estimator.alpha
     if loss in ("absolute_error", "huber"):
         return "absolute_error", 0.5
+    if loss == "tweedie" and (targets.min() > 0 or (targets.min() == 0 and estimator.power < 2)):
+        return loss, estimator.power
     if loss == "gamma" and targets.min() > 0:
         return loss, np.nan
     if (loss == "poisson" or inspector.model.link == "exp") and targets.min() >= 0:
@@ -179,20 +204,23 @@ def _loss_of(inspector: Inspector, targets: Float64Array) -> tuple[str, float]:
 def _regression_loss(
     inspector: Inspector, targets: Float64Array, predicted: Float64Array, weights: Float64Array
 ) -> Score:
-    loss, quantile = _loss_of(inspector, targets)
-    if np.isnan(quantile):
+    loss, parameter = _loss_of(inspector, targets)
+    if loss not in ("quantile", "absolute_error"):
         constant = np.average(targets, axis=0, weights=weights)
     else:
-        constant = np.quantile(targets, quantile, axis=0, weights=weights, method="inverted_cdf")
+        constant = np.quantile(targets, parameter, axis=0, weights=weights, method="inverted_cdf")
     values = [
-        float(np.average(regression_terms(loss, quantile, targets, guess).mean(axis=1), 0, weights))
+        float(
+            np.average(regression_terms(loss, parameter, targets, guess).mean(axis=1), 0, weights)
+        )
         for guess in (predicted, constant)
     ]
     if loss == "squared_error":
         return Score("Root mean squared error", values[0] ** 0.5, values[1] ** 0.5)
     names = {
         "absolute_error": "Mean absolute error",
-        "quantile": f"Pinball loss at {quantile:g}",
+        "quantile": f"Pinball loss at {parameter:g}",
+        "tweedie": f"Tweedie deviance of power {parameter:g}",
         "poisson": "Poisson deviance",
         "gamma": "Gamma deviance",
     }

@@ -28,16 +28,20 @@ def permutation_importance(
     random_state: Any = None,
     sample_weight: Any = None,
     out_of_bag: bool = False,
+    offset: Any = None,
+    qid: Any = None,
 ) -> Bunch:
     """scikit-learn's function of this name, with the same shuffles for a seed, on the CPU.
 
     With `out_of_bag`, `X` and `y` are a forest's training rows, and each is predicted by the trees
     that did not draw it. Returns `importances` of shape (n_features, n_repeats), their
     `importances_mean` and `importances_std`, and `feature_names`.
+
+    A booster's `offset` and a ranker's `qid` stay with their rows.
     """
-    inspector = Inspector(model)
+    inspector = Inspector(model, offset, qid)
     fitted = inspector.model
-    fitted.require_baseline()
+    fitted.refuse_init()
     if not isinstance(n_repeats, Integral) or n_repeats < 1:
         raise ValueError(f"n_repeats must be a positive integer, not {n_repeats!r}.")
     values = by_row(to_host(inspector.values_of(X)))
@@ -50,10 +54,11 @@ def permutation_importance(
     rows = slice(None) if n_voters.all() else n_voters > 0
     weights = None if sample_weight is None else to_host(read_weights(sample_weight, n_rows))[rows]
     scored_values, targets = values[rows], targets[rows]
+    first_scores = inspector.first_scores(X, n_rows)[rows, None]
 
     def scores(sums: Float64Array) -> Float64Array:
         """For each repeat in `sums[row, repeat, output column]`."""
-        raw = sums[rows] / n_voters[rows, None, None] + fitted.baseline
+        raw = sums[rows] / n_voters[rows, None, None] + first_scores
         if scoring is None:
             return default_scores(inspector, raw, targets, weights)
         repeats = raw.swapaxes(0, 1)

@@ -1,4 +1,4 @@
-"""Accuracy or R² straight from a model's raw scores, and how a score grows with the trees."""
+"""Accuracy, R² or NDCG straight from a model's raw scores, and how a score grows with the trees."""
 
 from typing import Any
 
@@ -23,6 +23,8 @@ def default_scores(
     inspector: Inspector, raw: Float64Array, targets: Float64Array, weights: Float64Array | None
 ) -> Float64Array:
     """What the estimator's `score` would give for each version of `raw[row, version, column]`."""
+    if inspector.is_ranker:
+        return np.array(list(map(inspector.ndcg(targets, weights), raw.swapaxes(0, 1))))
     if inspector.model.classes:
         return np.average(_are_right(inspector.model, raw, targets), axis=0, weights=weights)
     predicted = inspector.predictions(raw.reshape(-1, raw.shape[2])).reshape(raw.shape)
@@ -48,13 +50,21 @@ def _are_right(model: FittedModel, raw: Float64Array, targets: Float64Array) -> 
     return are_right
 
 
-def scores_by_trees(model: TreeEstimator, X: Any, y: Any, *, scoring: Any = None) -> Float64Array:
+def scores_by_trees(
+    model: TreeEstimator,
+    X: Any,
+    y: Any,
+    *,
+    scoring: Any = None,
+    offset: Any = None,
+    qid: Any = None,
+) -> Float64Array:
     """The score with only the first 1, 2, ... trees, or rounds of boosting.
 
     `scoring` is the name of a scorer of scikit-learn's, or a function like one. By default the
-    score is `model.score(X, y)`.
+    score is that of `model.score`, which also says what `offset` and `qid` are.
     """
-    inspector = Inspector(model)
+    inspector = Inspector(model, offset, qid)
     values = inspector.values_of(X)
     targets, scores = inspector.targets_of(y, values.shape[0]), []
     for raw in inspector.staged_raw_scores(X):

@@ -99,6 +99,10 @@ class FittedModel:
                 "This model was fitted with an offset, and none can be given here. Use "
                 "model.with_offset(0), which for a log exposure predicts for one unit of exposure."
             )
+        self.refuse_init()
+
+    def refuse_init(self) -> None:
+        """Refuse a model whose predictions depend on its columns other than through its trees."""
         if self.init is not None:
             raise ValueError(
                 f"This model adds its trees to the predictions of init={self.init!r}, which "

@@ -122,10 +122,14 @@ def test_the_baseline_matches_the_classes_totals_whatever_the_offsets(n_classes,
 def test_validation_and_scorers_see_the_offsets():
     X, y, _, exposure = policies()
     offset = np.log(exposure)
-    model = regressor(scoring="neg_mean_poisson_deviance")
+    model = regressor(
+        scoring="neg_mean_poisson_deviance", eval_metric="mean_tweedie_deviance", power=1.2
+    )
     model.fit(X[:700], y[:700], offset=offset[:700], X_val=X, y_val=y, offset_val=offset)
-    deviance = mean_tweedie_deviance(y, model.predict(X, offset=offset), power=1)
-    assert model.validation_score_[-1] == pytest.approx(-deviance)
+    predicted, history = model.predict(X, offset=offset), model.evals_result_["validation"]
+    poisson, tweedie = (mean_tweedie_deviance(y, predicted, power=power) for power in (1, 1.2))
+    assert model.validation_score_[-1] == pytest.approx(-poisson)
+    assert history["mean_tweedie_deviance"][model.n_iter_ - 1] == pytest.approx(tweedie)
 
 
 def test_a_warm_start_with_offsets_is_one_long_fit():
@@ -168,6 +172,26 @@ def test_a_model_fitted_with_an_offset_never_predicts_without_one(tmp_path):
         with pytest.raises(ValueError, match="fitted with an offset"):
             call()
     assert loaded.fit(X, y).predict(X).shape == y.shape
+
+
+def test_explanations_give_the_trees_no_credit_for_the_offsets():
+    X, _, y, exposure = policies()
+    offset, explain = np.log(exposure), gputrees.explain
+    model = regressor("tweedie").fit(X, y, offset=offset)
+    description = explain.describe(model, X, y, offset=offset)
+    [name] = [name for name in description.scores if name.startswith("Tweedie deviance")]
+    flat = exposure * np.average(y / exposure, weights=exposure**0.5)
+    for scores, predicted in (
+        (description.scores, model.predict(X, offset=offset)),
+        (description.constant_scores, flat),
+    ):
+        assert scores[name] == pytest.approx(mean_tweedie_deviance(y, predicted, power=1.5))
+    curve = explain.scores_by_trees(model, X, y, offset=offset)
+    assert curve[-1] == pytest.approx(model.score(X, y, offset=offset))
+    assert explain.permutation_importance(model, X, y, offset=offset).importances_mean.argmax() == 0
+    shap = explain.shap_values(model.with_offset(0), X)
+    raw = model.predict_raw(X, offset=offset)
+    np.testing.assert_allclose(shap.base_values + shap.values.sum(axis=1) + offset, raw, atol=1e-9)
 
 
 def test_bad_offsets_are_refused():

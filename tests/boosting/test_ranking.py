@@ -196,6 +196,22 @@ def test_cross_validation_routes_qid():
     assert scores.min() > 0.95
 
 
+def test_explanations_score_a_ranker_by_its_ndcg():
+    (X, y, qid), explain = searches(seed=1), gputrees.explain
+    model = ranker().fit(*searches()[:2], qid=searches()[2])
+    ndcg, description = model.score(X, y, qid=qid), explain.describe(model, X, y, qid=qid)
+    assert description.scores == {"NDCG@10 on the rows given": pytest.approx(ndcg)}
+    assert description.constant_scores["NDCG@10 on the rows given"] < ndcg - 0.1
+    assert not description.warnings
+    assert explain.scores_by_trees(model, X, y, qid=qid)[-1] == pytest.approx(ndcg)
+    importances = explain.permutation_importance(model, X, y, qid=qid).importances_mean
+    assert importances[0] > 0.1 > 10 * abs(importances[1])
+    shap = explain.shap_values(model, X)
+    np.testing.assert_allclose(shap.base_values + shap.values.sum(axis=1), model.predict(X))
+    with pytest.raises(ValueError, match="needs qid"):
+        explain.describe(model, X, y)
+
+
 def test_bad_input_is_refused():
     X, y, qid = searches(10)
     with_gap = np.where(qid == 3, np.nan, qid)

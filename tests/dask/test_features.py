@@ -8,7 +8,7 @@ import gputrees
 from benchmarks.hard_tables import shops
 from tests.support.assertions import assert_same_model
 
-_, dd = map(pytest.importorskip, ("distributed", "dask.dataframe"))
+_, da, dd = map(pytest.importorskip, ("distributed", "dask.array", "dask.dataframe"))
 
 import gputrees.dask  # noqa: E402
 from tests.dask.clusters import threaded_client  # noqa: E402
@@ -38,6 +38,37 @@ def test_the_model_is_the_single_machines(estimator):
     assert_same_model(shared, single)
     if hasattr(single, "oob_score_"):
         assert shared.oob_score_ == single.oob_score_
+
+
+def test_offsets_stay_with_their_rows():
+    rng = np.random.default_rng(0)
+    X, _ = shops(rng, 20, 30)
+    offset = rng.normal(size=len(X))
+    y = rng.poisson(np.exp(offset))
+    single = gputrees.HistGradientBoostingRegressor(
+        "tweedie", max_iter=3, early_stopping=True, keep_best=False, random_state=0
+    ).fit(X, y, offset=offset)
+    numbers = rng.normal(size=(len(y), 2))
+    of_arrays = clone(single).fit(numbers, y, offset=offset)
+
+    with threaded_client(2, set_as_default=False) as client:
+        frame = dd.from_pandas(X.assign(known=offset), 3)
+        shared = gputrees.dask.fit(
+            clone(single), frame[list(X)], y, client=client, offset=frame.known
+        )
+        lazy = [
+            gputrees.dask.predict(shared, frame, offset="known"),
+            gputrees.dask.predict(of_arrays, da.from_array(numbers, 250), offset=offset),
+        ]
+        from_frame, from_array = client.gather(client.compute(lazy))
+        with pytest.raises(TypeError, match="name a column"):
+            gputrees.dask.predict(shared, frame, offset=frame.known)
+        with pytest.raises(ValueError, match="ranker cannot be fitted"):
+            gputrees.dask.fit(gputrees.HistGradientBoostingRanker(), frame, y, qid=y)
+
+    assert_same_model(shared, single)
+    np.testing.assert_array_equal(from_frame, single.predict(X, offset=offset))
+    np.testing.assert_array_equal(from_array, of_arrays.predict(numbers, offset=offset))
 
 
 def test_an_isolation_forest_is_the_single_machines():

@@ -207,3 +207,37 @@ def test_files_that_stopped_early_or_are_cut_short(tmp_path):
     path.write_text(text[: len(text) // 3])
     with pytest.raises(ValueError, match="cut short"):
         gputrees.import_model(path)
+
+
+@pytest.mark.parametrize(
+    ("source", "n_columns"),
+    [
+        (xgboost.XGBRegressor(**FEW, objective="reg:tweedie"), 1),
+        (xgboost.XGBClassifier(**FEW), 3),
+    ],
+)
+def test_an_offset_is_xgboosts_base_margin(source, n_columns):
+    X, y = noisy_table(300, 3, 3)
+    margin = np.random.default_rng(0).normal(size=(300, n_columns)).squeeze()
+    source = clone(source).fit(X, y, base_margin=margin)
+    model, method = gputrees.import_model(source), "predict_proba" if n_columns > 1 else "predict"
+    found, expected = getattr(model, method), getattr(source, method)
+    np.testing.assert_allclose(found(X, offset=margin), expected(X, base_margin=margin), rtol=1e-5)
+    np.testing.assert_allclose(found(X), expected(X), rtol=1e-5)
+
+
+def test_an_offset_is_lightgbms_init_score():
+    X, y = noisy_table(300, 3, 3)
+    start = np.random.default_rng(0).normal(size=300)
+    source = lightgbm.LGBMRegressor(**QUIET, objective="tweedie").fit(X, y, init_score=start)
+    raw = gputrees.import_model(source).predict_raw(X, offset=start)
+    np.testing.assert_allclose(raw, start + source.predict(X, raw_score=True), atol=1e-12)
+
+
+@pytest.mark.parametrize("source", [xgboost.XGBRanker(**FEW), lightgbm.LGBMRanker(**QUIET)])
+def test_a_ranker_gives_its_sources_scores(source):
+    X, y = noisy_table(300, 3, 3)
+    source = clone(source).fit(X, y, group=[10] * 30)
+    np.testing.assert_allclose(
+        gputrees.import_model(source).predict(X), source.predict(X), atol=1e-6
+    )
