@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _ALLOCATING = {"error_model": "numpy", **numba_private.WITH_REFERENCE_COUNTS}
 # Hot kernels never allocate, so they can do without Numba's atomic reference counts.
 _NOT_ALLOCATING = {"error_model": "numpy", **numba_private.WITHOUT_REFERENCE_COUNTS}
-_CALLEE = _NOT_ALLOCATING | numba_private.CALLEE_PIPELINE
+_CALLEE = _NOT_ALLOCATING | numba_private.AS_CALLEE
 
 
 class _ThreadState(threading.local):
@@ -46,7 +46,7 @@ def noinline_function(function: Function) -> Function:
 
 def allocating_function(function: Function) -> Function:
     """As `noinline_function`, for CPU code that makes arrays."""
-    return cast(Function, register_jitable(forceinline=False, **_ALLOCATING)(function))
+    return cast(Function, register_jitable(forceinline=False, **_CALLEE | _ALLOCATING)(function))
 
 
 def cpu_kernel(function: Function) -> Function:
@@ -86,7 +86,7 @@ def abandon_compiling_when(stop: UInt8Array) -> None:
 
 def _entry_point(function: Function, options: dict[str, Any]) -> Any:
     with _jit_enabled():
-        jit = numba.njit(nogil=True, **numba_private.WITHOUT_C_WRAPPER, **options)
+        jit = numba.njit(nogil=True, **numba_private.AS_KERNEL, **options)
         return cached(jit(function))
 
 

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic, overload
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.jit.numba_private import WITHOUT_C_WRAPPER
+from gputrees.kernels.jit.numba_private import AS_CALLEE
 
 ScalarOrVector = Any  # a scalar, or a vector of lanes
 
@@ -100,7 +100,7 @@ def multiply_unfused(a: ScalarOrVector, b: ScalarOrVector) -> ScalarOrVector:
     return a * b
 
 
-@overload(multiply_unfused, target="cpu", jit_options={"forceinline": True, **WITHOUT_C_WRAPPER})
+@overload(multiply_unfused, target="cpu", jit_options={"forceinline": True, **AS_CALLEE})
 def _multiply_on_cpu(a: ScalarOrVector, b: ScalarOrVector) -> Any:
     return multiply_unfused
 

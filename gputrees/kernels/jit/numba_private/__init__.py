@@ -10,13 +10,32 @@ import inspect
 import operator
 import warnings
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
 
 from gputrees.kernels.jit.cache import KernelFiles
+
+# What the modules in this package take from each of `numba.core`'s.
+_NEEDED_BY_COMPILERS = {
+    "cgutils": "normalize_ir_text",
+    "codegen": """JITCPUCodegen.set_env JITCPUCodegen._pass_builder
+        JITCPUCodegen._function_pass_manager
+        JITCPUCodegen._module_pass_manager JITCodeLibrary._finalized JITCodeLibrary.add_ir_module
+        JITCodeLibrary._get_module_for_linking JITCodeLibrary._optimize_functions
+        JITCodeLibrary._optimize_final_module JITCodeLibrary.enable_object_caching""",
+    "compiler": "Compiler Flags.nrt Flags.forceinline",
+    "compiler_machinery": "LoweringPass PassManager register_pass",
+    "ir": "Arg Assign Expr.call Global",
+    "ir_utils": "build_definitions",
+    "registry": "cpu_target",
+    "targetconfig": "ConfigStack.enter",
+    "typed_passes": """InlineOverloads NativeLowering NoPythonBackend NopythonTypeInference
+        PreLowerStripPhis._strip_phi_nodes""",
+    "untyped_passes": """FixupArgs GenericRewrites IRProcessing ReconstructSSA
+        RewriteSemanticConstants TranslateByteCode dead_branch_prune""",
+}
 
 
 @functools.cache
@@ -56,48 +75,25 @@ def _option(name: str, value: bool, loss: str) -> dict[str, Any]:
     return {name: value} if is_known else {}
 
 
-def _callee_pipeline() -> dict[str, Any]:
-    """The option that chooses a cheaper compiler for functions that only kernels call.
-
-    Numba would optimise and assemble each of them, with all its callees, and then again at every
-    level above. Only the entry point's machine code ever runs, so only that is made.
-    """
+def _compiler(name: str) -> dict[str, Any]:
+    """The options that choose one of `compilers`, or none if Numba lacks what they build on."""
     loss = "compiling takes longer"
-    replaced = ("codegen", "_finalized", "_optimize_final_module", "_finalize_final_module")
-    codegen = _module_with(
-        "numba.core.codegen",
-        ("JITCPUCodegen.set_env", *(f"JITCodeLibrary.{name}" for name in replaced)),
-        loss,
-    )
-    compiler = _module_with("numba.core.compiler", ("Compiler",), loss)
-    if codegen is None or compiler is None:
-        return {}
-    parameters = list(inspect.signature(compiler.Compiler).parameters)
-    if parameters[:3] != ["typingctx", "targetctx", "library"]:
+    for module, names in _NEEDED_BY_COMPILERS.items():
+        if _module_with(f"numba.core.{module}", tuple(names.split()), loss) is None:
+            return {}
+    parameters = inspect.signature(importlib.import_module("numba.core.compiler").Compiler)
+    if list(parameters.parameters)[:3] != ["typingctx", "targetctx", "library"]:
         _warn_once("Compiler(typingctx, targetctx, library, ...)", loss)
         return {}
-
-    class LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[name-defined]
-        codegen = SimpleNamespace(set_env=lambda name, environment: None)
-
-        def _optimize_final_module(self) -> None:
-            pass
-
-        def _finalize_final_module(self) -> None:
-            self._finalized = True
-
-    class CalleeCompiler(compiler.Compiler):  # type: ignore[name-defined]
-        def __init__(self, typingctx: Any, targetctx: Any, library: Any, *rest: Any) -> None:
-            library = LinkOnlyLibrary(targetctx.codegen(), "callee")
-            super().__init__(typingctx, targetctx, library, *rest)
-
-    return {"pipeline_class": CalleeCompiler}
+    compilers = importlib.import_module(f"{__name__}.compilers")
+    return {"pipeline_class": getattr(compilers, name)}
 
 
 WITHOUT_REFERENCE_COUNTS = _option("_nrt", False, "kernels run more slowly")
 WITH_REFERENCE_COUNTS = _option("_nrt", True, "kernels run more slowly")
-WITHOUT_C_WRAPPER = _option("no_cfunc_wrapper", True, "compiling takes longer")
-CALLEE_PIPELINE = _callee_pipeline()
+_WITHOUT_C_WRAPPER = _option("no_cfunc_wrapper", True, "compiling takes longer")
+AS_CALLEE = _WITHOUT_C_WRAPPER | _compiler("CalleeCompiler")
+AS_KERNEL = _WITHOUT_C_WRAPPER | _compiler("KernelCompiler")
 
 _cgutils = _module_with(
     "numba.core.cgutils", ("do_boundscheck",), "NUMBA_BOUNDSCHECK does not cover vectors"
