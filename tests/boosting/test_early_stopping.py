@@ -82,7 +82,9 @@ def test_a_device_that_runs_ahead_gives_the_same_model(keep_best, monkeypatch):
         batches.append(len(numbers))
         return grow(self, numbers, watch_losses)
 
-    monkeypatch.setattr(LocalRounds, "rounds_per_call", 16)
+    for name, value in {"rounds_per_call": 16, "may_overshoot": True}.items():
+        fixed = property(lambda self, value=value: value, lambda self, other: None)
+        monkeypatch.setattr(LocalRounds, name, fixed)
     monkeypatch.setattr(LocalRounds, "grow_rounds", grow_rounds)
     assert_same_model(model.fit(X, noisy // 9), expected)
     np.testing.assert_array_equal(model.validation_score_, expected.validation_score_)

@@ -71,15 +71,14 @@ def test_a_worker_does_its_part_of_a_step_that_nobody_else_takes():
     assert run(barrier, 2, command, done, 1) == 0
 
 
-@pytest.mark.parametrize(("stop", "n_yields"), [(0, 999), (1, 0)])
-def test_an_idle_worker_leaves_and_does_so_at_once_when_the_pool_closes(
-    stop, n_yields, monkeypatch
-):
+def test_an_idle_worker_stays_until_the_barrier_is_stopped(monkeypatch):
     yields, barrier = [], new_state()[0]
-    monkeypatch.setattr(barrier_module, "_atomic_load", lambda array: array[0])
-    monkeypatch.setattr(barrier_module, "_yield_core", lambda: yields.append(1))
-    barrier.stop[0] = stop
-    assert (
-        wait_for_step(barrier, 0) == NO_STEP
-    )  # as plain Python, so that the yields can be counted
-    assert len(yields) == n_yields
+
+    def yield_core():
+        yields.append(1)
+        barrier.stop[0] = len(yields) == 5000
+
+    monkeypatch.setattr(barrier_module, "atomic_load", lambda array: array[0])
+    monkeypatch.setattr(barrier_module, "_yield_core", yield_core)
+    assert wait_for_step(barrier, 0) == NO_STEP  # as plain Python
+    assert len(yields) == 5000

@@ -54,7 +54,7 @@ class Workers:
 
     A KeyboardInterrupt inside `concurrent.futures` can leave its locks broken, or be lost in one of
     its finalizers. So every call into it holds Ctrl-C back until it returns, and none lasts long.
-    Use `wait` and `cancel` here in place of a future's methods.
+    Use `wait` and `cancel_or_wait` here in place of a future's methods.
     """
 
     def __init__(self, n_jobs: int | None) -> None:
@@ -88,10 +88,12 @@ class Workers:
                 deliver_interrupt()
             return future.result()
 
-    def cancel(self, future: Future) -> bool:
-        """Drop a call, unless it has begun; return whether it was dropped."""
-        with holding_interrupts():
-            return future.cancel()
+    def cancel_or_wait(self, futures: Iterable[Future]) -> None:
+        """Drop the calls that have not begun, and wait for the others."""
+        for future in futures:
+            with holding_interrupts():
+                if not future.cancel():
+                    self.wait(future)
 
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item], work: int

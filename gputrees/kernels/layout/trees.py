@@ -75,11 +75,12 @@ NO_BITSETS = np.empty(0, np.int64)
 
 def join_trees(trees: Sequence[Tree]) -> Trees:
     """Copy trees into one set of arrays."""
-    offsets = np.cumsum([(0, 0, 0), *(tuple(map(len, tree)) for tree in trees)], axis=0)
+    offsets = np.zeros((len(trees) + 1, 3), np.int64)
+    for field, parts in enumerate(zip(*trees, strict=True)):
+        offsets[1:, field] = np.cumsum(list(map(len, parts)))
     # As bytes: NumPy would copy records field by field.
     splits, leaf_values, category_bitsets = (
-        np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
-        for parts in zip(*trees, strict=True)
+        np.frombuffer(bytearray().join(parts), parts[0].dtype) for parts in zip(*trees, strict=True)
     )
     return Trees(splits, leaf_values, category_bitsets, offsets)
 

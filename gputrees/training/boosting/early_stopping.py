@@ -49,6 +49,17 @@ class EarlyStopping:
         reference = self._scores[-patience - 1]
         return not max(self._scores[-patience:]) > reference + self._tolerance(reference)
 
+    def least_rounds_left(self) -> int:
+        """How many more scores `add` takes at least, until it returns True."""
+        patience, n_scores = self._params.patience, len(self._scores)
+        best_later, least = -math.inf, patience
+        for index in reversed(range(max(n_scores - patience, 0), n_scores)):
+            score = self._scores[index]
+            if not best_later > score + self._tolerance(score):
+                least = index + patience + 1 - n_scores
+            best_later = max(best_later, score)
+        return least
+
     def _tolerance(self, reference: float) -> float:
         """A relative one is a fraction of what was gained, or of what is left if that is less."""
         if not self._params.tol_is_relative:

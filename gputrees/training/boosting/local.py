@@ -76,7 +76,9 @@ class ScoredDataset(NamedTuple):
         return self._replace(values=backend.upload(by_row(self.values)))
 
     def dense_on(self, backend: Backend) -> ScoredRows:
-        """With all its values in one array of a GPU, which may raise MemoryError."""
+        """With all its values in one array of a GPU, which may raise MemoryError; or resident."""
+        if backend.reads_host_tables:
+            return ScoredRows(self.resident(backend).values, self.scores)
         if device_id(self.values) is not None:
             return ScoredRows(backend.upload(self.values), self.scores)
         features = backend.xp.empty(self.values.shape, self.values.dtype)
@@ -141,22 +143,26 @@ class LocalRounds(Rounds):
         self._on_device: list[ScoredRows] = []  # if the builder keeps every score up to date
         needs_host = self._changes_leaves or self._objective.is_custom
         if isinstance(self._builder, MultiRoundBuilder) and not needs_host:
-            self._keep_on_device(self._builder, has_all_rows)
+            # The host prunes a tree only after its rows are gone, and so predicts them again.
+            self._keep_on_device(
+                self._builder, may_update if backend.reads_host_tables else has_all_rows
+            )
         else:
             for index in range(self._first_predicted, len(self._datasets)):
                 self._datasets[index] = self._datasets[index].resident(backend)
 
-    def _keep_on_device(self, builder: MultiRoundBuilder, has_all_rows: bool) -> None:
+    def _keep_on_device(self, builder: MultiRoundBuilder, finds_leaves: bool) -> None:
         """Let the builder run ahead. If the values do not fit, each round streams them instead."""
         training, *others = self._datasets
         with contextlib.suppress(MemoryError):
             first = (
                 ScoredRows(None, training.scores)
-                if has_all_rows
+                if finds_leaves
                 else training.dense_on(self._backend)
             )
             self._on_device = [first, *(dataset.dense_on(self._backend) for dataset in others)]
             self.rounds_per_call = builder.rounds_per_call
+            self.may_overshoot = not self._backend.reads_host_tables
 
     def _adapt_to_function(self) -> None:
         """Check a custom loss at the first raw scores, and fit `min_hessian` to its unit."""

@@ -81,7 +81,7 @@ def boost(
     numbers = range(len(earlier.trees) // rounds.n_trees, params.n_rounds)
     recorder = _Recorder(earlier.history, numbers.start, rounds, params)
     fit = BoostingFit(list(earlier.trees), recorder.history)
-    grown = _grow(rounds, numbers, params.evaluation)
+    grown = _grow(rounds, numbers, params.evaluation, recorder.stopping)
     with _progress_bar(params, len(numbers), rounds.devices) as bar:
         for number in numbers:
             for listener in params.listeners:
@@ -106,13 +106,16 @@ def boost(
 
 
 def _grow(
-    rounds: Rounds, numbers: range, evaluation: Evaluation | None
+    rounds: Rounds, numbers: range, evaluation: Evaluation | None, stopping: EarlyStopping | None
 ) -> Iterator[tuple[list[Tree], Values]]:
     """Each round's trees and metrics. A device may be some rounds ahead of the reader."""
-    size = 1 if evaluation and evaluation.needs_raw_scores else rounds.rounds_per_call
-    for start in range(0, len(numbers), size):
+    while numbers:
+        size = 1 if evaluation and evaluation.needs_raw_scores else rounds.rounds_per_call
+        if stopping and not rounds.may_overshoot:
+            size = min(size, stopping.least_rounds_left())
+        batch, numbers = numbers[:size], numbers[size:]
         trees, losses = rounds.grow_rounds(
-            numbers[start : start + size], evaluation is not None and evaluation.needs_losses
+            batch, evaluation is not None and evaluation.needs_losses
         )
         for index, of_round in enumerate(losses.tolist()):
             values = evaluation.measure(rounds, of_round) if evaluation else []

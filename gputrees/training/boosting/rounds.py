@@ -74,6 +74,7 @@ class Rounds(ABC):
 
     devices: str
     rounds_per_call = 1  # the most that `grow_rounds` should be asked for
+    may_overshoot = True  # whether rounds that early stopping drops cost less than shorter calls
 
     def __init__(self, inputs: BoostingInputs) -> None:
         self._params, self._objective = inputs.params, inputs.params.objective

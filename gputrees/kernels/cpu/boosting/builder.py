@@ -1,74 +1,158 @@
 """The CPU's `BoostingBuilder`."""
 
-from concurrent.futures import Future
-
 import numpy as np
 
-from gputrees.kernels.cpu.boosting.barrier import new_barrier
 from gputrees.kernels.cpu.boosting.feature_bundles import (
     bundle_features,
     bundle_sparse_features,
     for_another_tree,
 )
-from gputrees.kernels.cpu.boosting.gradients import CpuLosses
-from gputrees.kernels.cpu.boosting.leaf_wise import LEADER, run_thread
-from gputrees.kernels.cpu.boosting.workspace import new_round_context
+from gputrees.kernels.cpu.boosting.gradients import CpuLosses, new_loss_sums
+from gputrees.kernels.cpu.boosting.tasks import (
+    LEADER,
+    Tasks,
+    are_all_taken,
+    new_tasks,
+    run_thread,
+    with_more_room,
+)
+from gputrees.kernels.cpu.boosting.unsampled_rows import NO_VALUES, RawValues, raw_values_of
+from gputrees.kernels.cpu.boosting.workspace import RoundContext, new_round_context
+from gputrees.kernels.cpu.predict.predictor import Predictor
+from gputrees.kernels.host.boosted_tree import compact_trees
+from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.jit.interrupts import holding_interrupts
-from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
-from gputrees.kernels.layout.trees import Tree
+from gputrees.kernels.layout.arrays import Float64Array, ceil_div
+from gputrees.kernels.layout.boosting import SOFTMAX, BoostingContext, LossInputs
+from gputrees.kernels.layout.level_wise import ScoredRows
+from gputrees.kernels.layout.trees import FIRST_LEAF_VALUE, Tree, join_trees
 
 _VALUES_PER_THREAD = 20_000  # rows x bundles x trees of a round
+_SHARING_EXPONENT = 0.77  # n threads grow one tree about n ** this times as fast as one
+
+# Ctrl-C and the progress bar wait for a call, so it is sized to last about a tenth of a second.
+_NANOSECONDS_PER_CALL, _MOST_ROUNDS_PER_CALL = 100_000_000, 256
+_ROW_NANOSECONDS = 8  # for a tree, besides one for each bundle
+_MOST_KEPT_LEAVES = 1 << 21  # rows x trees, of a dataset whose loss is summed after each round
 
 
 class CpuBoostingBuilder(CpuLosses):
-    """With enough trees in a round, each thread grows whole ones. Otherwise all share each tree."""
+    """Threads form groups, and each group grows one tree at a time."""
 
     def __init__(
         self, boost: BoostingContext, scores: LossInputs, updates_scores: bool, workers: Workers
     ) -> None:
         super().__init__(boost, scores, workers)
-        self.updates_scores, n_trees = updates_scores, boost.newton.n_trees
+        self.updates_scores, self._n_trees = updates_scores, boost.newton.n_trees
         n_bins = np.diff(boost.forest.bin_edges.offsets)
         binned, min_samples_leaf = boost.forest.binned, boost.forest.params.min_samples_leaf
         if binned.sparse is not None and not binned.by_row.size:
             bundles = bundle_sparse_features(binned.sparse, n_bins, min_samples_leaf)
         else:
             bundles = bundle_features(binned, n_bins, workers)
-        n_values = scores.n_rows * len(bundles.n_bins) * n_trees
+        n_values = scores.n_rows * len(bundles.n_bins) * self._n_trees
         n_threads = max(min(workers.count, n_values // _VALUES_PER_THREAD), 1)
-        grows_whole_trees = n_trees % n_threads == 0 or n_trees >= 3 * n_threads
-        n_groups, self._n_parts = (n_threads, 1) if grows_whole_trees else (1, n_threads)
+        n_groups = count_groups(self._n_trees, n_threads)
+        self._n_parts = n_threads // n_groups
+        self._stop = aligned(1, np.uint8)  # ends the workers of every group
         self._groups = [
             new_round_context(
-                self._boost,
-                scores,
-                for_another_tree(bundles),
-                updates_scores,
-                self._n_parts,
-                workers.stop,
+                self._boost, scores, for_another_tree(bundles), self._n_parts, self._stop
             )
             for _ in range(n_groups)
         ]
-        self._claims = new_barrier(n_trees, workers.stop)  # on the trees of a round
-        self._worker_loops: dict[int, Future] = {}  # by part; they outlast a round
+        round_nanoseconds = self._n_trees * _tree_nanoseconds(self._groups[0]) // n_threads
+        self.rounds_per_call = min(
+            ceil_div(_NANOSECONDS_PER_CALL, max(round_nanoseconds, 1)), _MOST_ROUNDS_PER_CALL
+        )
 
     def grow_round(self, round_: int) -> list[Tree]:
         """Grow one tree for each output column, at the present scores."""
-        self._update_log_sum_exp(self._scores)
-        first_group, *other_groups = self._groups
-        arguments = (round_ * self._boost.newton.n_trees, self._claims)
-        workers = self._workers
-        if self._n_parts > 1:
-            with holding_interrupts():  # `done` takes a lock
-                for part in range(1, self._n_parts):
-                    if part not in self._worker_loops or self._worker_loops[part].done():
-                        self._worker_loops[part] = workers.submit(
-                            run_thread, first_group, part, *arguments
-                        )
-        leaders = [workers.submit(run_thread, group, LEADER, *arguments) for group in other_groups]
-        by_column = dict(run_thread(first_group, LEADER, *arguments))
-        for leader in leaders:
-            if not workers.cancel(leader):  # one that has not started would find every tree claimed
-                by_column.update(workers.wait(leader))
-        return [Tree(*by_column[column]) for column in sorted(by_column)]
+        return self._grow(range(round_, round_ + 1), self.updates_scores, NO_VALUES, False)[0]
+
+    def grow_rounds(
+        self, rounds: range, datasets: list[ScoredRows], sums_losses: bool
+    ) -> tuple[list[Tree], list[Float64Array]]:
+        """As `MultiRoundBuilder`. The datasets' features are any table that a `Predictor` takes."""
+        training, *others = datasets
+        values = NO_VALUES if training.features is None else raw_values_of(training.features)
+        if values is not None and not self._boost.newton.ccp_gain:
+            trees, training_sums = self._grow(rounds, True, values, sums_losses)
+        else:  # each round's trees must be finished before the rows can go down them
+            trees, each_round = [], []
+            for round_ in rounds:
+                trees += self._grow(range(round_, round_ + 1), False, NO_VALUES, False)[0]
+                each_round.append(self._add_rounds(trees[-self._n_trees :], training, sums_losses))
+            training_sums = np.concatenate(each_round)
+        sums = [training_sums, *(self._add_rounds(trees, other, sums_losses) for other in others)]
+        return trees, sums if sums_losses else []
+
+    def _grow(
+        self, rounds: range, updates_scores: bool, values: RawValues, sums_losses: bool
+    ) -> tuple[list[Tree], Float64Array]:
+        """The rounds' trees and, if asked, the training rows' partial losses after each round."""
+        sums = new_loss_sums(len(rounds) * sums_losses, self._scores)
+        groups = [
+            group._replace(updates_scores=updates_scores, values=values, loss_sums=sums)
+            for group in self._groups
+        ]
+        n_scoring = len(groups) if sums_losses or self._boost.newton.loss == SOFTMAX else 0
+        tasks = new_tasks(rounds, self._n_trees, groups, n_scoring, sums_losses)
+        self._run_threads(groups, tasks)
+        while not are_all_taken(tasks):
+            tasks = with_more_room(tasks)
+            self._run_threads(groups, tasks)
+        return compact_trees(self._boost, tasks.finished, 0), sums
+
+    def _run_threads(self, groups: list[RoundContext], tasks: Tasks) -> None:
+        """A thread that has not started by the end is dropped: the others have done its share."""
+        pool, self._stop[0] = self._workers, 0
+        try:
+            leaders = [pool.submit(run_thread, group, LEADER, tasks) for group in groups[1:]]
+            workers = [
+                pool.submit(run_thread, group, part, tasks)
+                for group in groups
+                for part in range(1, self._n_parts)
+            ]
+            run_thread(groups[0], LEADER, tasks)
+            pool.cancel_or_wait(leaders)
+        finally:
+            self._stop[0] = 1
+        pool.cancel_or_wait(workers)
+
+    def _add_rounds(
+        self, trees: list[Tree], dataset: ScoredRows, sums_losses: bool
+    ) -> Float64Array:
+        """Add trees to a dataset's scores and, if asked, give its partial losses after each round.
+
+        Several rounds are predicted at once, with a column for each tree.
+        """
+        scores, n_trees = dataset.scores, self._n_trees
+        if not sums_losses or len(trees) == n_trees:
+            predictor = Predictor(join_trees(trees))
+            predictor.add(dataset.features, scores.raw.T, False, None, self._workers)
+            return self.partial_losses(scores)[None] if sums_losses else new_loss_sums(0, scores)
+        sums, step = [], n_trees * ceil_div(_MOST_KEPT_LEAVES, scores.raw.size)
+        for some in (trees[start : start + step] for start in range(0, len(trees), step)):
+            joined, leaves = join_trees(some), np.zeros((scores.n_rows, len(some)))
+            columns = np.arange(len(some)).repeat(np.diff(joined.offsets[:, FIRST_LEAF_VALUE]))
+            joined.leaf_values["output_flags"] = columns << 1
+            Predictor(joined).add(dataset.features, leaves, False, None, self._workers)
+            sums.append(self.losses_after_adding(scores, leaves))
+        return np.concatenate(sums)
+
+
+def count_groups(n_trees: int, n_threads: int) -> int:
+    """Into how many groups to divide the threads, so that a round of `n_trees` ends soonest."""
+
+    def duration(n_groups: int) -> float:
+        return ceil_div(n_trees, n_groups) / (n_threads // n_groups) ** _SHARING_EXPONENT
+
+    return min(range(1, min(n_trees, n_threads) + 1), key=duration)
+
+
+def _tree_nanoseconds(context: RoundContext) -> int:
+    """Roughly, on one core, for the largest tree that the limits allow."""
+    bundles, n_nodes = context.bundles, context.tree.nodes.size
+    by_rows = context.scores.n_rows * (_ROW_NANOSECONDS + len(bundles.n_bins))
+    return by_rows * n_nodes.bit_length() // 6 + n_nodes * int(bundles.n_bins.sum()) // 2

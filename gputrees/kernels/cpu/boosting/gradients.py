@@ -1,7 +1,5 @@
 """Losses and their derivatives over a range of rows, eight at a time."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numba import uint64
 
@@ -47,22 +45,32 @@ class CpuLosses:
 
     def partial_losses(self, scores: LossInputs) -> Float64Array:
         """[block of rows, lane]: weighted sums that add up to the loss."""
-        self._update_log_sum_exp(scores)
-        out = np.empty((ceil_div(scores.n_rows, LOSS_BLOCK), LOSS_LANES))
-        self._over_blocks(scores, _sum_losses, self._boost.newton.loss, out)
-        return out
+        return self._score(scores, np.empty((0, 0)), new_loss_sums(1, scores))[0]
+
+    def losses_after_adding(self, scores: LossInputs, leaves: Float64Array) -> Float64Array:
+        """Add `leaves[row, tree]` to the scores, and give `partial_losses` after each round."""
+        return self._score(
+            scores, leaves, new_loss_sums(leaves.shape[1] // len(scores.raw), scores)
+        )
 
     def _update_log_sum_exp(self, scores: LossInputs) -> None:
         if self._boost.newton.loss == SOFTMAX:
-            self._over_blocks(scores, _write_log_sum_exp)
+            self._score(scores, np.empty((0, 0)), new_loss_sums(0, scores))
 
-    def _over_blocks(self, scores: LossInputs, kernel: Callable[..., None], *rest: object) -> None:
+    def _score(self, scores: LossInputs, leaves: Float64Array, out: Float64Array) -> Float64Array:
+        loss = self._boost.newton.loss
         self._workers.over_slices(
-            lambda blocks: kernel(scores, blocks.start, blocks.stop, *rest),
-            ceil_div(scores.n_rows, LOSS_BLOCK),
-            scores.raw.size // 2,
+            lambda blocks: _score_blocks(loss, scores, blocks.start, blocks.stop, leaves, out),
+            out.shape[1],
+            max(scores.raw.size, leaves.size) // 2,
             each=1,
         )
+        return out
+
+
+def new_loss_sums(n_rounds: int, scores: LossInputs) -> Float64Array:
+    """Room for partial losses, as [round, block of rows, lane]."""
+    return np.empty((n_rounds, ceil_div(scores.n_rows, LOSS_BLOCK), LOSS_LANES))
 
 
 @inline_function
@@ -122,16 +130,25 @@ def quantize_gradients(
     rows: range,
     computed: Float64Array,
     pairs: Int64Array,
-) -> None:
-    """Turn what `compute_gradients` wrote into `pairs[plane, 2 * row]`, which may overwrite it."""
+) -> GradientSums:
+    """Turn what `compute_gradients` wrote into `pairs[plane, 2 * row]`, which may overwrite it.
+
+    Returns the sums of all the rows.
+    """
+    gradient_sums = hessian_sums = vector.broadcast(0)
     for start in range(2 * rows.start, 2 * rows.stop, 2 * WIDTH):
         exact = vector.load(computed, start), vector.load(computed, start + WIDTH)
         gradients, hessians = quantize_pair(quantized, exact)
+        gradient_sums, hessian_sums = gradient_sums + gradients, hessian_sums + hessians
         if packing.row_planes == 1:
             vector.store_pairs(pairs[0], start, gradients, (hessians << packing.count_bits) | 1)
         else:
             vector.store_pairs(pairs[0], start, gradients, vector.broadcast(1))
             vector.store_pairs(pairs[1], start, vector.broadcast(0), hessians)
+    n_rows = rows.stop - rows.start
+    n_past_the_end = -n_rows % WIDTH  # these have no gradient, and the least hessian: 1
+    hessian = vector.reduce_add(hessian_sums) - n_past_the_end
+    return GradientSums(vector.reduce_add(gradient_sums), hessian, n_rows)
 
 
 @inline_function
@@ -142,26 +159,24 @@ def sample_rows(
     round_: int,
     rows: range,
     pairs: Int64Array,
+    of_all: GradientSums,
     out: RowIndices,
 ) -> GradientSums:
-    """List in `out` those of `rows` that have weight and are in the round's sample; sum them."""
+    """List at the front of `out` the rows that have weight and are in the round's sample; sum them.
+
+    The others go to its back.
+    """
     weights, takes_all = scores.weights, boost.newton.subsample == 1
+    if takes_all and not weights.size:
+        for position in range(of_all.count):
+            out[uint64(position)] = rows.start + position
+        return of_all
     gradients, hessians, shift = pairs[0], pairs[-1], hessian_shift(packing, packing.row_planes)
     gradient = hessian = count = 0
-    if takes_all and not weights.size:
-        for row in range(rows.start, rows.stop):
-            out[uint64(row - rows.start)] = row
-        gradient_sums = hessian_sums = vector.broadcast(0)
-        for start in range(rows.start, rows.stop, WIDTH):  # rows past the end have no gradient
-            gradient_sums += vector.load_pairs(gradients, 2 * start)[0]
-            words = vector.load_pairs(hessians, 2 * start)[1]
-            hessian_sums += select(vector.iota() < rows.stop - start, words >> shift, 0)
-        gradient, hessian = vector.reduce_add(gradient_sums), vector.reduce_add(hessian_sums)
-        return GradientSums(gradient, hessian, rows.stop - rows.start)
     for row in range(rows.start, rows.stop):  # with no branch on a row: it would be mispredicted
         is_kept = not weights.size or weights[uint64(row)] > 0
         is_kept &= takes_all or is_sampled(boost, scores, round_, row)
-        out[uint64(count)] = row
+        out[uint64(count)] = out[uint64(out.size - 1 - (row - rows.start - count))] = row
         gradient += gradients[uint64(2 * row)] * is_kept
         hessian += (hessians[uint64(2 * row + 1)] >> shift) * is_kept
         count += is_kept
@@ -187,28 +202,50 @@ def _write_derivatives(
 
 
 @cpu_kernel
-def _write_log_sum_exp(scores: LossInputs, first_block: int, stop_block: int) -> None:
-    """Set `scores.log_sum_exp[row]` from `scores.raw[:, row]`, for some blocks of rows."""
-    raw = scores.raw
-    for start in range(first_block * LOSS_BLOCK, min(stop_block * LOSS_BLOCK, raw.shape[1]), WIDTH):
-        top, total = _load(raw[0], start), vector.broadcast(0.0)
-        for column in range(1, len(raw)):
-            top = max(top, _load(raw[column], start))
-        for column in range(len(raw)):
-            total += exp(_load(raw[column], start) - top)
-        vector.store(scores.log_sum_exp, start, top + log(total))
-
-
-@cpu_kernel
-def _sum_losses(
-    scores: LossInputs, first_block: int, stop_block: int, loss: int, out: Float64Array
+def _score_blocks(
+    loss: int,
+    scores: LossInputs,
+    first_block: int,
+    stop_block: int,
+    leaves: Float64Array,
+    out: Float64Array,
 ) -> None:
-    """Write `out[block, lane]`: the weighted loss of every eighth row of a block."""
+    """`score_block` after each round of `leaves[row, tree]` is added; once, if that is empty."""
+    n_columns = len(scores.raw)
     for block in range(first_block, stop_block):
-        total, stop = vector.broadcast(0.0), min((block + 1) * LOSS_BLOCK, scores.n_rows)
+        rows = range(block * LOSS_BLOCK, min((block + 1) * LOSS_BLOCK, len(leaves)))
+        for round_ in range(max(len(out), 1)):
+            for row in rows:
+                for column in range(n_columns):
+                    scores.raw[column, row] += leaves[row, round_ * n_columns + column]
+            score_block(loss, scores, block, round_, out)
+
+
+@noinline_function
+def score_block(loss: int, scores: LossInputs, block: int, round_: int, out: Float64Array) -> None:
+    """Bring a block's `log_sum_exp` up to date. If `out` has the round, write its partial losses.
+
+    `out[round, block, lane]` is the weighted loss of every eighth row of a block.
+    """
+    starts = range(block * LOSS_BLOCK, min((block + 1) * LOSS_BLOCK, scores.n_rows), WIDTH)
+    if loss == SOFTMAX:
+        for start in starts:
+            vector.store(scores.log_sum_exp, start, _log_sum_exp_at(scores.raw, start))
+    if 0 <= round_ < len(out):
+        total = vector.broadcast(0.0)
         for column in range(len(scores.raw)):
-            for start in range(block * LOSS_BLOCK, stop, WIDTH):
+            for start in starts:
                 rows = _rows_at(loss, scores, column, start)
                 losses = loss_of(loss, scores.parameter[column], column, rows)
                 total += multiply_unfused(losses, _weights_at(scores, start))
-        vector.store(out[block], 0, total)
+        vector.store(out[round_, block], 0, total)
+
+
+@inline_function
+def _log_sum_exp_at(raw: Float64Array, start: int) -> ScalarOrVector:
+    top, total = _load(raw[0], start), vector.broadcast(0.0)
+    for column in range(1, len(raw)):
+        top = max(top, _load(raw[column], start))
+    for column in range(len(raw)):
+        total += exp(_load(raw[column], start) - top)
+    return top + log(total)

@@ -1,19 +1,11 @@
-"""The leaf-wise grower: one thread leads, and a group of workers shares each step with it."""
+"""The leaf-wise grower: what the thread that leads a group does between the steps of a tree."""
 
 from numba import int64
 
-from gputrees.kernels.cpu.boosting.barrier import (
-    NO_STEP,
-    Barrier,
-    announce,
-    claim,
-    finish,
-    wait_for_part,
-    wait_for_step,
-)
 from gputrees.kernels.cpu.boosting.feature_bundles import UNSHARED
+from gputrees.kernels.cpu.boosting.node_search import may_split
 from gputrees.kernels.cpu.boosting.sparse_columns import densify_feature
-from gputrees.kernels.cpu.boosting.steps import quantized_params_of, run_part
+from gputrees.kernels.cpu.boosting.steps import quantized_params_of, run_step
 from gputrees.kernels.cpu.boosting.workspace import (
     COMPUTE_GRADIENTS,
     FIND_SPLITS,
@@ -25,81 +17,28 @@ from gputrees.kernels.cpu.boosting.workspace import (
     UPDATE_SCORES,
     RoundContext,
 )
-from gputrees.kernels.host.boosted_tree import compact_tree
-from gputrees.kernels.jit.decorators import allocating_kernel, inline_function, noinline_function
+from gputrees.kernels.cpu.simd import vector
+from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Int64Array, RecordArray
-from gputrees.kernels.layout.boosting import GradientSums
+from gputrees.kernels.layout.boosting import CATEGORICAL_GAP, GradientSums
 from gputrees.kernels.rules.boosting.best_first import heap_key
 from gputrees.kernels.rules.boosting.gain import QuantizedParams
 from gputrees.kernels.rules.boosting.nodes import (
     bin_split_of_node,
-    node_may_split,
     node_sends_left,
     open_children,
     open_root,
     smaller_side,
 )
-from gputrees.kernels.rules.split_key import NO_SPLIT
-
-LEADER = 0  # the part of the thread that leads
+from gputrees.kernels.rules.primitives import select
+from gputrees.kernels.rules.split_key import NO_SPLIT, bin_goes_left
 
 _LEAST_SHARED_ROWS = 1500  # fewer do not repay waking the workers
 
 
-@allocating_kernel
-def run_thread(
-    context: RoundContext, part: int, first_tree: int, claims: Barrier
-) -> list[tuple[int, tuple[RecordArray, RecordArray, Int64Array]]]:
-    """As LEADER, grow the trees of a round that no other group claims; otherwise, be a worker.
-
-    Returns each tree's output column, with its splits, leaf values and category bitsets. Both roles
-    have this one entry point so that the steps are compiled once.
-    """
-    grown = []
-    if part != LEADER:
-        _worker_loop(context, part)
-    else:
-        for column in range(context.boost.newton.n_trees):
-            if claim(claims, column, first_tree + 1):
-                quantized, n_nodes = _grow_leaf_wise(context, first_tree + column)
-                nodes, bitsets = context.tree.nodes[:n_nodes], context.tree.category_bitsets
-                arrays = compact_tree(context.boost, quantized, nodes, bitsets, column)
-                grown.append((column, arrays))
-    return grown
-
-
 @noinline_function
-def _worker_loop(context: RoundContext, part: int) -> None:
-    barrier = context.workspace.barrier
-    step = wait_for_step(barrier, 0)
-    while step != NO_STEP:
-        if claim(barrier, part, step):
-            run_part(context, part)
-            finish(barrier, part, step)
-        step = wait_for_step(barrier, step)
-
-
-@inline_function
-def _run_step(context: RoundContext, kind: int, is_shared: bool) -> None:
-    """Return when every part of a step is done, by its worker or by the leader."""
-    barrier, n_parts = context.workspace.barrier, context.workspace.totals.size
-    context.workspace.command[0].step = kind
-    if n_parts == 1 or not is_shared:
-        for part in range(n_parts):
-            run_part(context, part)
-        return
-    step = announce(barrier)
-    for part in range(n_parts):
-        if claim(barrier, part, step):
-            run_part(context, part)
-            finish(barrier, part, step)
-    for part in range(n_parts):
-        wait_for_part(barrier, part, step)
-
-
-@noinline_function
-def _grow_leaf_wise(context: RoundContext, number: int) -> tuple[QuantizedParams, int]:
-    """Grow a tree in `context.tree`, and return its scales and its number of nodes."""
+def grow_leaf_wise(context: RoundContext, number: int) -> int:
+    """Grow a tree in `context.tree`, and return its number of nodes."""
     workspace, command = context.workspace, context.workspace.command[0]
     max_leaves, splittable = context.boost.forest.params.max_leaves, workspace.splittable_nodes
     free_ids, n_free = workspace.free_histogram_ids, workspace.free_histogram_ids.size - 1
@@ -110,7 +49,7 @@ def _grow_leaf_wise(context: RoundContext, number: int) -> tuple[QuantizedParams
     n_splittable, n_nodes = 0, 1
     while True:
         if command.smaller != NO_NODE:
-            _run_step(context, FIND_SPLITS, True)
+            run_step(context, FIND_SPLITS, True)
             for sibling in (LARGER, SMALLER):
                 index = command.larger if sibling == LARGER else command.smaller
                 if index == NO_NODE:
@@ -130,8 +69,8 @@ def _grow_leaf_wise(context: RoundContext, number: int) -> tuple[QuantizedParams
         n_nodes += 2
     if context.updates_scores:
         command.n_nodes = n_nodes
-        _run_step(context, UPDATE_SCORES, True)
-    return quantized, n_nodes
+        run_step(context, UPDATE_SCORES, True)
+    return n_nodes
 
 
 @inline_function
@@ -139,11 +78,8 @@ def _start_root(context: RoundContext, number: int) -> QuantizedParams:
     """Compute and quantize the gradients, sample the rows, and build the root's histogram."""
     workspace, command = context.workspace, context.workspace.command[0]
     command.tree_number = number
-    command.smaller = 0
-    command.larger = NO_NODE
-    command.builds_by_rows = True
-    _run_step(context, COMPUTE_GRADIENTS, True)
-    _run_step(context, START_ROOT, True)
+    run_step(context, COMPUTE_GRADIENTS, True)
+    run_step(context, START_ROOT, True)
     gradient = hessian = count = 0
     for part in range(workspace.totals.size):
         gradient += workspace.totals[part].gradient
@@ -153,6 +89,12 @@ def _start_root(context: RoundContext, number: int) -> QuantizedParams:
     open_root(
         context.boost, quantized, context.tree, number, GradientSums(gradient, hessian, count)
     )
+    command.parent = command.smaller = command.larger = NO_NODE
+    if may_split(context, quantized, 0):
+        command.smaller = 0
+        command.builds_by_rows = count >= workspace.least_rows_to_divide
+        if command.builds_by_rows:
+            run_step(context, PARTITION, True)
     return quantized
 
 
@@ -180,18 +122,19 @@ def _split(
     smaller, larger = (left + 1, left) if smaller_side(node) else (left, left + 1)
     is_last_split = left + 2 == 2 * params.max_leaves - 1
     command.parent = index
-    if node_may_split(params, nodes[larger]) and not is_last_split:
+    is_searched = may_split(context, quantized, larger) or may_split(context, quantized, smaller)
+    if is_searched and not is_last_split:
         n_free -= 1
         histogram_ids[smaller] = workspace.free_histogram_ids[n_free]
         histogram_ids[larger] = histogram_ids[index]
         command.smaller, command.larger = smaller, larger
-        command.builds_by_rows = nodes[smaller].count >= _LEAST_SHARED_ROWS
+        command.builds_by_rows = nodes[smaller].count >= workspace.least_rows_to_divide
     else:
         workspace.free_histogram_ids[n_free] = histogram_ids[index]
         n_free += 1
         command.smaller = command.larger = NO_NODE
         command.builds_by_rows = False
-    _run_step(context, PARTITION, node.count >= _LEAST_SHARED_ROWS)
+    run_step(context, PARTITION, node.count >= _LEAST_SHARED_ROWS)
     return n_free
 
 
@@ -206,12 +149,18 @@ def _prepare_partition(context: RoundContext, index: int) -> None:
     split = bin_split_of_node(context.boost.forest.params, node)
     if bundles.sparse_columns.zero_bins.size:
         densify_feature(bundles.sparse_columns, split.feature, bundles.columns)
-    bin_map = bundles.map_of[split.feature]
-    for bundle_bin in range(bundles.n_bins[bundles.bundle_of[split.feature]]):
+    bin_map, goes_left = bundles.map_of[split.feature], context.workspace.goes_left
+    n_bins = bundles.n_bins[bundles.bundle_of[split.feature]]
+    if bin_map == UNSHARED and node.gap != CATEGORICAL_GAP:
+        for start in range(0, n_bins, vector.WIDTH):
+            sides = select(bin_goes_left(split, vector.iota() + start), 1, 0)
+            vector.store(goes_left, start, sides)
+        return
+    for bundle_bin in range(n_bins):
         bin_index = bundle_bin
         if bin_map != UNSHARED:
             bin_index = int64(bundles.maps.feature_bins[bin_map, bundle_bin])
-        context.workspace.goes_left[bundle_bin] = node_sends_left(split, node, bitset, bin_index)
+        goes_left[bundle_bin] = node_sends_left(split, node, bitset, bin_index)
 
 
 @inline_function

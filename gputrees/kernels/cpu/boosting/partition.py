@@ -4,7 +4,7 @@ from numba import int64, uint64
 
 from gputrees.kernels.cpu.boosting.feature_bundles import FeatureBundles
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.cpu.simd.set_bits import set_bits
+from gputrees.kernels.cpu.simd.compress import store_at_both_ends
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import BinArray, RowIndices, UInt8Array
 
@@ -40,9 +40,8 @@ def _partition(
             row = rows[uint64(start + offset)]
             left_bits |= int64(goes_left[column[uint64(row * stride)]]) << offset
         for position in range(start, start + _BLOCK_ROWS, vector.WIDTH):
-            left_first = vector.permute(vector.load(rows, position), set_bits(left_bits & 0xFF))
-            vector.store(out, n_left, left_first)
-            vector.store(out, n_left + rows.size - vector.WIDTH - position, left_first)
+            eight_rows, back = vector.load(rows, position), n_left + rows.size - position
+            store_at_both_ends(out, n_left, back, eight_rows, left_bits & 0xFF)
             n_left = n_left + vector.count_bits(left_bits & 0xFF)
             left_bits = left_bits >> vector.WIDTH
     return n_left

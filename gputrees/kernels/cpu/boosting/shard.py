@@ -155,9 +155,9 @@ def _start_roots(
     rows, packing = range(scores.n_rows), gradients.packing
     for tree in range(len(bounds)):
         quantized, pairs = quantized_params_of(boost, bounds, tree), gradients.pairs[tree]
-        quantize_gradients(quantized, packing, rows, gradients.derivatives[tree, 0], pairs)
-        root = sample_rows(boost, scores, packing, round_, rows, pairs, sampled[tree * rows.stop :])
-        counts[tree] = root.count
+        sums = quantize_gradients(quantized, packing, rows, gradients.derivatives[tree, 0], pairs)
+        out = sampled[tree * rows.stop : (tree + 1) * rows.stop]
+        counts[tree] = sample_rows(boost, scores, packing, round_, rows, pairs, sums, out).count
 
 
 @cpu_kernel

@@ -22,6 +22,8 @@ from gputrees.kernels.rules.monotonic import direction_at
 from gputrees.kernels.rules.primitives import ScalarOrVector, select
 from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id
 
+_RANK_WORDS = (MAX_RANK + 1) // 64
+
 
 class SearchScratch(NamedTuple):
     """Room to read one feature's histogram. The first index of each array is the thread's part."""
@@ -32,6 +34,7 @@ class SearchScratch(NamedTuple):
     category_stats: Int64Array  # [part, bin, 2]
     ranks: UInt8Array  # [part, bin]
     by_rank: Histogram  # [part, plane, 2 * rank]
+    used_ranks: Int64Array  # [part, word]: a bit for each rank; then how many precede each word
 
 
 def new_search_scratch(n_parts: int, n_planes: int, most_bins: int) -> SearchScratch:
@@ -41,6 +44,7 @@ def new_search_scratch(n_parts: int, n_planes: int, most_bins: int) -> SearchScr
         category_stats=aligned((n_parts, most_bins, 2), np.int64),
         ranks=aligned((n_parts, most_bins), np.uint8),
         by_rank=aligned((n_parts, n_planes, 2 * NARROW_BINS), np.int64),
+        used_ranks=aligned((n_parts, 2 * _RANK_WORDS), np.int64),
     )
 
 
@@ -97,11 +101,13 @@ def feature_bins(
     if boost.categories.counts[feature]:
         sums, ranks = unpacked(packing, histogram, first, n_bins), scratch.ranks[part]
         if rank_categories(boost, node, feature, sums, scratch.category_stats[part], ranks):
-            by_rank = scratch.by_rank[part]
-            _clear(by_rank, MAX_RANK + 1)
+            by_rank, n_ranks = scratch.by_rank[part], MAX_RANK + 1
+            if n_bins < n_ranks:
+                n_ranks = _close_gaps(ranks[:n_bins], scratch.used_ranks[part])
+            _clear(by_rank, n_ranks)
             for plane in range(len(histogram)):
                 _merge_by_rank(histogram[plane, 2 * first :], ranks[:n_bins], by_rank[plane])
-            return FeatureBins(by_rank, 0, MAX_RANK + 1, n_bins)
+            return FeatureBins(by_rank, 0, n_ranks, n_bins)
     return FeatureBins(histogram, first, n_bins, 0)
 
 
@@ -127,6 +133,23 @@ def _clear(histogram: Histogram, n_bins: int) -> None:
     for plane in range(len(histogram)):
         for start in range(0, 2 * (n_bins + WIDTH), WIDTH):
             vector.store(histogram[plane], start, vector.broadcast(0))
+
+
+@inline_function
+def _close_gaps(ranks: UInt8Array, used: Int64Array) -> int:
+    """Number the ranks that occur from 0 on, so that a few take one vector. Returns how many."""
+    for word in range(_RANK_WORDS):
+        used[word] = 0
+    for rank in ranks:
+        used[rank >> 6] |= 1 << (int64(rank) & 63)
+    n_used = 0
+    for word in range(_RANK_WORDS):
+        used[_RANK_WORDS + word] = n_used
+        n_used += vector.count_bits(used[word])
+    for bin_index in range(ranks.size):
+        word, bit = int64(ranks[bin_index]) >> 6, int64(ranks[bin_index]) & 63
+        ranks[bin_index] = used[_RANK_WORDS + word] + vector.count_bits(used[word] & ~(-1 << bit))
+    return n_used
 
 
 @inline_function

@@ -1,67 +1,60 @@
-"""One part of each step of growing a tree. `workspace` says what a part is.
+"""The steps of growing a tree, and one part of each. `workspace` says what a part is.
 
 Of two siblings, only the smaller has its histogram built. The larger's is the parent's minus that.
 """
 
+from gputrees.kernels.cpu.boosting.barrier import announce, claim, finish, wait_for_part
 from gputrees.kernels.cpu.boosting.gradients import (
     compute_gradients,
     quantize_gradients,
     sample_rows,
+    score_block,
 )
-from gputrees.kernels.cpu.boosting.histogram import (
-    add_histogram,
-    build_histogram,
-    clear_histogram,
-    subtract_histogram,
-)
-from gputrees.kernels.cpu.boosting.packing import unpacked
+from gputrees.kernels.cpu.boosting.histogram import build_histogram, clear_histogram
+from gputrees.kernels.cpu.boosting.node_search import search_node
 from gputrees.kernels.cpu.boosting.partition import partition
 from gputrees.kernels.cpu.boosting.sparse_columns import assign_rows, unassign_rows
-from gputrees.kernels.cpu.boosting.split_search import (
-    FeatureBins,
-    best_split,
-    feature_bins,
-    rows_outside_default_bin,
-    unlisted_feature_bins,
-)
+from gputrees.kernels.cpu.boosting.unsampled_rows import partition_by_values
 from gputrees.kernels.cpu.boosting.workspace import (
     COMPUTE_GRADIENTS,
     FIND_SPLITS,
-    LARGER,
     NO_NODE,
+    PARTITION,
+    SCORE_ROWS,
     START,
     START_ROOT,
     STOP,
-    UPDATE_SCORES,
     RoundContext,
 )
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Histogram
-from gputrees.kernels.rules.boosting.gain import (
-    QuantizedParams,
-    parent_stats_of,
-    quantize_params,
-    value_unit,
-)
-from gputrees.kernels.rules.boosting.nodes import node_may_split
-from gputrees.kernels.rules.boosting.split_scan import record_best_split
-from gputrees.kernels.rules.split_key import NO_SPLIT, feature_rank_in
+from gputrees.kernels.rules.boosting.gain import Pair, QuantizedParams, quantize_params, value_unit
+from gputrees.kernels.rules.boosting.nodes import write_raw_split
+from gputrees.kernels.rules.split_key import feature_rank_in
+
+
+@noinline_function
+def run_step(context: RoundContext, kind: int, is_shared: bool) -> None:
+    """As the leader, return when every part of a step is done, by its worker or by this thread."""
+    barrier, n_parts = context.workspace.barrier, context.workspace.totals.size
+    context.workspace.command[0].step = kind
+    is_shared &= n_parts > 1
+    step = announce(barrier) if is_shared else 0
+    for part in range(n_parts):
+        if not is_shared or claim(barrier, part, step):
+            run_part(context, part)
+            if is_shared:
+                finish(barrier, part, step)
+    for part in range(n_parts):
+        wait_for_part(barrier, part, step)
 
 
 @noinline_function
 def run_part(context: RoundContext, part: int) -> None:
     """Do one part of the step that the workspace's command names."""
     workspace, command = context.workspace, context.workspace.command[0]
-    if command.step == COMPUTE_GRADIENTS:
-        _compute_gradients(context, part)
-    elif command.step == FIND_SPLITS:
-        _find_splits(context, part)
-    elif command.step == UPDATE_SCORES:
-        _update_scores(context, part)
-    else:
-        if command.step == START_ROOT:
-            _start_root(context, part)
-        else:
+    if command.step == PARTITION:
+        if command.parent != NO_NODE:
             _partition(context, part)
         if command.builds_by_rows:  # at once, while the part's rows are in its cache
             histogram = workspace.histograms[workspace.histogram_ids[command.smaller]]
@@ -69,22 +62,46 @@ def run_part(context: RoundContext, part: int) -> None:
                 histogram = workspace.part_histograms[part - 1]
             every_bundle = range(context.bundles.n_bins.size)
             _build_smaller(context, range(part, part + 1), every_bundle, histogram)
+    elif command.step == FIND_SPLITS:
+        _find_splits(context, part)
+    elif command.step == COMPUTE_GRADIENTS:
+        _compute_gradients(context, part)
+    elif command.step == START_ROOT:
+        _start_root(context, part)
+    elif command.step == SCORE_ROWS:
+        _score_rows(context, part)
+    else:
+        _update_scores(context, part)
 
 
 @inline_function
-def quantized_params_of(context: RoundContext) -> QuantizedParams:
-    """The present tree's scales, once every part has computed its gradients."""
+def gradient_bounds_of(context: RoundContext) -> Pair:
+    """The present tree's largest gradient and hessian, once every part has computed its own."""
     gradient = hessian = 0.0
     for part in range(context.workspace.totals.size):
         totals = context.workspace.totals[part]
         gradient = max(gradient, totals.largest_gradient)
         hessian = max(hessian, totals.largest_hessian)
+    return gradient, hessian
+
+
+@noinline_function
+def quantized_params_of(context: RoundContext) -> QuantizedParams:
+    """The present tree's scales."""
+    gradient, hessian = gradient_bounds_of(context)
     return quantize_params(context.boost, gradient, hessian)
 
 
 @inline_function
-def _all_rows_of(context: RoundContext, part: int) -> range:
-    return range(context.workspace.first_rows[part], context.workspace.first_rows[part + 1])
+def _block_starts(context: RoundContext, part: int) -> range:
+    """The first row of each of a part's blocks."""
+    block_rows, n_parts = context.workspace.block_rows, context.workspace.totals.size
+    return range(part * block_rows, context.scores.n_rows, n_parts * block_rows)
+
+
+@inline_function
+def _block_at(context: RoundContext, start: int) -> range:
+    return range(start, min(start + context.workspace.block_rows, context.scores.n_rows))
 
 
 @inline_function
@@ -95,56 +112,88 @@ def _positions_of(context: RoundContext, part: int, index: int) -> slice:
 
 
 @inline_function
+def _room_for_children(context: RoundContext, part: int, index: int) -> tuple[int, int]:
+    """The same positions as a part's rows of a node have, in the other half of `rows`."""
+    bounds, n_rows = context.workspace.row_ranges[part, index], context.scores.n_rows
+    shift = n_rows if bounds[START] < n_rows else -n_rows
+    return bounds[START] + shift, bounds[STOP] + shift
+
+
+@inline_function
+def _set_children_rows(
+    context: RoundContext, part: int, left: int, start: int, middle: int, stop: int
+) -> None:
+    row_ranges = context.workspace.row_ranges[part]
+    row_ranges[left, START], row_ranges[left, STOP] = start, middle
+    row_ranges[left + 1, START], row_ranges[left + 1, STOP] = middle, stop
+
+
+@inline_function
+def _score_rows(context: RoundContext, part: int) -> None:
+    command, n_parts = context.workspace.command[0], context.workspace.totals.size
+    first, step = command.scoring_task * n_parts + part, command.n_scoring * n_parts
+    for block in range(first, context.loss_sums.shape[1], step):
+        score_block(
+            context.boost.newton.loss,
+            context.scores,
+            block,
+            command.scored_round,
+            context.loss_sums,
+        )
+
+
+@inline_function
 def _compute_gradients(context: RoundContext, part: int) -> None:
     workspace, newton = context.workspace, context.boost.newton
     column, totals = workspace.command[0].tree_number % newton.n_trees, workspace.totals[part]
-    totals.largest_gradient, totals.largest_hessian = compute_gradients(
-        newton, context.scores, column, _all_rows_of(context, part), workspace.derivatives
-    )
+    totals.largest_gradient = totals.largest_hessian = 0.0
+    for start in _block_starts(context, part):
+        gradient, hessian = compute_gradients(
+            newton, context.scores, column, _block_at(context, start), workspace.derivatives
+        )
+        totals.largest_gradient = max(totals.largest_gradient, gradient)
+        totals.largest_hessian = max(totals.largest_hessian, hessian)
 
 
 @inline_function
 def _start_root(context: RoundContext, part: int) -> None:
+    """Quantize a part's gradients. Its sampled rows come first in `rows`, and then the others."""
     boost, workspace, packing = context.boost, context.workspace, context.packing
-    rows, round_ = (
-        _all_rows_of(context, part),
-        workspace.command[0].tree_number // boost.newton.n_trees,
-    )
-    quantize_gradients(
-        quantized_params_of(context), packing, rows, workspace.derivatives, workspace.pairs
-    )
-    sums = sample_rows(
-        boost,
-        context.scores,
-        packing,
-        round_,
-        rows,
-        workspace.pairs,
-        workspace.rows[rows.start :],
-    )
-    totals, bounds = workspace.totals[part], workspace.row_ranges[part, 0]
-    totals.gradient, totals.hessian, totals.count = sums
-    bounds[START], bounds[STOP] = rows.start, rows.start + sums.count
-    unassign_rows(context.bundles.sparse_columns, rows)
+    round_ = workspace.command[0].tree_number // boost.newton.n_trees
+    quantized, totals = quantized_params_of(context), workspace.totals[part]
+    totals.gradient = totals.hessian = 0
+    front, back = workspace.first_positions[part], workspace.first_positions[part + 1]
+    for start in _block_starts(context, part):
+        rows, out = _block_at(context, start), workspace.rows[front:back]
+        sums = quantize_gradients(quantized, packing, rows, workspace.derivatives, workspace.pairs)
+        sums = sample_rows(boost, context.scores, packing, round_, rows, workspace.pairs, sums, out)
+        totals.gradient += sums.gradient
+        totals.hessian += sums.hessian
+        front, back = front + sums.count, back - (rows.stop - start - sums.count)
+        unassign_rows(context.bundles.sparse_columns, rows)
+    bounds = workspace.row_ranges[part, 0]
+    bounds[START], bounds[STOP] = workspace.first_positions[part], front
+    totals.count = front - bounds[START]
     assign_rows(context.bundles.sparse_columns, workspace.rows[_positions_of(context, part, 0)], 0)
 
 
 @inline_function
 def _partition(context: RoundContext, part: int) -> None:
     workspace, index = context.workspace, context.workspace.command[0].parent
-    node, row_ranges = context.tree.nodes[index], workspace.row_ranges[part]
-    rows, n_rows = workspace.rows[_positions_of(context, part, index)], workspace.rows.size // 2
-    start = (row_ranges[index, START] + n_rows) % (2 * n_rows)  # the same place in the other half
-    stop, feature = start + rows.size, feature_rank_in(context.boost.forest.params, node.key)
-    out = workspace.rows[start:stop]
-    middle = start + partition(context.bundles, feature, workspace.goes_left, rows, out)
-    row_ranges[node.child, START], row_ranges[node.child, STOP] = start, middle
-    row_ranges[node.child + 1, START], row_ranges[node.child + 1, STOP] = middle, stop
-    assign_rows(context.bundles.sparse_columns, workspace.rows[start:middle], node.child)
-    assign_rows(context.bundles.sparse_columns, workspace.rows[middle:stop], node.child + 1)
+    node, (start, stop) = context.tree.nodes[index], _room_for_children(context, part, index)
+    feature = feature_rank_in(context.boost.forest.params, node.key)
+    rows, out = workspace.rows[_positions_of(context, part, index)], workspace.rows[start:stop]
+    n_left = partition(context.bundles, feature, workspace.goes_left, rows, out)
+    _set_children_rows(context, part, node.child, start, start + n_left, stop)
+    for child in range(node.child, node.child + 2):
+        assign_rows(
+            context.bundles.sparse_columns,
+            workspace.rows[_positions_of(context, part, child)],
+            child,
+        )
 
 
-@inline_function
+@noinline_function
 def _build_smaller(context: RoundContext, parts: range, which: range, out: Histogram) -> None:
     """Build the smaller child's histogram from the rows of some parts, for some bundles."""
     workspace = context.workspace
@@ -156,73 +205,43 @@ def _build_smaller(context: RoundContext, parts: range, which: range, out: Histo
 
 @inline_function
 def _find_splits(context: RoundContext, part: int) -> None:
-    """Complete both siblings' histograms for the part's bundles, and search them.
-
-    Each bundle is searched as soon as it is complete, while its bins are in the L1 cache.
-    """
-    boost, workspace, bundles = context.boost, context.workspace, context.bundles
-    params, packing, command = boost.forest.params, context.packing, workspace.command[0]
-    quantized, scratch = quantized_params_of(context), workspace.scratch
-    which = range(workspace.first_bundles[part], workspace.first_bundles[part + 1])
-    smaller_histogram = workspace.histograms[workspace.histogram_ids[command.smaller]]
+    workspace, command = context.workspace, context.workspace.command[0]
     if not command.builds_by_rows:
-        _build_smaller(context, range(workspace.totals.size), which, smaller_histogram)
+        which = range(workspace.first_bundles[part], workspace.first_bundles[part + 1])
+        histogram = workspace.histograms[workspace.histogram_ids[command.smaller]]
+        _build_smaller(context, range(workspace.totals.size), which, histogram)
+    quantized = quantized_params_of(context)
     for sibling in range(1 if command.larger == NO_NODE else 2):
-        index = command.larger if sibling == LARGER else command.smaller
-        node = context.tree.nodes[index]
-        histogram = workspace.histograms[workspace.histogram_ids[index]]
-        parent, best = parent_stats_of(quantized, node), NO_SPLIT
-        may_split = node_may_split(params, node)
-        for bundle in which:
-            if sibling == LARGER:
-                subtract_histogram(bundles, bundle, smaller_histogram, histogram)
-            elif command.builds_by_rows:
-                for other in range(len(workspace.part_histograms)):
-                    add_histogram(bundles, bundle, workspace.part_histograms[other], histogram)
-            n_movable = rows_outside_default_bin(bundles, bundle, packing, index, node, histogram)
-            if not may_split or n_movable < quantized.min_rows:
-                continue
-            for place in range(bundles.first_features[bundle], bundles.first_features[bundle + 1]):
-                feature = bundles.features[place]
-                if context.tree.drawn[index, feature]:
-                    bins = _bins_of(context, part, index, feature, histogram)
-                    direction = boost.forest.monotonic_cst[feature]
-                    key = best_split(params, quantized, packing, parent, feature, direction, bins)
-                    best = max(best, key)
-        found = workspace.best_splits[part, sibling]
-        found.key = best
-        if best != NO_SPLIT:
-            feature = feature_rank_in(params, best)
-            bins = _bins_of(context, part, index, feature, histogram)
-            sums = unpacked(packing, bins.histogram, bins.first, bins.n_bins)
-            ranks = scratch.ranks[part, : bins.n_ranked]
-            bitset = workspace.best_bitsets[part, sibling]
-            record_best_split(params, found, best, sums, ranks, bitset)
-
-
-@inline_function
-def _bins_of(
-    context: RoundContext, part: int, index: int, feature: int, histogram: Histogram
-) -> FeatureBins:
-    """A feature's bins in a node, until the part asks for another's."""
-    bundles, packing, workspace = context.bundles, context.packing, context.workspace
-    node, scratch = context.tree.nodes[index], workspace.scratch
-    if bundles.bundle_of[feature] >= bundles.first_unlisted:
-        out = scratch.unbundled[part]
-        return unlisted_feature_bins(bundles, packing, workspace.pairs, index, node, feature, out)
-    return feature_bins(context.boost, bundles, packing, node, feature, histogram, scratch, part)
+        search_node(context, quantized, part, sibling)
 
 
 @inline_function
 def _update_scores(context: RoundContext, part: int) -> None:
-    command, unit = (
-        context.workspace.command[0],
-        value_unit(context.boost, quantized_params_of(context)),
-    )
+    """Add the tree's leaves to the raw scores of a part's sampled rows, and then of its others."""
+    workspace, command = context.workspace, context.workspace.command[0]
+    unit = value_unit(context.boost, quantized_params_of(context))
     raw = context.scores.raw[command.tree_number % context.boost.newton.n_trees]
-    for index in range(command.n_nodes):
-        node = context.tree.nodes[index]
-        if not node.child:
-            value = node.value * unit
-            for row in context.workspace.rows[_positions_of(context, part, index)]:
-                raw[row] += value
+    root, stop = workspace.row_ranges[part, 0], workspace.first_positions[part + 1]
+    for is_unsampled in range(2 if root[STOP] < stop else 1):
+        if is_unsampled:
+            root[START], root[STOP] = root[STOP], stop
+        for index in range(command.n_nodes):
+            node = context.tree.nodes[index]
+            if not node.child:
+                value = node.value * unit
+                for row in workspace.rows[_positions_of(context, part, index)]:
+                    raw[row] += value
+            elif is_unsampled:
+                _partition_unsampled(context, part, index)
+
+
+@noinline_function
+def _partition_unsampled(context: RoundContext, part: int, index: int) -> None:
+    workspace = context.workspace
+    node, split = context.tree.nodes[index], workspace.raw_splits[part, 0]
+    write_raw_split(context.boost, node, 0, split)
+    start, stop = _room_for_children(context, part, index)
+    rows, out = workspace.rows[_positions_of(context, part, index)], workspace.rows[start:stop]
+    bitset = context.tree.category_bitsets[index]
+    n_left = partition_by_values(context.values, split, bitset, rows, out)
+    _set_children_rows(context, part, node.child, start, start + n_left, stop)

@@ -1,7 +1,8 @@
 """The memory in which a group of threads grows trees.
 
-Every step of a tree is divided into *parts*, one for each thread. A part has a range of the rows,
-which it partitions and adds to histograms, and a range of the bundles, which it searches.
+Every step of a tree is divided into *parts*, one for each thread. A part has some of the rows,
+which it partitions and adds to histograms, and a range of the bundles, which it searches. The parts
+take blocks of rows in turn, so that in a sorted table too each has its share of every node.
 """
 
 from typing import NamedTuple
@@ -12,9 +13,11 @@ from gputrees.kernels.cpu.boosting.barrier import Barrier, new_barrier
 from gputrees.kernels.cpu.boosting.feature_bundles import NARROW_BINS, FeatureBundles
 from gputrees.kernels.cpu.boosting.packing import Packing, choose_packing
 from gputrees.kernels.cpu.boosting.split_search import SearchScratch, new_search_scratch
+from gputrees.kernels.cpu.boosting.unsampled_rows import NO_VALUES, RawValues
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.layout.arrays import (
+    BoolArray,
     Float64Array,
     Histogram,
     Int64Array,
@@ -25,13 +28,16 @@ from gputrees.kernels.layout.arrays import (
 )
 from gputrees.kernels.layout.boosting import (
     BOOSTING_NODE,
+    LOSS_BLOCK,
     BoostingContext,
     GrowingTree,
     LossInputs,
     new_growing_tree,
 )
+from gputrees.kernels.layout.trees import SPLIT
 
-COMPUTE_GRADIENTS, START_ROOT, PARTITION, FIND_SPLITS, UPDATE_SCORES = range(5)  # the steps
+# The steps.
+SCORE_ROWS, COMPUTE_GRADIENTS, START_ROOT, PARTITION, FIND_SPLITS, UPDATE_SCORES = range(6)
 NO_NODE = -1
 SMALLER, LARGER = range(2)  # of two siblings
 START, STOP = range(2)  # of a range of rows
@@ -41,11 +47,14 @@ COMMAND = np.dtype(
     [
         ("step", "i8"),
         ("tree_number", "i8"),  # among all the trees of the model
-        ("parent", "i8"),  # the node to partition
+        ("parent", "i8"),  # the node to partition; NO_NODE if only the root's histogram is due
         ("smaller", "i8"),  # its children, to search; or the root and NO_NODE
         ("larger", "i8"),
         ("builds_by_rows", "i8"),  # whether parts build from their rows, or for their bundles
         ("n_nodes", "i8"),
+        ("scored_round", "i8"),  # its place in `loss_sums`; negative before the first
+        ("scoring_task", "i8"),  # which of the `n_scoring` that divide the rows
+        ("n_scoring", "i8"),
     ]
 )
 
@@ -62,6 +71,7 @@ PART_TOTALS = np.dtype(
 )
 
 _BUNDLE_OVERHEAD = 60  # searching a bundle costs as much as this many more bins
+_LEAST_BLOCK_ROWS, _ENOUGH_BLOCKS = 1024, 16  # of a part
 
 
 class Workspace(NamedTuple):
@@ -69,8 +79,12 @@ class Workspace(NamedTuple):
 
     barrier: Barrier
     command: RecordArray  # [1] of COMMAND
-    first_rows: Int64Array  # [part], and the total
+    block_rows: int
+    first_positions: Int64Array  # [part], and the total: where its rows start in `rows`
+    least_rows_to_divide: int  # a smaller node's histogram is divided by bundles
     first_bundles: Int64Array  # [part], and the total
+    search_order: Int64Array  # each part's bundles, from the most bins to the fewest
+    may_bound: BoolArray  # [bundle]: whether `gain_bounds` can read it
     totals: RecordArray  # [part] of PART_TOTALS
     pairs: Int64Array  # [plane, 2 * row]: quantized gradients and hessians
     derivatives: Float64Array  # the same before quantizing, in the memory of the first plane
@@ -84,6 +98,10 @@ class Workspace(NamedTuple):
     splittable_nodes: Int64Array  # the leaves that have a split
     best_splits: RecordArray  # [part, SMALLER or LARGER] of BOOSTING_NODE: among the part's bundles
     best_bitsets: Int64Array  # [part, SMALLER or LARGER, word]
+    bounded: Int64Array  # [part, position]: the features of a node that have a bound
+    gain_bounds: Float64Array  # [part, position]
+    bounded_starts: Int64Array  # [part, lane]: in a histogram, of those whose bounds are due
+    raw_splits: RecordArray  # [part, 0] of SPLIT: what the unsampled rows are being tested by
     scratch: SearchScratch
 
 
@@ -96,18 +114,19 @@ class RoundContext(NamedTuple):
     packing: Packing
     workspace: Workspace
     tree: GrowingTree
-    updates_scores: bool  # whether growth ends by adding the leaves to the raw scores
+    updates_scores: bool = False  # whether growth ends by adding the leaves to the raw scores
+    values: RawValues = NO_VALUES  # for that, unless every row is in every tree
+    loss_sums: Float64Array = np.empty((0, 0, 0))  # [round, block, lane], if they are wanted
 
 
 def new_round_context(
     boost: BoostingContext,
     scores: LossInputs,
     bundles: FeatureBundles,
-    updates_scores: bool,
     n_parts: int,
     stop: UInt8Array,
 ) -> RoundContext:
-    """Allocate for the largest tree that the limits allow. Idle workers watch `stop`."""
+    """Allocate for the largest tree that the limits allow. Workers leave at `stop`."""
     params, n_rows = boost.forest.params, scores.n_rows
     packing = choose_packing(n_rows, boost.newton.hessian_bits)
     most_leaves = max(min(n_rows // params.min_samples_leaf, 1 << min(params.max_depth, 31)), 1)
@@ -116,14 +135,22 @@ def new_round_context(
     # Without a limit on leaves the smaller child is split first, so few nodes wait.
     n_histograms = (params.max_leaves or n_rows.bit_length()) + 2
     histogram_shape = (packing.histogram_planes, 2 * int(bundles.first_bins[-1]))
-    most_bins = max(int(bundles.n_bins.max()), NARROW_BINS) + 2 * WIDTH
+    most_bins = _whole_lines(max(int(bundles.n_bins.max()), NARROW_BINS) + 2 * WIDTH)
     pairs = new_pairs(packing, n_rows)
-    rows_per_part = WIDTH * ceil_div(n_rows, WIDTH * n_parts)
+    block_rows, first_positions = _deal_rows(n_rows, n_parts)
+    first_bundles = _balance_bundles(bundles, n_parts)
+    part_of_bundle = np.arange(n_parts).repeat(np.diff(first_bundles))
+    may_bound = _may_bound(boost, bundles, packing)
+    bounded_shape = (n_parts, _whole_lines(int(may_bound.sum())))
     workspace = Workspace(
         barrier=new_barrier(n_parts, stop),
         command=aligned(1, COMMAND),
-        first_rows=np.minimum(np.arange(n_parts + 1) * rows_per_part, n_rows),
-        first_bundles=_balance_bundles(bundles, n_parts),
+        block_rows=block_rows,
+        first_positions=first_positions,
+        least_rows_to_divide=_least_rows_to_divide(bundles, n_rows),
+        first_bundles=first_bundles,
+        search_order=np.lexsort([-bundles.n_bins, part_of_bundle]),
+        may_bound=may_bound,
         totals=aligned(n_parts, PART_TOTALS, zeroed=True),
         pairs=pairs,
         derivatives=pairs[0].view(np.float64),
@@ -136,15 +163,48 @@ def new_round_context(
         part_histograms=aligned((n_parts - 1, *histogram_shape), np.int64),
         splittable_nodes=np.empty(n_histograms, np.int64),
         best_splits=aligned((n_parts, 8), BOOSTING_NODE),  # eight fill whole cache lines
-        best_bitsets=aligned((n_parts, 2, tree.category_bitsets.shape[1]), np.int64),
+        best_bitsets=aligned((n_parts, 8, tree.category_bitsets.shape[1]), np.int64),
+        bounded=aligned(bounded_shape, np.int64),
+        gain_bounds=aligned(bounded_shape, np.float64),
+        bounded_starts=aligned((n_parts, WIDTH), np.int64),
+        raw_splits=aligned((n_parts, 8), SPLIT),
         scratch=new_search_scratch(n_parts, packing.histogram_planes, most_bins),
     )
-    return RoundContext(boost, scores, bundles, packing, workspace, tree, updates_scores)
+    return RoundContext(boost, scores, bundles, packing, workspace, tree)
 
 
 def new_pairs(packing: Packing, n_rows: int, *leading: int) -> Int64Array:
     """Room for the rows' gradient pairs, [..., plane, 2 * row], padded to whole vectors."""
     return aligned((*leading, packing.row_planes, 2 * (n_rows + WIDTH)), np.int64)
+
+
+def _whole_lines(count: int) -> int:
+    """At least `count`: so many elements of any size fill whole cache lines."""
+    return 64 * ceil_div(count, 64)
+
+
+def _deal_rows(n_rows: int, n_parts: int) -> tuple[int, Int64Array]:
+    """The rows of a block, and how many rows the earlier parts have at each part."""
+    n_turns = min(max(n_rows // (n_parts * _LEAST_BLOCK_ROWS), 1), _ENOUGH_BLOCKS)
+    block_rows = min(WIDTH * ceil_div(n_rows, WIDTH * n_parts * n_turns), LOSS_BLOCK)
+    n_whole_turns, n_left_over = divmod(n_rows, n_parts * block_rows)
+    starts = np.arange(n_parts + 1) * block_rows
+    return block_rows, starts * n_whole_turns + np.minimum(starts, n_left_over)
+
+
+def _least_rows_to_divide(bundles: FeatureBundles, n_rows: int) -> int:
+    """Dividing by rows costs every part a whole histogram; by bundles, a visit to every row."""
+    visits_per_row = max(len(bundles.sparse_bins.entries) // n_rows, 1)
+    return max(int(bundles.n_bins[: bundles.first_unlisted].sum()) // (2 * visits_per_row), 1500)
+
+
+def _may_bound(boost: BoostingContext, bundles: FeatureBundles, packing: Packing) -> BoolArray:
+    """Those that are one feature, in the order of its bins, with the room of a narrow bundle."""
+    is_single = np.diff(bundles.first_features) == 1
+    is_ordered = boost.categories.counts[bundles.features[bundles.first_features[:-1]]] <= 2
+    is_narrow = np.diff(bundles.first_bins) == NARROW_BINS
+    is_dense = not (bundles.sparse_bins.default_bins.size or bundles.sparse_columns.zero_bins.size)
+    return is_single & is_ordered & is_narrow & (is_dense and packing.histogram_planes == 1)
 
 
 def _balance_bundles(bundles: FeatureBundles, n_parts: int) -> Int64Array:

@@ -149,6 +149,12 @@ def node_value(quantized: QuantizedParams, node: Record) -> float:
 
 
 @inline_function
+def has_hessian_to_split(quantized: QuantizedParams, node: Record) -> bool:
+    """If not, `candidate_key` allows none of the node's splits: one side has half at most."""
+    return to_float(node.hessian >> 1) + quantized.l2 >= quantized.min_hessian
+
+
+@inline_function
 def parent_stats_of(quantized: QuantizedParams, node: Record) -> ParentStats:
     """Work out, once for all its candidates, the score that a node has as a leaf."""
     sums = _regularize(quantized, node.gradient, node.hessian)

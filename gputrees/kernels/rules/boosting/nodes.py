@@ -6,7 +6,7 @@ takes a `range`, a CPU thread passes all of it and each CUDA thread a part.
 
 import math
 
-from numba import int64
+from numba import int64, uint64
 
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import (
@@ -160,6 +160,10 @@ def sample_node_features(
 ) -> None:
     """Write `sampled[feature]`: a node takes the first `max_features` that it may use."""
     params, n_sampled = boost.forest.params, 0
+    if params.max_features >= boost.newton.tree_features and not interaction_groups.size:
+        for feature in range(params.n_features):
+            sampled[uint64(feature)] = in_tree[uint64(feature)]
+        return
     for rank in range(params.n_features):
         feature = feature_of_rank(boost, node, rank)
         is_allowed = may_use_feature(boost, in_tree, interaction_groups, feature)
