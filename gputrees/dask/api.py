@@ -18,6 +18,7 @@ from gputrees.data.arrays import to_host
 from gputrees.estimators.base import TreeEstimator, fitted
 from gputrees.estimators.eval_sets import Rows, named_sets
 from gputrees.estimators.ranker import HistGradientBoostingRanker
+from gputrees.estimators.several_outputs import MultiLabelBooster
 from gputrees.estimators.sklearn_private import is_scorer
 from gputrees.kernels.layout.arrays import Array
 
@@ -103,14 +104,16 @@ def predict(model: TreeEstimator, X: Any, *, offset: Any = None) -> Any:
     elif is_outlier_detector(model):
         example = np.empty(0, int)
     else:
-        example = model._decode_targets(np.empty((0, model.n_outputs_)))
+        example = model._as_returned(np.empty((0, model._forest.n_columns)))
     return _lazily(model, "predict", X, offset, example, None)
 
 
 def predict_proba(model: TreeEstimator, X: Any, *, offset: Any = None) -> Any:
-    """As `predict`, with a column for each class."""
-    if not is_classifier(fitted(model)) or model.n_outputs_ > 1:
-        raise TypeError("predict_proba takes a classifier with one output.")
+    """As `predict`, with a column for each class, or for each of a booster's several labels."""
+    if isinstance(fitted(model), MultiLabelBooster) and model.n_outputs_ > 1:
+        return _lazily(model, "predict_proba", X, offset, np.empty((0, model.n_outputs_)), None)
+    if not is_classifier(model) or model.n_outputs_ > 1:
+        raise TypeError("predict_proba takes a classifier with one output, or a booster's labels.")
     example = np.empty((0, len(model.classes_)))
     return _lazily(model, "predict_proba", X, offset, example, model.classes_)
 

@@ -44,7 +44,7 @@ class WorkerShard:
                 ScoredDataset.of(
                     backend,
                     data._replace(values=backend.upload(values)),
-                    inputs.params.objective,
+                    inputs.params,
                     start,
                     inputs.kept,
                 )

@@ -276,6 +276,10 @@ class TreeEstimator(Estimator):
     def _predict_columns(self, X: Any) -> Array:
         return self._predictions(self._raw_scores(X))
 
+    def _as_returned(self, columns: Array) -> Array:
+        """The result of `_predictions`, in the shape that users get."""
+        return columns[:, 0] if self.n_outputs_ == 1 else columns
+
     def _with_cached_scores(self, X: Any, raw: Array) -> Self:
         """A stand-in for scorers, which has the raw scores of `X` already."""
 

@@ -21,7 +21,7 @@ from gputrees.data.arrays import (
 from gputrees.data.dataset import Dataset
 from gputrees.data.targets import offsets_of_rows, read_offsets, read_weights
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.mixins import Classifier, Regressor, SingleOutput
+from gputrees.estimators.mixins import Classifier, Regressor
 from gputrees.kernels.layout.arrays import Array, Float64Array
 from gputrees.kernels.layout.boosting import (
     EXPONENTIAL,
@@ -74,6 +74,8 @@ class BaseBoosting(TreeEstimator):
             raise ValueError("A warm start cannot change the loss.")
         if is_warm and self._needs_offset != (offset is not None):
             raise ValueError("A warm start takes an offset if, and only if, the first fit did.")
+        if is_warm:
+            objective = objective._replace(n_shared_trees=self._objective.n_shared_trees)
         self._objective, self.n_trees_per_iteration_ = objective, objective.n_trees
         self._needs_offset = offset is not None
         if not is_warm:  # drawn as scikit-learn does, so the same rows are held out
@@ -125,9 +127,10 @@ class BaseBoosting(TreeEstimator):
             raise ValueError(
                 f"warm_start=True keeps {n_kept} rounds, so it cannot fit {loop_params.n_rounds}."
             )
-        targets, weights = to_host(data.targets)[:, 0], to_host(data.weights)
+        targets, weights = to_host(data.targets), to_host(data.weights)
         params = self._boosting_params(data)
         params = params._replace(
+            column_factors=objective.column_factors(targets, weights),
             function_takes_gpu=device_id(data.values) is not None,
             precision=choose_precision(
                 objective, params.gradient_only_splits, targets, weights, data.offsets
@@ -242,12 +245,18 @@ class BaseBoosting(TreeEstimator):
     def _predictions(self, raw: Array) -> Array:
         return self._objective.predictions(raw)
 
+    def _staged_predictions(self, X: Any, offset: Any) -> Iterator[Array]:
+        return map(self._predictions, self._offset_by(offset)._staged_raw_scores(X))
+
     def apply(self, X: Any) -> Array:
-        """The number of each row's leaf, depth first, by round and, for classifiers, by tree."""
+        """The number of each row's leaf, depth first, by round and by tree of the round.
+
+        A regressor that predicts one column has no axis for the trees.
+        """
         leaves = self._leaves(X)
         return (
             leaves.reshape(len(leaves), -1, self._objective.n_trees)
-            if isinstance(self, Classifier)
+            if isinstance(self, Classifier) or self._objective.n_columns > 1
             else leaves
         )
 
@@ -258,16 +267,18 @@ def subset(data: Dataset, rows: Array) -> Dataset:
     weights = (
         None if data.weights is None else read_weights(some_rows(data.weights, rows), len(rows))
     )
+    with device_of(data.targets):
+        targets = data.targets[to_device_of(rows, data.targets)]
     return data._replace(
         values=values,
-        targets=some_rows(data.targets[:, 0], rows)[:, None],
+        targets=targets,
         weights=weights,
         offsets=None if data.offsets is None else data.offsets[rows],
         queries=None if data.queries is None else data.queries[rows],
     )
 
 
-class BoostedClassifier(SingleOutput, Classifier, BaseBoosting):
+class BoostedClassifier(Classifier, BaseBoosting):
     """The losses and predictions of boosted classifiers."""
 
     def _check_domain(self, targets: Array) -> None:
@@ -279,21 +290,20 @@ class BoostedClassifier(SingleOutput, Classifier, BaseBoosting):
         if isinstance(function, CustomLoss) and function.link is not None:
             raise ValueError("A classifier's loss takes no link: its raw scores are log-odds.")
         if data.n_classes[0] <= 2:
-            return Objective(
-                EXPONENTIAL if self.loss == "exponential" else LOGISTIC, function=function
-            )
+            kind = EXPONENTIAL if self.loss == "exponential" else LOGISTIC
+            return Objective(kind, len(data.n_classes), function=function)
         if self.loss == "exponential":
             raise ValueError(f"loss='exponential' takes two classes; y has {data.n_classes[0]}.")
         return Objective(SOFTMAX, data.n_classes[0], function=function)
 
     def _predictions(self, raw: Array) -> Array:
-        if self.n_classes_ > 1:
+        if len(self._class_lists[0]) > 1:
             return self._objective.predictions(raw)
         with device_of(raw):
             return array_module(raw).ones_like(raw)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
-        """The raw scores: of the second of two classes, or a column for each of more.
+        """The raw scores: of the second of two classes, or a column for each class or label.
 
         `offset` is added to them: one number, or an array of their shape. A model that was fitted
         with an offset needs one here, and in its other methods.
@@ -301,7 +311,10 @@ class BoostedClassifier(SingleOutput, Classifier, BaseBoosting):
         return _squeezed(self._offset_by(offset)._raw_scores(X))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
-        """The probability of each of `classes_`, in an array of shape (n_samples, n_classes)."""
+        """The probability of each of `classes_`, in an array of shape (n_samples, n_classes).
+
+        Several labels give an array of shape (n_samples, n_labels): the probability of each.
+        """
         return Classifier.predict_proba(self._offset_by(offset), X)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
@@ -322,18 +335,18 @@ class BoostedClassifier(SingleOutput, Classifier, BaseBoosting):
 
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict_proba` after each round."""
-        return map(self._predictions, self._offset_by(offset)._staged_raw_scores(X))
+        return map(self._as_returned, self._staged_predictions(X, offset))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""
-        return map(self._labels_from_proba, self.staged_predict_proba(X, offset=offset))
+        return map(self._labels_from_proba, self._staged_predictions(X, offset))
 
 
 def _squeezed(raw: Array) -> Array:
     return raw[:, 0] if raw.shape[1] == 1 else raw
 
 
-class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
+class BoostedRegressor(Regressor, BaseBoosting):
     """The losses and predictions of boosted regressors."""
 
     def _check_domain(self, targets: Array) -> None:
@@ -344,10 +357,22 @@ class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
         if self.loss in ("poisson", "tweedie") and to_host(targets).min() < 0:
             raise ValueError(_NOT_NEGATIVE.format(self.loss))
 
-    def _objective_at(self, data: Dataset, quantile: float | None) -> Objective:
+    def _objective_at(self, data: Dataset, quantile: float | tuple[float, ...] | None) -> Objective:
+        objective, n_outputs = self._objective_of_loss(data, quantile), len(data.n_classes)
+        if objective.quantiles and self.loss != "quantile":
+            raise ValueError(f"loss={self.loss!r} takes one quantile, not a list.")
+        if objective.quantiles and n_outputs > 1:
+            raise ValueError(
+                f"A list of quantiles takes one output; y has {n_outputs}. Fit a model for each."
+            )
+        return objective._replace(n_columns=len(objective.quantiles) or n_outputs)
+
+    def _objective_of_loss(
+        self, data: Dataset, quantile: float | tuple[float, ...] | None
+    ) -> Objective:
         if isinstance(self.loss, CustomLoss) and self.loss.link == "log":
-            mean = np.average(to_host(data.targets)[:, 0], weights=to_host(data.weights))
-            if self.loss.baseline is None and not mean > 0:
+            means = np.average(to_host(data.targets), axis=0, weights=to_host(data.weights))
+            if self.loss.baseline is None and not means.min() > 0:
                 raise ValueError("link='log' needs a positive mean of y, or a baseline.")
             return Objective(POISSON_LOSS, function=self.loss)
         if callable(self.loss):
@@ -355,7 +380,7 @@ class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
         if self.loss == "quantile" and quantile is None:
             raise ValueError("loss='quantile' needs `quantile`.")
         self._check_domain(data.targets)
-        if self.loss in ("poisson", "tweedie") and not to_host(data.targets).any():
+        if self.loss in ("poisson", "tweedie") and not to_host(data.targets).any(axis=0).all():
             raise ValueError(_NOT_NEGATIVE.format(self.loss))
         if self.loss == "tweedie" and 1 < self.power < 2:
             return Objective(TWEEDIE, power=float(self.power))
@@ -369,16 +394,23 @@ class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
             "tweedie": Objective(POISSON_LOSS if self.power == 1 else GAMMA),
         }[self.loss]
 
+    def _as_returned(self, columns: Array) -> Array:
+        return columns if self._objective.quantiles else _squeezed(columns)
+
     def predict_raw(self, X: Any, *, offset: Any = None) -> Array:
         """The raw scores, which for the Poisson, Tweedie and gamma losses are logarithms.
 
         `offset` is added to them: one number, or one for each row. A model that was fitted with an
         offset needs one here, and in its other methods.
         """
-        return _squeezed(self._offset_by(offset)._raw_scores(X))
+        raw = self._offset_by(offset)._raw_scores(X)
+        return self._predictions(raw) if self._objective.quantiles else _squeezed(raw)
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """Each row's mean, median or quantile, as the loss has it. `offset` is on the raw scale."""
+        """Each row's mean, median or quantile, as the loss has it. `offset` is on the raw scale.
+
+        Several outputs, or a list of quantiles, give a column each. Quantiles never cross.
+        """
         return Regressor.predict(self._offset_by(offset), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
@@ -387,5 +419,4 @@ class BoostedRegressor(SingleOutput, Regressor, BaseBoosting):
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""
-        stages = self._offset_by(offset)._staged_raw_scores(X)
-        return (self._predictions(raw)[:, 0] for raw in stages)
+        return map(self._as_returned, self._staged_predictions(X, offset))

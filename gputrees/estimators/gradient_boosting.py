@@ -18,6 +18,7 @@ from gputrees.estimators.base_boosting import (
 )
 from gputrees.estimators.callbacks import BoosterCallbacks
 from gputrees.estimators.eval_sets import TRAINING, VALIDATION
+from gputrees.estimators.mixins import SingleOutput
 from gputrees.estimators.parameters import (
     BOOSTED_CLASSIFIER_CONSTRAINTS,
     BOOSTED_REGRESSOR_CONSTRAINTS,
@@ -165,7 +166,7 @@ class _ClassicBoosting(BaseBoosting, BoosterCallbacks):
         )
 
 
-class GradientBoostingClassifier(BoostedClassifier, _ClassicBoosting):
+class GradientBoostingClassifier(SingleOutput, BoostedClassifier, _ClassicBoosting):
     """Friedman's boosting for classes. The parameters are scikit-learn's, with five added."""
 
     _parameter_constraints = CLASSIC_CONSTRAINTS | BOOSTED_CLASSIFIER_CONSTRAINTS
@@ -203,7 +204,7 @@ class GradientBoostingClassifier(BoostedClassifier, _ClassicBoosting):
         self._store(locals())
 
 
-class GradientBoostingRegressor(BoostedRegressor, _ClassicBoosting):
+class GradientBoostingRegressor(SingleOutput, BoostedRegressor, _ClassicBoosting):
     """Friedman's boosting for numbers. The parameters are scikit-learn's, with six added."""
 
     _parameter_constraints = CLASSIC_CONSTRAINTS | BOOSTED_REGRESSOR_CONSTRAINTS

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -15,8 +15,6 @@ from gputrees.data.remote import RemoteTable
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base_boosting import (
     BaseBoosting,
-    BoostedClassifier,
-    BoostedRegressor,
     subset,
 )
 from gputrees.estimators.callbacks import BoosterCallbacks
@@ -28,6 +26,11 @@ from gputrees.estimators.parameters import (
     HIST_CONSTRAINTS,
     growth_limit,
     monotonic_directions,
+)
+from gputrees.estimators.several_outputs import (
+    MultiLabelBooster,
+    MultiOutputBooster,
+    read_quantiles,
 )
 from gputrees.kernels.layout.arrays import BoolArray
 from gputrees.training.boosting.early_stopping import hold_out
@@ -59,7 +62,8 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
         Parameters
         ----------
         X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            A classifier's several outputs are labels of two classes each, such as 0 and 1.
         sample_weight : array-like of shape (n_samples,), default=None
         offset : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
             A known part of each row's raw score, such as the logarithm of its exposure, or another
@@ -196,8 +200,9 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
             unit = min(float(weights[weights > 0].mean()), 1.0)
         if self.loss in ("poisson", "tweedie"):  # nor tiny rates, whose powers are the hessians
             power = self.power if self.loss == "tweedie" else 1
-            unit *= min(float(to_host(data.targets).mean()), 1.0) ** (2 - power)
+            unit *= min(float(to_host(data.targets).mean(axis=0).min()), 1.0) ** (2 - power)
         tree_features = math.ceil(self.colsample_bytree * n_features)
+        one_output = data._replace(n_classes=data.n_classes[:1])  # as each tree has
         schedule = _schedule(self.learning_rate, self.max_iter)
         return BoostingParams(
             seed=self._seed,
@@ -216,7 +221,7 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
             node_features=math.ceil(self.max_features * tree_features),
             l1=float(self.l1_regularization),
             l2=float(self.l2_regularization),
-            monotonic_cst=monotonic_directions(self.monotonic_cst, data, self._names),
+            monotonic_cst=monotonic_directions(self.monotonic_cst, one_output, self._names),
             interaction_groups=_interacting_groups(self.interaction_cst, n_features, self._names),
         )
 
@@ -280,7 +285,7 @@ def _positions(group: Any, names: list[Any] | None) -> list[Any]:
     return [(names or []).index(item) if isinstance(item, str) else item for item in members]
 
 
-class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
+class HistGradientBoostingClassifier(MultiLabelBooster, _HistBoosting):
     """Boosted trees for log loss, exponential loss or a custom loss.
 
     Examples
@@ -330,7 +335,7 @@ class HistGradientBoostingClassifier(BoostedClassifier, _HistBoosting):
         self._store(locals())
 
 
-class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
+class HistGradientBoostingRegressor(MultiOutputBooster, _HistBoosting):
     """Boosted trees for a mean, a median, a quantile or a custom loss."""
 
     _parameter_constraints = HIST_CONSTRAINTS | BOOSTED_REGRESSOR_CONSTRAINTS
@@ -339,7 +344,7 @@ class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
         self,
         loss: str | Callable[..., Any] = "squared_error",
         *,
-        quantile: float | None = None,
+        quantile: float | Sequence[float] | None = None,
         power: float = 1.5,
         learning_rate: Any = 0.1,
         max_iter: int = 100,
@@ -373,4 +378,4 @@ class HistGradientBoostingRegressor(BoostedRegressor, _HistBoosting):
         self._store(locals())
 
     def _new_objective(self, data: Dataset) -> Objective:
-        return self._objective_at(data, self.quantile)
+        return self._objective_at(data, read_quantiles(self.quantile))

@@ -49,6 +49,8 @@ def fitted_model(estimator: TreeEstimator) -> FittedModel:
         baseline=estimator._baseline,
         link=link,
         link_factor=link_factor,
+        quantiles=estimator._objective.quantiles,
+        shares_trees=estimator._objective.n_shared_trees > 0,
         needs_offset=estimator._needs_offset,
         init=None if isinstance(init, str) else init,
     )

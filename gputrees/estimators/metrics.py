@@ -179,6 +179,35 @@ class _ClassMetrics:
         return self._averaged("f1", True, outcome)
 
 
+class _LabelMetrics:
+    """Of several labels, on one dataset: the mean over the labels, except for the accuracy."""
+
+    def __init__(self, data: Dataset, estimator: Any) -> None:
+        self._are_on, self._weights = data.targets == 1, data.weights
+
+    def _mean_of(self, metric: Callable[..., float], outcome: Outcome) -> float:
+        """Over the labels that have both classes in these rows."""
+        pairs = zip(self._are_on.T, outcome.raw.T, strict=True)
+        values = [metric(on, raw, self._weights) for on, raw in pairs if on.any() and not on.all()]
+        return float(np.mean(values)) if values else np.nan
+
+    def log_loss(self, outcome: Outcome) -> float:
+        off, on = outcome.predictions[:, ::2], outcome.predictions[:, 1::2]
+        return metrics.mean(metrics.log_loss_terms(np.where(self._are_on, on, off)), self._weights)
+
+    def accuracy(self, outcome: Outcome) -> float:
+        return metrics.mean(((outcome.raw > 0) == self._are_on).all(axis=1), self._weights)
+
+    def error(self, outcome: Outcome) -> float:
+        return 1 - self.accuracy(outcome)
+
+    def roc_auc(self, outcome: Outcome) -> float:
+        return self._mean_of(metrics.roc_auc, outcome)
+
+    def average_precision(self, outcome: Outcome) -> float:
+        return self._mean_of(metrics.average_precision, outcome)
+
+
 def scoring_metric(scoring: Any, estimator: Any) -> Metric:
     """What early stopping follows. A function here is a scorer, `scoring(estimator, X, y)`."""
     if callable(scoring):
@@ -227,9 +256,13 @@ def named_metric(name: str, estimator: Any) -> Metric:
         )
 
     def measure_for(data: Dataset) -> Measure:
-        has_one_label = not data.n_classes[0] or len(data.n_classes) == 1
-        if plain in _names_in(kind) and has_one_label:
-            measure, is_negated = getattr(kind(data, estimator), plain), plain != full_name
+        if estimator._objective.quantiles:
+            raise ValueError(
+                f"{name!r} cannot measure a list of quantiles. Watch their loss, or a function."
+            )
+        own = _LabelMetrics if data.n_classes[0] and len(data.n_classes) > 1 else kind
+        if plain in _names_in(own):
+            measure, is_negated = getattr(own(data, estimator), plain), plain != full_name
         else:
             scorer = get_scorer(f"neg_{plain}" if is_error else plain)
             measure = _named_scorer_measure(scorer, estimator, data)
@@ -280,9 +313,8 @@ def _function_measure(function: Any, estimator: Any, data: Dataset) -> Measure:
     keywords = _weighting(data) | ({} if data.queries is None else {"qid": data.queries})
 
     def measure(outcome: Outcome) -> float:
-        predicted = outcome.predictions
-        is_vector = predicted.shape[1] == 1 or data.n_classes == (2,)
-        predicted = predicted[:, -1] if is_vector else predicted
+        predicted = estimator._as_returned(outcome.predictions)
+        predicted = predicted[:, -1] if data.n_classes in ((1,), (2,)) else predicted
         return float(function(y, predicted.copy(), **keywords))
 
     return measure

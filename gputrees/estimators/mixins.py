@@ -33,6 +33,13 @@ def _score_on_host(metric: Callable[..., float], predicted: Array, y: Any, weigh
     return metric(truth, to_host(predicted), sample_weight=to_host(as_array(weights)))
 
 
+def warn_of_column_vector(y: Any) -> None:
+    """For a `y` of one output, which is then predicted as a vector."""
+    if len(getattr(y, "shape", ())) == 2:
+        message = "A column-vector y was passed when a 1d array was expected."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+
+
 class SingleOutput:
     """Comes before a `Classifier` or a `Regressor` that cannot take several outputs."""
 
@@ -40,9 +47,7 @@ class SingleOutput:
         targets, n_classes = super()._read_targets(y, n_rows, reset)  # type: ignore[misc]
         if len(n_classes) > 1:
             raise ValueError(f"{type(self).__name__} takes one output; y has {len(n_classes)}.")
-        if len(getattr(y, "shape", ())) == 2:
-            message = "A column-vector y was passed when a 1d array was expected."
-            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        warn_of_column_vector(y)
         return targets, n_classes
 
     def __sklearn_tags__(self) -> Any:
@@ -95,23 +100,26 @@ class Classifier(ClassifierMixin, TreeEstimator):
         return balancing_factors(labels, None)
 
     def _split_outputs(self, probabilities: Array) -> list[Array]:
-        bounds = itertools.accumulate(self._forest.n_classes, initial=0)
+        bounds = itertools.accumulate(map(len, self._class_lists), initial=0)
         return [probabilities[:, start:stop] for start, stop in itertools.pairwise(bounds)]
+
+    def _as_returned(self, probabilities: Array) -> Array:
+        """From a column for each class of each output."""
+        return probabilities if self.n_outputs_ == 1 else self._split_outputs(probabilities)
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, in an array of shape (n_samples, n_classes).
 
         Several outputs give a list of such arrays.
         """
-        probabilities = self._predict_columns(X)
-        return probabilities if self.n_outputs_ == 1 else self._split_outputs(probabilities)
+        return self._as_returned(self._predict_columns(X))
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba(X)`."""
         probabilities = self._predict_columns(X)
         with device_of(probabilities), np.errstate(divide="ignore"):
             logs = array_module(probabilities).log(probabilities)
-        return logs if self.n_outputs_ == 1 else self._split_outputs(logs)
+        return self._as_returned(logs)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row; the first of `classes_` among equals.
@@ -198,8 +206,7 @@ class Regressor(RegressorMixin, PartialDependenceHook, TreeEstimator):
 
     def predict(self, X: Any) -> Array:
         """The mean of the values of each row's leaves; a column for each output, if several."""
-        means = self._predict_columns(X)
-        return means[:, 0] if self.n_outputs_ == 1 else means
+        return self._as_returned(self._predict_columns(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² of `predict(X)`."""

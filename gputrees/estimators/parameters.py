@@ -130,7 +130,7 @@ BOOSTED_REGRESSOR_CONSTRAINTS = {
         ),
         callable,
     ],
-    "quantile": [_OPEN_PROPORTION, None],
+    "quantile": [_OPEN_PROPORTION, "array-like", None],
     "alpha": [_OPEN_PROPORTION],
     "power": [Interval(Real, 1, 2, closed="both")],
 }

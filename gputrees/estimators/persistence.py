@@ -78,8 +78,10 @@ def _check_outputs(model: Any, forest: Forest) -> None:
     wanted = tuple(map(len, model._class_lists)) if is_classifier else (0,) * model.n_outputs_
     expect(len(wanted) == model.n_outputs_ > 0, "the outputs")
     if isinstance(model, BaseBoosting):
-        size = wanted[0] if wanted[0] > 2 else 1
-        expect(model._objective.n_trees == size and len(forest) % size == 0, "the rounds")
+        objective, n_trees = model._objective, model._objective.n_trees
+        size = len(objective.quantiles) or (wanted[0] if wanted[0] > 2 else len(wanted))
+        expect(objective.n_columns == size and is_count(n_trees, 1, size), "the rounds")
+        expect(len(forest) % n_trees == 0, "the rounds")
         expect(is_array(model._baseline, float, size), "the first scores")
         wanted = (0,) * size
     expect(forest.n_classes == wanted, "the classes and the trees")

@@ -20,13 +20,14 @@ def fill_booster(booster: Any, model: FittedModel) -> None:
     for number in range(len(model.forest)):
         nodes = model.nodes(number)
         records = np.zeros(len(nodes), common.PREDICTOR_RECORD_DTYPE)
-        records["value"] = nodes.value[:, number % size] * model.link_factor
         records["left"] = np.where(nodes.is_leaf, 0, np.arange(1, len(nodes) + 1))
         records["right"] = nodes.right
         records["feature_idx"], records["num_threshold"] = nodes.feature, nodes.threshold
         records["missing_go_to_left"], records["is_leaf"] = nodes.feature_flags & 1, nodes.is_leaf
         records["count"], records["gain"], records["depth"] = nodes.n_rows, nodes.gain, nodes.depth
-        trees.append(predictor.TreePredictor(records, no_bitsets, no_bitsets))
+        for values in nodes.value[:, model.columns_of(number)].T:  # a shared tree becomes a round
+            records["value"] = values * model.link_factor
+            trees.append(predictor.TreePredictor(records.copy(), no_bitsets, no_bitsets))
     booster._predictors = [trees[first : first + size] for first in range(0, len(trees), size)]
     booster._baseline_prediction = model.baseline[None] * model.link_factor
     booster.max_iter = len(booster._predictors)

@@ -171,7 +171,9 @@ def _write_objective(objective: Objective) -> Fields:
     return {
         "loss": _LOSS_NAMES[objective.kind],
         "trees_per_round": objective.n_trees,
-        "quantile": objective.quantile,
+        "n_columns": objective.n_columns,
+        "shares_trees": objective.n_shared_trees > 0,
+        "quantile": list(objective.quantiles) or objective.quantile,
         "loss_factor": objective.factor,
         "function": objective.function,
         "power": objective.power,
@@ -179,10 +181,12 @@ def _write_objective(objective: Objective) -> Fields:
 
 
 def _read_objective(fields: Fields) -> Objective:
+    n_trees, quantile = fields["trees_per_round"], fields["quantile"]
     return Objective(
         kind=_LOSSES[fields["loss"]],
-        n_columns=fields["trees_per_round"],
-        quantile=fields["quantile"],
+        n_columns=fields.get("n_columns") or n_trees,
+        n_shared_trees=n_trees if fields.get("shares_trees") else 0,
+        quantile=tuple(quantile) if isinstance(quantile, list) else quantile,
         factor=fields["loss_factor"],
         function=fields["function"],
         power=fields.get("power", 1.5),

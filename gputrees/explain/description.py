@@ -159,6 +159,8 @@ def _size(model: FittedModel, target_name: str | None) -> str:
     forest, task = model.forest, "a number"
     if model.n_outputs > 1:
         task = counted(model.n_outputs, "output")
+    elif model.quantiles:
+        task = counted(len(model.quantiles), "quantile")
     elif model.classes:
         classes = model.classes[0]
         labels = ", ".join(map(str, classes[:_LABELS])) + (

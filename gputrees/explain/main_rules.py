@@ -62,6 +62,7 @@ def main_rules(
     if (
         evidence is None
         or model.n_outputs > 1
+        or model.quantiles
         or (model.kind == "tree" and evidence.targets is None)
     ):
         titles = {

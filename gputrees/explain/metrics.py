@@ -11,7 +11,9 @@ from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array
 from gputrees.kernels.layout.forest import ENTROPY
 from gputrees.model.metrics import (
     average_precision,
+    best_quantiles,
     brier_terms,
+    d2_pinball,
     log_loss_terms,
     r2,
     regression_terms,
@@ -68,6 +70,12 @@ def _assess(evidence: Evidence, targets: Float64Array) -> Assessment:
     predicted = evidence.inspector.predictions(evidence.raw_scores(slice(None)))
     weights = evidence.weights
     loss = _regression_loss(evidence.inspector, targets, predicted, weights)
+    if quantiles := evidence.inspector.model.quantiles:
+        covered = np.average(targets <= predicted, axis=0, weights=weights).tolist()
+        names = [f"Share of targets at or below quantile {quantile:g}" for quantile in quantiles]
+        explained = d2_pinball(quantiles, targets, predicted, weights)
+        default = Score(score_name(evidence.inspector.model, None), explained, 0.0)
+        return Assessment(loss, default, list(map(Score, names, covered, [None] * len(names))))
     explained = r2(targets, predicted, weights) if len(targets) > 1 else np.nan
     others = []
     if loss.name.startswith("Pinball"):
@@ -107,7 +115,7 @@ def row_losses(inspector: Inspector, raw: Float64Array, targets: Float64Array) -
     predicted = inspector.predictions(raw)
     if inspector.model.classes:
         return _class_losses(inspector, predicted, targets[:, 0].astype(np.int64))
-    return regression_terms(*_loss_of(inspector, targets), targets, predicted)[:, 0]
+    return regression_terms(*_loss_of(inspector, targets), targets, predicted).mean(axis=1)
 
 
 def _uses_log_loss(inspector: Inspector) -> bool:
@@ -184,8 +192,10 @@ def _assess_classifier(evidence: Evidence, labels: Int64Array) -> Assessment:
     return Assessment(loss, accuracy, others, auc)
 
 
-def _loss_of(inspector: Inspector, targets: Float64Array) -> tuple[str, float]:
-    """A regressor's loss, and its quantile or its power if it has one."""
+def _loss_of(inspector: Inspector, targets: Float64Array) -> tuple[str, Any]:
+    """A regressor's loss, and its quantile, quantiles or power if it has any."""
+    if inspector.model.quantiles:
+        return "quantile", np.array(inspector.model.quantiles)
     estimator = inspector.estimator
     loss = getattr(estimator, "loss", None) or getattr(estimator, "criterion", None)
     if loss == "quantile":
@@ -208,7 +218,7 @@ def _regression_loss(
     if loss not in ("quantile", "absolute_error"):
         constant = np.average(targets, axis=0, weights=weights)
     else:
-        constant = np.quantile(targets, parameter, axis=0, weights=weights, method="inverted_cdf")
+        constant = best_quantiles(parameter, targets, weights)
     values = [
         float(
             np.average(regression_terms(loss, parameter, targets, guess).mean(axis=1), 0, weights)
@@ -217,10 +227,11 @@ def _regression_loss(
     ]
     if loss == "squared_error":
         return Score("Root mean squared error", values[0] ** 0.5, values[1] ** 0.5)
+    settings = ", ".join(f"{own:g}" for own in np.ravel(parameter))
     names = {
         "absolute_error": "Mean absolute error",
-        "quantile": f"Pinball loss at {parameter:g}",
-        "tweedie": f"Tweedie deviance of power {parameter:g}",
+        "quantile": f"Pinball loss at {settings}",
+        "tweedie": f"Tweedie deviance of power {settings}",
         "poisson": "Poisson deviance",
         "gamma": "Gamma deviance",
     }

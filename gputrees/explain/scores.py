@@ -10,13 +10,14 @@ from gputrees.estimators.inspection import Inspector
 from gputrees.estimators.mixins import likeliest_column
 from gputrees.kernels.layout.arrays import BoolArray, Float64Array
 from gputrees.model.fitted import FittedModel
+from gputrees.model.metrics import d2_pinball
 
 
 def score_name(model: FittedModel, scoring: Any = None) -> str:
     """Of a scorer, or of what the estimator's `score` gives."""
     if scoring is not None:
         return scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score")
-    return "accuracy" if model.classes else "R²"
+    return "accuracy" if model.classes else "D² pinball score" if model.quantiles else "R²"
 
 
 def default_scores(
@@ -28,6 +29,9 @@ def default_scores(
     if inspector.model.classes:
         return np.average(_are_right(inspector.model, raw, targets), axis=0, weights=weights)
     predicted = inspector.predictions(raw.reshape(-1, raw.shape[2])).reshape(raw.shape)
+    if quantiles := inspector.model.quantiles:
+        versions = predicted.swapaxes(0, 1)
+        return np.array([d2_pinball(quantiles, targets, version, weights) for version in versions])
     spread = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
     if not spread.all():  # scikit-learn has a convention for that
         versions = predicted.swapaxes(0, 1)
@@ -39,8 +43,8 @@ def default_scores(
 
 
 def _are_right(model: FittedModel, raw: Float64Array, targets: Float64Array) -> BoolArray:
-    if raw.shape[2] == 1:  # a booster's log-odds, or the only class
-        return ((raw[:, :, 0] > 0) & (len(model.classes[0]) == 2)) == targets
+    if raw.shape[2] == model.n_outputs:  # a booster's log-odds, or the only class
+        return (((raw > 0) & (len(model.classes[0]) == 2)) == targets[:, None]).all(axis=2)
     are_right, start = np.ones(raw.shape[:2], bool), 0
     for output, classes in enumerate(model.classes):
         are_right &= (

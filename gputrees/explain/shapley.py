@@ -78,14 +78,7 @@ class ShapValues:
     @property
     def output_names(self) -> list[str] | None:
         """The names along the last axis, if there is one for classes or outputs."""
-        classes = self._model.classes
-        if self.base_values.ndim == 1:
-            return None
-        if len(classes) == 1:
-            return list(map(str, classes[0]))
-        if not classes:
-            return [f"y{output}" for output in range(self._model.n_outputs)]
-        return [f"y{output}={label}" for output, labels in enumerate(classes) for label in labels]
+        return None if self.base_values.ndim == 1 else self._model.column_names
 
 
 def shap_values(
@@ -199,7 +192,9 @@ class _Job:
             if model.is_complementary:
                 out, base = backend.xp.concatenate([0.0 - out, out]), np.append(1 - base, base)
             values, base = out.T, np.tile(base, (self._n_rows, 1))
-            if model.forest.n_columns == 1 and not model.forest.n_classes[0]:
+            if model.quantiles:
+                values, base = _in_rising_order(backend.xp, values, backend.upload(base))
+            elif model.forest.n_columns == 1 and not model.forest.n_classes[0]:
                 values, base = values[..., 0], base[:, 0]
             return to_device_of(values, encoded), to_device_of(base, encoded)
 
@@ -252,6 +247,8 @@ class _Job:
                         out[index, :, rows] += part
         out /= model.divisor * len(background)
         outputs = inspector.predictions(other_raw) if through_link else other_raw
+        if through_link and model.link == "logistic":  # the second class of each label
+            outputs = outputs[:, 1::2]
         return out, outputs.mean(axis=0)[-width:]
 
     def _blocks(self, backend: Backend, has_slopes: bool) -> Iterator[tuple[slice, Array]]:
@@ -268,7 +265,15 @@ def _needs_link(model: FittedModel, output: str) -> bool:
     final = "probability" if model.classes else "prediction"
     if output not in ("raw", final):
         raise ValueError(f"For this model, output must be 'raw' or {final!r}, not {output!r}.")
-    return output == final and model.link != "identity"
+    return output == final and model.link not in ("identity", "sort")
+
+
+def _in_rising_order(xp: Any, values: Array, base: Array) -> tuple[Array, Array]:
+    """Where a row's quantiles change places so as not to cross, so do their explanations."""
+    axes = tuple(range(1, values.ndim - 1))  # of the features
+    order = xp.argsort(base + values.sum(axis=axes), axis=-1)
+    moved = xp.take_along_axis(values, xp.expand_dims(order, axes), -1)
+    return moved, xp.take_along_axis(base, order, -1)
 
 
 def _dense(values: Array) -> ValueArray:

@@ -48,8 +48,9 @@ def _columns(view: TreeView) -> dict[str, Array]:
         "n_rows": nodes.n_rows[shown],
         "weight": nodes.weight[shown] * weight_scale,
     }
-    for output, predictions in enumerate(view.predictions[shown].T):
-        columns[f"prediction_{output}" if model.n_outputs > 1 else "prediction"] = predictions
+    by_output = view.predictions[shown].T
+    for output, predictions in enumerate(by_output):
+        columns[f"prediction_{output}" if len(by_output) > 1 else "prediction"] = predictions
     if not view.adds_scores:
         columns["impurity"] = nodes.impurity[shown]
     if nodes.outputs.are_classes and model.n_outputs == 1:

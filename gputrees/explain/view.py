@@ -17,6 +17,8 @@ from gputrees.text import counted, percent, printable, rounded
 _IMPURITY_NAMES = {ENTROPY: "entropy", POISSON: "Poisson deviance", ABSOLUTE: "absolute error"}
 _NOISE = 1e-9  # of a tree's largest value; a smaller one is what rounding left of 0
 
+_MOST_ADDED = 4  # of a shared tree's additions to the raw scores, the largest that a text shows
+
 
 class Branch(NamedTuple):
     """A node, and the way into it."""
@@ -105,10 +107,10 @@ class TreeView:
 
     @cached_property
     def predictions(self) -> Array:
-        """[node, output]. A booster's tree predicts an addition to one raw score."""
+        """[node, output]. A booster's tree predicts an addition to one raw score, or to each."""
         values, classes = self.nodes.value, self.model.classes
         if self.adds_scores:
-            return values[:, [self.number % values.shape[1]]]
+            return values[:, self.model.columns_of(self.number)]
         if not classes:
             return values
         fractions = np.split(values, self.nodes.outputs.first_columns[1:-1], axis=1)
@@ -132,13 +134,12 @@ class TreeView:
         values = np.where(abs(self.predictions[node]) < self._noise, 0.0, self.predictions[node])
         if not self.adds_scores:
             return ", ".join(rounded(value, digits) for value in values)
-        text = f"{values[0]:+.{digits}g}"
-        if not self.model.classes:
-            return text
-        classes = self.model.classes[0]
-        return printable(
-            f"{text} for {classes[self.number % len(classes) if len(classes) > 2 else -1]}"
-        )
+        if not self.model.classes and self.model.forest.n_columns == 1:
+            return f"{values[0]:+.{digits}g}"
+        names = self.model.column_names[self.model.columns_of(self.number)]
+        shown = np.sort(np.argsort(-values if self.model.classes else -abs(values))[:_MOST_ADDED])
+        parts = [f"{values[column]:+.{digits}g} for {names[column]}" for column in shown]
+        return printable(", ".join(parts) + (", ..." if len(values) > len(shown) else ""))
 
     @cached_property
     def _noise(self) -> Array:

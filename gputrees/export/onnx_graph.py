@@ -40,10 +40,10 @@ def to_onnx(model: TreeEstimator) -> Any:
     predicted = _predictions(graph, fitted, values)
     if fitted.classes:
         _add_labels(graph, predicted, fitted.classes)
-    elif fitted.n_outputs == 1:
+    elif fitted.n_outputs == 1 and not fitted.quantiles:
         graph.output("prediction", graph.add("Reshape", predicted, np.array([-1])), np.float64)
     else:
-        graph.output("prediction", predicted, np.float64, fitted.n_outputs)
+        graph.output("prediction", predicted, np.float64, fitted.forest.n_columns)
     return graph.finish(type(model).__name__, {"columns": json.dumps(columns)})
 
 
@@ -74,11 +74,14 @@ class _Graph:
         self._names.add(name)
         return self.onnx.helper.make_tensor_value_info(name, self.type_code(dtype), ["N", *shape])
 
-    def add(self, operator: str, *inputs: Any, domain: str = "", **attributes: Any) -> str:
-        """An input that is not a name is a constant. Returns the name of the result."""
+    def add(
+        self, operator: str, *inputs: Any, domain: str = "", n_results: int = 1, **attributes: Any
+    ) -> str:
+        """An input that is not a name is a constant. Returns the name of the first result."""
         names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
         result = f"gputrees/{len(self._graph.node)}"
-        node = self._graph.node.add(op_type=operator, input=names, output=[result], domain=domain)
+        results = [result, *(f"{result}/{number}" for number in range(1, n_results))]
+        node = self._graph.node.add(op_type=operator, input=names, output=results, domain=domain)
         for name, value in attributes.items():
             if isinstance(value, list):  # `make_attribute` would test each item's type
                 node.attribute.add(name=name, type=self.onnx.AttributeProto.INTS).ints.extend(value)
@@ -162,9 +165,13 @@ def _predictions(graph: _Graph, model: FittedModel, values: str) -> str:
     raw = graph.add("TreeEnsemble", values, domain=_ML, n_targets=width, **attributes)
     raw = graph.add("Add", graph.add("Div", raw, float(model.divisor)), model.baseline[-width:])
     if model.link == "logistic":  # the runtime's own Sigmoid loses small probabilities
-        signs = np.array([1, -1.0] if model.classes else [-1.0])
+        signs = np.array([1, -1.0] * width if model.classes else [-1.0])
+        if width > 1:  # several labels, each with a column for both of its classes
+            raw = graph.add("Gather", raw, np.arange(width).repeat(2), axis=1)
         odds = graph.add("Exp", graph.add("Mul", raw, signs * model.link_factor))
         return graph.add("Div", 1.0, graph.add("Add", odds, 1.0))
+    if model.link == "sort":
+        return graph.add("TopK", raw, np.array([width]), n_results=2, largest=0)
     if model.scores_anomalies:
         raw = graph.add("Mul", raw, model.link_factor)
     if model.is_complementary:

@@ -82,6 +82,8 @@ def _forest(trees: list[Any], task: str, attributes: dict[str, Any]) -> Any:
 def _booster(model: FittedModel, task: str, attributes: dict[str, Any]) -> Any:
     from gputrees.estimators.sklearn_private_boosting import fill_booster
 
+    if model.n_outputs > 1 or model.quantiles:
+        raise ValueError("scikit-learn's boosting has one output and one quantile. Use to_onnx.")
     y = model.classes[0] if model.classes else np.ones(2)
     if len(y) == 1:
         raise ValueError("scikit-learn's boosting cannot hold a single class.")

@@ -16,6 +16,7 @@ from gputrees.model.node_table import NodeTable
 
 _POSTPROCESSORS = {
     "identity": "identity",
+    "sort": "identity",  # of one quantile
     "exp": "exponential",
     "logistic": "sigmoid",
     "softmax": "softmax",
@@ -31,21 +32,24 @@ def to_treelite(model: TreeEstimator) -> Any:
     """
     fitted = fitted_model(model)
     fitted.require_baseline()
-    forest, is_booster = fitted.forest, fitted.kind == "booster"
-    widths = np.array([forest.n_columns] if is_booster else np.maximum(forest.n_classes, 1))
+    if len(fitted.quantiles) > 1:
+        raise ValueError(
+            "Treelite cannot sort its outputs, so these quantiles could cross. Use to_onnx."
+        )
+    forest, is_softmax = fitted.forest, fitted.link == "softmax"
+    widths = np.array([forest.n_columns] if is_softmax else np.maximum(forest.n_classes, 1))
     exported = _with_stubs(fitted, widths)
     used = np.arange(widths.max()) < widths[:, None]
     for number in range(len(forest)):
         nodes = fitted.nodes(number)
         fields = _structure(nodes, forest.tree_info["weight_scale"][number])
         fields |= _category_lists(nodes, fitted.n_categories)
-        if is_booster or used.size == 1:
-            fields["leaf_value"] = np.where(
-                nodes.is_leaf, nodes.value[:, number % forest.n_columns], 0
-            )
+        values = nodes.value[:, fitted.columns_of(number)]
+        if values.shape[1] == 1:
+            fields["leaf_value"] = np.where(nodes.is_leaf, values[:, 0], 0)
         else:
             vectors = np.zeros((np.count_nonzero(nodes.is_leaf), *used.shape))
-            vectors[:, used] = nodes.value[nodes.is_leaf]
+            vectors[:, used] = values[nodes.is_leaf]
             fields |= _ragged("leaf_vector", vectors.ravel(), np.where(nodes.is_leaf, used.size, 0))
         accessor = exported.get_tree_accessor(number)
         for name, array in fields.items():
@@ -57,7 +61,7 @@ def _with_stubs(model: FittedModel, widths: Int64Array) -> Any:
     """A Treelite model of one-leaf trees. `widths` has the output columns of each output."""
     building, n_trees = require("treelite.model_builder", "export"), len(model.forest)
     is_booster = model.kind == "booster"
-    shape = (1, 1) if is_booster else (len(widths), int(widths.max()))
+    shape = (1, 1) if is_booster and not model.shares_trees else (len(widths), int(widths.max()))
     task = "kBinaryClf" if model.link == "logistic" else "kRegressor"
     if widths.max() > 1:
         task = "kMultiClf"
@@ -81,7 +85,7 @@ def _with_stubs(model: FittedModel, widths: Int64Array) -> Any:
         ),
         tree_annotation=building.TreeAnnotation(
             num_tree=n_trees,
-            target_id=[-1 if shape[0] > 1 else 0] * n_trees,
+            target_id=[-1 if shape[0] > 1 else n % len(widths) for n in range(n_trees)],
             class_id=[-1 if shape[1] > 1 else n % int(widths[0]) for n in range(n_trees)],
         ),
         postprocessor=building.PostProcessorFunc(postprocessor, **settings),

@@ -15,7 +15,7 @@ from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from gputrees.model.forest import Forest
 from gputrees.model.node_table import NodeTable
 
-Link = Literal["identity", "exp", "logistic", "softmax"]
+Link = Literal["identity", "exp", "logistic", "softmax", "sort"]
 
 
 class ScalarTrees(NamedTuple):
@@ -44,6 +44,8 @@ class FittedModel:
     link: Link = "identity"
     link_factor: float = 1.0
     hard_vote: bool = False
+    quantiles: tuple[float, ...] = ()  # of the output columns, if they are quantiles of one output
+    shares_trees: bool = False  # whether each of a booster's trees adds to every output column
     init: Any = None  # an estimator whose raw scores take the place of `baseline`
     needs_offset: bool = False  # whether each row brings a number to add to `baseline`
     missing_value: float | None = None  # a float32 that stands for NaN, in an imported model
@@ -57,7 +59,26 @@ class FittedModel:
     @property
     def n_outputs(self) -> int:
         """The number of columns of `y`."""
-        return 1 if self.kind == "booster" else len(self.forest.n_classes)
+        return 1 if self.quantiles else len(self.classes or self.forest.n_classes)
+
+    @property
+    def column_names(self) -> list[str]:
+        """Of the output columns. A booster's column for two classes is that of the second."""
+        if not self.classes:
+            names = [f"q{quantile:g}" for quantile in self.quantiles]
+            return names or [f"y{output}" for output in range(self.n_outputs)]
+        is_logistic, names = self.link == "logistic", []
+        for output, labels in enumerate(self.classes):
+            prefix = f"y{output}=" if self.n_outputs > 1 else ""
+            names += [f"{prefix}{label}" for label in (labels[-1:] if is_logistic else labels)]
+        return names
+
+    def columns_of(self, tree: int) -> slice:
+        """The output columns that a tree adds to."""
+        if self.kind != "booster" or self.shares_trees:
+            return slice(0, self.forest.n_columns)
+        column = tree % self.forest.n_columns
+        return slice(column, column + 1)
 
     @property
     def divisor(self) -> int:

@@ -47,6 +47,24 @@ def r2(y: Float64Array, predicted: Float64Array, weights: Weights) -> float:
         np.average((y - guess) ** 2, axis=0, weights=weights)
         for guess in (predicted, np.average(y, axis=0, weights=weights))
     )
+    return _mean_fraction_explained(left, total)
+
+
+def best_quantiles(quantiles: Any, y: Float64Array, weights: Weights) -> Float64Array:
+    """The constant with the least pinball loss, for each output or each of a list of quantiles."""
+    return np.quantile(y, quantiles, axis=0, weights=weights, method="inverted_cdf").ravel()
+
+
+def d2_pinball(quantiles: Any, y: Float64Array, predicted: Float64Array, weights: Weights) -> float:
+    """As `r2`, with each column's pinball loss in place of its squared error."""
+    left, total = (
+        np.average(regression_terms("quantile", np.array(quantiles), y, guess), 0, weights)
+        for guess in (predicted, best_quantiles(quantiles, y, weights))
+    )
+    return _mean_fraction_explained(left, total)
+
+
+def _mean_fraction_explained(left: Float64Array, total: Float64Array) -> float:
     return float(1 - np.divide(left, total, out=np.sign(left), where=total > 0).mean())
 
 

@@ -96,8 +96,8 @@ class _Surface:
         self._inspector = Inspector(estimator)
         self.model = model = self._inspector.model
         model.require_baseline()
-        if model.n_outputs > 1:
-            raise ValueError("A model with several outputs cannot be drawn.")
+        if model.n_outputs > 1 or len(model.quantiles) > 1:
+            raise ValueError("A model with several outputs or quantiles cannot be drawn.")
         if features is None:
             features = sorted(np.argsort(-estimator.feature_importances_, kind="stable")[:count])
         found = list(map(model.find_feature, features))

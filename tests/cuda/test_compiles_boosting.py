@@ -70,7 +70,7 @@ def example_arguments():
         "params": params,
         "newton": newton,
         "scores": LossInputs(
-            1, array("f8", 2), floats, array("f8", 2), floats, array("f8", 3), floats, ints
+            1, array("f8", 2), floats, array("f8", 2), floats, array("f8", 3), floats, floats, ints
         ),
         "progress": array(PROGRESS),
         "ended_round": ints,

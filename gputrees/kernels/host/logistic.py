@@ -17,6 +17,8 @@ def class_probabilities(log_odds: Array) -> tuple[Array, Array]:
 
 @cpu_kernel
 def write_class_probabilities(raw: Float64Array, factor: float, out: Float64Array) -> None:
-    """Write `out[row, class]` from the log odds `factor * raw[row, 0]`."""
+    """Write `out[row, 2 * label + class]` from the log odds `factor * raw[row, label]`."""
     for row in range(len(raw)):
-        out[row, 0], out[row, 1] = class_probabilities(factor * raw[row, 0])
+        for label in range(raw.shape[1]):
+            probabilities = class_probabilities(factor * raw[row, label])
+            out[row, 2 * label], out[row, 2 * label + 1] = probabilities

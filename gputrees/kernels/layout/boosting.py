@@ -99,6 +99,7 @@ class LossInputs(NamedTuple):
     log_sum_exp: Float64Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
     custom: Float64Array  # [gradient or hessian, output column, row], for CUSTOM
     parameter: Float64Array  # [output column]: a quantile, HUBER's width or TWEEDIE's power
+    column_factors: Float64Array  # [output column]: of its part of the loss that is reported
     row_numbers: Int64Array  # in the whole table; empty if these rows are the whole table
 
 

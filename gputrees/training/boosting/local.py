@@ -19,6 +19,7 @@ from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import HUBER, LOSS_LANES, QUANTILE, SOFTMAX, LossInputs
 from gputrees.kernels.layout.level_wise import ScoredRows
 from gputrees.kernels.layout.trees import Tree, Trees, join_trees
+from gputrees.kernels.rules.boosting.losses import output_of
 from gputrees.training.boosting.custom_loss import check_first_gradients, write_custom_derivatives
 from gputrees.training.boosting.line_search import (
     group_quantiles,
@@ -26,8 +27,7 @@ from gputrees.training.boosting.line_search import (
     group_sums,
     huber_width,
 )
-from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
+from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds, new_context
 
 _SMALL_HESSIAN = 1e-3  # the default `min_child_weight`
 
@@ -43,12 +43,12 @@ class ScoredDataset(NamedTuple):
         cls,
         backend: Backend,
         data: Dataset,
-        objective: Objective,
+        params: BoostingParams,
         start: Float64Array,
         kept: Trees | None = None,
     ) -> "ScoredDataset":
         """With raw scores of `start[row or 0, output column]`, plus the leaves of any trees."""
-        xp, n_rows = backend.xp, len(data.targets)
+        xp, n_rows, objective = backend.xp, len(data.targets), params.objective
         raw = xp.empty((objective.n_columns, n_rows))
         raw[:] = backend.upload(start.T)
         scores = LossInputs(
@@ -58,7 +58,8 @@ class ScoredDataset(NamedTuple):
             raw=raw,
             log_sum_exp=xp.empty(n_rows + LOSS_LANES if objective.kind == SOFTMAX else 0),
             custom=xp.empty((2, *raw.shape) if objective.is_custom else (0, 0, 0)),
-            parameter=backend.upload(np.full(objective.n_columns, objective.parameter, float)),
+            parameter=backend.upload(objective.parameters),
+            column_factors=backend.upload(params.column_factors),
             row_numbers=xp.empty(0, np.int64),
         )
         dataset = cls(data.values, scores)
@@ -105,6 +106,10 @@ class ScoredDataset(NamedTuple):
         return backend.download(raw if rows is None else raw.take(backend.upload(rows), axis=1)).T
 
 
+def _residuals(scores: LossInputs, column: int) -> Float64Array:
+    return scores.targets[output_of(scores, column)] - scores.raw[column]
+
+
 def total_weight(data: Dataset) -> float:
     """The sum of the weights, or the number of rows."""
     return float(len(data.targets) if data.weights is None else to_host(data.weights).sum())
@@ -118,7 +123,7 @@ class LocalRounds(Rounds):
         self._backend, self.devices = backend, backend.name
         self._weights = list(map(total_weight, inputs.datasets))
         self._datasets = [
-            ScoredDataset.of(backend, data, self._objective, start)
+            ScoredDataset.of(backend, data, self._params, start)
             for data, start in zip(inputs.datasets, inputs.starts, strict=True)
         ]
         # These come before the trees of a warm start, so that it goes on as one long fit would.
@@ -208,10 +213,11 @@ class LocalRounds(Rounds):
     def _set_huber_width(self, datasets: list[ScoredDataset]) -> None:
         """From the training rows' present residuals."""
         scores = self._datasets[0].scores
-        weights = scores.weights if len(scores.weights) else self._backend.xp.ones(scores.raw.size)
-        width = huber_width(scores.targets[0] - scores.raw[0], weights, self._objective.quantile)
-        for dataset in datasets:
-            dataset.scores.parameter[0] = width
+        weights = scores.weights if len(scores.weights) else self._backend.xp.ones(scores.n_rows)
+        for column, quantile in enumerate(self._objective.parameters.tolist()):
+            width = huber_width(_residuals(scores, column), weights, quantile)
+            for dataset in datasets:
+                dataset.scores.parameter[column] = width
 
     def _call_function(self) -> None:
         function, scores = self._objective.function, self._datasets[0].scores
@@ -226,13 +232,14 @@ class LocalRounds(Rounds):
         if objective.kind not in (QUANTILE, HUBER):
             groups = group_rows(leaves, counts, rows)
             return self._newton_steps(group_sums(groups, gradients), group_sums(groups, hessians))
-        residuals = training.scores.targets[0] - training.scores.raw[0]
+        column = number % self.n_trees
+        residuals = _residuals(training.scores, column)
         groups = group_rows(leaves, counts, rows, residuals)
         if objective.kind == QUANTILE:
-            return group_quantiles(groups, residuals, weights, objective.quantile)
+            return group_quantiles(groups, residuals, weights, objective.parameters[column])
         # Friedman's step for Huber's loss: the median, plus the mean clipped distance from it.
         medians = group_quantiles(groups, residuals, weights, 0.5)
-        width = float(training.scores.parameter[0])
+        width = float(training.scores.parameter[column])
         residuals[groups.order] -= backend.upload(medians.repeat(counts))
         clipped = group_sums(groups, xp.clip(residuals, -width, width) * weights)
         return medians + clipped / group_sums(groups, weights).clip(1e-300)

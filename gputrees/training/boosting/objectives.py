@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from gputrees.training.boosting.line_search import quantile_of
 _LEAST_PROBABILITY = 1e-15
 _LEAST_RATE = 1e-300
 _MOST_LOG_STEP = 30.0
+_LEAST_RELATIVE_SIZE = 1e-100  # of an output's loss; below it, the output counts as constant
 _LINKS: dict[int, Link] = {
     POISSON_LOSS: "exp",
     GAMMA: "exp",
@@ -43,20 +45,28 @@ class Objective(NamedTuple):
 
     kind: int  # also of a user's function, whose raw scores mean what this loss's do
     n_columns: int = 1  # of the raw scores
-    quantile: float = 0.5  # QUANTILE's, or that of the residuals which gives HUBER's width
+    # QUANTILE's, or a tuple with one for each column; for HUBER, that of the residuals' sizes
+    # which gives its width
+    quantile: float | tuple[float, ...] = 0.5
     factor: float = 1.0  # of the loss that is reported
     function: Callable[..., Any] | None = None
     power: float = 1.5  # TWEEDIE's
+    n_shared_trees: int = 0  # of a round, if each tree adds to every column
 
     @property
     def n_trees(self) -> int:
         """Of a round."""
-        return self.n_columns
+        return self.n_shared_trees or self.n_columns
 
     @property
-    def parameter(self) -> float:
-        """The one setting that the kernels take."""
-        return self.power if self.kind == TWEEDIE else self.quantile
+    def quantiles(self) -> tuple[float, ...]:
+        """Of each column, if the user gave a list of them."""
+        return self.quantile if isinstance(self.quantile, tuple) else ()
+
+    @property
+    def parameters(self) -> Float64Array:
+        """The one setting that the kernels take, for each column."""
+        return np.full(self.n_columns, self.power if self.kind == TWEEDIE else self.quantile, float)
 
     @property
     def has_log_link(self) -> bool:
@@ -67,6 +77,11 @@ class Objective(NamedTuple):
     def is_custom(self) -> bool:
         """Whether its derivatives are written before each round, and not while the trees grow."""
         return self.function is not None or self.kind == LAMBDARANK
+
+    @property
+    def has_unit_of_y(self) -> bool:
+        """Whether raw scores are on the scale of the targets."""
+        return self.kind not in _LINKS
 
     @property
     def states_baseline(self) -> bool:
@@ -88,6 +103,8 @@ class Objective(NamedTuple):
     @property
     def inverse_link(self) -> tuple[Link, float]:
         """What makes predictions of raw scores, once they are multiplied by the factor."""
+        if self.quantiles:
+            return "sort", 1.0
         return _LINKS.get(self.kind, "identity"), 2.0 if self.kind == EXPONENTIAL else 1.0
 
     @property
@@ -96,8 +113,9 @@ class Objective(NamedTuple):
         return not self.has_log_link
 
     def is_like(self, other: "Objective") -> bool:
-        """Any two of a user's functions count as one loss."""
-        are_alike = self._replace(function=other.function) == other
+        """Any two of a user's functions count as one loss, however its trees are shared."""
+        twin = self._replace(function=other.function, n_shared_trees=other.n_shared_trees)
+        are_alike = twin == other
         return are_alike and (self.function is None) == (other.function is None)
 
     def check_start(self, raw: Float64Array, targets: Float64Array) -> None:
@@ -108,22 +126,56 @@ class Objective(NamedTuple):
             )
 
     def baseline(self, targets: Float64Array, weights: Float64Array | None) -> Float64Array:
-        """The first raw score of each column: the best constant. It takes host arrays."""
+        """The first raw score of each column: the best constant for host `targets[row, output]`."""
         if isinstance(self.function, CustomLoss) and self.function.baseline is not None:
             return self.function.baseline_for(self.n_columns)
         if self.kind == LAMBDARANK:  # no constant changes an order
             return np.zeros(1)
+        if self.kind == SOFTMAX:
+            return self._best_constant(targets[:, 0], weights, 0)
+        columns = np.broadcast_to(targets, (len(targets), self.n_columns)).T
+        return np.concatenate(
+            [self._best_constant(own, weights, column) for column, own in enumerate(columns)]
+        )
+
+    def _best_constant(
+        self, targets: Float64Array, weights: Float64Array | None, column: int
+    ) -> Float64Array:
+        """Of one column; for a softmax, of them all."""
         if self.kind in (QUANTILE, HUBER):
             weights = np.ones(len(targets)) if weights is None else weights
-            return np.array(
-                [quantile_of(targets, weights, 0.5 if self.kind == HUBER else self.quantile)]
-            )
+            quantile = 0.5 if self.kind == HUBER else self.parameters[column]
+            return np.array([quantile_of(targets, weights, quantile)])
         weights = None if weights is None else weights / weights.max()
         if self.kind in (LOGISTIC, EXPONENTIAL, SOFTMAX):
-            totals = np.bincount(targets.astype(np.intp), weights, max(self.n_columns, 2))
+            n_classes = self.n_columns if self.kind == SOFTMAX else 2
+            totals = np.bincount(targets.astype(np.intp), weights, n_classes)
             return self.link((totals / totals.sum())[None])[0]
         low = targets.min()  # so that equal targets give themselves exactly
         return self.link(np.array([[low + np.average(targets - low, weights=weights)]]))[0]
+
+    def column_factors(self, targets: Float64Array, weights: Float64Array | None) -> Float64Array:
+        """What each column's loss is multiplied by, before they are added up.
+
+        Several outputs count as if all had the same spread. Otherwise the one with the smallest
+        unit would decide alone when to stop, and where shared trees split.
+        """
+        if self.kind == SOFTMAX or self.n_columns == 1:
+            return np.ones(self.n_columns)
+        if self.quantiles or self.kind in (LOGISTIC, EXPONENTIAL):
+            return np.full(self.n_columns, 1 / self.n_columns)
+        average = partial(
+            np.average, axis=0, weights=None if weights is None else weights / weights.max()
+        )
+        means = targets[0] + average(targets - targets[0])
+        if self.kind in (QUANTILE, HUBER):
+            sizes = average(abs(targets - means)) ** (2 if self.kind == HUBER else 1)
+        else:  # Pearson's estimate of a constant's deviance
+            power = {POISSON_LOSS: 1, GAMMA: 2, TWEEDIE: self.power}.get(self.kind, 0)
+            sizes = average((targets - means) ** 2) / np.maximum(means**power, _LEAST_RATE)
+        typical = sizes.mean() or 1.0
+        sizes = np.where(sizes > _LEAST_RELATIVE_SIZE * typical, sizes, typical)
+        return typical / sizes / self.n_columns
 
     def link(self, predictions: Float64Array) -> Float64Array:
         """Raw scores from host predictions, or from the probabilities of the classes."""
@@ -137,12 +189,12 @@ class Objective(NamedTuple):
         return (logs[:, 1:] - logs[:, :1]) / (2 if self.kind == EXPONENTIAL else 1)
 
     def predictions(self, raw: Float64Array) -> Float64Array:
-        """The inverse of `link`, where `raw` is."""
+        """The inverse of `link`, where `raw` is. Each of several labels gets two columns."""
         link, factor = self.inverse_link
         if link == "identity":
             return raw
         if link == "logistic" and type(raw) is np.ndarray:
-            probabilities = np.empty((len(raw), 2))
+            probabilities = np.empty((len(raw), 2 * raw.shape[1]))
             write_class_probabilities(raw, factor, probabilities)
             return probabilities
         xp = array_module(raw)
@@ -150,6 +202,8 @@ class Objective(NamedTuple):
             if link == "exp":
                 return xp.exp(raw)
             if link == "logistic":
-                return xp.concatenate(class_probabilities(factor * raw), axis=1)
+                return xp.stack(class_probabilities(factor * raw), axis=2).reshape(len(raw), -1)
+            if link == "sort":  # quantiles that cross change places, which never adds to their loss
+                return xp.sort(raw, axis=1)
             probabilities = xp.exp(raw - raw.max(axis=1, keepdims=True))
             return probabilities / probabilities.sum(axis=1, keepdims=True)

@@ -19,10 +19,10 @@ def best_baseline(objective: Objective, data: Dataset) -> Float64Array:
     """The best constant to add to any offsets, for each column of the raw scores."""
     targets, weights, offsets = to_host(data.targets), to_host(data.weights), data.offsets
     if offsets is None or objective.states_baseline:
-        return objective.baseline(targets[:, 0], weights)
-    if objective.inverse_link[0] == "identity":
-        return objective.baseline((targets - offsets)[:, 0], weights)
-    baseline = objective.baseline(targets[:, 0], weights) - _mean(offsets, weights)
+        return objective.baseline(targets, weights)
+    if objective.has_unit_of_y:
+        return objective.baseline(targets - offsets, weights)
+    baseline = objective.baseline(targets, weights) - _mean(offsets, weights)
     longest, last_step = np.ones(len(baseline)), np.zeros(len(baseline))
     for _ in range(_MOST_STEPS):
         gradients, hessians = _derivatives(objective, targets, offsets + baseline)
@@ -39,8 +39,8 @@ def best_baseline(objective: Objective, data: Dataset) -> Float64Array:
 def beyond_offsets(objective: Objective, data: Dataset, start: Float64Array) -> Dataset:
     """The rows as a regression on what their first raw scores, `start`, leave unexplained."""
     targets = to_host(data.targets)
-    if objective.inverse_link[0] == "identity":
-        return data._replace(targets=targets - data.offsets)
+    if objective.has_unit_of_y:
+        return data._replace(targets=(targets - data.offsets)[:, : targets.shape[1]])
     gradients, _ = _derivatives(objective, targets, start)
     return data._replace(targets=-gradients, n_classes=(0,) * objective.n_columns)
 
@@ -50,7 +50,7 @@ def as_newton_steps(objective: Objective, data: Dataset, start: Float64Array) ->
 
     That is a rate, whatever the rows' exposures. Several columns cannot share such weights.
     """
-    if objective.inverse_link[0] == "identity" or objective.n_columns > 1:
+    if objective.has_unit_of_y or objective.n_columns > 1:
         return beyond_offsets(objective, data, start)
     gradients, hessians = _derivatives(objective, to_host(data.targets), start)
     hessians = hessians.clip(max(_LEAST_HESSIAN * hessians.mean(), 1e-300))
@@ -62,7 +62,7 @@ def _derivatives(objective: Objective, targets: Float64Array, raw: Float64Array)
     """[gradient or hessian, row, column]"""
     out = np.empty((2, *raw.shape))
     targets, raw = np.ascontiguousarray(targets), np.ascontiguousarray(raw)
-    write_derivatives(objective.kind, objective.parameter, targets, raw, out)
+    write_derivatives(objective.kind, objective.parameters[0], targets, raw, out)
     return out
 
 

@@ -43,7 +43,9 @@ def choose_precision(
         if objective.function is not None:  # nothing is known of its range
             needed_bits += _AMPLE_BITS
         elif objective.has_log_link:  # its hessians range as the targets or the exposures do
-            needed_bits += max(_range_bits(targets, targets.mean()), _exposure_bits(offsets))
+            outputs = targets.reshape(len(targets), -1).T
+            target_bits = max(_range_bits(output, output.mean()) for output in outputs)
+            needed_bits += max(target_bits, _exposure_bits(offsets))
     total_bits = count_bits  # of the sum of the hessians, if the largest is 1
     if hessians_are_weights and weights is not None:
         total_bits = math.ceil((weights / weights.max()).sum()).bit_length()

@@ -57,6 +57,7 @@ class BoostingParams(NamedTuple):
     gain: str = "exponential"
     function_takes_gpu: bool = False  # whether a custom loss is given CuPy arrays
     precision: Precision = Precision(0, 0, False)
+    column_factors: Float64Array | None = None  # see `Objective.column_factors`
     schedule: Callable[[int], float] | None = None  # a factor of each round's `learning_rate`
 
 
@@ -138,7 +139,9 @@ class Rounds(ABC):
     def _set_leaves(self, tree: Tree, steps: Float64Array) -> None:
         tree.leaf_values["value"] = steps * self._params.learning_rate
         if self._params.monotonic_cst is not None:
-            nodes = read_nodes(tree, Outputs((0,), VARIANCE, False))
+            in_first_column = tree._replace(leaf_values=tree.leaf_values.copy())
+            in_first_column.leaf_values["output_flags"] = 0
+            nodes = read_nodes(in_first_column, Outputs((0,), VARIANCE, False))
             nodes = clip_to_bounds(nodes, self._params.monotonic_cst)
             tree.leaf_values["value"] = nodes.value[nodes.is_leaf, 0]
 

@@ -37,8 +37,8 @@ def adapt_inputs(
         averaged = as_newton_steps(params.objective, training, inputs.starts[0])
     if may_adapt and params.objective.kind in (QUANTILE, HUBER):
         # These losses are chosen to withstand outliers, which would swamp a mean.
-        ranks = np.unique_inverse(to_host(examined.targets)[:, 0]).inverse_indices
-        examined = averaged = training._replace(targets=ranks[:, None].astype(float))
+        ranks = [np.unique_inverse(own).inverse_indices for own in to_host(examined.targets).T]
+        examined = averaged = training._replace(targets=np.column_stack(ranks).astype(float))
     max_bins = params.max_bins
     if allows_fine_bins:
         max_bins = choose_max_bins(

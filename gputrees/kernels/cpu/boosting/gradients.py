@@ -237,6 +237,7 @@ def score_block(loss: int, scores: LossInputs, block: int, round_: int, out: Flo
             for start in starts:
                 rows = _rows_at(loss, scores, column, start)
                 losses = loss_of(loss, scores.parameter[column], column, rows)
+                losses = multiply_unfused(losses, scores.column_factors[column])
                 total += multiply_unfused(losses, _weights_at(scores, start))
         vector.store(out[round_, block], 0, total)
 

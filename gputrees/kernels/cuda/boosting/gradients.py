@@ -84,6 +84,7 @@ def sum_losses(ended_round: Int64Array, loss: int, scores: LossInputs, sums: Flo
             for index in range(cuda.threadIdx.x, n_rows, THREADS):
                 row = _row_at(loss, scores, column, first_row + index)
                 unweighted = loss_of(loss, scores.parameter[column], column, row)
+                unweighted = multiply_unfused(unweighted, scores.column_factors[column])
                 losses[index] = multiply_unfused(unweighted, _weight_at(scores, first_row + index))
             cuda.syncthreads()
             if cuda.threadIdx.x < LOSS_LANES:
