@@ -35,10 +35,10 @@ class CustomLoss:
 
     Examples
     --------
-    >>> def tweedie(y, raw):
-    ...     low, high = y * np.exp(-0.5 * raw), np.exp(0.5 * raw)
-    ...     return high - low, 0.5 * (low + high)
-    >>> CustomLoss(tweedie, link="log").link
+    >>> def negative_binomial(y, raw):
+    ...     chance = 1 / (1 + np.exp(-raw))
+    ...     return (y + 1) * chance - y, (y + 1) * chance * (1 - chance)
+    >>> CustomLoss(negative_binomial, link="log").link
     'log'
     """
 
