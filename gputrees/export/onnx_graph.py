@@ -1,13 +1,12 @@
 """A model as an ONNX graph: from the columns, through one `TreeEnsemble`, to labels."""
 
-import json
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import gputrees
-from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.inspection import fitted_model
 from gputrees.export.encoding import describe_columns
 from gputrees.export.onnx_trees import to_ensemble
 from gputrees.extras import require
@@ -18,53 +17,68 @@ _ML = "ai.onnx.ml"
 _MISSING_INTEGER = np.iinfo(np.int64).min  # NumPy's NaT
 
 
-def to_onnx(model: TreeEstimator) -> Any:
-    """An `onnx.ModelProto` that computes in float64.
+# A column: it gives the name of its values, [row], in the dtype that is asked for.
+Vector = Callable[[Any], str]
 
-    If every column holds plain numbers, its input is the matrix `X`. Otherwise it has a vector for
-    each column, under that column's name. Its outputs are `label` and `probabilities`, numbered if
-    there are several, or `prediction`.
-    """
-    fitted = fitted_model(model)
-    fitted.require_baseline()
-    columns, graph = describe_columns(fitted), _Graph()
-    if any(column.keys() - {"name", "missing"} for column in columns):
-        vectors = (_read_column(graph, fitted, column) for column in columns)
-        values = graph.add("Concat", *vectors, axis=1)
+
+def add_trees(graph: "Graph", model: FittedModel, vectors: list[Vector] | None) -> str:
+    """[row, output column]: the raw scores. Without `vectors`, it reads the graph's inputs."""
+    model.require_baseline()
+    columns = describe_columns(model)
+    if not vectors and len(set(model.feature_names)) < model.n_features:
+        raise ValueError("ONNX cannot have two inputs of one name. Rename the columns.")
+    if vectors or any(column.keys() - {"name", "missing"} for column in columns):
+        pairs = zip(columns, vectors or map(graph.vector, model.feature_names), strict=True)
+        values = stack_vectors(graph, [_read_column(graph, model, *pair) for pair in pairs])
     else:
         values = graph.input("X", np.float64, len(columns))
-    if fitted.missing_value is not None:
+    if model.missing_value is not None:
         rounded = graph.add("Cast", values, to=graph.type_code(np.float32))
-        is_missing = graph.add("Equal", rounded, np.float32(fitted.missing_value))
+        is_missing = graph.add("Equal", rounded, np.float32(model.missing_value))
         values = graph.add("Where", is_missing, np.nan, values)
-    predicted = _predictions(graph, fitted, values)
-    if fitted.classes:
-        _add_labels(graph, predicted, fitted.classes)
-    elif fitted.n_outputs == 1 and not fitted.quantiles:
+    return _raw_scores(graph, model, values)
+
+
+def add_outputs(graph: "Graph", model: FittedModel, raw: str) -> None:
+    """The labels and probabilities, or the prediction."""
+    predicted = add_link(graph, model, raw)
+    if model.classes:
+        add_labels(graph, predicted, model.classes)
+    elif model.n_outputs == 1 and not model.quantiles:
         graph.output("prediction", graph.add("Reshape", predicted, np.array([-1])), np.float64)
     else:
-        graph.output("prediction", predicted, np.float64, fitted.forest.n_columns)
-    return graph.finish(type(model).__name__, {"columns": json.dumps(columns)})
+        graph.output("prediction", predicted, np.float64, model.forest.n_columns)
 
 
-class _Graph:
+class Graph:
     """An ONNX model under construction. Values are known by their names."""
 
     def __init__(self) -> None:
         self.onnx = require("onnx", "export")
         self._model = self.onnx.ModelProto(ir_version=10)
         self._graph, self._names = self._model.graph, set[str]()
+        self._input_types: dict[str, np.dtype] = {}
 
     def type_code(self, dtype: Any) -> int:
+        """ONNX's number for a dtype."""
         return int(self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def input(self, name: str, dtype: Any, *shape: int) -> str:
-        if not name or name in self._names or name.startswith("gputrees/"):
+        """Declare an input, unless another part of the model has."""
+        if not name or name.startswith("gputrees/"):
             raise ValueError(f"ONNX cannot have an input named {name!r}. Rename the column.")
-        self._graph.input.append(self._port(name, dtype, shape))
+        if name not in self._input_types:
+            self._graph.input.append(self._port(name, dtype, shape))
+        if self._input_types.setdefault(name, np.dtype(dtype)) != dtype:
+            raise ValueError(f"ONNX cannot read column {name!r} as two types, as this model does.")
         return name
 
+    def vector(self, name: str) -> Vector:
+        """An input that is declared once its type is known."""
+        return functools.partial(self.input, name)
+
     def output(self, name: str, source: str, dtype: Any, *shape: int) -> None:
+        """Declare an output; `shape` follows the rows."""
         while name in self._names:  # a column has it
             name += "_"
         self._graph.node.append(self.onnx.helper.make_node("Identity", [source], [name]))
@@ -97,6 +111,7 @@ class _Graph:
         return name
 
     def finish(self, name: str, metadata: dict[str, str]) -> Any:
+        """The `onnx.ModelProto`."""
         model, self._graph.name = self._model, name
         model.producer_name, model.producer_version = "gputrees", gputrees.__version__
         model.opset_import.add(domain="", version=21)
@@ -105,8 +120,8 @@ class _Graph:
         return model
 
 
-def _read_column(graph: _Graph, model: FittedModel, column: dict[str, Any]) -> str:
-    """[row, 1], as the schema encodes it."""
+def _read_column(graph: Graph, model: FittedModel, column: dict[str, Any], vector: Vector) -> str:
+    """[row], as the schema encodes it."""
     name, double = column["name"], graph.type_code(np.float64)
     if "close_values" in column:
         raise ValueError(
@@ -114,29 +129,52 @@ def _read_column(graph: _Graph, model: FittedModel, column: dict[str, Any]) -> s
             "merge. Use to_treelite."
         )
     if "levels" in column:
-        keys, indices = _category_keys(column["levels"])
-        lookup = {"keys_tensor": keys, "values_tensor": indices}
-        given = graph.input(name, keys.dtype)
         are_imported_codes = "other" in column and not model.scores_anomalies
-        whole = graph.add("Floor", given) if are_imported_codes else given
-        codes = graph.add(
-            "LabelEncoder", whole, domain=_ML, default_tensor=np.array([-1]), **lookup
-        )
+        other = column.get("other", -1)
+        codes = category_codes(graph, vector, column["levels"], other, -1, are_imported_codes)
         values = graph.add("Cast", codes, to=double)
-        unknown = graph.add("Equal", codes, -1)
-        values = graph.add("Where", unknown, float(column.get("other", np.nan)), values)
-        if keys.dtype == float:
-            values = graph.add("Where", graph.add("IsNaN", given), np.nan, values)
+        values = graph.add("Where", graph.add("Equal", codes, -1), np.nan, values)
     elif "unit" in column or "origin" in column:
         origin = column.get("origin", 0)
         if origin >= 2**63:
             raise ValueError(f"ONNX cannot hold column {name!r}, whose integers pass 2**63.")
-        ticks = graph.input(name, np.int64)
+        ticks = vector(np.int64)
         values = graph.add("Cast", graph.add("Sub", ticks, origin), to=double)
         values = graph.add("Where", graph.add("Equal", ticks, _MISSING_INTEGER), np.nan, values)
     else:
-        values = graph.input(name, np.float64)
-    return graph.add("Unsqueeze", values, np.array([1]))
+        values = vector(np.float64)
+    return values
+
+
+def stack_vectors(graph: Graph, names: list[str]) -> str:
+    """[row, column]"""
+    return graph.add("Concat", *(graph.add("Unsqueeze", x, np.array([1])) for x in names), axis=1)
+
+
+def category_codes(
+    graph: Graph,
+    vector: Vector,
+    categories: list[Any],
+    unknown: int,
+    missing: int,
+    rounds_down: bool = False,
+) -> str:
+    """[row]: each value's index among `categories`. Missing text is an empty string."""
+    keys, indices = _category_keys(categories)
+    given = vector(keys.dtype)
+    if keys.dtype == object and missing != unknown and "" not in keys:
+        keys, indices = np.append(keys, np.array([""], object)), np.append(indices, missing)
+    codes = graph.add(
+        "LabelEncoder",
+        graph.add("Floor", given) if rounds_down else given,
+        domain=_ML,
+        keys_tensor=keys,
+        values_tensor=indices,
+        default_tensor=np.array([unknown]),
+    )
+    if keys.dtype == float:
+        codes = graph.add("Where", graph.add("IsNaN", given), missing, codes)
+    return codes
 
 
 def _category_keys(categories: list[Any]) -> tuple[Array, Int64Array]:
@@ -153,8 +191,7 @@ def _category_keys(categories: list[Any]) -> tuple[Array, Int64Array]:
     return np.array(list(codes), dtype), np.array(list(codes.values()))
 
 
-def _predictions(graph: _Graph, model: FittedModel, values: str) -> str:
-    """[row, output column]"""
+def _raw_scores(graph: Graph, model: FittedModel, values: str) -> str:
     width = 1 if model.is_complementary else model.forest.n_columns
     attributes, groups = to_ensemble(
         model.scalar_trees(range(len(model.forest))), model.n_categories
@@ -163,7 +200,12 @@ def _predictions(graph: _Graph, model: FittedModel, values: str) -> str:
         grouped = (_groups_of(graph, values, feature, groups[feature]) for feature in groups)
         values = graph.add("Concat", values, *grouped, axis=1)
     raw = graph.add("TreeEnsemble", values, domain=_ML, n_targets=width, **attributes)
-    raw = graph.add("Add", graph.add("Div", raw, float(model.divisor)), model.baseline[-width:])
+    return graph.add("Add", graph.add("Div", raw, float(model.divisor)), model.baseline[-width:])
+
+
+def add_link(graph: Graph, model: FittedModel, raw: str) -> str:
+    """[row, output column]: the predictions, or the probabilities of all the classes."""
+    width = model.forest.n_columns
     if model.link == "logistic":  # the runtime's own Sigmoid loses small probabilities
         signs = np.array([1, -1.0] * width if model.classes else [-1.0])
         if width > 1:  # several labels, each with a column for both of its classes
@@ -179,7 +221,7 @@ def _predictions(graph: _Graph, model: FittedModel, values: str) -> str:
     return raw if model.link == "identity" else graph.add(model.link.capitalize(), raw)
 
 
-def _groups_of(graph: _Graph, values: str, feature: int, groups: Int64Array) -> str:
+def _groups_of(graph: Graph, values: str, feature: int, groups: Int64Array) -> str:
     """[row, 1]: the group of each row's category, or NaN."""
     codes = graph.add("Gather", values, np.array([feature]), axis=1)
     codes = graph.add("Where", graph.add("IsNaN", codes), float(len(groups)), codes)
@@ -187,7 +229,8 @@ def _groups_of(graph: _Graph, values: str, feature: int, groups: Int64Array) -> 
     return graph.add("Gather", np.append(groups, np.nan), indices)
 
 
-def _add_labels(graph: _Graph, probabilities: str, class_lists: list[Array]) -> None:
+def add_labels(graph: Graph, probabilities: str, class_lists: list[Array]) -> None:
+    """For each output, the likeliest of its classes and the probabilities of them all."""
     start = 0
     for output, classes in enumerate(class_lists):
         suffix, stop = f"_{output}" if len(class_lists) > 1 else "", start + len(classes)
