@@ -33,7 +33,9 @@ def test_no_boxes_overlap(name, own_axes):
     assert len(boxes) >= 7
     for extents in (boxes, texts):
         assert not any(a.overlaps(b) for a, b in itertools.combinations(extents, 2))
-    assert all(any(box.count_contains(text.corners()) == 4 for box in boxes) for text in texts)
+    for text in texts:  # a condition is outside the boxes, and any other text inside one
+        touched = [box.count_contains(text.corners()) for box in boxes if box.overlaps(text)]
+        assert touched in ([], [4])
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -77,9 +79,10 @@ def test_dollar_signs_are_not_formulas():
 def test_a_box_has_the_classes_and_the_impurity():
     X, y = np.arange(8)[:, None] > 3, ["no"] * 5 + ["yes", "yes", "no"]
     ax = plot.tree(gputrees.DecisionTreeClassifier().fit(X, y))
-    assert [text.get_text() for text in ax.texts][3:] == [
-        *("x0 is false", "4 rows, gini 0.000\nno: 4 (100%)\nyes: 0 (0%)", "→ no"),
-        *("x0 is true", "4 rows, gini 0.500\nno: 2 (50%)\nyes: 2 (50%)", "→ no"),
+    assert [text.get_text() for text in ax.texts] == [
+        *("x0?", "8 rows, gini 0.375\nno: 6 (75%)\nyes: 2 (25%)"),
+        *("x0 is false", "→ no", "4 rows, gini 0.000\nno: 4 (100%)\nyes: 0 (0%)"),
+        *("x0 is true", "→ no", "4 rows, gini 0.500\nno: 2 (50%)\nyes: 2 (50%)"),
     ]
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["no", "yes"]
 
