@@ -31,7 +31,17 @@ _CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY}
 
 
 def gini(y: Any) -> float:
-    """The chance that two labels drawn with replacement differ; 0 for no labels.
+    """The Gini impurity: the chance that two labels drawn with replacement differ.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Class labels.
+
+    Returns
+    -------
+    float
+        0 if the labels are all the same, or if there are none.
 
     Examples
     --------
@@ -42,17 +52,57 @@ def gini(y: Any) -> float:
 
 
 def entropy(y: Any) -> float:
-    """The bits needed to name a label; 0 for no labels."""
+    """The entropy: how many bits it takes, on average, to name a label.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Class labels.
+
+    Returns
+    -------
+    float
+        0 if the labels are all the same, or if there are none.
+    """
     return class_impurity(ENTROPY, np.bincount(_labels(y)))
 
 
 def variance(y: Any, ddof: int = 0) -> float:
-    """With `n - ddof` as the divisor; 0 if that is not positive. Trees use `ddof=0`."""
+    """The mean squared distance of some numbers from their mean.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Numbers.
+    ddof : int, default=0
+        Subtracted from the number of rows in the divisor. Trees use 0.
+
+    Returns
+    -------
+    float
+        0 if there are no more than `ddof` numbers.
+    """
     return _variance(_numbers(y), ddof)
 
 
 def information_gain(y: Any, groups: Any, criterion: str = "entropy") -> float:
-    """The impurity of `y`, less that of the groups weighted by their sizes."""
+    """How much dividing the rows into groups lowers the impurity of their labels.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Class labels.
+    groups : array-like of shape (n_samples,)
+        Each row's branch, such as a column of categories or `x <= 3`. Missing values form a branch
+        of their own.
+    criterion : {"entropy", "gini", "log_loss"}, default="entropy"
+        The measure of impurity. "log_loss" is another name for "entropy".
+
+    Returns
+    -------
+    float
+        The impurity of all the rows, less that of the groups weighted by their sizes.
+    """
     if criterion not in _CRITERIA:
         raise ValueError(f"criterion must be one of {sorted(_CRITERIA)}, not {criterion!r}.")
     code, labels = _CRITERIA[criterion], _labels(y)
@@ -64,14 +114,44 @@ def information_gain(y: Any, groups: Any, criterion: str = "entropy") -> float:
 
 
 def gain_ratio(y: Any, groups: Any) -> float:
-    """The information gain over the entropy of the groups themselves; 0 for a single group."""
+    """C4.5's measure, which counts it against a split that it has many branches.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Class labels.
+    groups : array-like of shape (n_samples,)
+        Each row's branch, such as a column of categories or `x <= 3`. Missing values form a branch
+        of their own.
+
+    Returns
+    -------
+    float
+        The information gain divided by the entropy of `groups`; 0 for a single group.
+    """
     gain = information_gain(y, groups)
     information = class_impurity(ENTROPY, np.bincount(_branches(groups)))
     return gain / information if information else 0.0
 
 
 def variance_reduction(y: Any, groups: Any, ddof: int = 0) -> float:
-    """The variance of `y`, less that of the groups weighted by their sizes."""
+    """How much dividing the rows into groups lowers the variance of their targets.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Numbers.
+    groups : array-like of shape (n_samples,)
+        Each row's branch, such as a column of categories or `x <= 3`. Missing values form a branch
+        of their own.
+    ddof : int, default=0
+        Subtracted from the number of rows in the divisor. Trees use 0.
+
+    Returns
+    -------
+    float
+        The variance of all the rows, less that of the groups weighted by their sizes.
+    """
     targets = _numbers(y)
     after = sum(
         len(part) / len(targets) * _variance(part, ddof) for part in _divide(targets, groups)
@@ -80,9 +160,21 @@ def variance_reduction(y: Any, groups: Any, ddof: int = 0) -> float:
 
 
 def best_split(x: Any, y: Any, criterion: str = "gini") -> tuple[float, float]:
-    """The threshold that a tree would choose in the numbers `x`, and its decrease in impurity.
+    """Find the threshold at which a tree would split one column of numbers.
 
-    `criterion` is any that a tree takes. With nothing to split, the result is (NaN, 0).
+    Parameters
+    ----------
+    x : array-like of shape (n_samples,)
+        The column.
+    y : array-like of shape (n_samples,)
+        Class labels, or numbers for a criterion of regression.
+    criterion : str, default="gini"
+        Any criterion of `DecisionTreeClassifier` or `DecisionTreeRegressor`.
+
+    Returns
+    -------
+    tuple of two floats
+        The threshold and its decrease in impurity; NaN and 0 if nothing can be split.
 
     Examples
     --------

@@ -15,18 +15,41 @@ from gputrees.text import percent, rounded
 
 @dataclass(frozen=True)
 class Rule:
-    """What holds for the rows that meet some conditions. Print it for a sentence."""
+    """What holds for the rows that meet some conditions. Print it to get a sentence.
 
-    conditions: tuple[str, ...]  # one for each column
+    Attributes
+    ----------
+    conditions : tuple of str
+        One for each column that the rule tests. A row must meet them all.
+    prediction : object
+        The class or the number. For a booster's tree, what it adds to the raw score.
+    outcome : str
+        The prediction as text.
+    n_rows : int
+        How many rows meet the conditions.
+    support : float
+        Their share of all the rows, by weight.
+    confidence : float or None
+        The share of them that truly is of the predicted class.
+    spread : float or None
+        In regression, the standard deviation of their true targets.
+    expected : float or None
+        Only in a `Description`: the model's mean prediction for them, or its mean probability of
+        the class.
+    lift : float or None
+        Only for a rare class in a `Description`: how many times as common it is among them as
+        overall.
+    """
+
+    conditions: tuple[str, ...]
     prediction: Any
-    outcome: str  # the prediction as text
+    outcome: str
     n_rows: int
-    support: float  # its share of the weight of all the rows
-    confidence: float | None = None  # the share of that which truly is of the predicted class
-    spread: float | None = None  # the standard deviation of its true targets
-    # Only in a `Description`:
-    expected: float | None = None  # the model's mean prediction, or probability of the class
-    lift: float | None = None  # for a rare class, how many times as common it is here as overall
+    support: float
+    confidence: float | None = None
+    spread: float | None = None
+    expected: float | None = None
+    lift: float | None = None
 
     def __str__(self) -> str:
         conditions = self.conditions
@@ -51,7 +74,21 @@ class Rule:
 def rules(
     model: TreeEstimator, max_depth: int | None = None, *, tree: int | None = None
 ) -> list[Rule]:
-    """A rule for each leaf, or node at `max_depth`, with the greatest support first.
+    """List one tree as rules of the form "if ..., then ...", one for each leaf.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model.
+    max_depth : int, default=None
+        Treat the nodes at this depth as leaves, for fewer and shorter rules.
+    tree : int, default=None
+        Which tree of a forest or booster to show, counted from 0.
+
+    Returns
+    -------
+    list of Rule
+        The rules that cover the most training rows come first.
 
     Examples
     --------

@@ -31,13 +31,41 @@ def permutation_importance(
     offset: Any = None,
     qid: Any = None,
 ) -> Bunch:
-    """scikit-learn's function of this name, with the same shuffles for a seed, on the CPU.
+    """Measure how much the model's score falls when each column is shuffled.
 
-    With `out_of_bag`, `X` and `y` are a forest's training rows, and each is predicted by the trees
-    that did not draw it. Returns `importances` of shape (n_features, n_repeats), their
-    `importances_mean` and `importances_std`, and `feature_names`.
+    For the same `random_state`, the results are those of scikit-learn's function of this name. It
+    runs on the CPU.
 
-    A booster's `offset` and a ranker's `qid` stay with their rows.
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model.
+    X : table of shape (n_samples, n_features)
+        Rows to score, best not those of training.
+    y : array-like of shape (n_samples,)
+        Their true targets.
+    scoring : str or callable, default=None
+        One of scikit-learn's scorers, such as "roc_auc". By default, the score is that of
+        `model.score`.
+    n_repeats : int, default=5
+        How many times each column is shuffled.
+    random_state : int, RandomState or None, default=None
+        Seeds the shuffles.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights in the score.
+    out_of_bag : bool, default=False
+        Take a forest's training rows as `X` and `y`, and predict each with only the trees that did
+        not draw it. This is refused if any of the forest's `is_target_encoded_` is true.
+    offset : array-like of shape (n_samples,), default=None
+        The rows' offsets, for a booster that was fitted with an offset.
+    qid : array-like of shape (n_samples,), default=None
+        The rows' queries, which a ranker needs to be scored.
+
+    Returns
+    -------
+    sklearn.utils.Bunch
+        `importances`, of shape (n_features, n_repeats); `importances_mean` and `importances_std`
+        over the repeats; and `feature_names`.
     """
     inspector = Inspector(model, offset, qid)
     fitted = inspector.model

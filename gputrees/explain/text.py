@@ -13,12 +13,27 @@ def to_text(
     tree: int | None = None,
     digits: int | None = 6,
 ) -> str:
-    """A line for each branch. A leaf's ends in its prediction and its training rows and, unless
-    those are all of one class, the predicted class's share.
+    """Write one tree as indented text, with a line for each branch.
 
-    Thresholds have `digits` digits, or as many more as tell them apart; None makes them exact.
-    Branches deeper than `max_depth` are shown as "...". For a forest or a booster, `tree` chooses
-    one.
+    A leaf's line ends in its prediction and its number of training rows. If those rows are of
+    several classes, it also has the predicted class's share.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model.
+    max_depth : int, default=None
+        How many levels of splits to show; deeper ones become "...". By default, all.
+    tree : int, default=None
+        Which tree of a forest or booster to show, counted from 0.
+    digits : int or None, default=6
+        The significant digits of a threshold. More are used where two thresholds would look the
+        same, or where at most ten make it exact. None makes all exact.
+
+    Returns
+    -------
+    str
+        The tree, ready to print.
 
     Examples
     --------
@@ -46,9 +61,24 @@ def to_text(
 def to_graphviz(
     model: TreeEstimator, max_depth: int | None = None, *, tree: int | None = None
 ) -> str:
-    """The source of a graph in the DOT language, with conditions on its edges.
+    """Write one tree in Graphviz's DOT language.
 
-    A node has its prediction, its training rows, their classes and their impurity.
+    As in `plot.tree`, a box asks about a column or gives a prediction, and the answers are on the
+    branches.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model.
+    max_depth : int, default=None
+        How many levels of splits to show; deeper ones become "...". By default, all.
+    tree : int, default=None
+        Which tree of a forest or booster to show, counted from 0.
+
+    Returns
+    -------
+    str
+        The source of the graph, for the `dot` program or `graphviz.Source`.
     """
     view = TreeView(fitted_model(model), tree, max_depth)
     lines = ["digraph tree {", "node [shape=box, style=rounded];"]

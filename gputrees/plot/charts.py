@@ -15,9 +15,29 @@ from gputrees.text import printable
 def importances(
     model: TreeEstimator, X: Any, y: Any, *, top: int = 15, ax: Any = None, **options: Any
 ) -> Any:
-    """Impurity importance beside `explain.permutation_importance`, which gets the `options`.
+    """Draw each column's `feature_importances_` beside its permutation importance.
 
-    `ax` is a pair of axes. Error bars are one standard deviation over the repeats.
+    The error bars are one standard deviation over the shuffles.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model.
+    X : table of shape (n_samples, n_features)
+        Rows to score, best not those of training.
+    y : array-like of shape (n_samples,)
+        Their true targets.
+    top : int, default=15
+        The most columns to show.
+    ax : pair of matplotlib.axes.Axes, default=None
+        Where to draw. By default, a new figure is made.
+    **options : dict
+        Passed to `explain.permutation_importance`, such as `scoring` or `random_state`.
+
+    Returns
+    -------
+    pair of matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     shuffled, impurity = permutation_importance(model, X, y, **options), model.feature_importances_
     means = shuffled.importances_mean
@@ -47,15 +67,40 @@ def score_by_trees(
     y: Any,
     *,
     scoring: Any = None,
+    offset: Any = None,
+    qid: Any = None,
     label: str | None = None,
     ax: Any = None,
 ) -> Any:
-    """The score of the first 1, 2, ... trees of a forest, or rounds of a booster."""
-    scores, fitted, ax = (
-        scores_by_trees(model, X, y, scoring=scoring),
-        fitted_model(model),
-        axes(ax),
-    )
+    """Draw how the score changes with the number of trees, or of rounds of boosting.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model.
+    X : table of shape (n_samples, n_features)
+        Rows to score, best not those of training.
+    y : array-like of shape (n_samples,)
+        Their true targets.
+    scoring : str or callable, default=None
+        One of scikit-learn's scorers, such as "roc_auc". By default, the score is that of
+        `model.score`.
+    offset : array-like of shape (n_samples,), default=None
+        The rows' offsets, for a booster that was fitted with an offset.
+    qid : array-like of shape (n_samples,), default=None
+        The rows' queries, which a ranker needs to be scored.
+    label : str, default=None
+        The line's name in a legend, for drawing several models on the same axes.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default, a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
+    scores = scores_by_trees(model, X, y, scoring=scoring, offset=offset, qid=qid)
+    fitted, ax = fitted_model(model), axes(ax)
     ax.plot(
         np.arange(1, len(scores) + 1), scores, label=label, marker="o" if len(scores) < 3 else ""
     )
