@@ -22,10 +22,10 @@ N_ROWS, N_FEATURES = 301, 7
 
 
 @numba.njit
-def build(params, rows, stats, group, scratch):
+def build(params, rows, stats, group, offsets, scratch):
     layout = plan_sum_layout(params, rows, stats, True)
     pack_rows(rows, stats, layout, scratch)
-    build_histograms(rows, group, layout, scratch)
+    build_histograms(rows, group, offsets, layout, scratch)
     return layout
 
 
@@ -69,9 +69,10 @@ def test_left_sums_match_their_definition(n_bins, group_size, n_classes, most_we
     samples, padded_targets = np.pad(weights << 32 | row_numbers, (0, 8)), np.pad(targets, (0, 8))
     rows = NodeRows(samples, padded_targets, N_ROWS, bins.ravel(), N_FEATURES, 1, TABLE)
     stats = NodeStats(int(weights.sum()), targets.min(), targets.max())
-    group = rng.permutation(N_FEATURES)[:group_size]
+    group = rng.permutation(N_FEATURES)[:group_size].astype(np.int32)
+    offsets = np.arange(N_FEATURES + 1) * n_bins
 
-    layout = build(params, rows, stats, group, scratch)
+    layout = build(params, rows, stats, group, offsets, scratch)
 
     assert layout.n_words == n_words
     if n_classes:

@@ -57,9 +57,15 @@ def node_scale(params: TreeParams, stats: NodeStats) -> float:
 
 
 @inline_function
-def quantize(target: ScalarOrVector, low: float, scale: float) -> ScalarOrVector:
+def scaled_target(target: ScalarOrVector, low: float, scale: float) -> ScalarOrVector:
     """A target in fixed-point units above the node's least."""
-    return to_int64((target - low) * scale)
+    return (target - low) * scale
+
+
+@inline_function
+def quantize(target: ScalarOrVector, low: float, scale: float) -> ScalarOrVector:
+    """The whole part of `scaled_target`."""
+    return to_int64(scaled_target(target, low, scale))
 
 
 @inline_function
@@ -142,6 +148,18 @@ def class_score(
         after = entropy_of(left_weight, left_terms, scale)
         after += entropy_of(weight - left_weight, right_terms, scale)
         return information_score(entropy_of(weight, all_terms, scale), after)
+    return gini_score(left_weight, weight, left_terms, right_terms, all_terms)
+
+
+@inline_function
+def gini_score(
+    left_weight: ScalarOrVector,
+    weight: int,
+    left_terms: ScalarOrVector,
+    right_terms: ScalarOrVector,
+    all_terms: int,
+) -> ScalarOrVector:
+    """`class_score` for Gini impurity."""
     whole, left = to_float(weight), to_float(left_weight)
     right = whole - left
     sides = multiply_unfused(left, right)

@@ -79,12 +79,16 @@ def sides_allowed(
     weight: int,
 ) -> ScalarOrVector:
     """Whether both sides are large enough. Rows need counting only if a leaf must hold several."""
-    min_weight = params.min_weight_leaf
-    allowed = (left_weight >= min_weight) & (left_weight <= weight - min_weight)
-    min_rows = params.min_samples_leaf
-    if min_rows > 1:
-        return allowed & (left_rows >= min_rows) & (left_rows <= n_rows - min_rows)
+    allowed = both_sides_have(params.min_weight_leaf, left_weight, weight)
+    if params.min_samples_leaf > 1:
+        return allowed & both_sides_have(params.min_samples_leaf, left_rows, n_rows)
     return allowed
+
+
+@inline_function
+def both_sides_have(least: int, left: ScalarOrVector, total: int) -> ScalarOrVector:
+    """Whether a split leaves at least so much of the `total` on each side."""
+    return (left >= least) & (left <= total - least)
 
 
 @inline_function

@@ -1,6 +1,5 @@
 """A node's rows, and where their bins are read from."""
 
-import math
 from typing import NamedTuple
 
 from numba import int64, uint64
@@ -107,11 +106,11 @@ def prefetch_bin(distance: int | None, rows: NodeRows, position: int, feature: i
 @inline_function
 def node_stats(rows: NodeRows) -> NodeStats:
     """The rows' total weight and extreme targets."""
-    weight, low, high = vector.broadcast(0), vector.broadcast(math.inf), vector.broadcast(-math.inf)
+    weight = vector.broadcast(0)
+    low = high = vector.broadcast(rows.targets[0])
     for start in range(0, rows.n_rows, vector.WIDTH):
         inside = vector.iota() < rows.n_rows - start
-        targets = vector.load(rows.targets, start)
+        targets = select(inside, vector.load(rows.targets, start), rows.targets[0])
         weight += select(inside, weight_in(vector.load(rows.samples, start)), 0)
-        low = select(inside, min(low, targets), low)
-        high = select(inside, max(high, targets), high)
+        low, high = min(low, targets), max(high, targets)
     return NodeStats(vector.reduce_add(weight), vector.reduce_min(low), vector.reduce_max(high))

@@ -1,15 +1,14 @@
 """Passing a node's rows to its children."""
 
-from numba import uint64
+from numba import int64, uint64
 
 from gputrees.kernels.cpu.forest.node_rows import NodeRows, bin_at, prefetch_bin
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.cpu.simd.set_bits import set_bits
+from gputrees.kernels.cpu.simd.compress import store_at_both_ends
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN
 from gputrees.kernels.layout.forest import Arena, Node
-from gputrees.kernels.rules.forest_nodes import row_in
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.split_key import (
     BinSplit,
@@ -40,23 +39,19 @@ def partition(
     if n_single == rows.n_rows:
         return PartitionResult(n_left, gap, low_bin == MISSING_BIN)
 
-    gaps, low_bins = vector.broadcast(gap), vector.broadcast(low_bin)
+    gaps = vector.broadcast_narrow(gap)
+    bins = low_bins = vector.broadcast_narrow(low_bin)
     for position in range(n_single, rows.n_rows, WIDTH):
         for lane in range(WIDTH):
             prefetch_bin(prefetch_distance, rows, position + lane, bin_split.feature)
-        # The mask lets the compiler use a 32-bit multiplier.
-        row_starts = row_in(vector.load(rows.samples, position)) * (rows.row_step & 0xFFFFFFFF)
-        bins = vector.gather(rows.bins, bin_split.feature * rows.feature_step, row_starts)
+            bins = vector.with_lane(
+                bins, lane, bin_at(rows, uint64(position + lane), bin_split.feature)
+            )
         left_lanes = vector.bitmask(bin_goes_left(bin_split, bins))
-        # With left rows first, one vector serves both ends. What spills into the free positions
-        # between them, a multiple of eight, is overwritten later.
-        left_first, back = set_bits(left_lanes), n_left + rows.n_rows - WIDTH - position
-        moved_samples = vector.permute(vector.load(rows.samples, position), left_first)
-        moved_targets = vector.permute(vector.load(rows.targets, position), left_first)
-        for end in (n_left, back):
-            vector.store(samples, end, moved_samples)
-            vector.store(targets, end, moved_targets)
+        stop = n_left + rows.n_rows - position  # of the positions that are still free
+        store_at_both_ends(samples, n_left, stop, vector.load(rows.samples, position), left_lanes)
+        store_at_both_ends(targets, n_left, stop, vector.load(rows.targets, position), left_lanes)
         n_left += vector.count_bits(left_lanes)
         gaps, low_bins = min(gaps, distance_right(bin_split, bins)), min(low_bins, bins)
     has_missing = vector.reduce_min(low_bins) == MISSING_BIN
-    return PartitionResult(n_left, vector.reduce_min(gaps), has_missing)
+    return PartitionResult(n_left, int64(vector.reduce_min(gaps)), has_missing)

@@ -12,6 +12,7 @@ from gputrees.kernels.layout.arrays import (
     BoolArray,
     Float64Array,
     Histogram,
+    Int32Array,
     Int64Array,
     MaybeNone,
     RecordArray,
@@ -31,7 +32,8 @@ from gputrees.kernels.layout.forest import (
 from gputrees.kernels.rules.random import shuffled_features
 
 GROUP_SIZE = 5  # features whose histograms are built in one pass over the rows
-MAX_BRUTE_FORCE_ROWS = 32
+MAX_BRUTE_FORCE_ROWS = 24
+CANDIDATE_BATCH = 256  # features with few candidates each are scored together, up to this many
 MAX_PACKED_CLASSES = 64
 _MAX_CLASS_HISTOGRAM = 1 << 18  # words x bins of one feature
 _MAX_OUTPUT_HISTOGRAM = 1 << 20  # likewise, with a word for each of several outputs
@@ -104,17 +106,19 @@ class Scratch(NamedTuple):
     wide_sums: Int64Array  # [output, position]: its weighted target, where that fills a word
     node_sums: Int64Array  # [word]
     # The features to search.
-    features: Int64Array
-    feature_ranks: Int64Array  # their places in the node's feature order
+    features: Int32Array
+    feature_ranks: Int32Array  # their places in the node's feature order
     # Histograms and flags are all zero between searches.
-    histograms: Histogram  # [word, feature of the group, bin]
+    histograms: Histogram  # [word, feature of the group, bin]; see `build_histograms` for copies
     nonempty_flags: UInt8Array  # [feature of the group, BINS or RUNS, index]
     nonempty_bins: UInt16Array  # [BINS or RUNS, index]: of one feature, in order
     # The candidate splits that are waiting to be scored.
     left_sums: Int64Array  # [word, candidate]
-    candidate_ids: Int64Array
+    candidate_ids: UInt32Array
     # For the searches that build no histogram.
-    row_bins: UInt16Array  # [position], or [position, lane] for eight features at once
+    row_bins: UInt32Array  # [position], or [position, lane] for eight features at once
+    thresholds: UInt32Array  # [candidate] of those features
+    row_parts: UInt32Array  # [position]: some bits of what the row adds to a word
     class_weights: Int64Array  # all zero between searches
     sorted_positions: UInt32Array
     bin_ends: UInt32Array  # [nonempty bin]: where its rows end in `sorted_positions`
@@ -153,22 +157,26 @@ def new_scratch(context: ForestContext, stop: UInt8Array) -> Scratch:
         n_words = min(params.n_classes, _MAX_CLASS_HISTOGRAM // n_bins)
     else:
         n_words = 1 + params.n_outputs
-    # Twice, for missing values on either side.
-    n_candidates = 2 * max(GROUP_SIZE * n_bins, WIDTH * MAX_BRUTE_FORCE_ROWS) + WIDTH
+    n_copies = 2 if by_row.itemsize == 1 else 1
+    n_candidates = 2 * GROUP_SIZE * n_bins + WIDTH  # twice, for missing values on either side
     n_row_bins = WIDTH * n_rows if params.random_splits else n_rows
     return Scratch(
         packed_sums=aligned(n_rows, np.int64),
         row_words=aligned(n_rows, np.uint8),
         wide_sums=aligned((1 if is_general else params.n_outputs, n_rows), np.int64),
         node_sums=aligned(n_words, np.int64),
-        features=aligned(params.max_features + WIDTH, np.int64, zeroed=True),
-        feature_ranks=aligned(params.max_features + WIDTH, np.int64, zeroed=True),
-        histograms=aligned((n_words, GROUP_SIZE, n_bins + _STAGGER), np.int64, zeroed=True),
+        features=aligned(params.max_features + WIDTH, np.int32, zeroed=True),
+        feature_ranks=aligned(params.max_features + WIDTH, np.int32, zeroed=True),
+        histograms=aligned(
+            (n_copies * n_words, GROUP_SIZE, n_bins + _STAGGER), np.int64, zeroed=True
+        ),
         nonempty_flags=aligned((GROUP_SIZE, 2, n_bins), np.uint8, zeroed=True),
         nonempty_bins=aligned((2, n_bins + WIDTH), np.uint16),
         left_sums=aligned((n_words, n_candidates), np.int64, zeroed=True),
-        candidate_ids=aligned(n_candidates, np.int64, zeroed=True),
-        row_bins=aligned(max(n_row_bins, WIDTH * MAX_BRUTE_FORCE_ROWS), np.uint16),
+        candidate_ids=aligned(n_candidates, np.uint32, zeroed=True),
+        row_bins=aligned(max(n_row_bins, WIDTH * MAX_BRUTE_FORCE_ROWS), np.uint32),
+        thresholds=aligned(WIDTH * MAX_BRUTE_FORCE_ROWS, np.uint32, zeroed=True),
+        row_parts=aligned(MAX_BRUTE_FORCE_ROWS, np.uint32),
         class_weights=aligned(params.n_classes, np.int64, zeroed=True),
         sorted_positions=aligned(2 * n_rows, np.uint32),
         bin_ends=aligned(n_bins + WIDTH, np.uint32),

@@ -192,6 +192,25 @@ def load(context: Any, builder: Any, array: Any, index: Any) -> Any:
     return _widen(builder, builder.load(pointer_to(context, builder, array, index, WIDTH), align=1))
 
 
+@instruction(lambda value: _NARROW)
+def broadcast_narrow(context: Any, builder: Any, value: Any) -> Any:
+    """`narrow(broadcast(value))`, of an integer."""
+    return broadcast_like(context, builder, value[0], value[1], _NARROW)
+
+
+@instruction(lambda: _NARROW)
+def iota_narrow(context: Any, builder: Any) -> Any:
+    """`narrow(iota())`."""
+    return context.get_value_type(_NARROW)(list(range(WIDTH)))
+
+
+@instruction(lambda array, index: _NARROW)
+def load_narrow(context: Any, builder: Any, array: Any, index: Any) -> Any:
+    """`narrow(load(array, index))`, of integers."""
+    lanes = builder.load(pointer_to(context, builder, array, index, WIDTH), align=1)
+    return resized(builder, lanes, _INDEX)
+
+
 @instruction(lambda array, index, value: types.none)
 def store(context: Any, builder: Any, array: Any, index: Any, value: Any) -> None:
     """Set `array[index:index + 8]`, with integers resized to fit."""
@@ -260,6 +279,12 @@ def gather(context: Any, builder: Any, array: Any, base: Any, offsets: Any) -> A
 def at(context: Any, builder: Any, value: Any, lane: Any) -> Any:
     """One lane."""
     return builder.extract_element(value[0], lane[0])
+
+
+@instruction(lambda value, lane, scalar: value)
+def with_lane(context: Any, builder: Any, value: Any, lane: Any, scalar: Any) -> Any:
+    """The vector with one lane replaced."""
+    return builder.insert_element(value[0], context.cast(builder, *scalar, value[1].dtype), lane[0])
 
 
 @instruction(lambda value, positions: value)

@@ -1,27 +1,28 @@
 """Split search without a histogram: a feature in each lane, and a pass over the rows a threshold.
 
 A small node tries each row's bin as the threshold. An extra tree's node, of any size, tries one
-random threshold.
+random threshold. Up to four features are repeated across the lanes, with other thresholds in each.
 """
 
+from numba import int64
+
 from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows
-from gputrees.kernels.cpu.forest.scratch import Scratch
-from gputrees.kernels.cpu.forest.splitter.packed_sums import (
-    SumLayout,
-    best_candidate,
-    row_sum_in_word,
-)
+from gputrees.kernels.cpu.forest.scratch import CANDIDATE_BATCH, Scratch
+from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, row_sums_in_word
 from gputrees.kernels.cpu.forest.splitter.result import SearchResult
+from gputrees.kernels.cpu.forest.splitter.scoring import best_candidate
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH, Vector
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
-from gputrees.kernels.layout.arrays import UInt16Array
+from gputrees.kernels.layout.arrays import Int64Array, UInt32Array
 from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN, BinEdges
-from gputrees.kernels.layout.forest import ForestContext, Node, TreeParams
+from gputrees.kernels.layout.forest import ForestContext, Node
 from gputrees.kernels.rules.forest_nodes import row_in
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.random import random_bin_threshold, widen_range
 from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id
+
+_PART_BITS = 26  # a narrow lane holds the sum of so many bits of up to 64 rows
 
 
 @inline_function
@@ -29,120 +30,164 @@ def find_split_brute_force(
     context: ForestContext, scratch: Scratch, current: NodeContext, layout: SumLayout, listed: range
 ) -> SearchResult:
     """The best split among `scratch.features[listed]`."""
-    (node, rows, _), params, row_bins = current, context.params, scratch.row_bins
-    best, constant_features = NO_SPLIT, vector.broadcast(0)
+    (node, rows, _), params = current, context.params
+    best, constant_features, count = NO_SPLIT, vector.broadcast(0), 0
     for first in range(listed.start, listed.stop, WIDTH):
         if scratch.stop[0]:
             break
-        # Spare lanes repeat the first feature, and so its keys.
-        inside, all_ranks = vector.iota() < listed.stop - first, scratch.feature_ranks
-        features = select(inside, vector.load(scratch.features, first), scratch.features[first])
-        ranks = select(inside, vector.load(all_ranks, first), all_ranks[first])
-        low, high = _gather_bins(rows, features, row_bins)
-        constant_features |= select((low == high) & (features < 64), 1 << (features & 63), 0)
+        last = listed.stop - first - 1
+        repeat_bits = (last < 4) + (last < 2) + (last < 1)  # log2 of the copies of each feature
+        members = min(vector.iota_narrow() & ((WIDTH >> repeat_bits) - 1), last)
+        features = vector.permute(vector.load_narrow(scratch.features, first), members)
+        ranks = vector.permute(vector.load_narrow(scratch.feature_ranks, first), members)
+        first_ids = candidate_id(params, ranks, MISSING_BIN)
+        low, high = _gather_bins(rows, features, scratch.row_bins)
+        is_constant = (low == high) & (features < 64)
+        constant_features |= select(is_constant, 1 << vector.widen(features & 63), 0)
         has_missing = vector.bitmask(low == MISSING_BIN) != 0
 
         if params.random_splits:
-            thresholds = _random_thresholds(context.bin_edges, node, features, high, row_bins)
-            count = 2 * WIDTH if has_missing else WIDTH
-            for start in range(0, count, WIDTH):
-                _sum_left(thresholds, layout, scratch, start)
-                vector.store(scratch.candidate_ids, start, candidate_id(params, ranks, thresholds))
-                thresholds = vector.broadcast(MISSING_BIN)  # next, the missing values alone
+            thresholds = _random_thresholds(
+                context.bin_edges, node, features, high, scratch.row_bins
+            )
+            stop = _add_candidates(thresholds, first_ids, layout, scratch, count)
+            if has_missing:  # the missing values alone
+                stop = _add_candidates(
+                    vector.broadcast_narrow(MISSING_BIN), first_ids, layout, scratch, stop
+                )
         else:
-            count = rows.n_rows * WIDTH
-            _try_each_row(params, ranks, layout, scratch)
+            stop = _try_each_row(repeat_bits, first_ids, layout, scratch, count)
         if has_missing:
-            _repeat_with_missing_right(candidate_id(params, ranks, high), layout, scratch, count)
-            count *= 2
-        best = max(best, best_candidate(params, layout, scratch, count))
+            stop = _repeat_with_missing_right(first_ids, high, layout, scratch, range(count, stop))
+        count = stop
+        if count >= CANDIDATE_BATCH or last < WIDTH:
+            best, count = max(best, best_candidate(params, layout, scratch, count)), 0
     return SearchResult(best, vector.reduce_or(constant_features))
 
 
 @inline_function
-def _gather_bins(rows: NodeRows, features: Vector, row_bins: UInt16Array) -> tuple[Vector, Vector]:
+def _gather_bins(rows: NodeRows, features: Vector, row_bins: UInt32Array) -> tuple[Vector, Vector]:
     """Fill `row_bins[position, lane]`, and return each lane's least and greatest bin."""
-    feature_starts = features * rows.feature_step
-    low, high = vector.broadcast(MAX_BIN), vector.broadcast(MISSING_BIN)
+    feature_starts = vector.widen(features) * (rows.feature_step & 0xFFFFFFFF)
+    low = vector.broadcast_narrow(MAX_BIN)
+    high = vector.broadcast_narrow(MISSING_BIN)
     for position in range(rows.n_rows):
         row_start = row_in(rows.samples[position]) * rows.row_step
-        bins = vector.gather(rows.bins, row_start, feature_starts)
+        bins = vector.narrow(vector.gather(rows.bins, row_start, feature_starts))
         vector.store(row_bins, position * WIDTH, bins)
         low, high = min(low, bins), max(high, bins)
     return low, high
 
 
 @inline_function
-def _try_each_row(params: TreeParams, ranks: Vector, layout: SumLayout, scratch: Scratch) -> None:
-    """Write a candidate for each row and lane, four rows a pass: short loops are slow to leave."""
-    row_bins = scratch.row_bins
+def _try_each_row(
+    repeat_bits: int, first_ids: Vector, layout: SumLayout, scratch: Scratch, count: int
+) -> int:
+    """Append a candidate for each row and feature to the first `count`, and return their number."""
+    # The copies of a feature take successive rows. Any that are left over repeat an earlier one.
+    copies = vector.iota_narrow() >> (3 - repeat_bits)
+    bins, size = vector.load_narrow(scratch.row_bins, 0), 0
+    for position in range(layout.n_rows):
+        is_taken = copies == position & ((1 << repeat_bits) - 1)
+        bins = select(is_taken, vector.load_narrow(scratch.row_bins, position * WIDTH), bins)
+        size = (position >> repeat_bits) * WIDTH
+        vector.store(scratch.thresholds, size, bins)
+        vector.store(scratch.candidate_ids, count + size, first_ids + (bins << 1))
+    size += WIDTH
+    # A word is summed in narrow lanes: whole if its total fits one, or else a part at a time.
     for word in range(layout.n_words):
-        for start in range(0, layout.n_rows * WIDTH, 4 * WIDTH):
-            starts = (start, start + WIDTH, start + 2 * WIDTH, start + 3 * WIDTH)
-            thresholds = (
-                vector.load(row_bins, starts[0]),
-                vector.load(row_bins, starts[1]),
-                vector.load(row_bins, starts[2]),
-                vector.load(row_bins, starts[3]),
-            )
-            left_0 = left_1 = left_2 = left_3 = vector.broadcast(0)
-            for position in range(layout.n_rows):
-                bins = vector.load(row_bins, position * WIDTH)
-                row_sum = row_sum_in_word(layout, scratch, position, word)
-                left_0 += select(bins <= thresholds[0], row_sum, 0)
-                left_1 += select(bins <= thresholds[1], row_sum, 0)
-                left_2 += select(bins <= thresholds[2], row_sum, 0)
-                left_3 += select(bins <= thresholds[3], row_sum, 0)
-            left_sums = (left_0, left_1, left_2, left_3)
-            for index in range(4):
-                ids = candidate_id(params, ranks, thresholds[index])
-                vector.store(scratch.left_sums[word], starts[index], left_sums[index])
-                vector.store(scratch.candidate_ids, starts[index], ids)
+        shift, is_last = 0, False
+        while not is_last:
+            is_last = scratch.node_sums[word] >> shift <= 0xFFFFFFFF
+            mask = 0xFFFFFFFF if is_last else (1 << _PART_BITS) - 1
+            for start in range(0, layout.n_rows, WIDTH):
+                parts = (row_sums_in_word(layout, scratch, start, word) >> shift) & mask
+                vector.store(scratch.row_parts, start, parts)
+            _sum_part(layout.n_rows, size, shift, scratch, scratch.left_sums[word], count)
+            shift += _PART_BITS
+    return count + size
+
+
+@inline_function
+def _sum_part(
+    n_rows: int, size: int, shift: int, scratch: Scratch, left_sums: Int64Array, count: int
+) -> None:
+    """Sum `row_parts` up to each of `size` thresholds, four vectors of them in a pass."""
+    for start in range(0, size, 4 * WIDTH):
+        thresholds = (
+            vector.load_narrow(scratch.thresholds, start),
+            vector.load_narrow(scratch.thresholds, start + WIDTH),
+            vector.load_narrow(scratch.thresholds, start + 2 * WIDTH),
+            vector.load_narrow(scratch.thresholds, start + 3 * WIDTH),
+        )
+        left_0 = left_1 = left_2 = left_3 = vector.broadcast_narrow(0)
+        for position in range(n_rows):
+            bins = vector.load_narrow(scratch.row_bins, position * WIDTH)
+            part = vector.broadcast_narrow(scratch.row_parts[position])
+            left_0 += select(bins > thresholds[0], 0, part)
+            left_1 += select(bins > thresholds[1], 0, part)
+            left_2 += select(bins > thresholds[2], 0, part)
+            left_3 += select(bins > thresholds[3], 0, part)
+        parts = (left_0, left_1, left_2, left_3)
+        for index in range(4):
+            candidate, sums = count + start + index * WIDTH, vector.widen(parts[index])
+            if shift:
+                sums = (sums << shift) + vector.load(left_sums, candidate)
+            vector.store(left_sums, candidate, sums)
 
 
 @noinline_function
 def _random_thresholds(
-    bin_edges: BinEdges, node: Node, features: Vector, high: Vector, row_bins: UInt16Array
+    bin_edges: BinEdges, node: Node, features: Vector, high: Vector, row_bins: UInt32Array
 ) -> Vector:
     low = high
     for position in range(node.stop - node.start):
-        low, high = widen_range(low, high, vector.load(row_bins, position * WIDTH))
+        low, high = widen_range(low, high, vector.load_narrow(row_bins, position * WIDTH))
     thresholds = high
     for lane in range(WIDTH):
         feature = vector.at(features, lane)
-        if lane and feature == vector.at(features, 0):  # the spare lanes begin
-            break
-        low_bin, high_bin = vector.at(low, lane), vector.at(high, lane)
+        if lane and (feature == vector.at(features, 0) or feature == vector.at(features, lane - 1)):
+            break  # the features are repeated from here on
+        low_bin, high_bin = int64(vector.at(low, lane)), int64(vector.at(high, lane))
         threshold = random_bin_threshold(bin_edges, node, feature, low_bin, high_bin)
         thresholds = select(features == feature, threshold, thresholds)
     return thresholds
 
 
-@inline_function
-def _sum_left(thresholds: Vector, layout: SumLayout, scratch: Scratch, candidate: int) -> None:
-    """Write, from `left_sums[:, candidate]` on, the sums of the rows up to each threshold."""
+@noinline_function
+def _add_candidates(
+    thresholds: Vector, first_ids: Vector, layout: SumLayout, scratch: Scratch, count: int
+) -> int:
+    """Append a candidate for each lane to the first `count`, and return their number."""
     for word in range(layout.n_words):
         left = vector.broadcast(0)
         for position in range(layout.n_rows):
-            bins = vector.load(scratch.row_bins, position * WIDTH)
-            left += select(bins <= thresholds, row_sum_in_word(layout, scratch, position, word), 0)
-        vector.store(scratch.left_sums[word], candidate, left)
+            bins = vector.load_narrow(scratch.row_bins, position * WIDTH)
+            row_sum = vector.at(row_sums_in_word(layout, scratch, position, word), 0)
+            left += select(bins > thresholds, 0, row_sum)
+        vector.store(scratch.left_sums[word], count, left)
+    vector.store(scratch.candidate_ids, count, first_ids + (thresholds << 1))
+    return count + WIDTH
 
 
-@inline_function
+@noinline_function
 def _repeat_with_missing_right(
-    last_ids: Vector, layout: SumLayout, scratch: Scratch, count: int
-) -> None:
-    """Append the `count` candidates again, with missing values on the right.
+    first_ids: Vector, high: Vector, layout: SumLayout, scratch: Scratch, candidates: range
+) -> int:
+    """Append the last `candidates` again, with missing values on the right; return the new count.
 
-    Those from `last_ids` on would leave missing values alone there, and get an empty left side.
+    A threshold of `high` would leave missing values alone there, and gets an empty left side.
     """
-    _sum_left(vector.broadcast(MISSING_BIN), layout, scratch, count)
+    size, last_ids = candidates.stop - candidates.start, first_ids + (high << 1)
+    _add_candidates(
+        vector.broadcast_narrow(MISSING_BIN), first_ids, layout, scratch, candidates.stop
+    )
     for word in range(layout.n_words):
         left_sums = scratch.left_sums[word]
-        missing = vector.load(left_sums, count)
-        for start in range(0, count, WIDTH):
-            ids = vector.load(scratch.candidate_ids, start)
+        missing = vector.load(left_sums, candidates.stop)
+        for start in range(candidates.start, candidates.stop, WIDTH):
+            ids = vector.load_narrow(scratch.candidate_ids, start)
             moved = select(ids < last_ids, vector.load(left_sums, start) - missing, 0)
-            vector.store(left_sums, count + start, moved)
-            vector.store(scratch.candidate_ids, count + start, ids + MISSING_RIGHT)
+            vector.store(left_sums, size + start, moved)
+            vector.store(scratch.candidate_ids, size + start, ids + MISSING_RIGHT)
+    return candidates.stop + size

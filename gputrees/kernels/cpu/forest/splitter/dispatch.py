@@ -37,7 +37,7 @@ from gputrees.kernels.cpu.forest.splitter.stored_values import (
     stamp_rows,
 )
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.cpu.simd.set_bits import set_bits
+from gputrees.kernels.cpu.simd.compress import store_chosen
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.bins import CategoricalInfo, SparseBinnedMatrix
 from gputrees.kernels.layout.forest import Arena, ForestContext, TreeParams
@@ -92,13 +92,14 @@ def _list_features(
         if is_cheaper_by_row(sparse, rows, feature_ranks.stop - feature_ranks.start):
             return group_by_feature(sparse, context, scratch, current, feature_ranks)
         stamp_rows(rows, scratch.sparse)
-    order, count = order_start(context, node), 0
+    order, count, lanes = order_start(context, node), 0, vector.iota_narrow()
     for first in range(feature_ranks.start, feature_ranks.stop, vector.WIDTH):
-        features = vector.load(context.feature_orders.features, order + first)
-        may_vary = (features >= 64) | ((node.constant_features >> (features & 63)) & 1 == 0)
-        wanted = vector.bitmask(may_vary & (vector.iota() < feature_ranks.stop - first))
-        vector.store(scratch.feature_ranks, count, set_bits(wanted) + first)
-        vector.store(scratch.features, count, vector.permute(features, set_bits(wanted)))
+        features = vector.load_narrow(context.feature_orders.features, order + first)
+        is_constant = vector.narrow(node.constant_features >> vector.widen(features & 63)) & 1
+        may_vary = (features >= 64) | (is_constant == 0)
+        wanted = vector.bitmask(may_vary & (lanes < feature_ranks.stop - first))
+        store_chosen(scratch.feature_ranks, count, lanes + first, wanted)
+        store_chosen(scratch.features, count, features, wanted)
         count += vector.count_bits(wanted)
     return count
 

@@ -11,13 +11,14 @@ from gputrees.kernels.cpu.forest.node_rows import RANKS, NodeContext, NodeRows, 
 from gputrees.kernels.cpu.forest.scratch import BINS, BYTE_HISTOGRAM_STRIDE, GROUP_SIZE, Scratch
 from gputrees.kernels.cpu.forest.splitter.categorical import rank_histogram
 from gputrees.kernels.cpu.forest.splitter.nonempty_bins import flag_bin, list_nonempty_bins
-from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, best_candidate
+from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout
 from gputrees.kernels.cpu.forest.splitter.result import SearchResult, bit_if_constant
+from gputrees.kernels.cpu.forest.splitter.scoring import best_candidate
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.cpu.simd.set_bits import set_bits
+from gputrees.kernels.cpu.simd.compress import store_chosen
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
-from gputrees.kernels.layout.arrays import BinArray, Histogram, Int64Array, UInt8Array
+from gputrees.kernels.layout.arrays import BinArray, Histogram, Int32Array, Int64Array, UInt8Array
 from gputrees.kernels.layout.bins import MISSING_BIN
 from gputrees.kernels.layout.forest import ForestContext
 from gputrees.kernels.rules.categorical import MAX_RANK
@@ -25,7 +26,7 @@ from gputrees.kernels.rules.forest_nodes import row_in
 from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_id
 
 
-@inline_function
+@noinline_function
 def find_split_histogram(
     context: ForestContext, scratch: Scratch, current: NodeContext, layout: SumLayout, listed: range
 ) -> SearchResult:
@@ -37,12 +38,12 @@ def find_split_histogram(
         is_last_but_one = GROUP_SIZE < remaining < 2 * GROUP_SIZE
         size = remaining // 2 if is_last_but_one else min(remaining, GROUP_SIZE)
         group = scratch.features[first : first + size]
-        build_histograms(rows, group, layout, scratch)
+        build_histograms(rows, group, offsets, layout, scratch)
         count = 0
         for member in range(size):
             feature = group[member]
-            n_bins = offsets[feature + 1] - offsets[feature]
-            if rows.source == RANKS or rank_histogram(
+            n_bins = _count_bins(rows, offsets, feature)
+            if rows.source != RANKS and rank_histogram(
                 context.categories, context, scratch, node, layout, feature, member
             ):
                 n_bins = MAX_RANK + 1
@@ -59,55 +60,72 @@ def find_split_histogram(
 
 @inline_function
 def build_histograms(
-    rows: NodeRows, group: Int64Array, layout: SumLayout, scratch: Scratch
+    rows: NodeRows, group: Int32Array, offsets: Int64Array, layout: SumLayout, scratch: Scratch
 ) -> None:
     """Add the rows to `scratch.histograms[word, member, bin]` for each member of the group."""
-    histograms, flags = scratch.histograms, scratch.nonempty_flags
-    distance = scratch.prefetch_distance
+    # An addition waits for the last one to the same bin, and many columns have a usual value. So
+    # in a large node, every other row goes to a second copy of the words.
+    n_bins = 0
+    for feature in group:
+        n_bins += _count_bins(rows, offsets, feature)
+    has_copy = vector.itemsize(rows.bins) == 1 and rows.n_rows >= 2 * layout.n_words * n_bins
+    to_copy = layout.n_words if has_copy else 0
     if layout.n_words == 1 or layout.has_wide_sums:  # every row adds to every word
         for word in range(layout.n_words):
-            sums = scratch.wide_sums[word - 1] if word else scratch.packed_sums
-            _add_rows(rows, group, sums, None, histograms[word:], flags, distance)
+            _add_rows(rows, group, word, None, to_copy, scratch)
     else:  # a row adds to the word of its class
-        _add_rows(rows, group, scratch.packed_sums, scratch.row_words, histograms, flags, distance)
+        _add_rows(rows, group, 0, scratch.row_words, to_copy, scratch)
+    for word in range(to_copy):
+        for member in range(group.size):
+            histogram = scratch.histograms[word, member]
+            copy = scratch.histograms[word + to_copy, member]
+            for start in range(0, _count_bins(rows, offsets, group[member]), WIDTH):
+                sums = vector.load(histogram, start) + vector.load(copy, start)
+                vector.store(histogram, start, sums)
+                vector.store(copy, start, vector.broadcast(0))
+
+
+@inline_function
+def _count_bins(rows: NodeRows, offsets: Int64Array, feature: int) -> int:
+    return MAX_RANK + 1 if rows.source == RANKS else offsets[feature + 1] - offsets[feature]
 
 
 @noinline_function
 def _add_rows(
     rows: NodeRows,
-    group: Int64Array,
-    sums: Int64Array,
-    words: UInt8Array | None,
-    histograms: Histogram,
-    flags: UInt8Array,
-    prefetch_distance: int | None,
+    group: Int32Array,
+    word: int,
+    row_words: UInt8Array | None,
+    to_copy: int,
+    scratch: Scratch,
 ) -> None:
-    """Add `sums[position]` to word `words[position]` of each histogram, or else to the first."""
+    """Add each row's sums to `word` of each histogram, or to `row_words[position]` if given."""
     # A loop for each size of group, unrolled, with no test left inside it.
     if group.size == 5:
-        _add_rows_unrolled(5, rows, group, sums, words, histograms, flags, prefetch_distance)
+        _add_rows_unrolled(5, rows, group, word, row_words, to_copy, scratch)
     elif group.size == 4:
-        _add_rows_unrolled(4, rows, group, sums, words, histograms, flags, prefetch_distance)
+        _add_rows_unrolled(4, rows, group, word, row_words, to_copy, scratch)
     elif group.size == 3:
-        _add_rows_unrolled(3, rows, group, sums, words, histograms, flags, prefetch_distance)
+        _add_rows_unrolled(3, rows, group, word, row_words, to_copy, scratch)
     elif group.size == 2:
-        _add_rows_unrolled(2, rows, group, sums, words, histograms, flags, prefetch_distance)
+        _add_rows_unrolled(2, rows, group, word, row_words, to_copy, scratch)
     else:
-        _add_rows_unrolled(1, rows, group, sums, words, histograms, flags, prefetch_distance)
+        _add_rows_unrolled(1, rows, group, word, row_words, to_copy, scratch)
 
 
 @inline_function
 def _add_rows_unrolled(
     size: int,
     rows: NodeRows,
-    group: Int64Array,
-    sums: Int64Array,
-    words: UInt8Array | None,
-    histograms: Histogram,
-    flags: UInt8Array,
-    prefetch_distance: int | None,
+    group: Int32Array,
+    word: int,
+    row_words: UInt8Array | None,
+    to_copy: int,
+    scratch: Scratch,
 ) -> None:
-    bins, step, flat_histograms = rows.bins, rows.feature_step, vector.flat(histograms)
+    bins, step, flags = rows.bins, rows.feature_step, scratch.nonempty_flags
+    histograms = vector.flat(scratch.histograms[word:])
+    sums = scratch.wide_sums[word - 1] if word else scratch.packed_sums
     feature_starts = (  # as a tuple, they stay in registers
         group[0] * step,
         group[min(1, size - 1)] * step,
@@ -116,16 +134,18 @@ def _add_rows_unrolled(
         group[min(4, size - 1)] * step,
     )
     # A constant stride spares a register for each feature.
-    stride = BYTE_HISTOGRAM_STRIDE if bins.itemsize == 1 else histograms.shape[2]
+    stride = BYTE_HISTOGRAM_STRIDE if vector.itemsize(bins) == 1 else scratch.histograms.shape[2]
+    word_size, copy_start = GROUP_SIZE * stride, 0
     for position in range(rows.n_rows):
         row_start = row_in(rows.samples[position]) * rows.row_step
         row_sum = sums[position]
-        prefetch_bin(prefetch_distance, rows, position, group[0])
-        word_start = 0 if words is None else words[position] * GROUP_SIZE * stride
+        prefetch_bin(scratch.prefetch_distance, rows, position, group[0])
+        start = copy_start if row_words is None else copy_start + row_words[position] * word_size
         for member in range(size):
             bin_index = bins[uint64(row_start + feature_starts[member])]
-            flat_histograms[uint64(word_start + member * stride + bin_index)] += row_sum
+            histograms[uint64(start + member * stride + bin_index)] += row_sum
             flag_bin(flags, bins, member, bin_index)
+        copy_start ^= to_copy * word_size
 
 
 @inline_function
@@ -144,12 +164,12 @@ def scan_histogram(
     Each of those gives a candidate, written after the first `count`. `first_id` is the feature's
     candidate id for MISSING_BIN, and `bins` matters only for its dtype.
     """
-    if bins.itemsize == 1 and 2 * n_values > n_bins and layout.n_words == 1:
+    if vector.itemsize(bins) == 1 and 2 * n_values > n_bins and layout.n_words == 1:
         return _scan_every_bin(scratch, scratch.histograms[0, member], n_bins, first_id, count)
     n_nonempty = list_nonempty_bins(scratch, bins, member, n_bins, layout.n_words)
     nonempty_bins = scratch.nonempty_bins[BINS]
     for start in range(0, n_nonempty, WIDTH):
-        ids = first_id + (vector.load(nonempty_bins, start) << 1)
+        ids = first_id + (vector.load_narrow(nonempty_bins, start) << 1)
         vector.store(scratch.candidate_ids, count + start, ids)
     for word in range(layout.n_words):
         histogram, left_sums, left = scratch.histograms[word, member], scratch.left_sums[word], 0
@@ -167,13 +187,13 @@ def _scan_every_bin(
 ) -> int:
     """`scan_histogram` in a single pass, for one word whose bins are mostly filled."""
     left_sums, stop = scratch.left_sums[0], count
-    before, ids = vector.broadcast(0), first_id + (vector.iota() << 1)
+    before, ids = vector.broadcast(0), first_id + (vector.iota_narrow() << 1)
     for start in range(0, n_bins, WIDTH):
         sums = vector.load(histogram, start)
         vector.store(histogram, start, vector.broadcast(0))
         nonempty, running = vector.bitmask(sums != 0), vector.prefix_sum(sums)
-        vector.store(left_sums, stop, vector.permute(before + running, set_bits(nonempty)))
-        vector.store(scratch.candidate_ids, stop, vector.permute(ids, set_bits(nonempty)))
+        store_chosen(left_sums, stop, before + running, nonempty)
+        store_chosen(scratch.candidate_ids, stop, ids, nonempty)
         stop += vector.count_bits(nonempty)
         before, ids = before + vector.at(running, WIDTH - 1), ids + 2 * WIDTH
     return stop - count

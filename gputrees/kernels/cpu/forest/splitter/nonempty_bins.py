@@ -17,14 +17,14 @@ from gputrees.kernels.layout.arrays import BinArray, UInt8Array, UInt16Array
 @inline_function
 def flag_bin(flags: UInt8Array, bins: BinArray, member: int, bin_index: int) -> None:
     """Note that a bin of the histogram of a group's member is not empty."""
-    if bins.itemsize > 1:
+    if vector.itemsize(bins) > 1:
         flags[member, BINS, uint64(bin_index)] = flags[member, RUNS, uint64(bin_index >> 6)] = 1
 
 
 @inline_function
 def clear_flags(flags: UInt8Array, bins: BinArray, member: int, n_bins: int) -> None:
     """Undo every `flag_bin` of a member."""
-    if bins.itemsize > 1:
+    if vector.itemsize(bins) > 1:
         for start in range(0, n_bins, 64):
             vector.take_flags(flags[member, BINS], start)
             flags[member, RUNS, start >> 6] = 0
@@ -37,7 +37,7 @@ def list_nonempty_bins(
     """Write them to `scratch.nonempty_bins[BINS]`, clear any flags, and return their number."""
     listed_bins, listed_runs = scratch.nonempty_bins[BINS], scratch.nonempty_bins[RUNS]
     count = n_runs = 0
-    if bins.itemsize == 1:
+    if vector.itemsize(bins) == 1:
         for start in range(0, n_bins, vector.WIDTH):
             sums = vector.load(scratch.histograms[0, member], start)
             for word in range(1, n_words):

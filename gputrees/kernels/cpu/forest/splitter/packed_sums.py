@@ -16,26 +16,10 @@ from gputrees.kernels.cpu.forest.scratch import OutputScratch, Scratch
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH, Vector
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.kernels.layout.forest import VARIANCE, NodeStats, TreeParams
-from gputrees.kernels.rules.criteria import (
-    TARGET_BITS,
-    class_score,
-    class_term,
-    node_scale,
-    quantize,
-    variance_score,
-)
+from gputrees.kernels.rules.criteria import TARGET_BITS, node_scale, scaled_target
 from gputrees.kernels.rules.forest_nodes import weight_in
-from gputrees.kernels.rules.primitives import (
-    ScalarOrVector,
-    bit_length,
-    select,
-    to_float32,
-    to_float64,
-    to_int64,
-)
-from gputrees.kernels.rules.split_key import NO_SPLIT, sides_allowed, split_key
+from gputrees.kernels.rules.primitives import ScalarOrVector, bit_length, select
 
 
 class SumLayout(NamedTuple):
@@ -58,14 +42,6 @@ class VarianceSums(NamedTuple):
     n_rows: ScalarOrVector
     weight: ScalarOrVector
     total: ScalarOrVector
-
-
-class _Scored(NamedTuple):
-    """Eight candidates."""
-
-    score: Vector
-    left_rows: Vector
-    left_weight: Vector
 
 
 @inline_function
@@ -111,7 +87,7 @@ def _targets_at(rows: NodeRows, start: int, stats: NodeStats) -> Vector:
 
 @inline_function
 def _class_bits(rows: NodeRows, start: int, stats: NodeStats) -> Vector:
-    return 1 << to_int64(_targets_at(rows, start, stats))
+    return 1 << vector.widen(vector.narrow(_targets_at(rows, start, stats)))
 
 
 @inline_function
@@ -124,81 +100,100 @@ def _weights_at(rows: NodeRows, start: int) -> Vector:
 def _weighted_targets(
     rows: NodeRows, start: int, stats: NodeStats, weights: Vector, scale: float
 ) -> Vector:
-    return weights * (quantize(_targets_at(rows, start, stats), stats.low, scale) & 0xFFFFFFFF)
+    quantized = vector.narrow(scaled_target(_targets_at(rows, start, stats), stats.low, scale))
+    return weights * vector.widen(quantized)
 
 
 @inline_function
 def pack_rows(rows: NodeRows, stats: NodeStats, layout: SumLayout, scratch: Scratch) -> None:
     """Fill `packed_sums`, `row_words`, `node_sums` and, if the layout has them, `wide_sums`."""
-    one_row = min(layout.count_bits, 1)
-    # (index * reciprocal) >> 16 divides a class's index by the classes in a word.
-    reciprocal = int64(65536.0 / layout.classes_per_word) + 1 if layout.classes else 0
-    total = vector.broadcast(0)
+    if layout.classes:
+        _pack_classes(rows, stats, layout, scratch)
+    else:
+        _pack_variance(rows, stats, layout, scratch)
+        _pack_outputs(scratch.outputs, rows, stats, layout.scale, scratch)
+
+
+@inline_function
+def _with_count(layout: SumLayout, weights: Vector, fields: Vector) -> Vector:
+    """The words of eight rows. Lanes past the last row have no weight, and do not count."""
+    if not layout.count_bits:
+        return fields
+    return (fields << layout.count_bits) | select(weights > 0, 1, 0)
+
+
+@inline_function
+def _pack_variance(rows: NodeRows, stats: NodeStats, layout: SumLayout, scratch: Scratch) -> None:
+    total = wide_total = vector.broadcast(0)
     for start in range(0, rows.n_rows, WIDTH):
-        inside = vector.iota() < rows.n_rows - start
-        weight, word = _weights_at(rows, start), vector.broadcast(0)
-        if layout.classes:
-            field = vector.count_bits((_class_bits(rows, start, stats) - 1) & layout.classes)
-            if layout.n_words > 1:
-                word = (field * reciprocal) >> 16
-                field = field - word * layout.classes_per_word
-            fields = weight << (field * layout.weight_bits)
+        weights = _weights_at(rows, start)
+        fields: ScalarOrVector = weights
+        weighted = _weighted_targets(rows, start, stats, weights, layout.scale)
+        if layout.has_wide_sums:
+            vector.store(scratch.wide_sums[0], start, weighted)
+            wide_total += weighted
         else:
-            weighted = _weighted_targets(rows, start, stats, weight, layout.scale)
-            if layout.has_wide_sums:
-                vector.store(scratch.wide_sums[0], start, weighted)
-                fields = weight
-            else:
-                fields = (weighted << layout.weight_bits) | weight
-        packed = (fields << layout.count_bits) | select(inside, one_row, 0)
+            fields = (weighted << layout.weight_bits) | weights
+        packed = _with_count(layout, weights, fields)
         vector.store(scratch.packed_sums, start, packed)
-        vector.store(scratch.row_words, start, word)
         total += packed
     scratch.node_sums[0] = vector.reduce_add(total)
-    if layout.n_words > 1:
-        _pack_outputs(scratch.outputs, rows, stats, layout.scale, scratch.wide_sums)
-        _sum_each_word(layout, scratch)
+    if layout.has_wide_sums:
+        scratch.node_sums[1] = vector.reduce_add(wide_total)
 
 
 @inline_function
 def _pack_outputs(
-    outputs: OutputScratch | None,
-    rows: NodeRows,
-    stats: NodeStats,
-    scale: float,
-    wide_sums: Int64Array,
+    outputs: OutputScratch | None, rows: NodeRows, stats: NodeStats, scale: float, scratch: Scratch
 ) -> None:
     if outputs is None:
         return
-    for output in range(wide_sums.shape[0]):
+    for output in range(scratch.wide_sums.shape[0]):
         output_rows, output_stats = one_output(outputs, rows, stats, output)
+        total = vector.broadcast(0)
         for start in range(0, rows.n_rows, WIDTH):
             weights = _weights_at(rows, start)
             weighted = _weighted_targets(output_rows, start, output_stats, weights, scale)
-            vector.store(wide_sums[output], start, weighted)
+            vector.store(scratch.wide_sums[output], start, weighted)
+            total += weighted
+        scratch.node_sums[1 + output] = vector.reduce_add(total)
 
 
 @inline_function
-def _sum_each_word(layout: SumLayout, scratch: Scratch) -> None:
-    for word in range(layout.n_words):
+def _pack_classes(rows: NodeRows, stats: NodeStats, layout: SumLayout, scratch: Scratch) -> None:
+    # (index * reciprocal) >> 16 divides a class's index by the classes in a word.
+    reciprocal = int64(65536.0 / layout.classes_per_word) + 1
+    total = vector.broadcast(0)
+    for start in range(0, rows.n_rows, WIDTH):
+        earlier_classes = (_class_bits(rows, start, stats) - 1) & layout.classes
+        field = vector.narrow(vector.count_bits(earlier_classes))
+        if layout.n_words > 1:
+            word = (field * reciprocal) >> 16
+            field = field - word * layout.classes_per_word
+            vector.store(scratch.row_words, start, word)
+        weights = _weights_at(rows, start)
+        packed = _with_count(layout, weights, weights << vector.widen(field * layout.weight_bits))
+        vector.store(scratch.packed_sums, start, packed)
+        total += packed
+    rest = vector.reduce_add(total)  # it may wrap round, and then the subtractions undo that
+    for index in range(1, layout.n_words):
         total = vector.broadcast(0)
-        for start in range(0, layout.n_rows, WIDTH):
-            if layout.has_wide_sums and word:
-                total += vector.load(scratch.wide_sums[word - 1], start)
-            else:
-                packed = vector.load(scratch.packed_sums, start)
-                total += select(vector.load(scratch.row_words, start) == word, packed, 0)
-        scratch.node_sums[word] = vector.reduce_add(total)
+        for start in range(0, rows.n_rows, WIDTH):
+            total += row_sums_in_word(layout, scratch, start, index)
+        scratch.node_sums[index] = vector.reduce_add(total)
+        rest -= scratch.node_sums[index]
+    scratch.node_sums[0] = rest
 
 
 @inline_function
-def row_sum_in_word(layout: SumLayout, scratch: Scratch, position: int, word: int) -> int:
-    """What a row adds to one word."""
-    if layout.n_words == 1:
-        return scratch.packed_sums[position]
+def row_sums_in_word(layout: SumLayout, scratch: Scratch, start: int, word: int) -> Vector:
+    """What eight rows add to one word."""
     if layout.has_wide_sums and word:
-        return scratch.wide_sums[word - 1, position]
-    return select(scratch.row_words[position] == word, scratch.packed_sums[position], 0)
+        return vector.load(scratch.wide_sums[word - 1], start)
+    packed = vector.load(scratch.packed_sums, start)
+    if layout.has_wide_sums or layout.n_words == 1:
+        return packed
+    return select(vector.load(scratch.row_words, start) == word, packed, 0)
 
 
 @inline_function
@@ -210,72 +205,3 @@ def unpack_variance(
     weight = rest & ((1 << layout.weight_bits) - 1)
     total = second if layout.has_wide_sums else rest >> layout.weight_bits
     return VarianceSums(n_rows, weight, total)
-
-
-@inline_function
-def best_candidate(params: TreeParams, layout: SumLayout, scratch: Scratch, count: int) -> int:
-    """The greatest split key among the first `count` of `left_sums` and `candidate_ids`."""
-    best = vector.broadcast(NO_SPLIT)
-    for start in range(0, count, WIDTH):
-        if layout.classes:
-            score, left_rows, left_weight = _score_classes(params.criterion, layout, scratch, start)
-        else:
-            score, left_rows, left_weight = _score_variance(layout, scratch, start)
-        allowed = sides_allowed(params, left_rows, layout.n_rows, left_weight, layout.weight)
-        inside = vector.iota() < count - start
-        ids = vector.load(scratch.candidate_ids, start)
-        best = max(best, split_key(score, ids, allowed & inside))
-    return vector.reduce_max(best)
-
-
-@inline_function
-def _score_variance(layout: SumLayout, scratch: Scratch, start: int) -> _Scored:
-    first = second = vector.load(scratch.left_sums[0], start)
-    if layout.has_wide_sums:
-        second = vector.load(scratch.left_sums[1], start)
-    left = unpack_variance(layout, first, second)
-    total = unpack_variance(layout, scratch.node_sums[0], scratch.node_sums[1]).total
-    score = variance_score(left.weight, left.total, layout.weight, total)
-    score = _add_other_outputs(scratch.outputs, layout, scratch, start, left.weight, score)
-    return _Scored(score, left.n_rows, left.weight)
-
-
-@inline_function
-def _add_other_outputs(
-    outputs: OutputScratch | None,
-    layout: SumLayout,
-    scratch: Scratch,
-    start: int,
-    left_weight: Vector,
-    first_score: Vector,
-) -> Vector:
-    if outputs is None:
-        return first_score
-    score = to_float64(first_score)
-    for word in range(2, layout.n_words):
-        left_sum, total = vector.load(scratch.left_sums[word], start), scratch.node_sums[word]
-        score += to_float64(variance_score(left_weight, left_sum, layout.weight, total))
-    return to_float32(score)
-
-
-@inline_function
-def _score_classes(criterion: int, layout: SumLayout, scratch: Scratch, start: int) -> _Scored:
-    left_rows = left_weight = left_terms = right_terms = vector.broadcast(0)
-    all_terms, mask, scale = 0, (1 << layout.weight_bits) - 1, layout.scale
-    for word in range(layout.n_words):
-        left_fields = vector.load(scratch.left_sums[word], start)
-        left_rows += left_fields & ((1 << layout.count_bits) - 1)
-        left_fields = left_fields >> layout.count_bits
-        node_fields = scratch.node_sums[word] >> layout.count_bits
-        while node_fields:
-            left, total = left_fields & mask, node_fields & mask
-            left_weight += left
-            left_terms += class_term(criterion, left, scale)
-            right_terms += class_term(criterion, total - left, scale)
-            all_terms += class_term(criterion, total, scale)
-            left_fields = left_fields >> layout.weight_bits
-            node_fields = node_fields >> layout.weight_bits
-    score = class_score(
-        criterion, left_weight, layout.weight, left_terms, right_terms, all_terms, scale
-    )
-    return _Scored(score, left_rows, left_weight)

@@ -6,11 +6,12 @@ All the node's rows start in the feature's zero bin, and each stored value moves
 from numba import int64, uint64
 
 from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows
-from gputrees.kernels.cpu.forest.scratch import Scratch
+from gputrees.kernels.cpu.forest.scratch import CANDIDATE_BATCH, Scratch
 from gputrees.kernels.cpu.forest.splitter.histogram import keep_candidates, scan_histogram
 from gputrees.kernels.cpu.forest.splitter.nonempty_bins import flag_bin
-from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, best_candidate
+from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout
 from gputrees.kernels.cpu.forest.splitter.result import SearchResult
+from gputrees.kernels.cpu.forest.splitter.scoring import best_candidate
 from gputrees.kernels.cpu.forest.splitter.stored_values import (
     bin_in,
     entry_of,
@@ -23,8 +24,6 @@ from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN, BinEdges, SparseB
 from gputrees.kernels.layout.forest import ForestContext, Node
 from gputrees.kernels.rules.random import bin_of_side, random_bin_threshold, widen_range
 from gputrees.kernels.rules.split_key import NO_SPLIT, candidate_id
-
-_CANDIDATE_BATCH = 256  # most features have only a few, which would not fill the vectors
 
 
 @inline_function
@@ -55,7 +54,7 @@ def find_split_sparse(
                 scratch, rows.bins, layout, 0, n_bins, entries.size, first_id, count
             )
             count = keep_candidates(scratch, layout, n_nonempty, first_id, count)
-        if count >= _CANDIDATE_BATCH or index == listed.stop - 1:
+        if count >= CANDIDATE_BATCH or index == listed.stop - 1:
             best, count = max(best, best_candidate(params, layout, scratch, count)), 0
     return SearchResult(best, 0)
 
