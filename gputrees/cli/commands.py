@@ -1,127 +1,47 @@
 """The commands and their options."""
 
-import ast
-import contextlib
 import os
 import sys
-import time
 import warnings
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
 import typer
 from sklearn import metrics
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_outlier_detector
 
 import gputrees
 from gputrees.backend.gpus import describe_devices, find_problem
 from gputrees.cli.benchmark import bench
 from gputrees.cli.options import (
-    Categorical,
     Data,
     Device,
-    Drop,
-    Folding,
     Model,
+    Rounds,
     Target,
-    TaskOption,
     reads_a_table,
 )
-from gputrees.cli.output import note, write_table
+from gputrees.cli.output import check_output, note, write_table
 from gputrees.cli.reading.datasets import (
-    ColumnRoles,
+    Arguments,
     read_for_prediction,
     read_for_scoring,
-    read_for_training,
 )
 from gputrees.cli.reading.raw_table import ReadOptions
+from gputrees.cli.train import train
 from gputrees.kernels.host.threads import thread_count
 from gputrees.storage.files import atomic_write
 from gputrees.text import counted
 
 app = typer.Typer(help=gputrees.__doc__, add_completion=False, rich_markup_mode=None)
 
-_ESTIMATORS = {
-    "forest": "RandomForest",
-    "extra-trees": "ExtraTrees",
-    "boosting": "HistGradientBoosting",
-    "tree": "DecisionTree",
-    "id3": "ID3",
-    "c45": "C45",
-}
 _PAGE_HEAD = """<!doctype html><meta charset="utf-8"><title>gputrees</title>
 <body style="font-family:sans-serif">"""
 
 
-@app.command()
-@reads_a_table
-def train(
-    data: Data,
-    target: Annotated[str, typer.Option(help="The column to predict.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    model: Literal["forest", "extra-trees", "boosting", "tree", "id3", "c45"] = "forest",
-    task: TaskOption = "auto",
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", help="NAME=VALUE of a parameter; repeatable.")
-    ] = None,
-    drop: Drop = None,
-    categorical: Categorical = None,
-    letter_case: Folding = "ask",
-    seed: int = 0,
-    device: Device = "auto",
-    *,
-    options: ReadOptions,
-) -> None:
-    """Fit a model to a table, and save it."""
-    _check_output(output, data)
-    roles = ColumnRoles(target, task, drop or (), categorical or (), letter_case)
-    table = read_for_training(data, options, roles)
-    suffix = "Classifier" if table.are_classes else "Regressor"
-    kind = getattr(gputrees, _ESTIMATORS[model] + suffix, None)
-    if kind is None:
-        raise ValueError(
-            f"--model {model} predicts classes. Pass --task classification, or another model."
-        )
-    estimator = kind(
-        random_state=seed, device=device, categorical_features=table.categorical or None
-    )
-    if "verbose" in estimator.get_params():
-        estimator.set_params(verbose=int(sys.stderr.isatty()))
-    estimator.set_params(**dict(map(_parse_setting, settings or ())))
-    size = f"{counted(len(table.y), 'row')} of {counted(table.X.width, 'column')}"
-    note(f"Fitting a {kind.__name__} to {size}.")
-    if table.categorical:
-        note(f"Categories: {', '.join(table.categorical)}.")
-    start = time.perf_counter()
-    estimator.fit(table.X, table.y)
-    estimator.target_name_, estimator.reading_options_ = table.target, table.kept_options._asdict()
-    estimator.save(output)
-    seconds = time.perf_counter() - start
-    note(f"Fitted on {estimator.device_} in {seconds:.2f} s, and saved to {output}.")
-
-
-def _parse_setting(setting: str) -> tuple[str, Any]:
-    name, is_pair, text = setting.partition("=")
-    if not is_pair:
-        raise ValueError(f"--set takes NAME=VALUE, not {setting!r}.")
-    with contextlib.suppress(ValueError, SyntaxError):
-        return name, ast.literal_eval(
-            text.capitalize() if text in ("true", "false", "none") else text
-        )
-    return name, text
-
-
-def _check_output(output: Path | None, *inputs: Path) -> None:
-    if output and (output.is_dir() or not output.resolve().parent.is_dir()):
-        raise ValueError(f"{output} is a folder, or is in one that does not exist.")
-    if (
-        output
-        and output.exists()
-        and any(path.exists() and output.samefile(path) for path in inputs)
-    ):
-        raise ValueError(f"{output} is an input, and would be overwritten.")
+app.command()(train)
 
 
 @app.command()
@@ -138,31 +58,41 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(help="A column to copy, such as an ID; repeatable.")
     ] = None,
+    rounds: Rounds = None,
     device: Device = "auto",
     *,
     options: ReadOptions,
 ) -> None:
     """Write a prediction for each row, as CSV on stdout or to a file."""
-    _check_output(output, model, data)
-    estimator = _open(model, device)
+    check_output(output, model, data)
+    estimator = _open(model, device, rounds)
     if probabilities and (not is_classifier(estimator) or estimator.n_outputs_ > 1):
         raise ValueError("--probabilities needs a classifier with one output.")
-    table, X = read_for_prediction(estimator, data, options)
+    table, X, arguments = read_for_prediction(estimator, data, options)
     columns = [table.frame[table.find(name)] for name in keep or ()]
-    for index, values in enumerate(estimator.predict(X).reshape(X.height, -1).T):
-        name = f"prediction_{index}" if estimator.n_outputs_ > 1 else "prediction"
+    predicted = estimator.predict(X, **arguments).reshape(X.height, -1).T
+    for index, values in enumerate(predicted):
+        name = f"prediction_{index}" if len(predicted) > 1 else "prediction"
         columns.append(pl.Series(name, values.tolist() if values.dtype == object else values))
+    if is_outlier_detector(estimator):
+        columns.append(pl.Series("score", estimator.score_samples(X)))
     if probabilities:
-        for label, values in zip(estimator.classes_, estimator.predict_proba(X).T, strict=True):
+        by_class = estimator.predict_proba(X, **arguments).T
+        for label, values in zip(estimator.classes_, by_class, strict=True):
             columns.append(pl.Series(f"probability_{label}", values))
     if len({column.name for column in columns}) < len(columns):
         raise ValueError("--keep names a column twice, or one that the output already has.")
     write_table(pl.DataFrame(columns), output)
 
 
-def _open(path: Path, device: str) -> Any:
+def _open(path: Path, device: str, rounds: int | None = None) -> Any:
     warnings.filterwarnings("ignore", "X has feature names")  # a file always has them
-    return gputrees.load(path).set_params(device=device)
+    estimator = gputrees.load(path).set_params(device=device)
+    if rounds is None:
+        return estimator
+    if not hasattr(estimator, "first_rounds"):
+        raise ValueError(f"--rounds needs a booster, not a {type(estimator).__name__}.")
+    return estimator.first_rounds(rounds)
 
 
 @app.command()
@@ -171,21 +101,25 @@ def evaluate(
     model: Model,
     data: Data,
     target: Target = None,
+    rounds: Rounds = None,
     device: Device = "auto",
     *,
     options: ReadOptions,
 ) -> None:
     """Score a model on rows whose true values are known."""
-    estimator = _open(model, device)
-    X, y = read_for_scoring(estimator, data, options, target)
+    estimator = _open(model, device, rounds)
+    X, y, arguments = read_for_scoring(estimator, data, options, target)
+    scores = _scores(estimator, X, y, arguments)
     print(f"rows\t{len(y)}")
-    for name, score in _scores(estimator, X, y).items():
+    for name, score in scores.items():
         print(f"{name}\t{score:.6g}")
 
 
-def _scores(estimator: Any, X: pl.DataFrame, y: np.ndarray) -> dict[str, float]:
+def _scores(
+    estimator: Any, X: pl.DataFrame, y: np.ndarray, arguments: Arguments
+) -> dict[str, float]:
     if not is_classifier(estimator):
-        predicted = estimator.predict(X)
+        predicted = estimator.predict(X, **arguments)
         return {
             "r2": metrics.r2_score(y, predicted),
             "rmse": metrics.root_mean_squared_error(y, predicted),
@@ -196,7 +130,7 @@ def _scores(estimator: Any, X: pl.DataFrame, y: np.ndarray) -> dict[str, float]:
         note(f"{y[truth.argmin()]!s} is no class of the model; such rows count as wrong.")
     n_classes = estimator.n_classes_
     truth[truth < 0] = n_classes  # one more class, which has no probability
-    probabilities = np.pad(estimator.predict_proba(X), ((0, 0), (0, 1)))
+    probabilities = np.pad(estimator.predict_proba(X, **arguments), ((0, 0), (0, 1)))
     predicted = probabilities.argmax(axis=1)
     scores = {
         "accuracy": metrics.accuracy_score(truth, predicted),
@@ -226,10 +160,12 @@ def describe(
     options: ReadOptions,
 ) -> None:
     """Say on one screen what a model learned, and whether to trust it."""
-    _check_output(html, model, *filter(None, [data]))
+    check_output(html, model, *filter(None, [data]))
     estimator = _open(model, device)
-    rows = read_for_scoring(estimator, data, options, target) if data else ()
-    description = gputrees.explain.describe(estimator, *rows)
+    X, y, arguments = (
+        read_for_scoring(estimator, data, options, target) if data else (None, None, {})
+    )
+    description = gputrees.explain.describe(estimator, X, y, **arguments)
     print(description)
     if html:
         with atomic_write(html) as file:

@@ -17,6 +17,7 @@ Model = Annotated[Path, typer.Argument(help="A file from `train`, or from `model
 Target = Annotated[
     str | None, typer.Option(help="The column of true values, if not as in `train`.")
 ]
+Rounds = Annotated[int | None, typer.Option(help="Use only a booster's first rounds.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 TaskOption = Annotated[
     Task, typer.Option(help="auto: classes, unless it has fractions or over 20 numbers.")

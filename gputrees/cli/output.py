@@ -18,11 +18,26 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+def check_output(output: Path | None, *inputs: Path) -> None:
+    """Refuse, before any work, a path that cannot be written or is one of the `inputs`."""
+    if output is None:
+        return
+    if output.is_dir() or not output.resolve().parent.is_dir():
+        raise ValueError(f"{output} is a folder, or is in one that does not exist.")
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise ValueError(f"{output} is an input, and would be overwritten.")
+
+
+def check_table_format(path: Path | None) -> None:
+    """Refuse a name that promises a format that `write_table` does not write."""
+    if path and path.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"The output can be CSV, TSV or Parquet, not {path.suffix.lower()}.")
+
+
 def write_table(table: pl.DataFrame, path: Path | None) -> None:
     """In CSV, text that a spreadsheet would take for a formula gets an apostrophe before it."""
     suffix = path.suffix.lower() if path else ""
-    if suffix in _OTHER_FORMATS:
-        raise ValueError(f"The output can be CSV, TSV or Parquet, not {suffix}.")
+    check_table_format(path)
     if suffix != ".parquet":
         names = _inert(pl.Series(table.columns))
         table = pl.DataFrame(dict(zip(names, map(_inert, table), strict=True)))

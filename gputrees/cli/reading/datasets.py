@@ -1,14 +1,14 @@
 """A file's columns in their roles: as the features and the target of an estimator."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_outlier_detector
 
 from gputrees.cli.output import note
 from gputrees.cli.reading.column_types import ColumnReader, KeptOptions
@@ -29,6 +29,7 @@ from gputrees.kernels.layout.arrays import Array
 from gputrees.text import counted
 
 Task = Literal["auto", "classification", "regression"]
+Arguments = dict[str, Array]  # of an estimator's methods, with a value for each row
 
 _MAX_NUMBERED_CLASSES = 20
 _MIN_ROWS_TO_DOUBT_CLASSES = 50
@@ -37,11 +38,12 @@ _MIN_ROWS_TO_DOUBT_CLASSES = 50
 class ColumnRoles(NamedTuple):
     """The command's options of the same names."""
 
-    target: str
+    target: str | None
     task: Task = "auto"
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     letter_case: LetterCase = "ask"
+    arguments: Mapping[str, str] = {}  # the columns of `offset` and the like
 
 
 class TrainingTable(NamedTuple):
@@ -49,42 +51,70 @@ class TrainingTable(NamedTuple):
 
     X: pl.DataFrame
     y: Array
-    target: str
+    target: str | None
     are_classes: bool
     categorical: Sequence[str]
     kept_options: KeptOptions
+    argument_columns: Mapping[str, str]
+    arguments: Arguments
 
 
 def read_for_training(path: Path, options: ReadOptions, roles: ColumnRoles) -> TrainingTable:
     """The cells decide each column's type."""
-    table = read_raw_table(path, options, [roles.target])
-    reader, target = ColumnReader(table, options, None), table.find(roles.target)
-    dropped, declared = (set(map(table.find, names)) for names in (roles.drop, roles.categorical))
-    names = [name for name in table.frame.columns if name != target and name not in dropped]
+    given = [*filter(None, [roles.target]), *roles.arguments.values()]
+    table = read_raw_table(path, options, given)
+    reader, target = ColumnReader(table, options, None), roles.target and table.find(roles.target)
+    left_out, declared = (
+        set(map(table.find, names)) for names in ([*roles.drop, *given], roles.categorical)
+    )
+    names = [name for name in table.frame.columns if name not in left_out]
     if not names:
         raise ValueError("The file has no column but the target.")
     columns = [
         reader.read_labels(name) if name in declared else reader.guess(name) for name in names
     ]
+    targets, are_classes = list[pl.Series](), False
     if target in declared:
-        y, are_classes = _as_classes(reader.read_labels(target)), True
-    else:
+        targets, are_classes = [_as_classes(reader.read_labels(target))], True
+    elif target:
         y, are_classes = _read_target(reader, target, roles.task)
-    _check_for_sums(table, options, [y, *columns])
-    y, *columns = (in_one_spelling(table, column, roles.letter_case) for column in [y, *columns])
-    X, y = _rows_with_targets(table, pl.DataFrame(columns), y)
-    if are_classes and len(y) > _MIN_ROWS_TO_DOUBT_CLASSES and y.n_unique() > len(y) / 2:
-        raise ValueError(
-            f"Most rows have a {target!r} of their own, so its values are not classes."
-        )
+        targets = [y]
+    _check_for_sums(table, options, [*targets, *columns])
+    targets, columns = (
+        [in_one_spelling(table, column, roles.letter_case) for column in own]
+        for own in (targets, columns)
+    )
+    X, arguments = pl.DataFrame(columns), _read_arguments(reader, roles.arguments)
+    if targets:
+        X, y, arguments = _rows_with_targets(table, X, targets[0], arguments)
+        if are_classes and len(y) > _MIN_ROWS_TO_DOUBT_CLASSES and y.n_unique() > len(y) / 2:
+            raise ValueError(
+                f"Most rows have a {target!r} of their own, so its values are not classes."
+            )
     categorical = [
         column.name
         for column in columns
         if column.name in declared or column.dtype in (pl.String, pl.Categorical, pl.Enum)
     ]
     return TrainingTable(
-        X, y.to_numpy(), target, are_classes, categorical, reader.options_to_keep()
+        X=X,
+        y=y.to_numpy() if targets else None,
+        target=target,
+        are_classes=are_classes,
+        categorical=categorical,
+        kept_options=reader.options_to_keep(),
+        argument_columns=roles.arguments,
+        arguments=arguments,
     )
+
+
+def _read_arguments(reader: ColumnReader, columns: Mapping[str, str]) -> Arguments:
+    return {
+        argument: (reader.read_numbers if argument == "offset" else reader.read_labels)(
+            name
+        ).to_numpy()
+        for argument, name in columns.items()
+    }
 
 
 def _read_target(reader: ColumnReader, name: str, task: Task) -> tuple[pl.Series, bool]:
@@ -121,35 +151,43 @@ def _check_for_sums(table: RawTable, options: ReadOptions, columns: Sequence[pl.
 
 
 def _rows_with_targets(
-    table: RawTable, X: pl.DataFrame, y: pl.Series
-) -> tuple[pl.DataFrame, pl.Series]:
+    table: RawTable, X: pl.DataFrame, y: pl.Series, arguments: Arguments
+) -> tuple[pl.DataFrame, pl.Series, Arguments]:
     is_known = (y.fill_nan(None) if y.dtype.is_float() else y).is_not_null()
     if not is_known.any():
         raise ValueError(f"Column {y.name!r} is empty.")
     if is_known.all():
-        return X, y
+        return X, y, arguments
     cells = table.column(y.name).filter(~is_known)
     markers = cells.drop_nulls().unique().sort().to_list() if table.is_text else []
     note(
         f"Left out {counted(len(cells), 'row')} with no {y.name!r}"
         + (f", where it is {' or '.join(map(repr, markers))}." if markers else ".")
     )
-    return X.filter(is_known), y.filter(is_known)
+    arguments = {name: values[is_known.to_numpy()] for name, values in arguments.items()}
+    return X.filter(is_known), y.filter(is_known), arguments
 
 
 def read_for_prediction(
     model: TreeEstimator, path: Path, options: ReadOptions
-) -> tuple[RawTable, pl.DataFrame]:
-    """The file's table as it is written, and the model's features from it."""
+) -> tuple[RawTable, pl.DataFrame, Arguments]:
+    """The file's table as it is written, and the model's features and any offsets from it."""
     reader, X = _read_features(model, path, options, None)
     _check_for_sums(reader.table, options, X.get_columns())
-    return reader.table, X
+    columns = getattr(model, "argument_columns_", {})
+    return (
+        reader.table,
+        X,
+        _read_arguments(reader, {n: columns[n] for n in columns.keys() & {"offset"}}),
+    )
 
 
 def read_for_scoring(
     model: TreeEstimator, path: Path, options: ReadOptions, target: str | None
-) -> tuple[pl.DataFrame, Array]:
-    """The model's features and its target, in the rows that have one."""
+) -> tuple[pl.DataFrame, Array, Arguments]:
+    """The model's features, target and other arguments, in the rows that have a target."""
+    if is_outlier_detector(model):
+        raise ValueError("An isolation forest has no target to be scored on. Use `predict`.")
     target = target or getattr(model, "target_name_", None)
     if target is None or model.n_outputs_ > 1:
         raise ValueError("This needs a model with one output, and --target to name its column.")
@@ -159,8 +197,9 @@ def read_for_scoring(
     else:
         y = reader.read_numbers(target)
     _check_for_sums(reader.table, options, [y, *X])
-    X, y = _rows_with_targets(reader.table, X, y)
-    return X, y.to_numpy()
+    arguments = _read_arguments(reader, getattr(model, "argument_columns_", {}))
+    X, y, arguments = _rows_with_targets(reader.table, X, y, arguments)
+    return X, y.to_numpy(), arguments
 
 
 def _read_features(

@@ -1,0 +1,75 @@
+"""The command's options for boosters and for anomalies."""
+
+import io
+
+import numpy as np
+import pytest
+
+import gputrees
+from tests.support.assertions import assert_same_model
+
+pytest.importorskip("typer")
+pytest.importorskip("clevercsv")
+pl = pytest.importorskip("polars")
+
+from tests.cli.test_cli import command  # noqa: E402, F401
+
+
+@pytest.fixture
+def tables(command):  # noqa: F811
+    rng, frames = np.random.default_rng(0), []
+    for name in ("train.csv", "later.csv"):
+        frame = pl.DataFrame(rng.normal(size=(300, 3)), ["a", "b", "known"])
+        frames.append(frame.with_columns(y=frame["a"] + frame["known"] + rng.normal(size=300)))
+        frames[-1].write_csv(name)
+    return command, *frames
+
+
+def predictions(command, line):  # noqa: F811
+    return pl.read_csv(io.StringIO(command(f"predict model later.csv {line}")))
+
+
+def test_validation_files_offsets_and_a_history(tables):
+    run, train, later = tables
+    run(
+        "train train.csv --target y -o model --model boosting --offset known --history log.csv "
+        "--validation train.csv --validation later.csv --set eval_metric=mae"
+    )
+    X, X_val, offsets = train["a", "b"], later["a", "b"], later["known"]
+    expected = gputrees.HistGradientBoostingRegressor(eval_metric="mae", random_state=0)
+    expected.fit(
+        X, train["y"], offset=train["known"], X_val=X_val, y_val=later["y"], offset_val=offsets
+    )
+    assert_same_model(gputrees.load("model").with_offset(0), expected.with_offset(0))
+    errors = expected.evals_result_["validation"]["mae"]
+    assert pl.read_csv("log.csv")["later.csv mae"].to_list() == errors
+    assert f"mae\t{errors[2]:.6g}\n" in run("evaluate model later.csv --rounds 3")
+    found = predictions(run, "--rounds 3")["prediction"]
+    np.testing.assert_array_equal(found, expected.first_rounds(3).predict(X_val, offset=offsets))
+    assert "Root mean squared error" in run("describe model later.csv")
+
+
+def test_anomalies_need_no_target(tables):
+    run, train, later = tables
+    run("train train.csv -o model --model isolation --set n_estimators=5")
+    expected = gputrees.IsolationForest(n_estimators=5, random_state=0).fit(train)
+    found = predictions(run, "")
+    np.testing.assert_array_equal(found["prediction"], expected.predict(later))
+    np.testing.assert_array_equal(found["score"], expected.score_samples(later))
+    assert "no target" in run("evaluate model later.csv", status=1)
+    assert "needs a booster" in run("predict model later.csv --rounds 2", status=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "needs one"),
+        ("--target y --model isolation", "takes no --target"),
+        ("--target y --offset known", "forest takes no --offset"),
+        ("--target y --validation later.csv", "forest takes no --validation"),
+        ("--target y --model boosting --history model", "the same file"),
+        ("--target y --model boosting --history log.xlsx", "not .xlsx"),
+    ],
+)
+def test_options_that_do_not_go_together(tables, options, message):
+    assert message in tables[0](f"train train.csv -o model {options}", status=1)
