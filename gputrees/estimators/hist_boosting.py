@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from gputrees.data.arrays import to_host
+from gputrees.data.binning import BYTE_BINS
 from gputrees.data.dataset import Dataset
 from gputrees.data.remote import RemoteTable
 from gputrees.data.targets import read_weights
@@ -209,7 +210,7 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
             objective=self._objective,
             learning_rate=1.0 if schedule else float(self.learning_rate),
             schedule=schedule,
-            max_bins=int(self.max_bins),
+            max_bins=BYTE_BINS if self.max_bins == "auto" else int(self.max_bins),
             max_depth=growth_limit(self.max_depth),
             max_leaves=growth_limit(self.max_leaf_nodes, if_none=0),
             min_samples_split=2,
@@ -219,6 +220,7 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
             subsample=float(self.subsample),
             tree_features=tree_features,
             node_features=math.ceil(self.max_features * tree_features),
+            split_randomness=float(self.split_randomness),
             l1=float(self.l1_regularization),
             l2=float(self.l2_regularization),
             monotonic_cst=monotonic_directions(self.monotonic_cst, one_output, self._names),
@@ -309,7 +311,7 @@ class HistGradientBoostingClassifier(MultiLabelBooster, _HistBoosting):
         min_samples_leaf: int = 20,
         l2_regularization: float = 0.0,
         max_features: float = 1.0,
-        max_bins: int = 255,
+        max_bins: int | str = 255,
         monotonic_cst: Any = None,
         interaction_cst: Any = None,
         warm_start: bool = False,
@@ -328,6 +330,7 @@ class HistGradientBoostingClassifier(MultiLabelBooster, _HistBoosting):
         min_child_weight: float = 1e-3,
         subsample: float = 1.0,
         colsample_bytree: float = 1.0,
+        split_randomness: float = 0.0,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         device: str | list[str] = "auto",
@@ -353,7 +356,7 @@ class HistGradientBoostingRegressor(MultiOutputBooster, _HistBoosting):
         min_samples_leaf: int = 20,
         l2_regularization: float = 0.0,
         max_features: float = 1.0,
-        max_bins: int = 255,
+        max_bins: int | str = 255,
         monotonic_cst: Any = None,
         interaction_cst: Any = None,
         warm_start: bool = False,
@@ -371,6 +374,7 @@ class HistGradientBoostingRegressor(MultiOutputBooster, _HistBoosting):
         min_child_weight: float = 1e-3,
         subsample: float = 1.0,
         colsample_bytree: float = 1.0,
+        split_randomness: float = 0.0,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         device: str | list[str] = "auto",

@@ -95,7 +95,6 @@ _BOOSTING_CONSTRAINTS = {
 HIST_CONSTRAINTS = {
     **_BOOSTING_CONSTRAINTS,
     "max_iter": [_N_TREES],
-    "max_bins": [Interval(Integral, 2, MAX_BIN, closed="both")],
     "min_samples_leaf": [_at_least(1)],
     "max_features": [_FRACTION],
     "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],
@@ -110,6 +109,7 @@ HIST_CONSTRAINTS = {
     "min_split_gain": [_NOT_NEGATIVE],
     "min_child_weight": [_NOT_NEGATIVE],
     "colsample_bytree": [_PROPORTION],
+    "split_randomness": [Interval(Real, 0.0, 1000.0, closed="both")],
 }
 CLASSIC_CONSTRAINTS = {
     **_BOOSTING_CONSTRAINTS,

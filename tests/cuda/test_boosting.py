@@ -44,6 +44,7 @@ def test_small_problems(seed):
             name: rng.choice([0, 0.5])
             for name in ("l1_regularization", "l2_regularization", "min_split_gain")
         },
+        split_randomness=30 * (seed % 7 < 2),
         max_iter=3,
         categorical_features=is_categorical,
         interaction_cst="pairwise" if seed % 5 == 0 else None,

@@ -11,7 +11,7 @@ from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray
 from gputrees.kernels.layout.boosting import CATEGORICAL_GAP, BoostingContext
 from gputrees.kernels.layout.level_wise import FinishedTrees
 from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Tree, Trees
-from gputrees.kernels.rules.boosting.gain import QuantizedParams, value_unit
+from gputrees.kernels.rules.boosting.gain import QuantizedParams, gain_divisor, value_unit
 from gputrees.kernels.rules.boosting.nodes import (
     bin_split_of_node,
     gain_unit,
@@ -114,6 +114,8 @@ def _write_tree(
         write_raw_split(boost, node, n_words, split)
         split.left, split.right = children[node.child], children[node.child + 1]
         split.rows_before, split.gain = n_rows, score_in(node.key) * gain_unit(quantized)
+        if quantized.split_randomness:
+            split.gain *= gain_divisor(quantized, node, node.left_count)
         if node.gap == CATEGORICAL_GAP:
             feature = bin_split_of_node(boost.forest.params, node).feature
             for word in range(bitset_words(boost.categories.counts[feature])):

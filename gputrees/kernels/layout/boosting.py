@@ -63,6 +63,7 @@ class NewtonParams(NamedTuple):
     tree_features: int  # drawn for each tree; a node draws `max_features` of those
     gradient_only_splits: bool  # choose splits as if every hessian were 1
     is_monotonic: bool
+    split_randomness: float
     gradient_bits: int  # of a tree's largest gradient, once it is quantized
     hessian_bits: int
     unit_hessians: bool  # whether every hessian is 1 before it is scaled

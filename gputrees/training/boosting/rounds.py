@@ -49,6 +49,7 @@ class BoostingParams(NamedTuple):
     l1: float = 0.0
     l2: float = 0.0
     ccp_gain: float = 0.0
+    split_randomness: float = 0.0
     gradient_only_splits: bool = False  # Friedman's: splits fit the gradients, and then leaves step
     monotonic_cst: Int64Array | None = None
     interaction_groups: BoolArray | None = None  # [group, feature]: which may share a path
@@ -200,6 +201,7 @@ def new_context(
         min_hessian=params.min_hessian,
         max_step=math.inf if params.gradient_only_splits else objective.max_step,
         ccp_gain=params.ccp_gain,
+        split_randomness=params.split_randomness,
         subsample=params.subsample,
         tree_features=params.tree_features,
         gradient_only_splits=params.gradient_only_splits,

@@ -22,7 +22,7 @@ from gputrees.kernels.rules.primitives import (
     to_float32,
     to_int64,
 )
-from gputrees.kernels.rules.random import bootstrap_seed, random_fraction
+from gputrees.kernels.rules.random import THRESHOLD_COUNTER, bootstrap_seed, random_fraction
 from gputrees.kernels.rules.split_key import split_key
 
 Pair = tuple[ScalarOrVector, ScalarOrVector]  # a gradient and a hessian
@@ -42,6 +42,7 @@ class QuantizedParams(NamedTuple):
     max_step: float
     min_rows: int  # of a leaf
     is_monotonic: bool
+    split_randomness: float
 
 
 class ParentStats(NamedTuple):
@@ -54,6 +55,7 @@ class ParentStats(NamedTuple):
     least_gain: float
     lower: float  # the monotonic bounds on its children's values
     upper: float
+    seed: int
 
 
 @inline_function
@@ -81,6 +83,7 @@ def quantize_params(
         max_step=newton.max_step * gradient_scale / hessian_scale,
         min_rows=params.min_samples_leaf,
         is_monotonic=newton.is_monotonic,
+        split_randomness=newton.split_randomness,
     )
 
 
@@ -161,8 +164,31 @@ def parent_stats_of(quantized: QuantizedParams, node: Record) -> ParentStats:
     score = _score_at(sums, _newton_step(sums, node.lower, node.upper))
     least_gain = max(multiply_unfused(math.fabs(score), _ROUNDING_ERROR), quantized.min_gain)
     return ParentStats(
-        node.gradient, node.hessian, node.count, score, least_gain, node.lower, node.upper
+        node.gradient,
+        node.hessian,
+        node.count,
+        score,
+        least_gain,
+        node.lower,
+        node.upper,
+        node.seed,
     )
+
+
+@inline_function
+def gain_divisor(
+    quantized: QuantizedParams, node: ParentStats | Record, n_left: ScalarOrVector
+) -> ScalarOrVector:
+    """What `split_randomness` divides a gain by, in its key.
+
+    The node draws a fraction of its rows, up to a half. The further from it a split's smaller side
+    is, the more the split must gain to win. So thresholds vary from tree to tree, unless one is
+    much better than its neighbors, and the sum of the trees is smoother.
+    """
+    drawn = multiply_unfused(random_fraction(node.seed, THRESHOLD_COUNTER), 0.5)
+    per_row = 1.0 / to_float(node.count)
+    excess = multiply_unfused(to_float(min(n_left, node.count - n_left)), per_row) - drawn
+    return multiply_unfused(max(excess, 0.0 - excess), quantized.split_randomness) + 1.0
 
 
 @inline_function
@@ -195,4 +221,7 @@ def candidate_key(
             + multiply_unfused(right_gradient * right_gradient, left_hessian)
         ) / (left_hessian * right_hessian)
     gain = score - parent.score
-    return split_key(to_float32(gain), candidate, allowed & (gain > parent.least_gain))
+    allowed = allowed & (gain > parent.least_gain)
+    if quantized.split_randomness:
+        gain = gain / gain_divisor(quantized, parent, left_sums.count)
+    return split_key(to_float32(gain), candidate, allowed)
