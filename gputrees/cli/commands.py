@@ -118,6 +118,8 @@ def evaluate(
 def _scores(
     estimator: Any, X: pl.DataFrame, y: np.ndarray, arguments: Arguments
 ) -> dict[str, float]:
+    if isinstance(estimator, gputrees.HistGradientBoostingRanker):
+        return {estimator.scoring: estimator.score(X, y, **arguments)}
     if not is_classifier(estimator):
         predicted = estimator.predict(X, **arguments)
         return {

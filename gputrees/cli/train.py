@@ -24,7 +24,9 @@ from gputrees.cli.reading.datasets import (
 from gputrees.cli.reading.raw_table import ReadOptions
 from gputrees.text import counted
 
-ModelName = Literal["forest", "extra-trees", "boosting", "auto", "tree", "id3", "c45", "isolation"]
+ModelName = Literal[
+    "forest", "extra-trees", "boosting", "auto", "tree", "id3", "c45", "ranker", "isolation"
+]
 
 # A class, or the start of the names of a classifier and a regressor.
 _ESTIMATORS = {
@@ -35,6 +37,7 @@ _ESTIMATORS = {
     "tree": "DecisionTree",
     "id3": "ID3",
     "c45": "C45",
+    "ranker": "HistGradientBoostingRanker",
     "isolation": "IsolationForest",
 }
 
@@ -53,6 +56,9 @@ def train(
     ] = None,
     offset: Annotated[
         str | None, typer.Option(help="A column to add to a booster's raw scores.")
+    ] = None,
+    query: Annotated[
+        str | None, typer.Option(help="For a ranker: the column that names each row's query.")
     ] = None,
     validation: Annotated[
         list[Path] | None,
@@ -77,7 +83,10 @@ def train(
     check_table_format(history)
     if (target is None) != (model == "isolation"):
         raise ValueError("--model isolation takes no --target, and every other model needs one.")
-    arguments = {"offset": offset} if offset else {}
+    if (query is None) == (model == "ranker"):
+        raise ValueError("--model ranker needs a --query, and no other model takes one.")
+    arguments = {name: column for name, column in (("offset", offset), ("qid", query)) if column}
+    task = "regression" if query else task
     roles = ColumnRoles(target, task, drop or (), categorical or (), letter_case, arguments)
     table = read_for_training(data, options, roles)
     estimator = _new_estimator(model, table, seed, device)
@@ -90,8 +99,8 @@ def train(
             raise ValueError(f"--model {model} takes no {option}. --model boosting does.")
     if validation:
         estimator.set_params(early_stopping=True)
-    if history:
-        estimator.set_params(eval_metric="loss")
+    if history:  # so that something is measured, even with no rows held out
+        estimator.set_params(eval_metric=estimator.scoring)
     estimator.set_params(**dict(map(_parse_setting, settings or ())))
     size = f"{counted(table.X.height, 'row')} of {counted(table.X.width, 'column')}"
     note(f"Fitting {type(estimator).__name__} to {size}.")

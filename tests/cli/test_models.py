@@ -49,6 +49,18 @@ def test_validation_files_offsets_and_a_history(tables):
     assert "Root mean squared error" in run("describe model later.csv")
 
 
+def test_a_ranker_reads_its_queries(tables):
+    run, train, later = tables
+    train = train.with_columns(y=(train["y"] > 0).cast(int), known=np.arange(300) % 30)
+    train.write_csv("train.csv")
+    run("train train.csv --target y -o model --model ranker --query known --set max_iter=3")
+    rows = {"X": train["a", "b"], "y": train["y"], "qid": train["known"]}
+    expected = gputrees.HistGradientBoostingRanker(max_iter=3, random_state=0).fit(**rows)
+    assert f"ndcg@10\t{expected.score(**rows):.6g}\n" in run("evaluate model train.csv")
+    later.drop("known").write_csv("later.csv")
+    np.testing.assert_array_equal(predictions(run, "")["prediction"], expected.predict(later))
+
+
 def test_anomalies_need_no_target(tables):
     run, train, later = tables
     run("train train.csv -o model --model isolation --set n_estimators=5")
@@ -65,6 +77,7 @@ def test_anomalies_need_no_target(tables):
     [
         ("", "needs one"),
         ("--target y --model isolation", "takes no --target"),
+        ("--target y --model ranker", "needs a --query"),
         ("--target y --offset known", "forest takes no --offset"),
         ("--target y --validation later.csv", "forest takes no --validation"),
         ("--target y --model boosting --history model", "the same file"),
