@@ -17,7 +17,7 @@ from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
-from gputrees.kernels.layout.arrays import BinArray, Int64Array, UInt8Array, ceil_div
+from gputrees.kernels.layout.arrays import BinArray, BoolArray, Int64Array, UInt8Array, ceil_div
 from gputrees.kernels.layout.bins import BinnedMatrix, SparseBinnedMatrix
 
 # The room for a narrow bundle in a histogram. 256 would put a bin of every bundle in one cache set.
@@ -27,8 +27,10 @@ UNSHARED = -1
 _BYTE_VALUES = 256
 _MOST_BINS_TO_SHARE = 48
 _ROWS_PER_SHARED_BIN = 256  # with fewer, visiting a bundle's bins costs more than sharing saves
+_ROWS_PER_UNIT_OF_WORK = 4  # joining two features is so quick that threads must get more rows
 _STORED_PER_LISTED_BIN = 4  # the values for each bin that a sparse feature needs to be listed
 _MOST_TRANSPOSED_BYTES = 64  # of a row; a copy by columns halves the time to partition a tall table
+_COPIED_BYTES, _LEAST_COPIED_ROWS = 1 << 20, 8192
 
 
 class BinMaps(NamedTuple):
@@ -76,14 +78,14 @@ def bundle_features(
     n_rows, n_features = len(binned.by_row), len(n_bins)
     by_feature = _by_feature(binned, n_features, workers)
     most_bins = min(_BYTE_VALUES, n_rows // _ROWS_PER_SHARED_BIN) if may_share else 0
-    bundles = _group(by_feature, n_bins, most_bins)
+    bundles = _group(by_feature, n_bins, most_bins, workers)
     n_narrow = sum(bundle.n_bins <= _BYTE_VALUES for bundle in bundles)
     if len(bundles) == n_features and by_feature.itemsize == 1:
         bundles.sort(key=lambda bundle: bundle.features)
         by_row, columns = binned.by_row, by_feature
     else:
         bundles.sort(key=lambda bundle: bundle.n_bins > _BYTE_VALUES)
-        columns = np.array([bundle.column for bundle in bundles], by_feature.dtype)
+        columns = _stack([bundle.column for bundle in bundles], by_feature.dtype, workers)
         by_row = _narrow_rows(columns[:n_narrow], workers)
     bundle_of, map_of = np.empty(n_features, np.int64), np.full(n_features, UNSHARED)
     feature_bins = list[Int64Array]()
@@ -177,6 +179,18 @@ def _by_feature(binned: BinnedMatrix, n_features: int, workers: Workers) -> BinA
     return by_feature
 
 
+def _stack(columns: list[BinArray], dtype: np.dtype, workers: Workers) -> BinArray:
+    """[column, row]. They may lie in a table by rows, so a cached piece is copied at a time."""
+    out = np.empty((len(columns), len(columns[0])), dtype)
+    workers.over_slices(
+        lambda rows: np.stack([column[rows] for column in columns], out=out[:, rows]),
+        out.shape[1],
+        out.size,
+        max(_COPIED_BYTES // (len(columns) * out.itemsize), _LEAST_COPIED_ROWS),
+    )
+    return out
+
+
 def _narrow_rows(columns: BinArray, workers: Workers) -> UInt8Array:
     """`columns` as [row, bundle]. A short row is padded so that it lies in one cache line."""
     n_bundles, n_rows = columns.shape
@@ -199,50 +213,60 @@ def _bin_maps(feature_bins: list[Int64Array]) -> BinMaps:
     )
 
 
-def _group(by_feature: BinArray, n_bins: Int64Array, most_bins: int) -> list[_Bundle]:
+def _group(
+    by_feature: BinArray, n_bins: Int64Array, most_bins: int, workers: Workers
+) -> list[_Bundle]:
     """Add each feature of few bins to the last shared bundle, while the combinations fit."""
     alone, shared = list[_Bundle](), list[_Bundle]()
     for feature, count in enumerate(n_bins.tolist()):
         bundle = _Bundle(by_feature[feature], count, [feature], [np.arange(count)])
         if count > min(_MOST_BINS_TO_SHARE, most_bins):
             alone.append(bundle)
-        elif shared and (joined := _join(shared[-1], bundle, most_bins)):
+        elif shared and (joined := _join(shared[-1], bundle, most_bins, workers)):
             shared[-1] = joined
         else:
             shared.append(bundle)
     return alone + shared
 
 
-def _join(bundle: _Bundle, single: _Bundle, most_bins: int) -> _Bundle | None:
+def _join(bundle: _Bundle, single: _Bundle, most_bins: int, workers: Workers) -> _Bundle | None:
     """`bundle` with one more feature, or None if that would take more than `most_bins`."""
-    column = np.empty(len(bundle.column), bundle.column.dtype)
-    combinations = np.empty((most_bins, 2), np.int64)
-    numbers = np.full((bundle.n_bins, single.n_bins), -1)
-    first, second = np.ascontiguousarray(bundle.column), np.ascontiguousarray(single.column)
-    n_bins = _number_combinations(first, second, numbers, combinations, column)
-    if not n_bins:
+    n_rows, shape = len(bundle.column), (bundle.n_bins, single.n_bins)
+    column = np.empty(n_rows, bundle.column.dtype)
+    pairs = np.empty(n_rows, np.uint16)  # the place of each row's two bins in `shape`
+
+    def find_pairs(rows: slice) -> BoolArray:
+        first, second = (np.ascontiguousarray(own.column[rows]) for own in (bundle, single))
+        occurs = np.zeros(shape, bool)
+        _find_pairs(first, second, single.n_bins, pairs[rows], occurs.ravel())
+        return occurs
+
+    work = n_rows // _ROWS_PER_UNIT_OF_WORK
+    occurs = np.any(workers.over_slices(find_pairs, n_rows, work, each=1), axis=0)
+    bundle_bins, single_bins = np.nonzero(occurs)
+    if len(bundle_bins) > most_bins:
         return None
-    bundle_bins, single_bins = combinations[:n_bins].T
+    numbers = (occurs.cumsum() - 1).astype(column.dtype)
+    workers.over_slices(
+        lambda rows: _look_up(numbers, pairs[rows], column[rows]), n_rows, work, each=1
+    )
     feature_bins = [*(bins[bundle_bins] for bins in bundle.feature_bins), single_bins]
-    return _Bundle(column, n_bins, bundle.features + single.features, feature_bins)
+    return _Bundle(column, len(bundle_bins), bundle.features + single.features, feature_bins)
 
 
 @cpu_kernel
-def _number_combinations(
-    first: BinArray, second: BinArray, numbers: Int64Array, combinations: Int64Array, out: BinArray
-) -> int:
-    """Number each row's pair of bins in `out[row]`, and list the pairs in `combinations[number]`.
+def _find_pairs(
+    first: BinArray, second: BinArray, n_second_bins: int, pairs: BinArray, occurs: BoolArray
+) -> None:
+    """Number each row's pair of bins in `pairs[row]`, and set `occurs[number]`."""
+    for row in range(pairs.size):
+        pairs[uint64(row)] = first[uint64(row)] * n_second_bins + second[uint64(row)]
+    for pair in pairs:
+        occurs[pair] = True
 
-    `numbers[first bin, second bin]` starts at -1. Returns the count, or 0 if the list overflows.
-    """
-    count = 0
+
+@cpu_kernel
+def _look_up(numbers: BinArray, pairs: BinArray, out: BinArray) -> None:
+    """`out[row] = numbers[pairs[row]]`, where NumPy would first widen the indices."""
     for row in range(out.size):
-        a, b = first[uint64(row)], second[uint64(row)]
-        if numbers[a, b] < 0:
-            if count == len(combinations):
-                return 0
-            numbers[a, b] = count
-            combinations[count, 0], combinations[count, 1] = a, b
-            count += 1
-        out[uint64(row)] = numbers[a, b]
-    return count
+        out[uint64(row)] = numbers[pairs[uint64(row)]]

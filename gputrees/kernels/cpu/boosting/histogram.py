@@ -16,7 +16,7 @@ from gputrees.kernels.layout.arrays import Histogram, Int64Array, RowIndices, UI
 
 # A block of rows stays in the L2 cache while it is added to one block of bundles after another.
 _BLOCK_BUNDLES, _BLOCK_ROWS = 32, 8192
-_CACHED_BYTES = 16 << 20  # a larger table is prefetched from further ahead
+_PREFETCHED_ROWS = 64  # a node's rows are scattered, and 16 ahead would not hide the level-3 cache
 
 
 @inline_function
@@ -71,9 +71,8 @@ def _add_narrow(
     sums: Histogram,
 ) -> None:
     """Boosting's innermost loop: a row's bins of up to _BLOCK_BUNDLES bundles are adjacent."""
-    ahead = 64 if binned.size > _CACHED_BYTES else 16
     for position in range(rows.size):
-        later = int64(rows[uint64(min(position + ahead, rows.size - 1))])
+        later = int64(rows[uint64(min(position + _PREFETCHED_ROWS, rows.size - 1))])
         vector.prefetch(binned, later * row_bytes)
         vector.prefetch(pairs, 2 * later)
         row = int64(rows[uint64(position)])
