@@ -82,7 +82,9 @@ def train(
         raise ValueError("--history and --output name the same file.")
     check_table_format(history)
     if (target is None) != (model == "isolation"):
-        raise ValueError("--model isolation takes no --target, and every other model needs one.")
+        raise typer.BadParameter(
+            "--model isolation takes no --target, and every other model needs one."
+        )
     if (query is None) == (model == "ranker"):
         raise ValueError("--model ranker needs a --query, and no other model takes one.")
     arguments = {name: column for name, column in (("offset", offset), ("qid", query)) if column}

@@ -208,7 +208,7 @@ def test_mistakes_are_one_line_and_lose_nothing(command, tmp_path):
     assert "not a gputrees model" in command("predict data.csv data.csv", status=1)
     assert "No such file" in command("predict model other.csv", status=1)
     assert "depth" in command(f"{TRAIN} --set depth=3", status=1)
-    assert "--target" in command("train data.csv", status=2)
+    assert "--target" in command("train data.csv -o model", status=2)
     assert (tmp_path / "data.csv").read_bytes() == CLEAN.encode()
     assert "'price' has 'cheap'" in command(
         "predict model data.csv", as_text(with_column(0, lambda cell: "cheap")), status=1

@@ -68,6 +68,7 @@ def test_anomalies_need_no_target(tables):
     found = predictions(run, "")
     np.testing.assert_array_equal(found["prediction"], expected.predict(later))
     np.testing.assert_array_equal(found["score"], expected.score_samples(later))
+    assert "no --target" in run("train train.csv -o model --model isolation --target y", status=2)
     assert "no target" in run("evaluate model later.csv", status=1)
     assert "needs a booster" in run("predict model later.csv --rounds 2", status=1)
 
@@ -75,8 +76,6 @@ def test_anomalies_need_no_target(tables):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("", "needs one"),
-        ("--target y --model isolation", "takes no --target"),
         ("--target y --model ranker", "needs a --query"),
         ("--target y --offset known", "forest takes no --offset"),
         ("--target y --validation later.csv", "forest takes no --validation"),
