@@ -45,7 +45,7 @@ def value_goes_left(split: tuple[float, int], category_bitsets: Int64Array, valu
         first_word = int64(select(is_category, threshold, 0.0))
         category = int64(select(is_category, value, 0.0))
         left = select(is_category, _category_bit(category_bitsets, first_word, category), left)
-    return left + (int64(missing) & feature_flags)
+    return select(missing, int64(feature_flags & 1), left)
 
 
 @inline_function

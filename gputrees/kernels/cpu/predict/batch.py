@@ -5,14 +5,20 @@ The first two lists hold the *active* entries, which are at a split, and the oth
 *finished* ones, which have reached a leaf.
 """
 
+from typing import Any
+
 import numpy as np
+from numba import types
 
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.compress import store_chosen
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Int32Array
+from gputrees.kernels.layout.arrays import Int32Array, RecordArray
+from gputrees.kernels.layout.trees import SPLIT
 
 CHILDREN, TAGS, LEAVES, FINISHED_TAGS = range(4)
+
+_WORDS, _SPLIT_WORDS = types.Array(types.int64, 1, "C"), SPLIT.itemsize // 8
 
 
 def new_batch(n_entries: int) -> Int32Array:
@@ -37,3 +43,19 @@ def retire_finished(batch: Int32Array, n_active: int, n_finished: int) -> tuple[
         n_kept += vector.count_bits(at_split)
         n_finished += vector.count_bits(at_leaf)
     return n_kept, n_finished
+
+
+@inline_function
+def prefetch_split(splits: RecordArray, child: int) -> None:
+    """Start to fetch both halves of a split: NumPy's alignment can put them in two cache lines."""
+    vector.prefetch(_words_of(splits), child * _SPLIT_WORDS)
+    vector.prefetch(_words_of(splits), child * _SPLIT_WORDS + _SPLIT_WORDS // 2)
+
+
+@vector.instruction(lambda records: _WORDS)
+def _words_of(context: Any, builder: Any, records: Any) -> Any:
+    """An array of int64 that has their address, and nothing else."""
+    words = context.make_array(_WORDS)(context, builder)
+    data = context.make_array(records[1])(context, builder, records[0]).data
+    words.data = builder.bitcast(data, words.data.type)
+    return words._getvalue()

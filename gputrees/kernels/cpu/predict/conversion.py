@@ -19,6 +19,7 @@ _TEST = 3.5  # of a split, on a tile
 _BINNING_VALUE = 2.0
 _STARTING_TILES = 20_000
 _LISTING_SPLIT, _LISTING_MODEL = 40, 100_000
+_BUSY_THREAD = 1_000_000
 _LOADING_KERNELS = 2_000_000
 
 _LEAST_ROWS = TILE_ROWS // 16  # fewer would never repay a whole tile
@@ -87,24 +88,30 @@ class Converter:
         if n_rows < _LEAST_ROWS:
             return None
         self._n_rows += n_rows
-        # The other threads wait while one lists the splits.
+        if self._least_share:
+            self._convert_if_repaid(n_rows, n_features, n_threads)
+        converted = self.converted
+        return converted if converted and converted.saving(n_rows) > 0 else None
+
+    def _convert_if_repaid(self, n_rows: int, n_features: int, n_threads: int) -> None:
+        # Any other threads that the rows would keep busy wait while one lists the splits.
+        n_threads = min(n_threads, math.ceil(n_rows * self.steps * STEP / _BUSY_THREAD))
         split_cost = _TEST / TILE_ROWS + _LISTING_SPLIT * n_threads / self._n_rows  # of a row
         least_share = 0.0 if self._are_worth_listing_whole(split_cost) else split_cost / STEP
         if 2 * least_share < self._least_share:
             saved = self._estimate_saving(least_share, split_cost, n_features)
-            is_repaid = self._n_rows * saved > _LISTING_MODEL * n_threads
+            is_repaid = self._n_rows * saved > _LISTING_MODEL
             if is_repaid and _kernels_cost.is_repaid_with(n_rows * saved):
                 tops = find_tops(self._trees, n_features, least_share)
                 self.converted = ConvertedTrees(self._trees, tops) if tops else self.converted
                 self._least_share = least_share
-        converted = self.converted
-        return converted if converted and converted.saving(n_rows) > 0 else None
 
     def _are_worth_listing_whole(self, split_cost: float) -> bool:
         """Their rare splits are, if that spares traversal altogether."""
-        sizes = np.diff(self._trees.offsets[:, FIRST_SPLIT])
-        is_cheap = len(self._trees.splits) * split_cost < self._n_trees * (LEAF + 2 * STEP)
-        return is_cheap and sizes.max() <= MOST_EXITS
+        if len(self._trees.splits) * split_cost > self._n_trees * (LEAF + 2 * STEP):
+            return False
+        starts = self._trees.offsets[:, FIRST_SPLIT]
+        return bool((starts[1:] - starts[:-1]).max() <= MOST_EXITS)
 
     def _estimate_saving(self, least_share: float, split_cost: float, n_features: int) -> float:
         """Of a row, as if the trees were balanced."""

@@ -25,7 +25,8 @@ from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64
 from gputrees.kernels.layout.trees import Trees
 
 _DENSIFYING_VALUE, _DEFAULT_PATH_SPLIT = 0.3, 15  # in nanoseconds, as the costs of `conversion`
-_UNIT_OF_WORK = 4  # likewise: of those that `Workers` counts
+_UNIT_OF_WORK = 6  # of those that `Workers` counts
+_UNNOTICED = 20_000_000  # for which Ctrl-C may wait
 
 _BLOCK_VALUES = 1 << 22  # that a thread converts at a time
 _VALUES_IN_CACHE_LINE = 16
@@ -178,5 +179,5 @@ class Predictor:
             table = values[block]
             function(block, rows_of(table.toarray() if issparse(table) else table))
 
-        work = int(cost / _UNIT_OF_WORK)
+        work = 0 if workers.count == 1 and cost < _UNNOTICED else int(cost / _UNIT_OF_WORK)
         workers.over_slices(call, ceil_div(n_rows, unit), work, longest // unit, 1)

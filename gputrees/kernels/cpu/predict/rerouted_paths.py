@@ -15,6 +15,7 @@ from gputrees.kernels.cpu.predict.batch import (
     LEAVES,
     TAGS,
     new_batch,
+    prefetch_split,
     retire_finished,
 )
 from gputrees.kernels.cpu.predict.shallow_trees import ShallowTrees, TileSums, add_trees_to_tile
@@ -145,7 +146,7 @@ def _finish_paths(
             version = select(is_shuffled, record.version, _ORIGINAL)
             child = next_child(split, bitsets, table[uint64(record.row), uint64(version)])
             children[index] = child
-            vector.prefetch(splits, child)
+            prefetch_split(splits, child)
 
 
 @noinline_function

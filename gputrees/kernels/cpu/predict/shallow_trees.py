@@ -44,9 +44,8 @@ def to_shallow_trees(trees: Trees, tops: Tops, n_columns: int) -> ShallowTrees |
     width = _find_columns(trees, n_columns, first_columns)
     if width > _MOST_COLUMNS:
         return None
-    first_columns = np.minimum(first_columns, n_columns - width)
-    order = np.argsort(first_columns * (width == 1), kind="stable")
-    is_interleaved = width > 1 and bool((np.diff(first_columns) < 0).any())
+    is_interleaved = width > 1 and bool((first_columns[1:] < first_columns[:-1]).any())
+    order = first_columns.argsort(kind="stable") if width == 1 else np.arange(len(first_columns))
     values = np.empty((width, len(tops.exits)))
     _list_values(trees, tops.exits, first_columns, np.zeros(n_columns), values)
     return ShallowTrees(tops.tests, values, first_columns, is_interleaved, order)
@@ -54,7 +53,7 @@ def to_shallow_trees(trees: Trees, tops: Tops, n_columns: int) -> ShallowTrees |
 
 @cpu_kernel
 def _find_columns(trees: Trees, n_columns: int, first_columns: Int64Array) -> int:
-    """Write each tree's first output column, and return the most columns that a tree spans."""
+    """Return the most output columns that a tree spans, and write where so many start for each."""
     width = 1
     for tree in range(first_columns.size):
         first, last = n_columns, 0
@@ -63,6 +62,8 @@ def _find_columns(trees: Trees, n_columns: int, first_columns: Int64Array) -> in
             if column < n_columns:  # the others hold leaf statistics
                 first, last = min(first, column), max(last, column)
         first_columns[tree], width = first, max(width, last - first + 1)
+    for tree in range(first_columns.size):
+        first_columns[tree] = min(first_columns[tree], n_columns - width)
     return width
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
+from gputrees.kernels.cpu.predict.batch import prefetch_split
 from gputrees.kernels.cpu.predict.traverse import EXIT
-from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import (
@@ -24,7 +24,7 @@ from gputrees.kernels.layout.arrays import (
 )
 from gputrees.kernels.layout.bins import MAX_BIN, BinEdges
 from gputrees.kernels.layout.trees import FIRST_SPLIT, IS_CATEGORICAL, Trees
-from gputrees.kernels.rules.primitives import select
+from gputrees.kernels.rules.primitives import bits_of, from_bits, select
 from gputrees.kernels.rules.routing import advance_leaf_counter, feature_in
 
 MOST_EXITS = 256
@@ -44,6 +44,7 @@ _TEST = np.dtype(
         ("is_categorical", "u1"),
     ]
 )
+_KEY = np.dtype([("last_threshold", "f8"), ("count", "i8"), ("input", "i8")])
 _QUEUED_SPLIT = np.dtype(
     [
         *[(name, "i8") for name in ("index", "rows_before", "rows_after", "counter")],
@@ -81,35 +82,25 @@ class Tops(NamedTuple):
 
 def find_tops(trees: Trees, n_features: int, least_share: float) -> Tops | None:
     """Of the splits that this share of the training rows reach. None if they have too many bins."""
-    n_slots = int(np.minimum(np.diff(trees.offsets[:, FIRST_SPLIT]), MOST_EXITS).sum())
-    offsets, keys = np.zeros(len(trees.offsets), np.int64), np.empty(n_slots, np.int32)
-    tests = Tests(np.zeros(n_slots, _TEST), np.empty(n_slots), trees.category_bitsets, offsets)
-    exits, queue = np.empty(n_slots, EXIT), np.empty(_NONE + 1, _QUEUED_SPLIT)
+    room = min(len(trees.splits), (len(trees.offsets) - 1) * MOST_EXITS)
+    offsets, keys = np.zeros(len(trees.offsets), np.int64), np.empty(room, np.int32)
+    tests = Tests(np.zeros(room, _TEST), np.empty(room), trees.category_bitsets, offsets)
+    exits, queue = np.empty(room, EXIT), np.empty(_NONE + 1, _QUEUED_SPLIT)
     steps = _list_tops(trees, least_share, queue, tests, keys, exits)
+    n_slots = offsets[-1]
 
     # An input's bins lie between its distinct thresholds, which one sort ranks for all.
-    order, ranks = np.argsort(tests.thresholds[: offsets[-1]]), np.empty(n_slots, np.int32)
-    counts, last_seen = np.zeros(2 * n_features, np.int64), np.full(2 * n_features, np.nan)
-    _rank_thresholds(tests.thresholds, keys, order, last_seen, counts, ranks)
-    used = np.flatnonzero(counts)
-    counts = np.where(used & 1, 0, counts[used])
-    n_columns = np.where(used & 1, CATEGORY_COLUMNS, 2 * -(-counts // COLUMN_THRESHOLDS))
-    inputs = Inputs(used, _starts(n_columns))
-    if counts.max(initial=0) >= MAX_BIN or inputs.first_columns[-1] >= _MOST_COLUMNS:
+    ranks, by_key = np.empty(n_slots, np.int32), np.zeros(2 * n_features, _KEY)
+    _rank_thresholds(tests.thresholds, keys, tests.thresholds[:n_slots].argsort(), by_key, ranks)
+    used, first_columns, first_bins = np.zeros((3, 2 * n_features + 1), np.int64)
+    n_inputs = _list_inputs(by_key, used, first_columns, first_bins)
+    if n_inputs < 0:
         return None
-
-    # An input has a bin for missing values, one from -inf, and one above each threshold.
-    first_bins, input_of_key = _starts(counts + 2), np.empty(2 * n_features, np.int64)
-    input_of_key[used] = np.arange(len(used))
-    bounds = np.full(first_bins[-1], np.nan)
-    _point_at_inputs(tests, keys, ranks, input_of_key, inputs.first_columns, first_bins, bounds)
-    with np.errstate(over="ignore"):
-        bin_min = np.nextafter(bounds, np.inf)
-    return Tops(tests, exits[: offsets[-1]], inputs, BinEdges(bin_min, bin_min, first_bins), steps)
-
-
-def _starts(sizes: Int64Array) -> Int64Array:
-    return np.concatenate([[0], sizes]).cumsum()
+    inputs = Inputs(used[:n_inputs], first_columns[: n_inputs + 1])
+    bin_min = np.full(first_bins[n_inputs], np.nan)
+    _point_at_inputs(tests, keys, ranks, by_key, first_columns, first_bins, bin_min)
+    bin_edges = BinEdges(bin_min, bin_min, first_bins[: n_inputs + 1])
+    return Tops(tests, exits[:n_slots], inputs, bin_edges, steps)
 
 
 @cpu_kernel
@@ -171,7 +162,7 @@ def _queue_top(splits: RecordArray, least_share: float, queue: RecordArray) -> t
             _describe_child(node, split, is_left, child)
             is_large = child.rows_after - child.rows_before >= least_rows
             is_in_top = (child.index >= 0) & is_large & (n_queued < MOST_EXITS - 1)
-            vector.prefetch(splits, select(is_in_top, child.index, 0))
+            prefetch_split(splits, select(is_in_top, child.index, 0))
             node.right, node.left = node.left, select(is_in_top, n_queued, _NONE)
             n_queued += is_in_top
         place += 1
@@ -198,17 +189,39 @@ def _rank_thresholds(
     thresholds: Float64Array,
     keys: Int32Array,
     order: Int64Array,
-    last_seen: Float64Array,
-    counts: Int64Array,
+    by_key: RecordArray,
     ranks: Int32Array,
 ) -> None:
-    """Write `ranks[slot]` among the distinct thresholds of its key, and their `counts[key]`."""
+    """Write `ranks[slot]` among the distinct thresholds of its key, which `by_key` counts."""
     for position in range(order.size):
         slot = uint64(order[position])
         if keys[slot] >= 0:
-            key = uint64(keys[slot])
-            counts[key] += thresholds[slot] != last_seen[key]
-            last_seen[key], ranks[slot] = thresholds[slot], counts[key] - 1
+            seen = by_key[uint64(keys[slot])]
+            seen.count += (seen.count == 0) | (thresholds[slot] != seen.last_threshold)
+            seen.last_threshold, ranks[slot] = thresholds[slot], seen.count - 1
+
+
+@cpu_kernel
+def _list_inputs(
+    by_key: RecordArray, keys: Int64Array, first_columns: Int64Array, first_bins: Int64Array
+) -> int:
+    """Write the arrays by input, and return how many there are; -1 if they are too large.
+
+    An input has a bin for missing values, one from -inf, and one above each threshold. For each
+    `COLUMN_THRESHOLDS` it has two columns: with missing values above all others, and below.
+    """
+    number = 0
+    for key in range(by_key.size):
+        if by_key[key].count:
+            n_thresholds = 0 if key & 1 else by_key[key].count
+            n_columns = CATEGORY_COLUMNS if key & 1 else 2 * -(-n_thresholds // COLUMN_THRESHOLDS)
+            keys[number], by_key[key].input = key, number
+            first_columns[number + 1] = first_columns[number] + n_columns
+            first_bins[number + 1] = first_bins[number] + 2 + n_thresholds
+            number += 1
+            if n_thresholds >= MAX_BIN or first_columns[number] >= _MOST_COLUMNS:
+                return -1
+    return number
 
 
 @cpu_kernel
@@ -216,20 +229,16 @@ def _point_at_inputs(
     tests: Tests,
     keys: Int32Array,
     ranks: Int32Array,
-    input_of_key: Int64Array,
+    by_key: RecordArray,
     first_columns: Int64Array,
     first_bins: Int64Array,
-    bounds: Float64Array,
+    bin_min: Float64Array,
 ) -> None:
-    """Complete the tests, and write the threshold below each bin to `bounds[bin]`.
-
-    An input of numbers has two columns for each `COLUMN_THRESHOLDS`: one whose missing values are
-    above all others, and one whose missing values are below.
-    """
-    for slot in range(tests.offsets[-1]):
+    """Complete the tests, and write the least value of each bin that lies above a threshold."""
+    for slot in range(ranks.size):
         if keys[slot] < 0:
             continue
-        test, number = tests.records[slot], uint64(input_of_key[uint64(keys[slot])])
+        test, number = tests.records[slot], uint64(by_key[uint64(keys[slot])].input)
         if test.is_categorical:
             test.source = number
             continue
@@ -237,5 +246,11 @@ def _point_at_inputs(
         missing_left = test.threshold
         test.source = (first_columns[number] + 2 * pair + missing_left) * TILE_ROWS
         test.threshold = _LEAST_BYTE + rank
-        if tests.thresholds[slot] < math.inf:  # or else no value is above it
-            bounds[uint64(first_bins[number] + 2 + ranks[slot])] = tests.thresholds[slot]
+        bin_min[uint64(first_bins[number] + 2 + ranks[slot])] = _next_above(tests.thresholds[slot])
+
+
+@inline_function
+def _next_above(number: float) -> float:
+    """The next float64; above infinity, NaN, which no value reaches."""
+    bits = bits_of(number + 0.0)  # -0.0 becomes 0.0
+    return from_bits(bits + select(bits < 0, -1, 1)) if number < math.inf else math.nan

@@ -14,6 +14,7 @@ from gputrees.kernels.cpu.predict.batch import (
     FINISHED_TAGS,
     LEAVES,
     TAGS,
+    prefetch_split,
     retire_finished,
 )
 from gputrees.kernels.cpu.predict.rows import Rows, value_at
@@ -40,7 +41,7 @@ from gputrees.kernels.rules.routing import (
     value_goes_left,
 )
 
-BATCH_ROWS = 256
+BATCH_ROWS = 512
 
 # A child just below a tree's top, and the leaf counter of the path to it.
 EXIT = np.dtype([("child", "i8"), ("counter", "i8")])
@@ -130,7 +131,7 @@ def _drop_skipped(is_skipped: BoolArray, count: int, batch: Int32Array) -> int:
     return n_kept
 
 
-@noinline_function
+@inline_function
 def _descend(
     splits: RecordArray,
     category_bitsets: Int64Array,
@@ -140,19 +141,32 @@ def _descend(
     counters: Int64Array | MaybeNone,
 ) -> None:
     """Take `count` active entries to their leaves, and advance any `counters[row]`."""
-    children, tags = batch[CHILDREN], batch[TAGS]
     n_active, n_finished = count, 0
     while n_active:
         n_active, n_finished = retire_finished(batch, n_active, n_finished)
-        for index in range(uint64(n_active)):
-            position, row = uint32(children[index]), uint32(tags[index])
-            split = splits[position]
-            value = value_at(rows, int64(row), feature_in(split.feature_flags))
-            left = value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
-            if counters is not None:
-                counters[row] = advance_leaf_counter(counters[row], int64(position), left)
-            children[index] = child = child_on(split, left)
-            vector.prefetch(splits, child)
+        _take_step(
+            splits, category_bitsets, rows, batch[CHILDREN, :n_active], batch[TAGS], counters
+        )
+
+
+@noinline_function
+def _take_step(
+    splits: RecordArray,
+    category_bitsets: Int64Array,
+    rows: Rows,
+    children: Int32Array,
+    tags: Int32Array,
+    counters: Int64Array | MaybeNone,
+) -> None:
+    for index in range(uint64(children.size)):
+        position, row = uint32(children[index]), uint32(tags[index])
+        split = splits[position]
+        value = value_at(rows, int64(row), feature_in(split.feature_flags))
+        left = value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
+        if counters is not None:
+            counters[row] = advance_leaf_counter(counters[row], int64(position), left)
+        children[index] = child = child_on(split, left)
+        prefetch_split(splits, child)
 
 
 @cpu_kernel
