@@ -23,7 +23,7 @@ from gputrees.kernels.layout.arrays import (
     RecordArray,
 )
 from gputrees.kernels.layout.bins import MAX_BIN, BinEdges
-from gputrees.kernels.layout.trees import FIRST_SPLIT, IS_CATEGORICAL, Trees
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, Trees
 from gputrees.kernels.rules.primitives import bits_of, from_bits, select
 from gputrees.kernels.rules.routing import advance_leaf_counter, feature_in
 
