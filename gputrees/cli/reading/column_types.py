@@ -45,6 +45,7 @@ class ColumnReader:
         self._missing = [*options.missing, *self._kept.missing]
         self._marks = [options.decimal] if options.decimal else numbers.DECIMAL_MARKS
         self._units = dict(self._kept.units)
+        self._found_formats: dict[str, tuple[list[str], int]] = {}  # by column
 
     def options_to_keep(self) -> KeptOptions:
         """Once the training file has been read."""
@@ -203,10 +204,12 @@ class ColumnReader:
 
     def _date_formats(self, sample: pl.Series) -> tuple[list[str], int]:
         """The formats that read the most cells of the sample, and how many that is."""
-        given = dates.best_formats(sample, self._options.date_format)
-        if 2 * given[1] > len(sample):
-            return given
-        return dates.best_formats(sample, [*self._kept.date_format, *dates.KNOWN_FORMATS])
+        if sample.name not in self._found_formats:
+            best = dates.best_formats(sample, self._options.date_format)
+            if 2 * best[1] <= len(sample):
+                best = dates.best_formats(sample, [*self._kept.date_format, *dates.KNOWN_FORMATS])
+            self._found_formats[sample.name] = best
+        return self._found_formats[sample.name]
 
     def _dates(self, cells: pl.Series) -> pl.Series:
         if not cells.count():

@@ -76,11 +76,20 @@ def best_formats(sample: pl.Series, formats: Sequence[str]) -> tuple[list[str], 
     """Those of the formats that read the most cells, and how many that is."""
     if not sample.str.contains(_MAY_BE_DATE).any():
         formats = [day for day in formats if day not in KNOWN_FORMATS]
-    formats = [day for day in formats if day not in TWO_PART_CLOCKS]
+    frame = _with_respelled(sample)
+    # Trying a format is slow, so leave out those with a mark that no cell has.
+    text = frame["respelled"].str.join().item()
+    absent = {mark for mark in "-/." if mark not in text}
+    formats = [
+        day
+        for day in formats
+        if day not in TWO_PART_CLOCKS and (day not in KNOWN_FORMATS or absent.isdisjoint(day))
+    ]
     if not formats:
         return [], 0
-    counts = _with_respelled(sample).select(
-        pl.any_horizontal(_parsed(day, time).is_not_null() for time in _times_after(day))
+    n_times = None if ":" in text else 1
+    counts = frame.select(
+        pl.any_horizontal(_parsed(day, time).is_not_null() for time in _times_after(day)[:n_times])
         .sum()
         .alias(day)
         for day in dict.fromkeys(formats)

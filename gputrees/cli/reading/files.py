@@ -88,6 +88,8 @@ def _read_text(path: Path, options: ReadOptions) -> Grid:
 
 def _separator(given: str | None, sample: str) -> str:
     if given is None:
+        if not any(other in sample for other in _SEPARATORS[1:]):
+            return ","  # which the detector could take a fifth of a second to find
         detector = require("clevercsv", "cli").Detector()
         dialect = detector.detect(sample[:_SAMPLED_CHARACTERS].replace("\0", ""), _SEPARATORS)
         return getattr(dialect, "delimiter", None) or ","  # a single column has none

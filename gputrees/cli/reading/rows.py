@@ -17,6 +17,7 @@ from gputrees.text import counted
 MAX_ROWS_ABOVE_HEADER = 100
 
 _CHECKED_COLUMNS = 20  # enough to tell a header
+_GATHERED_CELLS = 1 << 16
 _MIN_ROWS_FOR_EVIDENCE = 10
 _RULE = r"^[-=:]{3,}$"  # as database tools draw one under the header
 _MAX_SINGLETONS = 0.05  # the fraction of rows with a value of their own, in a column of labels
@@ -49,13 +50,13 @@ class Grid:
 
     def columns(self, positions: Sequence[int], rows: Int64Array) -> list[pl.Series]:
         """These rows of these columns; null where a row is too short."""
-        starts, lengths = pl.Series(self._starts[rows]), self.lengths[rows]
-        shortest, columns = lengths.min(initial=len(self.cells)), []
-        for position in positions:
-            indices = starts + position
-            if position >= shortest:
-                indices = indices.scatter(np.flatnonzero(lengths <= position), None)
-            columns.append(self.cells.gather(indices))
+        starts, lengths, columns = self._starts[rows], self.lengths[rows], []
+        step = max(_GATHERED_CELLS // max(len(rows), 1), 1)  # a call for each column would be slow
+        for first in range(0, len(positions), step):
+            chosen = np.array(positions[first : first + step])[:, None]
+            indices = pl.Series((starts + chosen).ravel())
+            cells = self.cells.gather(indices.scatter(np.flatnonzero(lengths <= chosen), None))
+            columns += (cells.slice(n * len(rows), len(rows)) for n in range(len(chosen)))
         return columns
 
 
