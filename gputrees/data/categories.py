@@ -107,8 +107,6 @@ class CategoryEncoder:
 
     def __init__(self, categories: list[Any]) -> None:
         self.codes = {category: code for code, category in enumerate(categories)}
-        self._float32_codes = {_as_float32(category): code for category, code in self.codes.items()}
-        self._kinds = set(map(kind_of, categories)) - {kind_of(OtherCategory())}
         self._other = self.codes.get(OtherCategory())
 
     def encode(self, column: Column) -> Float32Array:
@@ -120,12 +118,32 @@ class CategoryEncoder:
             for position, label in enumerate(labels):
                 if codes[position] is None and label is not None:
                     self._check_kind(column, label)
-                    codes[position] = self._float32_codes.get(_as_float32(label), self._other)
+                    codes[position] = self._code_in_other_precision(label)
                     if codes[position] is None:
                         unseen.append(label)
             if unseen and self.codes:
                 self._warn(column, unseen, are_all=codes.count(None) == len(codes))
         return np.array([*codes, None], np.float32)[column.values]
+
+    def _code_in_other_precision(self, label: Any) -> int | None:
+        """0.1 is one category, whether it came as float32 or as float64."""
+        if _is_rounded(label):
+            candidates = self._codes_by_float32.get(label, [])
+            return candidates[0] if len(candidates) == 1 else self._other
+        if _is_fraction(label) and _is_rounded(rounded := float(np.float32(label))):
+            return self.codes.get(rounded, self._other)
+        return self._other
+
+    @cached_property
+    def _codes_by_float32(self) -> dict[float, list[int]]:
+        codes: dict[float, list[int]] = {}
+        for category in filter(_is_fraction, self.codes):
+            codes.setdefault(float(np.float32(category)), []).append(self.codes[category])
+        return codes
+
+    @cached_property
+    def _kinds(self) -> set[str]:
+        return set(map(kind_of, self.codes)) - {kind_of(OtherCategory())}
 
     def _check_kind(self, column: Column, label: Any) -> None:
         if self._kinds and kind_of(label) not in self._kinds:
@@ -163,7 +181,12 @@ def _folded(label: Any) -> str:
     return " ".join(str(label).casefold().split())
 
 
-def _as_float32(label: Any) -> Any:
-    """0.1 is the same category whether it came as float32 or as float64."""
-    is_fraction = isinstance(label, float) and math.isfinite(label) and label % 1
-    return float(np.float32(label)) if is_fraction else label
+def _is_fraction(label: Any) -> bool:
+    return isinstance(label, float) and math.isfinite(label) and label % 1 != 0
+
+
+def _is_rounded(label: Any) -> bool:
+    """Whether it is a fraction that float32 has rounded, as it does 0.1 but not 0.5."""
+    return _is_fraction(label) and float(np.float32(label)) == label != float(
+        str(np.float32(label))
+    )

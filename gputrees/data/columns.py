@@ -6,7 +6,6 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from gputrees.kernels.layout.arrays import Array, BoolArray
@@ -24,7 +23,7 @@ class Column(NamedTuple):
     values: Array  # of objects, for numbers that no dtype holds exactly
     missing: BoolArray | None = None  # where the values themselves do not show it
     labels: list[Any] | None = None  # a position of -1, or a label of None, is missing
-    categorical_series: Any = None  # the Narwhals series, if its dtype is categorical
+    categorical_series: Any = None  # as its library has it, if its dtype is categorical
     is_utc: bool = False  # times that had a time zone
 
     def message(self, problem: str) -> str:
@@ -42,7 +41,9 @@ class Column(NamedTuple):
         return bool(self.missing_mask().all())
 
     def missing_mask(self) -> BoolArray:
-        """Of a column without labels."""
+        """Which rows have no value."""
+        if self.labels is not None:
+            return np.array([*(label is None for label in self.labels), True])[self.values]
         mask = np.zeros(len(self.values), bool) if self.missing is None else self.missing
         return mask | np.isnan(self.values) if self.values.dtype.kind in "fmM" else mask
 
@@ -53,7 +54,7 @@ class Column(NamedTuple):
         distinct, indices = np.unique_inverse(self.values)
         if self.missing is not None:
             indices[self.missing] = -1
-        return _with_labels(self.name, indices, distinct)
+        return with_labels(self.name, indices, distinct)
 
     def as_numeric(self) -> "Column":
         """As numbers or as times, without labels."""
@@ -146,86 +147,26 @@ def from_objects(name: Any, values: list[Any]) -> Column:
         )
         raise TypeError(_unreadable(name, unhashable)) from None
     indices = np.fromiter(map(positions.get, values), np.intp, len(values))
-    return _with_labels(name, indices, positions)
+    return with_labels(name, indices, positions)
 
 
-def from_series(series: Any) -> Column:
-    """From a Narwhals series."""
-    name, dtype = series.name, series.dtype
-    if dtype.is_float():
-        return from_array(name, series.to_numpy())
-    if (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean:
-        values = series.to_numpy()
-        if values.dtype.kind in "biu":
-            return Column(name, values)
-        filled = series.fill_null(False if dtype == nw.Boolean else 0)
-        return Column(name, filled.to_numpy(), series.is_null().to_numpy())
-    if dtype in (nw.Date, nw.Datetime, nw.Duration):
-        is_utc = getattr(dtype, "time_zone", None) is not None
-        if is_utc:
-            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return from_array(name, series.to_numpy()).as_numeric()._replace(is_utc=is_utc)
-    if dtype in (nw.Categorical, nw.Enum):
-        return _with_labels(name, *_factorize(series))._replace(categorical_series=series)
-    if dtype == nw.String or (dtype == nw.Unknown and series.implementation.is_pandas()):
-        return _with_labels(name, *_factorize(series))
-    return from_objects(name, series.to_list())
-
-
-def _factorize(series: Any) -> tuple[Array, list[Any]]:
-    """Each row's position among the values that occur, and those values.
-
-    Narwhals has no such method, and pandas and Arrow have fast ones of their own.
-    """
-    native = series.to_native()
-    if series.implementation.is_pandas():
-        indices, labels = native.factorize()
-        return indices, labels.tolist()
-    if series.implementation.is_pyarrow():
-        # Each chunk may have a dictionary of its own, with nulls in it.
-        decoded = native.cast(getattr(native.type, "value_type", native.type))
-        encoded = decoded.combine_chunks().dictionary_encode()
-        indices = encoded.indices.cast("int64").fill_null(-1).to_numpy()
-        return indices, encoded.dictionary.to_pylist()
-    if series.implementation.is_polars() and series.dtype == nw.Enum:
-        codes = native.to_physical().cast(int).fill_null(-1).to_numpy()
-        is_used = np.bincount(codes + 1, minlength=2)[1:] > 0
-        labels = native.dtype.categories.gather(np.flatnonzero(is_used))
-        return np.append(is_used.cumsum() - 1, -1)[codes], labels.to_list()
-    labels = series.unique().drop_nulls().to_list()
-    indices = series.replace_strict(labels, range(len(labels)), default=-1, return_dtype=nw.Int64)
-    return indices.to_numpy(), labels
-
-
-def declared_orders(column: Column) -> list[list[Any]]:
-    """The categories of an ordered dtype, in their order; for Arrow, those of each chunk."""
-    series = column.categorical_series
-    if series is None:
-        return []
-    native = series.to_native()
-    if hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):  # pandas, backed by Arrow
-        native = native.array.__arrow_array__()
-    if hasattr(native, "chunks"):
-        orders = [chunk.dictionary.to_pylist() for chunk in native.chunks if native.type.ordered]
-    else:  # Narwhals takes pandas' ordered categoricals for enums
-        orders = [series.dtype.categories] if series.dtype == nw.Enum else []
-    return [[label for label in map(_plain, order) if label is not None] for order in orders]
-
-
-def _with_labels(name: Any, indices: Array, labels: Collection[Any]) -> Column:
+def with_labels(name: Any, indices: Array, labels: Collection[Any]) -> Column:
+    """From each row's position among the labels, which become plain values."""
     if len(labels) and isinstance(example := next(iter(labels)), dict | list):
         raise TypeError(_unreadable(name, example))
     return Column(
-        name, indices, labels=[label if type(label) is str else _plain(label) for label in labels]
+        name,
+        indices,
+        labels=[label if type(label) is str else plain_label(label) for label in labels],
     )
 
 
-def _plain(label: Any) -> Any:
+def plain_label(label: Any) -> Any:
     """One form for each value, whichever library it came from; None if it is missing."""
     if label is None or type(label).__name__ in ("NAType", "MaskedConstant") or label != label:
         return None
     if isinstance(label, datetime.datetime) and label.tzinfo is not None:
-        return _Instant(_plain(label.astimezone(datetime.UTC).replace(tzinfo=None)))
+        return _Instant(plain_label(label.astimezone(datetime.UTC).replace(tzinfo=None)))
     if isinstance(label, datetime.date | datetime.timedelta):
         if hasattr(label, "to_numpy"):  # pandas has nanoseconds
             return label.to_numpy()

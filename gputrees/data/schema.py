@@ -20,8 +20,9 @@ from gputrees.data.categories import (
     sorted_categories,
 )
 from gputrees.data.chunked import LazyMatrix
-from gputrees.data.columns import EXACT_INTEGERS, Column, declared_orders, from_objects
+from gputrees.data.columns import EXACT_INTEGERS, Column, from_objects
 from gputrees.data.precision import CloseValues
+from gputrees.data.series import declared_orders
 from gputrees.data.tables import Table
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, ValueArray
 

@@ -20,7 +20,8 @@ from gputrees.data.arrays import (
     library_of,
     to_host,
 )
-from gputrees.data.columns import EXACT_INTEGERS, Column, from_array, from_objects, from_series
+from gputrees.data.columns import EXACT_INTEGERS, Column, from_array, from_objects
+from gputrees.data.series import columns_of, from_series
 from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.trees import MAX_FEATURES
 
@@ -147,21 +148,19 @@ def _read_cudf(frame: Any) -> Table:
 def _read_frame(frame: Any) -> Table:
     if 0 in frame.shape:
         _checked(np.empty(frame.shape))
+    names = frame.columns
     # The library's own dtypes are far quicker to list than Narwhals's.
     dtypes = getattr(frame.to_native(), "dtypes", None)
     dtypes = frame.schema.values() if dtypes is None else dtypes
     # Polars's are slow to hash, and those of numbers have no parameters.
     if len(set(map(type, dtypes) if frame.implementation.is_polars() else dtypes)) == 1:
-        dtype = frame[:, 0].dtype
-        kinds = (
-            "f" if dtype.is_float() else "iub"
-        )  # a missing value would make integers into floats
+        dtype = frame.get_column(names[0]).dtype
+        kinds = "f" if dtype.is_float() else "iub"  # a missing value turns integers into floats
         if dtype.is_float() or dtype in _INTEGERS:
             matrix = frame.to_numpy()
             if matrix.dtype.kind in kinds:
-                return Table(frame.shape, frame.columns, matrix)
-    columns = map(from_series, frame.iter_columns())
-    return Table(frame.shape, frame.columns, columns=dict(enumerate(columns)))
+                return Table(frame.shape, names, matrix)
+    return Table(frame.shape, names, columns=dict(enumerate(columns_of(frame))))
 
 
 def _read_array(data: Any) -> Table:

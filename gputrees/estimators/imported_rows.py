@@ -151,7 +151,9 @@ class SourceRules(NamedTuple):
         codes_by_feature: dict[int, Array] = {}
         for feature, categories in named.items():
             column = table.column(feature)
-            if feature in categorical or "text" in column.kinds():
+            # No source reads text or objects, so those cannot be meant as its codes.
+            are_objects = column.labels is not None and _are_numbers(categories)
+            if feature in categorical or "text" in column.kinds() or are_objects:
                 codes_by_feature[feature] = _codes_of(column, categories)
                 if self.library == "XGBoost":
                     _refuse_unseen(column, codes_by_feature[feature])
@@ -212,7 +214,7 @@ def _codes_of(column: Column, categories: list[Any]) -> Float64Array:
 def _refuse_unseen(column: Column, codes: Float64Array) -> None:
     """XGBoost refuses one too, or in version 3.2 may take it for its neighbor in order."""
     column = column.as_categorical()
-    if (is_unseen := np.isnan(codes) & (column.values >= 0)).any():
+    if (is_unseen := np.isnan(codes) & ~column.missing_mask()).any():
         label = (column.labels or [])[column.values[is_unseen][0]]
         problem = f"holds {label!r}, which XGBoost was not fitted on. Make it a missing value."
         raise ValueError(column.message(problem))

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import gputrees
-from gputrees.data.categories import UnseenCategoryWarning, common_order
+from gputrees.data.categories import CategoryEncoder, UnseenCategoryWarning, common_order
+from gputrees.data.columns import Column
+from gputrees.data.tables import read_table
 from tests.support.assertions import assert_same_model
 from tests.support.estimators import classifier, regressor
 
@@ -110,3 +112,38 @@ def test_unseen_categories_that_look_like_a_mistake_are_named(months, message, f
     tree.predict(frame_of({"month": ["apr", "June", None]}))  # a warning would be an error here
     with pytest.warns(UnseenCategoryWarning, match=message):
         tree.predict(frame_of({"month": months}))
+
+
+@pytest.mark.parametrize(
+    ("categories", "given", "expected"),
+    [
+        ([1, 2], [0.999999999, 1.0, 2.000000001], [None, 0, None]),
+        ([0.5, 0.1], [0.500000001, 0.100000001, 0.1], [None, None, 1]),
+        ([0.999999999, 2.0], [1.0, 2], [None, 1]),
+        ([0.1, 1 / 3], np.float32([1 / 3, 0.1]), [1, 0]),
+        (np.float32([0.1, 1 / 3]), [1 / 3, 0.1], [1, 0]),
+        ([0.1, 0.100000000001, 0.2], np.float32([0.1, 0.2]), [None, 2]),
+    ],
+)
+def test_a_number_is_a_category_only_if_equal_or_rounded_by_float32(categories, given, expected):
+    encoder = CategoryEncoder(np.asarray(categories).tolist())
+    codes = encoder.encode(Column("x", np.asarray(given)).as_categorical())
+    np.testing.assert_array_equal(codes, np.array(expected, float))
+
+
+@pytest.mark.parametrize("n_rows", [30, 3000])
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_each_library_gives_the_labels_that_occur(n_rows, has_gaps):
+    declared = [f"shop {number}" for number in range(n_rows // 2)]
+    cells = np.random.default_rng(0).choice(declared[1::2] + [None] * has_gaps * 3, n_rows).tolist()
+    for frame in (
+        pd.DataFrame({"x": pd.Categorical(cells, declared)}),
+        pd.DataFrame({"x": pd.array(cells, "string")}),
+        *(
+            pl.DataFrame({"x": pl.Series(declared + cells, dtype=dtype)})[len(declared) :]
+            for dtype in (pl.String, pl.Categorical, pl.Enum(declared))
+        ),
+    ):
+        column = read_table(frame).column(0)
+        assert [[*column.labels, None][index] for index in column.values] == cells
+        assert set(column.labels) | {None} == {*cells, None}

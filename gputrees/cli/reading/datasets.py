@@ -22,9 +22,10 @@ from gputrees.cli.reading.labels import (
 from gputrees.cli.reading.raw_table import RawTable, ReadOptions
 from gputrees.cli.reading.sums import refuse_sums
 from gputrees.data.categories import UnseenCategoryWarning
-from gputrees.data.columns import from_series
 from gputrees.data.schema import Schema
+from gputrees.data.series import from_series
 from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.imported import Imported
 from gputrees.kernels.layout.arrays import Array
 from gputrees.text import counted
 
@@ -223,13 +224,15 @@ def _read_features(
     warnings.filterwarnings("ignore", category=UnseenCategoryWarning)  # the note says more
     for feature in model._schema.categories:
         _note_unseen(table, columns[feature], model._schema, feature)
+        # Other libraries take a column of numbers for codes, and Polars has no categories of them.
+        if isinstance(model, Imported) and (cells := columns[feature]).dtype.is_numeric():
+            columns[feature] = pl.Series(cells.name, cells.to_list(), pl.Object)
     return reader, pl.DataFrame(columns)
 
 
 def _note_unseen(table: RawTable, cells: pl.Series, schema: Schema, feature: int) -> None:
     column = from_series(nw.from_native(cells, series_only=True)).as_categorical()
-    is_given = np.array([*(label is not None for label in column.labels or ()), False])
-    is_unseen = pl.Series(is_given[column.values] & np.isnan(schema.encode(feature, column)))
+    is_unseen = pl.Series(~column.missing_mask() & np.isnan(schema.encode(feature, column)))
     if is_unseen.any():
         first = table.describe_first(table.column(cells.name), is_unseen)
         note(

@@ -50,7 +50,7 @@ class Grid:
 
     def columns(self, positions: Sequence[int], rows: Int64Array) -> list[pl.Series]:
         """These rows of these columns; null where a row is too short."""
-        starts, lengths, columns = self._starts[rows], self.lengths[rows], []
+        starts, lengths, columns = self._starts[rows], self.lengths[rows], list[pl.Series]()
         step = max(_GATHERED_CELLS // max(len(rows), 1), 1)  # a call for each column would be slow
         for first in range(0, len(positions), step):
             chosen = np.array(positions[first : first + step])[:, None]
