@@ -20,7 +20,7 @@ from gputrees.bench.cases import generate
 from gputrees.kernels.host.threads import thread_count
 
 _ROUNDS = 100
-_CLAIM_RATE, _CLAIM_LEAVES = 0.05, 16  # claims are mostly noise, which the defaults would fit
+_CLAIM_RATE, _CLAIM_DEPTH = 0.05, 4  # claims are mostly noise, which the defaults would fit
 _POWERS = {"amount": 1.5, "claims": 1}
 
 
@@ -43,25 +43,26 @@ def fit_claims(library, rows, power, n_jobs):
     if library == "gputrees":
         model = gputrees.HistGradientBoostingRegressor(
             "tweedie", power=power, learning_rate=_CLAIM_RATE, max_iter=_ROUNDS, n_jobs=n_jobs
-        ).set_params(max_leaf_nodes=_CLAIM_LEAVES, l2_regularization=1, early_stopping=False)
+        ).set_params(max_depth=_CLAIM_DEPTH, l2_regularization=1, early_stopping=False)
         model.fit(X, y, offset=offset)
         return lambda new: model.predict(new.X, offset=new.extra)
     module = __import__(library)
     start = np.log(np.average(y / np.exp(offset), weights=np.exp((2 - power) * offset)))
     shared = {"n_estimators": _ROUNDS, "learning_rate": _CLAIM_RATE, "reg_lambda": 1}
+    shared["max_depth"] = _CLAIM_DEPTH
     tweedie = {"tweedie_variance_power": power}  # their "poisson" would also halve each step
     if library == "lightgbm":
-        model = module.LGBMRegressor(num_leaves=_CLAIM_LEAVES, n_jobs=n_jobs, verbose=-1, **shared)
+        model = module.LGBMRegressor(n_jobs=n_jobs, verbose=-1, **shared)
         model.set_params(objective="tweedie", **tweedie)
         model.fit(X, y, init_score=offset + start)
         return lambda new: model.predict(new.X) * np.exp(new.extra + start)
     if library == "xgboost":
-        model = module.XGBRegressor(max_depth=4, enable_categorical=True, n_jobs=n_jobs, **shared)
+        model = module.XGBRegressor(enable_categorical=True, n_jobs=n_jobs, **shared)
         model.set_params(objective="reg:tweedie", **tweedie)
         model.fit(X, y, base_margin=offset + start)
         return lambda new: model.predict(new.X, base_margin=new.extra + start)
     loss = f"Tweedie:variance_power={power}" if power > 1 else "Poisson"
-    model = module.CatBoostRegressor(loss_function=loss, depth=4, **shared, **_catboost(n_jobs))
+    model = module.CatBoostRegressor(loss_function=loss, **shared, **_catboost(n_jobs))
     model.fit(module.Pool(X, y, cat_features=categorical_names(X), baseline=offset + start))
     return lambda new: model.predict(new.X, "Exponent") * np.exp(new.extra + start)
 
@@ -77,8 +78,8 @@ def fit_ranking(library, rows, n_jobs):
         model = module.LGBMRanker(n_jobs=n_jobs, verbose=-1, **shared)
         model.fit(X, y, group=np.unique_counts(qid).counts)
     elif library == "xgboost":
-        model = module.XGBRanker(max_depth=5, enable_categorical=True, n_jobs=n_jobs, **shared)
-        model.fit(X, y, qid=qid)
+        model = module.XGBRanker(enable_categorical=True, n_jobs=n_jobs, **shared)
+        model.set_params(grow_policy="lossguide", max_leaves=31, max_depth=0).fit(X, y, qid=qid)
     else:
         model = module.CatBoostRanker(depth=5, **shared, **_catboost(n_jobs))
         model.fit(X, y, group_id=qid, cat_features=categorical_names(X))

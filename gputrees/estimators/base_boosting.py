@@ -41,7 +41,7 @@ from gputrees.training.boosting.early_stopping import StoppingParams
 from gputrees.training.boosting.evaluation import Evaluation, Metric, sample_rows
 from gputrees.training.boosting.loop import BoostingFit, History, LoopParams, boost
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.offsets import best_baseline
+from gputrees.training.boosting.offsets import best_baseline, check_offsets
 from gputrees.training.boosting.precision import choose_precision
 from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds
 from gputrees.training.executor import executor_of
@@ -91,7 +91,9 @@ class BaseBoosting(TreeEstimator):
             )
         if offset is None:
             return data
-        return data._replace(offsets=offsets_of_rows(self._read_offsets(offset), len(data.targets)))
+        offsets = offsets_of_rows(self._read_offsets(offset), len(data.targets))
+        check_offsets(self._objective, offsets)
+        return data._replace(offsets=offsets)
 
     def _read_offsets(self, offset: Any) -> Float64Array:
         # The same number for every class of a softmax would change nothing.

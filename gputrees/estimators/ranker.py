@@ -148,13 +148,7 @@ class HistGradientBoostingRanker(_HistBoosting):
 
     def _start_fit(self, *arguments: Any, qid: Any = None, **keywords: Any) -> Dataset:
         ranks_counted(self.scoring)  # an error is better now than after the fit
-        data = _with_queries(super()._start_fit(*arguments, **keywords), qid)
-        if not Judgments.of(data).has_order().any():
-            raise ValueError(
-                "Every query has one sample, or samples of equal relevance, so there is no order "
-                "to learn. Check that the rows of one query have the same qid."
-            )
-        return data
+        return _with_queries(super()._start_fit(*arguments, **keywords), qid)
 
     def _read_validation(self, *arguments: Any, qid: Any = None, **keywords: Any) -> Dataset:
         return _with_queries(super()._read_validation(*arguments, **keywords), qid)
@@ -193,4 +187,10 @@ class HistGradientBoostingRanker(_HistBoosting):
 
 
 def _with_queries(data: Dataset, qid: Any) -> Dataset:
-    return data._replace(queries=read_queries(qid, len(data.targets)))
+    data = data._replace(queries=read_queries(qid, len(data.targets)))
+    if not Judgments.of(data).has_order().any():
+        raise ValueError(
+            "Every query has one sample, or samples of equal relevance, so there is no order to "
+            "learn or to measure. Check that the rows of one query have the same qid."
+        )
+    return data

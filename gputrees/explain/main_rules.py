@@ -156,5 +156,7 @@ def _given_groups(evidence: Evidence, tree: FittedModel, leaves: Int64Array) -> 
             mean = np.average(truth, weights=weights[inside])
             spread = float(np.average((truth - mean) ** 2, weights=weights[inside]) ** 0.5)
             rule = replace(rule, prediction=mean, outcome=rounded(mean), spread=spread)
-            groups.append(_Group(replace(rule, expected=float(expected[0]))))
+            if not evidence.inspector.is_ranker:  # whose scores are not on the scale of y
+                rule = replace(rule, expected=float(expected[0]))
+            groups.append(_Group(rule))
     return groups

@@ -224,6 +224,7 @@ def test_bad_input_is_refused():
         (ranker(), {"y": y - 1}, "negative"),
         (ranker(), {"y": y * 100}, "gain='linear'"),
         (ranker(), {"X_val": X, "y_val": y}, "needs qid"),
+        (ranker(), {"X_val": X, "y_val": 0 * y, "qid_val": qid}, "no order"),
         (ranker(early_stopping=True), {"qid": 0 * qid}, "hold out all"),
         (ranker(scoring="ndcg@0"), {}, "not a ranking metric"),
         (ranker(eval_metric="loss"), {}, "no loss"),

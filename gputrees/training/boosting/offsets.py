@@ -12,7 +12,17 @@ from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.training.boosting.objectives import Objective
 
 _MOST_STEPS, _LEAST_STEP = 100, 1e-4  # of Newton's method, whose last step leaves far less
+_MOST_LOG_EXPOSURE = 100.0
 _LEAST_HESSIAN = 1e-6  # as a fraction of the mean
+
+
+def check_offsets(objective: Objective, offsets: Float64Array) -> None:
+    """Refuse exposures that were plainly given in place of their logarithms."""
+    if objective.has_log_link and min(offsets.max(), np.ptp(offsets)) > _MOST_LOG_EXPOSURE:
+        raise ValueError(
+            f"offset reaches {offsets.max():g}, but under this loss it is a logarithm. Pass "
+            "np.log(exposure)."
+        )
 
 
 def best_baseline(objective: Objective, data: Dataset) -> Float64Array:
