@@ -108,7 +108,7 @@ def compare(name, rows, groups, fit, measure, options):
     fold_of_row = np.random.default_rng(0).integers(5, size=groups.max() + 1)[groups]
     n_folds = 5 if len(rows.y) < 20_000 else options.folds
     times, scores = ({library: [] for library in options.libraries} for _ in range(2))
-    fit("gputrees", rows.take(np.arange(len(rows.y)) < 1000), n_jobs=1)  # to load its kernels
+    fit("gputrees", rows.take(fold_of_row != 0), n_jobs=options.threads)  # to load its kernels
     clock = time.process_time if options.threads == 1 else time.perf_counter
     for fold in range(n_folds):
         training, held = rows.take(fold_of_row != fold), rows.take(fold_of_row == fold)

@@ -151,6 +151,13 @@ def test_exposure_is_not_taken_for_an_effect_of_categories():
     assert model.fit(X, y, offset=np.log(exposure)).is_target_encoded_.tolist() == [False, True]
 
 
+def test_categories_with_a_few_claims_each_are_not_told_apart():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(200, size=12_000), rng.normal(size=12_000)]
+    y = rng.gamma(rng.poisson(0.05 * np.exp(X[:, 1] / 2)))
+    assert regressor("tweedie", categorical_features=[0]).fit(X, y).feature_importances_[0] < 0.2
+
+
 def test_a_model_fitted_with_an_offset_never_predicts_without_one(tmp_path):
     X, y, _, exposure = policies(200)
     model = regressor("tweedie", power=1.3).fit(X, y, offset=np.log(exposure))

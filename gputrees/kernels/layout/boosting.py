@@ -63,6 +63,7 @@ class NewtonParams(NamedTuple):
     tree_features: int  # drawn for each tree; a node draws `max_features` of those
     gradient_only_splits: bool  # choose splits as if every hessian were 1
     is_monotonic: bool
+    rows_per_event: int  # under a log link, the rows for each target above 0; otherwise 1
     split_randomness: float
     gradient_bits: int  # of a tree's largest gradient, once it is quantized
     hessian_bits: int

@@ -54,6 +54,7 @@ class BoostingParams(NamedTuple):
     monotonic_cst: Int64Array | None = None
     interaction_groups: BoolArray | None = None  # [group, feature]: which may share a path
     trusted_category_rows: Int64Array | None = None  # [feature]: see `BoostingContext`
+    rows_per_event: int = 1  # see `NewtonParams`
     truncation_level: int = 0  # this and `gain` are a ranker's
     gain: str = "exponential"
     function_takes_gpu: bool = False  # whether a custom loss is given CuPy arrays
@@ -205,6 +206,7 @@ def new_context(
         subsample=params.subsample,
         tree_features=params.tree_features,
         gradient_only_splits=params.gradient_only_splits,
+        rows_per_event=params.rows_per_event,
         is_monotonic=params.monotonic_cst is not None,
         **params.precision._asdict(),
     )

@@ -3,15 +3,21 @@
 import numpy as np
 
 from gputrees.data.arrays import to_host
+from gputrees.data.dataset import Dataset
 from gputrees.data.queries import Judgments
 from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.kernels.layout.boosting import HUBER, QUANTILE
+from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.offsets import as_newton_steps, beyond_offsets
 from gputrees.training.boosting.rounds import BoostingInputs
-from gputrees.training.features.category_effects import CategoryEffects, find_category_effects
+from gputrees.training.features.category_effects import (
+    CategoryEffects,
+    find_category_effects,
+    frequent_rows,
+)
 from gputrees.training.features.fine_bins import choose_max_bins
+from gputrees.training.features.sample import counted_rows
 from gputrees.training.features.target_statistics import TargetStatistics
-from gputrees.training.forest.fit import UNLIMITED
 
 # A category's mean or slope is trusted once its noise is a fifth of what tells categories apart.
 _ROWS_PER_NOISE_RATIO, _MIN_TRUSTED_ROWS = 5, 10
@@ -52,7 +58,10 @@ def adapt_inputs(
         node_features=statistics.widen_count(params.node_features),
         monotonic_cst=statistics.widen_setting(params.monotonic_cst),
         interaction_groups=statistics.widen_setting(params.interaction_groups),
-        trusted_category_rows=_trusted_rows(effects, len(statistics.sources)),
+        rows_per_event=_rows_per_event(params.objective, training),
+        trusted_category_rows=_trusted_rows(
+            effects, statistics.widen_setting(training.n_categories)
+        ),
     )
     datasets = [
         statistics.widen_training_set(training),
@@ -61,9 +70,18 @@ def adapt_inputs(
     return inputs._replace(params=params, datasets=datasets), statistics
 
 
-def _trusted_rows(effects: list[CategoryEffects], n_features: int) -> Int64Array:
-    rows = np.full(n_features, UNLIMITED)
+def _rows_per_event(objective: Objective, data: Dataset) -> int:
+    """Under a log link, a category's rate is only as certain as its targets above 0 make it."""
+    if not objective.has_log_link:
+        return 1
+    targets = to_host(data.targets)[counted_rows(data)]
+    return targets.size // max(int(np.count_nonzero(targets)), 1)
+
+
+def _trusted_rows(effects: list[CategoryEffects], n_categories: Int64Array) -> Int64Array:
+    # Frequent categories are not tested, so they must get their ranks however rare events are.
+    rows = frequent_rows(n_categories) // 2
     for effect in effects:
         needed = _ROWS_PER_NOISE_RATIO * effect.noise_ratio
-        rows[effect.feature] = np.clip(needed, _MIN_TRUSTED_ROWS, UNLIMITED)
+        rows[effect.feature] = np.clip(needed, _MIN_TRUSTED_ROWS, rows[effect.feature])
     return rows

@@ -13,7 +13,7 @@ from gputrees.backend.selection import host_backend
 from gputrees.data.binning import bin_table
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.host.group_effects import sum_group_effects
-from gputrees.kernels.layout.arrays import BinArray, Float64Array, Int64Array, ValueArray
+from gputrees.kernels.layout.arrays import Array, BinArray, Float64Array, Int64Array, ValueArray
 from gputrees.training.features.sample import Effect, Sample, draw_sample, target_signals
 
 MOST_SIGNALS = 16
@@ -84,11 +84,16 @@ def find_category_effects(
     return sorted(found)
 
 
+def frequent_rows(n_categories: Array) -> Array:
+    """From how many rows a category is frequent, in a column of so many."""
+    return np.maximum(_FREQUENT_ROWS, n_categories // 4)
+
+
 def _infrequent_keys(sample: Sample, feature: int, n_categories: int) -> Float64Array:
     """Each row's category, or infinity if that is missing or frequent."""
     categories = category_indices(sample.values[:, feature], n_categories)
     counts = np.bincount(categories) / sample.fraction
-    is_frequent = counts >= max(_FREQUENT_ROWS, n_categories // 4)
+    is_frequent = counts >= frequent_rows(n_categories)
     return np.where(is_frequent[categories] | (categories == n_categories), np.inf, categories)
 
 

@@ -32,7 +32,8 @@ def may_rank_categories(boost: BoostingContext, node: Record, feature: int) -> b
 def _min_rows(boost: BoostingContext, node: Record, feature: int) -> int:
     """Each round would fit the same noise again, so many categories need more than in a forest."""
     in_forest = min_category_rows(boost.categories, as_forest_node(node.seed, node.count), feature)
-    min_rows = max(in_forest, boost.categories.counts[feature] >> 4)
+    n_events = boost.categories.counts[feature] >> 4
+    min_rows = max(in_forest, n_events * boost.newton.rows_per_event)
     return min(min_rows, boost.trusted_category_rows[feature])
 
 
