@@ -64,6 +64,8 @@ class Inspector:
     `offset` and `qid` are those of the rows that it will be given.
     """
 
+    is_calibrated = False
+
     def __init__(self, estimator: TreeEstimator, offset: Any = None, qid: Any = None) -> None:
         self.model, self.has_offset, self._qid = fitted_model(estimator), offset is not None, qid
         self.is_ranker = isinstance(estimator, HistGradientBoostingRanker)
@@ -79,6 +81,11 @@ class Inspector:
 
     def targets_of(self, y: Any, n_rows: int) -> Float64Array:
         """On the host."""
+        if self.model.scores_anomalies:
+            raise TypeError(
+                "An isolation forest has no targets, so this takes no y for it. To see which "
+                "columns make rows unusual, use describe(model, X) or shap_values(model, X)."
+            )
         return self.estimator._validation_targets(y, n_rows)
 
     def first_scores(self, X: Any, n_rows: int) -> Float64Array:
@@ -132,10 +139,16 @@ class Inspector:
             raise TypeError("scoring must be the name of one scorer, or a function.")
         if self.model.classes and targets.min() < 0:
             raise ValueError("y has classes that the model does not.")
-        stand_in = self.estimator._with_cached_scores(values, np.ascontiguousarray(raw))
-        y = self.estimator._decode_targets(targets)
+        stand_in, y = self.stand_in(values, raw, targets)
         options = {} if weights is None else {"sample_weight": weights}
-        return float(check_scoring(stand_in, scoring)(stand_in, values, y, **options))
+        return float(check_scoring(scoring=scoring)(stand_in, values, y, **options))
+
+    def stand_in(
+        self, values: Array, raw: Float64Array, targets: Float64Array
+    ) -> tuple[Any, Array]:
+        """What a scorer takes: an estimator that already has the raw scores of `values`, and y."""
+        stand_in = self.estimator._with_cached_scores(values, np.ascontiguousarray(raw))
+        return stand_in, self.estimator._decode_targets(targets)
 
     def are_training_rows(self, values: Array, targets: Float64Array) -> bool:
         """Whether these are the rows of the last fit, in the same order."""

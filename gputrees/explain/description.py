@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.inspection import Inspector
+from gputrees.explain.anomalies import anomaly_importances, share_of_anomalies
 from gputrees.explain.diagnosis import out_of_bag_score, training_score, warnings_for
 from gputrees.explain.evidence import Evidence
 from gputrees.explain.leaf_rules import Rule
 from gputrees.explain.main_rules import main_rules
-from gputrees.explain.metrics import Assessment, assess, chosen_scores
-from gputrees.model.fitted import FittedModel
+from gputrees.explain.metrics import Assessment, Score, assess, chosen_scores
+from gputrees.explain.subjects import open_subject
 from gputrees.text import counted, html_tag, printable
 
 _FEATURES, _LABELS = 6, 5
 _WIDTH, _BAR = 100, 20
 _BAR_STYLE = "height:1em;background:#4477aa"
 _SCORES_HEADING = "Scores (a loss, an error or a deviance should be low)"
-_FLATTERED = "on its training rows, which flatters it"
+_FLATTERED, _GIVEN = "on its training rows, which flatters it", "on the rows given"
 
 
 class _Table(NamedTuple):
@@ -33,13 +33,33 @@ class _Table(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Description:
-    """Print it, or leave it as the last line of a notebook's cell."""
+    """What `describe` found. Print it, or leave it as the last line of a notebook's cell.
+
+    Attributes
+    ----------
+    title : str
+        The model and its settings.
+    size : str
+        Sentences on what it predicts, and how large it is.
+    scores : dict of str to float
+        Each name says which rows were scored.
+    constant_scores : dict of str to float
+        Under the same names, the scores of always giving the same answer, where they are known.
+    features : dict of str to float
+        The most important columns, with their shares of the importance.
+    rules_title : str
+        Says where the rules come from.
+    rules : list of Rule
+        Up to four.
+    warnings : list of str
+        Reasons not to trust the model, each with what to do next.
+    """
 
     title: str
     size: str
     scores: dict[str, float]
-    constant_scores: dict[str, float]  # of always giving the same answer, where that is known
-    features: dict[str, float]  # the most important, with their shares
+    constant_scores: dict[str, float]
+    features: dict[str, float]
     rules_title: str
     rules: list[Rule]
     warnings: list[str]
@@ -98,7 +118,7 @@ def _figure(score: float | None) -> str:
 
 
 def describe(
-    model: TreeEstimator,
+    model: Any,
     X: Any = None,
     y: Any = None,
     *,
@@ -107,31 +127,54 @@ def describe(
     offset: Any = None,
     qid: Any = None,
 ) -> Description:
-    """Settings, size, scores, main columns and rules, and warnings.
+    """Sum up a model on one screen: its size, scores, main columns and rules, and any warnings.
 
-    Rows that were not used in training tell most. The scores are the model's own loss and those
-    that suit its task, each beside that of a constant prediction. `scoring` adds a scorer of
-    scikit-learn's, or a list of them. `sample_weight` weighs the rows in scores and rules.
+    The scores are the model's own loss and those that suit its task, each beside the score of a
+    constant prediction.
 
-    A booster that was fitted with an `offset` needs that of these rows, which the constant
-    prediction then gets too. A ranker needs their `qid` to be scored.
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model. It may be inside scikit-learn's
+        `Pipeline`, `CalibratedClassifierCV`, `FrozenEstimator` or a search such as `GridSearchCV`.
+    X : table of shape (n_samples, n_features), default=None
+        Rows to try it on. Those that were not used in training tell the most.
+    y : array-like of shape (n_samples,), default=None
+        Their true targets, which scores and most warnings need.
+    scoring : str, callable or list of them, default=None
+        Scorers of scikit-learn's to show as well, such as "f1".
+    sample_weight : array-like of shape (n_samples,), default=None
+        The rows' weights in the scores and the rules.
+    offset : array-like of shape (n_samples,), default=None
+        The rows' offsets, for a booster that was fitted with an offset. The constant prediction
+        gets them too.
+    qid : array-like of shape (n_samples,), default=None
+        The rows' queries, which a ranker needs to be scored.
+
+    Returns
+    -------
+    Description
+        Print it, or leave it as the last line of a notebook's cell.
     """
-    inspector = Inspector(model, offset, qid)
     if X is None and y is not None:
         raise ValueError("describe needs X as well as y.")
     if y is None and not (scoring is None and sample_weight is None):
         raise ValueError("scoring and sample_weight need X and y.")
-    fitted, importances = inspector.model, model.feature_importances_
+    inspector, X, importances, notes = open_subject(model, X, offset, qid)
+    fitted = inspector.model
     evidence = None if X is None else Evidence(inspector, X, y, sample_weight)
-    scores = {
-        _FLATTERED: [training_score(fitted)],
-        "of trees on the rows that they did not see": [out_of_bag_score(inspector)],
-    }
+    scores: dict[str, list[Score | None]] = {}
+    if importances is None:
+        importances = anomaly_importances(inspector, evidence)
+        scores[_GIVEN] = [evidence and share_of_anomalies(evidence)]
+    elif not inspector.is_calibrated:
+        scores[_FLATTERED] = [training_score(fitted)]
+        scores["of trees on the rows that they did not see"] = [out_of_bag_score(inspector)]
     assessment: Assessment | None = None
     if evidence and evidence.targets is not None:
         assessment = assess(evidence, evidence.targets)
         chosen = [] if scoring is None else chosen_scores(evidence, evidence.targets, scoring)
-        rows = _FLATTERED if evidence.are_training_rows else "on the rows given"
+        rows = _FLATTERED if evidence.are_training_rows else _GIVEN
         scores[rows] = [*chosen, assessment.loss, *assessment.others, assessment.default]
     named = {
         printable(f"{score.name} {rows}"): score
@@ -143,9 +186,11 @@ def describe(
         j for j in np.argsort(-importances, kind="stable")[:_FEATURES].tolist() if importances[j]
     ]
     rules_title, rules = main_rules(fitted, evidence, importances)
+    if inspector.is_calibrated and evidence is None:
+        rules_title += ", before calibration"
     return Description(
         title=printable(" ".join(repr(model).split())),
-        size=printable(_size(fitted, getattr(model, "target_name_", None))),
+        size=printable(" ".join([_size(inspector), *notes])),
         scores={name: score.value for name, score in named.items()},
         constant_scores={name: s.constant for name, s in named.items() if s.constant is not None},
         features={printable(fitted.name_of(j)): float(importances[j]) for j in top},
@@ -155,9 +200,14 @@ def describe(
     )
 
 
-def _size(model: FittedModel, target_name: str | None) -> str:
+def _size(inspector: Inspector) -> str:
+    model, target_name = inspector.model, getattr(inspector.estimator, "target_name_", None)
     forest, task = model.forest, "a number"
-    if model.n_outputs > 1:
+    if model.scores_anomalies:
+        task = "an anomaly score"
+    elif inspector.is_ranker:
+        task = "a score that ranks the rows of a query"
+    elif model.n_outputs > 1:
         task = counted(model.n_outputs, "output")
     elif model.quantiles:
         task = counted(len(model.quantiles), "quantile")
@@ -171,11 +221,11 @@ def _size(model: FittedModel, target_name: str | None) -> str:
         task = f"{target_name}, {task},"
     columns = counted(model.n_features, "column")
     if model.schema.categories:
-        columns += f", {len(model.schema.categories):,} of them categories"
+        columns += f", {len(model.schema.categories):,} of them categorical"
     questions = counted(int(forest.depths().max()), "question")
     leaves, megabytes = forest.n_leaves().sum(), sum(array.nbytes for array in forest.trees) / 1e6
+    memory = f"{megabytes:,.1f} MB" if megabytes >= 1 else f"{max(1000 * megabytes, 1):.0f} kB"
     return (
         f"Predicts {task} from {columns}. It has {counted(len(forest), 'tree')} with {leaves:,} "
-        f"leaves, asks at most {questions} in a tree, and takes "
-        f"{megabytes:,.2f} MB."
+        f"leaves, asks at most {questions} in a tree, and takes {memory}."
     )

@@ -36,7 +36,9 @@ def warnings_for(
 ) -> Iterator[str]:
     """`assessment` is on the `evidence`, if that has targets."""
     model = inspector.model
-    if model.forest.n_rows()[0] < _LEAST_ROWS:
+    if model.scores_anomalies:
+        yield from _text_warnings(model, _numbers_as_text(model))
+    if model.scores_anomalies or model.forest.n_rows()[0] < _LEAST_ROWS:
         return
     labelled = evidence if assessment else None
     for feature in _leaking(model, importances, labelled):
@@ -50,17 +52,21 @@ def warnings_for(
             f"{_listed(model, features)} may be an identifier, as most rows have a value of their "
             "own. Trees can only memorise one: drop it and train again."
         )
-    if as_text:
-        yield (
-            f"{_listed(model, as_text)} holds numbers that were read as text, so the trees ignore "
-            "their order. Unless they are codes, convert them and train again."
-        )
+    yield from _text_warnings(model, as_text)
     fresh = labelled if labelled and not labelled.are_training_rows else None
     if model.kind == "booster":
         overfitting = _too_many_rounds(inspector, fresh)
     else:
         overfitting = _overfitting(inspector, assessment if fresh else None)
     yield from filter(None, [overfitting, _no_better_than_constant(model, labelled, assessment)])
+
+
+def _text_warnings(model: FittedModel, features: list[int]) -> Iterator[str]:
+    if features:
+        yield (
+            f"{_listed(model, features)} holds numbers that were read as text, so the trees ignore "
+            "their order. Unless they are codes, convert them and train again."
+        )
 
 
 def _listed(model: FittedModel, features: list[int]) -> str:

@@ -59,11 +59,18 @@ def main_rules(
     model: FittedModel, evidence: Evidence | None, importances: Float64Array
 ) -> tuple[str, list[Rule]]:
     """A title, and the rules with the most support or the most of a rare class."""
+    if model.scores_anomalies:
+        groups = _given_groups(evidence, *_imitate(evidence, importances)) if evidence else []
+        highest = sorted((group.rule for group in groups), key=lambda rule: -rule.prediction)
+        return "Rules for rows with an anomaly score over 0.5", [
+            rule for rule in highest[:_N_RULES] if rule.prediction > 0.5
+        ]
+    is_own_tree = model.kind == "tree" and not (evidence and evidence.inspector.is_calibrated)
     if (
         evidence is None
         or model.n_outputs > 1
         or model.quantiles
-        or (model.kind == "tree" and evidence.targets is None)
+        or (is_own_tree and evidence.targets is None)
     ):
         titles = {
             "tree": "Main rules, on its training rows",
@@ -71,7 +78,7 @@ def main_rules(
             "booster": "Main rules of its first tree, which add to a score",
         }
         return titles[model.kind], _choose(model, _training_groups(TreeView(model, 0, _DEPTH)))
-    if model.kind == "tree":
+    if is_own_tree:
         title, tree = "Main rules, on the rows given", model
         nodes = evidence.inspector.leaves(evidence.values[evidence.sample.rows])[:, 0]
     else:

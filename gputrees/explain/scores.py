@@ -63,10 +63,28 @@ def scores_by_trees(
     offset: Any = None,
     qid: Any = None,
 ) -> Float64Array:
-    """The score with only the first 1, 2, ... trees, or rounds of boosting.
+    """Score a model with only its first tree, its first two trees, and so on.
 
-    `scoring` is the name of a scorer of scikit-learn's, or a function like one. By default the
-    score is that of `model.score`, which also says what `offset` and `qid` are.
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model.
+    X : table of shape (n_samples, n_features)
+        Rows to score, best not those of training.
+    y : array-like of shape (n_samples,)
+        Their true targets.
+    scoring : str or callable, default=None
+        One of scikit-learn's scorers, such as "roc_auc". By default, the score is that of
+        `model.score`.
+    offset : array-like of shape (n_samples,), default=None
+        The rows' offsets, for a booster that was fitted with an offset.
+    qid : array-like of shape (n_samples,), default=None
+        The rows' queries, which a ranker needs to be scored.
+
+    Returns
+    -------
+    ndarray
+        A score for each tree of a forest, or for each round of a booster.
     """
     inspector = Inspector(model, offset, qid)
     values = inspector.values_of(X)

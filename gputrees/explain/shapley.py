@@ -101,11 +101,12 @@ def shap_values(
         grows with their number; 100 to 1,000 are usual. None compares with the training rows, as
         the trees counted them, which gives path-dependent values.
     output : {"raw", "probability", "prediction"}, default="raw"
-        What the values add up to. "raw" is `predict_proba` or `predict` for trees and forests, and
-        the raw score for boosters, such as the log-odds. "probability" is a classifier's
-        `predict_proba`, and "prediction" a regressor's `predict`. Where those differ from the raw
-        score, they need a `background`, and the values against each of its rows are rescaled so
-        that they add up to the difference in the output.
+        What the values add up to. "raw" is `predict_proba` or `predict` for trees and forests, the
+        raw score for boosters, such as the log-odds, and the mean path length for an isolation
+        forest. "probability" is a classifier's `predict_proba`, and "prediction" a regressor's
+        `predict` or an isolation forest's `-score_samples`. Where those differ from "raw", they
+        need a `background`, and the values against each of its rows are rescaled so that they add
+        up to the difference in the output.
 
     Returns
     -------
@@ -121,10 +122,11 @@ def shap_values(
     >>> shap_values(tree, [[1, 0]], background=[[0, 1]]).values.round(9).tolist()
     [[10.0, -1.0]]
     """
-    job = _Job(model, X)
+    inspector = Inspector(model)
+    job = _Job(inspector, inspector.values_of(X))
     through_link = _needs_link(job.model, output)
     if background is not None:
-        others = _dense(job.inspector.values_of(background))
+        others = _dense(inspector.values_of(background))
         seconds = _SECONDS_PER_BACKGROUND_ROW * len(others)
         return job.run(lambda backend: job.against(backend, others, through_link), seconds)
     if through_link:
@@ -132,9 +134,13 @@ def shap_values(
             f"output={output!r} needs rows to compare with, for this model. Pass about 100 of the "
             "training rows as `background`."
         )
-    return job.run(
-        lambda backend: job.path_dependent(backend, job.model.n_features), _SECONDS_PER_SPLIT
-    )
+    return explain_encoded(inspector, job.encoded)
+
+
+def explain_encoded(inspector: Inspector, values: Array) -> ShapValues:
+    """The path-dependent values of rows that the model's schema has encoded."""
+    job, n_features = _Job(inspector, values), inspector.model.n_features
+    return job.run(lambda backend: job.path_dependent(backend, n_features), _SECONDS_PER_SPLIT)
 
 
 def shap_interaction_values(model: TreeEstimator, X: Any) -> ShapValues:
@@ -161,7 +167,8 @@ def shap_interaction_values(model: TreeEstimator, X: Any) -> ShapValues:
     >>> shap_interaction_values(tree, [[1, 1]]).values.round(9).tolist()
     [[[2.0, 1.0], [1.0, 2.0]]]
     """
-    job = _Job(model, X)
+    inspector = Inspector(model)
+    job = _Job(inspector, inspector.values_of(X))
     n_features = job.model.n_features
 
     def explain(backend: Backend) -> tuple[Array, Float64Array]:
@@ -174,18 +181,17 @@ def shap_interaction_values(model: TreeEstimator, X: Any) -> ShapValues:
 class _Job:
     """A model and the rows to explain. Results are [output column, value, row], and base values."""
 
-    def __init__(self, estimator: TreeEstimator, X: Any) -> None:
-        self.inspector = Inspector(estimator)
-        self.model = self.inspector.model
+    def __init__(self, inspector: Inspector, encoded: Array) -> None:
+        self.inspector, self.model = inspector, inspector.model
         self.model.require_baseline()
-        self._encoded, self._width = self.inspector.values_of(X), explained_columns(self.model)
-        self._n_rows = self._encoded.shape[0]
+        self.encoded, self._width = encoded, explained_columns(self.model)
+        self._n_rows = self.encoded.shape[0]
 
     def run(
         self, explain: Callable[[Backend], tuple[Array, Float64Array]], seconds_per_split: float
     ) -> ShapValues:
         """Call `explain` on the model's device, and arrange its results for users."""
-        model, encoded, estimator = self.model, self._encoded, self.inspector.estimator
+        model, encoded, estimator = self.model, self.encoded, self.inspector.estimator
 
         def arrange(backend: Backend) -> tuple[Array, Array]:
             out, base = explain(backend)
@@ -210,7 +216,7 @@ class _Job:
         for plan, mean in shap_plans(self.model):
             means += mean
             if len(plan.steps):
-                for rows, block in dense_blocks(self._encoded, backend.block_size()):
+                for rows, block in dense_blocks(self.encoded, backend.block_size()):
                     backend.add_shapley(plan, backend.upload(block), out[:, :, rows])
         if self.model.divisor > 1:
             out /= self.model.divisor
@@ -223,7 +229,7 @@ class _Job:
         model, inspector, width = self.model, self.inspector, self._width
         out = backend.xp.zeros((width, model.n_features, self._n_rows))
         other_raw = inspector.raw_scores(background, model.baseline)
-        raw = inspector.raw_scores(self._encoded, model.baseline) if through_link else None
+        raw = inspector.raw_scores(self.encoded, model.baseline) if through_link else None
         groups = (
             group
             for plan, _ in shap_plans(model)
@@ -256,7 +262,7 @@ class _Job:
         step = max(_SLOPES_AT_ONCE // (self._width * GROUP_ROWS), 1) if has_slopes else self._n_rows
         for start in range(0, self._n_rows, step):
             some = range(start, min(start + step, self._n_rows))
-            for rows, block in dense_blocks(self._encoded, backend.block_size(), some):
+            for rows, block in dense_blocks(self.encoded, backend.block_size(), some):
                 yield rows, backend.upload(block)
 
 

@@ -12,10 +12,23 @@ from gputrees.kernels.layout.arrays import Array
 
 
 def node_table(model: TreeEstimator, *, tree: int | None = None, library: Any = "pandas") -> Any:
-    """A row for each node of every tree, or of one, as a "pandas", "polars" or "pyarrow" frame.
+    """List a model's nodes in a data frame, depth first.
 
-    `condition` leads to the node from its `parent`; `feature`, the exact `threshold` and `gain` are
-    of the node's own split. Nodes are numbered depth first.
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model.
+    tree : int, default=None
+        One tree to list, counted from 0. By default, all of them.
+    library : {"pandas", "polars", "pyarrow"}, default="pandas"
+        The kind of frame.
+
+    Returns
+    -------
+    data frame
+        A row for each node. `condition` leads to it from its `parent`. `feature`, the exact
+        `threshold` and `gain` describe its own split. `n_rows`, `weight`, `prediction`, `impurity`
+        and each class's `share_` describe its training rows.
     """
     fitted = fitted_model(model)
     numbers = range(len(fitted.forest)) if tree is None else [tree]

@@ -81,14 +81,27 @@ def to_graphviz(
         The source of the graph, for the `dot` program or `graphviz.Source`.
     """
     view = TreeView(fitted_model(model), tree, max_depth)
-    lines = ["digraph tree {", "node [shape=box, style=rounded];"]
-    for node, parent, _, condition, is_end in view.branches():
-        label = [view.outcome(node), view.size(node), *view.class_lines(node), view.impurity(node)]
+    lines = [
+        "digraph tree {",
+        "node [shape=box, style=rounded, fontname=Helvetica];",
+        "edge [fontname=Helvetica, color=gray60, arrowhead=none];",
+    ]
+    for branch in view.branches():
+        node, parent, _, condition, is_end = branch
+        label = [
+            view.title(branch),
+            view.size(node),
+            view.impurity(node),
+            *view.value_lines(branch),
+        ]
         if is_end and not view.nodes.is_leaf[node]:
             label.append("...")
-        lines.append(f"{node} [label={_quoted(*filter(None, label))}];")
+        style = ', style="rounded,filled", fillcolor=gray92' if is_end else ""
+        lines.append(f"{node} [label={_quoted(*filter(None, label))}{style}];")
         if condition:
-            lines.append(f"{parent} -> {node} [label={_quoted(view.text_of(condition))}];")
+            width = 1 + 7 * view.nodes.weight[node] / view.nodes.weight[0]
+            answer = _quoted(view.text_of(condition))
+            lines.append(f"{parent} -> {node} [label={answer}, penwidth={width:.1f}];")
     return "\n".join([*lines, "}"])
 
 

@@ -16,7 +16,6 @@ from gputrees.text import counted, percent, printable, rounded
 
 _IMPURITY_NAMES = {ENTROPY: "entropy", POISSON: "Poisson deviance", ABSOLUTE: "absolute error"}
 _NOISE = 1e-9  # of a tree's largest value; a smaller one is what rounding left of 0
-
 _MOST_ADDED = 4  # of a shared tree's additions to the raw scores, the largest that a text shows
 
 
@@ -60,6 +59,7 @@ class TreeView:
         shown = np.flatnonzero(~nodes.auxiliary & (nodes.depth <= (self.max_depth or len(nodes))))
         columns = (column[shown].tolist() for column in (nodes.parent, nodes.depth, nodes.is_leaf))
         open_splits: list[int] = []
+        without_gaps = [frozenset[int]()]  # by depth: the features whose missing values went away
         for node, parent, depth, is_leaf in zip(shown.tolist(), *columns, strict=True):
             while len(open_splits) > depth:  # their conditions can hold large bitsets
                 del waiting[open_splits.pop()]
@@ -67,7 +67,12 @@ class TreeView:
             if not is_end:
                 waiting[node] = self._conditions(node)
                 open_splits.append(node)
-            yield Branch(node, parent, depth, next(waiting[parent]), is_end)
+            if condition := next(waiting[parent]):
+                above = without_gaps[depth - 1]
+                if condition.feature in above:
+                    condition = condition._replace(missing=False)
+                without_gaps[depth:] = [above if condition.missing else above | {condition.feature}]
+            yield Branch(node, parent, depth, condition, is_end)
 
     def _conditions(self, node: int) -> Iterator[Condition]:
         """Of a split's children, in order."""
@@ -147,6 +152,17 @@ class TreeView:
         sizes = abs(self.predictions)
         leaves = np.where(sizes > 0, sizes, np.inf)[self.nodes.is_leaf]
         return np.minimum(_NOISE * sizes.max(axis=0), leaves.min(axis=0))
+
+    def title(self, branch: Branch, digits: int = 6) -> str:
+        """The question that a node asks or, where the view ends, its prediction."""
+        if branch.is_end:
+            return f"→ {self.outcome(branch.node, digits)}"
+        return printable(f"{self.model.name_of(int(self.nodes.feature[branch.node]))}?")
+
+    def value_lines(self, branch: Branch, digits: int = 6) -> list[str]:
+        """A node's classes or, if it has none to list, a value that its title does not give."""
+        lines = self.class_lines(branch.node)
+        return lines if lines or branch.is_end else [f"value {self.outcome(branch.node, digits)}"]
 
     def size(self, node: int) -> str:
         """A node's training rows, as text."""

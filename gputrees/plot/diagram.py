@@ -10,7 +10,6 @@ from gputrees.estimators.inspection import fitted_model
 from gputrees.explain.view import Branch, TreeView
 from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.plot.canvas import PLAIN, add_legend, axes, class_colors, matplotlib
-from gputrees.text import printable
 
 _MOST_ENDS, _MOST_ENDS_ACROSS = 200, 8  # a tree with more ends grows from left to right
 _MOST_LEGEND_ENTRIES, _MOST_CONDITION_LINES = 12, 3
@@ -115,19 +114,20 @@ def tree(
 def _label(view: TreeView, branch: Branch, is_narrow: bool) -> _Label:
     node, width = branch.node, 22 if is_narrow else 36
     condition = view.text_of(branch.condition) if branch.condition else ""
-    size, classes = [view.size(node), *filter(None, [view.impurity(node)])], view.class_lines(node)
-    if (classes or not is_narrow) and len(joined := ", ".join(size)) <= width:
+    size, values = (
+        [view.size(node), *filter(None, [view.impurity(node)])],
+        view.value_lines(branch, 4),
+    )
+    if (view.nodes.outputs.are_classes or not is_narrow) and len(
+        joined := ", ".join(size)
+    ) <= width:
         size = [joined]
-    if not is_narrow and 0 < len(joined := ",  ".join(classes)) <= width:
-        classes = [joined]
-    title = f"→ {view.outcome(node, digits=4)}"
-    if not branch.is_end:
-        title = printable(f"{view.model.name_of(int(view.nodes.feature[node]))}?")
-        classes = classes or [f"value {view.outcome(node, digits=4)}"]
+    if not is_narrow and 0 < len(joined := ",  ".join(values)) <= width:
+        values = [joined]
     return _Label(
         textwrap.wrap(condition, width + 2, max_lines=_MOST_CONDITION_LINES, placeholder=" …"),
-        _shortened(title, width),
-        [_shortened(line, width + 4) for line in (*size, *classes)],
+        _shortened(view.title(branch, 4), width),
+        [_shortened(line, width + 4) for line in (*size, *values)],
     )
 
 

@@ -29,10 +29,28 @@ def decision_regions(
     features: Sequence[Any] | None = None,
     ax: Any = None,
 ) -> Any:
-    """The prediction over two columns, given by name or position; with `y`, the rows too.
+    """Draw the model's prediction over two columns, as colours.
 
-    Any other columns keep the values that they have in the rows of `X`, and the picture shows the
-    mean prediction, or mean probability, over those rows.
+    If the model has other columns, each point shows the mean prediction or probability over 50 to
+    1,000 of the rows, each with its own values in those columns. The title says so.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, forest, booster or imported model, with one output.
+    X : table of shape (n_samples, n_features)
+        Rows that set the range of the picture, and give the values of the other columns.
+    y : array-like of shape (n_samples,), default=None
+        Their true targets. If given, up to 5,000 of the rows are drawn as dots.
+    features : pair of str or int, default=None
+        The columns across and up, by name or position. By default, the two most important.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default, a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     surface = _Surface(model, X, features, 2)
     n_steps = 300 if surface.model.n_features == 2 else 100
@@ -65,7 +83,7 @@ def decision_regions(
     else:
         drawn = ax.pcolormesh(across, up, predicted[:, :, 0], **mesh)
         ax.scatter(*points.T, c=targets, norm=drawn.norm, **dots)
-        ax.figure.colorbar(drawn, ax=ax, label="prediction")
+        ax.figure.colorbar(drawn, ax=ax, label=surface.quantity)
     surface.annotate(ax)
     return ax
 
@@ -73,9 +91,28 @@ def decision_regions(
 def regression_fit(
     model: TreeEstimator, X: Any, y: Any = None, *, feature: Any = None, ax: Any = None
 ) -> Any:
-    """The prediction along one column, given by name or position; with `y`, the rows too.
+    """Draw a regressor's prediction along one column, as a line.
 
-    Any other columns are averaged over, as in `decision_regions`.
+    Any other columns are averaged over, as in `decision_regions`. A model of several quantiles gets
+    a line for each.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted regressor with one output.
+    X : table of shape (n_samples, n_features)
+        Rows that set the range of the picture, and give the values of the other columns.
+    y : array-like of shape (n_samples,), default=None
+        Their true targets. If given, up to 5,000 of the rows are drawn as dots.
+    feature : str or int, default=None
+        The column, by name or position. By default, the most important.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default, a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     surface = _Surface(model, X, None if feature is None else [feature], 1)
     if surface.model.classes:
@@ -83,8 +120,10 @@ def regression_fit(
     grid, ax = surface.grid(surface.features[0], 2000), axes(ax)
     points, targets = surface.points(y)
     ax.scatter(points[:, 0], targets, s=10, color="0.6", linewidths=0)
-    ax.plot(grid, surface.predict([grid])[:, 0], drawstyle="steps-mid", linewidth=1.8)
-    ax.set_ylabel("prediction" if y is None else "target and prediction")
+    lines = ax.plot(grid, surface.predict([grid]), drawstyle="steps-mid", linewidth=1.8)
+    if len(lines) > 1:
+        add_legend(ax, lines, [f"quantile {quantile:g}" for quantile in surface.model.quantiles])
+    ax.set_ylabel(surface.quantity if y is None else "target and prediction")
     surface.annotate(ax)
     return ax
 
@@ -96,9 +135,17 @@ class _Surface:
         self._inspector = Inspector(estimator)
         self.model = model = self._inspector.model
         model.require_baseline()
-        if model.n_outputs > 1 or len(model.quantiles) > 1:
-            raise ValueError("A model with several outputs or quantiles cannot be drawn.")
-        if features is None:
+        if model.n_outputs > 1:
+            raise ValueError("A model with several outputs cannot be drawn.")
+        if len(model.quantiles) > 1 and count > 1:
+            raise ValueError("Several quantiles cannot be drawn as colours. Use regression_fit.")
+        if features is None and model.n_features == count:
+            features = range(count)
+        elif features is None:
+            if model.scores_anomalies:
+                raise ValueError(
+                    "An isolation forest has no importances. Name the columns to draw."
+                )
             features = sorted(np.argsort(-estimator.feature_importances_, kind="stable")[:count])
         found = list(map(model.find_feature, features))
         self.features = [feature for feature in dict.fromkeys(found) if feature is not None]
@@ -107,6 +154,7 @@ class _Surface:
         self._values = encode(estimator, X)
         self._rows = np.random.default_rng(0).permutation(len(self._values))
         self._n_averaged = 1
+        self.quantity = "anomaly score" if model.scores_anomalies else "prediction"
 
     def grid(self, feature: int, n_steps: int) -> Float64Array:
         """Every category, or even steps over the rows' values."""

@@ -200,7 +200,7 @@ def test_ordered_categories_are_shown_by_name():
 def test_rounding_noise_is_shown_as_zero():
     X, y = noisy_table(200, 2, 0)
     booster = gputrees.HistGradientBoostingRegressor(max_iter=1).fit(X, y)
-    assert '0 [label="+0\\n200 rows"]' in to_graphviz(booster)
+    assert '\\n200 rows\\nvalue +0"]' in to_graphviz(booster)
 
 
 def test_scores_by_trees_take_a_scorer():
@@ -208,3 +208,13 @@ def test_scores_by_trees_take_a_scorer():
     booster = gputrees.HistGradientBoostingClassifier(max_iter=3).fit(X, y)
     expected = [-log_loss(y, stage) for stage in booster.staged_predict_proba(X)]
     np.testing.assert_allclose(scores_by_trees(booster, X, y, scoring="neg_log_loss"), expected)
+
+
+def test_missing_values_are_not_mentioned_where_none_can_arrive():
+    x = np.r_[np.arange(8.0), [np.nan] * 20][:, None]
+    text = to_text(gputrees.DecisionTreeClassifier().fit(x, [0] * 3 + [1] * 5 + [2] * 20))
+    assert text.splitlines()[:3] == [
+        "x0 is not missing",
+        "|   x0 <= 2.5: 0 (3 rows)",
+        "|   x0 > 2.5: 1 (5 rows)",
+    ]
