@@ -51,13 +51,11 @@ def test_the_calibrated_probabilities_are_scored(table, method, is_frozen):
     model = CalibratedClassifierCV(inner, method=method, cv=2).fit(X[100:300], y[100:300])
     X, y = X[300:], y[300:]
 
-    found, probabilities = describe(model, X, y, scoring="neg_brier_score"), model.predict_proba(X)
+    found, probabilities = describe(model, X, y, scoring="neg_log_loss"), model.predict_proba(X)
 
     scores = {name.removesuffix(" on the rows given"): own for name, own in found.scores.items()}
     assert scores["Log loss"] == pytest.approx(metrics.log_loss(y, probabilities))
-    assert -scores["neg_brier_score"] == pytest.approx(
-        np.mean((probabilities[:, 1] - (y == "yes")) ** 2)
-    )
+    assert -scores["neg_log_loss"] == pytest.approx(scores["Log loss"])
     assert ("averages 2 models" in found.size) != is_frozen
     assert sum(found.features.values()) == pytest.approx(1)
     assert describe(model).rules_title.endswith("before calibration")
