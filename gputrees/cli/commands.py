@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,9 @@ from gputrees.cli.benchmark import bench
 from gputrees.cli.options import (
     Data,
     Device,
+    Keep,
     Model,
+    Output,
     Rounds,
     Target,
     reads_a_table,
@@ -30,6 +32,7 @@ from gputrees.cli.reading.datasets import (
     read_for_scoring,
 )
 from gputrees.cli.reading.raw_table import ReadOptions
+from gputrees.cli.shap_table import shap_columns
 from gputrees.cli.train import train
 from gputrees.kernels.host.threads import thread_count
 from gputrees.storage.files import atomic_write
@@ -49,15 +52,11 @@ app.command()(train)
 def predict(
     model: Model,
     data: Data,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file.")
-    ] = None,
+    output: Output = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
-    keep: Annotated[
-        list[str] | None, typer.Option(help="A column to copy, such as an ID; repeatable.")
-    ] = None,
+    keep: Keep = None,
     rounds: Rounds = None,
     device: Device = "auto",
     *,
@@ -80,6 +79,49 @@ def predict(
         by_class = estimator.predict_proba(X, **arguments).T
         for label, values in zip(estimator.classes_, by_class, strict=True):
             columns.append(pl.Series(f"probability_{label}", values))
+    _write_columns(columns, output)
+
+
+@app.command()
+@reads_a_table
+def explain(
+    model: Model,
+    data: Data,
+    output: Output = None,
+    background: Annotated[
+        Path | None, typer.Option(help="Rows to compare with, in place of the training rows.")
+    ] = None,
+    explained: Annotated[
+        Literal["raw", "probability", "prediction"],
+        typer.Option(help="What the values add up to. A booster's probability needs --background."),
+    ] = "raw",
+    interactions: Annotated[
+        bool, typer.Option("--interactions", help="Divide the values among pairs of columns.")
+    ] = False,
+    keep: Keep = None,
+    device: Device = "auto",
+    *,
+    options: ReadOptions,
+) -> None:
+    """Write SHAP values: how much each column moved each row's prediction."""
+    check_output(output, model, data, *filter(None, [background]))
+    if interactions and (background or explained != "raw"):
+        raise ValueError("--interactions takes neither --background nor --explained.")
+    estimator = _open(model, device)
+    table, X, arguments = read_for_prediction(estimator, data, options)
+    kept = [table.frame[table.find(name)] for name in keep or ()]
+    others = read_for_prediction(estimator, background, options)[1] if background else None
+    if "offset" in arguments:
+        note("The values explain the prediction at an offset of 0.")
+        estimator = estimator.with_offset(0)
+    if interactions:
+        found = gputrees.explain.shap_interaction_values(estimator, X)
+    else:
+        found = gputrees.explain.shap_values(estimator, X, background=others, output=explained)
+    _write_columns(shap_columns(found, kept), output)
+
+
+def _write_columns(columns: list[pl.Series], output: Path | None) -> None:
     if len({column.name for column in columns}) < len(columns):
         raise ValueError("--keep names a column twice, or one that the output already has.")
     write_table(pl.DataFrame(columns), output)

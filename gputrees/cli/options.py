@@ -18,6 +18,12 @@ Target = Annotated[
     str | None, typer.Option(help="The column of true values, if not as in `train`.")
 ]
 Rounds = Annotated[int | None, typer.Option(help="Use only a booster's first rounds.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file.")
+]
+Keep = Annotated[
+    list[str] | None, typer.Option(help="A column to copy, such as an ID; repeatable.")
+]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 TaskOption = Annotated[
     Task, typer.Option(help="auto: classes, unless it has fractions or over 20 numbers.")

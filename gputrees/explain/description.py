@@ -166,7 +166,7 @@ def describe(
     scores: dict[str, list[Score | None]] = {}
     if importances is None:
         importances = anomaly_importances(inspector, evidence)
-        scores[_GIVEN] = [evidence and share_of_anomalies(evidence)]
+        scores[_GIVEN] = [share_of_anomalies(evidence)] if evidence else []
     elif not inspector.is_calibrated:
         scores[_FLATTERED] = [training_score(fitted)]
         scores["of trees on the rows that they did not see"] = [out_of_bag_score(inspector)]

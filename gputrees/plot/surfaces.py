@@ -79,7 +79,8 @@ def decision_regions(
             )
         ax.scatter(*points.T, c=np.vstack([colors, [0, 0, 0, 1]])[targets.astype(int)], **dots)
         if len(classes) <= _MOST_LABELS:
-            add_legend(ax, [matplotlib("patches").Patch(color=color) for color in colors], classes)
+            patches = [matplotlib("patches").Patch(color=color) for color in colors]
+            add_legend(ax, patches, classes, loc="upper right")  # "best" would search the mesh
     else:
         drawn = ax.pcolormesh(across, up, predicted[:, :, 0], **mesh)
         ax.scatter(*points.T, c=targets, norm=drawn.norm, **dots)
