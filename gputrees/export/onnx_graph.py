@@ -23,7 +23,7 @@ Vector = Callable[[Any], str]
 
 def add_trees(graph: "Graph", model: FittedModel, vectors: list[Vector] | None) -> str:
     """[row, output column]: the raw scores. Without `vectors`, it reads the graph's inputs."""
-    model.require_baseline()
+    model.refuse_init()
     columns = describe_columns(model)
     if not vectors and len(set(model.feature_names)) < model.n_features:
         raise ValueError("ONNX cannot have two inputs of one name. Rename the columns.")
@@ -36,7 +36,17 @@ def add_trees(graph: "Graph", model: FittedModel, vectors: list[Vector] | None) 
         rounded = graph.add("Cast", values, to=graph.type_code(np.float32))
         is_missing = graph.add("Equal", rounded, np.float32(model.missing_value))
         values = graph.add("Where", is_missing, np.nan, values)
-    return _raw_scores(graph, model, values)
+    raw = _raw_scores(graph, model, values)
+    return graph.add("Add", raw, _offsets(graph, model)) if model.needs_offset else raw
+
+
+def _offsets(graph: "Graph", model: FittedModel) -> str:
+    """[row, output column], from an input in the shape of the raw scores."""
+    if graph.has_input("offset"):
+        raise ValueError("ONNX needs the name 'offset' for the offsets. Rename that column.")
+    if model.forest.n_columns > 1:
+        return graph.input("offset", np.float64, model.forest.n_columns)
+    return graph.add("Unsqueeze", graph.input("offset", np.float64), np.array([1]))
 
 
 def add_outputs(graph: "Graph", model: FittedModel, raw: str) -> None:
@@ -72,6 +82,10 @@ class Graph:
         if self._input_types.setdefault(name, np.dtype(dtype)) != dtype:
             raise ValueError(f"ONNX cannot read column {name!r} as two types, as this model does.")
         return name
+
+    def has_input(self, name: str) -> bool:
+        """Whether one of this name is declared."""
+        return name in self._input_types
 
     def vector(self, name: str) -> Vector:
         """An input that is declared once its type is known."""

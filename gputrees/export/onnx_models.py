@@ -32,6 +32,7 @@ def to_onnx(model: Any) -> Any:
         If every column holds plain numbers, its input is the matrix `X`. Otherwise it has a vector
         for each column, under that column's name. A pipeline has the matrix if it was fitted on an
         array, and otherwise a vector for each column that it uses. Missing text is given as "".
+        A booster that was fitted with offsets also takes `offset`, in the shape of its raw scores.
         The outputs are `label` and `probabilities`, numbered if there are several, or `prediction`.
     """
     graph, metadata = Graph(), {}

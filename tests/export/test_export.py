@@ -198,3 +198,27 @@ def test_a_fractional_category_matches_in_either_float():
     for fitted, given in ((X.astype("f4"), X), (X, X.astype("f4").astype(float))):
         tree = gputrees.DecisionTreeRegressor(categorical_features=[0]).fit(fitted, range(3))
         assert in_onnx(tree, {"x0": given[:, 0]})[0].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_onnx_takes_offsets_and_the_others_a_constant_one(n_classes):
+    X, y = noisy_table(300, 3, n_classes or 4)
+    offset = np.random.default_rng(0).normal(size=(300, 3) if n_classes > 2 else 300)
+    kind = getattr(gputrees, f"HistGradientBoosting{'Classifier' if n_classes else 'Regressor'}")
+    model = kind("log_loss" if n_classes else "tweedie", max_iter=3).fit(X, y, offset=offset)
+    expected = (model.predict_proba if n_classes else model.predict)(X, offset=offset)
+    np.testing.assert_allclose(in_onnx(model, {"X": X, "offset": offset})[-1], expected, rtol=1e-12)
+    for export in (to_treelite, to_sklearn):
+        with pytest.raises(ValueError, match="with_offset"):
+            export(model)
+    constant = model.with_offset(0.5)
+    assert_treelite_agrees(constant, X)
+    np.testing.assert_allclose(outputs_of(to_sklearn(constant), X), outputs_of(constant, X))
+
+
+def test_exports_of_a_ranker_give_its_scores():
+    X, y = noisy_table(300, 3, 3)
+    model = gputrees.HistGradientBoostingRanker(max_iter=3).fit(X, y, qid=np.arange(300) % 20)
+    assert_onnx_agrees(model, X, {"X": X})
+    assert_treelite_agrees(model, X)
+    np.testing.assert_allclose(to_sklearn(model).predict(X), model.predict(X), atol=1e-14)
