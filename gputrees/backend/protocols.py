@@ -14,7 +14,7 @@ from gputrees.kernels.layout.arrays import (
     ValueArray,
 )
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
-from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
+from gputrees.kernels.layout.boosting import BoostingContext, Groups, LossInputs, RowLeaves
 from gputrees.kernels.layout.forest import ForestContext, RowSampling
 from gputrees.kernels.layout.level_wise import LevelSplits, ScoredRows
 from gputrees.kernels.layout.ranking import Queries
@@ -95,6 +95,44 @@ class MultiRoundBuilder(Protocol):
         """
 
 
+@runtime_checkable
+class LeafListingBuilder(Protocol):
+    """A `BoostingBuilder` that can tell the rows' leaves sooner than prediction would."""
+
+    def grow_round_with_leaves(self, round_: int) -> tuple[list[Tree], list[RowLeaves]]:
+        """As `grow_round`, if every row is in every tree and none is pruned. No score changes."""
+
+
+class LeafKernels(Losses, Protocol):
+    """Passes over the rows, for leaves whose values do not come from histograms.
+
+    They read the training rows' log-sum-exp as it is, and adding to all columns updates it.
+    """
+
+    def update_log_sum_exp(self, scores: LossInputs) -> None:
+        """From the present raw scores, if the loss is a softmax."""
+
+    def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
+        """Write `out[0, tree, row]`: the sum of `directions[tree, column]` times the gradients.
+
+        `out[1, tree, row]` is the sum of the hessians. Returns the largest weighted magnitudes, as
+        [column, gradient or hessian]. That and `directions` are on the host.
+        """
+
+    def sum_leaves(
+        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, most: float, n: int
+    ) -> Int64Array:
+        """[column, each of `n` nodes, gradient or hessian]: the sums of its rows' `leaf_terms`.
+
+        `weights[row]` replace those of the scores. The result and `scales` are on the host.
+        """
+
+    def add_leaves(
+        self, scores: LossInputs, nodes: Int64Array, values: Float64Array, first_column: int
+    ) -> None:
+        """Add the host's `values[index, nodes[row]]` to `scores.raw[first_column + index, row]`."""
+
+
 class Shard(Losses, Protocol):
     """Some of a cluster's training rows. Arguments and results are on the host.
 
@@ -170,6 +208,18 @@ class Backend(Protocol):
         self, boost: BoostingContext, scores: LossInputs, may_update: bool
     ) -> BoostingBuilder:
         """`may_update` says that every row is in every tree, and that its leaves are final."""
+
+    def start_leaves(self, boost: BoostingContext, scores: LossInputs) -> LeafKernels:
+        """For the training rows."""
+
+    def select_in_groups(
+        self, groups: Groups, values: Float64Array, weights: Int64Array, ranks: Int64Array
+    ) -> Float64Array:
+        """For each of `ranks[group]`, the least value at which the running weight reaches it.
+
+        Ranks do not fall, and are from 1 to the group's weight. They and the result are on the
+        host. `weights[row]` is empty if every row weighs 1.
+        """
 
     def start_shard(self, boost: BoostingContext, scores: LossInputs) -> Shard:
         """Hold one worker's rows for a fit on a cluster."""

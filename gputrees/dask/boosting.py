@@ -10,7 +10,6 @@ from gputrees.backend.selection import DeviceRequest, host_backend
 from gputrees.dask.shards import Shards
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import count_weighted
-from gputrees.kernels.host import tree_passes
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import without_rows
 from gputrees.kernels.layout.trees import Tree, join_trees
@@ -100,19 +99,29 @@ class ClusterRounds(Rounds):
         return raw
 
     def _grow_round(self, round_: int) -> list[Tree]:
-        grow_round = super()._grow_round
-        return self._retried(lambda: grow_round(round_))
+        grow_round, n_earlier = super()._grow_round, len(self._trees)
+
+        def attempt() -> list[Tree]:
+            del self._trees[n_earlier:]  # shared trees join the scores in the middle of a round
+            return grow_round(round_)
+
+        return self._retried(attempt)
+
+    def _sketch(self, directions: Float64Array) -> Float64Array:
+        return np.max(self._ask([("sketch", (directions,))]), axis=0)
+
+    def _sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
+        return np.sum(self._ask([("sum_leaves", (number, tree, scales, most))]), axis=0)
 
     def _grow_trees(self, round_: int) -> list[Tree]:
         return self._grower.grow_round(round_)
 
     def _best_steps(self, number: int, tree: Tree) -> Float64Array:
-        leaf_numbers = np.flatnonzero(tree_passes.list_depth_first(tree.splits) < 0)
-        largest = np.max(self._ask([("order_derivatives", (number, tree, leaf_numbers))]), axis=0)
+        largest = np.max(self._ask([("order_derivatives", (number, tree))]), axis=0)
         n_rows = int(tree.leaf_values["weight"].sum())
         exponents = [summing_exponent(n_rows, magnitude) for magnitude in largest.tolist()]
         sums = np.sum(self._ask([("sum_derivatives", (exponents,))]), axis=0)
-        return self._newton_steps(*np.ldexp(sums, -np.array(exponents)[:, None]))
+        return self._friedman_steps(*np.ldexp(sums, -np.array(exponents)[:, None]))
 
     def _add_to_scores(self, trees: list[Tree]) -> None:
         self._trees += trees

@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import get_worker
 
+from gputrees.backend.protocols import Losses
 from gputrees.backend.selection import DeviceRequest, host_backend, open_backend
 from gputrees.dask.tasks import dense, on_worker
 from gputrees.data.binning import BinnedTable
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
+from gputrees.kernels.layout.boosting import RowLeaves
 from gputrees.kernels.layout.trees import Tree, Trees
+from gputrees.model.forest import tree_in
 from gputrees.training.boosting.level_wise import Call
 from gputrees.training.boosting.line_search import group_rows, integer_sums
-from gputrees.training.boosting.local import ScoredDataset
-from gputrees.training.boosting.rounds import BoostingInputs, new_context
+from gputrees.training.boosting.rounds import BoostingInputs, for_leaves, new_context
+from gputrees.training.boosting.scored_dataset import ScoredDataset
 
 
 class ShardPlan(NamedTuple):
@@ -56,7 +59,14 @@ class WorkerShard:
             context = new_context(
                 backend, inputs.params, table.on(backend), n_categories, plan.n_weighted
             )
-            self._shard = backend.start_shard(context, scores)
+            self._datasets[0] = training = self._datasets[0]._replace(scores=scores)
+            self._grown_on = training.for_growing(backend, inputs.params)
+            self._shard = backend.start_shard(context, self._grown_on)
+            self._losses: Losses = self._shard
+            if inputs.params.objective.n_shared_trees:
+                context = for_leaves(context, inputs.params.objective)
+                self._losses = self._leaf_kernels = backend.start_leaves(context, scores)
+        self._summed_leaves: RowLeaves | None = None  # in the shared tree that will be added next
 
     def serve(self, number: int, calls: bytes) -> Any:
         """Make each call, here or on the backend's shard, and return the last result."""
@@ -75,12 +85,30 @@ class WorkerShard:
 
     def add_trees(self, trees: Trees) -> None:
         """Add their leaves to the raw scores of every dataset."""
-        for dataset in self._datasets:
-            dataset.add_trees(self._backend, trees)
+        leaves, self._summed_leaves = self._summed_leaves, None
+        for index, dataset in enumerate(self._datasets):
+            if leaves is None:
+                dataset.add_trees(self._backend, trees)
+            else:
+                tree = tree_in(trees, 0)
+                leaves = dataset.leaves_in(self._backend, tree) if index else leaves
+                dataset.add_leaves(self._leaf_kernels, tree, leaves)
+
+    def sketch(self, directions: Float64Array) -> Float64Array:
+        """As `LeafKernels.sketch_gradients`, for the shared trees of the next round."""
+        self._leaf_kernels.update_log_sum_exp(self._datasets[0].scores)
+        return self._leaf_kernels.sketch_gradients(directions, self._grown_on.custom)
+
+    def sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
+        """[column, leaf, gradient or hessian], over the sampled rows of a shared tree."""
+        self._summed_leaves = leaves = self._datasets[0].leaves_in(self._backend, tree)
+        weights = self._shard.derivatives(number)[2]
+        sums = self._leaf_kernels.sum_leaves(leaves.nodes, weights, scales, most, leaves.n_nodes)
+        return sums[:, leaves.numbers]
 
     def losses(self) -> list[float]:
         """The weighted sum of each dataset's losses."""
-        return [float(self._shard.partial_losses(data.scores).sum()) for data in self._datasets]
+        return [float(self._losses.partial_losses(data.scores).sum()) for data in self._datasets]
 
     def raw_scores(self, index: int, rows: Int64Array | None) -> tuple[Int64Array, Float64Array]:
         """Which of a dataset's `rows`, or of all its rows, are here, and their raw scores."""
@@ -90,13 +118,13 @@ class WorkerShard:
         found = np.flatnonzero(own.searchsorted(rows) < own.searchsorted(rows, "right"))
         return found, dataset.raw_scores(self._backend, own.searchsorted(rows[found]))
 
-    def order_derivatives(self, number: int, tree: Tree, leaf_numbers: Int64Array) -> list[float]:
+    def order_derivatives(self, number: int, tree: Tree) -> list[float]:
         """Order the sampled rows' gradients and hessians by leaf. Returns the largest of each."""
         backend, (*derivatives, weights) = self._backend, self._shard.derivatives(number)
         rows = backend.xp.flatnonzero(weights)
-        leaves = self._datasets[0].leaves_in(backend, tree) if len(weights) else rows
-        counts = np.bincount(backend.download(leaves[rows]), minlength=leaf_numbers[-1] + 1)
-        order, self._bounds = group_rows(leaves, counts[leaf_numbers], rows)
+        leaves = self._datasets[0].leaves_in(backend, tree)
+        counts = np.bincount(backend.download(leaves.nodes[rows]), minlength=leaves.n_nodes)
+        order, self._bounds = group_rows(leaves, counts[leaves.numbers], rows)
         self._ordered = [values[order] for values in derivatives]
         return [float(abs(values).max()) if len(values) else 0.0 for values in self._ordered]
 

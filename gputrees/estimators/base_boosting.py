@@ -163,7 +163,15 @@ class BaseBoosting(TreeEstimator):
         n_new_trees = (loop_params.n_rounds - n_kept) * objective.n_trees
         seconds = n_new_trees * np.prod(data.values.shape, dtype=float) * _SECONDS_PER_VALUE
         request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(data.values))
+        if objective.n_columns > 1:
+            inputs = self._with_strategy(inputs, request, loop_params.n_rounds)
         executor_of(inputs.datasets[0].values).run_rounds(request, inputs, train)
+
+    def _with_strategy(
+        self, inputs: BoostingInputs, request: DeviceRequest, n_rounds: int
+    ) -> BoostingInputs:
+        """A subclass may let its trees serve all the columns of the raw scores."""
+        return inputs
 
     def _keep(self, fit: BoostingFit) -> None:
         """Make the rounds so far the fitted model."""

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
+from gputrees.backend.selection import DeviceRequest
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import BYTE_BINS
 from gputrees.data.dataset import Dataset
@@ -21,6 +22,7 @@ from gputrees.estimators.base_boosting import (
 from gputrees.estimators.callbacks import BoosterCallbacks
 from gputrees.estimators.eval_sets import TRAINING, VALIDATION, Rows, named_sets
 from gputrees.estimators.metrics import eval_metrics, scoring_metric
+from gputrees.estimators.multi_strategy import with_strategy
 from gputrees.estimators.parameters import (
     BOOSTED_CLASSIFIER_CONSTRAINTS,
     BOOSTED_REGRESSOR_CONSTRAINTS,
@@ -38,7 +40,7 @@ from gputrees.training.boosting.early_stopping import hold_out
 from gputrees.training.boosting.evaluation import LOSS
 from gputrees.training.boosting.loop import History, Listener, LoopParams
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.rounds import BoostingParams
+from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams
 
 _ROWS_WORTH_STOPPING_EARLY = 10_000
 _MOST_GROUP_FLAGS = 2**30
@@ -153,6 +155,14 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
             return params
         stopping = self._stopping_params(self.tol, has_scorer=first is not LOSS)
         return params._replace(records_scores=True, stopping=stopping)
+
+    def _with_strategy(
+        self, inputs: BoostingInputs, request: DeviceRequest, n_rounds: int
+    ) -> BoostingInputs:
+        inputs = with_strategy(self.multi_strategy, inputs, request, n_rounds)
+        self._objective = inputs.params.objective
+        self.n_trees_per_iteration_ = self._objective.n_trees
+        return inputs
 
     def _keep_history(self, history: History) -> None:
         super()._keep_history(history)
@@ -331,6 +341,7 @@ class HistGradientBoostingClassifier(MultiLabelBooster, _HistBoosting):
         subsample: float = 1.0,
         colsample_bytree: float = 1.0,
         split_randomness: float = 0.0,
+        multi_strategy: str = "auto",
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         device: str | list[str] = "auto",
@@ -375,6 +386,7 @@ class HistGradientBoostingRegressor(MultiOutputBooster, _HistBoosting):
         subsample: float = 1.0,
         colsample_bytree: float = 1.0,
         split_randomness: float = 0.0,
+        multi_strategy: str = "auto",
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         device: str | list[str] = "auto",

@@ -110,6 +110,7 @@ HIST_CONSTRAINTS = {
     "min_child_weight": [_NOT_NEGATIVE],
     "colsample_bytree": [_PROPORTION],
     "split_randomness": [Interval(Real, 0.0, 1000.0, closed="both")],
+    "multi_strategy": [StrOptions({"auto", "one_output_per_tree", "multi_output_tree"})],
 }
 CLASSIC_CONSTRAINTS = {
     **_BOOSTING_CONSTRAINTS,

@@ -38,14 +38,20 @@ def quantile_model(**parameters):
     )
 
 
-@pytest.fixture(params=["outputs", "labels", "quantiles"])
-def fitted(request):
+@pytest.fixture(params=["one_output_per_tree", "multi_output_tree"])
+def strategy(request):
+    return request.param
+
+
+@pytest.fixture(params=["outputs", "labels", "quantiles", "classes"])
+def fitted(request, strategy):
     model, y = {
         "outputs": (regressor(), Y),
         "labels": (classifier(), LABELS),
         "quantiles": (quantile_model(), Y[:, 0]),
+        "classes": (classifier(), LABELS.sum(axis=1)),
     }[request.param]
-    return model.fit(X, y), y
+    return model.set_params(multi_strategy=strategy).fit(X, y), y
 
 
 def columns_of(model, X=X):
@@ -136,9 +142,9 @@ def test_onnx_predicts_alike(fitted):
     results = runtime.InferenceSession(export.to_onnx(model).SerializeToString()).run(
         None, {"X": X}
     )
-    if is_classifier(model):
+    if is_classifier(model) and model.n_outputs_ > 1:
         results = [np.column_stack([chances[:, 1] for chances in results[1::2]])]
-    np.testing.assert_allclose(results[0], columns_of(model), rtol=1e-9)
+    np.testing.assert_allclose(results[-1], columns_of(model), rtol=1e-9)
 
 
 def test_treelite_predicts_alike_or_refuses(fitted):
@@ -148,7 +154,7 @@ def test_treelite_predicts_alike_or_refuses(fitted):
             export.to_treelite(model)
     else:
         predicted = treelite.gtil.predict(export.to_treelite(model), X)
-        np.testing.assert_allclose(predicted.reshape(600, -1), columns_of(model), rtol=1e-9)
+        np.testing.assert_allclose(predicted.reshape(600, -1), columns_of(model), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

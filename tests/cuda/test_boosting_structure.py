@@ -20,8 +20,8 @@ from gputrees.kernels.cuda.boosting import builder, rows, shard, workspace
 from gputrees.kernels.cuda.boosting.state import NEEDS_NODES, NEEDS_STORAGE
 from gputrees.kernels.cuda.compiler import DeviceLimits, Kernel
 from gputrees.training.boosting.level_wise import LevelWiseGrower
-from gputrees.training.boosting.local import ScoredDataset
 from gputrees.training.boosting.precision import Precision
+from gputrees.training.boosting.scored_dataset import ScoredDataset
 from tests.support.assertions import assert_devices_agree
 from tests.support.datasets import noisy_table
 

@@ -9,8 +9,9 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.binning import dense as dense_binning
 from gputrees.kernels.cpu.binning import sparse as sparse_binning
-from gputrees.kernels.cpu.boosting import ranking
+from gputrees.kernels.cpu.boosting import ranking, selection
 from gputrees.kernels.cpu.boosting.builder import CpuBoostingBuilder
+from gputrees.kernels.cpu.boosting.leaves import CpuLeafKernels
 from gputrees.kernels.cpu.boosting.shard import CpuShard
 from gputrees.kernels.cpu.forest.bootstrap import count_draws
 from gputrees.kernels.cpu.forest.builder import TYPICAL_DEPTH, CpuForestBuilder
@@ -22,7 +23,7 @@ from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Array, Float64Array, ValueArray, ceil_div
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
-from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
+from gputrees.kernels.layout.boosting import BoostingContext, Groups, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.permutation import Permutations
 from gputrees.kernels.layout.ranking import Queries
@@ -128,6 +129,14 @@ class CpuBackend:
         self, boost: BoostingContext, scores: LossInputs, may_update: bool
     ) -> CpuBoostingBuilder:
         return CpuBoostingBuilder(boost, scores, may_update, self._workers)
+
+    def start_leaves(self, boost: BoostingContext, scores: LossInputs) -> CpuLeafKernels:
+        return CpuLeafKernels(boost, scores, self._workers)
+
+    def select_in_groups(
+        self, groups: Groups, values: Array, weights: Array, ranks: Array
+    ) -> Array:
+        return selection.select_in_groups(groups, values, weights, ranks, self._workers)
 
     def start_shard(self, boost: BoostingContext, scores: LossInputs) -> CpuShard:
         return CpuShard(boost, scores, self._workers)

@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import binning
-from gputrees.kernels.cuda.boosting import ranking
+from gputrees.kernels.cuda.boosting import leaves, ranking
 from gputrees.kernels.cuda.boosting.builder import CudaBoostingBuilder
 from gputrees.kernels.cuda.boosting.shard import CudaShard
 from gputrees.kernels.cuda.compiler import Records
@@ -26,7 +26,7 @@ from gputrees.kernels.cuda.streams import CallerStreams, on_growth_stream
 from gputrees.kernels.cuda.transfers import copy_to_device, copy_to_host, upload_ahead
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, ValueArray, ceil_div
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
-from gputrees.kernels.layout.boosting import BoostingContext, LossInputs
+from gputrees.kernels.layout.boosting import BoostingContext, Groups, LossInputs
 from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
 from gputrees.kernels.layout.ranking import Queries
 from gputrees.kernels.layout.trees import Trees
@@ -157,6 +157,14 @@ class CudaBackend:
         self, boost: BoostingContext, scores: LossInputs, may_update: bool
     ) -> CudaBoostingBuilder:
         return CudaBoostingBuilder(boost, scores, may_update)
+
+    def start_leaves(self, boost: BoostingContext, scores: LossInputs) -> leaves.CudaLeafKernels:
+        return leaves.CudaLeafKernels(boost, scores)
+
+    def select_in_groups(
+        self, groups: Groups, values: Array, weights: Array, ranks: Array
+    ) -> Array:
+        return leaves.select_in_groups(groups, values, weights, ranks)
 
     def start_shard(self, boost: BoostingContext, scores: LossInputs) -> CudaShard:
         return CudaShard(boost, scores)

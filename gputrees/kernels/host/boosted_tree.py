@@ -43,6 +43,17 @@ def compact_trees(boost: BoostingContext, finished: FinishedTrees, first_column:
     ]
 
 
+def leaf_numbers(nodes: RecordArray) -> Int64Array:
+    """The indices of a grown tree's leaves, from left to right."""
+    scratch = np.empty((2, len(nodes)), np.int64)
+    return scratch[1, : _list_nodes(nodes, scratch) : 2]
+
+
+@cpu_kernel
+def _list_nodes(nodes: RecordArray, scratch: Int64Array) -> int:
+    return _left_to_right(nodes, scratch[0], scratch[1])
+
+
 @cpu_kernel
 def _compact_trees(
     boost: BoostingContext,

@@ -52,7 +52,7 @@ class NewtonParams(NamedTuple):
     """What a booster adds to `TreeParams`."""
 
     loss: int
-    n_trees: int  # that grow together: one for each output column
+    n_trees: int  # that grow together: one for each output column, or the shared trees
     learning_rate: float
     l1: float
     l2: float
@@ -99,10 +99,29 @@ class LossInputs(NamedTuple):
     weights: Float64Array  # [row]; empty if rows weigh the same
     raw: Float64Array  # [output column, row]: the baseline plus the leaves so far
     log_sum_exp: Float64Array  # [row]: the logarithm of the sum of exp(raw), for SOFTMAX
-    custom: Float64Array  # [gradient or hessian, output column, row], for CUSTOM
+    custom: Float64Array  # [gradient or hessian, tree of a round, row], for CUSTOM
     parameter: Float64Array  # [output column]: a quantile, HUBER's width or TWEEDIE's power
     column_factors: Float64Array  # [output column]: of its part of the loss that is reported
     row_numbers: Int64Array  # in the whole table; empty if these rows are the whole table
+
+
+class RowLeaves(NamedTuple):
+    """Where some rows end in one tree, whose nodes may be numbered in any order."""
+
+    nodes: Int64Array  # [row]: the number of its leaf, on the backend
+    numbers: Int64Array  # [leaf]: of the leaves from left to right, on the host
+
+    @property
+    def n_nodes(self) -> int:
+        """Of the tree."""
+        return 2 * len(self.numbers) - 1
+
+
+class Groups(NamedTuple):
+    """Rows in order of their leaves."""
+
+    order: Int64Array
+    bounds: Int64Array  # where each leaf's rows start in `order`, and their total; on the host
 
 
 class BoostingContext(NamedTuple):

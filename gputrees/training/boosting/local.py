@@ -1,109 +1,33 @@
 """Rounds of boosting on one device."""
 
 import contextlib
-from typing import NamedTuple, cast
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from gputrees.backend.protocols import Backend, MultiRoundBuilder
-from gputrees.data.arrays import (
-    blocks_for_trees,
-    by_row,
-    device_id,
-    to_host,
-)
+from gputrees.backend.protocols import Backend, LeafListingBuilder, MultiRoundBuilder
+from gputrees.data.arrays import to_host
 from gputrees.data.binning import BinnedTable
-from gputrees.data.chunked import is_mapped, is_row_subset
 from gputrees.data.dataset import Dataset, count_weighted
-from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
-from gputrees.kernels.layout.boosting import HUBER, LOSS_LANES, QUANTILE, SOFTMAX, LossInputs
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array
+from gputrees.kernels.layout.boosting import HUBER, QUANTILE, Groups, LossInputs, RowLeaves
 from gputrees.kernels.layout.level_wise import ScoredRows
-from gputrees.kernels.layout.trees import Tree, Trees, join_trees
+from gputrees.kernels.layout.trees import Tree, join_trees
 from gputrees.kernels.rules.boosting.losses import output_of
 from gputrees.training.boosting.custom_loss import check_first_gradients, write_custom_derivatives
 from gputrees.training.boosting.line_search import (
     group_quantiles,
     group_rows,
     group_sums,
+    huber_steps,
     huber_width,
+    quantile_weights,
 )
-from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds, new_context
+from gputrees.training.boosting.rounds import BoostingInputs, Rounds, for_leaves, new_context
+from gputrees.training.boosting.scored_dataset import ScoredDataset
 
 _SMALL_HESSIAN = 1e-3  # the default `min_child_weight`
-
-
-class ScoredDataset(NamedTuple):
-    """Training or validation rows, with their scores on a backend."""
-
-    values: Array
-    scores: LossInputs
-
-    @classmethod
-    def of(
-        cls,
-        backend: Backend,
-        data: Dataset,
-        params: BoostingParams,
-        start: Float64Array,
-        kept: Trees | None = None,
-    ) -> "ScoredDataset":
-        """With raw scores of `start[row or 0, output column]`, plus the leaves of any trees."""
-        xp, n_rows, objective = backend.xp, len(data.targets), params.objective
-        raw = xp.empty((objective.n_columns, n_rows))
-        raw[:] = backend.upload(start.T)
-        scores = LossInputs(
-            n_rows=n_rows,
-            targets=backend.upload(data.targets.T),
-            weights=xp.empty(0) if data.weights is None else backend.upload(data.weights),
-            raw=raw,
-            log_sum_exp=xp.empty(n_rows + LOSS_LANES if objective.kind == SOFTMAX else 0),
-            custom=xp.empty((2, *raw.shape) if objective.is_custom else (0, 0, 0)),
-            parameter=backend.upload(objective.parameters),
-            column_factors=backend.upload(params.column_factors),
-            row_numbers=xp.empty(0, np.int64),
-        )
-        dataset = cls(data.values, scores)
-        if kept:
-            dataset.add_trees(backend, kept)
-        return dataset
-
-    def resident(self, backend: Backend) -> "ScoredDataset":
-        """With its values on the backend, for rows that go down the trees of every round.
-
-        A file is still read a piece at a time, and so are rows that the CPU need only pick out.
-        """
-        if is_mapped(self.values) or (backend.reads_host_tables and is_row_subset(self.values)):
-            return self
-        return self._replace(values=backend.upload(by_row(self.values)))
-
-    def dense_on(self, backend: Backend) -> ScoredRows:
-        """With all its values in one array of a GPU, which may raise MemoryError; or resident."""
-        if backend.reads_host_tables:
-            return ScoredRows(self.resident(backend).values, self.scores)
-        if device_id(self.values) is not None:
-            return ScoredRows(backend.upload(self.values), self.scores)
-        features = backend.xp.empty(self.values.shape, self.values.dtype)
-        for rows, block in blocks_for_trees(backend, self.values):
-            features[rows] = block
-        return ScoredRows(features, self.scores)
-
-    def add_trees(self, backend: Backend, trees: Trees) -> None:
-        """Add each row's leaves to its raw scores."""
-        loaded = backend.load_trees(trees)
-        for rows, block in blocks_for_trees(backend, self.values):
-            backend.add_predictions(loaded, block, self.scores.raw[:, rows].T, False)
-
-    def leaves_in(self, backend: Backend, tree: Tree) -> Int64Array:
-        """The depth-first number of each row's leaf."""
-        loaded = backend.load_trees(join_trees([tree]))
-        blocks = blocks_for_trees(backend, self.values)
-        leaves = [backend.find_leaves(loaded, block) for _, block in blocks]
-        return backend.xp.concatenate(leaves)[:, 0]
-
-    def raw_scores(self, backend: Backend, rows: Int64Array | None) -> Float64Array:
-        """[row, output column], on the host, of some rows or of all."""
-        raw = self.scores.raw
-        return backend.download(raw if rows is None else raw.take(backend.upload(rows), axis=1)).T
 
 
 def _residuals(scores: LossInputs, column: int) -> Float64Array:
@@ -142,7 +66,23 @@ class LocalRounds(Rounds):
         has_all_rows = params.subsample == 1 and n_weighted == table.n_rows
         may_update = has_all_rows and not (self._changes_leaves or params.ccp_gain)
         boost = new_context(backend, params, table.on(backend), training.n_categories, n_weighted)
-        self._builder = backend.start_boosting(boost, self._datasets[0].scores, may_update)
+        scores, self._grown_on = (
+            self._datasets[0].scores,
+            self._datasets[0].for_growing(backend, params),
+        )
+        self._builder = backend.start_boosting(boost, self._grown_on, may_update)
+        self._sample = _Sample(backend, scores.weights, scores.n_rows)
+        self._known_leaves: list[RowLeaves] = []  # of the training rows, in trees not yet added
+        self._lists_leaves = (
+            self._changes_leaves
+            and has_all_rows
+            and not params.ccp_gain
+            and isinstance(self._builder, LeafListingBuilder)
+        )
+        if self._changes_leaves:
+            self._leaf_kernels = backend.start_leaves(for_leaves(boost, self._objective), scores)
+        if self._shares_trees:
+            self._leaf_kernels.update_log_sum_exp(scores)
         # The datasets from this one on get their new raw scores by prediction.
         self._first_predicted = 1 if self._builder.updates_scores else 0
         self._on_device: list[ScoredRows] = []  # if the builder keeps every score up to date
@@ -189,7 +129,8 @@ class LocalRounds(Rounds):
         return trees, losses
 
     def loss(self, index: int) -> float:
-        return self._mean_loss(index, self._builder.partial_losses(self._datasets[index].scores))
+        losses = self._leaf_kernels if self._shares_trees else self._builder
+        return self._mean_loss(index, losses.partial_losses(self._datasets[index].scores))
 
     def _mean_loss(self, index: int, partial_losses: Float64Array) -> float:
         return float(partial_losses.sum()) / self._weights[index] * self._objective.factor
@@ -202,20 +143,34 @@ class LocalRounds(Rounds):
             self._set_huber_width(self._datasets[:1])
         if self._objective.function:
             self._call_function()
+        if self._params.subsample < 1 and (self._has_line_search or self._shares_trees):
+            weights = self._builder.derivatives(round_ * self.n_trees)[2]
+            self._sample = _Sample(self._backend, weights, self._n_rows)
+        if self._lists_leaves:
+            builder = cast(LeafListingBuilder, self._builder)
+            trees, self._known_leaves = builder.grow_round_with_leaves(round_)
+            return trees
         return self._builder.grow_round(round_)
 
     def _add_to_scores(self, trees: list[Tree]) -> None:
-        if predicted := self._datasets[self._first_predicted :]:
-            joined = join_trees(trees)
-            for dataset in predicted:
-                dataset.add_trees(self._backend, joined)
+        backend, predicted = self._backend, self._datasets[self._first_predicted :]
+        if len(self._known_leaves) >= len(trees):
+            for tree in trees:
+                predicted[0].add_leaves(self._leaf_kernels, tree, self._known_leaves.pop(0))
+            predicted = predicted[1:]
+        for dataset in predicted:
+            if self._shares_trees:  # prediction would add a leaf's values one by one
+                [tree] = trees
+                dataset.add_leaves(self._leaf_kernels, tree, dataset.leaves_in(backend, tree))
+            else:
+                dataset.add_trees(backend, join_trees(trees))
 
     def _set_huber_width(self, datasets: list[ScoredDataset]) -> None:
         """From the training rows' present residuals."""
         scores = self._datasets[0].scores
         weights = scores.weights if len(scores.weights) else self._backend.xp.ones(scores.n_rows)
         for column, quantile in enumerate(self._objective.parameters.tolist()):
-            width = huber_width(_residuals(scores, column), weights, quantile)
+            width = huber_width(self._backend, _residuals(scores, column), weights, quantile)
             for dataset in datasets:
                 dataset.scores.parameter[column] = width
 
@@ -224,22 +179,55 @@ class LocalRounds(Rounds):
         assert function is not None
         write_custom_derivatives(self._backend, function, scores, self._params.function_takes_gpu)
 
+    def _sketch(self, directions: Float64Array) -> Float64Array:
+        return self._leaf_kernels.sketch_gradients(directions, self._grown_on.custom)
+
+    def _sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
+        leaves, weights = self._training_leaves(0, tree), self._sample.weights
+        sums = self._leaf_kernels.sum_leaves(leaves.nodes, weights, scales, most, leaves.n_nodes)
+        return sums[:, leaves.numbers]
+
+    def _training_leaves(self, place: int, tree: Tree) -> RowLeaves:
+        """Of a tree at this place among those that are not yet in the scores."""
+        if place == len(self._known_leaves):
+            self._known_leaves.append(self._datasets[0].leaves_in(self._backend, tree))
+        return self._known_leaves[place]
+
     def _best_steps(self, number: int, tree: Tree) -> Float64Array:
-        backend, objective, training = self._backend, self._objective, self._datasets[0]
-        xp, leaves = backend.xp, training.leaves_in(backend, tree)
-        gradients, hessians, weights = self._builder.derivatives(number)
-        rows, counts = xp.flatnonzero(weights), tree.leaf_values["weight"]
-        if objective.kind not in (QUANTILE, HUBER):
-            groups = group_rows(leaves, counts, rows)
-            return self._newton_steps(group_sums(groups, gradients), group_sums(groups, hessians))
-        column = number % self.n_trees
-        residuals = _residuals(training.scores, column)
-        groups = group_rows(leaves, counts, rows, residuals)
-        if objective.kind == QUANTILE:
-            return group_quantiles(groups, residuals, weights, objective.parameters[column])
-        # Friedman's step for Huber's loss: the median, plus the mean clipped distance from it.
-        medians = group_quantiles(groups, residuals, weights, 0.5)
-        width = float(training.scores.parameter[column])
-        residuals[groups.order] -= backend.upload(medians.repeat(counts))
-        clipped = group_sums(groups, xp.clip(residuals, -width, width) * weights)
-        return medians + clipped / group_sums(groups, weights).clip(1e-300)
+        scores, sample, place = self._datasets[0].scores, self._sample, number % self.n_trees
+        leaves = self._training_leaves(0 if self._shares_trees else place, tree)
+        groups = group_rows(leaves, tree.leaf_values["weight"], sample.rows)
+        if self._objective.kind not in (QUANTILE, HUBER):
+            gradients, hessians, _ = self._builder.derivatives(number)
+            return self._friedman_steps(group_sums(groups, gradients), group_sums(groups, hessians))
+        columns = range(len(scores.raw)) if self._shares_trees else [place]
+        return np.array([self._robust_steps(groups, column) for column in columns])
+
+    def _robust_steps(self, groups: Groups, column: int) -> Float64Array:
+        backend, scores, sample = self._backend, self._datasets[0].scores, self._sample
+        residuals = _residuals(scores, column)
+        if self._objective.kind == HUBER:
+            width = float(scores.parameter[column])
+            return huber_steps(backend, groups, residuals, sample.all_weights, width)
+        quantile = self._objective.parameters[column]
+        return group_quantiles(backend, groups, residuals, sample.quantile_weights, quantile)
+
+
+class _Sample:
+    """The training rows of one round. What is derived from their `weights` is kept with them."""
+
+    def __init__(self, backend: Backend, weights: Float64Array, n_rows: int) -> None:
+        """A row that was not drawn weighs 0. The weights may be empty if all rows weigh 1."""
+        self._xp, self.weights, self._n_rows = backend.xp, weights, n_rows
+
+    @cached_property
+    def all_weights(self) -> Float64Array:
+        return self.weights if len(self.weights) else self._xp.ones(self._n_rows)
+
+    @cached_property
+    def rows(self) -> Int64Array:
+        return self._xp.flatnonzero(self.all_weights)
+
+    @cached_property
+    def quantile_weights(self) -> Int64Array:
+        return quantile_weights(self.all_weights)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputrees.backend.selection import host_backend
 from gputrees.data.arrays import array_module, device_of
 from gputrees.kernels.host.logistic import class_probabilities, write_class_probabilities
 from gputrees.kernels.layout.arrays import Float64Array
@@ -145,7 +146,7 @@ class Objective(NamedTuple):
         if self.kind in (QUANTILE, HUBER):
             weights = np.ones(len(targets)) if weights is None else weights
             quantile = 0.5 if self.kind == HUBER else self.parameters[column]
-            return np.array([quantile_of(targets, weights, quantile)])
+            return np.array([quantile_of(host_backend(1), targets, weights, quantile)])
         weights = None if weights is None else weights / weights.max()
         if self.kind in (LOGISTIC, EXPONENTIAL, SOFTMAX):
             n_classes = self.n_columns if self.kind == SOFTMAX else 2

@@ -26,6 +26,11 @@ from gputrees.kernels.rules.random import shuffled_features
 from gputrees.model.node_table import Outputs, read_nodes
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.precision import Precision
+from gputrees.training.boosting.shared_trees import (
+    fixed_point_scales,
+    sketch_directions,
+    with_leaf_runs,
+)
 from gputrees.training.forest.fit import UNLIMITED
 from gputrees.training.forest.postprocess import clip_to_bounds
 
@@ -86,7 +91,12 @@ class Rounds(ABC):
         self._has_line_search = self._objective.kind in (QUANTILE, HUBER) or (
             self._params.gradient_only_splits and self._objective.has_curvature
         )
-        self._changes_leaves = self._has_line_search or self._params.schedule is not None
+        self._shares_trees, has_schedule = (
+            self._objective.n_shared_trees > 0,
+            self._params.schedule is not None,
+        )
+        self._changes_leaves = self._has_line_search or self._shares_trees or has_schedule
+        self._n_rows = len(inputs.datasets[0].targets)
 
     def grow_rounds(self, numbers: range, watch_losses: bool) -> tuple[list[Tree], Float64Array]:
         """Some rounds' trees in order and, if watched, `losses[round, dataset]` after each."""
@@ -98,16 +108,36 @@ class Rounds(ABC):
         return trees, losses
 
     def _grow_round(self, round_: int) -> list[Tree]:
+        if self._shares_trees:
+            return self._grow_shared_round(round_)
         trees = self._grow_trees(round_)
         if self._has_line_search:
             for number, tree in enumerate(trees, round_ * self.n_trees):
                 if tree.leaf_values["weight"].any():  # `subsample` may have drawn no row
-                    self._set_leaves(tree, self._best_steps(number, tree))
+                    self._set_leaves(tree, self._best_steps(number, tree)[0])
         if self._params.schedule is not None:
             factor = self._params.schedule(round_)
             for tree in trees:
                 tree.leaf_values["value"] *= factor
         self._add_to_scores(trees)
+        return trees
+
+    def _grow_shared_round(self, round_: int) -> list[Tree]:
+        params, trees = self._params, []
+        assert params.column_factors is not None
+        directions = sketch_directions(
+            params.seed, round_, self.n_trees, self._objective.kind, params.column_factors
+        )
+        scales, most = fixed_point_scales(self._sketch(directions), self._n_rows)
+        rate = params.learning_rate * (params.schedule(round_) if params.schedule else 1.0)
+        for number, tree in enumerate(self._grow_trees(round_), round_ * self.n_trees):
+            if self._has_line_search and tree.leaf_values["weight"].any():
+                steps = self._best_steps(number, tree)
+            else:
+                sums = self._sum_leaves(number, tree, scales, most) / scales[:, None]
+                steps = self._regularized_steps(sums[..., 0], sums[..., 1])
+            trees.append(with_leaf_runs(tree, steps * rate))
+            self._add_to_scores(trees[-1:])
         return trees
 
     @abstractmethod
@@ -123,20 +153,38 @@ class Rounds(ABC):
 
     @abstractmethod
     def _grow_trees(self, round_: int) -> list[Tree]:
-        """One for each output column, with Newton steps in their leaves."""
+        """A round's trees, with Newton steps in their leaves; shared ones, for their sketches."""
+
+    @abstractmethod
+    def _sketch(self, directions: Float64Array) -> Float64Array:
+        """Before shared trees grow: `LeafKernels.sketch_gradients`, over all the rows."""
+
+    @abstractmethod
+    def _sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
+        """[column, leaf, gradient or hessian]: `LeafKernels.sum_leaves`, over the sampled rows."""
 
     @abstractmethod
     def _best_steps(self, number: int, tree: Tree) -> Float64Array:
-        """Of each leaf, from its rows."""
+        """[column that the tree adds to, leaf], from the leaves' rows."""
 
     @abstractmethod
     def _add_to_scores(self, trees: list[Tree]) -> None: ...
 
     def _newton_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
-        """From each leaf's sums, with Friedman's factor of (K - 1) / K for K > 2 classes."""
+        """From each leaf's sums."""
         most = self._objective.max_step
-        steps = (-gradients / np.where(hessians > 0, hessians, np.inf)).clip(-most, most)
+        return (-gradients / np.where(hessians > 0, hessians, np.inf)).clip(-most, most)
+
+    def _friedman_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
+        """[0, leaf], with his factor of (K - 1) / K for K > 2 classes."""
+        steps = self._newton_steps(gradients, hessians)[None]
         return steps * (1 - 1 / self.n_trees) if self.n_trees > 1 else steps
+
+    def _regularized_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
+        """A shared leaf cannot have `min_hessian` in every column, so it steps as if it had."""
+        params = self._params
+        shrunk = gradients - gradients.clip(-params.l1, params.l1) if params.l1 else gradients
+        return self._newton_steps(shrunk, np.maximum(hessians, params.min_hessian) + params.l2)
 
     def _set_leaves(self, tree: Tree, steps: Float64Array) -> None:
         tree.leaf_values["value"] = steps * self._params.learning_rate
@@ -193,8 +241,11 @@ def new_context(
             zeros if params.monotonic_cst is None else params.monotonic_cst
         ),
     )
+    precision = params.precision
+    if objective.n_shared_trees:  # a sketch's hessian is a sum
+        precision = precision._replace(unit_hessians=False)
     newton = NewtonParams(
-        loss=CUSTOM if objective.is_custom else objective.kind,
+        loss=CUSTOM if objective.is_custom or objective.n_shared_trees else objective.kind,
         n_trees=objective.n_trees,
         learning_rate=params.learning_rate,
         l1=params.l1,
@@ -208,7 +259,7 @@ def new_context(
         gradient_only_splits=params.gradient_only_splits,
         rows_per_event=params.rows_per_event,
         is_monotonic=params.monotonic_cst is not None,
-        **params.precision._asdict(),
+        **precision._asdict(),
     )
     categories = CategoricalInfo(
         backend.upload(n_categories), backend.upload(zeros), rows_needed_to_rank(n_weighted)
@@ -221,6 +272,11 @@ def new_context(
         backend.upload(_group_bits(params.interaction_groups, table.n_features)),
         backend.upload(zeros + UNLIMITED if trusted_rows is None else trusted_rows),
     )
+
+
+def for_leaves(boost: BoostingContext, objective: Objective) -> BoostingContext:
+    """The context of the `LeafKernels`, which see the loss itself where the trees see sketches."""
+    return boost._replace(newton=boost.newton._replace(loss=objective.kind))
 
 
 def _group_bits(interaction_groups: BoolArray | None, n_features: int) -> Int64Array:

@@ -1,5 +1,8 @@
 """The CPU's `BoostingBuilder`."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 
 from gputrees.kernels.cpu.boosting.feature_bundles import (
@@ -19,12 +22,12 @@ from gputrees.kernels.cpu.boosting.tasks import (
 from gputrees.kernels.cpu.boosting.unsampled_rows import NO_VALUES, RawValues, raw_values_of
 from gputrees.kernels.cpu.boosting.workspace import RoundContext, new_round_context
 from gputrees.kernels.cpu.predict.predictor import Predictor
-from gputrees.kernels.host.boosted_tree import compact_trees
+from gputrees.kernels.host.boosted_tree import compact_trees, leaf_numbers
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import Float64Array, ceil_div
-from gputrees.kernels.layout.boosting import SOFTMAX, BoostingContext, LossInputs
-from gputrees.kernels.layout.level_wise import ScoredRows
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ceil_div
+from gputrees.kernels.layout.boosting import SOFTMAX, BoostingContext, LossInputs, RowLeaves
+from gputrees.kernels.layout.level_wise import FinishedTrees, ScoredRows
 from gputrees.kernels.layout.trees import FIRST_LEAF_VALUE, Tree, join_trees
 
 _VALUES_PER_THREAD = 20_000  # rows x bundles x trees of a round
@@ -70,6 +73,21 @@ class CpuBoostingBuilder(CpuLosses):
         """Grow one tree for each output column, at the present scores."""
         return self._grow(range(round_, round_ + 1), self.updates_scores, NO_VALUES, False)[0]
 
+    def grow_round_with_leaves(self, round_: int) -> tuple[list[Tree], list[RowLeaves]]:
+        """As `LeafListingBuilder`. The next call overwrites the leaves."""
+        finished = self._run(
+            range(round_, round_ + 1), updates_scores=True, leaf_nodes=self._leaf_nodes
+        )
+        leaves = [
+            RowLeaves(nodes, leaf_numbers(finished.nodes[start:stop]))
+            for nodes, (start, stop) in zip(self._leaf_nodes, finished.node_ranges, strict=True)
+        ]
+        return compact_trees(self._boost, finished, 0), leaves
+
+    @cached_property
+    def _leaf_nodes(self) -> Int64Array:
+        return np.empty((self._n_trees, self._scores.n_rows), np.int64)
+
     def grow_rounds(
         self, rounds: range, datasets: list[ScoredRows], sums_losses: bool
     ) -> tuple[list[Tree], list[Float64Array]]:
@@ -92,17 +110,20 @@ class CpuBoostingBuilder(CpuLosses):
     ) -> tuple[list[Tree], Float64Array]:
         """The rounds' trees and, if asked, the training rows' partial losses after each round."""
         sums = new_loss_sums(len(rounds) * sums_losses, self._scores)
-        groups = [
-            group._replace(updates_scores=updates_scores, values=values, loss_sums=sums)
-            for group in self._groups
-        ]
+        finished = self._run(rounds, updates_scores=updates_scores, values=values, loss_sums=sums)
+        return compact_trees(self._boost, finished, 0), sums
+
+    def _run(self, rounds: range, **settings: Any) -> FinishedTrees:
+        """`settings` are fields of `RoundContext`."""
+        groups = [group._replace(**settings) for group in self._groups]
+        sums_losses = len(groups[0].loss_sums) > 0
         n_scoring = len(groups) if sums_losses or self._boost.newton.loss == SOFTMAX else 0
         tasks = new_tasks(rounds, self._n_trees, groups, n_scoring, sums_losses)
         self._run_threads(groups, tasks)
         while not are_all_taken(tasks):
             tasks = with_more_room(tasks)
             self._run_threads(groups, tasks)
-        return compact_trees(self._boost, tasks.finished, 0), sums
+        return tasks.finished
 
     def _run_threads(self, groups: list[RoundContext], tasks: Tasks) -> None:
         """A thread that has not started by the end is dropped: the others have done its share."""

@@ -53,7 +53,8 @@ class CpuLosses:
             scores, leaves, new_loss_sums(leaves.shape[1] // len(scores.raw), scores)
         )
 
-    def _update_log_sum_exp(self, scores: LossInputs) -> None:
+    def update_log_sum_exp(self, scores: LossInputs) -> None:
+        """From the present raw scores, if the loss is a softmax."""
         if self._boost.newton.loss == SOFTMAX:
             self._score(scores, np.empty((0, 0)), new_loss_sums(0, scores))
 
@@ -89,14 +90,16 @@ def _rows_at(loss: int, scores: LossInputs, column: int, start: int) -> Row:
 
 
 @inline_function
-def _weights_at(scores: LossInputs, start: int) -> ScalarOrVector:
+def weights_at(scores: LossInputs, start: int) -> ScalarOrVector:
+    """Of eight rows, with 0 for those past the end."""
     if scores.weights.size:
         return _load(scores.weights, start)
     return select(vector.iota() < scores.n_rows - start, 1.0, 0.0)
 
 
 @inline_function
-def _derivatives_at(loss: int, scores: LossInputs, column: int, start: int) -> Pair:
+def derivatives_at(loss: int, scores: LossInputs, column: int, start: int) -> Pair:
+    """The gradients and hessians of eight rows, without their weights."""
     if loss == CUSTOM:
         return _load(scores.custom[0, column], start), _load(scores.custom[1, column], start)
     return derivatives(
@@ -114,8 +117,8 @@ def compute_gradients(
     """
     largest_gradients = largest_hessians = vector.broadcast(0.0)
     for start in range(rows.start, rows.stop, WIDTH):
-        unweighted = _derivatives_at(newton.loss, scores, column, start)
-        gradients, hessians = weighted(newton, unweighted, _weights_at(scores, start))
+        unweighted = derivatives_at(newton.loss, scores, column, start)
+        gradients, hessians = weighted(newton, unweighted, weights_at(scores, start))
         vector.store(out, 2 * start, gradients)
         vector.store(out, 2 * start + WIDTH, hessians)
         largest_gradients = max(largest_gradients, max(gradients, 0.0 - gradients))
@@ -191,8 +194,8 @@ def _write_derivatives(
     newton = boost.newton
     round_, column = divmod(number, newton.n_trees)
     for start in range(0, scores.n_rows, WIDTH):
-        gradients, hessians = _derivatives_at(newton.loss, scores, column, start)
-        weights = _weights_at(scores, start)
+        gradients, hessians = derivatives_at(newton.loss, scores, column, start)
+        weights = weights_at(scores, start)
         vector.store(out[0], start, multiply_unfused(gradients, weights))
         vector.store(out[1], start, multiply_unfused(hessians, weights))
         vector.store(out[2], start, weights)
@@ -229,8 +232,7 @@ def score_block(loss: int, scores: LossInputs, block: int, round_: int, out: Flo
     """
     starts = range(block * LOSS_BLOCK, min((block + 1) * LOSS_BLOCK, scores.n_rows), WIDTH)
     if loss == SOFTMAX:
-        for start in starts:
-            vector.store(scores.log_sum_exp, start, _log_sum_exp_at(scores.raw, start))
+        update_log_sum_exp(scores, starts)
     if 0 <= round_ < len(out):
         total = vector.broadcast(0.0)
         for column in range(len(scores.raw)):
@@ -238,8 +240,15 @@ def score_block(loss: int, scores: LossInputs, block: int, round_: int, out: Flo
                 rows = _rows_at(loss, scores, column, start)
                 losses = loss_of(loss, scores.parameter[column], column, rows)
                 losses = multiply_unfused(losses, scores.column_factors[column])
-                total += multiply_unfused(losses, _weights_at(scores, start))
+                total += multiply_unfused(losses, weights_at(scores, start))
         vector.store(out[round_, block], 0, total)
+
+
+@inline_function
+def update_log_sum_exp(scores: LossInputs, starts: range) -> None:
+    """Of the eight rows from each of `starts`."""
+    for start in starts:
+        vector.store(scores.log_sum_exp, start, _log_sum_exp_at(scores.raw, start))
 
 
 @inline_function

@@ -56,7 +56,11 @@ class CpuShard(CpuLosses):
 
     def __init__(self, boost: BoostingContext, scores: LossInputs, workers: Workers) -> None:
         super().__init__(boost, scores, workers)
-        (n_trees, n_rows), offsets = scores.raw.shape, boost.forest.bin_edges.offsets
+        n_trees, n_rows, offsets = (
+            boost.newton.n_trees,
+            scores.n_rows,
+            boost.forest.bin_edges.offsets,
+        )
         n_bins = np.diff(offsets)
         self._bundles = bundle_features(boost.forest.binned, n_bins, workers, may_share=False)
         # Where each bin of the table lies in a histogram, whose bundles are reordered and padded.
@@ -70,8 +74,8 @@ class CpuShard(CpuLosses):
 
     def compute_gradients(self) -> Float64Array:
         """[tree, gradient or hessian]: the largest magnitudes, at the present scores."""
-        self._update_log_sum_exp(self._scores)
-        bounds = np.empty((len(self._scores.raw), 2))
+        self.update_log_sum_exp(self._scores)
+        bounds = np.empty((self._boost.newton.n_trees, 2))
         _compute_gradients(self._boost, self._scores, self._gradients, bounds)
         return bounds
 

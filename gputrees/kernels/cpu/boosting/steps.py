@@ -220,14 +220,18 @@ def _update_scores(context: RoundContext, part: int) -> None:
     """Add the tree's leaves to the raw scores of a part's sampled rows, and then of its others."""
     workspace, command = context.workspace, context.workspace.command[0]
     unit = value_unit(context.boost, quantized_params_of(context))
-    raw = context.scores.raw[command.tree_number % context.boost.newton.n_trees]
+    column, leaf_nodes = command.tree_number % context.boost.newton.n_trees, context.leaf_nodes
+    raw = context.scores.raw[column]
     root, stop = workspace.row_ranges[part, 0], workspace.first_positions[part + 1]
     for is_unsampled in range(2 if root[STOP] < stop else 1):
         if is_unsampled:
             root[START], root[STOP] = root[STOP], stop
         for index in range(command.n_nodes):
             node = context.tree.nodes[index]
-            if not node.child:
+            if not node.child and leaf_nodes.size:
+                for row in workspace.rows[_positions_of(context, part, index)]:
+                    leaf_nodes[column, row] = index
+            elif not node.child:
                 value = node.value * unit
                 for row in workspace.rows[_positions_of(context, part, index)]:
                     raw[row] += value

@@ -117,6 +117,8 @@ class RoundContext(NamedTuple):
     updates_scores: bool = False  # whether growth ends by adding the leaves to the raw scores
     values: RawValues = NO_VALUES  # for that, unless every row is in every tree
     loss_sums: Float64Array = np.empty((0, 0, 0))  # [round, block, lane], if they are wanted
+    # [tree of the round, row]. If not empty, it gets the leaves' nodes, and no score changes.
+    leaf_nodes: Int64Array = np.empty((0, 0), np.int64)
 
 
 def new_round_context(

@@ -42,12 +42,14 @@ def _row_at(loss: int, scores: LossInputs, column: int, row: int) -> Row:
 
 
 @device_function
-def _weight_at(scores: LossInputs, row: int) -> float:
+def weight_at(scores: LossInputs, row: int) -> float:
+    """1 if rows weigh the same."""
     return scores.weights[uint64(row)] if scores.weights.size else 1.0
 
 
 @device_function
-def _derivatives_at(loss: int, scores: LossInputs, column: int, row: int) -> Pair:
+def derivatives_at(loss: int, scores: LossInputs, column: int, row: int) -> Pair:
+    """A row's gradient and hessian, without its weight."""
     if loss == CUSTOM:
         return scores.custom[0, column, row], scores.custom[1, column, row]
     return derivatives(loss, scores.parameter[column], column, _row_at(loss, scores, column, row))
@@ -85,7 +87,7 @@ def sum_losses(ended_round: Int64Array, loss: int, scores: LossInputs, sums: Flo
                 row = _row_at(loss, scores, column, first_row + index)
                 unweighted = loss_of(loss, scores.parameter[column], column, row)
                 unweighted = multiply_unfused(unweighted, scores.column_factors[column])
-                losses[index] = multiply_unfused(unweighted, _weight_at(scores, first_row + index))
+                losses[index] = multiply_unfused(unweighted, weight_at(scores, first_row + index))
             cuda.syncthreads()
             if cuda.threadIdx.x < LOSS_LANES:
                 for index in range(cuda.threadIdx.x, n_rows, LOSS_LANES):
@@ -102,8 +104,8 @@ def write_derivatives(
     """Write `out[weighted gradient, weighted hessian or sampled weight, row]` for a line search."""
     round_, column = divmod(tree_number, boost.newton.n_trees)
     for row in items_of_thread(scores.n_rows):
-        gradient, hessian = _derivatives_at(boost.newton.loss, scores, column, row)
-        weight = _weight_at(scores, row)
+        gradient, hessian = derivatives_at(boost.newton.loss, scores, column, row)
+        weight = weight_at(scores, row)
         out[0, row] = multiply_unfused(gradient, weight)
         out[1, row] = multiply_unfused(hessian, weight)
         out[2, row] = weight if is_sampled(boost, scores, round_, row) else 0.0
@@ -120,8 +122,8 @@ def compute_gradients(
     column, pairs = progress[0].first_column + tree, rows.pairs[tree]
     largest_gradient = largest_hessian = 0.0
     for row in items_of_thread(scores.n_rows):
-        unweighted = _derivatives_at(newton.loss, scores, column, row)
-        gradient, hessian = weighted(newton, unweighted, _weight_at(scores, row))
+        unweighted = derivatives_at(newton.loss, scores, column, row)
+        gradient, hessian = weighted(newton, unweighted, weight_at(scores, row))
         pairs[uint64(row), 0], pairs[uint64(row), 1] = bits_of(gradient), bits_of(hessian)
         largest_gradient = max(largest_gradient, math.fabs(gradient))
         largest_hessian = max(largest_hessian, hessian)
@@ -144,7 +146,7 @@ def quantize_gradients(
     gradient_sum = hessian_sum = count = 0
     for row in items_of_thread(scores.n_rows):
         pair, gradient, hessian = pairs[uint64(row)], 0, 0
-        sampled = _weight_at(scores, row) > 0 and (
+        sampled = weight_at(scores, row) > 0 and (
             takes_all or is_sampled(boost, scores, round_, row)
         )
         if sampled:

@@ -28,8 +28,8 @@ from gputrees.kernels.layout.boosting import (
 )
 
 
-class CudaRows:
-    """The `Losses` protocol, and the launches that pass over every row.
+class CudaLosses:
+    """The `Losses` protocol, which needs no bins.
 
     A method whose name starts with `_launch` does nothing else, so a graph can record it.
     """
@@ -41,7 +41,46 @@ class CudaRows:
         forest = boost.forest._replace(binned=left_out, targets=left_out)
         self._boost = as_argument(boost._replace(forest=forest))
         self._scores, self._n_rows = as_argument(scores), scores.n_rows
-        self._limits, by_row = device_limits(), boost.forest.binned.by_row
+        self._limits, self._between_rounds = device_limits(), as_argument(cp.zeros(1, np.int64))
+
+    def update_log_sum_exp(self, scores: LossInputs) -> None:
+        """From the present raw scores, if the loss is a softmax."""
+        self._launch_log_sum_exp(self._between_rounds, scores)
+
+    def _launch_log_sum_exp(self, ended_round: Int64Array, scores: LossInputs) -> None:
+        if self._boost.newton.loss == SOFTMAX:
+            n_blocks = self._blocks_for(scores.n_rows, THREADS)
+            gradients.write_log_sum_exp.launch(n_blocks, ended_round, scores)
+
+    def _launch_losses(
+        self, ended_round: Int64Array, scores: LossInputs, sums: Float64Array
+    ) -> None:
+        n_blocks = self._blocks_for(scores.n_rows, LOSS_BLOCK)
+        gradients.sum_losses.launch(n_blocks, ended_round, self._boost.newton.loss, scores, sums)
+
+    def _blocks_for(self, n_items: int, block_items: int) -> int:
+        return min(ceil_div(n_items, block_items), 8 * self._limits.multiprocessors)
+
+    def derivatives(self, number: int) -> Float64Array:
+        """[weighted gradient, weighted hessian or sampled weight, row] of a tree of this round."""
+        out, n_blocks = cp.empty((3, self._n_rows)), self._blocks_for(self._n_rows, THREADS)
+        gradients.write_derivatives.launch(n_blocks, self._boost, self._scores, number, out)
+        return out
+
+    def partial_losses(self, scores: LossInputs) -> Float64Array:
+        """Weighted sums that add up to the loss of some rows, on the host."""
+        sums = new_loss_sums(1, scores)
+        self.update_log_sum_exp(scores)
+        self._launch_losses(self._between_rounds, scores, sums)
+        return copy_to_host(sums)[0]
+
+
+class CudaRows(CudaLosses):
+    """The launches that pass over every row, to grow trees."""
+
+    def __init__(self, boost: BoostingContext, scores: LossInputs) -> None:
+        super().__init__(boost, scores)
+        by_row = boost.forest.binned.by_row
         planes = histogram.plan_planes(boost.newton, self._limits.dynamic_shared_bytes())
         max_cells = planes.plane_cells
         self._groups = group_features(np.diff(self._on_host.forest.bin_edges.offsets), max_cells)
@@ -50,7 +89,6 @@ class CudaRows:
         self._packed = as_argument(pack_bins(by_row, self._groups, max_cells))
         self._planes = planes.trimmed_to(self._packed.max_cells)
         self._table = as_argument(_bins_for_moving(by_row, boost.forest.params.n_features))
-        self._between_rounds = as_argument(cp.zeros(1, np.int64))
         self._progress = upload_records(np.zeros(1, PROGRESS))
 
     def _use_rows(self, rows: RowState) -> None:
@@ -62,7 +100,7 @@ class CudaRows:
         progress["phase"], progress["stop_round"] = STARTING, rounds.stop
         progress["round"] = progress["first_round"] = rounds.start
         overwrite_records(self._progress, progress)
-        self._launch_log_sum_exp(self._between_rounds, self._scores)
+        self.update_log_sum_exp(self._scores)
 
     def _grid(self, n_items: int, block_items: int, resident_blocks: int = 8) -> tuple[int, int]:
         """A row of blocks for each tree: enough for `n_items`, but no more than fill the card."""
@@ -114,33 +152,6 @@ class CudaRows:
             pool,
             shared=self._planes.shared_bytes,
         )
-
-    def _launch_log_sum_exp(self, ended_round: Int64Array, scores: LossInputs) -> None:
-        if self._boost.newton.loss == SOFTMAX:
-            n_blocks = self._blocks_for(scores.n_rows, THREADS)
-            gradients.write_log_sum_exp.launch(n_blocks, ended_round, scores)
-
-    def _launch_losses(
-        self, ended_round: Int64Array, scores: LossInputs, sums: Float64Array
-    ) -> None:
-        n_blocks = self._blocks_for(scores.n_rows, LOSS_BLOCK)
-        gradients.sum_losses.launch(n_blocks, ended_round, self._boost.newton.loss, scores, sums)
-
-    def _blocks_for(self, n_items: int, block_items: int) -> int:
-        return min(ceil_div(n_items, block_items), 8 * self._limits.multiprocessors)
-
-    def derivatives(self, number: int) -> Float64Array:
-        """[weighted gradient, weighted hessian or sampled weight, row] of a tree of this round."""
-        out, n_blocks = cp.empty((3, self._n_rows)), self._blocks_for(self._n_rows, THREADS)
-        gradients.write_derivatives.launch(n_blocks, self._boost, self._scores, number, out)
-        return out
-
-    def partial_losses(self, scores: LossInputs) -> Float64Array:
-        """Weighted sums that add up to the loss of some rows, on the host."""
-        sums = new_loss_sums(1, scores)
-        self._launch_log_sum_exp(self._between_rounds, scores)
-        self._launch_losses(self._between_rounds, scores, sums)
-        return copy_to_host(sums)[0]
 
 
 def _bins_for_moving(by_row: BinArray, n_features: int) -> StridedBins:

@@ -1,0 +1,172 @@
+"""The CPU's `LeafKernels`: passes over the rows that give leaves their values, and add them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import uint64
+
+from gputrees.kernels.cpu.boosting.gradients import (
+    CpuLosses,
+    derivatives_at,
+    update_log_sum_exp,
+    weights_at,
+)
+from gputrees.kernels.cpu.simd import vector
+from gputrees.kernels.cpu.simd.vector import WIDTH
+from gputrees.kernels.host.memory import aligned
+from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ceil_div
+from gputrees.kernels.layout.boosting import LossInputs
+from gputrees.kernels.rules.boosting.shared_trees import leaf_terms
+from gputrees.kernels.rules.primitives import multiply_unfused
+
+# Rows that go through every column together. The fewer stay in the cache with all their columns.
+_FEW_ROWS, _MANY_ROWS = 512, 16384
+
+
+class CpuLeafKernels(CpuLosses):
+    """Threads divide the rows."""
+
+    def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
+        loss, scores = self._boost.newton.loss, self._scores
+
+        def sketch(rows: range) -> Float64Array:
+            bounds, sums = (
+                np.zeros((len(scores.raw), 2)),
+                aligned((len(directions) + 1, _FEW_ROWS), float),
+            )
+            _sketch(loss, scores, rows.start, rows.stop, directions, sums, out, bounds)
+            return bounds
+
+        return np.max([np.zeros((len(scores.raw), 2)), *self._over_rows(sketch, scores)], axis=0)
+
+    def sum_leaves(
+        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, most: float, n: int
+    ) -> Int64Array:
+        loss, scores = self._boost.newton.loss, self._scores._replace(weights=weights)
+
+        def add_up(rows: range) -> Int64Array:
+            sums = np.zeros((len(scales), n, 2), np.int64)
+            by_lane = aligned(2 * WIDTH * n, np.int64, zeroed=True)
+            _sum_leaves(loss, scores, rows.start, rows.stop, nodes, scales, most, by_lane, sums)
+            return sums
+
+        return sum(self._over_rows(add_up, scores), np.zeros((len(scales), n, 2), np.int64))
+
+    def add_leaves(
+        self, scores: LossInputs, nodes: Int64Array, values: Float64Array, first_column: int
+    ) -> None:
+        def add(rows: range) -> None:
+            _add_leaves(scores, rows.start, rows.stop, nodes, values, first_column)
+
+        self._over_rows(add, scores)
+
+    def _over_rows(self, function: Callable[[range], Any], scores: LossInputs) -> list[Any]:
+        """Each range starts at a whole vector."""
+        return self._workers.over_slices(
+            lambda part: function(range(part.start * WIDTH, min(part.stop * WIDTH, scores.n_rows))),
+            ceil_div(scores.n_rows, WIDTH),
+            scores.raw.size // 4,
+            each=1,
+        )
+
+
+@cpu_kernel
+def _sketch(
+    loss: int,
+    scores: LossInputs,
+    first_row: int,
+    stop_row: int,
+    directions: Float64Array,
+    sums: Float64Array,
+    out: Float64Array,
+    bounds: Float64Array,
+) -> None:
+    """Write `out[gradient or hessian, tree, row]`, and raise `bounds[column, gradient or hessian]`.
+
+    `sums` is scratch for a block of rows: each tree's gradients, and then the hessians.
+    """
+    n_trees, hessian_sums = len(directions), sums[-1]
+    for first in range(first_row, stop_row, _FEW_ROWS):
+        n_rows = min(_FEW_ROWS, stop_row - first)
+        for start in range(0, sums.size, WIDTH):
+            vector.store(vector.flat(sums), start, vector.broadcast(0.0))
+        for column in range(len(scores.raw)):
+            largest_gradients = largest_hessians = vector.broadcast(0.0)
+            for start in range(0, n_rows, WIDTH):
+                gradients, hessians = derivatives_at(loss, scores, column, first + start)
+                for tree in range(n_trees):
+                    terms = multiply_unfused(gradients, directions[tree, column])
+                    vector.store(sums[tree], start, vector.load(sums[tree], start) + terms)
+                vector.store(hessian_sums, start, vector.load(hessian_sums, start) + hessians)
+                weights = weights_at(scores, first + start)
+                sizes = max(gradients, 0.0 - gradients)
+                largest_gradients = max(largest_gradients, multiply_unfused(sizes, weights))
+                largest_hessians = max(largest_hessians, multiply_unfused(hessians, weights))
+            bounds[column, 0] = max(bounds[column, 0], vector.reduce_max(largest_gradients))
+            bounds[column, 1] = max(bounds[column, 1], vector.reduce_max(largest_hessians))
+        for tree in range(n_trees):
+            vector.copy(out[0, tree, first : first + n_rows], sums[tree, :n_rows])
+            vector.copy(out[1, tree, first : first + n_rows], hessian_sums[:n_rows])
+
+
+@cpu_kernel
+def _sum_leaves(
+    loss: int,
+    scores: LossInputs,
+    first_row: int,
+    stop_row: int,
+    nodes: Int64Array,
+    scales: Float64Array,
+    most: float,
+    by_lane: Int64Array,
+    sums: Int64Array,
+) -> None:
+    """Add the rows to `sums[column, node, gradient or hessian]`.
+
+    `by_lane[node, lane, gradient or hessian]` is flat scratch, which is 0 before and after. With
+    one sum for a leaf, each of its rows would wait for the one before.
+    """
+    for first in range(first_row, stop_row, _MANY_ROWS):
+        stop = min(first + _MANY_ROWS, stop_row)
+        for column in range(len(scores.raw)):
+            for start in range(first, stop, WIDTH):
+                derivatives = derivatives_at(loss, scores, column, start)
+                terms = leaf_terms(derivatives, weights_at(scores, start), scales, column, most)
+                for lane in range(WIDTH):  # a lane past the end has no weight
+                    place = 2 * (WIDTH * nodes[uint64(min(start + lane, stop - 1))] + lane)
+                    vector.add_pair(
+                        by_lane, place, vector.at(terms[0], lane), vector.at(terms[1], lane)
+                    )
+            _collect_lanes(by_lane, sums[column])
+
+
+@inline_function
+def _collect_lanes(by_lane: Int64Array, sums: Int64Array) -> None:
+    zeros = vector.broadcast(0)
+    for node in range(len(sums)):
+        gradients, hessians = vector.load_pairs(by_lane, 2 * WIDTH * node)
+        sums[node, 0] += vector.reduce_add(gradients)
+        sums[node, 1] += vector.reduce_add(hessians)
+        vector.store_pairs(by_lane, 2 * WIDTH * node, zeros, zeros)
+
+
+@cpu_kernel
+def _add_leaves(
+    scores: LossInputs,
+    first_row: int,
+    stop_row: int,
+    nodes: Int64Array,
+    values: Float64Array,
+    first_column: int,
+) -> None:
+    """Add `values[column - first_column, nodes[row]]` to `scores.raw[column, row]`."""
+    for first in range(first_row, stop_row, _FEW_ROWS):
+        stop = min(first + _FEW_ROWS, stop_row)
+        for index in range(len(values)):
+            raw, of_column = scores.raw[first_column + index], values[index]
+            for row in range(first, stop):
+                raw[uint64(row)] += of_column[uint64(nodes[uint64(row)])]
+        if scores.log_sum_exp.size and len(values) == len(scores.raw):
+            update_log_sum_exp(scores, range(first, stop, WIDTH))

@@ -1,0 +1,57 @@
+"""Shared trees, whose leaves have a value for every column of the raw scores.
+
+The usual growers find their splits, each on a *sketch*: a row's gradients added up with random
+signs. A round's trees grow together. Then, one tree after another, each leaf takes the best step
+for each column, at the raw scores that the trees before it left.
+"""
+
+import numpy as np
+
+from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.kernels.layout.boosting import QUANTILE
+from gputrees.kernels.layout.trees import LEAF_VALUE, Tree
+from gputrees.kernels.rules.random import random_bits
+from gputrees.model.node_table import link_leaves
+
+_SPARE_BITS = 10  # by which derivatives may grow within a round; larger ones are clipped
+_SKETCH_STREAM = 1 << 32  # past every seed, so that the signs owe nothing to the sample of rows
+
+
+def count_shared_trees(n_columns: int) -> int:
+    """Of a round: 1 for up to 3 columns, 2 up to 21, 4 for 100, and 8 for 1,000."""
+    return round(n_columns**0.3)
+
+
+def sketch_directions(
+    seed: int, round_: int, n_trees: int, kind: int, column_factors: Float64Array
+) -> Float64Array:
+    """[tree, column]: what each column's gradient is multiplied by in a tree's sketch."""
+    size = n_trees * len(column_factors)
+    bits = random_bits(_SKETCH_STREAM + seed, np.arange(round_ * size, (round_ + 1) * size))
+    signs = np.where(bits.reshape(n_trees, -1) < 0, -1.0, 1.0)
+    # The gradients of a pinball loss have no unit.
+    return signs if kind == QUANTILE else signs * np.sqrt(column_factors / column_factors.min())
+
+
+def fixed_point_scales(bounds: Float64Array, n_rows: int) -> tuple[Float64Array, float]:
+    """Powers of two for derivatives within `bounds`, and the most that a scaled one may be."""
+    bits = 62 - n_rows.bit_length()
+    return np.ldexp(1.0, (bits - _SPARE_BITS - np.frexp(bounds)[1]).clip(-1000, 1000)), 2.0**bits
+
+
+def with_leaf_runs(tree: Tree, values: Float64Array) -> Tree:
+    """The tree with `values[column, leaf]` in place of its leaves' single values."""
+    n_columns, n_leaves = values.shape
+    records, flags = np.zeros((n_leaves, n_columns), LEAF_VALUE), np.arange(n_columns) << 1
+    flags[:-1] |= 1
+    records["value"], records["output_flags"] = values.T, flags
+    records["weight"][:, 0] = tree.leaf_values["weight"]
+    splits = tree.splits.copy()
+    link_leaves(splits, np.arange(n_leaves) * n_columns)
+    return Tree(splits, records.ravel(), tree.category_bitsets)
+
+
+def leaf_columns(tree: Tree) -> tuple[int, Float64Array]:
+    """The first column that a boosted tree adds to, and its `values[column - first, leaf]`."""
+    values = tree.leaf_values["value"].reshape(len(tree.splits), -1)
+    return int(tree.leaf_values["output_flags"][0]) >> 1, values.T
