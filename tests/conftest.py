@@ -1,10 +1,14 @@
 import gc
+import os
 import signal
 from pathlib import Path
 
 import pytest
 
 from gputrees.kernels.cuda import probe
+from gputrees.kernels.jit import tiers
+
+os.environ.setdefault(tiers.SETTING, "auto")  # importing `benchmarks` would choose "always"
 
 
 def pytest_collection_modifyitems(items):
@@ -30,6 +34,14 @@ def pytest_addoption(parser):
     parser.addoption("--rows", type=int, help="the most of a public table to fit on a GPU")
 
 
+@pytest.fixture(autouse=True)
+def renewed_budget():
+    """Only the test that uses up the time for quick kernels optimizes those that it calls."""
+    if tiers.budget.is_spent or tiers.budget.file:
+        tiers.budget = tiers.Budget(None)
+    tiers.budget.in_use.clear()
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
@@ -46,6 +58,13 @@ def always_converted(monkeypatch):
     for cost in ("_TEST", "_BINNING_VALUE", "_STARTING_TILES", "_LISTING_SPLIT", "_LISTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predict.conversion.{cost}", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.predict.conversion._kernels_cost._remaining", 0)
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """An empty one, for the kernels that the test defines."""
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    return tmp_path
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import ctypes
 import hashlib
 import math
 import multiprocessing
+import os
 import re
 import statistics
 import time
@@ -20,6 +21,7 @@ from threadpoolctl import threadpool_limits
 from gputrees.bench.cases import Case, TrainTest, is_regression
 from gputrees.bench.forests import features_drawn
 from gputrees.bench.libraries import Library
+from gputrees.kernels.jit import tiers
 
 Run = dict[str, Any]
 
@@ -64,6 +66,7 @@ def isolated(work: Callable[[], Run], timeout: float | None) -> Run:
 
 
 def _send_result(sender: Any, work: Callable[[], Run]) -> None:
+    os.environ[tiers.SETTING] = "always"  # so that a small fit warms up a large one
     try:
         sender.send(work())
     except Exception as error:

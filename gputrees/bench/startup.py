@@ -8,6 +8,7 @@ import tempfile
 from functools import partial
 
 from gputrees.bench.measure import seconds
+from gputrees.kernels.jit import tiers
 
 _PROGRAM = """
 import numpy as np
@@ -21,6 +22,7 @@ def time_startup(estimator: str, device: str) -> dict[str, float]:
     """Seconds for the whole process. Compiled kernels go to an empty folder of their own."""
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"NUMBA_CACHE_DIR": folder, "CUPY_CACHE_DIR": folder}
+        environment.pop(tiers.SETTING, None)
 
         def run(module: str, options: str = "") -> float:
             program = _PROGRAM.format(module=module, estimator=estimator, options=options)

@@ -18,8 +18,6 @@ import gputrees
 from gputrees.kernels.jit.cache import KernelFiles
 from gputrees.kernels.jit.decorators import abandon_compiling_when, cpu_kernel
 
-pty = pytest.importorskip("pty")
-
 RULE = """
 from gputrees.kernels.jit.decorators import inline_function
 
@@ -41,6 +39,11 @@ print(kernel(), "loaded" if kernel.stats.cache_hits else "compiled")
 """
 
 
+@pytest.fixture(autouse=True)
+def one_tier(monkeypatch):
+    monkeypatch.setenv("GPUTREES_OPTIMIZE", "always")
+
+
 @pytest.fixture
 def kernels(tmp_path):
     """A package with the real decorators, one rule and one kernel."""
@@ -55,25 +58,20 @@ def kernels(tmp_path):
     return kernels
 
 
-def run(kernels, program=PROGRAM, stderr=None, **variables):
+def run(kernels, program=PROGRAM, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     return subprocess.check_output(
         [sys.executable, "-B", "-c", program],
         cwd=kernels.parents[1],
         env=environment | variables,
-        stderr=stderr,
         text=True,
     ).strip()
 
 
 def test_only_an_edit_that_a_kernel_can_reach_compiles_it_again(kernels):
-    terminal, stderr = pty.openpty()
-    assert run(kernels, stderr=stderr) == "1 compiled"
+    assert run(kernels) == "1 compiled"
     (kernels / "cuda/other.py").write_text("EDITED = True")
-    assert run(kernels, stderr=stderr) == "1 loaded"
-    assert os.read(terminal, 1000).count(b"is compiling") == 1
-    for descriptor in (terminal, stderr):
-        os.close(descriptor)
+    assert run(kernels) == "1 loaded"
     (kernels / "rule.py").write_text(RULE.replace("1", "2"))
     assert run(kernels) == "2 compiled"
 
@@ -112,12 +110,6 @@ def test_a_numba_without_the_private_names_costs_warnings_and_speed(kernels):
 
 def add_one(value):
     return value + 1
-
-
-@pytest.fixture
-def cache_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
-    return tmp_path
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def broken_cuda(monkeypatch):
 
 def test_importing_and_a_small_fit_touch_no_driver():
     program = (
-        "import sys, gputrees\n"
+        "import logging, sys, gputrees\n"
+        "logging.getLogger('gputrees').disabled = True\n"  # it may have to compile
         "gputrees.RandomForestClassifier().fit([[0], [1]], [0, 1]).predict([[0]])\n"
         "print([name for name in sys.modules if name.split('.')[0] in ('cupy', 'cuda')])"
     )

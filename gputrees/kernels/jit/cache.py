@@ -28,6 +28,14 @@ def source_digest(*, with_cuda: bool) -> bytes:
     return digest.digest()
 
 
+def cache_folder() -> Path | None:
+    """The writable folder that Numba chooses for this part of the package, if there is one."""
+    try:
+        return Path(numba.njit(cache=True)(cache_folder).stats.cache_path)
+    except (RuntimeError, OSError, AttributeError):  # the last under NUMBA_DISABLE_JIT
+        return None
+
+
 class KernelFiles:
     """One kernel's machine code, in a file for each key: its argument types and the processor.
 

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import gc
-import sys
 import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -14,6 +14,8 @@ from numba.extending import register_jitable
 from gputrees.kernels.jit import numba_private
 from gputrees.kernels.jit.cache import source_digest
 from gputrees.kernels.jit.interrupts import deliver_interrupt, holding_interrupts
+from gputrees.kernels.jit.notice import Notice
+from gputrees.kernels.jit.tiers import Tiers
 from gputrees.kernels.layout.arrays import UInt8Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,6 +32,7 @@ class _ThreadState(threading.local):
 
 
 _this_thread = _ThreadState()
+_notice = Notice()
 _compiler_lock = threading.RLock()  # over the process-wide settings that compiling changes
 
 
@@ -85,9 +88,29 @@ def abandon_compiling_when(stop: UInt8Array) -> None:
 
 
 def _entry_point(function: Function, options: dict[str, Any]) -> Any:
+    """The dispatcher of the optimized tier, which passes calls to the quick one at first."""
+
+    def make_quick() -> Any:
+        # The name keeps its files and its symbols apart from the optimized tier's.
+        twin = types.FunctionType(
+            function.__code__,
+            function.__globals__,
+            None,
+            function.__defaults__,
+            function.__closure__,
+        )
+        twin.__qualname__ = f"{function.__qualname__}_quick"
+        return _dispatcher(twin, options | numba_private.AS_QUICK_KERNEL)
+
+    optimized = _dispatcher(function, options | numba_private.AS_KERNEL)
+    if numba_private.HAS_TIERS:
+        optimized.tiers = Tiers(optimized, make_quick)
+    return optimized
+
+
+def _dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     with _jit_enabled():
-        jit = numba.njit(nogil=True, **numba_private.AS_KERNEL, **options)
-        return cached(jit(function))
+        return cached(numba.njit(nogil=True, **options)(function))
 
 
 @contextlib.contextmanager
@@ -111,9 +134,11 @@ def _compiling() -> Iterator[None]:
         was_collecting = gc.isenabled()
         gc.disable()
         _this_thread.is_compiling = True
+        _notice.start()
         try:
             yield
         finally:
+            _notice.end()
             _this_thread.is_compiling = False
             if was_collecting:
                 gc.collect(0)  # run llvmlite's finalizers now, while Ctrl-C is held back
@@ -122,16 +147,7 @@ def _compiling() -> Iterator[None]:
 
 def _before_pass() -> None:
     if _this_thread.is_compiling:  # not for the program's other uses of Numba
-        _announce_compiling()
+        _notice.check()
         deliver_interrupt()
         if _this_thread.stop is not None and _this_thread.stop[0]:
             raise KeyboardInterrupt  # Numba would take an ordinary exception for a typing error
-
-
-@functools.cache
-def _announce_compiling() -> None:
-    if sys.stderr and sys.stderr.isatty():
-        print(
-            "gputrees is compiling its kernels. Later runs will load them from disk.",
-            file=sys.stderr,
-        )

@@ -24,7 +24,9 @@ _NEEDED_BY_COMPILERS = {
         JITCPUCodegen._function_pass_manager
         JITCPUCodegen._module_pass_manager JITCodeLibrary._finalized JITCodeLibrary.add_ir_module
         JITCodeLibrary._get_module_for_linking JITCodeLibrary._optimize_functions
-        JITCodeLibrary._optimize_final_module JITCodeLibrary.enable_object_caching""",
+        JITCodeLibrary._optimize_final_module JITCodeLibrary.enable_object_caching
+        JITCodeLibrary._set_compiled_object JITCPUCodegen._customize_tm_options""",
+    "dispatcher": "Dispatcher._compile_for_args Dispatcher.typeof_pyval",
     "compiler": "Compiler Flags.nrt Flags.forceinline",
     "compiler_machinery": "LoweringPass PassManager register_pass",
     "ir": "Arg Assign Expr.call Global",
@@ -35,6 +37,7 @@ _NEEDED_BY_COMPILERS = {
         PreLowerStripPhis._strip_phi_nodes""",
     "untyped_passes": """FixupArgs GenericRewrites IRProcessing ReconstructSSA
         RewriteSemanticConstants TranslateByteCode dead_branch_prune""",
+    "utils": "OPERATORS_TO_BUILTINS",
 }
 
 
@@ -94,6 +97,8 @@ WITH_REFERENCE_COUNTS = _option("_nrt", True, "kernels run more slowly")
 _WITHOUT_C_WRAPPER = _option("no_cfunc_wrapper", True, "compiling takes longer")
 AS_CALLEE = _WITHOUT_C_WRAPPER | _compiler("CalleeCompiler")
 AS_KERNEL = _WITHOUT_C_WRAPPER | _compiler("KernelCompiler")
+AS_QUICK_KERNEL = _WITHOUT_C_WRAPPER | _compiler("QuickKernelCompiler")
+HAS_TIERS = "pipeline_class" in AS_QUICK_KERNEL
 
 _cgutils = _module_with(
     "numba.core.cgutils", ("do_boundscheck",), "NUMBA_BOUNDSCHECK does not cover vectors"
@@ -118,7 +123,7 @@ def keep_on_disk(dispatcher: Any, source_digest: bytes) -> None:
     except (RuntimeError, OSError):  # no folder is writable
         return
     cache = dispatcher._cache
-    names = ("cache_path", "save_overload", "_cache_file.load", "_cache_file.save")
+    names = ("cache_path", "save_overload", "_index_key", "_cache_file.load", "_cache_file.save")
     if not _has_all(cache, (*names, "_cache_file._dump"), loss):
         dispatcher._cache = no_cache  # Numba's own files would outlive an edit to a callee
         return
@@ -134,6 +139,20 @@ def keep_on_disk(dispatcher: Any, source_digest: bytes) -> None:
     cache._cache_file.load = files.load
     cache._cache_file.save = lambda key, code: files.save(key, serialize(code))
     cache.save_overload = save_if_possible
+
+
+def is_on_disk(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
+    """Whether compiling a CPU kernel would only load it."""
+    cache = dispatcher._cache
+    if not hasattr(cache, "_cache_file"):  # it has no folder
+        return False
+    key = cache._index_key(signature, dispatcher.targetctx.codegen())
+    return cache._cache_file.load(key) is not None
+
+
+def call_on_miss(dispatcher: Any, choose: Callable[..., Callable[..., Any]]) -> None:
+    """Where a dispatcher has no code for a call, have it run `choose(*arguments)(*arguments)`."""
+    dispatcher._compile_for_args = choose
 
 
 @functools.cache

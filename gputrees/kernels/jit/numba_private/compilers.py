@@ -4,6 +4,7 @@ A large kernel reaches some two hundred small functions, so the fixed cost of ea
 time that it takes to compile.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,13 @@ from numba.core.compiler import Compiler, Flags
 from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
 from numba.core.ir_utils import build_definitions
 from numba.core.targetconfig import ConfigStack
+from numba.core.utils import OPERATORS_TO_BUILTINS
 
-from gputrees.kernels.jit.numba_private.libraries import CalleeLibrary, KernelLibrary
+from gputrees.kernels.jit.numba_private.libraries import (
+    CalleeLibrary,
+    KernelLibrary,
+    QuickKernelLibrary,
+)
 from gputrees.kernels.jit.numba_private.references import passed_as, reference_to
 
 
@@ -25,6 +31,29 @@ class _SharedFlags(Flags):
 
 _SHARED_FLAGS = _SharedFlags()
 _SHARED_FLAGS.nrt, _SHARED_FLAGS.forceinline = False, True  # Numba's own callees inherit them
+
+
+class _RememberedTyping:
+    """Numba's typing context, which would try dozens of templates again for each `a + b`."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._resolve_operator = functools.cache(
+            lambda function, arguments: context.resolve_function_type(function, arguments, {})
+        )
+        self.resolve_getattr = functools.cache(context.resolve_getattr)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        # Typing any other call also notes which implementation to use, and CUDA's overwrites that.
+        if getattr(function, "typing_key", None) in OPERATORS_TO_BUILTINS and len(arguments) == 2:
+            return self._resolve_operator(function, tuple(arguments))
+        return self._context.resolve_function_type(function, arguments, keywords)
+
+
+_remembered_typing = functools.cache(_RememberedTyping)
 
 
 def _pass_by_reference(state: Any) -> None:
@@ -47,6 +76,12 @@ def _pass_by_reference(state: Any) -> None:
 
 def _prune_branches(state: Any) -> None:
     untyped_passes.dead_branch_prune(state.func_ir, state.args)
+
+
+def _refresh_once(state: Any) -> None:
+    """Take in what typing has defined. Numba would look again after each failed look-up."""
+    state.targetctx.refresh()
+    state.targetctx.refresh = lambda: None  # it is this function's own copy
 
 
 def _strip_phis(state: Any) -> None:
@@ -91,6 +126,7 @@ _LOWERING = _one_pass(
     "lowering",
     _strip_phis,
     typed_passes.InlineOverloads().run_pass,
+    _refresh_once,
     typed_passes.NativeLowering().run_pass,
     typed_passes.NoPythonBackend().run_pass,
 )
@@ -107,7 +143,7 @@ class _Compiler(Compiler):
             (pipeline,) = super().define_pipelines()
             pipeline.add_pass_after(_PASS_BY_REFERENCE, untyped_passes.IRProcessing)
         else:
-            self.state.targetctx.refresh = lambda: None  # this function's own copy is new
+            self.state.typingctx = _remembered_typing(self.state.typingctx)
             pipeline = PassManager("nopython")
             pipeline.add_pass(_TYPING)
             pipeline.add_pass(_LOWERING)
@@ -125,3 +161,9 @@ class KernelCompiler(_Compiler):
     """For an entry point."""
 
     library_class = KernelLibrary
+
+
+class QuickKernelCompiler(_Compiler):
+    """For an entry point that is not optimized."""
+
+    library_class = QuickKernelLibrary

@@ -5,6 +5,7 @@ above. Only an entry point's machine code ever runs, so here each function is ti
 the whole kernel is optimized.
 """
 
+import functools
 from types import SimpleNamespace
 from typing import Any
 
@@ -64,6 +65,27 @@ class KernelLibrary(JITCodeLibrary):
         _inline(self._codegen, module)
         passes, builder = self._codegen._module_pass_manager()
         passes.run(module, builder)
+
+
+class QuickKernelLibrary(KernelLibrary):
+    """The same, with machine code that takes a tenth of the time to make."""
+
+    def _optimize_final_module(self) -> None:
+        _inline(self._codegen, self._final_module)
+
+    def _finalize_specific(self) -> None:
+        # Numba's engine would assemble it slowly, unless it is given an object as if from disk.
+        machine_code = _quick_assembler(self._codegen).emit_object(self._final_module)
+        self._set_compiled_object(machine_code)
+        super()._finalize_specific()
+        self._compiled_object = machine_code  # the engine took it, and the disk cache needs it
+
+
+@functools.cache
+def _quick_assembler(codegen: Any) -> Any:
+    options = {"opt": 0}
+    codegen._customize_tm_options(options)
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**options)
 
 
 def _tidy(codegen: Any, module: Any) -> None:
