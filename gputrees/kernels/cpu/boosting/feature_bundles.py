@@ -99,8 +99,8 @@ def bundle_features(
     return FeatureBundles(
         n_narrow=n_narrow,
         first_unlisted=len(bundles),
-        # `aligned` leaves a line free after its array, so a word can be loaded at any byte.
-        by_row=np.lib.stride_tricks.as_strided(by_row, (by_row.size + 8,), (1,)),
+        # `aligned` leaves a line free after its array, so two words can be loaded past any byte.
+        by_row=np.lib.stride_tricks.as_strided(by_row, (by_row.size + 16,), (1,)),
         row_bytes=by_row.shape[1],
         columns=columns.ravel("K"),
         row_stride=columns.strides[1] // columns.itemsize,

@@ -82,24 +82,24 @@ def bound_gains(
     counts: tuple[int, int],
     pairs: Histogram,
     starts: Int64Array,
-    n_bins: int,
+    n_bins: Int64Array,
     out: Float64Array,
 ) -> None:
     """Write to `out[lane]` a bound for the feature whose bins start at `pairs[starts[lane]]`.
 
-    `counts` are the least rows of a leaf, and the rows of the node. `n_bins` pairs are read for
-    every feature; whatever follows a feature's own is ignored.
+    `counts` are the least rows of a leaf, and the rows of the node. As many pairs are read for
+    every feature as the longest has; whatever follows its own `n_bins[lane]` is ignored.
     """
     (min_rows, n_rows), zero = counts, float32(0)
     missing_gradients, missing_words = gather_pairs(pairs, starts, 0)
-    best = vector.broadcast(zero)
+    best, lengths = vector.broadcast(zero), vector.load(n_bins, 0)
     for missing_right in range(2 if vector.bitmask(missing_words != 0) else 1):
         # Missing values have the first bin. To send them right, start from minus their sums.
         gradients = 0 - (missing_gradients & -missing_right)
         words = 0 - (missing_words & -missing_right)
         n_right = max(count_in(packing, 0 - words) + 1, min_rows)
         most_left, n_left = shifted_to_float32(n_rows - n_right, 0), vector.broadcast(zero)
-        for offset in range(0, 2 * n_bins, 2):
+        for offset in range(0, 2 * vector.reduce_max(lengths), 2):
             bin_gradients, bin_words = gather_pairs(pairs, starts, offset)
             gradients, words = gradients + bin_gradients, words + bin_words
             n_left = max(n_left, shifted_to_float32(count_in(packing, words), 0))
@@ -110,5 +110,6 @@ def bound_gains(
             allowed = (n_left >= min_rows) & (n_left <= most_left)
             allowed = allowed & (min(left, right) >= scales.min_hessian)
             best = max(select(allowed, quotient, zero), best)
+        lengths = select(missing_words != 0, lengths, 0)
     for lane in range(WIDTH):
         out[lane] = vector.at(best, lane) * scales.factor + scales.offset

@@ -77,6 +77,8 @@ def new_loss_sums(n_rounds: int, scores: LossInputs) -> Float64Array:
 @inline_function
 def _load(array: Float64Array, start: int) -> ScalarOrVector:
     """Eight elements, with 0 for those past the end."""
+    if start + WIDTH <= array.size:
+        return vector.load(array, start)
     return vector.load_some(array, start, array.size - start)
 
 

@@ -70,23 +70,43 @@ def _add_narrow(
     rows: RowIndices,
     sums: Histogram,
 ) -> None:
-    """Boosting's innermost loop: a row's bins of up to _BLOCK_BUNDLES bundles are adjacent."""
-    for position in range(rows.size):
-        later = int64(rows[uint64(min(position + _PREFETCHED_ROWS, rows.size - 1))])
-        vector.prefetch(binned, later * row_bytes)
-        vector.prefetch(pairs, 2 * later)
-        row = int64(rows[uint64(position)])
-        gradient, word = pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)]
-        # Fixed bounds let LLVM unroll this, with a way out after each bundle.
-        for first in range(0, _BLOCK_BUNDLES, 8):
-            if first >= n_bundles:
-                break
-            eight_bins = vector.load_word(binned, row * row_bytes + first)
-            for byte in range(8):
-                if first + byte >= n_bundles:
+    """Boosting's innermost loop: a row's bins of up to _BLOCK_BUNDLES bundles are adjacent.
+
+    A load may wait for every earlier store whose address is not yet known, so each word of bins is
+    loaded before the stores of the word before it.
+    """
+    start, row = 0, int64(rows[0])
+    first_word = vector.load_word(binned, row * row_bytes)
+    while start < rows.size:  # the last rows look less far ahead, and the very last not at all
+        n_later = rows.size - start - 1
+        ahead = _PREFETCHED_ROWS if n_later >= _PREFETCHED_ROWS else min(n_later, 1)
+        for position in range(start, rows.size - ahead):
+            later = int64(rows[uint64(position + ahead)])
+            vector.prefetch(binned, later * row_bytes)
+            vector.prefetch(pairs, 2 * later)
+            pair = pairs[uint64(2 * row)], pairs[uint64(2 * row + 1)]
+            row_start, eight_bins = row * row_bytes, first_word
+            row = int64(rows[uint64(position + min(ahead, 1))])
+            first_word = vector.load_word(binned, row * row_bytes)
+            for first in range(0, _BLOCK_BUNDLES, 8):
+                next_word = vector.load_word(binned, row_start + first + 8)
+                if not _add_to_eight(sums, first, n_bundles, eight_bins, pair):
                     break
-                bin_index = NARROW_BINS * (first + byte) + ((eight_bins >> (8 * byte)) & 0xFF)
-                vector.add_pair(sums, 2 * bin_index, gradient, word)
+                eight_bins = next_word
+        start = rows.size - ahead
+
+
+@inline_function
+def _add_to_eight(
+    sums: Histogram, first: int, n_bundles: int, eight_bins: int, pair: tuple[int, int]
+) -> bool:
+    """False once the bundles run out. Fixed bounds let LLVM unroll this, with a way out of each."""
+    for byte in range(8):
+        if first + byte >= n_bundles:
+            return False
+        bin_index = NARROW_BINS * (first + byte) + ((eight_bins >> (8 * byte)) & 0xFF)
+        vector.add_pair(sums, 2 * bin_index, pair[0], pair[1])
+    return True
 
 
 @noinline_function

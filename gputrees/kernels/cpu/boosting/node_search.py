@@ -93,13 +93,13 @@ def _bound_last_listed(
 ) -> None:
     """Write `gain_bounds[part]` for the up to eight listed features that have none yet."""
     workspace, bundles = context.workspace, context.bundles
-    first, starts = (n_listed - 1) & -WIDTH, workspace.bounded_starts[part]
-    most_bins = search_cost = 0
+    starts, n_bins = workspace.lanes[part, 0], workspace.lanes[part, 1]
+    first, most_bins, search_cost = (n_listed - 1) & -WIDTH, 0, 0
     for lane in range(WIDTH):
         bundle = bundles.bundle_of[workspace.bounded[part, min(first + lane, n_listed - 1)]]
-        starts[lane] = 2 * bundles.first_bins[bundle]
-        most_bins = max(most_bins, bundles.n_bins[bundle])
-        search_cost += (bundles.n_bins[bundle] + _SEARCH_OVERHEAD) * (first + lane < n_listed)
+        starts[lane], n_bins[lane] = 2 * bundles.first_bins[bundle], bundles.n_bins[bundle]
+        most_bins = max(most_bins, n_bins[lane])
+        search_cost += (n_bins[lane] + _SEARCH_OVERHEAD) * (first + lane < n_listed)
     out = workspace.gain_bounds[part, first:]
     if search_cost < _SEARCHES_PER_BOUND * most_bins:
         for lane in range(WIDTH):
@@ -107,7 +107,7 @@ def _bound_last_listed(
         return
     counts = context.boost.forest.params.min_samples_leaf, context.tree.nodes[index].count
     pairs = workspace.histograms[workspace.histogram_ids[index]][0]
-    bound_gains(scales, context.packing, counts, pairs, starts, most_bins, out)
+    bound_gains(scales, context.packing, counts, pairs, starts, n_bins, out)
 
 
 @noinline_function

@@ -21,6 +21,8 @@ from gputrees.kernels.layout.arrays import (
 )
 from gputrees.kernels.rules.routing import feature_in, value_goes_left
 
+_BLOCK_ROWS = 64  # a bit of a word for each
+
 
 class RawValues(NamedTuple):
     """A table as [row, feature]. It has a field for each dtype, so that one kernel serves both."""
@@ -47,12 +49,17 @@ def partition_by_values(
     """Write the left rows to the front of `out` and the others to its back; count the left ones."""
     feature, test = uint64(feature_in(split.feature_flags)), (split.threshold, split.feature_flags)
     n_left = 0
-    for position in range(rows.size):
-        row = rows[uint64(position)]
-        if values.singles.size:
-            value = float64(values.singles[row, feature])
-        else:
-            value = values.doubles[row, feature]
-        out[uint64(n_left)] = out[uint64(n_left + rows.size - 1 - position)] = row
-        n_left += int64(value_goes_left(test, bitset, value))
+    for start in range(0, rows.size, _BLOCK_ROWS):
+        block, left_bits = rows[start : start + _BLOCK_ROWS], 0
+        for offset in range(block.size):  # the loads come first, so that their misses overlap
+            row = block[uint64(offset)]
+            if values.singles.size:
+                value = float64(values.singles[row, feature])
+            else:
+                value = values.doubles[row, feature]
+            left_bits |= int64(value_goes_left(test, bitset, value)) << offset
+        for offset in range(block.size):
+            back = n_left + rows.size - 1 - start - offset
+            out[uint64(n_left)] = out[uint64(back)] = block[uint64(offset)]
+            n_left += (left_bits >> offset) & 1
     return n_left

@@ -100,7 +100,7 @@ class Workspace(NamedTuple):
     best_bitsets: Int64Array  # [part, SMALLER or LARGER, word]
     bounded: Int64Array  # [part, position]: the features of a node that have a bound
     gain_bounds: Float64Array  # [part, position]
-    bounded_starts: Int64Array  # [part, lane]: in a histogram, of those whose bounds are due
+    lanes: Int64Array  # [part, start or bins, lane]: of those whose bounds are being found
     raw_splits: RecordArray  # [part, 0] of SPLIT: what the unsampled rows are being tested by
     scratch: SearchScratch
 
@@ -168,7 +168,7 @@ def new_round_context(
         best_bitsets=aligned((n_parts, 8, tree.category_bitsets.shape[1]), np.int64),
         bounded=aligned(bounded_shape, np.int64),
         gain_bounds=aligned(bounded_shape, np.float64),
-        bounded_starts=aligned((n_parts, WIDTH), np.int64),
+        lanes=aligned((n_parts, 2, WIDTH), np.int64),
         raw_splits=aligned((n_parts, 8), SPLIT),
         scratch=new_search_scratch(n_parts, packing.histogram_planes, most_bins),
     )
