@@ -134,7 +134,9 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
         """As in scikit-learn 1.10 and later, a pipeline can pass the validation rows on unasked."""
         requests = super().get_metadata_routing()
         if hasattr(requests.fit, "add_auto_request"):
-            requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val", "offset_val")
+            requests.fit.add_auto_request(
+                *(name for name in requests.fit.requests if name.endswith("_val"))
+            )
         return requests
 
     def _loop_params(self, datasets: dict[str, Dataset]) -> LoopParams:

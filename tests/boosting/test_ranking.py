@@ -98,13 +98,13 @@ def test_pair_derivatives_follow_their_definition_with_the_cpus_bits(n_top, devi
         np.testing.assert_allclose(found[:, own], expected, rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize("k", [1, 4, 100])
+@pytest.mark.parametrize(("k", "size"), [(1, 11), (4, 11), (100, 11), (1100, 1200)])
 @pytest.mark.parametrize("gain", ["linear", "exponential"])
-def test_ndcg_is_scikit_learns_also_with_ties_and_weights(gain, k):
+def test_ndcg_is_scikit_learns_also_with_ties_and_weights(gain, k, size):
     rng = np.random.default_rng(k)
-    y, scores = rng.integers(4, size=(2, 20, 11)).astype(float)
+    y, scores = rng.integers(4, size=(2, 20, size)).astype(float)
     weights, order = rng.integers(3, size=20), rng.permutation(y.size)
-    by_row = np.arange(20).repeat(11), y.ravel(), weights.repeat(11) * 1.0
+    by_row = np.arange(20).repeat(size), y.ravel(), weights.repeat(size) * 1.0
     ndcg = Ndcg(Judgments(*(own[order] for own in by_row)), k, gain, 1)
     expected = ndcg_score(y if gain == "linear" else 2**y - 1, scores, k=k, sample_weight=weights)
     assert ndcg(scores.reshape(-1, 1)[order]) == pytest.approx(expected, rel=1e-8)

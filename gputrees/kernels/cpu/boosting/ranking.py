@@ -21,6 +21,9 @@ from gputrees.kernels.rules.boosting.ranking import (
     query_factor,
 )
 
+# `find_top` sorts by insertion, which for more ranks is quick only on rows that are in order.
+_MOST_INSERTED = 1000
+
 
 class _Scratch(NamedTuple):
     """Room for one query, by position and padded to whole vectors, or by rank."""
@@ -45,6 +48,10 @@ def write_pair_derivatives(
 def dcg_by_query(queries: Queries, raw: Float64Array, workers: Workers) -> Float64Array:
     """[query], when the rows are in the order of `raw[row]`."""
     out = np.empty(len(queries.bounds) - 1)
+    if count_top(queries, queries.longest) > _MOST_INSERTED:
+        numbers = np.arange(len(out)).repeat(np.diff(queries.bounds))
+        order = np.lexsort((-raw[queries.rows], numbers))
+        queries = queries._replace(rows=queries.rows[order], gains=queries.gains[order])
     _over_queries(_write_dcg, queries, raw, out, workers)
     return out
 
