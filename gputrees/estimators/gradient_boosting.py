@@ -10,12 +10,8 @@ from gputrees.data.arrays import to_host
 from gputrees.data.binning import BYTE_BINS
 from gputrees.data.dataset import Dataset
 from gputrees.data.names import select_columns
-from gputrees.estimators.base_boosting import (
-    BaseBoosting,
-    BoostedClassifier,
-    BoostedRegressor,
-    subset,
-)
+from gputrees.estimators.base_boosting import BaseBoosting, subset
+from gputrees.estimators.boosting_mixins import BoostedClassifier, BoostedRegressor
 from gputrees.estimators.callbacks import BoosterCallbacks
 from gputrees.estimators.eval_sets import TRAINING, VALIDATION
 from gputrees.estimators.mixins import SingleOutput

@@ -8,7 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 from gputrees.data.names import record_rows, select_columns
 from gputrees.data.tables import is_record, is_records, read_rows
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_boosting import BaseBoosting, BoostedClassifier, BoostedRegressor
+from gputrees.estimators.base_boosting import BaseBoosting
+from gputrees.estimators.boosting_mixins import BoostedClassifier, BoostedRegressor
 from gputrees.estimators.imported_rows import FLOATS, SourceRules
 from gputrees.estimators.mixins import Classifier, Regressor
 from gputrees.kernels.layout.arrays import Array

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputrees.data.arrays import device_of, to_device_of, to_host
 from gputrees.data.targets import read_weights
-from gputrees.estimators.base_boosting import BoostedClassifier, BoostedRegressor
+from gputrees.estimators.boosting_mixins import BoostedClassifier, BoostedRegressor
 from gputrees.estimators.mixins import warn_of_column_vector
 from gputrees.kernels.layout.arrays import Array
 from gputrees.model.metrics import d2_pinball
