@@ -13,18 +13,18 @@ from gputrees.kernels.cpu.boosting import ranking, selection
 from gputrees.kernels.cpu.boosting.builder import CpuBoostingBuilder
 from gputrees.kernels.cpu.boosting.leaves import CpuLeafKernels
 from gputrees.kernels.cpu.boosting.shard import CpuShard
+from gputrees.kernels.cpu.forest.batches import builder_for, map_batches
 from gputrees.kernels.cpu.forest.bootstrap import count_draws
-from gputrees.kernels.cpu.forest.builder import TYPICAL_DEPTH, CpuForestBuilder
-from gputrees.kernels.cpu.forest.large_tables import LargeTableBuilder, is_large_table
+from gputrees.kernels.cpu.forest.builder import CpuForestBuilder
 from gputrees.kernels.cpu.predict import background_shap, permutation, traverse, tree_shap
 from gputrees.kernels.cpu.predict.batch import new_batch
 from gputrees.kernels.cpu.predict.predictor import Predictor
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.layout.arrays import Array, Float64Array, ValueArray, ceil_div
+from gputrees.kernels.layout.arrays import Array, Float64Array, ValueArray
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
 from gputrees.kernels.layout.boosting import BoostingContext, Groups, LossInputs
-from gputrees.kernels.layout.forest import ForestContext, RowSampling, rows_per_tree
+from gputrees.kernels.layout.forest import ForestContext, RowSampling
 from gputrees.kernels.layout.permutation import Permutations
 from gputrees.kernels.layout.ranking import Queries
 from gputrees.kernels.layout.trees import Trees
@@ -32,8 +32,6 @@ from gputrees.kernels.rules.background_shap import BackgroundGroup
 from gputrees.kernels.rules.tree_shap import ShapPlan
 
 _BLOCK_SIZE = 1 << 23
-_GROWTH_BYTES = 1 << 30  # for all the trees that grow at once, unless the table is larger still
-_BATCH_ROWS = 1 << 16  # small trees go to a thread several at a time
 
 
 class CpuBackend:
@@ -99,31 +97,12 @@ class CpuBackend:
     def map_batches(
         self, grow: Callable[[range], Trees], context: ForestContext, trees: range
     ) -> Iterator[Trees]:
-        """Give each thread whole trees if there are enough; otherwise all work on each batch."""
-        n_threads, n_rows = self._workers.count, rows_per_tree(context.sampling)
-        builder = _builder_for(context)
-        budget = max(_GROWTH_BYTES, 3 * context.binned.by_row.nbytes)
-        n_affordable = max(budget // (n_rows * builder.BYTES_PER_ROW), 1)
-        divides_evenly = len(trees) >= 4 * n_threads or len(trees) % n_threads == 0
-        batch_a_thread = divides_evenly and n_affordable >= n_threads
-        if builder is LargeTableBuilder:
-            size = 1
-        elif batch_a_thread:
-            # Under a limit on leaves every level passes through Python, so make each one count.
-            wanted = _BATCH_ROWS * (16 if context.params.max_leaves else 1) // n_rows
-            size = max(min(wanted, ceil_div(len(trees), n_threads)), 1)
-        else:
-            size = n_affordable
-        batches = (trees[start : start + size] for start in range(0, len(trees), size))
-        if not batch_a_thread:
-            return map(grow, batches)
-        work = len(trees) * n_rows * context.params.max_features * TYPICAL_DEPTH
-        return self._workers.map(grow, batches, work)
+        return map_batches(grow, context, trees, self._workers)
 
     def start_trees(
         self, context: ForestContext, trees: range, weights: Array = None
     ) -> CpuForestBuilder:
-        return _builder_for(context)(context, trees, weights, self._workers)
+        return builder_for(context)(context, trees, weights, self._workers)
 
     def start_boosting(
         self, boost: BoostingContext, scores: LossInputs, may_update: bool
@@ -193,7 +172,3 @@ class CpuBackend:
         out: Float64Array,
     ) -> None:
         background_shap.add_background_shapley(plan, group, values, scales, out, self._workers)
-
-
-def _builder_for(context: ForestContext) -> type[CpuForestBuilder]:
-    return LargeTableBuilder if is_large_table(context) else CpuForestBuilder

@@ -104,7 +104,9 @@ class CpuForestBuilder:
     def compact(self) -> Trees:
         if self._workers.stop[0]:
             raise InterruptedError("the trees were abandoned before they were complete")
-        return compact(self._context, self._arena, self._n_trees, self._rows_per_tree)
+        return compact(
+            self._context, self._arena, self._n_trees, self._rows_per_tree, self._workers
+        )
 
     def leaf_rows(self) -> Int64Array:
         samples = self._arena.samples[0, : self._n_trees * self._rows_per_tree]

@@ -87,7 +87,8 @@ class LargeTableBuilder(CpuForestBuilder):
             grow_subtrees(context, arena, scratch, root)
             if self._workers.stop[0]:
                 return
-            self._subtrees[start] = _only_tree(compact(context, arena, 1, self._subtree_rows))
+            subtree = compact(context, arena, 1, self._subtree_rows, self._workers)
+            self._subtrees[start] = _only_tree(subtree)
 
     def _subtree_memory(self) -> tuple[BinArray, Arena]:
         """The calling thread's bins and arena for a subtree."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gputrees.kernels.cpu.processor import cache_sizes
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.layout.arrays import (
@@ -37,7 +38,7 @@ CANDIDATE_BATCH = 256  # features with few candidates each are scored together, 
 MAX_PACKED_CLASSES = 64
 _MAX_CLASS_HISTOGRAM = 1 << 18  # words x bins of one feature
 _MAX_OUTPUT_HISTOGRAM = 1 << 20  # likewise, with a word for each of several outputs
-_LOCAL_BYTES = 1 << 19  # about half a level-2 cache
+_MOST_LOCAL_CACHE = 2 << 20  # several cores share any level-2 cache that is larger
 _STAGGER = 8  # keeps the same bin of different features out of the same cache set
 BYTE_HISTOGRAM_STRIDE = 256 + _STAGGER
 
@@ -195,9 +196,10 @@ def new_scratch(context: ForestContext, stop: UInt8Array) -> Scratch:
 def _max_local_rows(context: ForestContext) -> int:
     by_row, params = context.binned.by_row, context.params
     mostly_unread = by_row.strides[0] > 256 * params.max_features
-    if by_row.nbytes <= 2 * _LOCAL_BYTES or mostly_unread or params.keeps_rows:
+    cache_bytes = min(cache_sizes().level_2, _MOST_LOCAL_CACHE)
+    if by_row.nbytes <= cache_bytes or mostly_unread or params.keeps_rows:
         return 0
-    return _LOCAL_BYTES // by_row.strides[0]
+    return cache_bytes // 2 // by_row.strides[0]  # the rest holds samples and histograms
 
 
 def _categorical_scratch(context: ForestContext, n_rows: int, n_bins: int) -> CategoricalScratch:
