@@ -2,20 +2,29 @@
 
 import math
 import threading
+from functools import partial
 
 import numpy as np
 from numba import uint64
 
 from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, bin_column, new_search_table
-from gputrees.kernels.cpu.binning.transpose import copy_columns, transpose
+from gputrees.kernels.cpu.binning.transpose import transpose
 from gputrees.kernels.host.memory import aligned, read_only, unpooled_buffer
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import Array, BinArray, Int32Array, Int64Array, ValueArray
+from gputrees.kernels.layout.arrays import (
+    Array,
+    BinArray,
+    Int32Array,
+    Int64Array,
+    ValueArray,
+    ceil_div,
+)
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, binned_layout
 from gputrees.kernels.rules.binning import bin_start, describe_column
 
-_SORT_BYTES = 16 << 20  # of the columns that one thread sorts at a time
+_LEAST_SORT_BYTES, _MOST_SORT_BYTES = 2 << 20, 16 << 20  # of one thread's part of a pass
+_LINE_BYTES = 64
 _SLICE_VALUES = 1 << 20  # that one thread bins at a time
 _BLOCK_ROWS = 256  # of those, the rows that are binned a feature at a time
 # The largest tables that are also kept by feature: of rows up to _WIDE_ROW_BYTES, and of wider.
@@ -24,26 +33,37 @@ _WIDE_ROW_BYTES, _MAX_COPIED_BYTES, _MAX_WIDE_COPIED_BYTES = 256, 256 << 20, 16 
 
 def find_bins(values: Array, max_bins: Int64Array, workers: Workers) -> list[BinEdges]:
     """The bins of successive runs of features. `values` may be a `LazyMatrix`."""
-    (n_rows, n_features), itemsize = values.shape, values.dtype.itemsize
-    # Each run is a pass over the table. Together they may take as much room as the bins will.
-    run_bytes = max(_SORT_BYTES, n_rows * n_features // workers.count)
-    longest_run, local = max(run_bytes // (n_rows * itemsize), 1), threading.local()
+    (n_rows, n_features), local = values.shape, threading.local()
+    is_by_row = isinstance(values, np.ndarray) and values.flags.c_contiguous
+    step = min(_columns_in_pass(values, workers.count), n_features)
+    room = unpooled_buffer(step * n_rows * values.dtype.itemsize).view(values.dtype)
 
-    def bin_run(run: slice) -> BinEdges:
-        n_columns = run.stop - run.start
-        if not hasattr(local, "buffer"):  # a thread's first run is as long as any later one
-            local.buffer = unpooled_buffer(n_columns * n_rows * itemsize)
+    def bin_run(first: int, columns: ValueArray, run: slice) -> BinEdges:
+        if not is_by_row:
+            for index in range(run.start, run.stop):
+                columns[index] = values[:, first + index]
+        if not hasattr(local, "ranks"):
             local.ranks = unpooled_buffer(4 * n_rows).view(np.int32)
-        columns = local.buffer.view(values.dtype).reshape(-1, n_rows)[:n_columns]
-        if isinstance(values, np.ndarray) and values.flags.c_contiguous:
-            copy_columns(read_only(values), run.start, columns)
-        else:
-            for feature, column in enumerate(columns, run.start):
-                column[:] = values[:, feature]
-        columns.sort(axis=1)
-        return bin_sorted_columns(columns, max_bins[run], local.ranks)
+        columns[run].sort(axis=1)
+        return bin_sorted_columns(columns[run], max_bins[first:][run], local.ranks)
 
-    return workers.over_slices(bin_run, n_features, n_rows * n_features, longest_run)
+    runs = []
+    for first in range(0, n_features, step):
+        columns = room.reshape(step, n_rows)[: n_features - first]
+        if is_by_row:
+            transpose(values, columns, workers, first)
+        runs += workers.over_slices(partial(bin_run, first, columns), len(columns), columns.size)
+    return runs
+
+
+def _columns_in_pass(values: Array, n_threads: int) -> int:
+    """How many columns to copy and sort at a time: whole cache lines of a row, if there is room."""
+    (n_rows, n_features), itemsize = values.shape, values.dtype.itemsize
+    column_bytes = n_rows * itemsize
+    wanted = max(ceil_div(_LINE_BYTES // itemsize, n_threads), _LEAST_SORT_BYTES // column_bytes)
+    # Together the threads may take as much room as the bins will.
+    affordable = max(_MOST_SORT_BYTES, n_rows * n_features // n_threads) // column_bytes
+    return n_threads * max(min(wanted, affordable), 1)
 
 
 def bin_sorted_columns(columns: ValueArray, max_bins: Int64Array, ranks: Int32Array) -> BinEdges:

@@ -10,20 +10,26 @@ from gputrees.kernels.layout.arrays import Array
 _BLOCK_ROWS = 256
 
 
-def transpose(table: Array, out: Array, workers: Workers) -> None:
-    """Set `out[j, i] = table[i, j]` for each row `i` of the table and each row `j` of `out`."""
+def transpose(table: Array, out: Array, workers: Workers, first_column: int = 0) -> None:
+    """Set `out[j, i] = table[i, first_column + j]` for each row `i` and each row `j` of `out`."""
+    table = read_only(table)
 
-    def transpose_part(part: slice) -> None:
-        copy_columns(read_only(table), part.start, out[part])
+    def copy_rows(rows: slice) -> None:
+        _copy_columns(table, first_column, rows.start, rows.stop, out)
 
-    workers.over_slices(transpose_part, len(out), out.size, each=1)
+    def copy_columns(columns: slice) -> None:
+        _copy_columns(table, first_column + columns.start, 0, len(table), out[columns])
+
+    # Threads divide the longer side, so that they seldom read or write the same cache line.
+    copy = copy_rows if len(table) >= len(out) else copy_columns
+    workers.over_slices(copy, max(len(table), len(out)), out.size, each=1)
 
 
 @cpu_kernel
-def copy_columns(table: Array, first_column: int, out: Array) -> None:
-    """Fill `out[column, row]` with the table's columns from `first_column` on."""
-    for start in range(0, table.shape[0], _BLOCK_ROWS):
+def _copy_columns(table: Array, first_column: int, start: int, stop: int, out: Array) -> None:
+    """Fill `out[column, start:stop]` with the table's columns from `first_column` on."""
+    for first_row in range(start, stop, _BLOCK_ROWS):
         for column in range(out.shape[0]):
-            for row in range(start, min(start + _BLOCK_ROWS, table.shape[0])):
+            for row in range(first_row, min(first_row + _BLOCK_ROWS, stop)):
                 index = uint64(row)
                 out[column, index] = table[index, uint64(first_column + column)]
