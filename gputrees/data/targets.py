@@ -73,6 +73,10 @@ def _index_labels(labels: Array) -> tuple[Array, Array]:
 
 def _index_array(labels: Array) -> tuple[Array, Array]:
     xp = array_module(labels)
+    if xp is np and labels.dtype.kind in "biu" and _are_small(labels):  # counting is the quickest
+        is_class = np.bincount(numbers := labels.astype(np.intp, copy=False)) > 0
+        indices = is_class.cumsum(dtype=np.int32) - 1
+        return np.flatnonzero(is_class).astype(labels.dtype), indices.take(numbers)
     classes = xp.unique(labels)
     host_classes = to_host(classes)
     if host_classes.dtype.kind not in "biuU":
@@ -82,6 +86,10 @@ def _index_array(labels: Array) -> tuple[Array, Array]:
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
     return host_classes, xp.searchsorted(classes, labels).astype(np.int32)
+
+
+def _are_small(integers: Array) -> bool:
+    return len(integers) > 0 and 0 <= int(integers.min()) <= int(integers.max()) < MAX_CLASSES
 
 
 def _check_object_labels(labels: Array) -> None:

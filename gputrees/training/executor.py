@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import numpy as np
 from scipy.sparse import issparse
 
 from gputrees.backend.protocols import Backend
@@ -94,6 +95,8 @@ class LocalExecutor(Executor):
         self._values = values
 
     def fetch_rows(self, rows: Int64Array) -> ValueArray:
+        if isinstance(self._values, np.ndarray) and self._values.flags.c_contiguous:
+            return self._values.take(rows, axis=0)  # thrice as fast as indexing
         with device_of(self._values):
             return to_host(self._values[to_device_of(rows, self._values)])
 

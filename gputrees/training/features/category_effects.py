@@ -5,6 +5,7 @@ categories really differ, which is measured here, on a sample, after the other c
 explained what they can.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -103,14 +104,15 @@ def category_indices(column: ValueArray, n_categories: int) -> Int64Array:
 
 
 def _effect(keys: Float64Array, signals: Float64Array) -> Effect:
-    return Effect.of(sum_group_effects(keys, _ONE_BIN, 1, signals), signals)
+    sums = sum_group_effects(keys, _ONE_BIN, 1, signals)
+    return Effect.of(sums, signals.var(axis=1).sum(), len(keys))
 
 
 def _slope_noise_ratios(keys: Float64Array, residual: Float64Array, bins: BinArray) -> list[float]:
     """Of those other columns, given as `bins[column, row]`, whose slope depends on the category."""
     products = (bins - bins.mean(axis=1, keepdims=True)) * residual
     sums = sum_group_effects(keys, _ONE_BIN, 1, products)
-    effects = (Effect.of(*one) for one in zip(sums[:, None], products[:, None], strict=True))
+    effects = map(Effect.of, sums[:, None], products.var(axis=1), itertools.repeat(len(keys)))
     return [
         effect.noise_ratio
         for effect in effects

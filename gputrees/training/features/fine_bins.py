@@ -29,6 +29,9 @@ _MOST_SIGNALS = 2
 _SCREENED_PAIRS, _SCREENED_ROWS, _MIN_SHARED_ROWS = 128, 1024, 48
 _TESTED_PAIRS = 2
 _Z_BITS = 13  # of each coordinate's rank
+_BITS = np.arange(_Z_BITS)
+# [rank]: its bits, with a zero after each, so that another rank's fit between them.
+_SPREAD_BITS = (np.arange(1 << _Z_BITS)[:, None] >> _BITS & 1) @ 4**_BITS
 
 
 def choose_max_bins(
@@ -57,12 +60,14 @@ def choose_max_bins(
     if not len(features):
         return max_bins
     signals = target_signals(sample.targets, data.n_classes, _MOST_SIGNALS)
+    variance = signals.var(axis=1).sum()
     is_seldom_drawn = 2 * max_features < n_features
     min_fraction = _MIN_FRACTION_IF_SELDOM_DRAWN if is_seldom_drawn else _MIN_FRACTION
 
     def has_detail(keys: Float64Array, bin_max: Float64Array, rows: Array = None) -> bool:
-        of_rows = signals if rows is None else np.ascontiguousarray(signals[:, rows])
-        effect = Effect.of(sum_group_effects(keys, bin_max, _GROUP_ROWS, of_rows), signals)
+        of_rows = signals if rows is None else signals.take(rows, axis=1)
+        sums = sum_group_effects(keys, bin_max, _GROUP_ROWS, of_rows)
+        effect = Effect.of(sums, variance, signals.shape[1])
         return effect.z_score > _MIN_Z_SCORE and effect.fraction > min_fraction
 
     def test(part: slice) -> list[bool]:
@@ -76,7 +81,7 @@ def choose_max_bins(
     with closing(Workers(n_jobs)) as workers:
         found = workers.over_slices(test, len(features), 8 * size * len(features))
     needs_more[features] = list(itertools.chain(*found))
-    for pair in _clustered_pairs(values, edges, is_merged, features):
+    for pair in _clustered_pairs(values, edges, is_merged, features) if len(features) > 1 else ():
         if not needs_more[pair].all():
             needs_more[pair] |= has_detail(*_pair_keys(values, edges, pair))
     if not needs_more.any():
@@ -91,8 +96,9 @@ def _without_zeros(values: Array, feature: int) -> tuple[ValueArray, Array]:
     if issparse(values):
         stored = slice(values.indptr[feature], values.indptr[feature + 1])
         return values.data[stored], values.indices[stored]
-    column = values[:, feature]
-    rows = None if column.all() else np.flatnonzero(column)
+    column = values[:, feature].copy()
+    is_kept = column != 0
+    rows = None if is_kept.all() else np.flatnonzero(is_kept)
     return column if rows is None else column[rows], rows
 
 
@@ -113,21 +119,29 @@ def _clustered_pairs(
     A wide table has too many pairs, and only columns that stand near each other are compared.
     """
     reach = min(max(_SCREENED_PAIRS // len(features), 1), len(features))
-    pairs = np.concatenate(
-        [np.c_[features[:-apart], features[apart:]] for apart in range(1, reach + 1)]
-    )
-    screened = values[:: max(values.shape[0] // _SCREENED_ROWS, 1)][:_SCREENED_ROWS]
+    aparts = np.arange(1, reach + 1)[:, None]
+    steps, starts = np.nonzero(np.arange(len(features)) + aparts < len(features))
+    pairs = np.column_stack([starts, starts + steps + 1])  # as indices into `features`
+    screened = values[:: max(values.shape[0] // _SCREENED_ROWS, 1)][:_SCREENED_ROWS][:, features]
     screened = screened.toarray() if issparse(screened) else screened
     with host_backend(1) as host:
-        bins = host.bin_values(screened, edges).by_row[:, : values.shape[1]].T.astype(np.int64)
+        binned = host.bin_values(screened, _edges_of(edges, features))
+    bins = binned.by_row[:, : len(features)].T.astype(np.uint32, order="C")
     # A bin of one value, such as the zeros of a sparse column, hides nothing.
-    can_hide = is_merged[bins + edges.offsets[:-1, None]]
-    first, second = pairs.T
-    cells = np.where(can_hide[first] & can_hide[second], bins[first] << 16 | bins[second], -1)
+    bins *= is_merged.take(bins + edges.offsets[features, None])
+    first, second = bins[pairs[:, 0]], bins[pairs[:, 1]]
+    cells = (first << 16 | second) * (np.minimum(first, second) > 0)
     cells.sort(axis=1)
-    n_shared = np.count_nonzero((cells[:, 1:] == cells[:, :-1]) & (cells[:, 1:] >= 0), axis=1)
+    n_shared = np.count_nonzero((cells[:, 1:] == cells[:, :-1]) & (cells[:, 1:] > 0), axis=1)
     best = np.argsort(-n_shared, kind="stable")[:_TESTED_PAIRS]
-    return pairs[best[n_shared[best] >= _MIN_SHARED_ROWS]]
+    return features[pairs[best[n_shared[best] >= _MIN_SHARED_ROWS]]]
+
+
+def _edges_of(edges: BinEdges, features: Int64Array) -> BinEdges:
+    n_bins, is_chosen = np.diff(edges.offsets), np.zeros(len(edges.offsets) - 1, bool)
+    is_chosen[features] = True
+    kept, offsets = is_chosen.repeat(n_bins), np.append(0, n_bins[features].cumsum())
+    return BinEdges(edges.bin_min[kept], edges.bin_max[kept], offsets)
 
 
 def _pair_keys(
@@ -139,9 +153,7 @@ def _pair_keys(
         column = values[:, [feature]].toarray()[:, 0] if issparse(values) else values[:, feature]
         distinct, ranks = np.unique_inverse(_keys(column))
         cells = cells << 16 | _bin_max(edges, feature).searchsorted(distinct)[ranks]
-        ranks = (ranks << _Z_BITS) // len(distinct)
-        for bit in range(_Z_BITS):
-            z_order |= (ranks >> bit & 1) << (2 * bit + axis)
+        z_order |= _SPREAD_BITS[(ranks << _Z_BITS) // len(distinct)] << axis
     distinct, cells = np.unique_inverse(cells)
     cell_size = 4.0**_Z_BITS
     return cells * cell_size + z_order, np.arange(1, len(distinct) + 1) * cell_size - 1

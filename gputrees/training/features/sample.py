@@ -1,12 +1,13 @@
 """A sample of the rows on the host, and how much of its targets some grouping explains."""
 
 import math
+import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.data.arrays import to_host
-from gputrees.data.dataset import Dataset
+from gputrees.data.dataset import Dataset, count_weighted
 from gputrees.kernels.host.group_effects import EXPLAINED, GROUPED_ROWS, VARIANCE_IF_NONE
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.training.executor import executor_of
@@ -16,9 +17,18 @@ _SEED = 0x5EED_CA75
 _MOST_ROWS = 1 << 20
 
 
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.generator = np.random.RandomState(_SEED)
+
+
+_this_thread = _ThreadState()
+
+
 def fixed_generator() -> np.random.RandomState:
-    """The same numbers for every fit, under every version of NumPy."""
-    return np.random.RandomState(_SEED)
+    """The same numbers for every fit, under every version of NumPy. Good until the next call."""
+    _this_thread.generator.seed(_SEED)  # a new generator would take ten times as long
+    return _this_thread.generator
 
 
 class Sample(NamedTuple):
@@ -37,14 +47,14 @@ class Effect(NamedTuple):
     noise_ratio: float  # the variance within the groups over that between them
 
     @classmethod
-    def of(cls, sums: Float64Array, signals: Float64Array) -> "Effect":
-        """From the result of `sum_group_effects` on these signals."""
+    def of(cls, sums: Float64Array, total: float, n_rows: int) -> "Effect":
+        """From `sum_group_effects` of signals of `n_rows`, whose variances add up to `total`."""
         explained, variance = sums[:, EXPLAINED].sum(), sums[:, VARIANCE_IF_NONE].sum()
         if not (explained > 0 and variance > 0):
             return cls(0.0, 0.0, math.inf)
-        between, total = explained / sums[0, GROUPED_ROWS], signals.var(axis=1).sum()
+        between = explained / sums[0, GROUPED_ROWS]
         return cls(
-            explained / (total * signals.shape[1]),
+            explained / (total * n_rows),
             explained / math.sqrt(variance),
             max(total - between, 0.0) / between,
         )
@@ -67,10 +77,12 @@ def spread_positions(length: int, size: int) -> Int64Array:
 
 def draw_sample(data: Dataset, size: int) -> Sample:
     """At most `size` of the rows that have weight, from all through the table."""
-    counted = counted_rows(data)
-    rows = counted[spread_positions(len(counted), min(size, _MOST_ROWS))]
+    n_counted = count_weighted(data)
+    rows = spread_positions(n_counted, min(size, _MOST_ROWS))
+    if n_counted < len(data.targets):
+        rows = counted_rows(data)[rows]
     values = executor_of(data.values).fetch_rows(rows)
-    return Sample(values, to_host(data.targets)[rows], len(rows) / len(counted))
+    return Sample(values, to_host(data.targets).take(rows, axis=0), len(rows) / n_counted)
 
 
 def target_signals(targets: Float64Array, n_classes: tuple[int, ...], most: int) -> Float64Array:

@@ -44,6 +44,7 @@ class TargetStatistics:
 
     def __init__(self, data: Dataset, effects: list[CategoryEffects]) -> None:
         self._n_features = data.values.shape[1]
+        self._widened_values: Array = None
         self._columns = [
             column
             for feature, prior_rows, _ in effects
@@ -63,22 +64,20 @@ class TargetStatistics:
         return is_encoded
 
     def widen_training_set(self, data: Dataset) -> Dataset:
-        """The training set with the added columns."""
-        return self._widen(data, [column.training_ranks for column in self._columns])
+        """The training set with the added columns. Its table is copied only the first time."""
+        if self._widened_values is None:
+            ranks = [column.training_ranks for column in self._columns]
+            self._widened_values = _with_columns(data.values, ranks)
+        return self._with_values(data, self._widened_values)
 
     def widen_validation_set(self, data: Dataset) -> Dataset:
         """Other rows with the added columns, as the fitted model will see them."""
-        return self._widen(
-            data, [ranks[_categories(data, source)] for source, ranks, _ in self._columns]
-        )
+        ranks = [ranks[_categories(data, source)] for source, ranks, _ in self._columns]
+        return self._with_values(data, _with_columns(data.values, ranks))
 
-    def _widen(self, data: Dataset, columns: list[UInt8Array]) -> Dataset:
-        if not columns:
-            return data
-        values = executor_of(data.values).with_columns(np.stack(columns, axis=1))
-        return data._replace(
-            values=values, n_categories=np.pad(data.n_categories, (0, len(columns)))
-        )
+    def _with_values(self, data: Dataset, values: Array) -> Dataset:
+        n_categories = np.append(data.n_categories, np.zeros(len(self._columns), np.int64))
+        return data._replace(values=values, n_categories=n_categories)
 
     def widen_count(self, n_features: int) -> int:
         """The same fraction of the widened table's features."""
@@ -121,7 +120,8 @@ class TargetStatistics:
         """
         splits, pool = tree.splits, [tree.category_bitsets]
         features = feature_in(splits["feature_flags"])
-        for number, (source, ranks, _) in enumerate(self._columns):
+        for number in np.flatnonzero(np.bincount(features)[self._n_features :]).tolist():
+            source, ranks, _ = self._columns[number]
             chosen = np.flatnonzero(features == self._n_features + number)
             last_left = splits["threshold"][chosen].astype(np.int64)
             used, places = np.unique_inverse(last_left)
@@ -151,6 +151,10 @@ class TargetStatistics:
             splits["threshold"][chosen[is_known]] = last_left[is_known] + 0.5
             splits["feature_flags"][chosen[is_known]] = (self._n_features + number) << 1
         return Forest(trees, forest.tree_info, len(self.sources), forest.n_classes)
+
+
+def _with_columns(values: Array, columns: list[UInt8Array]) -> Array:
+    return executor_of(values).with_columns(np.stack(columns, axis=1)) if columns else values
 
 
 def _categories(data: Dataset, feature: int) -> Int64Array:
