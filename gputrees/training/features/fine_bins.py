@@ -65,7 +65,7 @@ def choose_max_bins(
     min_fraction = _MIN_FRACTION_IF_SELDOM_DRAWN if is_seldom_drawn else _MIN_FRACTION
 
     def has_detail(keys: Float64Array, bin_max: Float64Array, rows: Array = None) -> bool:
-        of_rows = signals if rows is None else signals.take(rows, axis=1)
+        of_rows: Array = signals if rows is None else signals.take(rows, axis=1)
         sums = sum_group_effects(keys, bin_max, _GROUP_ROWS, of_rows)
         effect = Effect.of(sums, variance, signals.shape[1])
         return effect.z_score > _MIN_Z_SCORE and effect.fraction > min_fraction
