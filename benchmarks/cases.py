@@ -13,6 +13,9 @@ from gputrees.bench.cases import Case, TrainTest, generate, hold_out
 _MOST_CLASSES = 50  # a numeric target with more values than this is a regression
 _CSV_TARGETS = {"titanic": "survived"}
 _LEAKING_COLUMNS = ["alive"]  # Titanic's copy of its label
+# oneDAL draws features until enough of them vary in the node. Where most are one-hot, scikit-learn
+# and gputrees must draw this many to score as it does.
+_MATCHED_MAX_FEATURES = {"covertype": 32}
 
 
 def generate_weighted() -> TrainTest:
@@ -90,7 +93,9 @@ def cpu_cases(data: Path | None, fashion: Path | None, keep_missing: bool) -> li
     ]
     if data:
         paths = sorted([*data.glob("*.parquet"), *data.glob("*.csv")])
-        cases += [Case(path.stem, partial(read_table, path, keep_missing)) for path in paths]
+        for path in paths:
+            load = partial(read_table, path, keep_missing)
+            cases.append(Case(path.stem, load, max_features=_MATCHED_MAX_FEATURES.get(path.stem)))
     if fashion:
         cases.append(Case("fashion-mnist", partial(read_fashion_mnist, fashion)))
     return cases

@@ -28,6 +28,7 @@ class Case(NamedTuple):
     peers: tuple[str, ...] = ()  # worth trying beside the usual ones
     rounds: int = 0  # of boosting; 0 for a forest
     max_leaves: int | None = None
+    max_features: int | None = None  # of the forests that count constant features: all but oneDAL's
 
 
 def is_regression(y: np.ndarray) -> bool:

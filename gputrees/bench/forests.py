@@ -36,6 +36,8 @@ def like_sklearn(module: Any, setup: Setup) -> Any:
     options = setup.parameters | (
         {"criterion": setup.case.criterion} if setup.case.criterion else {}
     )
+    if setup.case.max_features and not module.__name__.startswith("sklearnex"):
+        options["max_features"] = setup.case.max_features
     if hasattr(setup.data.X, "columns"):
         options["categorical_features"] = "from_dtype"
     if not setup.case.single_tree:
