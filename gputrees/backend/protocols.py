@@ -106,11 +106,8 @@ class LeafListingBuilder(Protocol):
 class LeafKernels(Losses, Protocol):
     """Passes over the rows, for leaves whose values do not come from histograms.
 
-    They read the training rows' log-sum-exp as it is, and adding to all columns updates it.
+    A softmax can only be added to. `ClassProbabilities` does the rest for it.
     """
-
-    def update_log_sum_exp(self, scores: LossInputs) -> None:
-        """From the present raw scores, if the loss is a softmax."""
 
     def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
         """Write `out[0, tree, row]`: the sum of `directions[tree, column]` times the gradients.
@@ -131,6 +128,27 @@ class LeafKernels(Losses, Protocol):
         self, scores: LossInputs, nodes: Int64Array, values: Float64Array, first_column: int
     ) -> None:
         """Add the host's `values[index, nodes[row]]` to `scores.raw[first_column + index, row]`."""
+
+
+class ClassProbabilities(Protocol):
+    """[row, class], padded to a multiple of `CLASS_LANES` classes. At first they are all 1."""
+
+    def multiply(self, nodes: Int64Array, factors: Float64Array) -> None:
+        """By the host's `factors[nodes[row], class]`; then make each row's add up to 1.
+
+        `nodes` must stay as they are until the next call of any method.
+        """
+
+    def of_targets(self) -> Float64Array:
+        """[row]: that of its own class, on the host."""
+
+    def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> None:
+        """As in `LeafKernels`."""
+
+    def sum_leaves(
+        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, most: float, n: int
+    ) -> Int64Array:
+        """As in `LeafKernels`. All the classes take the scales of the first."""
 
 
 class Shard(Losses, Protocol):
@@ -211,6 +229,9 @@ class Backend(Protocol):
 
     def start_leaves(self, boost: BoostingContext, scores: LossInputs) -> LeafKernels:
         """For the training rows."""
+
+    def start_probabilities(self, targets: Float64Array, width: int) -> ClassProbabilities:
+        """For rows of these classes, with room for `width` classes."""
 
     def select_in_groups(
         self, groups: Groups, values: Float64Array, weights: Int64Array, ranks: Int64Array

@@ -15,7 +15,6 @@ from gputrees.kernels.layout.boosting import without_rows
 from gputrees.kernels.layout.trees import Tree, join_trees
 from gputrees.training.boosting.level_wise import Call, LevelWiseGrower
 from gputrees.training.boosting.line_search import summing_exponent
-from gputrees.training.boosting.local import total_weight
 from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
 
 Result = TypeVar("Result")
@@ -41,7 +40,6 @@ class ClusterRounds(Rounds):
             host_backend(), inputs.params, table, data.n_categories, count_weighted(data)
         )
         self._grower = LevelWiseGrower(without_rows(context), self._ask)
-        self._total_weights = list(map(total_weight, inputs.datasets))
         self._shards: Shards | None = None
         self._trees: list[Tree] = []
         self._n_trees_sent = 0

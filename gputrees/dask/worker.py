@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import get_worker
 
-from gputrees.backend.protocols import Losses
 from gputrees.backend.selection import DeviceRequest, host_backend, open_backend
 from gputrees.dask.tasks import dense, on_worker
 from gputrees.data.binning import BinnedTable
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import RowLeaves
 from gputrees.kernels.layout.trees import Tree, Trees
-from gputrees.model.forest import tree_in
+from gputrees.model.forest import split_trees
 from gputrees.training.boosting.level_wise import Call
 from gputrees.training.boosting.line_search import group_rows, integer_sums
-from gputrees.training.boosting.rounds import BoostingInputs, for_leaves, new_context
+from gputrees.training.boosting.rounds import BoostingInputs, new_context
 from gputrees.training.boosting.scored_dataset import ScoredDataset
+from gputrees.training.boosting.shared_rows import start_shared_rows
 
 
 class ShardPlan(NamedTuple):
@@ -62,10 +62,7 @@ class WorkerShard:
             self._datasets[0] = training = self._datasets[0]._replace(scores=scores)
             self._grown_on = training.for_growing(backend, inputs.params)
             self._shard = backend.start_shard(context, self._grown_on)
-            self._losses: Losses = self._shard
-            if inputs.params.objective.n_shared_trees:
-                context = for_leaves(context, inputs.params.objective)
-                self._losses = self._leaf_kernels = backend.start_leaves(context, scores)
+            self._shared = start_shared_rows(backend, context, inputs, self._datasets)
         self._summed_leaves: RowLeaves | None = None  # in the shared tree that will be added next
 
     def serve(self, number: int, calls: bytes) -> Any:
@@ -85,33 +82,34 @@ class WorkerShard:
 
     def add_trees(self, trees: Trees) -> None:
         """Add their leaves to the raw scores of every dataset."""
-        leaves, self._summed_leaves = self._summed_leaves, None
-        for index, dataset in enumerate(self._datasets):
-            if leaves is None:
+        if not self._shared:
+            for dataset in self._datasets:
                 dataset.add_trees(self._backend, trees)
-            else:
-                tree = tree_in(trees, 0)
-                leaves = dataset.leaves_in(self._backend, tree) if index else leaves
-                dataset.add_leaves(self._leaf_kernels, tree, leaves)
+            return
+        for tree in split_trees(trees):
+            leaves, self._summed_leaves = self._summed_leaves, None
+            for index, rows in enumerate(self._shared):
+                rows.add_tree(tree, None if index else leaves)
 
     def sketch(self, directions: Float64Array) -> Float64Array:
         """As `LeafKernels.sketch_gradients`, for the shared trees of the next round."""
-        self._leaf_kernels.update_log_sum_exp(self._datasets[0].scores)
-        return self._leaf_kernels.sketch_gradients(directions, self._grown_on.custom)
+        return self._shared[0].sketch(directions, self._grown_on.custom)
 
     def sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
         """[column, leaf, gradient or hessian], over the sampled rows of a shared tree."""
         self._summed_leaves = leaves = self._datasets[0].leaves_in(self._backend, tree)
-        weights = self._shard.derivatives(number)[2]
-        sums = self._leaf_kernels.sum_leaves(leaves.nodes, weights, scales, most, leaves.n_nodes)
-        return sums[:, leaves.numbers]
+        return self._shared[0].sum_leaves(leaves, self._shard.derivatives(number)[2], scales, most)
 
     def losses(self) -> list[float]:
         """The weighted sum of each dataset's losses."""
-        return [float(self._losses.partial_losses(data.scores).sum()) for data in self._datasets]
+        if self._shared:
+            return [float(rows.partial_losses().sum()) for rows in self._shared]
+        return [float(self._shard.partial_losses(data.scores).sum()) for data in self._datasets]
 
     def raw_scores(self, index: int, rows: Int64Array | None) -> tuple[Int64Array, Float64Array]:
         """Which of a dataset's `rows`, or of all its rows, are here, and their raw scores."""
+        if self._shared:
+            self._shared[index].update_raw_scores()
         own, dataset = self._row_numbers[index], self._datasets[index]
         if rows is None:
             return own, dataset.raw_scores(self._backend, None)

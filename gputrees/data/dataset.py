@@ -25,3 +25,8 @@ def count_weighted(data: Dataset) -> int:
     if data.weights is None:
         return len(data.targets)
     return int(np.count_nonzero(to_host(data.weights)))
+
+
+def total_weight(data: Dataset) -> float:
+    """The sum of the weights, or the number of rows."""
+    return float(len(data.targets) if data.weights is None else to_host(data.weights).sum())

@@ -151,6 +151,11 @@ def tree_in(trees: Trees, number: int) -> Tree:
     return _records_between(trees, *trees.offsets[number : number + 2].tolist())
 
 
+def split_trees(trees: Trees) -> list[Tree]:
+    """The inverse of `join_trees`, in the same memory."""
+    return [tree_in(trees, number) for number in range(len(trees.offsets) - 1)]
+
+
 def _records_between(trees: Trees, starts: Sequence[int], stops: Sequence[int]) -> Tree:
     ranges = zip(_records_of(trees), starts, stops, strict=True)
     return Tree(*(records[start:stop] for records, start, stop in ranges))

@@ -36,7 +36,9 @@ def test_a_leaf_takes_a_newton_step_for_each_class(device):
         chances, together = softmax(raw, axis=1), (leaves[:, None] == leaves) * WEIGHTS
         gradients = together @ (chances - np.eye(5)[CLASSES])
         shrunk = np.sign(gradients) * np.maximum(abs(gradients) - 0.5, 0)
-        steps = -shrunk / (together @ (chances * (1 - chances)) + 2)
+        row = WEIGHTS[WEIGHTS > 0].mean()
+        penalty = 2 + row / 2 * np.minimum(row / abs(gradients), 1)
+        steps = -shrunk / (together @ (chances * (1 - chances)) + penalty)
         np.testing.assert_allclose(added, 0.1 * steps, atol=1e-9)
 
 
@@ -89,9 +91,10 @@ def test_many_classes_share_trees_where_that_learns_more():
 
 
 def test_classes_with_features_of_their_own_get_trees_of_their_own():
-    y = np.arange(2000) % 50
-    words = np.eye(50)[y] + np.random.default_rng(0).binomial(1, 0.01, (2000, 50))
-    assert HistGradientBoostingClassifier(max_iter=10).fit(words, y).n_trees_per_iteration_ == 50
+    y = np.arange(3000) % 64
+    words = np.random.default_rng(0).binomial(1, np.eye(64).repeat(3, axis=1)[y] * 0.6 + 0.01)
+    model = HistGradientBoostingClassifier(max_iter=10, random_state=0).fit(words, y)
+    assert model.n_trees_per_iteration_ == 64
 
 
 def test_what_shared_trees_cannot_do_is_refused():

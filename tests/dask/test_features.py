@@ -82,3 +82,24 @@ def test_an_isolation_forest_is_the_single_machines():
 
     assert shared.offset_ == single.offset_
     np.testing.assert_array_equal(predicted, single.predict(X))
+
+
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+@pytest.mark.parametrize("task", ["outputs", "labels", "classes"])
+def test_several_columns_of_scores(task, strategy):
+    X = np.random.default_rng(0).normal(size=(400, 4))
+    y = {"outputs": X * X[:, :1], "labels": X > 0.5, "classes": X.argmax(axis=1)}[task]
+    kind = "Regressor" if task == "outputs" else "Classifier"
+    single = getattr(gputrees, f"HistGradientBoosting{kind}")(
+        max_iter=2, subsample=0.8, early_stopping=True, multi_strategy=strategy, random_state=0
+    ).fit(X, y)
+    method = "predict" if task == "outputs" else "predict_proba"
+
+    with threaded_client(2):
+        on_cluster = da.from_array(X, (150, 4))
+        shared = gputrees.dask.fit(clone(single), on_cluster, da.from_array(y, 100))
+        predicted = getattr(gputrees.dask, method)(shared, on_cluster).compute()
+
+    assert_same_model(shared, single)
+    np.testing.assert_allclose(shared.validation_score_, single.validation_score_)
+    np.testing.assert_array_equal(predicted, getattr(single, method)(X))

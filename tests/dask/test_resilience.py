@@ -52,6 +52,13 @@ def before_requests(monkeypatch, action, method, occasions):
             Y > 0,
             "sum_derivatives",
         ),
+        (
+            gputrees.HistGradientBoostingClassifier(
+                max_iter=3, max_depth=2, multi_strategy="multi_output_tree", random_state=0
+            ),
+            X.argmax(axis=1),
+            "sum_leaves",
+        ),
     ],
 )
 def test_boosting_carries_on_after_lost_workers(estimator, y, method, monkeypatch):

@@ -12,6 +12,7 @@ from gputrees.kernels.cpu.binning import sparse as sparse_binning
 from gputrees.kernels.cpu.boosting import ranking, selection
 from gputrees.kernels.cpu.boosting.builder import CpuBoostingBuilder
 from gputrees.kernels.cpu.boosting.leaves import CpuLeafKernels
+from gputrees.kernels.cpu.boosting.probabilities import CpuClassProbabilities
 from gputrees.kernels.cpu.boosting.shard import CpuShard
 from gputrees.kernels.cpu.forest.batches import builder_for, map_batches
 from gputrees.kernels.cpu.forest.bootstrap import count_draws
@@ -111,6 +112,9 @@ class CpuBackend:
 
     def start_leaves(self, boost: BoostingContext, scores: LossInputs) -> CpuLeafKernels:
         return CpuLeafKernels(boost, scores, self._workers)
+
+    def start_probabilities(self, targets: Array, width: int) -> CpuClassProbabilities:
+        return CpuClassProbabilities(targets, width, self._workers)
 
     def select_in_groups(
         self, groups: Groups, values: Array, weights: Array, ranks: Array

@@ -15,6 +15,7 @@ from gputrees.kernels.cpu.backend import CpuBackend
 from gputrees.kernels.cuda import binning
 from gputrees.kernels.cuda.boosting import leaves, ranking
 from gputrees.kernels.cuda.boosting.builder import CudaBoostingBuilder
+from gputrees.kernels.cuda.boosting.probabilities import CudaClassProbabilities
 from gputrees.kernels.cuda.boosting.shard import CudaShard
 from gputrees.kernels.cuda.compiler import Records
 from gputrees.kernels.cuda.forest.builder import CudaForestBuilder, bytes_per_position, count_draws
@@ -160,6 +161,9 @@ class CudaBackend:
 
     def start_leaves(self, boost: BoostingContext, scores: LossInputs) -> leaves.CudaLeafKernels:
         return leaves.CudaLeafKernels(boost, scores)
+
+    def start_probabilities(self, targets: Array, width: int) -> CudaClassProbabilities:
+        return CudaClassProbabilities(targets, width)
 
     def select_in_groups(
         self, groups: Groups, values: Array, weights: Array, ranks: Array

@@ -23,6 +23,7 @@ SQUARED, QUANTILE, HUBER, POISSON_LOSS, GAMMA, LOGISTIC, SOFTMAX, EXPONENTIAL, C
 TWEEDIE, LAMBDARANK = 9, 10  # the kernels that grow trees see LAMBDARANK as CUSTOM
 
 LOSS_BLOCK, LOSS_LANES = 4096, 8  # both backends add up losses in these same partial sums
+CLASS_LANES = 8  # and the classes of a row, for shared trees
 
 # A node of a tree in the making. Values and bounds are in the tree's fixed-point units.
 BOOSTING_NODE = np.dtype(

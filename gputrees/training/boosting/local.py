@@ -7,9 +7,8 @@ from typing import cast
 import numpy as np
 
 from gputrees.backend.protocols import Backend, LeafListingBuilder, MultiRoundBuilder
-from gputrees.data.arrays import to_host
 from gputrees.data.binning import BinnedTable
-from gputrees.data.dataset import Dataset, count_weighted
+from gputrees.data.dataset import count_weighted
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import HUBER, QUANTILE, Groups, LossInputs, RowLeaves
 from gputrees.kernels.layout.level_wise import ScoredRows
@@ -24,8 +23,9 @@ from gputrees.training.boosting.line_search import (
     huber_width,
     quantile_weights,
 )
-from gputrees.training.boosting.rounds import BoostingInputs, Rounds, for_leaves, new_context
+from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
 from gputrees.training.boosting.scored_dataset import ScoredDataset
+from gputrees.training.boosting.shared_rows import start_shared_rows
 
 _SMALL_HESSIAN = 1e-3  # the default `min_child_weight`
 
@@ -34,18 +34,12 @@ def _residuals(scores: LossInputs, column: int) -> Float64Array:
     return scores.targets[output_of(scores, column)] - scores.raw[column]
 
 
-def total_weight(data: Dataset) -> float:
-    """The sum of the weights, or the number of rows."""
-    return float(len(data.targets) if data.weights is None else to_host(data.weights).sum())
-
-
 class LocalRounds(Rounds):
     """Every row is on one backend."""
 
     def __init__(self, backend: Backend, inputs: BoostingInputs, table: BinnedTable) -> None:
         super().__init__(inputs)
         self._backend, self.devices = backend, backend.name
-        self._weights = list(map(total_weight, inputs.datasets))
         self._datasets = [
             ScoredDataset.of(backend, data, self._params, start)
             for data, start in zip(inputs.datasets, inputs.starts, strict=True)
@@ -66,10 +60,8 @@ class LocalRounds(Rounds):
         has_all_rows = params.subsample == 1 and n_weighted == table.n_rows
         may_update = has_all_rows and not (self._changes_leaves or params.ccp_gain)
         boost = new_context(backend, params, table.on(backend), training.n_categories, n_weighted)
-        scores, self._grown_on = (
-            self._datasets[0].scores,
-            self._datasets[0].for_growing(backend, params),
-        )
+        scores = self._datasets[0].scores
+        self._grown_on = self._datasets[0].for_growing(backend, params)
         self._builder = backend.start_boosting(boost, self._grown_on, may_update)
         self._sample = _Sample(backend, scores.weights, scores.n_rows)
         self._known_leaves: list[RowLeaves] = []  # of the training rows, in trees not yet added
@@ -79,10 +71,8 @@ class LocalRounds(Rounds):
             and not params.ccp_gain
             and isinstance(self._builder, LeafListingBuilder)
         )
-        if self._changes_leaves:
-            self._leaf_kernels = backend.start_leaves(for_leaves(boost, self._objective), scores)
-        if self._shares_trees:
-            self._leaf_kernels.update_log_sum_exp(scores)
+        if self._changes_leaves and not self._shares_trees:
+            self._leaf_kernels = backend.start_leaves(boost, scores)
         # The datasets from this one on get their new raw scores by prediction.
         self._first_predicted = 1 if self._builder.updates_scores else 0
         self._on_device: list[ScoredRows] = []  # if the builder keeps every score up to date
@@ -95,6 +85,7 @@ class LocalRounds(Rounds):
         else:
             for index in range(self._first_predicted, len(self._datasets)):
                 self._datasets[index] = self._datasets[index].resident(backend)
+        self._shared = start_shared_rows(backend, boost, inputs, self._datasets)
 
     def _keep_on_device(self, builder: MultiRoundBuilder, finds_leaves: bool) -> None:
         """Let the builder run ahead. If the values do not fit, each round streams them instead."""
@@ -129,13 +120,16 @@ class LocalRounds(Rounds):
         return trees, losses
 
     def loss(self, index: int) -> float:
-        losses = self._leaf_kernels if self._shares_trees else self._builder
-        return self._mean_loss(index, losses.partial_losses(self._datasets[index].scores))
+        if self._shares_trees:
+            return self._mean_loss(index, self._shared[index].partial_losses())
+        return self._mean_loss(index, self._builder.partial_losses(self._datasets[index].scores))
 
     def _mean_loss(self, index: int, partial_losses: Float64Array) -> float:
-        return float(partial_losses.sum()) / self._weights[index] * self._objective.factor
+        return float(partial_losses.sum()) / self._total_weights[index] * self._objective.factor
 
     def raw_scores(self, index: int, rows: Int64Array | None) -> Float64Array:
+        if self._shares_trees:
+            self._shared[index].update_raw_scores()
         return self._datasets[index].raw_scores(self._backend, rows)
 
     def _grow_trees(self, round_: int) -> list[Tree]:
@@ -153,17 +147,21 @@ class LocalRounds(Rounds):
         return self._builder.grow_round(round_)
 
     def _add_to_scores(self, trees: list[Tree]) -> None:
-        backend, predicted = self._backend, self._datasets[self._first_predicted :]
-        if len(self._known_leaves) >= len(trees):
-            for tree in trees:
-                predicted[0].add_leaves(self._leaf_kernels, tree, self._known_leaves.pop(0))
-            predicted = predicted[1:]
-        for dataset in predicted:
-            if self._shares_trees:  # prediction would add a leaf's values one by one
-                [tree] = trees
-                dataset.add_leaves(self._leaf_kernels, tree, dataset.leaves_in(backend, tree))
-            else:
-                dataset.add_trees(backend, join_trees(trees))
+        predicted = self._datasets[self._first_predicted :]
+        if self._shares_trees:
+            [tree], (training, *others) = trees, self._shared
+            training.add_tree(tree, self._known_leaves.pop(0))
+            for rows in others:
+                rows.add_tree(tree)
+            return
+        if self._known_leaves:
+            for tree, leaves in zip(trees, self._known_leaves, strict=True):
+                predicted[0].add_leaves(self._leaf_kernels, tree, leaves)
+            predicted, self._known_leaves = predicted[1:], []
+        if predicted:
+            joined = join_trees(trees)
+            for dataset in predicted:
+                dataset.add_trees(self._backend, joined)
 
     def _set_huber_width(self, datasets: list[ScoredDataset]) -> None:
         """From the training rows' present residuals."""
@@ -180,12 +178,11 @@ class LocalRounds(Rounds):
         write_custom_derivatives(self._backend, function, scores, self._params.function_takes_gpu)
 
     def _sketch(self, directions: Float64Array) -> Float64Array:
-        return self._leaf_kernels.sketch_gradients(directions, self._grown_on.custom)
+        return self._shared[0].sketch(directions, self._grown_on.custom)
 
     def _sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
         leaves, weights = self._training_leaves(0, tree), self._sample.weights
-        sums = self._leaf_kernels.sum_leaves(leaves.nodes, weights, scales, most, leaves.n_nodes)
-        return sums[:, leaves.numbers]
+        return self._shared[0].sum_leaves(leaves, weights, scales, most)
 
     def _training_leaves(self, place: int, tree: Tree) -> RowLeaves:
         """Of a tree at this place among those that are not yet in the scores."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from gputrees.backend.protocols import Backend
 from gputrees.data.binning import BinnedTable
-from gputrees.data.dataset import Dataset
+from gputrees.data.dataset import Dataset, count_weighted, total_weight
 from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array
 from gputrees.kernels.layout.bins import CategoricalInfo
 from gputrees.kernels.layout.boosting import (
@@ -27,6 +27,7 @@ from gputrees.model.node_table import Outputs, read_nodes
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.precision import Precision
 from gputrees.training.boosting.shared_trees import (
+    chance_penalty,
     fixed_point_scales,
     sketch_directions,
     with_leaf_runs,
@@ -97,6 +98,8 @@ class Rounds(ABC):
         )
         self._changes_leaves = self._has_line_search or self._shares_trees or has_schedule
         self._n_rows = len(inputs.datasets[0].targets)
+        self._total_weights = list(map(total_weight, inputs.datasets))
+        self._mean_weight = self._total_weights[0] / count_weighted(inputs.datasets[0])
 
     def grow_rounds(self, numbers: range, watch_losses: bool) -> tuple[list[Tree], Float64Array]:
         """Some rounds' trees in order and, if watched, `losses[round, dataset]` after each."""
@@ -135,7 +138,7 @@ class Rounds(ABC):
                 steps = self._best_steps(number, tree)
             else:
                 sums = self._sum_leaves(number, tree, scales, most) / scales[:, None]
-                steps = self._regularized_steps(sums[..., 0], sums[..., 1])
+                steps = self._shared_steps(sums[..., 0], sums[..., 1])
             trees.append(with_leaf_runs(tree, steps * rate))
             self._add_to_scores(trees[-1:])
         return trees
@@ -180,11 +183,13 @@ class Rounds(ABC):
         steps = self._newton_steps(gradients, hessians)[None]
         return steps * (1 - 1 / self.n_trees) if self.n_trees > 1 else steps
 
-    def _regularized_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
+    def _shared_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
         """A shared leaf cannot have `min_hessian` in every column, so it steps as if it had."""
-        params = self._params
+        params, hessians = self._params, np.maximum(hessians, self._params.min_hessian)
+        if self._objective.inverse_link[0] in ("logistic", "softmax"):
+            hessians = hessians + chance_penalty(gradients, self._mean_weight)
         shrunk = gradients - gradients.clip(-params.l1, params.l1) if params.l1 else gradients
-        return self._newton_steps(shrunk, np.maximum(hessians, params.min_hessian) + params.l2)
+        return self._newton_steps(shrunk, hessians + params.l2)
 
     def _set_leaves(self, tree: Tree, steps: Float64Array) -> None:
         tree.leaf_values["value"] = steps * self._params.learning_rate
@@ -272,11 +277,6 @@ def new_context(
         backend.upload(_group_bits(params.interaction_groups, table.n_features)),
         backend.upload(zeros + UNLIMITED if trusted_rows is None else trusted_rows),
     )
-
-
-def for_leaves(boost: BoostingContext, objective: Objective) -> BoostingContext:
-    """The context of the `LeafKernels`, which see the loss itself where the trees see sketches."""
-    return boost._replace(newton=boost.newton._replace(loss=objective.kind))
 
 
 def _group_bits(interaction_groups: BoolArray | None, n_features: int) -> Int64Array:

@@ -14,7 +14,7 @@ from gputrees.kernels.layout.boosting import LOSS_LANES, SOFTMAX, LossInputs, Ro
 from gputrees.kernels.layout.level_wise import ScoredRows
 from gputrees.kernels.layout.trees import Tree, Trees, join_trees
 from gputrees.training.boosting.rounds import BoostingParams
-from gputrees.training.boosting.shared_trees import leaf_columns
+from gputrees.training.boosting.shared_trees import values_by_node
 
 
 class ScoredDataset(NamedTuple):
@@ -88,10 +88,8 @@ class ScoredDataset(NamedTuple):
 
     def add_leaves(self, kernels: LeafKernels, tree: Tree, leaves: RowLeaves) -> None:
         """As `add_trees`, for one tree in which the rows' leaves are known."""
-        first_column, values = leaf_columns(tree)
-        by_node = np.zeros((len(values), leaves.n_nodes))
-        by_node[:, leaves.numbers] = values
-        kernels.add_leaves(self.scores, leaves.nodes, by_node, first_column)
+        first_column = int(tree.leaf_values["output_flags"][0]) >> 1
+        kernels.add_leaves(self.scores, leaves.nodes, values_by_node(tree, leaves), first_column)
 
     def for_growing(self, backend: Backend, params: BoostingParams) -> LossInputs:
         """What the trees' splits fit: the scores or, for shared trees, room for their sketches."""

@@ -8,7 +8,7 @@ for each column, at the raw scores that the trees before it left.
 import numpy as np
 
 from gputrees.kernels.layout.arrays import Float64Array
-from gputrees.kernels.layout.boosting import QUANTILE
+from gputrees.kernels.layout.boosting import QUANTILE, RowLeaves
 from gputrees.kernels.layout.trees import LEAF_VALUE, Tree
 from gputrees.kernels.rules.random import random_bits
 from gputrees.model.node_table import link_leaves
@@ -39,6 +39,15 @@ def fixed_point_scales(bounds: Float64Array, n_rows: int) -> tuple[Float64Array,
     return np.ldexp(1.0, (bits - _SPARE_BITS - np.frexp(bounds)[1]).clip(-1000, 1000)), 2.0**bits
 
 
+def chance_penalty(gradients: Float64Array, mean_weight: float) -> Float64Array:
+    """An L2 penalty for each class of a leaf, which fades as more rows' worth of gradient agree.
+
+    A shared leaf was not chosen for most of its classes. Without this, a stray row or two would
+    give such a class a full step.
+    """
+    return 0.5 * mean_weight / np.maximum(abs(gradients) / mean_weight, 1.0)
+
+
 def with_leaf_runs(tree: Tree, values: Float64Array) -> Tree:
     """The tree with `values[column, leaf]` in place of its leaves' single values."""
     n_columns, n_leaves = values.shape
@@ -51,7 +60,9 @@ def with_leaf_runs(tree: Tree, values: Float64Array) -> Tree:
     return Tree(splits, records.ravel(), tree.category_bitsets)
 
 
-def leaf_columns(tree: Tree) -> tuple[int, Float64Array]:
-    """The first column that a boosted tree adds to, and its `values[column - first, leaf]`."""
-    values = tree.leaf_values["value"].reshape(len(tree.splits), -1)
-    return int(tree.leaf_values["output_flags"][0]) >> 1, values.T
+def values_by_node(tree: Tree, leaves: RowLeaves) -> Float64Array:
+    """[column that a boosted tree adds to, node], with 0 for a split."""
+    values = tree.leaf_values["value"].reshape(len(leaves.numbers), -1)
+    by_node = np.zeros((values.shape[1], leaves.n_nodes))
+    by_node[:, leaves.numbers] = values.T
+    return by_node

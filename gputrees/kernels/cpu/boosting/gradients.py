@@ -234,7 +234,8 @@ def score_block(loss: int, scores: LossInputs, block: int, round_: int, out: Flo
     """
     starts = range(block * LOSS_BLOCK, min((block + 1) * LOSS_BLOCK, scores.n_rows), WIDTH)
     if loss == SOFTMAX:
-        update_log_sum_exp(scores, starts)
+        for start in starts:
+            vector.store(scores.log_sum_exp, start, _log_sum_exp_at(scores.raw, start))
     if 0 <= round_ < len(out):
         total = vector.broadcast(0.0)
         for column in range(len(scores.raw)):
@@ -244,13 +245,6 @@ def score_block(loss: int, scores: LossInputs, block: int, round_: int, out: Flo
                 losses = multiply_unfused(losses, scores.column_factors[column])
                 total += multiply_unfused(losses, weights_at(scores, start))
         vector.store(out[round_, block], 0, total)
-
-
-@inline_function
-def update_log_sum_exp(scores: LossInputs, starts: range) -> None:
-    """Of the eight rows from each of `starts`."""
-    for start in starts:
-        vector.store(scores.log_sum_exp, start, _log_sum_exp_at(scores.raw, start))
 
 
 @inline_function

@@ -9,19 +9,19 @@ from numba import uint64
 from gputrees.kernels.cpu.boosting.gradients import (
     CpuLosses,
     derivatives_at,
-    update_log_sum_exp,
     weights_at,
 )
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
+from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ceil_div
 from gputrees.kernels.layout.boosting import LossInputs
 from gputrees.kernels.rules.boosting.shared_trees import leaf_terms
 from gputrees.kernels.rules.primitives import multiply_unfused
 
-# Rows that go through every column together. The fewer stay in the cache with all their columns.
+# Rows that go through every column together. The sums of the fewer stay in the L1 cache.
 _FEW_ROWS, _MANY_ROWS = 512, 16384
 
 
@@ -31,45 +31,57 @@ class CpuLeafKernels(CpuLosses):
     def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
         loss, scores = self._boost.newton.loss, self._scores
 
-        def sketch(rows: range) -> Float64Array:
+        def sketch(start: int, stop: int) -> Float64Array:
             bounds, sums = (
                 np.zeros((len(scores.raw), 2)),
                 aligned((len(directions) + 1, _FEW_ROWS), float),
             )
-            _sketch(loss, scores, rows.start, rows.stop, directions, sums, out, bounds)
+            _sketch(loss, scores, start, stop, directions, sums, out, bounds)
             return bounds
 
-        return np.max([np.zeros((len(scores.raw), 2)), *self._over_rows(sketch, scores)], axis=0)
+        return np.max(
+            [
+                np.zeros((len(scores.raw), 2)),
+                *over_rows(self._workers, sketch, scores.n_rows, len(scores.raw)),
+            ],
+            axis=0,
+        )
 
     def sum_leaves(
         self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, most: float, n: int
     ) -> Int64Array:
         loss, scores = self._boost.newton.loss, self._scores._replace(weights=weights)
 
-        def add_up(rows: range) -> Int64Array:
+        def add_up(start: int, stop: int) -> Int64Array:
             sums = np.zeros((len(scales), n, 2), np.int64)
             by_lane = aligned(2 * WIDTH * n, np.int64, zeroed=True)
-            _sum_leaves(loss, scores, rows.start, rows.stop, nodes, scales, most, by_lane, sums)
+            _sum_leaves(loss, scores, start, stop, nodes, scales, most, by_lane, sums)
             return sums
 
-        return sum(self._over_rows(add_up, scores), np.zeros((len(scales), n, 2), np.int64))
+        return sum(
+            over_rows(self._workers, add_up, scores.n_rows, len(scores.raw)),
+            np.zeros((len(scales), n, 2), np.int64),
+        )
 
     def add_leaves(
         self, scores: LossInputs, nodes: Int64Array, values: Float64Array, first_column: int
     ) -> None:
-        def add(rows: range) -> None:
-            _add_leaves(scores, rows.start, rows.stop, nodes, values, first_column)
+        def add(start: int, stop: int) -> None:
+            _add_leaves(scores, start, stop, nodes, values, first_column)
 
-        self._over_rows(add, scores)
+        over_rows(self._workers, add, scores.n_rows, len(values))
 
-    def _over_rows(self, function: Callable[[range], Any], scores: LossInputs) -> list[Any]:
-        """Each range starts at a whole vector."""
-        return self._workers.over_slices(
-            lambda part: function(range(part.start * WIDTH, min(part.stop * WIDTH, scores.n_rows))),
-            ceil_div(scores.n_rows, WIDTH),
-            scores.raw.size // 4,
-            each=1,
-        )
+
+def over_rows(
+    workers: Workers, function: Callable[[int, int], Any], n_rows: int, n_columns: int
+) -> list[Any]:
+    """Call `function(start, stop)` for each thread's rows, which start at a whole vector."""
+    return workers.over_slices(
+        lambda part: function(part.start * WIDTH, min(part.stop * WIDTH, n_rows)),
+        ceil_div(n_rows, WIDTH),
+        n_rows * n_columns // 4,
+        each=1,
+    )
 
 
 @cpu_kernel
@@ -131,9 +143,10 @@ def _sum_leaves(
     for first in range(first_row, stop_row, _MANY_ROWS):
         stop = min(first + _MANY_ROWS, stop_row)
         for column in range(len(scores.raw)):
+            of_column = scales[column, 0], scales[column, 1]
             for start in range(first, stop, WIDTH):
                 derivatives = derivatives_at(loss, scores, column, start)
-                terms = leaf_terms(derivatives, weights_at(scores, start), scales, column, most)
+                terms = leaf_terms(derivatives, weights_at(scores, start), of_column, most)
                 for lane in range(WIDTH):  # a lane past the end has no weight
                     place = 2 * (WIDTH * nodes[uint64(min(start + lane, stop - 1))] + lane)
                     vector.add_pair(
@@ -162,11 +175,8 @@ def _add_leaves(
     first_column: int,
 ) -> None:
     """Add `values[column - first_column, nodes[row]]` to `scores.raw[column, row]`."""
-    for first in range(first_row, stop_row, _FEW_ROWS):
-        stop = min(first + _FEW_ROWS, stop_row)
+    for first in range(first_row, stop_row, _MANY_ROWS):
         for index in range(len(values)):
             raw, of_column = scores.raw[first_column + index], values[index]
-            for row in range(first, stop):
+            for row in range(first, min(first + _MANY_ROWS, stop_row)):
                 raw[uint64(row)] += of_column[uint64(nodes[uint64(row)])]
-        if scores.log_sum_exp.size and len(values) == len(scores.raw):
-            update_log_sum_exp(scores, range(first, stop, WIDTH))

@@ -4,13 +4,13 @@ import numpy as np
 from numba import uint64
 
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.cpu.simd.set_bits import set_bits
+from gputrees.kernels.cpu.simd.compress import store_chosen
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import Groups
-from gputrees.kernels.rules.primitives import ScalarOrVector, select
+from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.random import random_fraction
 
 _ALL, _BELOW, _ABOVE = range(3)  # lists of a group's rows; the last two, by the latest pivot
@@ -82,12 +82,13 @@ def _quickselect(
             is_below, is_above = inside & (lanes < pivot), inside & (lanes > pivot)
             below, above = vector.bitmask(is_below), vector.bitmask(is_above)
             amounts = vector.broadcast(1)
+            # The source may be one of the two lists, which never grow past what has been read.
             if weights.size:
                 amounts = vector.load(weights[source], start)
-                _append(weights[_BELOW], n_below, amounts, below)
-                _append(weights[_ABOVE], n_above, amounts, above)
-            _append(values[_BELOW], n_below, lanes, below)
-            _append(values[_ABOVE], n_above, lanes, above)
+                store_chosen(weights[_BELOW], n_below, amounts, below)
+                store_chosen(weights[_ABOVE], n_above, amounts, above)
+            store_chosen(values[_BELOW], n_below, lanes, below)
+            store_chosen(values[_ABOVE], n_above, lanes, above)
             below_weights += select(is_below, amounts, 0)
             equal_weights += select(inside ^ (is_below | is_above), amounts, 0)
             n_below += vector.count_bits(below)
@@ -100,12 +101,6 @@ def _quickselect(
             source, count, passed = _ABOVE, n_above, through
         else:
             return pivot, through
-
-
-@inline_function
-def _append(items: Array, length: int, lanes: ScalarOrVector, chosen: int) -> None:
-    """It may be the list that the lanes came from: this writes no further than they reached."""
-    vector.store(items, length, vector.permute(lanes, set_bits(chosen)))
 
 
 @inline_function

@@ -49,8 +49,6 @@ class CudaLeafKernels(CudaLosses):
         raw = scores.raw[first_column : first_column + len(values)]
         grid = self._column_grid(scores.n_rows, len(values))
         add_leaf_values.launch(grid, nodes, cp.asarray(values), raw)
-        if len(values) == len(scores.raw):
-            self.update_log_sum_exp(scores)
 
     def _column_grid(self, n_rows: int, n_columns: int) -> tuple[int, int]:
         most = ceil_div(8 * self._limits.multiprocessors, n_columns)
@@ -100,13 +98,14 @@ def add_to_leaf_sums(
 ) -> None:
     """Add each row to `leaf_sums[column, leaf_nodes[row], gradient or hessian]`."""
     column, n_shared = cuda.blockIdx.y, min(leaf_sums.shape[1], _SHARED_NODES)
+    of_column = scales[column, 0], scales[column, 1]
     shared = cuda.shared.array((_SHARED_NODES, 2), np.int64)
     for node in range(cuda.threadIdx.x, n_shared, THREADS):
         shared[node, 0] = shared[node, 1] = 0
     cuda.syncthreads()
     for row in items_of_thread(scores.n_rows):
         derivatives, node = derivatives_at(loss, scores, column, row), leaf_nodes[uint64(row)]
-        terms = leaf_terms(derivatives, weight_at(scores, row), scales, column, most)
+        terms = leaf_terms(derivatives, weight_at(scores, row), of_column, most)
         for kind in range(2):
             if node < _SHARED_NODES:
                 cuda.atomic.add(shared, (node, kind), terms[kind])

@@ -51,6 +51,15 @@ def _tweedie_terms(power: float, row: Row) -> tuple[ScalarOrVector, ScalarOrVect
 
 
 @inline_function
+def softmax_derivatives(
+    probability: ScalarOrVector, is_target: ScalarOrVector
+) -> tuple[ScalarOrVector, ScalarOrVector]:
+    """The gradient and the hessian of one class."""
+    gradient = select(is_target, probability - 1.0, probability)
+    return gradient, multiply_unfused(probability, 1.0 - probability)
+
+
+@inline_function
 def derivatives(
     loss: int, parameter: float, column: int, row: Row
 ) -> tuple[ScalarOrVector, ScalarOrVector]:
@@ -66,9 +75,7 @@ def derivatives(
         miss = select(agrees, smaller, larger)
         return select(target > 0.5, 0.0 - miss, miss), multiply_unfused(smaller, larger)
     if loss == SOFTMAX:
-        probability = min(exp(raw - log_sum_exp), 1.0)
-        gradient = select(target == column, probability - 1.0, probability)
-        return gradient, multiply_unfused(probability, 1.0 - probability)
+        return softmax_derivatives(min(exp(raw - log_sum_exp), 1.0), target == column)
     if loss == POISSON_LOSS:
         mean = exp(raw)
         return mean - target, mean

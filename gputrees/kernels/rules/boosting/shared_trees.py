@@ -1,9 +1,10 @@
 """What a row gives to a tree whose leaves have a value for every column of the raw scores."""
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.kernels.rules.boosting.gain import Pair
 from gputrees.kernels.rules.primitives import ScalarOrVector, multiply_unfused, to_int64
+
+_LEAST_PROBABILITY = 1e-100  # a class can come back from this, as it could not from 0
 
 
 @inline_function
@@ -12,12 +13,15 @@ def _fixed_point(value: ScalarOrVector, scale: float, most: float) -> ScalarOrVe
 
 
 @inline_function
-def leaf_terms(
-    derivatives: Pair, weight: ScalarOrVector, scales: Float64Array, column: int, most: float
-) -> Pair:
-    """The integers that a row adds to its leaf, by `scales[column, gradient or hessian]`."""
-    gradient, hessian = derivatives
+def leaf_terms(derivatives: Pair, weight: ScalarOrVector, scales: Pair, most: float) -> Pair:
+    """The integers that a row adds to its leaf's sums of one column's gradients and hessians."""
     return (
-        _fixed_point(multiply_unfused(gradient, weight), scales[column, 0], most),
-        _fixed_point(multiply_unfused(hessian, weight), scales[column, 1], most),
+        _fixed_point(multiply_unfused(derivatives[0], weight), scales[0], most),
+        _fixed_point(multiply_unfused(derivatives[1], weight), scales[1], most),
     )
+
+
+@inline_function
+def normalized(product: ScalarOrVector, inverse_total: float) -> ScalarOrVector:
+    """A class's new probability, from the product of its old one and its leaf's factor."""
+    return min(max(multiply_unfused(product, inverse_total), _LEAST_PROBABILITY), 1.0)
