@@ -72,8 +72,7 @@ def compare(array, frame, is_booster, options):
     )
     clock = time.process_time if thread_count(None) == 1 else time.perf_counter
     times = {name: [] for name in ("first", "second", *calls)}
-    for _ in range(20 if len(data.y_test) < 1000 else 1):  # a small job loads no kernels for tops
-        copy.deepcopy(ours).predict(data.X_test)
+    copy.deepcopy(ours).predict(data.X_test)  # loads the kernels
     for _ in range(_CALLS):
         new = partial(copy.deepcopy(ours).predict, data.X_test)
         for name, call in {"first": new, "second": new, **calls}.items():

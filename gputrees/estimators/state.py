@@ -105,7 +105,7 @@ def _read_trees(fields: Fields) -> Forest:
 
 
 def _write_schema(schema: Schema) -> Fields:
-    categories = {j: list(map(_write_category, labels)) for j, labels in schema.categories.items()}
+    categories = {j: _each(_write_category, labels) for j, labels in schema.categories.items()}
     return {
         "categories": categories,
         "ordered": sorted(schema.ordered),
@@ -119,9 +119,7 @@ def _write_schema(schema: Schema) -> Fields:
 
 def _read_schema(fields: Fields) -> Schema:
     return Schema(
-        categories={
-            j: list(map(_read_category, labels)) for j, labels in fields["categories"].items()
-        },
+        categories={j: _each(_read_category, labels) for j, labels in fields["categories"].items()},
         units=fields["time_units"],
         origins=fields["origins"],
         close_values=fields["close_values"],
@@ -129,6 +127,11 @@ def _read_schema(fields: Fields) -> Schema:
         booleans=set(fields["booleans"]),
         with_missing=None if fields["with_missing"] is None else set(fields["with_missing"]),
     )
+
+
+def _each(convert: Callable[[Any], Any], labels: list[Any]) -> list[Any]:
+    """Text needs no converting, and a column can have tens of thousands of categories."""
+    return list(labels if set(map(type, labels)) == {str} else map(convert, labels))
 
 
 def _write_category(label: Any) -> Any:

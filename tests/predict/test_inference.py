@@ -81,15 +81,29 @@ def test_tops_take_more_thresholds_than_a_byte_tells_apart(always_converted, til
     assert tops_of(model).inputs.first_columns[-1] > 4
 
 
-def test_too_many_thresholds_are_traversed(always_converted, tile_kernels, monkeypatch):
-    monkeypatch.setattr("gputrees.kernels.cpu.predict.tops.MAX_BIN", 100)
+@pytest.mark.parametrize(
+    ("n_classes", "depth", "width"), [(2, 4, 8), (11, 4, 16), (50, None, None)]
+)
+def test_small_trees_add_several_columns_as_vectors(n_classes, depth, width, always_converted):
+    X, y = noisy_table(700, 3, 0)
+    labels = y[:200].argsort().argsort() % n_classes
+    model = gputrees.RandomForestClassifier(6, max_depth=depth, random_state=0).fit(X[:200], labels)
+    assert_as_unconverted(model, X)
+    shallow = model._forest.derived("cpu", None).converter.converted.shallow_trees(n_classes)
+    assert (shallow and shallow.values.shape[1]) == width
+
+
+def test_too_many_thresholds_are_traversed(always_converted, tile_kernels):
     X, y = noisy_table(700, 1, 0)
-    assert_as_unconverted(gputrees.ExtraTreesRegressor(4, random_state=0).fit(X, y), X)
+    model = gputrees.ExtraTreesRegressor(280, random_state=0).fit(X[:250], y[:250])
+    thresholds = model._forest.trees.splits["threshold"]
+    thresholds += np.arange(len(thresholds)) * 1e-9
+    assert_as_unconverted(model, X)
     assert not tile_kernels.mock_calls
 
 
 def test_a_first_batch_uses_tops_that_grow_with_later_ones(monkeypatch, tile_kernels):
-    monkeypatch.setattr(conversion._kernels_cost, "_remaining", 0)
+    monkeypatch.setattr(conversion, "is_optimizing", lambda: True)
     X, y = noisy_table(3000, 3, 0)
     model = gputrees.ExtraTreesRegressor(40, random_state=0, n_jobs=1).fit(X, y)
     first, n_exits = model.predict(X[:500]), len(tops_of(model).exits)

@@ -9,6 +9,7 @@ from gputrees.kernels.cpu.predict.shallow_trees import ShallowTrees, to_shallow_
 from gputrees.kernels.cpu.predict.tiles import Tile, new_tile
 from gputrees.kernels.cpu.predict.tops import MOST_EXITS, Tops, find_tops
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
+from gputrees.kernels.jit.tiers import is_optimizing
 from gputrees.kernels.layout.arrays import ceil_div
 from gputrees.kernels.layout.trees import FIRST_SPLIT, Trees
 
@@ -19,25 +20,10 @@ _TEST = 3.5  # of a split, on a tile
 _BINNING_VALUE = 2.0
 _STARTING_TILES = 20_000
 _LISTING_SPLIT, _LISTING_MODEL = 40, 100_000
-_BUSY_THREAD = 1_000_000
-_LOADING_KERNELS = 2_000_000
+_COMPILING = 1_000_000_000
+_BUSY_THREAD = 1_000_000  # the least that keeps a thread busy
 
 _LEAST_ROWS = TILE_ROWS // 16  # fewer would never repay a whole tile
-
-
-class ConversionCost:
-    """What converting the trees costs, less what it would have saved so far."""
-
-    def __init__(self, cost: float) -> None:
-        self._remaining = cost
-
-    def is_repaid_with(self, saving: float) -> bool:
-        """Count one more call's saving, and say whether it should use the converted trees."""
-        self._remaining -= max(saving, 0)
-        return saving > 0 and self._remaining <= 0
-
-
-_kernels_cost = ConversionCost(_LOADING_KERNELS)  # once for the process
 
 
 class ConvertedTrees:
@@ -99,9 +85,9 @@ class Converter:
         split_cost = _TEST / TILE_ROWS + _LISTING_SPLIT * n_threads / self._n_rows  # of a row
         least_share = 0.0 if self._are_worth_listing_whole(split_cost) else split_cost / STEP
         if 2 * least_share < self._least_share:
-            saved = self._estimate_saving(least_share, split_cost, n_features)
-            is_repaid = self._n_rows * saved > _LISTING_MODEL
-            if is_repaid and _kernels_cost.is_repaid_with(n_rows * saved):
+            saving = self._n_rows * self._estimate_saving(least_share, split_cost, n_features)
+            # An installation that has had only small jobs would have to compile the kernels.
+            if saving > (_LISTING_MODEL if is_optimizing() else _COMPILING):
                 tops = find_tops(self._trees, n_features, least_share)
                 self.converted = ConvertedTrees(self._trees, tops) if tops else self.converted
                 self._least_share = least_share

@@ -70,7 +70,7 @@ def _changes(
         )
         by_row = np.zeros((rows.stop - rows.start, len(features), n_repeats, n_columns))
         if converted and shallow:
-            tile, sums = converted.new_tile(table.dtype), new_tile_sums(n_columns)
+            tile, sums = converted.new_tile(table.dtype), new_tile_sums(shallow, n_columns)
             rerouted_paths.find_shallow_changes(shallow, permuted, users, tile, sums, by_row)
         else:
             scratch = rerouted_paths.new_permutation_scratch(n_features, n_repeats, depth)

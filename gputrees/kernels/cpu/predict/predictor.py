@@ -8,13 +8,7 @@ from scipy.sparse import issparse
 
 from gputrees.kernels.cpu.predict import shallow_trees, sparse, tiles, traverse
 from gputrees.kernels.cpu.predict.batch import new_batch
-from gputrees.kernels.cpu.predict.conversion import (
-    LEAF,
-    STEP,
-    ConversionCost,
-    ConvertedTrees,
-    Converter,
-)
+from gputrees.kernels.cpu.predict.conversion import LEAF, STEP, ConvertedTrees, Converter
 from gputrees.kernels.cpu.predict.rows import Rows, rows_of
 from gputrees.kernels.cpu.predict.traverse import AT_THE_ROOTS, BATCH_ROWS, Starts
 from gputrees.kernels.cpu.processor import cache_sizes
@@ -25,8 +19,7 @@ from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64
 from gputrees.kernels.layout.trees import Trees
 
 _DENSIFYING_VALUE, _DEFAULT_PATH_SPLIT = 0.3, 15  # in nanoseconds, as the costs of `conversion`
-_UNIT_OF_WORK = 6  # of those that `Workers` counts
-_UNNOTICED = 20_000_000  # for which Ctrl-C may wait
+_UNIT_OF_WORK, _UNNOTICED = 6, 20_000_000  # likewise
 
 _BLOCK_VALUES = 1 << 22  # that a thread converts at a time
 _VALUES_IN_CACHE_LINE = 16
@@ -44,7 +37,7 @@ class Predictor:
     def __init__(self, trees: Trees) -> None:
         self.trees, self.n_trees = Trees(*map(read_only, trees)), len(trees.offsets) - 1
         self.converter = Converter(self.trees)
-        self._default_paths_cost = ConversionCost(_DEFAULT_PATH_SPLIT * len(trees.splits))
+        self._default_paths_cost = _DEFAULT_PATH_SPLIT * float(len(trees.splits))  # not yet repaid
         self._n_features = 0  # known from the first table
         # Enough rows to repay reading each tree, but few enough that Ctrl-C is soon seen.
         self._most_rows = min(max((1 << 23) // self.n_trees, 1024), 1 << 16)
@@ -75,13 +68,11 @@ class Predictor:
         if converted and is_plain_sum and (shallow := converted.shallow_trees(n_columns)):
 
             def add_shallow(block: slice, rows: Rows) -> None:
-                tile, sums = (
-                    converted.new_tile(values.dtype),
-                    shallow_trees.new_tile_sums(n_columns),
-                )
+                tile = converted.new_tile(values.dtype)
+                sums = shallow_trees.new_tile_sums(shallow, n_columns)
                 shallow_trees.add_shallow_trees(shallow, rows, tile, sums, totals[block])
 
-            cost = converted.cost(n_rows)
+            cost = converted.cost(n_rows) + n_rows * self.n_trees * shallow.values.shape[1] / 8
             return self._over_blocks(add_shallow, values, cost, workers, _BLOCK_VALUES)
 
         def add_by_traversal(block: slice, rows: Rows) -> None:
@@ -132,7 +123,8 @@ class Predictor:
             return 0
         n_rows, self._n_features = values.shape
         row_cost = self._counted_steps * STEP + self._n_features * _DENSIFYING_VALUE
-        if not self._default_paths_cost.is_repaid_with(n_rows * row_cost):
+        self._default_paths_cost -= n_rows * row_cost
+        if self._default_paths_cost > 0:
             return 0
         n_tests = int(np.diff(self._default_paths.feature_starts)[values.indices].sum())
         return n_tests + n_rows * self.n_trees if n_tests <= n_rows * row_cost else 0
@@ -155,7 +147,9 @@ class Predictor:
                 paths, part, outcomes, hard_vote, totals[rows], leaves[rows]
             )
 
-        workers.over_slices(follow, values.shape[0], work, self._most_rows, 1)
+        workers.over_slices(
+            follow, values.shape[0], _work_of(work * STEP, workers), self._most_rows, 1
+        )
 
     def _traverse_blocks(self, function: BlockFunction, values: Array, workers: Workers) -> None:
         """Each tree reads a block again, so keep it in cache, unless the trees are larger."""
@@ -179,5 +173,10 @@ class Predictor:
             table = values[block]
             function(block, rows_of(table.toarray() if issparse(table) else table))
 
-        work = 0 if workers.count == 1 and cost < _UNNOTICED else int(cost / _UNIT_OF_WORK)
+        work = _work_of(cost, workers)
         workers.over_slices(call, ceil_div(n_rows, unit), work, longest // unit, 1)
+
+
+def _work_of(cost: float, workers: Workers) -> int:
+    """As `Workers` counts it. One thread alone would start only so that Ctrl-C is seen."""
+    return 0 if workers.count == 1 and cost < _UNNOTICED else int(cost / _UNIT_OF_WORK)

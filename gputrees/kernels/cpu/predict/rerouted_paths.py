@@ -18,7 +18,12 @@ from gputrees.kernels.cpu.predict.batch import (
     prefetch_split,
     retire_finished,
 )
-from gputrees.kernels.cpu.predict.shallow_trees import ShallowTrees, TileSums, add_trees_to_tile
+from gputrees.kernels.cpu.predict.shallow_trees import (
+    ShallowTrees,
+    TileSums,
+    add_trees_to_tile,
+    place_in,
+)
 from gputrees.kernels.cpu.predict.tiles import Tile, load_input
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
@@ -198,18 +203,18 @@ def find_shallow_changes(
             _sum_trees(trees, users[position, 1 : 1 + users[position, 0]], tile, len(table), sums)
             for row in range(table.shape[0]):
                 for column in range(changes.shape[3]):
+                    total = sums.totals[place_in(sums, row, column)]
                     if version == _ORIGINAL:
                         for repeat in range(n_repeats):
-                            changes[row, position, repeat, column] -= sums.totals[column, row]
+                            changes[row, position, repeat, column] -= total
                     else:
-                        changes[row, position, version - 1, column] = sums.totals[column, row]
+                        changes[row, position, version - 1, column] = total
 
 
 @inline_function
 def _sum_trees(
     trees: ShallowTrees, numbers: Int64Array, tile: Tile, count: int, sums: TileSums
 ) -> None:
-    for column in range(sums.totals.shape[0]):
-        for row in range(count):
-            sums.totals[column, row] = 0.0
+    for index in range(sums.totals.size):
+        sums.totals[index] = 0.0
     add_trees_to_tile(trees, numbers, tile, count, sums)

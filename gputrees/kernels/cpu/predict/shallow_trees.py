@@ -1,4 +1,7 @@
-"""Trees that are all top: a row's exit is its leaf, whose values are read from a table."""
+"""Trees that are all top: a row's exit is its leaf, whose values are read from a table.
+
+Either each tree adds to one output column, or each leaf has a value for all of them.
+"""
 
 from typing import NamedTuple
 
@@ -8,63 +11,67 @@ from numba import uint64
 from gputrees.kernels.cpu.predict.rows import Rows
 from gputrees.kernels.cpu.predict.tiles import Tile, load_tile, run_top
 from gputrees.kernels.cpu.predict.tops import Tests, Tops
+from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray, UInt8Array
+from gputrees.kernels.layout.arrays import (
+    Float64Array,
+    Int64Array,
+    RecordArray,
+    UInt8Array,
+    ceil_div,
+)
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.routing import add_leaf
 
 _GROUP = 4  # trees whose leaves are added in one pass
-_MOST_COLUMNS = 8  # that one tree adds to; each costs a pass
+_MOST_SPARSITY = 16  # output columns for each value that the leaves have; the table would be zeros
 
 
 class ShallowTrees(NamedTuple):
     """The tests of whole trees, and the values of their leaves."""
 
     tests: Tests
-    values: Float64Array  # [output column from the tree's first, slot]
+    values: Float64Array  # [slot, 1], or [slot, output column] in whole vectors
     first_columns: Int64Array  # [tree]
-    is_interleaved: bool  # whether `order` goes back to an earlier column
-    order: Int64Array  # the trees by column, as far as that keeps the order of each column's sum
+    order: Int64Array  # the trees by first column, which keeps the order of each column's sum
 
 
 class TileSums(NamedTuple):
     """One thread's working memory for the rows of a tile."""
 
     leaves: UInt8Array  # [tree of a group, row]
-    totals: Float64Array  # [output column, row]
+    totals: Float64Array  # [row * row_step + output column * column_step]
+    row_step: int
+    column_step: int
 
 
 def to_shallow_trees(trees: Trees, tops: Tops, n_columns: int) -> ShallowTrees | None:
-    """None if a tree is more than its top, or adds to too many of the `n_columns` outputs."""
-    if len(tops.exits) < len(trees.splits):
+    """None if a tree is more than its top, or its leaves hold a few of many output columns."""
+    n_slots = len(tops.exits)
+    if n_slots < len(trees.splits):
         return None
-    first_columns = np.zeros(len(trees.offsets) - 1, np.int64)
-    width = _find_columns(trees, n_columns, first_columns)
-    if width > _MOST_COLUMNS:
-        return None
-    is_interleaved = width > 1 and bool((first_columns[1:] < first_columns[:-1]).any())
-    order = first_columns.argsort(kind="stable") if width == 1 else np.arange(len(first_columns))
-    values = np.empty((width, len(tops.exits)))
-    _list_values(trees, tops.exits, first_columns, np.zeros(n_columns), values)
-    return ShallowTrees(tops.tests, values, first_columns, is_interleaved, order)
+    first_columns, width = np.empty(len(trees.offsets) - 1, np.int64), 1
+    if not _find_columns(trees, n_columns, first_columns):
+        if n_slots * n_columns > _MOST_SPARSITY * len(trees.leaf_values):
+            return None
+        first_columns[:], width = 0, ceil_div(n_columns, vector.WIDTH) * vector.WIDTH
+    values = aligned((n_slots, width), float)
+    _list_values(trees, tops.exits, first_columns, np.zeros(max(width, n_columns)), values)
+    return ShallowTrees(tops.tests, values, first_columns, first_columns.argsort(kind="stable"))
 
 
 @cpu_kernel
-def _find_columns(trees: Trees, n_columns: int, first_columns: Int64Array) -> int:
-    """Return the most output columns that a tree spans, and write where so many start for each."""
-    width = 1
-    for tree in range(first_columns.size):
-        first, last = n_columns, 0
+def _find_columns(trees: Trees, n_columns: int, columns: Int64Array) -> bool:
+    """Whether each tree adds to only one output column. If so, it is in `columns[tree]`."""
+    for tree in range(columns.size):
+        columns[tree] = trees.leaf_values[trees.offsets[tree, 1]].output_flags >> 1
         for index in range(trees.offsets[tree, 1], trees.offsets[tree + 1, 1]):
             column = trees.leaf_values[uint64(index)].output_flags >> 1
-            if column < n_columns:  # the others hold leaf statistics
-                first, last = min(first, column), max(last, column)
-        first_columns[tree], width = first, max(width, last - first + 1)
-    for tree in range(first_columns.size):
-        first_columns[tree] = min(first_columns[tree], n_columns - width)
-    return width
+            if column != columns[tree] and column < n_columns:  # later ones hold leaf statistics
+                return False
+    return True
 
 
 @cpu_kernel
@@ -80,14 +87,23 @@ def _list_values(
         leaf_values = trees.leaf_values[trees.offsets[tree, 1] :]
         for slot in range(uint64(trees.offsets[tree, 0]), uint64(trees.offsets[tree + 1, 0])):
             add_leaf(leaf_values, ~exits[slot].child, False, totals)
-            for offset in range(values.shape[0]):
+            for offset in range(values.shape[1]):
                 column = uint64(first_columns[tree] + offset)
-                values[offset, slot], totals[column] = totals[column], 0.0
+                values[slot, offset], totals[column] = totals[column], 0.0
 
 
-def new_tile_sums(n_columns: int) -> TileSums:
-    """For that many output columns."""
-    return TileSums(aligned((_GROUP, TILE_ROWS), np.uint8), np.zeros((n_columns, TILE_ROWS)))
+def new_tile_sums(trees: ShallowTrees, n_columns: int) -> TileSums:
+    """What a tree adds to lies together: the rows of a column, or the columns of a row."""
+    width = trees.values.shape[1]
+    totals = aligned(TILE_ROWS * max(width, n_columns), float, zeroed=True)
+    column_step = TILE_ROWS if width == 1 else 1
+    return TileSums(aligned((_GROUP, TILE_ROWS), np.uint8), totals, width, column_step)
+
+
+@inline_function
+def place_in(sums: TileSums, row: int, column: int) -> int:
+    """Of a row's output column in `sums.totals`."""
+    return uint64(row * sums.row_step + column * sums.column_step)
 
 
 @cpu_kernel
@@ -99,11 +115,11 @@ def add_shallow_trees(
         count = load_tile(rows, start, tile)
         for column in range(totals.shape[1]):
             for row in range(count):
-                sums.totals[column, row] = totals[uint64(start + row), column]
+                sums.totals[place_in(sums, row, column)] = totals[uint64(start + row), column]
         add_trees_to_tile(trees, trees.order, tile, count, sums)
         for column in range(totals.shape[1]):
             for row in range(count):
-                totals[uint64(start + row), column] = sums.totals[column, row]
+                totals[uint64(start + row), column] = sums.totals[place_in(sums, row, column)]
 
 
 @noinline_function
@@ -111,22 +127,24 @@ def add_trees_to_tile(
     trees: ShallowTrees, chosen: Int64Array, tile: Tile, count: int, sums: TileSums
 ) -> None:
     """Add the leaves of the `chosen` trees to the totals of the tile's first `count` rows."""
-    done = 0
+    done, offsets = 0, trees.tests.offsets
     while done < chosen.size:
         group = chosen[done : done + _GROUP]
         column = trees.first_columns[group[0]]
-        if group.size < _GROUP or trees.first_columns[group[-1]] != column or trees.is_interleaved:
+        if group.size < _GROUP or trees.first_columns[group[-1]] != column:
             group = group[:1]
         for position in range(group.size):
             run_top(trees.tests, group[position], tile, sums.leaves[position])
-        for offset in range(trees.values.shape[0]):
-            totals = sums.totals[column + offset, :count]
-            _add_group(trees.values[offset], trees.tests.offsets, group, sums.leaves, totals)
+        if trees.values.shape[1] == 1:
+            totals = sums.totals[column * TILE_ROWS : column * TILE_ROWS + count]
+            _add_numbers(vector.flat(trees.values), offsets, group, sums.leaves, totals)
+        else:
+            _add_vectors(trees.values, offsets, group, count, sums)
         done += group.size
 
 
 @inline_function
-def _add_group(
+def _add_numbers(
     values: Float64Array,
     offsets: Int64Array,
     group: Int64Array,
@@ -143,3 +161,19 @@ def _add_group(
     for row in range(totals.size):
         total = totals[row] + a[leaves[0, row]] + b[leaves[1, row]]
         totals[row] = total + c[leaves[2, row]] + d[leaves[3, row]]
+
+
+@inline_function
+def _add_vectors(
+    values: Float64Array, offsets: Int64Array, group: Int64Array, count: int, sums: TileSums
+) -> None:
+    """As `_add_numbers`, for leaves that have all the columns."""
+    width, table = values.shape[1], vector.flat(values)
+    for column in range(0, width, vector.WIDTH):
+        for row in range(count):
+            total = vector.load(sums.totals, row * width + column)
+            for position in range(_GROUP):  # a constant, so that it is unrolled
+                if position < group.size:
+                    slot = offsets[group[position]] + sums.leaves[position, row]
+                    total += vector.load(table, slot * width + column)
+            vector.store(sums.totals, row * width + column, total)
