@@ -8,7 +8,7 @@ from gputrees.kernels.cpu.boosting.packing import unpacked
 from gputrees.kernels.cpu.boosting.split_search import (
     best_split,
     feature_bins,
-    rows_outside_default_bin,
+    has_rows_outside_default_bin,
     unlisted_feature_bins,
 )
 from gputrees.kernels.cpu.boosting.workspace import LARGER, RoundContext
@@ -62,8 +62,9 @@ def search_node(context: RoundContext, quantized: QuantizedParams, part: int, si
         elif command.builds_by_rows:
             for other in range(len(workspace.part_histograms)):
                 add_histogram(bundles, bundle, workspace.part_histograms[other], histogram)
-        n_movable = rows_outside_default_bin(bundles, bundle, packing, index, node, histogram)
-        if not is_searched or n_movable < quantized.min_rows:
+        if not is_searched or not has_rows_outside_default_bin(
+            bundles, bundle, packing, index, node, histogram, quantized.min_rows
+        ):
             continue
         for position in range(bundles.first_features[bundle], bundles.first_features[bundle + 1]):
             feature = bundles.features[position]

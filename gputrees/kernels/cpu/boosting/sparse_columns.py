@@ -22,6 +22,8 @@ from gputrees.kernels.layout.arrays import (
 )
 from gputrees.kernels.layout.bins import CompressedBins
 
+_COUNTED_AT_ONCE = 32
+
 
 class SparseColumns(NamedTuple):
     """Every array is empty for a table that has dense bins."""
@@ -54,12 +56,15 @@ def unassign_rows(columns: SparseColumns, rows: range) -> None:
 
 
 @inline_function
-def count_stored(columns: SparseColumns, feature: int, node_index: int) -> int:
-    """How many of a node's rows have a stored value of an unlisted feature."""
-    csc, count = columns.csc, 0
-    for index in range(csc.indptr[feature], csc.indptr[feature + 1]):
-        count += columns.node_of_row[csc.indices[uint64(index)]] == node_index
-    return count
+def has_stored(columns: SparseColumns, feature: int, node_index: int, least: int) -> bool:
+    """Whether `least` of a node's rows have a stored value of an unlisted feature."""
+    csc, count, stop = columns.csc, 0, columns.csc.indptr[feature + 1]
+    for start in range(csc.indptr[feature], stop, _COUNTED_AT_ONCE):
+        for index in range(start, min(start + _COUNTED_AT_ONCE, stop)):
+            count += columns.node_of_row[csc.indices[uint64(index)]] == node_index
+        if count >= least:
+            return True
+    return False
 
 
 @noinline_function
@@ -72,15 +77,17 @@ def add_unlisted_feature(
     pairs: Int64Array,
     out: Histogram,
 ) -> None:
-    """Add a node's `pairs[plane, 2 * row]` to `out[plane, 2 * bin]`, for one feature."""
-    csc = columns.csc
+    """Add a node's `pairs[plane, 2 * row]` to `out[plane, 2 * bin]`, for a feature that has values."""
+    csc, start, stop = columns.csc, columns.csc.indptr[feature], columns.csc.indptr[feature + 1]
     for plane in range(len(out)):
         zeros_gradient, zeros_word = node_pair(packing, node, plane)
-        for index in range(csc.indptr[feature], csc.indptr[feature + 1]):
-            row = int64(csc.indices[uint64(index)])
+        next_bin = int64(csc.bins[uint64(start)])  # ahead, for the reason in `histogram`
+        for index in range(start, stop):
+            row, bin_index = int64(csc.indices[uint64(index)]), next_bin
+            next_bin = int64(csc.bins[uint64(min(index + 1, stop - 1))])
             if columns.node_of_row[uint64(row)] == node_index:
                 gradient, word = row_pair(packing, pairs, row, plane)
-                vector.add_pair(out[plane], 2 * int64(csc.bins[uint64(index)]), gradient, word)
+                vector.add_pair(out[plane], 2 * bin_index, gradient, word)
                 zeros_gradient, zeros_word = zeros_gradient - gradient, zeros_word - word
         zero_bin = int64(columns.zero_bins[feature])
         vector.add_pair(out[plane], 2 * zero_bin, zeros_gradient, zeros_word)

@@ -7,7 +7,7 @@ from numba import int64, uint64
 
 from gputrees.kernels.cpu.boosting.feature_bundles import NARROW_BINS, UNSHARED, FeatureBundles
 from gputrees.kernels.cpu.boosting.packing import Packing, count_in, node_pair, unpacked
-from gputrees.kernels.cpu.boosting.sparse_columns import add_unlisted_feature, count_stored
+from gputrees.kernels.cpu.boosting.sparse_columns import add_unlisted_feature, has_stored
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
@@ -61,21 +61,22 @@ class FeatureBins(NamedTuple):
 
 
 @inline_function
-def rows_outside_default_bin(
+def has_rows_outside_default_bin(
     bundles: FeatureBundles,
     bundle: int,
     packing: Packing,
     node_index: int,
     node: Record,
     histogram: Histogram,
-) -> int:
-    """How many of a node's rows lie outside the bundle's default bin; all, if it has none."""
+    least: int,
+) -> bool:
+    """Whether `least` of a node's rows lie outside the bundle's default bin, if it has one."""
     if bundle >= bundles.first_unlisted:
-        return count_stored(bundles.sparse_columns, bundles.features[bundle], node_index)
+        return has_stored(bundles.sparse_columns, bundles.features[bundle], node_index, least)
     default_bins = bundles.sparse_bins.default_bins
     if bundle >= default_bins.size:
-        return node.count
-    return node.count - count_in(packing, histogram[0, 2 * default_bins[bundle] + 1])
+        return True
+    return node.count - count_in(packing, histogram[0, 2 * default_bins[bundle] + 1]) >= least
 
 
 @inline_function
