@@ -3,7 +3,6 @@
 Numba's own `parallel=True` can abort a process that forks, or that calls it from two threads.
 """
 
-import concurrent.futures
 import functools
 import itertools
 import os
@@ -54,7 +53,7 @@ class Workers:
 
     A KeyboardInterrupt inside `concurrent.futures` can leave its locks broken, or be lost in one of
     its finalizers. So every call into it holds Ctrl-C back until it returns, and none lasts long.
-    Use `wait` and `cancel_or_wait` here in place of a future's methods.
+    Use `cancel_or_wait` here in place of a future's methods.
     """
 
     def __init__(self, n_jobs: int | None) -> None:
@@ -72,28 +71,27 @@ class Workers:
         self._count = self._count or thread_count(self._n_jobs)
         return self._count
 
-    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
-        """Start a call on another thread."""
+    def start(self, function: Callable[..., Result], calls: list[tuple]) -> list[Future[Result]]:
+        """Call `function` with each of these arguments, on other threads."""
+        if not calls:
+            return []
         with holding_interrupts():
-            if self._executor is None:
-                self._executor = ThreadPoolExecutor(
-                    self.count, "gputrees", _start_worker, (self.local, self.stop)
-                )
-            return self._executor.submit(function, *arguments)
+            return [self.submit(function, *arguments) for arguments in calls]
 
-    def wait(self, future: Future[Result]) -> Result:
-        """A call's result. Ctrl-C ends the wait, but only `close` ends the call."""
-        with holding_interrupts():
-            while not concurrent.futures.wait([future], _SECONDS_BETWEEN_CHECKS).done:
-                deliver_interrupt()
-            return future.result()
-
-    def cancel_or_wait(self, futures: Iterable[Future]) -> None:
+    def cancel_or_wait(self, futures: list[Future]) -> None:
         """Drop the calls that have not begun, and wait for the others."""
-        for future in futures:
+        if futures:
             with holding_interrupts():
-                if not future.cancel():
-                    self.wait(future)
+                for future in [future for future in futures if not future.cancel()]:
+                    _wait(future)
+
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        """Start one call, while Ctrl-C is held back."""
+        if self._executor is None:
+            self._executor = ThreadPoolExecutor(
+                self.count, "gputrees", _start_worker, (self.local, self.stop)
+            )
+        return self._executor.submit(function, *arguments)
 
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item], work: int
@@ -112,9 +110,14 @@ class Workers:
             with holding_interrupts():
                 for item in itertools.islice(items, _CALLS_A_THREAD * self.count - len(pending)):
                     pending.append(self.submit(function, item))
-            if not pending:
-                return
-            yield self.wait(pending.popleft())
+                if not pending:
+                    return
+                results = [_wait(pending.popleft())]
+                # Holding Ctrl-C back costs more than a call, so some share it.
+                while len(results) < self.count and pending and pending[0].done():
+                    results.append(pending.popleft().result())
+            while results:
+                yield results.pop(0)
 
     def over_slices(
         self,
@@ -144,6 +147,18 @@ class Workers:
             with holding_interrupts():
                 self._executor.shutdown(cancel_futures=True)
                 self._executor = None  # its finalizers run here
+
+
+def _wait(future: Future[Result]) -> Result:
+    """A call's result, while Ctrl-C is held back. That ends the wait, but only `close` the call."""
+    while True:
+        try:
+            future.exception(_SECONDS_BETWEEN_CHECKS)
+        except TimeoutError:
+            pass
+        else:
+            return future.result()
+        deliver_interrupt()
 
 
 def _start_worker(local: threading.local, stop: UInt8Array) -> None:

@@ -1,5 +1,6 @@
 """The CPU's `BoostingBuilder`."""
 
+import itertools
 from functools import cached_property
 from typing import Any
 
@@ -128,13 +129,10 @@ class CpuBoostingBuilder(CpuLosses):
     def _run_threads(self, groups: list[RoundContext], tasks: Tasks) -> None:
         """A thread that has not started by the end is dropped: the others have done its share."""
         pool, self._stop[0] = self._workers, 0
+        parts = itertools.product(groups, range(1, self._n_parts))
         try:
-            leaders = [pool.submit(run_thread, group, LEADER, tasks) for group in groups[1:]]
-            workers = [
-                pool.submit(run_thread, group, part, tasks)
-                for group in groups
-                for part in range(1, self._n_parts)
-            ]
+            leaders = pool.start(run_thread, [(group, LEADER, tasks) for group in groups[1:]])
+            workers = pool.start(run_thread, [(group, part, tasks) for group, part in parts])
             run_thread(groups[0], LEADER, tasks)
             pool.cancel_or_wait(leaders)
         finally:

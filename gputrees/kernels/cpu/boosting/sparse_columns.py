@@ -77,7 +77,7 @@ def add_unlisted_feature(
     pairs: Int64Array,
     out: Histogram,
 ) -> None:
-    """Add a node's `pairs[plane, 2 * row]` to `out[plane, 2 * bin]`, for a feature that has values."""
+    """Add a node's `pairs[plane, 2 * row]` to `out[plane, 2 * bin]`, for a feature with values."""
     csc, start, stop = columns.csc, columns.csc.indptr[feature], columns.csc.indptr[feature + 1]
     for plane in range(len(out)):
         zeros_gradient, zeros_word = node_pair(packing, node, plane)
