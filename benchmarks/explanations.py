@@ -20,7 +20,7 @@ from gputrees.bench.cases import generate
 
 
 def compare(title, ours, *peers):
-    own, *others = (median_seconds(function, 1, 1) for function in (ours, *peers))
+    own, others = median_seconds(ours), [median_seconds(peer, 1, 1) for peer in peers]
     print_row(
         title, duration(own), *(f"{duration(other)} ({other / own:.1f}x)" for other in others)
     )

@@ -206,9 +206,11 @@ def describe(
     """Say on one screen what a model learned, and whether to trust it."""
     check_output(html, model, *filter(None, [data]))
     estimator = _open(model, device)
-    X, y, arguments = (
-        read_for_scoring(estimator, data, options, target) if data else (None, None, {})
-    )
+    X, y, arguments = None, None, Arguments()
+    if data and is_outlier_detector(estimator):
+        X = read_for_prediction(estimator, data, options)[1]
+    elif data:
+        X, y, arguments = read_for_scoring(estimator, data, options, target)
     description = gputrees.explain.describe(estimator, X, y, **arguments)
     print(description)
     if html:

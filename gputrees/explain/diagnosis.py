@@ -205,7 +205,7 @@ def _overfitting(inspector: Inspector, fresh: Assessment | None) -> str | None:
     )
     if fresh and trained and trained.value - fresh.default.value > 0.1:
         return (
-            f"The tree overfits: its {score_name(model)} is {trained.value:.3f} on its training "
+            f"The tree overfits: its {score_name(inspector)} is {trained.value:.3f} on its training "
             f"rows, but {fresh.default.value:.3f} here. Raise min_samples_leaf, prune it, or use a "
             "forest."
         )

@@ -63,7 +63,7 @@ def _assess(evidence: Evidence, targets: Float64Array) -> Assessment:
             evidence.inspector.ndcg(targets, evidence.weights),
             evidence.raw_scores(slice(None)),
         )
-        score = Score(evidence.inspector.estimator.scoring.upper(), ndcg(raw), ndcg(0 * raw))
+        score = Score(score_name(evidence.inspector), ndcg(raw), ndcg(0 * raw))
         return Assessment(score, score, [])
     if evidence.inspector.model.classes:
         return _assess_classifier(evidence, targets.astype(np.int64))
@@ -74,7 +74,7 @@ def _assess(evidence: Evidence, targets: Float64Array) -> Assessment:
         covered = np.average(targets <= predicted, axis=0, weights=weights).tolist()
         names = [f"Share of targets at or below quantile {quantile:g}" for quantile in quantiles]
         explained = d2_pinball(quantiles, targets, predicted, weights)
-        default = Score(score_name(evidence.inspector.model, None), explained, 0.0)
+        default = Score(score_name(evidence.inspector), explained, 0.0)
         return Assessment(loss, default, list(map(Score, names, covered, [None] * len(names))))
     explained = r2(targets, predicted, weights) if len(targets) > 1 else np.nan
     others = []
@@ -90,7 +90,7 @@ def chosen_scores(evidence: Evidence, targets: Float64Array, scoring: Any) -> li
     weights = None if (evidence.weights == 1).all() else evidence.weights
     return [
         Score(
-            score_name(inspector.model, scorer),
+            score_name(inspector, scorer),
             inspector.score(scorer, evidence.values, raw, targets, weights),
             None,
         )

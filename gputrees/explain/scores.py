@@ -13,10 +13,13 @@ from gputrees.model.fitted import FittedModel
 from gputrees.model.metrics import d2_pinball
 
 
-def score_name(model: FittedModel, scoring: Any = None) -> str:
+def score_name(inspector: Inspector, scoring: Any = None) -> str:
     """Of a scorer, or of what the estimator's `score` gives."""
     if scoring is not None:
         return scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score")
+    if inspector.is_ranker:
+        return inspector.estimator.scoring.upper()
+    model = inspector.model
     return "accuracy" if model.classes else "D² pinball score" if model.quantiles else "R²"
 
 

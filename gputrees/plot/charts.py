@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.inspection import fitted_model
+from gputrees.estimators.inspection import Inspector
 from gputrees.explain.permutation import permutation_importance
 from gputrees.explain.scores import score_name, scores_by_trees
 from gputrees.plot.canvas import PLAIN, axes, class_colors, matplotlib
@@ -51,7 +51,7 @@ def importances(
     left.set(title="Impurity", xlabel="share of the gain in training")
     right.barh(positions, means[shown], xerr=shuffled.importances_std[shown], color=colors[1])
     right.axvline(0, color="0.3", linewidth=0.8)
-    score = score_name(fitted_model(model), options.get("scoring"))
+    score = score_name(Inspector(model), options.get("scoring"))
     right.set(
         title="Permutation",
         xlabel=f"fall in {score} when shuffled",
@@ -100,13 +100,12 @@ def score_by_trees(
         The axes that were drawn on.
     """
     scores = scores_by_trees(model, X, y, scoring=scoring, offset=offset, qid=qid)
-    fitted, ax = fitted_model(model), axes(ax)
+    inspector, ax = Inspector(model), axes(ax)
     ax.plot(
         np.arange(1, len(scores) + 1), scores, label=label, marker="o" if len(scores) < 3 else ""
     )
-    ax.set(
-        xlabel="rounds" if fitted.kind == "booster" else "trees", ylabel=score_name(fitted, scoring)
-    )
+    ax.set_xlabel("rounds" if inspector.model.kind == "booster" else "trees")
+    ax.set_ylabel(score_name(inspector, scoring))
     ax.xaxis.set_major_locator(matplotlib("ticker").MaxNLocator(integer=True))
     if label:
         for text in ax.legend().get_texts():

@@ -49,3 +49,9 @@ def test_interactions_have_a_line_for_each_class_and_column(table):
     assert run(
         ["explain", "model.gputrees", "rows.csv", "--interactions", "--background", "rows.csv"]
     )
+
+
+def test_an_isolation_forest_is_described_without_a_target(table, capsys):
+    gputrees.IsolationForest(n_estimators=5).fit(table[0]).save("model.gputrees")
+    assert run(["describe", "model.gputrees", "rows.csv"]) == 0
+    assert "Share of anomalies" in capsys.readouterr().out

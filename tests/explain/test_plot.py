@@ -96,3 +96,13 @@ def test_other_columns_are_averaged_over_the_rows():
     for row, column in [(5, 20), (50, 50), (70, 90)]:
         X[:, 1:] = (corners[row, column] + corners[row + 1, column + 1]) / 2
         assert drawn[row, column] == pytest.approx(model.predict_proba(X)[:, 1].mean())
+
+
+def test_a_rankers_score_is_named_and_each_quantile_has_a_line():
+    X, y = noisy_table(200, 2, 3)
+    qid = np.arange(200) // 10
+    ranker = gputrees.HistGradientBoostingRanker(max_iter=2).fit(X, y, qid=qid)
+    assert plot.score_by_trees(ranker, X, y, qid=qid).get_ylabel() == "NDCG@10"
+    model = gputrees.HistGradientBoostingRegressor("quantile", quantile=[0.1, 0.9], max_iter=2)
+    low, high = plot.regression_fit(model.fit(X, y), X).lines
+    assert (low.get_ydata() < high.get_ydata()).all()
