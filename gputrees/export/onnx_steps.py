@@ -65,7 +65,7 @@ def _computed(graph: Graph, name: str, own_dtype: Any = np.float64) -> Vector:
         if np.dtype(dtype) == own_dtype:
             return name
         if object in (np.dtype(dtype), own_dtype):
-            raise _NoOperators("it takes text, from an array or from a column that holds numbers")
+            raise _NoOperators("a column is taken as text, but comes from an array or holds numbers")
         return graph.add("Cast", name, to=graph.type_code(dtype))
 
     return read
