@@ -189,7 +189,7 @@ def describe(
     if inspector.is_calibrated and evidence is None:
         rules_title += ", before calibration"
     return Description(
-        title=printable(" ".join(repr(model).split())),
+        title=printable(_title(model, inspector.estimator)),
         size=printable(" ".join([_size(inspector), *notes])),
         scores={name: score.value for name, score in named.items()},
         constant_scores={name: s.constant for name, s in named.items() if s.constant is not None},
@@ -198,6 +198,12 @@ def describe(
         rules=rules,
         warnings=list(map(printable, warnings_for(inspector, importances, evidence, assessment))),
     )
+
+
+def _title(model: Any, estimator: Any) -> str:
+    """The settings of a whole pipeline could fill the screen."""
+    settings = " ".join(repr(estimator).split())
+    return settings if type(model) is type(estimator) else f"{settings} in a {type(model).__name__}"
 
 
 def _size(inspector: Inspector) -> str:

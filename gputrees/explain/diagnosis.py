@@ -186,9 +186,10 @@ def _no_better_than_constant(
     default = assessment.default
     has_skill = model.classes and default.value > (default.constant or 0) + 0.05
     if has_skill or (assessment.auc or 0) >= _USEFUL_AUC:
+        again = " again, on more rows," if labelled.inspector.is_calibrated else ""
         return (
             f"It tells the classes apart, but its probabilities are no better than a constant "
-            f"({figures}). Calibrate it before you rely on them."
+            f"({figures}). Calibrate it{again} before you rely on them."
         )
     return (
         f"It does no better than a constant prediction on these rows ({figures}). Simplify the "
@@ -205,9 +206,9 @@ def _overfitting(inspector: Inspector, fresh: Assessment | None) -> str | None:
     )
     if fresh and trained and trained.value - fresh.default.value > 0.1:
         return (
-            f"The tree overfits: its {score_name(inspector)} is {trained.value:.3f} on its training "
-            f"rows, but {fresh.default.value:.3f} here. Raise min_samples_leaf, prune it, or use a "
-            "forest."
+            f"The tree overfits: its {score_name(inspector)} is {trained.value:.3f} on its "
+            f"training rows, but {fresh.default.value:.3f} here. Raise min_samples_leaf, prune it, "
+            "or use a forest."
         )
     if fresh or rows_in_leaf >= _FEW_ROWS_IN_LEAF:
         return None

@@ -65,7 +65,7 @@ def _computed(graph: Graph, name: str, own_dtype: Any = np.float64) -> Vector:
         if np.dtype(dtype) == own_dtype:
             return name
         if object in (np.dtype(dtype), own_dtype):
-            raise _NoOperators("a column is taken as text, but comes from an array or holds numbers")
+            raise _NoOperators("ONNX has text only for a data frame's columns of text")
         return graph.add("Cast", name, to=graph.type_code(dtype))
 
     return read
