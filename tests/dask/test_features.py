@@ -60,7 +60,7 @@ def test_offsets_stay_with_their_rows():
             gputrees.dask.predict(shared, frame, offset="known"),
             gputrees.dask.predict(of_arrays, da.from_array(numbers, 250), offset=offset),
         ]
-        from_frame, from_array = client.gather(client.compute(lazy))
+        from_frame, from_array = (client.compute(own).result() for own in lazy)
         with pytest.raises(TypeError, match="name a column"):
             gputrees.dask.predict(shared, frame, offset=frame.known)
         with pytest.raises(ValueError, match="ranker cannot be fitted"):
