@@ -11,8 +11,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-os.environ.setdefault("GPUTREES_OPTIMIZE", "always")
-
 import numpy as np
 import pandas as pd
 from sklearn import metrics

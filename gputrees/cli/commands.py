@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -34,6 +35,8 @@ from gputrees.cli.reading.datasets import (
 from gputrees.cli.reading.raw_table import ReadOptions
 from gputrees.cli.shap_table import shap_columns
 from gputrees.cli.train import train
+from gputrees.estimators.inspection import fitted_model
+from gputrees.estimators.several_outputs import MultiLabelBooster
 from gputrees.kernels.host.threads import thread_count
 from gputrees.storage.files import atomic_write
 from gputrees.text import counted
@@ -65,21 +68,33 @@ def predict(
     """Write a prediction for each row, as CSV on stdout or to a file."""
     check_output(output, model, data)
     estimator = _open(model, device, rounds)
-    if probabilities and (not is_classifier(estimator) or estimator.n_outputs_ > 1):
-        raise ValueError("--probabilities needs a classifier with one output.")
+    has_matrix = estimator.n_outputs_ == 1 or isinstance(estimator, MultiLabelBooster)
+    if probabilities and not (is_classifier(estimator) and has_matrix):
+        raise ValueError(
+            "--probabilities needs a classifier with one output, or a booster's labels."
+        )
     table, X, arguments = read_for_prediction(estimator, data, options)
     columns = [table.frame[table.find(name)] for name in keep or ()]
     predicted = estimator.predict(X, **arguments).reshape(X.height, -1).T
-    for index, values in enumerate(predicted):
-        name = f"prediction_{index}" if len(predicted) > 1 else "prediction"
+    outputs = _output_names(estimator)
+    for suffix, values in zip(outputs, predicted, strict=True):
+        name = f"prediction_{suffix}" if len(predicted) > 1 else "prediction"
         columns.append(pl.Series(name, values.tolist() if values.dtype == object else values))
     if is_outlier_detector(estimator):
         columns.append(pl.Series("score", estimator.score_samples(X)))
     if probabilities:
         by_class = estimator.predict_proba(X, **arguments).T
-        for label, values in zip(estimator.classes_, by_class, strict=True):
+        labels = outputs if len(outputs) > 1 else estimator.classes_
+        for label, values in zip(labels, by_class, strict=True):
             columns.append(pl.Series(f"probability_{label}", values))
     _write_columns(columns, output)
+
+
+def _output_names(estimator: Any) -> Sequence[Any]:
+    """For each column of predictions: its quantile, its target, or else its number."""
+    targets = getattr(estimator, "target_name_", None)
+    numbers = range(estimator.n_outputs_)
+    return fitted_model(estimator).quantiles or (targets if isinstance(targets, list) else numbers)
 
 
 @app.command()
@@ -162,6 +177,17 @@ def _scores(
 ) -> dict[str, float]:
     if isinstance(estimator, gputrees.HistGradientBoostingRanker):
         return {estimator.scoring: estimator.score(X, y, **arguments)}
+    if quantiles := fitted_model(estimator).quantiles:
+        scores = {"d2_pinball": estimator.score(X, y, **arguments)}
+        for quantile, own in zip(quantiles, estimator.predict(X, **arguments).T, strict=True):
+            scores[f"pinball_{quantile}"] = metrics.mean_pinball_loss(y, own, alpha=quantile)
+            scores[f"at_or_below_{quantile}"] = float(np.mean(y <= own))
+        return scores
+    if is_classifier(estimator) and estimator.n_outputs_ > 1:
+        are_right = estimator.predict(X, **arguments) == np.asarray(y)
+        by_output = zip(_output_names(estimator), are_right.mean(axis=0), strict=True)
+        scores = {"accuracy": are_right.all(axis=1).mean()}
+        return scores | {f"accuracy_{name}": fraction for name, fraction in by_output}
     if not is_classifier(estimator):
         predicted = estimator.predict(X, **arguments)
         return {

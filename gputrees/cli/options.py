@@ -15,7 +15,8 @@ from gputrees.cli.reading.raw_table import ReadOptions
 Data = Annotated[Path, typer.Argument(help="A CSV, TSV, Excel or Parquet file.")]
 Model = Annotated[Path, typer.Argument(help="A file from `train`, or from `model.save`.")]
 Target = Annotated[
-    str | None, typer.Option(help="The column of true values, if not as in `train`.")
+    list[str] | None,
+    typer.Option(help="The column of true values, if not as in `train`; repeatable."),
 ]
 Rounds = Annotated[int | None, typer.Option(help="Use only a booster's first rounds.")]
 Output = Annotated[

@@ -46,7 +46,9 @@ _ESTIMATORS = {
 def train(
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    target: Annotated[str | None, typer.Option(help="The column to predict.")] = None,
+    target: Annotated[
+        list[str] | None, typer.Option(help="The column to predict; repeat it for several.")
+    ] = None,
     model: Annotated[
         ModelName, typer.Option(help="auto: boosting that needs no tuning.")
     ] = "forest",

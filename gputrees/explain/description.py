@@ -223,6 +223,8 @@ def _size(inspector: Inspector) -> str:
             ", ..." if len(classes) > _LABELS else ""
         )
         task = f"one of {len(classes):,} classes ({labels})"
+    if isinstance(target_name, list):
+        target_name = " and ".join(target_name)
     if target_name is not None:
         task = f"{target_name}, {task},"
     columns = counted(model.n_features, "column")

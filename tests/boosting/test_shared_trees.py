@@ -55,6 +55,10 @@ def test_a_leaf_steps_to_each_quantile_of_its_rows():
     ("model", "y"),
     [
         (HistGradientBoostingClassifier(subsample=0.7, early_stopping=True, **SHARED), CLASSES),
+        (
+            HistGradientBoostingClassifier(max_leaf_nodes=70, min_samples_leaf=1, **SHARED),
+            np.arange(605) % 11,
+        ),
         (HistGradientBoostingRegressor(**SHARED), Y * [1, 1e6, 1, 0, 1e-6]),
         (HistGradientBoostingRegressor("quantile", quantile=[0.2, 0.5], **SHARED), Y[:, 0].round()),
     ],

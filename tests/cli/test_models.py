@@ -85,3 +85,36 @@ def test_anomalies_need_no_target(tables):
 )
 def test_options_that_do_not_go_together(tables, options, message):
     assert message in tables[0](f"train train.csv -o model {options}", status=1)
+
+
+def test_several_targets(tables):
+    run, train, later = tables
+    train.with_columns(pl.when(pl.col("a") < 2).then("known")).write_csv("train.csv")
+    run("train train.csv --target y --target known -o model --model boosting --set max_iter=3")
+    train = train.filter(pl.col("a") < 2)
+    expected = gputrees.HistGradientBoostingRegressor(max_iter=3, random_state=0)
+    expected.fit(train["a", "b"], train["y", "known"])
+    found = predictions(run, "")["prediction_y", "prediction_known"]
+    np.testing.assert_array_equal(found, expected.predict(later))
+    r2 = expected.score(later, later["y", "known"])
+    assert f"r2\t{r2:.6g}\n" in run("evaluate model later.csv")
+    assert "y and known" in run("describe model later.csv")
+
+
+def test_several_labels(tables):
+    run, _, later = tables
+    later = later.with_columns(y=later["y"] > 0, known=(later["a"] > 1).cast(int))
+    later.write_csv("later.csv")
+    run("train later.csv --target y --target known -o model --model boosting --set max_iter=30")
+    found = predictions(run, "--probabilities")
+    assert (found["prediction_known"] == (found["probability_known"] > 0.5)).all()
+    accuracy = (found["prediction_y"] == later["y"]).mean()
+    assert f"accuracy_y\t{accuracy:.6g}\n" in run("evaluate model later.csv")
+
+
+def test_several_quantiles(tables):
+    run, _, later = tables
+    settings = "--set loss=quantile --set quantile=[0.1,0.9] --set max_iter=3"
+    run(f"train train.csv --target y -o model --model boosting {settings}")
+    covered = (later["y"] <= predictions(run, "")["prediction_0.9"]).mean()
+    assert f"at_or_below_0.9\t{covered:.6g}\n" in run("evaluate model later.csv")

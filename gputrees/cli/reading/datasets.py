@@ -26,10 +26,12 @@ from gputrees.data.schema import Schema
 from gputrees.data.series import from_series
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.imported import Imported
+from gputrees.estimators.inspection import fitted_model
 from gputrees.kernels.layout.arrays import Array
 from gputrees.text import counted
 
 Task = Literal["auto", "classification", "regression"]
+Targets = str | list[str] | None  # the name of a column, or of several
 Arguments = dict[str, Array]  # of an estimator's methods, with a value for each row
 
 _MAX_NUMBERED_CLASSES = 20
@@ -39,7 +41,7 @@ _MIN_ROWS_TO_DOUBT_CLASSES = 50
 class ColumnRoles(NamedTuple):
     """The command's options of the same names."""
 
-    target: str | None
+    target: Targets
     task: Task = "auto"
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
@@ -51,8 +53,8 @@ class TrainingTable(NamedTuple):
     """The rows that have a target, and what a model should know of their file."""
 
     X: pl.DataFrame
-    y: Array
-    target: str | None
+    y: Array  # a frame, for several targets
+    target: Targets
     are_classes: bool
     categorical: Sequence[str]
     kept_options: KeptOptions
@@ -62,9 +64,14 @@ class TrainingTable(NamedTuple):
 
 def read_for_training(path: Path, options: ReadOptions, roles: ColumnRoles) -> TrainingTable:
     """The cells decide each column's type."""
-    given = [*filter(None, [roles.target]), *roles.arguments.values()]
+    given = [*_listed(roles.target), *roles.arguments.values()]
     table = read_raw_table(path, options, given)
-    reader, target = ColumnReader(table, options, None), roles.target and table.find(roles.target)
+    reader, wanted = (
+        ColumnReader(table, options, None),
+        list(map(table.find, _listed(roles.target))),
+    )
+    if len(set(wanted)) < len(wanted):
+        raise ValueError("--target names a column twice.")
     left_out, declared = (
         set(map(table.find, names)) for names in ([*roles.drop, *given], roles.categorical)
     )
@@ -74,23 +81,18 @@ def read_for_training(path: Path, options: ReadOptions, roles: ColumnRoles) -> T
     columns = [
         reader.read_labels(name) if name in declared else reader.guess(name) for name in names
     ]
-    targets, are_classes = list[pl.Series](), False
-    if target in declared:
-        targets, are_classes = [_as_classes(reader.read_labels(target))], True
-    elif target:
-        y, are_classes = _read_target(reader, target, roles.task)
-        targets = [y]
+    targets, are_classes = _read_targets(reader, wanted, declared, roles.task)
     _check_for_sums(table, options, [*targets, *columns])
     targets, columns = (
         [in_one_spelling(table, column, roles.letter_case) for column in own]
         for own in (targets, columns)
     )
     X, arguments = pl.DataFrame(columns), _read_arguments(reader, roles.arguments)
-    if targets:
-        X, y, arguments = _rows_with_targets(table, X, targets[0], arguments)
+    X, targets, arguments = _rows_with_targets(table, X, targets, arguments)
+    for y in targets:
         if are_classes and len(y) > _MIN_ROWS_TO_DOUBT_CLASSES and y.n_unique() > len(y) / 2:
             raise ValueError(
-                f"Most rows have a {target!r} of their own, so its values are not classes."
+                f"Most rows have a {y.name!r} of their own, so its values are not classes."
             )
     categorical = [
         column.name
@@ -99,8 +101,8 @@ def read_for_training(path: Path, options: ReadOptions, roles: ColumnRoles) -> T
     ]
     return TrainingTable(
         X=X,
-        y=y.to_numpy() if targets else None,
-        target=target,
+        y=_as_y(targets),
+        target=wanted if len(wanted) > 1 else next(iter(wanted), None),
         are_classes=are_classes,
         categorical=categorical,
         kept_options=reader.options_to_keep(),
@@ -116,6 +118,31 @@ def _read_arguments(reader: ColumnReader, columns: Mapping[str, str]) -> Argumen
         ).to_numpy()
         for argument, name in columns.items()
     }
+
+
+def _listed(target: Targets) -> list[str]:
+    return [target] if isinstance(target, str) else target or []
+
+
+def _as_y(targets: list[pl.Series]) -> Array:
+    if len(targets) > 1:
+        return pl.DataFrame(targets)
+    return targets[0].to_numpy() if targets else None
+
+
+def _read_targets(
+    reader: ColumnReader, names: list[str], declared: set[str], task: Task
+) -> tuple[list[pl.Series], bool]:
+    """The targets, and whether they hold classes. If one holds numbers, all must."""
+    found = [
+        (_as_classes(reader.read_labels(name)), True)
+        if name in declared
+        else _read_target(reader, name, task)
+        for name in names
+    ]
+    if len(kinds := {are_classes for _, are_classes in found}) > 1:
+        return list(map(reader.read_numbers, names)), False
+    return [y for y, _ in found], kinds == {True}
 
 
 def _read_target(reader: ColumnReader, name: str, task: Task) -> tuple[pl.Series, bool]:
@@ -152,28 +179,38 @@ def _check_for_sums(table: RawTable, options: ReadOptions, columns: Sequence[pl.
 
 
 def _rows_with_targets(
-    table: RawTable, X: pl.DataFrame, y: pl.Series, arguments: Arguments
-) -> tuple[pl.DataFrame, pl.Series, Arguments]:
+    table: RawTable, X: pl.DataFrame, targets: list[pl.Series], arguments: Arguments
+) -> tuple[pl.DataFrame, list[pl.Series], Arguments]:
+    has_all = pl.repeat(True, X.height, eager=True)
+    for y in targets:
+        has_all &= _known_rows(table, y)
+    if has_all.all():
+        return X, targets, arguments
+    arguments = {name: values[has_all.to_numpy()] for name, values in arguments.items()}
+    return X.filter(has_all), [y.filter(has_all) for y in targets], arguments
+
+
+def _known_rows(table: RawTable, y: pl.Series) -> pl.Series:
+    """It notes the others."""
     is_known = (y.fill_nan(None) if y.dtype.is_float() else y).is_not_null()
     if not is_known.any():
         raise ValueError(f"Column {y.name!r} is empty.")
     if is_known.all():
-        return X, y, arguments
+        return is_known
     cells = table.column(y.name).filter(~is_known)
     markers = cells.drop_nulls().unique().sort().to_list() if table.is_text else []
     note(
         f"Left out {counted(len(cells), 'row')} with no {y.name!r}"
         + (f", where it is {' or '.join(map(repr, markers))}." if markers else ".")
     )
-    arguments = {name: values[is_known.to_numpy()] for name, values in arguments.items()}
-    return X.filter(is_known), y.filter(is_known), arguments
+    return is_known
 
 
 def read_for_prediction(
     model: TreeEstimator, path: Path, options: ReadOptions
 ) -> tuple[RawTable, pl.DataFrame, Arguments]:
     """The file's table as it is written, and the model's features and any offsets from it."""
-    reader, X = _read_features(model, path, options, None)
+    reader, X = _read_features(model, path, options, [])
     _check_for_sums(reader.table, options, X.get_columns())
     columns = getattr(model, "argument_columns_", {})
     return (
@@ -184,34 +221,37 @@ def read_for_prediction(
 
 
 def read_for_scoring(
-    model: TreeEstimator, path: Path, options: ReadOptions, target: str | None
+    model: TreeEstimator, path: Path, options: ReadOptions, target: Targets
 ) -> tuple[pl.DataFrame, Array, Arguments]:
     """The model's features, target and other arguments, in the rows that have a target."""
     if is_outlier_detector(model):
         raise ValueError("An isolation forest has no target to be scored on. Use `predict`.")
-    target = target or getattr(model, "target_name_", None)
-    if target is None or model.n_outputs_ > 1:
-        raise ValueError("This needs a model with one output, and --target to name its column.")
-    reader, X = _read_features(model, path, options, target)
+    names = _listed(target or getattr(model, "target_name_", None))
+    if len(names) != model.n_outputs_:
+        raise ValueError(
+            f"This model needs --target to name {counted(model.n_outputs_, 'column')}."
+        )
+    reader, X = _read_features(model, path, options, names)
     if is_classifier(model):
-        y = reader.among(target, model.classes_.tolist(), MISSING_CLASSES)
+        pairs = zip(names, fitted_model(model).classes, strict=True)
+        targets = [reader.among(name, known.tolist(), MISSING_CLASSES) for name, known in pairs]
     else:
-        y = reader.read_numbers(target)
-    _check_for_sums(reader.table, options, [y, *X])
+        targets = list(map(reader.read_numbers, names))
+    _check_for_sums(reader.table, options, [*targets, *X])
     arguments = _read_arguments(reader, getattr(model, "argument_columns_", {}))
-    X, y, arguments = _rows_with_targets(reader.table, X, y, arguments)
-    return X, y.to_numpy(), arguments
+    X, targets, arguments = _rows_with_targets(reader.table, X, targets, arguments)
+    return X, _as_y(targets), arguments
 
 
 def _read_features(
-    model: TreeEstimator, path: Path, options: ReadOptions, target: str | None
+    model: TreeEstimator, path: Path, options: ReadOptions, targets: list[str]
 ) -> tuple[ColumnReader, pl.DataFrame]:
     """Columns are found by name; for a model without names, they are all but the target."""
     names = list(map(str, model._names or ()))
-    table = read_raw_table(path, options, [*names, target] if target else names)
+    table = read_raw_table(path, options, [*names, *targets])
     if not names:
         names = table.frame.columns
-        if target:
+        for target in targets:
             names.remove(table.find(target))
         if len(names) != model.n_features_in_:
             raise ValueError(
