@@ -68,6 +68,7 @@ def main():
         (gputrees.RandomForestClassifier(options.trees), 2),
         (gputrees.HistGradientBoostingClassifier(**boosting), 2),
         (gputrees.HistGradientBoostingRegressor(**boosting), 0),
+        (gputrees.HistGradientBoostingClassifier(max_iter=options.rounds, early_stopping=True), 2),
     ]
     print_header(f"{options.rows:,} x 28", "One thread", "Serial", "Share")
     for model, n_classes in models:
@@ -76,7 +77,8 @@ def main():
         serial_seconds(partial(model.fit, X[:20_000], y[:20_000]), options.threads)  # to compile
         serial = serial_seconds(partial(model.fit, X, y), options.threads)
         whole = processor_seconds(partial(model.fit, X, y))
-        print_row(type(model).__name__, duration(whole), duration(serial), f"{serial / whole:.1%}")
+        name = type(model).__name__ + " with validation" * getattr(model, "early_stopping", False)
+        print_row(name, duration(whole), duration(serial), f"{serial / whole:.1%}")
 
 
 if __name__ == "__main__":
