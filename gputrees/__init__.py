@@ -26,6 +26,7 @@ from gputrees.estimators.random_forests import RandomForestClassifier, RandomFor
 from gputrees.estimators.ranker import HistGradientBoostingRanker
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.importing import import_model
+from gputrees.precompile import compile_kernels
 from gputrees.storage.format_2 import answer_for_old_names as _answer_for_old_names
 from gputrees.storage.values import UnsavedFunction
 from gputrees.training.boosting.custom_loss import CustomLoss
@@ -55,6 +56,7 @@ __all__ = [
     "RoundCallback",
     "UnsavedFunction",
     "UnseenCategoryWarning",
+    "compile_kernels",
     "explain",
     "export",
     "import_model",

@@ -37,8 +37,8 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def renewed_budget():
     """Only the test that uses up the time for quick kernels optimizes those that it calls."""
-    if tiers.budget.is_spent or tiers.budget.file:
-        tiers.budget = tiers.Budget(None)
+    if tiers.budget.is_spent or tiers.budget.files:
+        tiers.budget = tiers.Budget([])
     tiers.budget.in_use.clear()
 
 

@@ -258,6 +258,25 @@ def info() -> None:
     print("Backend: cuda for jobs that would take the CPU over a second, and cpu for the rest")
 
 
+@app.command("compile")
+def compile_ahead(
+    only: Annotated[
+        Literal["forests", "boosters", "prediction"] | None,
+        typer.Option(help="One group of kernels. A server needs only prediction."),
+    ] = None,
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], typer.Option(help="auto is the CPU, and a GPU if any.")
+    ] = "auto",
+    jobs: Annotated[int | None, typer.Option(min=1, help="By default, one a core.")] = None,
+) -> None:
+    """Compile the kernels now, so that no later program waits for them."""
+    note("Compiling. All the kernels take some minutes.")
+    folder = gputrees.compile_kernels(
+        only, device=device, n_jobs=jobs, progress=lambda done, total: note(f"{done} of {total}")
+    )
+    note(f"The kernels are in {folder}.")
+
+
 app.command()(bench)
 
 

@@ -128,13 +128,16 @@ def _error_alone(model: FittedModel, feature: int, labelled: Evidence) -> float:
     """Of a tree on one column, on rows that it has not seen, over that of a constant."""
     assert labelled.targets is not None
     rows = labelled.sample.rows
-    column, y = labelled.columns([feature], rows), labelled.targets[rows]
+    # With a constant category beside it, the kernel compiled for the imitating tree serves again.
+    features = [feature, *np.flatnonzero(model.n_categories)[:1]]
+    column, y = labelled.columns(features, rows), labelled.targets[rows]
+    column[:, 1:] = 0
     learns = np.random.default_rng(0).permutation(len(y)) < len(y) * 2 // 3
     counts = np.unique(y[~learns], axis=0, return_counts=True)[1]
     if len(counts) == 1:
         return np.inf
     y = y[:, 0] if model.n_outputs == 1 else y
-    tree = small_tree(model, [feature], bool(model.classes), min_samples_leaf=2)
+    tree = small_tree(model, features, bool(model.classes), min_samples_leaf=2)
     error = 1 - tree.fit(column[learns], y[learns]).score(column[~learns], y[~learns])
     return error / (1 - counts.max() / counts.sum()) if model.classes else error
 

@@ -13,8 +13,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples_of(page):
-    """Python, and the lines of shell that call the command. The benchmark has its own test."""
-    pattern = r"```python\n(.*?)```|^gputrees ((?!bench)[a-z]+[^\n]*)\n(?=(?:gputrees[^\n]*\n)*```)"
+    """Python, and the lines of shell that call the command. The slow ones have their own tests."""
+    command = r"^gputrees ((?!bench|compile)[a-z]+[^\n]*)\n(?=(?:gputrees[^\n]*\n)*```)"
+    pattern = rf"```python\n(.*?)```|{command}"
     return re.findall(pattern, page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 

@@ -85,6 +85,19 @@ def test_kernels_run_with_no_writable_folder_and_with_numba_switched_off(kernels
     assert found == "1 compiled"
 
 
+READ_ONLY = """
+import numba, tempfile
+def refuse(**options):
+    raise PermissionError
+tempfile.TemporaryFile = refuse
+"""
+
+
+def test_kernels_are_loaded_from_a_folder_that_has_become_read_only(kernels):
+    assert run(kernels) == "1 compiled"
+    assert run(kernels, READ_ONLY + PROGRAM, XDG_CACHE_HOME=str(kernels / "cache")) == "1 loaded"
+
+
 WITHOUT_PRIVATE_NAMES = """
 import importlib, warnings
 from numba.core import caching
@@ -138,7 +151,7 @@ def test_a_full_disk_means_compiling_in_memory(cache_folder, monkeypatch):
 
 
 def test_processes_that_compile_at_once_keep_each_others_kernels(tmp_path):
-    first, second = (KernelFiles(tmp_path, add_one, b"sources") for _ in range(2))
+    first, second = (KernelFiles([tmp_path], add_one, b"sources") for _ in range(2))
     first.save("int64", b"I1\n.")
     second.save("float64", b"I2\n.")
     assert (second.load("int64"), first.load("float64"), first.load("bool")) == (1, 2, None)

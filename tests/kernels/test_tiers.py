@@ -30,7 +30,7 @@ def last(values):
 def budget(cache_folder, monkeypatch):
     """A new one, for the kernels that the test defines."""
     monkeypatch.delenv(tiers.SETTING)
-    monkeypatch.setattr(tiers, "budget", tiers.Budget(cache_folder / "ticks"))
+    monkeypatch.setattr(tiers, "budget", tiers.Budget([cache_folder]))
     return tiers.budget
 
 
@@ -57,12 +57,12 @@ def test_many_small_jobs_optimize_all_the_kernels_in_use(budget, monkeypatch):
     assert tier_of(once) == "optimized"
 
 
-def test_short_programs_add_up(budget):
+def test_short_programs_add_up(cache_folder):
     for _ in range(3):
-        of_program = tiers.Budget(budget.file)
+        of_program = tiers.Budget([cache_folder])
         assert not of_program.is_spent
         of_program.spend(0.4 * tiers._BUDGET_SECONDS)
-    assert tiers.Budget(budget.file).is_spent
+    assert tiers.Budget([cache_folder]).is_spent
 
 
 def test_a_large_array_is_never_given_to_a_quick_kernel(budget):
@@ -75,6 +75,8 @@ def test_an_optimized_kernel_on_disk_is_preferred(budget, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv(tiers.SETTING, "always")
         cpu_kernel(first)(SMALL)
+    assert tiers.is_optimizing()
+    monkeypatch.setattr(tiers, "budget", tiers.Budget([]))
     kernel = cpu_kernel(first)
     assert kernel(SMALL) == 1
     assert kernel.stats.cache_hits

@@ -105,14 +105,15 @@ def merge_upwards(
 def clip_to_bounds(right: Int64Array, directions: Int64Array, value: Float64Array) -> None:
     """Clip each `value` to the bounds that the monotonic splits above it set."""
     bounds = np.empty((right.size, 2))
-    bounds[0] = -math.inf, math.inf
+    bounds[0, 0], bounds[0, 1] = -math.inf, math.inf  # a whole row takes seconds to compile
     for node in range(right.size):
         lower, upper = bounds[node, 0], bounds[node, 1]
         value[node] = min(max(value[node], lower), upper)
         if right[node]:
             values = (value[node + 1], value[right[node]])
-            of_children = child_bounds((lower, upper), directions[node], values)
-            bounds[node + 1], bounds[right[node]] = of_children
+            of_left, of_right = child_bounds((lower, upper), directions[node], values)
+            bounds[node + 1, 0], bounds[node + 1, 1] = of_left
+            bounds[right[node], 0], bounds[right[node], 1] = of_right
 
 
 @allocating_kernel

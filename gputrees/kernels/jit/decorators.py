@@ -76,7 +76,8 @@ def allocating_kernel(function: Function) -> Function:
 def cached(dispatcher: Any) -> Any:
     """Keep a CPU or CUDA kernel's machine code on disk, and let Ctrl-C end its compilation."""
     on_cuda = dispatcher.py_func.__module__.startswith("gputrees.kernels.cuda.")
-    numba_private.keep_on_disk(dispatcher, source_digest(with_cuda=on_cuda))
+    with _jit_enabled():
+        numba_private.keep_on_disk(dispatcher, source_digest(with_cuda=on_cuda))
     numba_private.call_before_each_pass(_before_pass, on_cuda=on_cuda)
     dispatcher.compile = _compiling()(dispatcher.compile)
     return dispatcher

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.kernels.jit import numba_private
-from gputrees.kernels.jit.cache import cache_folder
+from gputrees.kernels.jit.cache import cache_folders
 
 SETTING = "GPUTREES_OPTIMIZE"
 
@@ -27,15 +27,16 @@ _LARGE_ARRAY_BYTES = 1 << 24  # a single call on one could use up the budget
 class Budget:
     """The time that quick kernels may still run, which all the processes of a cache share.
 
-    A byte is added to `file` for each tick, which needs no lock.
+    A byte is added to a file for each tick, which needs no lock.
     """
 
-    def __init__(self, file: Path | None) -> None:
-        self.file, self._unwritten, self._spent = file, 0.0, 0.0
+    def __init__(self, folders: list[Path]) -> None:
+        self.files = [folder / "time-in-quick-kernels" for folder in folders]
         self.in_use: dict[Any, Any] = {}  # for each optimized kernel, the signature last put off
-        if file is not None:
+        self._spent = self._unwritten = 0.0
+        for file in self.files:
             with contextlib.suppress(OSError):
-                self._spent = file.stat().st_size * _TICK_SECONDS
+                self._spent += file.stat().st_size * _TICK_SECONDS
 
     @property
     def is_spent(self) -> bool:
@@ -46,10 +47,18 @@ class Budget:
         """Count some time, or take it back if it is negative."""
         self._spent += seconds
         self._unwritten += seconds
-        if (n_ticks := int(self._unwritten / _TICK_SECONDS)) > 0 and self.file is not None:
+        if (n_ticks := int(self._unwritten / _TICK_SECONDS)) > 0 and self.files:
             self._unwritten -= n_ticks * _TICK_SECONDS
-            with contextlib.suppress(OSError), self.file.open("ab") as file:
+            with contextlib.suppress(OSError), self.files[-1].open("ab") as file:
                 file.write(bytes(n_ticks))
+
+    def use_up(self) -> None:
+        """Optimize from now on, in later processes too."""
+        if not self.is_spent:
+            self.spend(_BUDGET_SECONDS + _TICK_SECONDS)
+
+
+budget = Budget(cache_folders())
 
 
 def is_optimizing() -> bool:
@@ -58,10 +67,6 @@ def is_optimizing() -> bool:
     if setting not in ("auto", "always"):
         raise ValueError(f"{SETTING} must be 'auto' or 'always', not {setting!r}.")
     return setting == "always" or budget.is_spent
-
-
-_folder = cache_folder()
-budget = Budget(_folder and _folder / "time-in-quick-kernels")
 
 
 class Tiers:
@@ -79,10 +84,9 @@ class Tiers:
         return dispatcher
 
     def _choose(self, *arguments: Any) -> Callable[..., Any]:
-        if not is_optimizing() and _largest_array(arguments) > _LARGE_ARRAY_BYTES:
-            budget.spend(_BUDGET_SECONDS)
-        if not is_optimizing():
+        if not is_optimizing() and _largest_array(arguments) <= _LARGE_ARRAY_BYTES:
             return self._run_quick
+        budget.use_up()
         # All at once, so that the second fit of a kind never waits for the compiler.
         for kernel in list(budget.in_use):
             if (signature := budget.in_use.pop(kernel, None)) is not None:

@@ -4,18 +4,19 @@ Each is checked when the package is imported. If a release of Numba lacks one, a
 is lost, and the kernels are compiled without it and give the same results.
 """
 
+import contextlib
 import functools
 import importlib
 import inspect
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
 import numpy as np
 
-from gputrees.kernels.jit.cache import KernelFiles
+from gputrees.kernels.jit.cache import KernelFiles, cache_folders
 
 # What the modules in this package take from each of `numba.core`'s.
 _NEEDED_BY_COMPILERS = {
@@ -118,16 +119,21 @@ def keep_on_disk(dispatcher: Any, source_digest: bytes) -> None:
     if not _has_all(dispatcher, ("_cache", "enable_caching"), loss):
         return
     no_cache = dispatcher._cache
+    caching = inspect.getmodule(type(no_cache))  # CUDA has its own
+    if not _has_all(caching, ("_CacheLocator.ensure_cache_path",), loss):
+        return
     try:
-        dispatcher.enable_caching()
-    except (RuntimeError, OSError):  # no folder is writable
+        with _without_folders(caching):
+            dispatcher.enable_caching()
+    except (RuntimeError, OSError):  # the kernel has no source file
         return
     cache = dispatcher._cache
-    names = ("cache_path", "save_overload", "_index_key", "_cache_file.load", "_cache_file.save")
+    names = ("save_overload", "_index_key", "_impl.locator", "_cache_file.load", "_cache_file.save")
     if not _has_all(cache, (*names, "_cache_file._dump"), loss):
         dispatcher._cache = no_cache  # Numba's own files would outlive an edit to a callee
         return
-    files = KernelFiles(cache.cache_path, dispatcher.py_func, source_digest)
+    cache._impl.locator.ensure_cache_path = lambda: None
+    files = KernelFiles(cache_folders(), dispatcher.py_func, source_digest)
     serialize, save_overload = cache._cache_file._dump, cache.save_overload
 
     def save_if_possible(signature: Any, compiled: Any) -> None:
@@ -141,10 +147,21 @@ def keep_on_disk(dispatcher: Any, source_digest: bytes) -> None:
     cache.save_overload = save_if_possible
 
 
+@contextlib.contextmanager
+def _without_folders(caching: Any) -> Iterator[None]:
+    """Numba would refuse a cache that it cannot write to, and make folders that nothing uses."""
+    locator = caching._CacheLocator
+    original, locator.ensure_cache_path = locator.ensure_cache_path, lambda self: None
+    try:
+        yield
+    finally:
+        locator.ensure_cache_path = original
+
+
 def is_on_disk(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
     """Whether compiling a CPU kernel would only load it."""
     cache = dispatcher._cache
-    if not hasattr(cache, "_cache_file"):  # it has no folder
+    if not hasattr(cache, "_cache_file"):  # `keep_on_disk` gave up
         return False
     key = cache._index_key(signature, dispatcher.targetctx.codegen())
     return cache._cache_file.load(key) is not None
