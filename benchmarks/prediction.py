@@ -71,7 +71,7 @@ def boosters(data, kind):
 def compare(title, runtimes, table, sizes):
     """Small batches take turns through the table, so that no path stays in cache."""
     print_header(title, *runtimes, "Lead")
-    runtimes["gputrees"](table[:400_000])  # it recodes its trees once that pays
+    runtimes["gputrees"](table[:400_000])  # it converts more of its trees as rows come
     for size in sizes:
         batches = [
             table[start : start + size] for start in range(0, min(len(table), 200 * size), size)

@@ -87,6 +87,14 @@ def ways_in(X, shape):
     return {name: (own, own) for name, own in ways.items()}
 
 
+def chosen_operations(model, X, y, is_first_way, methods):
+    for name, call in operations(model, X, y, is_first_way):
+        if methods is None or name in methods:
+            yield name, call
+        elif name == "fit":
+            call()  # the others need a model
+
+
 def operations(model, X, y, is_first_way):
     yield "fit", partial(model.fit, X, y)
     for method in (
@@ -107,13 +115,13 @@ def quickly(function, warms_up=False):
     return first if first > 1 else median_seconds(function, 0.1, 3)
 
 
-def time_methods(shape, family, scale):
+def time_methods(shape, family, scale, methods):
     X, y = make_table(shape, scale)
     for number, (way, (own, theirs)) in enumerate(ways_in(X, shape).items()):
         ours, *peers = map(clone, FAMILIES[family])
         times = {
             name: quickly(call, warms_up=True)
-            for name, call in operations(ours, own, y, not number)
+            for name, call in chosen_operations(ours, own, y, not number, methods)
         }
         best = {}
         for peer in peers:
@@ -124,7 +132,7 @@ def time_methods(shape, family, scale):
                 and shape == "many categories"
             ):
                 continue  # it aborts the process
-            for name, call in operations(peer, table, y, not number):
+            for name, call in chosen_operations(peer, table, y, not number, methods):
                 best[name] = min(
                     best.get(name, (np.inf,)),
                     (quickly(call), type(peer).__module__.partition(".")[0]),
@@ -197,12 +205,12 @@ def time_dask(shape, scale):
         )
 
 
-def time_family(shape, family, scale):
+def time_family(shape, family, options):
     if family == "command":
-        return [time_command(shape, scale)]
+        return [time_command(shape, options.scale)]
     if family == "dask":
-        return time_dask(shape, scale) if shape == "tall" else []
-    return time_methods(shape, family, scale)
+        return time_dask(shape, options.scale) if shape == "tall" else []
+    return time_methods(shape, family, options.scale, options.methods)
 
 
 def main():
@@ -210,12 +218,13 @@ def main():
     everything = [*FAMILIES, "command", "dask"]
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--families", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--methods", nargs="+", help="such as fit or predict; by default, all")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the rows")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     results = []
     for shape, family in itertools.product(options.shapes, options.families):
-        for name, ours, theirs, peer in time_family(shape, family, options.scale):
+        for name, ours, theirs, peer in time_family(shape, family, options):
             row = (name, duration(ours), duration(theirs), peer, f"{theirs / ours:.2f}x")
             print(*row, sep="\t", file=sys.stderr)
             results.append((theirs / ours, row))

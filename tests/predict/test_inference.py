@@ -102,6 +102,12 @@ def test_too_many_thresholds_are_traversed(always_converted, tile_kernels):
     assert not tile_kernels.mock_calls
 
 
+def test_trees_of_one_leaf_have_empty_tops(always_converted, tile_kernels):
+    X, _ = noisy_table(700, 3, 0)
+    assert_as_unconverted(gputrees.ExtraTreesRegressor(4).fit(X, np.full(700, 2.5)), X)
+    assert tile_kernels.add_shallow_trees.called
+
+
 def test_a_first_batch_uses_tops_that_grow_with_later_ones(monkeypatch, tile_kernels):
     monkeypatch.setattr(conversion, "is_optimizing", lambda: True)
     X, y = noisy_table(3000, 3, 0)

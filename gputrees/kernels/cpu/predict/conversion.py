@@ -9,6 +9,7 @@ from gputrees.kernels.cpu.predict.shallow_trees import ShallowTrees, to_shallow_
 from gputrees.kernels.cpu.predict.tiles import Tile, new_tile
 from gputrees.kernels.cpu.predict.tops import MOST_EXITS, Tops, find_tops
 from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
+from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.tiers import is_optimizing
 from gputrees.kernels.layout.arrays import ceil_div
 from gputrees.kernels.layout.trees import FIRST_SPLIT, Trees
@@ -33,9 +34,11 @@ class ConvertedTrees:
         self.tops, self._trees = tops, trees
         self._search_tables: dict[np.dtype, BinSearchTable] = {}
         self._shallow_trees: dict[int, ShallowTrees | None] = {}
-        is_whole = len(tops.exits) == len(trees.splits)
-        self._saved = tops.steps * STEP + is_whole * (len(trees.offsets) - 1) * LEAF  # of a row
-        self._tile_cost = len(tops.exits) * _TEST * (3 if len(trees.category_bitsets) else 1)
+        is_whole, n_trees = len(tops.exits) == len(trees.splits), len(trees.offsets) - 1
+        self._saved = tops.steps * STEP + is_whole * n_trees * LEAF  # of a row
+        self._tile_cost = len(tops.exits) * _TEST
+        if len(trees.category_bitsets):
+            self._tile_cost *= 3  # such a split takes several passes
 
     def cost(self, n_rows: int) -> float:
         """Of running the tops on that many rows."""
@@ -53,7 +56,7 @@ class ConvertedTrees:
         return new_tile(self.tops, self._search_tables[dtype])
 
     def shallow_trees(self, n_columns: int) -> ShallowTrees | None:
-        """None unless the trees are all top, and add to few of the `n_columns` outputs."""
+        """None unless the trees are all top, and a table of `n_columns` suits their leaves."""
         if n_columns not in self._shallow_trees:
             self._shallow_trees[n_columns] = to_shallow_trees(self._trees, self.tops, n_columns)
         return self._shallow_trees[n_columns]
@@ -68,20 +71,21 @@ class Converter:
         self.converted: ConvertedTrees | None = None
         self.steps = self._n_trees * math.log2(len(trees.splits) / self._n_trees + 1)  # of a row
 
-    def converted_for(self, shape: tuple[int, int], n_threads: int) -> ConvertedTrees | None:
+    def converted_for(self, shape: tuple[int, int], workers: Workers) -> ConvertedTrees | None:
         """None if traversal is quicker for a table of this shape, which counts as predicted."""
         n_rows, n_features = shape
         if n_rows < _LEAST_ROWS:
             return None
         self._n_rows += n_rows
         if self._least_share:
-            self._convert_if_repaid(n_rows, n_features, n_threads)
+            self._convert_if_repaid(n_rows, n_features, workers)
         converted = self.converted
         return converted if converted and converted.saving(n_rows) > 0 else None
 
-    def _convert_if_repaid(self, n_rows: int, n_features: int, n_threads: int) -> None:
+    def _convert_if_repaid(self, n_rows: int, n_features: int, workers: Workers) -> None:
         # Any other threads that the rows would keep busy wait while one lists the splits.
-        n_threads = min(n_threads, math.ceil(n_rows * self.steps * STEP / _BUSY_THREAD))
+        n_threads = math.ceil(n_rows * self.steps * STEP / _BUSY_THREAD)
+        n_threads = min(n_threads, workers.count) if n_threads > 1 else 1
         split_cost = _TEST / TILE_ROWS + _LISTING_SPLIT * n_threads / self._n_rows  # of a row
         least_share = 0.0 if self._are_worth_listing_whole(split_cost) else split_cost / STEP
         if 2 * least_share < self._least_share:

@@ -53,7 +53,7 @@ def _changes(
     changes = np.empty((len(features), n_rows, n_repeats, n_columns))
     converted = None
     if skip is None and not hard_vote:
-        converted = predictor.converter.converted_for((donor_rows.size, n_features), workers.count)
+        converted = predictor.converter.converted_for((donor_rows.size, n_features), workers)
     shallow = converted and converted.shallow_trees(n_columns)
     if shallow:
         users, block_rows = _trees_using(predictor.trees, positions, shallow.order), TILE_ROWS

@@ -18,8 +18,10 @@ from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, ceil_div
 from gputrees.kernels.layout.trees import Trees
 
-_DENSIFYING_VALUE, _DEFAULT_PATH_SPLIT = 0.3, 15  # in nanoseconds, as the costs of `conversion`
-_UNIT_OF_WORK, _UNNOTICED = 6, 20_000_000  # likewise
+# In nanoseconds, as the costs in `conversion`.
+_DENSIFYING_VALUE, _DEFAULT_PATH_SPLIT = 0.3, 15
+_UNIT_OF_WORK, _WORTH_THREADS = 6, 600_000
+_UNNOTICED = 20_000_000  # a wait for Ctrl-C; longer work leaves the calling thread free to see it
 
 _BLOCK_VALUES = 1 << 22  # that a thread converts at a time
 _VALUES_IN_CACHE_LINE = 16
@@ -63,7 +65,7 @@ class Predictor:
         if skip is None and (work := self._default_paths_work(values)):
             no_leaves = np.empty((n_rows, 0), np.int64)
             return self._follow_default_paths(values, hard_vote, totals, no_leaves, work, workers)
-        converted = self.converter.converted_for(values.shape, workers.count)
+        converted = self.converter.converted_for(values.shape, workers)
         is_plain_sum = skip is None and not hard_vote
         if converted and is_plain_sum and (shallow := converted.shallow_trees(n_columns)):
 
@@ -94,7 +96,7 @@ class Predictor:
             self._follow_default_paths(values, False, np.empty((n_rows, 0)), leaves, work, workers)
             return leaves
         by_tree = np.empty((self.n_trees, n_rows), np.int64)
-        converted = self.converter.converted_for(values.shape, workers.count)
+        converted = self.converter.converted_for(values.shape, workers)
 
         def find(block: slice, rows: Rows) -> None:
             found = np.empty((self.n_trees, rows.n_rows), np.int64)
@@ -147,16 +149,18 @@ class Predictor:
                 paths, part, outcomes, hard_vote, totals[rows], leaves[rows]
             )
 
-        workers.over_slices(
-            follow, values.shape[0], _work_of(work * STEP, workers), self._most_rows, 1
-        )
+        work = _work_of(work * STEP, workers)
+        workers.over_slices(follow, values.shape[0], work, self._most_rows, 1)
 
     def _traverse_blocks(self, function: BlockFunction, values: Array, workers: Workers) -> None:
         """Each tree reads a block again, so keep it in cache, unless the trees are larger."""
         size, steps = _BLOCK_VALUES, self.converter.steps
         if steps > values.shape[1] / _VALUES_IN_CACHE_LINE and not issparse(values):
-            cached = cache_sizes().level_2 // values.dtype.itemsize
-            size = min(max(64 * len(self.trees.splits) // self.n_trees, cached), size)
+            cached, tile = (
+                cache_sizes().level_2 // values.dtype.itemsize,
+                TILE_ROWS * values.shape[1],
+            )
+            size = min(max(64 * len(self.trees.splits) // self.n_trees, cached, tile), size)
         cost = values.shape[0] * (steps * STEP + self.n_trees * LEAF)
         self._over_blocks(function, values, cost, workers, size)
 
@@ -166,17 +170,20 @@ class Predictor:
         """Call `function` on dense blocks of at most about `size` values, in whole tiles."""
         n_rows, n_features = values.shape
         longest = min(self._most_rows, ceil_div(size, n_features))
-        unit = TILE_ROWS if longest >= TILE_ROWS and n_rows > 2 * TILE_ROWS * workers.count else 1
+        work = _work_of(cost, workers)
+        is_long = n_rows > longest or (work and n_rows > 2 * TILE_ROWS * workers.count)
+        unit = TILE_ROWS if is_long and longest >= TILE_ROWS else 1
 
         def call(units: slice) -> None:
             block = slice(units.start * unit, min(units.stop * unit, n_rows))
             table = values[block]
             function(block, rows_of(table.toarray() if issparse(table) else table))
 
-        work = _work_of(cost, workers)
         workers.over_slices(call, ceil_div(n_rows, unit), work, longest // unit, 1)
 
 
 def _work_of(cost: float, workers: Workers) -> int:
-    """As `Workers` counts it. One thread alone would start only so that Ctrl-C is seen."""
-    return 0 if workers.count == 1 and cost < _UNNOTICED else int(cost / _UNIT_OF_WORK)
+    """As `Workers` counts it, or 0 if the calling thread should do it all."""
+    if cost < _WORTH_THREADS or (cost < _UNNOTICED and workers.count == 1):
+        return 0
+    return int(cost / _UNIT_OF_WORK)

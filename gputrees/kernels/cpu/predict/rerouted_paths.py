@@ -37,12 +37,21 @@ from gputrees.kernels.layout.arrays import (
 )
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.primitives import select
-from gputrees.kernels.rules.routing import add_leaf, feature_in, next_child, parts_of
+from gputrees.kernels.rules.routing import (
+    add_leaf,
+    child_on,
+    feature_in,
+    goes_left,
+    next_child,
+    parts_of,
+)
 
 NOT_SHUFFLED = -1
 _BATCH = 512  # of rerouted paths that are followed together, so that their loads overlap
 _ORIGINAL = 0  # among the versions of a row; version `1 + repeat` is a donor row
 _PATH_RECORD = np.dtype([("row", "i4"), ("version", "i4"), ("feature", "i4"), ("old_leaf", "i4")])
+# A split at which some repeats leave the original path: a bit for each, and where they go.
+_FORK = np.dtype([("repeats", "i8"), ("feature", "i4"), ("child", "i4")])
 
 
 class PermutedRows(NamedTuple):
@@ -60,7 +69,7 @@ class PermutationScratch(NamedTuple):
     batch: Int32Array  # tagged with the index of a path record
     records: RecordArray
     rerouted: Int64Array  # [feature]: a bit for each repeat that has left the original path
-    original_path: Int64Array  # [depth]
+    forks: RecordArray  # of one row, from the root down
 
 
 def new_permutation_scratch(n_features: int, n_repeats: int, depth: int) -> PermutationScratch:
@@ -68,9 +77,9 @@ def new_permutation_scratch(n_features: int, n_repeats: int, depth: int) -> Perm
     room = _BATCH + min(n_features, depth) * n_repeats
     return PermutationScratch(
         batch=new_batch(room),
-        records=np.empty(room + 1, _PATH_RECORD),
+        records=np.empty(room, _PATH_RECORD),
         rerouted=np.zeros(n_features, np.int64),
-        original_path=np.empty(depth + 1, np.int64),
+        forks=np.empty(depth + 1, _FORK),
     )
 
 
@@ -101,35 +110,30 @@ def _start_paths(
     count: int,
 ) -> int:
     """Append the paths that leave a row's original one to the batch; return its new length."""
-    versions, path = permuted.table[row], scratch.original_path
-    child, depth = int64(splits[0].left), 0
+    versions, child, n_forks = permuted.table[row], int64(splits[0].left), 0
     while child >= 0:
-        path[uint64(depth)] = child
-        child, depth = next_child(splits[uint64(child)], bitsets, versions[_ORIGINAL]), depth + 1
-    path[depth] = child
-    for level in range(depth):
-        split = splits[uint64(path[level])]
+        split, repeats = splits[uint64(child)], 0
         feature = uint64(feature_in(split.feature_flags))
-        rerouted = select(
-            permuted.positions[feature] == NOT_SHUFFLED, -1, scratch.rerouted[feature]
+        left = goes_left(split, bitsets, versions[_ORIGINAL])
+        for repeat in range(versions.shape[0] - 1):
+            repeats |= (goes_left(split, bitsets, versions[1 + repeat]) ^ left) << repeat
+        repeats &= select(
+            permuted.positions[feature] == NOT_SHUFFLED, 0, ~scratch.rerouted[feature]
         )
-        # Every record is written, and counted only if it is new: a branch would be mispredicted.
-        for version in range(1, versions.shape[0]):
-            other = next_child(split, bitsets, versions[version])
-            is_new = int64(other != path[level + 1]) & ~(rerouted >> (version - 1))
-            scratch.batch[CHILDREN, uint64(count)] = other
-            scratch.batch[TAGS, uint64(count)] = count
-            record = scratch.records[uint64(count)]
-            record.row, record.version, record.feature, record.old_leaf = (
-                row,
-                version,
-                feature,
-                child,
-            )
-            rerouted, count = rerouted | (is_new << (version - 1)), count + is_new
-        scratch.rerouted[feature] = rerouted
-    for level in range(depth):
-        scratch.rerouted[uint64(feature_in(splits[uint64(path[level])].feature_flags))] = 0
+        scratch.rerouted[feature] |= repeats
+        # Every split is written, and counted only if it is a fork: a branch would be mispredicted.
+        fork = scratch.forks[uint64(n_forks)]
+        fork.repeats, fork.feature, fork.child = repeats, feature, child_on(split, 1 - left)
+        child, n_forks = child_on(split, left), n_forks + (repeats != 0)
+    done = 0
+    while done < n_forks:
+        fork, place = scratch.forks[uint64(done)], uint64(count)
+        repeats, record = fork.repeats, scratch.records[place]
+        scratch.batch[CHILDREN, place], scratch.batch[TAGS, place] = fork.child, count
+        record.row, record.feature, record.old_leaf = row, fork.feature, child
+        record.version = 1 + vector.count_bits(~repeats & (repeats - 1))  # of the lowest bit
+        fork.repeats, scratch.rerouted[uint64(fork.feature)] = repeats & (repeats - 1), 0
+        done, count = done + (fork.repeats == 0), count + 1
     return count
 
 

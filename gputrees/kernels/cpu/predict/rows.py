@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
+from gputrees.kernels.host.memory import read_only
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import ValueArray
 
@@ -24,8 +25,11 @@ def rows_of(table: ValueArray) -> Rows:
         table = np.array(table, order="C")
     (n_rows, n_features), size = table.shape, table.itemsize
     row_step, feature_step = (stride // size for stride in table.strides)
-    span = (n_rows - 1) * row_step + (n_features - 1) * feature_step + 1
-    values = np.lib.stride_tricks.as_strided(table, (span,), (size,), writeable=False)
+    if table.flags.forc:
+        values = read_only(table.ravel("K"))
+    else:  # which takes some microseconds more
+        span = (n_rows - 1) * row_step + (n_features - 1) * feature_step + 1
+        values = np.lib.stride_tricks.as_strided(table, (span,), (size,), writeable=False)
     return Rows(values, n_rows, row_step, feature_step)
 
 

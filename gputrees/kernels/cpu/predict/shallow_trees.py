@@ -97,7 +97,7 @@ def new_tile_sums(trees: ShallowTrees, n_columns: int) -> TileSums:
     width = trees.values.shape[1]
     totals = aligned(TILE_ROWS * max(width, n_columns), float, zeroed=True)
     column_step = TILE_ROWS if width == 1 else 1
-    return TileSums(aligned((_GROUP, TILE_ROWS), np.uint8), totals, width, column_step)
+    return TileSums(np.empty((_GROUP, TILE_ROWS), np.uint8), totals, width, column_step)
 
 
 @inline_function
