@@ -140,6 +140,8 @@ def some_rows(values: Array, rows: Array) -> Array:
         and len(rows) * values.shape[1] >= chunked.LEAST_CELLS
     ):
         return subset_of(values, rows)
+    if type(values) is np.ndarray and values.flags.c_contiguous:
+        return values.take(rows, axis=0)  # thrice as fast as indexing
     with device_of(values):
         return values[to_device_of(rows, values)]
 

@@ -10,7 +10,7 @@ from sklearn.model_selection import train_test_split
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
 from gputrees.data.queries import Judgments
-from gputrees.kernels.layout.arrays import Int32Array, Int64Array
+from gputrees.kernels.layout.arrays import Array, Int32Array
 
 # scikit-learn's stratified split makes a Python object of each row, which can be the peak of a
 # fit's memory. Up to this size it is used all the same, so that a seed holds out the same rows.
@@ -111,7 +111,7 @@ def _split(data: Dataset, rows: Int32Array, size: float, seed: int) -> list[Int3
     """With the classes in proportion, if each part can have them all."""
     labels = None
     if data.n_classes[0]:
-        labels = to_host(data.targets)[rows, 0].astype(np.intp)
+        labels = to_host(data.targets)[:, 0].astype(np.uint16)[rows]
         n_held = size if isinstance(size, Integral) else size * len(rows)
         counts = np.bincount(labels)
         if 1 in counts or min(n_held, len(rows) - n_held - 1) < len(counts):
@@ -122,11 +122,12 @@ def _split(data: Dataset, rows: Int32Array, size: float, seed: int) -> list[Int3
     return list(map(np.sort, parts))
 
 
-def _split_many(rows: Int32Array, labels: Int64Array, size: float, seed: int) -> list[Int32Array]:
+def _split_many(rows: Int32Array, labels: Array, size: float, seed: int) -> list[Int32Array]:
     """Hold out evenly spaced rows of an order that is random within each class."""
     n_held = size if isinstance(size, Integral) else math.ceil(size * len(rows))
-    order = np.random.default_rng(seed).permutation(np.arange(len(rows), dtype=np.int32))
-    order = order[np.argsort(labels.astype(np.uint16)[order], kind="stable")]
+    # NumPy shuffles int64 twice as fast as int32.
+    order = np.random.default_rng(seed).permutation(len(rows)).astype(np.int32)
+    by_class = np.argsort(labels[order], kind="stable")
     is_held = np.zeros(len(rows), bool)
-    is_held[order[(2 * np.arange(n_held) + 1) * len(rows) // (2 * n_held)]] = True
+    is_held[order[by_class[(2 * np.arange(n_held) + 1) * len(rows) // (2 * n_held)]]] = True
     return [rows[~is_held], rows[is_held]]

@@ -88,7 +88,10 @@ class LocalRounds(Rounds):
         self._shared = start_shared_rows(backend, boost, inputs, self._datasets)
 
     def _keep_on_device(self, builder: MultiRoundBuilder, finds_leaves: bool) -> None:
-        """Let the builder run ahead. If the values do not fit, each round streams them instead."""
+        """Let the builder run ahead. If the values do not fit, each round streams them instead.
+
+        `finds_leaves` says that growth alone tells it the leaf of every training row.
+        """
         training, *others = self._datasets
         with contextlib.suppress(MemoryError):
             first = (

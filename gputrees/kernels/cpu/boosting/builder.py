@@ -174,4 +174,5 @@ def _tree_nanoseconds(context: RoundContext) -> int:
     """Roughly, on one core, for the largest tree that the limits allow."""
     bundles, n_nodes = context.bundles, context.tree.nodes.size
     by_rows = context.scores.n_rows * (_ROW_NANOSECONDS + len(bundles.n_bins))
-    return by_rows * n_nodes.bit_length() // 6 + n_nodes * int(bundles.n_bins.sum()) // 2
+    by_node = int(bundles.n_bins.sum()) // 2 + context.boost.interaction_groups.size
+    return by_rows * n_nodes.bit_length() // 6 + by_node * n_nodes

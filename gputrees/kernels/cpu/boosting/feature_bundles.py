@@ -37,9 +37,7 @@ class BinMaps(NamedTuple):
     """From a shared bundle's bins to those of one of its features. Each has a row here."""
 
     feature_bins: UInt8Array  # [map, bin of the bundle]
-    nondefault_first: (
-        UInt8Array  # [map]: the bundle's bins by the feature's; its default comes last
-    )
+    nondefault_first: UInt8Array  # [map]: the bundle's bins by the feature's, its default last
     n_nondefault: Int64Array  # [map]: how many come before the default's
 
 
@@ -202,8 +200,10 @@ def _narrow_rows(columns: BinArray, workers: Workers) -> UInt8Array:
 
 def _bin_maps(feature_bins: list[Int64Array]) -> BinMaps:
     def as_rows(arrays: list[Int64Array]) -> UInt8Array:
-        padded = [np.resize(array, _BYTE_VALUES) for array in arrays]
-        return np.array(padded, np.uint8).reshape(-1, _BYTE_VALUES)
+        rows = np.zeros((len(arrays), _BYTE_VALUES), np.uint8)
+        for row, array in zip(rows, arrays, strict=True):
+            row[: len(array)] = array
+        return rows
 
     is_default = [bins == np.bincount(bins).argmax() for bins in feature_bins]
     return BinMaps(

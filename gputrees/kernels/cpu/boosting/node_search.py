@@ -14,6 +14,7 @@ from gputrees.kernels.cpu.boosting.split_search import (
 from gputrees.kernels.cpu.boosting.workspace import LARGER, RoundContext
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
+from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.kernels.rules.boosting.gain import (
     ParentStats,
     QuantizedParams,
@@ -48,12 +49,10 @@ def search_node(context: RoundContext, quantized: QuantizedParams, part: int, si
     best.key, is_searched = NO_SPLIT, may_split(context, quantized, index)
     if sibling == LARGER and not is_searched:
         return
-    node, histogram = (
-        context.tree.nodes[index],
-        workspace.histograms[workspace.histogram_ids[index]],
-    )
+    node = context.tree.nodes[index]
+    histogram = workspace.histograms[workspace.histogram_ids[index]]
     of_smaller = workspace.histograms[workspace.histogram_ids[command.smaller]]
-    parent, listed, n_listed = parent_stats_of(quantized, node), workspace.bounded[part], 0
+    parent, bounded, n_bounded = parent_stats_of(quantized, node), workspace.bounded[part], 0
     scales = bound_scales(quantized, packing, context.boost.newton.gradient_bits, parent)
     for place in range(workspace.first_bundles[part], workspace.first_bundles[part + 1]):
         bundle = workspace.search_order[place]
@@ -73,34 +72,51 @@ def search_node(context: RoundContext, quantized: QuantizedParams, part: int, si
             if not workspace.may_bound[bundle]:
                 _search_feature(context, quantized, parent, part, sibling, index, feature)
                 continue
-            listed[n_listed] = feature
-            n_listed += 1
-            if n_listed % WIDTH == 0:
-                _bound_last_listed(context, scales, part, index, n_listed)
-    if n_listed % WIDTH:
-        _bound_last_listed(context, scales, part, index, n_listed)
-    bounds, highest = workspace.gain_bounds[part], 0
-    for position in range(n_listed):
+            bounded[n_bounded] = feature
+            n_bounded += 1
+            if n_bounded % WIDTH == 0:
+                _bound_last(context, scales, part, index, n_bounded)
+    if n_bounded % WIDTH:
+        _bound_last(context, scales, part, index, n_bounded)
+    _search_bounded(context, quantized, parent, part, sibling, index, bounded[:n_bounded])
+
+
+@inline_function
+def _search_bounded(
+    context: RoundContext,
+    quantized: QuantizedParams,
+    parent: ParentStats,
+    part: int,
+    sibling: int,
+    index: int,
+    bounded: Int64Array,
+) -> None:
+    """Search the features whose bounds reach the best gain so far. A bound of NaN does."""
+    bounds, best = context.workspace.gain_bounds[part], context.workspace.best_splits[part, sibling]
+    highest = 0
+    for position in range(bounded.size):
         highest = position if bounds[position] > bounds[highest] else highest
-    for turn in range(n_listed):  # the highest goes first, as it most likely rules out the others
+    for turn in range(
+        bounded.size
+    ):  # the highest goes first, as it most likely rules out the others
         position = highest if turn == 0 else 0 if turn == highest else turn
         if not bounds[position] < max(score_in(best.key), parent.least_gain):
-            _search_feature(context, quantized, parent, part, sibling, index, listed[position])
+            _search_feature(context, quantized, parent, part, sibling, index, bounded[position])
 
 
 @noinline_function
-def _bound_last_listed(
-    context: RoundContext, scales: BoundScales, part: int, index: int, n_listed: int
+def _bound_last(
+    context: RoundContext, scales: BoundScales, part: int, index: int, n_bounded: int
 ) -> None:
-    """Write `gain_bounds[part]` for the up to eight listed features that have none yet."""
+    """Write `gain_bounds[part]` for up to eight features at the end of `bounded[part]`."""
     workspace, bundles = context.workspace, context.bundles
     starts, n_bins = workspace.lanes[part, 0], workspace.lanes[part, 1]
-    first, most_bins, search_cost = (n_listed - 1) & -WIDTH, 0, 0
+    first, most_bins, search_cost = (n_bounded - 1) & -WIDTH, 0, 0
     for lane in range(WIDTH):
-        bundle = bundles.bundle_of[workspace.bounded[part, min(first + lane, n_listed - 1)]]
+        bundle = bundles.bundle_of[workspace.bounded[part, min(first + lane, n_bounded - 1)]]
         starts[lane], n_bins[lane] = 2 * bundles.first_bins[bundle], bundles.n_bins[bundle]
         most_bins = max(most_bins, n_bins[lane])
-        search_cost += (n_bins[lane] + _SEARCH_OVERHEAD) * (first + lane < n_listed)
+        search_cost += (n_bins[lane] + _SEARCH_OVERHEAD) * (first + lane < n_bounded)
     out = workspace.gain_bounds[part, first:]
     if search_cost < _SEARCHES_PER_BOUND * most_bins:
         for lane in range(WIDTH):

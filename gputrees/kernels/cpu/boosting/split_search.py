@@ -28,9 +28,7 @@ _RANK_WORDS = (MAX_RANK + 1) // 64
 class SearchScratch(NamedTuple):
     """Room to read one feature's histogram. The first index of each array is the thread's part."""
 
-    unbundled: (
-        Histogram  # [part, plane, 2 * bin]: of a feature that shares its bundle, or is unlisted
-    )
+    unbundled: Histogram  # [part, plane, 2 * bin]: of a feature that is shared or unlisted
     category_stats: Int64Array  # [part, bin, 2]
     ranks: UInt8Array  # [part, bin]
     by_rank: Histogram  # [part, plane, 2 * rank]
