@@ -28,7 +28,10 @@ class MultiLabelBooster(BoostedClassifier):
             )
         if reset:
             found = self.classes_
-            self.classes_ = [_two_classes(label, classes) for label, classes in enumerate(found)]
+            pairs = [_two_classes(label, classes) for label, classes in enumerate(found)]
+            # With probabilities in one matrix, `cross_val_predict` needs the classes in one too.
+            are_alike = len({pair.dtype.kind in "biuf" for pair in pairs}) == 1
+            self.classes_ = np.array(pairs, None if are_alike else object)
             self.n_classes_ = np.full(len(found), 2)
             always_on = [own[0] != both[0] for own, both in zip(found, self.classes_, strict=True)]
             with device_of(targets):

@@ -227,6 +227,7 @@ def test_bad_input_is_refused():
         (ranker(), {"X_val": X, "y_val": 0 * y, "qid_val": qid}, "no order"),
         (ranker(early_stopping=True), {"qid": 0 * qid}, "hold out all"),
         (ranker(scoring="ndcg@0"), {}, "not a ranking metric"),
+        (ranker(eval_metric="rmse"), {}, "not a ranking metric"),
         (ranker(eval_metric="loss"), {}, "no loss"),
     ):
         with pytest.raises(ValueError, match=message):

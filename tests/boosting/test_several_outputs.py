@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 from sklearn.base import clone, is_classifier
+from sklearn.model_selection import cross_val_predict
 
 import gputrees
 from gputrees import (
@@ -113,6 +114,27 @@ def test_labels_have_metrics():
     assert history["auc"][-1] == pytest.approx(metrics.roc_auc_score(LABELS, chances))
     f1 = metrics.f1_score(LABELS, model.predict(X), average="micro")
     assert history["f1_micro"][-1] == pytest.approx(f1)
+
+
+def test_labels_may_be_text():
+    model = classifier(eval_metric="f1_micro")
+    expected = clone(model).fit(X, LABELS)
+    mixed = np.c_[np.where(LABELS[:, :2], "yes", "no").astype(object), LABELS[:, 2]]
+    assert model.fit(X, mixed).evals_result_ == expected.evals_result_
+    np.testing.assert_array_equal(model.predict(X)[:, 0] == "yes", expected.predict(X)[:, 0])
+    np.testing.assert_array_equal(model.predict(X)[:, 2], expected.predict(X)[:, 2])
+
+
+def test_labels_get_probabilities_out_of_fold():
+    found = cross_val_predict(classifier(), X, LABELS, cv=2, method="predict_proba")
+    expected = classifier().fit(X[:300], LABELS[:300]).predict_proba(X[300:])
+    np.testing.assert_array_equal(found[300:], expected)
+
+
+def test_a_warm_start_under_hubers_loss_goes_on_as_one_fit_would(strategy):
+    model = regressor(loss="huber", multi_strategy=strategy).fit(X, Y)
+    resumed = model.first_rounds(2).set_params(warm_start=True).fit(X, Y)
+    np.testing.assert_allclose(resumed.predict(X), model.predict(X), rtol=1e-12)
 
 
 def test_stages_warm_starts_and_files_agree(fitted, tmp_path):

@@ -108,6 +108,21 @@ def test_the_last_set_stops_the_fit_and_the_history_shows_why(scoring):
     assert errors[: model.n_iter_] == (-model.validation_score_[1:]).tolist()
 
 
+def test_a_score_that_starts_as_nan_does_not_stop_the_fit():
+    def correlation(model, X, y):
+        predicted = model.predict(X)
+        return np.corrcoef(predicted, y)[0, 1] if np.ptp(predicted) else np.nan
+
+    model = regressor(max_iter=30, max_depth=1, n_iter_no_change=5, scoring=correlation)
+    assert model.fit(X, y, X_val=X_val, y_val=y_val).n_iter_ > 20
+
+
+def test_a_score_that_is_always_nan_is_refused():
+    model = HistGradientBoostingClassifier(scoring="roc_auc", n_iter_no_change=2)
+    with pytest.raises(ValueError, match="NaN or infinite in every round"):
+        model.fit(X, y > 0, X_val=X_val, y_val=np.ones(600, bool))
+
+
 def test_a_warm_start_continues_the_history():
     model = regressor(max_iter=3, warm_start=True).fit(X, y, eval_set=(X_val, y_val))
     model.set_params(max_iter=8, eval_metric="mae").fit(X, y, eval_set=(X_val, y_val))

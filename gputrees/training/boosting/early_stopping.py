@@ -32,17 +32,20 @@ class StoppingParams(NamedTuple):
 
 
 class EarlyStopping:
-    """Follows one dataset's score from round to round. Higher is better."""
+    """Follows one dataset's score from round to round. Higher is better.
+
+    NaN counts as the worst score. A correlation is NaN before the first round, for example.
+    """
 
     def __init__(self, params: StoppingParams, scores: list[float], n_rounds: int) -> None:
         """`scores` are those of the last rounds of a model that has `n_rounds`."""
-        self._params, self._scores = params, list(scores)
+        self._params, self._scores = params, list(map(_nan_as_worst, scores))
         self._first_round = n_rounds + 1 - len(scores)  # how many the model had at the first score
         self._n_kept = n_rounds
 
     def add(self, score: float) -> bool:
         """Take the score after one more round. True if boosting should stop."""
-        self._scores.append(score)
+        self._scores.append(_nan_as_worst(score))
         patience = self._params.patience
         if len(self._scores) <= patience:
             return False
@@ -64,7 +67,9 @@ class EarlyStopping:
         """A relative one is a fraction of what was gained, or of what is left if that is less."""
         if not self._params.tol_is_relative:
             return self._params.tol
-        scale = abs(reference - self._scores[0])
+        if math.isinf(reference):
+            return 0.0
+        scale = abs(reference - next(filter(math.isfinite, self._scores)))
         if self._params.zero_is_perfect:
             scale = min(scale, max(abs(reference), _LEAST_LEFT * scale))
         return self._params.tol * scale
@@ -74,11 +79,17 @@ class EarlyStopping:
 
         A model has at least one round, and never goes back into those of an earlier fit.
         """
+        if max(self._scores) == -math.inf:
+            raise ValueError(
+                "The score that early stopping follows is NaN or infinite in every round, so no "
+                "round is the best. An AUC is NaN if the validation rows have only one class."
+            )
         fewest = max(self._n_kept if self._params.keep_best else self._first_round, 1)
-        scores = np.array(self._scores[fewest - self._first_round :])
-        if np.isnan(scores).all():
-            return fewest + len(scores) - 1
-        return fewest + int(np.nanargmax(scores))
+        return fewest + int(np.argmax(self._scores[fewest - self._first_round :]))
+
+
+def _nan_as_worst(score: float) -> float:
+    return -math.inf if math.isnan(score) else score
 
 
 def hold_out(data: Dataset, size: float, seed: int) -> list[Int32Array]:

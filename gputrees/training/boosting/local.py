@@ -135,9 +135,12 @@ class LocalRounds(Rounds):
             self._shared[index].update_raw_scores()
         return self._datasets[index].raw_scores(self._backend, rows)
 
-    def _grow_trees(self, round_: int) -> list[Tree]:
+    def _grow_round(self, round_: int) -> list[Tree]:
         if self._objective.kind == HUBER:
             self._set_huber_width(self._datasets[:1])
+        return super()._grow_round(round_)
+
+    def _grow_trees(self, round_: int) -> list[Tree]:
         if self._objective.function:
             self._call_function()
         if self._params.subsample < 1 and (self._has_line_search or self._shares_trees):
