@@ -123,10 +123,9 @@ def shap_values(
     [[10.0, -1.0]]
     """
     inspector = Inspector(model)
-    job = _Job(inspector, inspector.values_of(X))
-    through_link = _needs_link(job.model, output)
+    values, through_link = inspector.values_of(X), _needs_link(inspector.model, output)
     if background is not None:
-        others = _dense(inspector.values_of(background))
+        job, others = _Job(inspector, values), _dense(inspector.values_of(background))
         seconds = _SECONDS_PER_BACKGROUND_ROW * len(others)
         return job.run(lambda backend: job.against(backend, others, through_link), seconds)
     if through_link:
@@ -134,7 +133,7 @@ def shap_values(
             f"output={output!r} needs rows to compare with, for this model. Pass about 100 of the "
             "training rows as `background`."
         )
-    return explain_encoded(inspector, job.encoded)
+    return explain_encoded(inspector, values)
 
 
 def explain_encoded(inspector: Inspector, values: Array) -> ShapValues:
@@ -184,14 +183,14 @@ class _Job:
     def __init__(self, inspector: Inspector, encoded: Array) -> None:
         self.inspector, self.model = inspector, inspector.model
         self.model.require_baseline()
-        self.encoded, self._width = encoded, explained_columns(self.model)
-        self._n_rows = self.encoded.shape[0]
+        self._encoded, self._width = encoded, explained_columns(self.model)
+        self._n_rows = self._encoded.shape[0]
 
     def run(
         self, explain: Callable[[Backend], tuple[Array, Float64Array]], seconds_per_split: float
     ) -> ShapValues:
         """Call `explain` on the model's device, and arrange its results for users."""
-        model, encoded, estimator = self.model, self.encoded, self.inspector.estimator
+        model, encoded, estimator = self.model, self._encoded, self.inspector.estimator
 
         def arrange(backend: Backend) -> tuple[Array, Array]:
             out, base = explain(backend)
@@ -216,7 +215,7 @@ class _Job:
         for plan, mean in shap_plans(self.model):
             means += mean
             if len(plan.steps):
-                for rows, block in dense_blocks(self.encoded, backend.block_size()):
+                for rows, block in dense_blocks(self._encoded, backend.block_size()):
                     backend.add_shapley(plan, backend.upload(block), out[:, :, rows])
         if self.model.divisor > 1:
             out /= self.model.divisor
@@ -229,7 +228,7 @@ class _Job:
         model, inspector, width = self.model, self.inspector, self._width
         out = backend.xp.zeros((width, model.n_features, self._n_rows))
         other_raw = inspector.raw_scores(background, model.baseline)
-        raw = inspector.raw_scores(self.encoded, model.baseline) if through_link else None
+        raw = inspector.raw_scores(self._encoded, model.baseline) if through_link else None
         groups = (
             group
             for plan, _ in shap_plans(model)
@@ -262,7 +261,7 @@ class _Job:
         step = max(_SLOPES_AT_ONCE // (self._width * GROUP_ROWS), 1) if has_slopes else self._n_rows
         for start in range(0, self._n_rows, step):
             some = range(start, min(start + step, self._n_rows))
-            for rows, block in dense_blocks(self.encoded, backend.block_size(), some):
+            for rows, block in dense_blocks(self._encoded, backend.block_size(), some):
                 yield rows, backend.upload(block)
 
 

@@ -74,16 +74,15 @@ def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array, workers: 
             sums=aligned((n_depths, n_points, n_rows), float),
             run_values=aligned(totals.shape, float, zeroed=True),
         )
-        pairs = PairScratch(
-            aligned(n_depths, np.int32),
-            aligned((n_depths, n_points, 2), float),
-            aligned(n_rows, float),
-        )
+        pairs = None
+        if has_pairs:
+            shares = aligned((n_depths, n_points, 2), float)
+            pairs = PairScratch(aligned(n_depths, np.int32), shares, aligned(n_rows, float))
         scratch.passes[0], scratch.products[0], scratch.sums[0] = 1.0, 1.0, 0.0
         totals[:] = out[:, :, rows]
         steps_at_once = _STEPS_AT_ONCE // (n_depths if has_pairs else 1)
         for runs in runs_until_stopped(plan, run_starts, steps_at_once, workers):
-            _add_runs(plan, runs, columns, scratch, pairs if has_pairs else None, totals)
+            _add_runs(plan, runs, columns, scratch, pairs, totals)
         out[:, :, rows] = totals
 
     row_bytes = 16 * (n_depths * n_points + has_pairs * out.shape[0] * out.shape[1])
