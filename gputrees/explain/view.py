@@ -16,7 +16,7 @@ from gputrees.text import counted, percent, printable, rounded
 
 _IMPURITY_NAMES = {ENTROPY: "entropy", POISSON: "Poisson deviance", ABSOLUTE: "absolute error"}
 _NOISE = 1e-9  # of a tree's largest value; a smaller one is what rounding left of 0
-_MOST_ADDED = 4  # of a shared tree's additions to the raw scores, the largest that a text shows
+_MOST_LISTED = 4  # of a node's values, where it has one for each of many outputs
 
 
 class Branch(NamedTuple):
@@ -134,17 +134,21 @@ class TreeView:
 
     def outcome(self, node: int, digits: int = 6) -> str:
         """A node's prediction, as text."""
+        return ", ".join(self._outcomes(node, digits))
+
+    def _outcomes(self, node: int, digits: int) -> list[str]:
+        """For each output, or for the largest of a booster's additions."""
         if self.nodes.outputs.are_classes:
-            return printable(", ".join(map(str, self.predictions[node])))
+            return [printable(str(label)) for label in self.predictions[node]]
         values = np.where(abs(self.predictions[node]) < self._noise, 0.0, self.predictions[node])
         if not self.adds_scores:
-            return ", ".join(rounded(value, digits) for value in values)
+            return [rounded(value, digits) for value in values]
         if not self.model.classes and self.model.forest.n_columns == 1:
-            return f"{values[0]:+.{digits}g}"
+            return [f"{values[0]:+.{digits}g}"]
         names = self.model.column_names[self.model.columns_of(self.number)]
-        shown = np.sort(np.argsort(-values if self.model.classes else -abs(values))[:_MOST_ADDED])
-        parts = [f"{values[column]:+.{digits}g} for {names[column]}" for column in shown]
-        return printable(", ".join(parts) + (", ..." if len(values) > len(shown) else ""))
+        shown = np.sort(np.argsort(-values if self.model.classes else -abs(values))[:_MOST_LISTED])
+        parts = [printable(f"{values[column]:+.{digits}g} for {names[column]}") for column in shown]
+        return parts + ["..."] * (len(values) > len(shown))
 
     @cached_property
     def _noise(self) -> Array:
@@ -155,14 +159,22 @@ class TreeView:
 
     def title(self, branch: Branch, digits: int = 6) -> str:
         """The question that a node asks or, where the view ends, its prediction."""
-        if branch.is_end:
-            return f"→ {self.outcome(branch.node, digits)}"
-        return printable(f"{self.model.name_of(int(self.nodes.feature[branch.node]))}?")
+        if not branch.is_end:
+            return printable(f"{self.model.name_of(int(self.nodes.feature[branch.node]))}?")
+        if self.predictions.shape[1] > 1:
+            return "→ adds" if self.adds_scores else "→ predicts"
+        return f"→ {self.outcome(branch.node, digits)}"
 
     def value_lines(self, branch: Branch, digits: int = 6) -> list[str]:
-        """A node's classes or, if it has none to list, a value that its title does not give."""
-        lines = self.class_lines(branch.node)
-        return lines if lines or branch.is_end else [f"value {self.outcome(branch.node, digits)}"]
+        """A node's classes or, if it has none to list, the values that its title does not give."""
+        outcomes = self._outcomes(branch.node, digits)
+        if len(outcomes) == 1:
+            lines = self.class_lines(branch.node)
+            return lines if lines or branch.is_end else [f"value {outcomes[0]}"]
+        if self.adds_scores:
+            return outcomes
+        lines = [f"y{output}: {text}" for output, text in enumerate(outcomes[:_MOST_LISTED])]
+        return lines + ["..."] * (len(outcomes) > _MOST_LISTED)
 
     def size(self, node: int) -> str:
         """A node's training rows, as text."""

@@ -106,3 +106,15 @@ def test_a_rankers_score_is_named_and_each_quantile_has_a_line():
     model = gputrees.HistGradientBoostingRegressor("quantile", quantile=[0.1, 0.9], max_iter=2)
     low, high = plot.regression_fit(model.fit(X, y), X).lines
     assert (low.get_ydata() < high.get_ydata()).all()
+
+
+def test_a_box_lists_several_outputs_a_line_each():
+    X = np.arange(40.0)[:, None] // 20
+    model = gputrees.HistGradientBoostingRegressor(
+        max_iter=1, learning_rate=1, multi_strategy="multi_output_tree"
+    )
+    ax = plot.tree(model.fit(X, X * [2, -4]))
+    assert [text.get_text() for text in ax.texts][-2:] == [
+        "→ adds",
+        "20 rows\n+1 for y0\n-2 for y1",
+    ]
