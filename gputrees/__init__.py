@@ -2,6 +2,7 @@
 
 from gputrees import explain, export, impurity, plot
 from gputrees.data.categories import UnseenCategoryWarning
+from gputrees.estimators.auto_boosting import AutoBoostingClassifier, AutoBoostingRegressor
 from gputrees.estimators.callbacks import RoundCallback
 from gputrees.estimators.extra_trees import ExtraTreesClassifier, ExtraTreesRegressor
 from gputrees.estimators.gradient_boosting import (
@@ -34,6 +35,8 @@ from gputrees.training.boosting.custom_loss import CustomLoss
 __version__ = "0.3.0"
 
 __all__ = [
+    "AutoBoostingClassifier",
+    "AutoBoostingRegressor",
     "C45Classifier",
     "CustomLoss",
     "DecisionTreeClassifier",

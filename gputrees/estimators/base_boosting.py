@@ -67,9 +67,13 @@ class BaseBoosting(TreeEstimator):
             objective = objective._replace(n_shared_trees=self._objective.n_shared_trees)
         self._objective, self.n_trees_per_iteration_ = objective, objective.n_trees
         self._needs_offset = offset is not None
-        if not is_warm:  # drawn as scikit-learn does, so the same rows are held out
-            self._seed = int(check_random_state(self.random_state).randint(2**32 - 1, dtype="u8"))
+        if not is_warm:
+            self._seed = self._draw_seed()
         return self._with_offsets(data, offset)
+
+    def _draw_seed(self) -> int:
+        """As scikit-learn does, so that the same rows are held out."""
+        return int(check_random_state(self.random_state).randint(2**32 - 1, dtype="u8"))
 
     def _with_offsets(self, data: Dataset, offset: Any) -> Dataset:
         """For the training rows, or for validation rows, which must then be like them."""

@@ -1,7 +1,16 @@
-"""The forms in which a fit takes the rows that it watches."""
+"""The rows that a fit watches: the forms in which it takes them, and how it reads them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from gputrees.data.arrays import to_host
+from gputrees.data.dataset import Dataset
+from gputrees.data.remote import RemoteTable
+from gputrees.data.targets import read_weights
+from gputrees.estimators.base_boosting import BaseBoosting
 
 # The names of the sets that do not come from `eval_set`.
 TRAINING, VALIDATION = "training", "validation"
@@ -12,6 +21,15 @@ _FORMS = (
     "eval_set takes a list of sets, or a dict that names them. A set is (X, y), "
     "(X, y, sample_weight), or a dict with those names as its keys."
 )
+
+
+def validation_rows(rows: Rows) -> Rows | None:
+    """From the arguments that end in "_val", without that ending. None if there are none."""
+    if rows["X"] is None and any(part is not None for part in rows.values()):
+        raise ValueError("y_val is provided, but X_val was not provided.")
+    if rows["X"] is not None and rows["y"] is None:
+        raise ValueError("X_val is provided, but y_val was not provided.")
+    return None if rows["X"] is None else rows
 
 
 def named_sets(eval_set: Any) -> dict[str, Rows]:
@@ -40,3 +58,50 @@ def _as_rows(item: Any) -> Rows:
     if not isinstance(item, Mapping) or item.get("X") is None or item.get("y") is None:
         raise TypeError(_FORMS)
     return dict(item)
+
+
+class ValidatedBoosting(BaseBoosting):
+    """A booster whose `fit` takes validation rows."""
+
+    def get_metadata_routing(self) -> Any:
+        """As in scikit-learn 1.10 and later, a pipeline can pass the validation rows on unasked."""
+        requests = super().get_metadata_routing()
+        if hasattr(requests.fit, "add_auto_request"):
+            requests.fit.add_auto_request(
+                *(name for name in requests.fit.requests if name.endswith("_val"))
+            )
+        return requests
+
+    def _read_watched(self, data: Dataset, training: Rows, rows: Rows) -> Dataset:
+        """`data` was read from `training`, and `rows` are read like them."""
+        watched = self._read_validation(data, **rows)
+        # Weights that the training rows lack stand for the class weights already.
+        if rows.get("sample_weight") is not None and training["sample_weight"] is None:
+            return watched
+        return self._with_class_weights(watched, data)
+
+    def _read_validation(
+        self, data: Dataset, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> Dataset:
+        if isinstance(X, RemoteTable):
+            self._read_table(X.example, reset=False)
+            values = X.encode(self._schema)
+        else:
+            values = self._read_values(X, is_fitting=True)
+        targets = self._validation_targets(y, values.shape[0])
+        self._check_domain(targets)
+        weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
+        rows = data._replace(values=values, targets=targets, weights=weights)
+        return self._with_offsets(rows, offset)
+
+    def _with_class_weights(self, validation: Dataset, training: Dataset) -> Dataset:
+        """Give each class the weight that it has in the training rows, which "balanced" counts."""
+        if not is_classifier(self) or self.class_weight is None:
+            return validation
+        by_class = np.ones(self.n_classes_)
+        training_labels = to_host(training.targets)[:, 0].astype(np.intp)
+        by_class[training_labels] = self._weigh_classes(training.targets, None)
+        weights = by_class[to_host(validation.targets)[:, 0].astype(np.intp)]
+        if validation.weights is not None:
+            weights *= to_host(validation.weights)
+        return validation._replace(weights=read_weights(weights, len(weights)))

@@ -7,20 +7,23 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from gputrees.backend.selection import DeviceRequest
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import BYTE_BINS
 from gputrees.data.dataset import Dataset
-from gputrees.data.remote import RemoteTable
-from gputrees.data.targets import read_weights
 from gputrees.estimators.base_boosting import (
-    BaseBoosting,
     subset,
 )
 from gputrees.estimators.callbacks import BoosterCallbacks
-from gputrees.estimators.eval_sets import TRAINING, VALIDATION, Rows, named_sets
+from gputrees.estimators.eval_sets import (
+    TRAINING,
+    VALIDATION,
+    Rows,
+    ValidatedBoosting,
+    named_sets,
+    validation_rows,
+)
 from gputrees.estimators.metrics import eval_metrics, scoring_metric
 from gputrees.estimators.multi_strategy import with_strategy
 from gputrees.estimators.parameters import (
@@ -46,7 +49,7 @@ _ROWS_WORTH_STOPPING_EARLY = 10_000
 _MOST_GROUP_FLAGS = 2**30
 
 
-class _HistBoosting(BaseBoosting, BoosterCallbacks):
+class _HistBoosting(ValidatedBoosting, BoosterCallbacks):
     def fit(
         self,
         X: Any,
@@ -86,11 +89,7 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
 
     def _fit_rows(self, training: Rows, validation: Rows, eval_set: Any) -> Self:
         """`validation` has the arguments that end in "_val", without that ending."""
-        given, has_validation = named_sets(eval_set), validation["X"] is not None
-        if not has_validation and any(part is not None for part in validation.values()):
-            raise ValueError("y_val is provided, but X_val was not provided.")
-        if has_validation and validation["y"] is None:
-            raise ValueError("X_val is provided, but y_val was not provided.")
+        given, has_validation = named_sets(eval_set), validation_rows(validation) is not None
         if has_validation and self.early_stopping is False:
             raise ValueError(
                 "X_val and y_val are passed to fit while at the same time early_stopping is False. "
@@ -122,22 +121,8 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
         if self.do_early_stopping_ and not given and self.validation_fraction is not None:
             kept, held = hold_out(data, self.validation_fraction, self._seed)
             return {TRAINING: subset(data, kept), VALIDATION: subset(data, held)}
-        datasets = {TRAINING: data}
-        for name, rows in given.items():
-            datasets[name] = self._read_validation(data, **rows)
-            # Weights that the training rows lack stand for the class weights already.
-            if rows.get("sample_weight") is None or training["sample_weight"] is not None:
-                datasets[name] = self._with_class_weights(datasets[name], data)
-        return datasets
-
-    def get_metadata_routing(self) -> Any:
-        """As in scikit-learn 1.10 and later, a pipeline can pass the validation rows on unasked."""
-        requests = super().get_metadata_routing()
-        if hasattr(requests.fit, "add_auto_request"):
-            requests.fit.add_auto_request(
-                *(name for name in requests.fit.requests if name.endswith("_val"))
-            )
-        return requests
+        watched = {name: self._read_watched(data, training, rows) for name, rows in given.items()}
+        return {TRAINING: data} | watched
 
     def _loop_params(self, datasets: dict[str, Dataset]) -> LoopParams:
         params = LoopParams(self.max_iter, verbose=bool(self.verbose))
@@ -179,32 +164,6 @@ class _HistBoosting(BaseBoosting, BoosterCallbacks):
         if stops and has_no_measure:
             raise ValueError("A loss function gives no loss to stop early on. Set `scoring`.")
         return bool(stops)
-
-    def _read_validation(
-        self, data: Dataset, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
-    ) -> Dataset:
-        if isinstance(X, RemoteTable):
-            self._read_table(X.example, reset=False)
-            values = X.encode(self._schema)
-        else:
-            values = self._read_values(X, is_fitting=True)
-        targets = self._validation_targets(y, values.shape[0])
-        self._check_domain(targets)
-        weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
-        rows = data._replace(values=values, targets=targets, weights=weights)
-        return self._with_offsets(rows, offset)
-
-    def _with_class_weights(self, validation: Dataset, training: Dataset) -> Dataset:
-        """Give each class the weight that it has in the training rows, which "balanced" counts."""
-        if not is_classifier(self) or self.class_weight is None:
-            return validation
-        by_class = np.ones(self.n_classes_)
-        training_labels = to_host(training.targets)[:, 0].astype(np.intp)
-        by_class[training_labels] = self._weigh_classes(training.targets, None)
-        weights = by_class[to_host(validation.targets)[:, 0].astype(np.intp)]
-        if validation.weights is not None:
-            weights *= to_host(validation.weights)
-        return validation._replace(weights=read_weights(weights, len(weights)))
 
     def _boosting_params(self, data: Dataset) -> BoostingParams:
         n_features, unit = data.values.shape[1], 1.0

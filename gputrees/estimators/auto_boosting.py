@@ -1,0 +1,244 @@
+"""Boosters that choose their own settings."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from gputrees.data.arrays import to_host
+from gputrees.data.binning import BYTE_BINS
+from gputrees.data.dataset import Dataset, count_weighted
+from gputrees.estimators.base_boosting import subset
+from gputrees.estimators.eval_sets import (
+    TRAINING,
+    VALIDATION,
+    Rows,
+    ValidatedBoosting,
+    validation_rows,
+)
+from gputrees.estimators.hist_boosting import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from gputrees.estimators.parameters import (
+    AUTO_CLASSIFIER_CONSTRAINTS,
+    AUTO_REGRESSOR_CONSTRAINTS,
+)
+from gputrees.estimators.several_outputs import (
+    MultiLabelBooster,
+    MultiOutputBooster,
+    read_quantiles,
+)
+from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.training.boosting.loop import BoostingFit, History
+from gputrees.training.boosting.objectives import Objective
+from gputrees.training.boosting.search import MIN_ROWS, Params, Search, Trial, draw_folds
+from gputrees.training.features.fine_bins import choose_max_bins
+
+_WITHOUT_SEARCH = {"max_leaf_nodes": 4, "learning_rate": 0.1, "max_iter": 50, "min_samples_leaf": 1}
+# With other losses, the step of a leaf of two rows can be far off.
+_STEADY_LOSSES = ("squared_error", "log_loss")
+
+
+class _AutoBoosting(ValidatedBoosting):
+    _booster_class: type
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        """Choose boosters, fit them to all of `X`, and average them into one model.
+
+        If this fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), default=None
+        offset : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            A known part of each row's raw score, such as the logarithm of its exposure, or another
+            model's log-odds. The model learns the rest, and then needs an offset to predict.
+        X_val, y_val, sample_weight_val, offset_val : default=None
+            Rows to choose on, in place of random folds of `X`. Pass them if the model will meet
+            later times, or other people or places, than it is fitted on.
+        """
+        training = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
+        given = X_val, y_val, sample_weight_val, offset_val
+        validation = validation_rows(dict(zip(training, given, strict=True)))
+        return self._fit_atomically(lambda model: model._fit(training, validation))
+
+    def _fit(self, training: Rows, validation: Rows | None) -> None:
+        data = self._start_fit(**training, is_warm=False)
+        common = self._common_params(data)
+        folds = self._folds(data, training, validation)
+        trials, chosen = list[Trial](), [_WITHOUT_SEARCH]
+        if folds:
+            search = Search(
+                validate=lambda params: [self._validate(common | params, fold) for fold in folds],
+                strategies=self._strategies(),
+                n_searched_rows=count_weighted(folds[0][TRAINING]),
+                n_rows=count_weighted(data),
+                n_features=self.n_features_in_,
+                n_columns=self._objective.n_columns,
+                is_classification=data.n_classes[0] > 0,
+                zero_is_perfect=self._objective.zero_is_perfect,
+            )
+            chosen = search.choose(trials := search.run())
+            folds.clear()
+        self.trials_ = [own.params | {"max_iter": own.n_rounds, "loss": own.loss} for own in trials]
+        self.chosen_params_ = [
+            common | params | {"early_stopping": False, "random_state": (self._seed + n) % 2**32}
+            for n, params in enumerate(chosen)
+        ]
+        self._average(
+            [self._boost_with(params, {TRAINING: data}) for params in self.chosen_params_]
+        )
+
+    def _common_params(self, data: Dataset) -> Params:
+        weights = None if data.weights is None else to_host(data.weights)
+        usual_weight = 1.0 if weights is None else float(weights[weights > 0].mean())
+        if count_weighted(data) < MIN_ROWS:  # so that a weight of 2 is the same as two rows
+            usual_weight = min(usual_weight, 1.0)
+        bins = choose_max_bins(data, BYTE_BINS, self.n_features_in_, self.n_jobs)
+        params: Params = {
+            "min_samples_leaf": 2 if self.loss in _STEADY_LOSSES else 10,
+            "l2_regularization": usual_weight,
+            "max_bins": "auto"
+            if np.ndim(bins)
+            else BYTE_BINS,  # "auto" would test every fold again
+        }
+        return params
+
+    def _strategies(self) -> list[Params]:
+        if self._objective.n_columns == 1 or self.monotonic_cst is not None:
+            return [{}]
+        return [{"multi_strategy": name} for name in ("multi_output_tree", "one_output_per_tree")]
+
+    def _folds(
+        self, data: Dataset, training: Rows, validation: Rows | None
+    ) -> list[dict[str, Dataset]]:
+        if validation:
+            return [{TRAINING: data, VALIDATION: self._read_watched(data, training, validation)}]
+        if count_weighted(data) < MIN_ROWS:
+            return []
+        return [
+            {TRAINING: subset(data, fold.training), VALIDATION: subset(data, fold.validation)}
+            for fold in draw_folds(data, self._seed)
+        ]
+
+    def _validate(self, params: Params, fold: dict[str, Dataset]) -> Float64Array:
+        params = params | {"early_stopping": True, "keep_best": False, "random_state": self._seed}
+        return -self._boost_with(params, fold).validation_score_
+
+    def _boost_with(self, params: Params, datasets: dict[str, Dataset]) -> Any:
+        """A booster with those parameters and this one's, fitted on rows that are read already."""
+        if self.verbose:
+            print(f"Boosting {len(datasets[TRAINING].targets):,} rows: {params}", file=sys.stderr)
+        booster = self._booster_class(**params)
+        vars(booster).update(vars(self), verbose=0, random_state=params["random_state"])
+        booster.do_early_stopping_, booster._seed = params["early_stopping"], booster._draw_seed()
+        booster._boost(list(datasets.values()), None, booster._loop_params(datasets), False)
+        return booster
+
+    def _average(self, boosters: list[Any]) -> None:
+        """Their rounds take turns, so that the first rounds of the whole are those of each."""
+        first = boosters[0]
+        self._objective, self._baseline = first._objective, first._baseline
+        self.n_trees_per_iteration_, self.device_ = first.n_trees_per_iteration_, first.device_
+        self.is_target_encoded_ = first.is_target_encoded_
+        trees, progress = [], []
+        for booster in boosters:
+            forest = booster._forest
+            forest.trees.leaf_values["value"] /= len(boosters)
+            trees += map(forest.tree, range(len(forest)))
+            progress.append(np.arange(len(forest)) // self.n_trees_per_iteration_ / booster.n_iter_)
+        order = np.concatenate(progress).argsort(kind="stable").tolist()
+        self._keep(BoostingFit([trees[number] for number in order], History([[], []], {})))
+
+    def _keep_history(self, history: History) -> None:
+        super()._keep_history(history)
+        self.n_iter_ = self._n_rounds
+
+
+class AutoBoostingClassifier(MultiLabelBooster, _AutoBoosting):
+    """Boosted trees for classes, with nothing to tune.
+
+    It tries a few sizes of tree and ways to sample on held-out rows. It then fits the best one to
+    four of those `HistGradientBoostingClassifier`s on all the rows, and averages their raw scores.
+    The parameters are that class's.
+
+    Attributes
+    ----------
+    chosen_params_ : list of dict
+        The parameters of each `HistGradientBoosting*` that is averaged, with the best first.
+    trials_ : list of dict
+        What was tried, with the best first: its parameters, and its mean `loss` on the held-out
+        rows. A table of under 50 rows gets fixed settings, and no trials.
+    n_iter_ : int
+        The rounds of all those boosters together.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> AutoBoostingClassifier(random_state=0).fit(X, y).predict(X[[0, 50, 100]]).tolist()
+    [0, 1, 2]
+    """
+
+    _parameter_constraints = AUTO_CLASSIFIER_CONSTRAINTS
+    _booster_class = HistGradientBoostingClassifier
+    loss = "log_loss"
+
+    def __init__(
+        self,
+        *,
+        class_weight: Any = None,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
+        categorical_features: Any = "from_dtype",
+        verbose: int = 0,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        device: str | list[str] = "auto",
+    ) -> None:
+        self._store(locals())
+
+
+class AutoBoostingRegressor(MultiOutputBooster, _AutoBoosting):
+    """Boosted trees for numbers, with nothing to tune.
+
+    It works as `AutoBoostingClassifier` does, and has the same attributes. The parameters are those
+    of `HistGradientBoostingRegressor`, but `loss` cannot be a function.
+    """
+
+    _parameter_constraints = AUTO_REGRESSOR_CONSTRAINTS
+    _booster_class = HistGradientBoostingRegressor
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        *,
+        quantile: float | Sequence[float] | None = None,
+        power: float = 1.5,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
+        categorical_features: Any = "from_dtype",
+        verbose: int = 0,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        device: str | list[str] = "auto",
+    ) -> None:
+        self._store(locals())
+
+    def _new_objective(self, data: Dataset) -> Objective:
+        return self._objective_at(data, read_quantiles(self.quantile))
