@@ -166,7 +166,7 @@ def _read_sets(
 
 def _report(estimator: Any, history: Path | None) -> None:
     """What a booster chose or measured."""
-    if chosen := getattr(estimator, "best_params_", None):
+    for chosen in getattr(estimator, "chosen_params_", ()):
         note(f"Chose {', '.join(f'{name}={value}' for name, value in chosen.items())}.")
     results = getattr(estimator, "evals_result_", {})
     for name, metrics in results.items():

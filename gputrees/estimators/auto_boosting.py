@@ -30,10 +30,17 @@ from gputrees.estimators.several_outputs import (
     MultiOutputBooster,
     read_quantiles,
 )
-from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.kernels.layout.trees import Tree
 from gputrees.training.boosting.loop import BoostingFit, History
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.search import MIN_ROWS, Params, Search, Trial, draw_folds
+from gputrees.training.boosting.search import (
+    MIN_ROWS,
+    FoldResult,
+    Params,
+    Search,
+    Trial,
+    draw_folds,
+)
 from gputrees.training.features.fine_bins import choose_max_bins
 
 _WITHOUT_SEARCH = {"max_leaf_nodes": 4, "learning_rate": 0.1, "max_iter": 50, "min_samples_leaf": 1}
@@ -87,10 +94,12 @@ class _AutoBoosting(ValidatedBoosting):
                 validate=lambda params: [self._validate(common | params, fold) for fold in folds],
                 strategies=self._strategies(),
                 n_searched_rows=count_weighted(folds[0][TRAINING]),
+                n_held_out_rows=sum(count_weighted(fold[VALIDATION]) for fold in folds),
                 n_rows=count_weighted(data),
                 n_features=self.n_features_in_,
                 n_columns=self._objective.n_columns,
                 is_classification=data.n_classes[0] > 0,
+                may_constrain=self.interaction_cst is None,
                 zero_is_perfect=self._objective.zero_is_perfect,
             )
             chosen = search.choose(trials := search.run())
@@ -136,16 +145,17 @@ class _AutoBoosting(ValidatedBoosting):
             for fold in draw_folds(data, self._seed)
         ]
 
-    def _validate(self, params: Params, fold: dict[str, Dataset]) -> Float64Array:
+    def _validate(self, params: Params, fold: dict[str, Dataset]) -> FoldResult:
         params = params | {"early_stopping": True, "keep_best": False, "random_state": self._seed}
-        return -self._boost_with(params, fold).validation_score_
+        booster = self._boost_with(params, fold)
+        return FoldResult(-booster.validation_score_, booster.feature_importances_)
 
     def _boost_with(self, params: Params, datasets: dict[str, Dataset]) -> Any:
         """A booster with those parameters and this one's, fitted on rows that are read already."""
         if self.verbose:
             print(f"Boosting {len(datasets[TRAINING].targets):,} rows: {params}", file=sys.stderr)
-        booster = self._booster_class(**params)
-        vars(booster).update(vars(self), verbose=0, random_state=params["random_state"])
+        booster = self._booster_class()
+        vars(booster).update(vars(self) | params, verbose=0)
         booster.do_early_stopping_, booster._seed = params["early_stopping"], booster._draw_seed()
         booster._boost(list(datasets.values()), None, booster._loop_params(datasets), False)
         return booster
@@ -156,7 +166,7 @@ class _AutoBoosting(ValidatedBoosting):
         self._objective, self._baseline = first._objective, first._baseline
         self.n_trees_per_iteration_, self.device_ = first.n_trees_per_iteration_, first.device_
         self.is_target_encoded_ = first.is_target_encoded_
-        trees, progress = [], []
+        trees, progress = list[Tree](), []
         for booster in boosters:
             forest = booster._forest
             forest.trees.leaf_values["value"] /= len(boosters)

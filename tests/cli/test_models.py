@@ -12,6 +12,7 @@ pytest.importorskip("typer")
 pytest.importorskip("clevercsv")
 pl = pytest.importorskip("polars")
 
+from gputrees.cli.commands import run as main  # noqa: E402
 from tests.cli.test_cli import command  # noqa: E402, F401
 
 
@@ -47,6 +48,13 @@ def test_validation_files_offsets_and_a_history(tables):
     found = predictions(run, "--rounds 3")["prediction"]
     np.testing.assert_array_equal(found, expected.first_rounds(3).predict(X_val, offset=offsets))
     assert "Root mean squared error" in run("describe model later.csv")
+
+
+def test_automatic_boosting_says_what_it_chose(tables, capsys):
+    assert main(["train", "train.csv", "--target=y", "--output=model", "--model=auto"]) == 0
+    model = gputrees.load("model")
+    assert capsys.readouterr().err.count("max_leaf_nodes=") == len(model.chosen_params_)
+    assert model.score(tables[2], tables[2]["y"]) > 0.5
 
 
 def test_a_ranker_reads_its_queries(tables):

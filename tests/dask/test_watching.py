@@ -5,6 +5,7 @@ import pytest
 from sklearn.base import clone
 
 import gputrees
+from gputrees.training.boosting.search import Search
 from tests.support.assertions import assert_same_model
 
 _, da = map(pytest.importorskip, ("distributed", "dask.array"))
@@ -36,3 +37,14 @@ def test_metrics_stop_a_scheduled_fit_at_the_same_round(monkeypatch):
     assert model.n_iter_ < 20
     for name, metrics in single.evals_result_.items():
         assert model.evals_result_[name] == metrics | {"loss": pytest.approx(metrics["loss"])}
+
+
+def test_a_cluster_chooses_the_same_boosters(monkeypatch):
+    monkeypatch.setattr(Search, "_round_budget", lambda self, size: 4)
+    monkeypatch.setattr("gputrees.training.boosting.search._EVIDENCE", (1, 1))
+    X = np.random.default_rng(0).normal(size=(200, 4))
+    single = gputrees.AutoBoostingRegressor(random_state=0).fit(X, y := X[:, 0] * X[:, 1])
+    with threaded_client(2, set_as_default=False) as client:
+        shared = gputrees.dask.fit(clone(single), da.from_array(X, 120), y, client=client)
+    assert shared.chosen_params_ == single.chosen_params_
+    assert_same_model(shared, single)

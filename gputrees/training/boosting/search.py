@@ -21,16 +21,17 @@ Params = dict[str, Any]  # of a `HistGradientBoosting*`
 
 MIN_ROWS = 50  # with fewer, held-out rows tell nothing
 _PARTS = 5  # a fold holds out one of them
-_VALIDATION_ROWS = 1000  # that the folds should hold out between them
-_MOST_FOLDS, _MOST_SEARCHED_ROWS = 3, 50_000
+_MOST_SEARCHED_ROWS = 50_000
+# The rows that the folds should hold out between them, and the most folds. A table of many columns
+# gives luck more chances, and so takes more.
+_EVIDENCE, _EVIDENCE_IF_WIDE, _WIDE = (1000, 3), (2000, _PARTS), 20
 
 _RATE_OF_SIZE = {2: 0.6, 5: 0.3, 12: 0.25, 32: 0.25, 80: 0.25, 200: 0.25}  # by number of leaves
 _FIRST_SIZE, _LEAST_SAMPLED_SIZE, _ROWS_PER_LEAF = 12, 5, 10
 _RANDOM_SPLITS = {"split_randomness": 40.0}
 _PATIENCE = 15
-# Fractions of the loss: what larger trees must gain for yet larger ones to be tried, and by how
-# much a candidate may trail the best to be averaged with it.
-_CLEAR_GAIN, _CLOSE = 0.015, 0.08
+_CLEAR_GAIN = 0.015  # of the loss, which larger trees must gain for yet larger ones to be tried
+_CLOSE = 1.8  # over the root of the held-out rows: the fraction by which a chosen loss may trail
 # Of the rate, from the search to the final fit. A further booster must leave room for the least.
 _LEAST_SLOWDOWN, _MOST_SLOWDOWN, _MOST_AVERAGED = 2.0, 6.0, 4
 
@@ -56,12 +57,20 @@ def draw_folds(data: Dataset, seed: int) -> list[Fold]:
         # Where one class is most of the rows, it is the others that tell candidates apart.
         size = min(_PARTS * (size - counts.max()) or size, size)
     rows = rows[np.arange(0, len(rows), max(size / _MOST_SEARCHED_ROWS, 1)).astype(np.intp)]
-    n_folds = min(math.ceil(_VALIDATION_ROWS * _PARTS / size), _MOST_FOLDS, len(rows))
+    wanted, most_folds = _EVIDENCE_IF_WIDE if data.values.shape[1] >= _WIDE else _EVIDENCE
+    n_folds = min(math.ceil(wanted * _PARTS / size), most_folds, len(rows))
     parts = np.arange(len(rows)) % _PARTS
     return [
         Fold(np.sort(np.append(rows[parts != part], unique)), np.sort(rows[parts == part]))
         for part in range(n_folds)
     ]
+
+
+class FoldResult(NamedTuple):
+    """Of one fit on one fold."""
+
+    curve: Float64Array  # the validation loss before and after each round
+    importances: Float64Array  # [feature]
 
 
 class Trial(NamedTuple):
@@ -71,28 +80,34 @@ class Trial(NamedTuple):
     n_rounds: int  # that gave the least loss
     loss: float
     first_loss: float  # before any round
+    importances: Float64Array
 
     @classmethod
-    def of(cls, params: Params, curves: list[Float64Array]) -> "Trial":
-        """From each fold's validation loss before and after each round."""
+    def of(cls, params: Params, results: list[FoldResult]) -> "Trial":
+        """The mean of its results."""
+        curves, importances = zip(*results, strict=True)
         # Past the point where most folds stopped, their overfitting would go unseen.
         length = statistics.median_high(map(len, curves))
         rounds = np.arange(length)
         mean = np.mean([curve[np.minimum(rounds, len(curve) - 1)] for curve in curves], axis=0)
         n_rounds = int(np.nan_to_num(mean[1:], nan=np.inf).argmin()) + 1
-        return cls(params, n_rounds, float(mean[n_rounds]), float(mean[0]))
+        return cls(
+            params, n_rounds, float(mean[n_rounds]), float(mean[0]), np.mean(importances, axis=0)
+        )
 
 
 class Search(NamedTuple):
     """What a search needs to know of a table and its loss."""
 
-    validate: Callable[[Params], list[Float64Array]]  # gives the curves of `Trial.of`
+    validate: Callable[[Params], list[FoldResult]]
     strategies: list[Params]  # of which all the boosters that are averaged must have the same
     n_searched_rows: int  # that a fold trains on
+    n_held_out_rows: int  # by all the folds
     n_rows: int
     n_features: int
     n_columns: int  # of the raw scores
     is_classification: bool
+    may_constrain: bool  # whether `interaction_cst` is the search's to set
     zero_is_perfect: bool  # whether the size of a loss tells how much there is left to gain
 
     def run(self) -> list[Trial]:
@@ -103,10 +118,13 @@ class Search(NamedTuple):
         )
         by_size = self._climb(first, strategy | _RANDOM_SPLITS)
         best_size = min(by_size, key=lambda size: by_size[size].loss)
-        samplings = [
+        samplings: list[Params] = [
             _RANDOM_SPLITS | {"max_features": _rounded(min(self.n_features**-0.5, 0.5))},
             {"colsample_bytree": _rounded(min(max(2 / self.n_features, 0.3), 1)), "subsample": 0.8},
         ]
+        if self.may_constrain and (strong := _strong_features(by_size[best_size].importances)):
+            # The others can then be used only in trees of their own, so they fit less noise.
+            samplings.append(_RANDOM_SPLITS | {"interaction_cst": [strong]})
         others = [
             self._try(max(best_size, _LEAST_SAMPLED_SIZE), strategy | own) for own in samplings
         ]
@@ -154,12 +172,13 @@ class Search(NamedTuple):
         growth = self.n_rows / self.n_searched_rows
         stretch = (1.2 if self.is_classification else 1.6) * growth**0.25
         widening = max(growth * (_PARTS - 1) / _PARTS, 1) ** 0.3
+        margin = _CLOSE / math.sqrt(self.n_held_out_rows)
         chosen, used = list[tuple[Trial, int]](), 0.0  # of the budget, at the rates of the search
         for trial in trials[:_MOST_AVERAGED]:
             size = round(widening * trial.params["max_leaf_nodes"])
             needed = stretch * trial.n_rounds / self._round_budget(size)
             is_too_slow = (used + needed) * _LEAST_SLOWDOWN > 1
-            if chosen and (is_too_slow or self._trails(trial, trials[0], _CLOSE)):
+            if chosen and (is_too_slow or self._trails(trial, trials[0], margin)):
                 break
             chosen.append((trial, size))
             used += needed
@@ -173,6 +192,13 @@ class Search(NamedTuple):
             }
             for trial, size in chosen
         ]
+
+
+def _strong_features(importances: Float64Array) -> list[int]:
+    """Those that gain clearly more than the weakest, if there are several of each kind."""
+    floor = np.quantile(importances[importances > 0], 0.2) if importances.any() else 0.0
+    strong = np.flatnonzero(importances > 2 * floor).tolist()
+    return strong if 2 <= len(strong) <= 0.75 * np.count_nonzero(importances) else []
 
 
 def _rounded(value: float) -> float:

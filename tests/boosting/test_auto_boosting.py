@@ -1,0 +1,109 @@
+"""Boosters that choose their own settings."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import gputrees
+from gputrees import AutoBoostingClassifier, AutoBoostingRegressor
+from gputrees.data.dataset import Dataset
+from gputrees.training.boosting.search import FoldResult, Search, Trial, draw_folds
+from tests.support.assertions import assert_same_model
+
+rng = np.random.default_rng(0)
+X, X_new = rng.normal(size=(2, 300, 5))
+y, y_new = (own[:, 0] + np.sin(2 * own[:, 1]) + 0.5 * rng.normal(size=300) for own in (X, X_new))
+
+
+@pytest.fixture
+def few_rounds(monkeypatch):
+    monkeypatch.setattr(Search, "_round_budget", lambda self, size: 24)
+
+
+@parametrize_with_checks([AutoBoostingClassifier(), AutoBoostingRegressor()])
+@pytest.mark.usefixtures("few_rounds")
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+def test_the_model_is_the_mean_of_the_chosen_boosters(tmp_path):
+    weights, offsets = 50.0 * rng.integers(3, size=300), X[:, 2]
+    model = AutoBoostingRegressor(random_state=0).fit(X, y + offsets, weights, offset=offsets)
+    boosters = [
+        gputrees.HistGradientBoostingRegressor(**params).fit(
+            X, y + offsets, weights, offset=offsets
+        )
+        for params in model.chosen_params_
+    ]
+    assert len(boosters) > 1
+    assert model.n_iter_ == sum(booster.n_iter_ for booster in boosters)
+    expected = np.mean([booster.predict(X_new, offset=0) for booster in boosters], axis=0)
+    np.testing.assert_allclose(model.predict(X_new, offset=0), expected, atol=1e-12)
+    assert model.first_rounds(model.n_iter_ // 2).score(X_new, y_new, offset=0) > 0.6
+
+    model.save(tmp_path / "model")
+    restored = gputrees.load(tmp_path / "model")
+    assert_same_model(restored, model)
+    assert (restored.chosen_params_, restored.trials_) == (model.chosen_params_, model.trials_)
+
+
+def test_it_beats_the_defaults_and_suits_the_trees_to_the_table():
+    model = AutoBoostingRegressor(random_state=0).fit(X, y)
+    default = gputrees.HistGradientBoostingRegressor().fit(X, y)
+    assert model.score(X_new, y_new) > default.score(X_new, y_new) + 0.01
+    assert model.chosen_params_[0]["max_leaf_nodes"] <= 5
+    product = X[:, 0] * X[:, 1] * (X[:, 2] > 0)
+    assert model.fit(X, product).chosen_params_[0]["max_leaf_nodes"] >= 5
+    assert "Root mean squared error" in str(gputrees.explain.describe(model, X, product))
+
+
+def test_validation_rows_decide():
+    model = AutoBoostingRegressor(random_state=0).fit(X, y, X_val=X_new, y_val=-y_new)
+    assert {trial["max_iter"] for trial in model.trials_} == {1}
+
+
+@pytest.mark.usefixtures("few_rounds")
+def test_classes_share_one_kind_of_tree_and_keep_their_constraints():
+    labels = np.array(["low", "middle", "high"])[np.digitize(y, [-1, 1])]
+    labels[0] = "once"
+    model = AutoBoostingClassifier(interaction_cst="no_interactions", random_state=0).fit(X, labels)
+    assert len({trial["multi_strategy"] for trial in model.trials_}) == 1
+    assert model.score(X, labels) > 0.6
+    for number in range(len(model._forest)):
+        nodes = model._forest.structure(number)
+        assert len(set(nodes.feature[~nodes.is_leaf])) <= 1
+
+
+@pytest.mark.gpu
+def test_devices_choose_alike(monkeypatch):
+    monkeypatch.setattr(Search, "_round_budget", lambda self, size: 4)
+    model, rows = AutoBoostingRegressor(random_state=0), {"X_val": X_new, "y_val": y_new}
+    on_cpu, on_gpu = (
+        clone(model).set_params(device=own).fit(X, y, **rows) for own in ("cpu", "cuda")
+    )
+    assert on_gpu.trials_ == on_cpu.trials_
+    assert_same_model(on_gpu, on_cpu)
+
+
+def test_folds_leave_out_rows_of_no_weight_and_train_on_a_lone_class():
+    labels, weights = np.repeat([0, 1, 2], [200, 99, 1]), np.arange(300) % 3
+    folds = draw_folds(Dataset(X, None, labels[:, None], (3,), weights), 0)
+    for training, validation in folds:
+        assert sorted([*training, *validation]) == np.flatnonzero(weights).tolist()
+        assert np.bincount(labels[validation]) == pytest.approx([26.5, 13.5], abs=0.5)
+    held_out = np.concatenate([fold.validation for fold in folds])
+    assert len(set(held_out)) == len(held_out) > 100
+
+
+def test_a_large_table_is_sampled_unless_its_second_class_is_rare():
+    for n_rare, n_rows in ((100_000, 50_000), (500, 200_000)):
+        labels = np.arange(200_000)[:, None] < n_rare
+        folds = draw_folds(Dataset(labels, None, labels, (2,), None), 0)
+        assert sum(map(len, folds[0])) == n_rows
+
+
+def test_one_lucky_fold_does_not_set_the_rounds():
+    overfits, lucky = np.array([3, 2, 1, 1.1, 1.2]), np.linspace(3, 0, 100)
+    results = [FoldResult(curve, np.ones(1)) for curve in (overfits, overfits, lucky)]
+    assert Trial.of({}, results).n_rounds == 2
