@@ -68,7 +68,7 @@ def test_the_ways_of_a_table_that_no_cache_holds_change_nothing(kind, n_jobs, mo
     model = classifier(kind, n_jobs=n_jobs, categorical_features=[1])
     expected = clone(model).fit(X, y)
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MAX_COPIED_BYTES", 0)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MIN_TABLE_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MOST_TABLE_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._SUBTREE_BYTES", 20_000)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.scratch._MOST_LOCAL_CACHE", 8000)
     with spy_on(large_tables, "attach_subtrees") as attach:
@@ -94,7 +94,7 @@ def test_subtrees_that_grow_apart_join_to_the_same_trees(options, monkeypatch):
     model = gputrees.RandomForestRegressor(3, random_state=0, categorical_features=[1], **options)
     model.set_params(max_bins=255)  # the variant of the kernels that the test above compiles
     expected = clone(model).fit(X, y)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MIN_TABLE_BYTES", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MOST_TABLE_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._SUBTREE_BYTES", 20_000)
     with spy_on(large_tables, "attach_subtrees") as attach:
         assert_same_model(model.fit(X, y), expected)

@@ -16,6 +16,7 @@ from gputrees.kernels.cpu.forest.compaction import compact
 from gputrees.kernels.cpu.forest.grow import grow_subtrees
 from gputrees.kernels.cpu.forest.node_rows import copy_rows_local
 from gputrees.kernels.cpu.forest.scratch import Scratch, new_scratch
+from gputrees.kernels.cpu.processor import cache_sizes
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.host.category_bitsets import with_bitsets
 from gputrees.kernels.host.memory import aligned
@@ -27,7 +28,8 @@ from gputrees.kernels.layout.forest import Arena, ForestContext, NodeStats, Tree
 from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.kernels.rules.forest_nodes import load_node, record_pure_leaf, write_header
 
-_MIN_TABLE_BYTES = 48 << 20
+# A table is large at one and a half times the last-level cache, within these limits.
+_LEAST_TABLE_BYTES, _MOST_TABLE_BYTES = 12 << 20, 48 << 20
 _MAX_ROW_BYTES = 256
 _SUBTREE_BYTES, _MAX_SUBTREE_ROWS = 4 << 20, 1 << 17
 _PREFETCH_DISTANCE = 96
@@ -38,7 +40,8 @@ def is_large_table(context: ForestContext) -> bool:
     by_row = context.binned.by_row
     if context.params.keeps_rows or context.binned.sparse is not None:
         return False
-    return by_row.nbytes >= _MIN_TABLE_BYTES and by_row.strides[0] <= _MAX_ROW_BYTES
+    large_bytes = min(max(cache_sizes().last_level * 3 // 2, _LEAST_TABLE_BYTES), _MOST_TABLE_BYTES)
+    return by_row.nbytes >= large_bytes and by_row.strides[0] <= _MAX_ROW_BYTES
 
 
 class LargeTableBuilder(CpuForestBuilder):

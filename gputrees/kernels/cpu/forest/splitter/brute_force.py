@@ -47,14 +47,13 @@ def find_split_brute_force(
         has_missing = vector.bitmask(low == MISSING_BIN) != 0
 
         if params.random_splits:
-            thresholds = _random_thresholds(
-                context.bin_edges, node, features, high, scratch.row_bins
-            )
+            if has_missing:
+                low = _least_other_bins(rows.n_rows, high, scratch.row_bins)
+            thresholds = _random_thresholds(context.bin_edges, node, features, low, high)
             stop = _add_candidates(thresholds, first_ids, layout, scratch, count)
             if has_missing:  # the missing values alone
-                stop = _add_candidates(
-                    vector.broadcast_narrow(MISSING_BIN), first_ids, layout, scratch, stop
-                )
+                thresholds = vector.broadcast_narrow(MISSING_BIN)
+                stop = _add_candidates(thresholds, first_ids, layout, scratch, stop)
         else:
             stop = _try_each_row(repeat_bits, first_ids, layout, scratch, count)
         if has_missing:
@@ -65,7 +64,7 @@ def find_split_brute_force(
     return SearchResult(best, vector.reduce_or(constant_features))
 
 
-@inline_function
+@noinline_function
 def _gather_bins(rows: NodeRows, features: Vector, row_bins: UInt32Array) -> tuple[Vector, Vector]:
     """Fill `row_bins[position, lane]`, and return each lane's least and greatest bin."""
     feature_starts = vector.widen(features) * (rows.feature_step & 0xFFFFFFFF)
@@ -137,12 +136,18 @@ def _sum_part(
 
 
 @noinline_function
-def _random_thresholds(
-    bin_edges: BinEdges, node: Node, features: Vector, high: Vector, row_bins: UInt32Array
-) -> Vector:
+def _least_other_bins(n_rows: int, high: Vector, row_bins: UInt32Array) -> Vector:
+    """Each lane's least bin but MISSING_BIN."""
     low = high
-    for position in range(node.stop - node.start):
+    for position in range(n_rows):
         low, high = widen_range(low, high, vector.load_narrow(row_bins, position * WIDTH))
+    return low
+
+
+@noinline_function
+def _random_thresholds(
+    bin_edges: BinEdges, node: Node, features: Vector, low: Vector, high: Vector
+) -> Vector:
     thresholds = high
     for lane in range(WIDTH):
         feature = vector.at(features, lane)
@@ -161,10 +166,11 @@ def _add_candidates(
     """Append a candidate for each lane to the first `count`, and return their number."""
     for word in range(layout.n_words):
         left = vector.broadcast(0)
-        for position in range(layout.n_rows):
-            bins = vector.load_narrow(scratch.row_bins, position * WIDTH)
-            row_sum = vector.at(row_sums_in_word(layout, scratch, position, word), 0)
-            left += select(bins > thresholds, 0, row_sum)
+        for start in range(0, layout.n_rows, WIDTH):
+            row_sums = row_sums_in_word(layout, scratch, start, word)  # 0 past the last row
+            for lane in range(WIDTH):
+                bins = vector.load_narrow(scratch.row_bins, (start + lane) * WIDTH)
+                left += select(bins > thresholds, 0, vector.at(row_sums, lane))
         vector.store(scratch.left_sums[word], count, left)
     vector.store(scratch.candidate_ids, count, first_ids + (thresholds << 1))
     return count + WIDTH
