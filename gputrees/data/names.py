@@ -18,6 +18,9 @@ def select_columns(data: Any, names: list[Any] | None) -> Any:
     if library_of(data) in ("pandas", "cudf"):  # Narwhals refuses a repeated name, even if unused
         positions = _positions(names, data.columns.tolist())
         return data if positions is None else data.iloc[:, positions]
+    if library_of(data) == "polars" and type(data).__name__ == "DataFrame":  # Narwhals is slower
+        positions = _positions(names, data.columns)
+        return data if positions is None else data[:, positions]
     if (frame := nw.from_native(data, eager_only=True, pass_through=True)) is data:
         return data
     positions = _positions(names, frame.columns)
