@@ -115,7 +115,7 @@ def _named_scorer_measure(scorer: Any, estimator: Any, data: Dataset) -> Measure
     if is_classifier(estimator):
         estimator = copy.copy(estimator)
         if estimator.n_outputs_ > 1:
-            estimator.classes_ = np.tile([0, 1], (estimator.n_outputs_, 1))
+            estimator._label_classes = [np.arange(2)] * estimator.n_outputs_
         elif 1 not in estimator.classes_.tolist():
             estimator.classes_ = np.arange(estimator.n_classes_)
     return _scorer_measure(scorer, estimator, data)

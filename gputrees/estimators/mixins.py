@@ -61,13 +61,12 @@ class SingleOutput:
 class Classifier(ClassifierMixin, TreeEstimator):
     """Turns labels into class indices, and probabilities back into labels."""
 
-    classes_: Any  # an array or, for several outputs, a list or a matrix of them
+    classes_: Any  # an array or, for several outputs, a list of them
     n_classes_: Any
 
     @property
     def _class_lists(self) -> list[Array]:
-        are_several = isinstance(self.classes_, list) or self.classes_.ndim > 1
-        return list(self.classes_) if are_several else [self.classes_]
+        return self.classes_ if isinstance(self.classes_, list) else [self.classes_]
 
     def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
         if reset:

@@ -14,9 +14,20 @@ from gputrees.model.metrics import d2_pinball
 
 
 class MultiLabelBooster(BoostedClassifier):
-    """With several columns of `y`, each is a label of two classes, and has one raw score."""
+    """With several columns of `y`, each is a label of two classes, and has one raw score.
+
+    `classes_` then numbers the labels, as in scikit-learn's models that give one such matrix.
+    """
+
+    _label_classes: list[Array] | None = None  # of each of several labels
+
+    @property
+    def _class_lists(self) -> list[Array]:
+        return self._label_classes or super()._class_lists
 
     def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
+        if reset:
+            self._label_classes = None
         targets, n_classes = super()._read_targets(y, n_rows, reset)
         if len(n_classes) == 1:
             warn_of_column_vector(y)
@@ -28,12 +39,11 @@ class MultiLabelBooster(BoostedClassifier):
             )
         if reset:
             found = self.classes_
-            pairs = [_two_classes(label, classes) for label, classes in enumerate(found)]
-            # With probabilities in one matrix, `cross_val_predict` needs the classes in one too.
-            are_alike = len({pair.dtype.kind in "biuf" for pair in pairs}) == 1
-            self.classes_ = np.array(pairs, None if are_alike else object)
-            self.n_classes_ = np.full(len(found), 2)
-            always_on = [own[0] != both[0] for own, both in zip(found, self.classes_, strict=True)]
+            self._label_classes = both = [
+                _two_classes(label, classes) for label, classes in enumerate(found)
+            ]
+            self.classes_, self.n_classes_ = np.arange(len(found)), np.full(len(found), 2)
+            always_on = [own[0] != two[0] for own, two in zip(found, both, strict=True)]
             with device_of(targets):
                 targets += to_device_of(np.array(always_on, float), targets)
         return targets, (2,) * len(n_classes)

@@ -234,6 +234,7 @@ _FIELDS = {
     # Boosters
     "objective": _Field("_objective", _write_objective, _read_objective),
     "baseline": _Field("_baseline"),
+    "label_classes": _Field("_label_classes"),
     "needs_offset": _Field("_needs_offset"),
     "score_history": _Field("_history"),
     "seed": _Field("_seed"),

@@ -105,6 +105,14 @@ def test_an_output_with_a_small_unit_does_not_decide_when_to_stop():
     assert rescaled.n_iter_ == model.n_iter_
 
 
+@pytest.mark.parametrize("n_labels", [2, 3])
+def test_scikit_learns_scorers_take_labels(n_labels):
+    y = LABELS[:, :n_labels]
+    model = classifier().fit(X, y)
+    expected = metrics.roc_auc_score(y, model.predict_proba(X))
+    assert metrics.get_scorer("roc_auc")(model, X, y) == pytest.approx(expected)
+
+
 def test_labels_have_metrics():
     model = classifier(eval_metric=["logloss", "auc", "f1_micro"])
     history = model.fit(X, LABELS, eval_set=[(X, LABELS)]).evals_result_["validation_0"]
