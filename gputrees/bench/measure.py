@@ -66,7 +66,7 @@ def isolated(work: Callable[[], Run], timeout: float | None) -> Run:
 
 
 def _send_result(sender: Any, work: Callable[[], Run]) -> None:
-    os.environ[tiers.SETTING] = "always"  # so that a small fit warms up a large one
+    os.environ.setdefault(tiers.SETTING, "always")  # so that a small fit warms up a large one
     try:
         sender.send(work())
     except Exception as error:

@@ -18,27 +18,28 @@ import numpy as np
 
 from gputrees.kernels.jit.cache import KernelFiles, cache_folders
 
-# What the modules in this package take from each of `numba.core`'s.
+# What the modules in this package take from each of Numba's.
 _NEEDED_BY_COMPILERS = {
-    "cgutils": "normalize_ir_text",
-    "codegen": """JITCPUCodegen.set_env JITCPUCodegen._pass_builder
+    "core.cgutils": "normalize_ir_text",
+    "core.codegen": """JITCPUCodegen.set_env JITCPUCodegen._pass_builder
         JITCPUCodegen._function_pass_manager
         JITCPUCodegen._module_pass_manager JITCodeLibrary._finalized JITCodeLibrary.add_ir_module
         JITCodeLibrary._get_module_for_linking JITCodeLibrary._optimize_functions
         JITCodeLibrary._optimize_final_module JITCodeLibrary.enable_object_caching
         JITCodeLibrary._set_compiled_object JITCPUCodegen._customize_tm_options""",
-    "dispatcher": "Dispatcher._compile_for_args Dispatcher.typeof_pyval",
-    "compiler": "Compiler Flags.nrt Flags.forceinline",
-    "compiler_machinery": "LoweringPass PassManager register_pass",
-    "ir": "Arg Assign Expr.call Global",
-    "ir_utils": "build_definitions",
-    "registry": "cpu_target",
-    "targetconfig": "ConfigStack.enter",
-    "typed_passes": """InlineOverloads NativeLowering NoPythonBackend NopythonTypeInference
+    "core.dispatcher": "Dispatcher._compile_for_args Dispatcher.typeof_pyval",
+    "core.compiler": "Compiler Flags.nrt Flags.forceinline",
+    "core.compiler_machinery": "LoweringPass PassManager register_pass",
+    "core.ir": "Arg Assign Expr.call Global",
+    "core.ir_utils": "build_definitions",
+    "core.registry": "cpu_target",
+    "core.targetconfig": "ConfigStack.enter",
+    "core.typed_passes": """InlineOverloads NativeLowering NoPythonBackend NopythonTypeInference
         PreLowerStripPhis._strip_phi_nodes""",
-    "untyped_passes": """FixupArgs GenericRewrites IRProcessing ReconstructSSA
+    "core.untyped_passes": """FixupArgs GenericRewrites IRProcessing ReconstructSSA
         RewriteSemanticConstants TranslateByteCode dead_branch_prune""",
-    "utils": "OPERATORS_TO_BUILTINS",
+    "core.utils": "OPERATORS_TO_BUILTINS",
+    "np.arrayobj": "make_array",
 }
 
 
@@ -83,7 +84,7 @@ def _compiler(name: str) -> dict[str, Any]:
     """The options that choose one of `compilers`, or none if Numba lacks what they build on."""
     loss = "compiling takes longer"
     for module, names in _NEEDED_BY_COMPILERS.items():
-        if _module_with(f"numba.core.{module}", tuple(names.split()), loss) is None:
+        if _module_with(f"numba.{module}", tuple(names.split()), loss) is None:
             return {}
     parameters = inspect.signature(importlib.import_module("numba.core.compiler").Compiler)
     if list(parameters.parameters)[:3] != ["typingctx", "targetctx", "library"]:

@@ -15,12 +15,13 @@ from numba.core.ir_utils import build_definitions
 from numba.core.targetconfig import ConfigStack
 from numba.core.utils import OPERATORS_TO_BUILTINS
 
+from gputrees.kernels.jit.numba_private.arrays import arrays_read_in_place
 from gputrees.kernels.jit.numba_private.libraries import (
     CalleeLibrary,
     KernelLibrary,
     QuickKernelLibrary,
 )
-from gputrees.kernels.jit.numba_private.references import passed_as, reference_to
+from gputrees.kernels.jit.numba_private.references import passed_as, reference_to, size_in_bytes
 
 
 class _SharedFlags(Flags):
@@ -78,10 +79,21 @@ def _prune_branches(state: Any) -> None:
     untyped_passes.dead_branch_prune(state.func_ir, state.args)
 
 
-def _refresh_once(state: Any) -> None:
-    """Take in what typing has defined. Numba would look again after each failed look-up."""
-    state.targetctx.refresh()
-    state.targetctx.refresh = lambda: None  # it is this function's own copy
+def _lower(state: Any) -> None:
+    context = state.targetctx  # this function's own copy
+    context.refresh()  # for what typing has defined; Numba would again at each failed look-up
+    context.refresh, context.get_abi_sizeof = lambda: None, size_in_bytes
+    with arrays_read_in_place():
+        typed_passes.NativeLowering().run_pass(state)
+
+
+def _forget_typing(state: Any) -> None:
+    """Callers need none of the function's IR, and the garbage collector is slow to free it."""
+    state.cr.fndesc.typemap = state.cr.fndesc.calltypes = None
+    state.typemap = state.calltypes = None
+    for block in state.func_ir.blocks.values():
+        block.body.clear()
+    state.func_ir._definitions.clear()
 
 
 def _strip_phis(state: Any) -> None:
@@ -126,9 +138,9 @@ _LOWERING = _one_pass(
     "lowering",
     _strip_phis,
     typed_passes.InlineOverloads().run_pass,
-    _refresh_once,
-    typed_passes.NativeLowering().run_pass,
+    _lower,
     typed_passes.NoPythonBackend().run_pass,
+    _forget_typing,
 )
 
 

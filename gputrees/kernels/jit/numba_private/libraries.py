@@ -13,6 +13,8 @@ from llvmlite import binding as llvm
 from numba.core.cgutils import normalize_ir_text
 from numba.core.codegen import JITCodeLibrary
 
+_LINKED_AT_ONCE = 12
+
 
 class CalleeLibrary(JITCodeLibrary):
     """One function's code, which is never assembled, and the libraries of those that it calls."""
@@ -26,6 +28,9 @@ class CalleeLibrary(JITCodeLibrary):
     def add_ir_module(self, module: Any) -> None:
         self.modules.append(llvm.parse_assembly(normalize_ir_text(str(module))))
         _tidy(self._codegen, self.modules[-1])
+        for function in module.functions:  # without its cycles, the memory is free at once
+            for block in function.blocks:
+                block.instructions.clear()
 
     def finalize(self) -> None:
         self._finalized = True
@@ -111,17 +116,21 @@ def _defined_functions(module: Any) -> list[Any]:
 
 def _link(module: Any, libraries: list[Any]) -> list[Any]:
     """Add `libraries` and all that they call to `module`, each once. Return our callees in it."""
-    reached, names = list(dict.fromkeys(libraries)), []
+    reached, parts = list(dict.fromkeys(libraries)), []
     for library in reached:
         if isinstance(library, CalleeLibrary):
-            callees = dict.fromkeys(library._linking_libraries)
-            reached += [callee for callee in callees if callee not in reached]
-            for part in library.modules:
-                module.link_in(part, preserve=True)
-                defined = _defined_functions(part)
-                names += [each.name for each in defined if each.linkage == llvm.Linkage.external]
+            called = dict.fromkeys(library._linking_libraries)
+            reached += [callee for callee in called if callee not in reached]
+            parts += library.modules
+    # In groups, because the linker reads the whole of its target each time.
+    for start in range(0, len(parts), _LINKED_AT_ONCE):
+        group = parts[start].clone()
+        for part in parts[start + 1 : start + _LINKED_AT_ONCE]:
+            group.link_in(part, preserve=True)
+        module.link_in(group)
     # Numba's own libraries come last: the linker takes from them only what is already called.
     for library in reached:
         if not isinstance(library, CalleeLibrary):
             module.link_in(library._get_module_for_linking(), preserve=True)
-    return [module.get_function(name) for name in names]
+    callees = (function for part in parts for function in _defined_functions(part))
+    return [module.get_function(f.name) for f in callees if f.linkage == llvm.Linkage.external]

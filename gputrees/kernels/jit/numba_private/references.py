@@ -20,6 +20,8 @@ from numba.extending import (
     register_model,
 )
 
+from gputrees.kernels.layout.arrays import ceil_div
+
 _BYTE, _INT64 = ir.IntType(8), ir.IntType(64)
 _ADDRESS = _BYTE.as_pointer()
 _ALIGNMENT = 8
@@ -63,8 +65,14 @@ def _size_of(kind: Any) -> int:
     """In bytes, with each field of a named tuple aligned."""
     if type(kind) is types.NamedTuple:
         return sum(map(_size_of, kind.types))
-    context = cpu_target.target_context
-    return -(-context.get_abi_sizeof(context.get_value_type(kind)) // _ALIGNMENT) * _ALIGNMENT
+    size = size_in_bytes(cpu_target.target_context.get_value_type(kind))
+    return ceil_div(size, _ALIGNMENT) * _ALIGNMENT
+
+
+@functools.cache
+def size_in_bytes(llvm_type: Any) -> int:
+    """Remembered, because llvmlite parses a module to find it."""
+    return cpu_target.target_context.get_abi_sizeof(llvm_type)
 
 
 def _field_address(builder: Any, address: Any, reference: TupleReference, index: int) -> Any:
