@@ -29,11 +29,14 @@ def grid_search(path):
 def startup():
     print_header("A process that fits and predicts", "First, s", "Later, s", "scikit-learn, s")
     for name in ("RandomForestClassifier", "HistGradientBoostingClassifier"):
-        print_row(name, *(f"{own:.2f}" for own in time_startup(name, "cpu").values()))
+        for table in ("array", "frame"):
+            times = time_startup(name, "cpu", on_frame=table == "frame")
+            print_row(f"{name}, {table}", *(f"{own:.2f}" for own in times.values()))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.small", description=__doc__)
-    parser.add_argument("table", type=Path, help="such as titanic.csv")
-    grid_search(parser.parse_args().table)
+    parser.add_argument("table", type=Path, nargs="?", help="to search on, such as titanic.csv")
+    if table := parser.parse_args().table:
+        grid_search(table)
     startup()
