@@ -141,6 +141,7 @@ class TreeView:
         if self.nodes.outputs.are_classes:
             return [printable(str(label)) for label in self.predictions[node]]
         values = np.where(abs(self.predictions[node]) < self._noise, 0.0, self.predictions[node])
+        values += 0.0  # never -0.0
         if not self.adds_scores:
             return [rounded(value, digits) for value in values]
         if not self.model.classes and self.model.forest.n_columns == 1:

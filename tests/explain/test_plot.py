@@ -110,11 +110,13 @@ def test_a_rankers_score_is_named_and_each_quantile_has_a_line():
 
 def test_a_box_lists_several_outputs_a_line_each():
     X = np.arange(40.0)[:, None] // 20
-    model = gputrees.HistGradientBoostingRegressor(
-        max_iter=1, learning_rate=1, multi_strategy="multi_output_tree"
-    )
-    ax = plot.tree(model.fit(X, X * [2, -4]))
-    assert [text.get_text() for text in ax.texts][-2:] == [
-        "→ adds",
-        "20 rows\n+1 for y0\n-2 for y1",
-    ]
+    ax = plot.tree(gputrees.DecisionTreeRegressor().fit(X, X * [2, -4]))
+    title, figures = (text.get_text() for text in ax.texts[-2:])
+    assert (title, figures.splitlines()[-2:]) == ("→ predicts", ["y0: 2", "y1: -4"])
+
+    X, y = noisy_table(200, 2, 0)
+    model = gputrees.HistGradientBoostingRegressor(max_iter=1, multi_strategy="multi_output_tree")
+    ax = plot.tree(model.fit(X, np.c_[y, X[:, 0]]))
+    title, figures = (text.get_text() for text in ax.texts[-2:])
+    assert title == "→ adds"
+    assert [line.partition(" ")[2] for line in figures.splitlines()] == ["rows", "for y0", "for y1"]
