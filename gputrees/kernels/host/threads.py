@@ -131,6 +131,8 @@ class Workers:
 
         A thread gets up to `each` of them, or more if they would be longer than `longest`.
         """
+        if work < _MIN_WORK and 0 < length <= (longest or length):
+            return [function(slice(0, length))]
         n_parts = 1
         if work >= _MIN_WORK and self.count > 1:
             n_parts = self.count * min(ceil_div(work, self.count * _MIN_WORK), each)

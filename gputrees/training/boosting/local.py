@@ -64,6 +64,7 @@ class LocalRounds(Rounds):
         self._grown_on = self._datasets[0].for_growing(backend, params)
         self._builder = backend.start_boosting(boost, self._grown_on, may_update)
         self._sample = _Sample(backend, scores.weights, scores.n_rows)
+        self._quantiles = self._objective.parameters.tolist()
         self._known_leaves: list[RowLeaves] = []  # of the training rows, in trees not yet added
         self._lists_leaves = (
             self._changes_leaves
@@ -212,7 +213,7 @@ class LocalRounds(Rounds):
         if self._objective.kind == HUBER:
             width = float(scores.parameter[column])
             return huber_steps(backend, groups, residuals, sample.all_weights, width)
-        quantile = self._objective.parameters[column]
+        quantile = self._quantiles[column]
         return group_quantiles(backend, groups, residuals, sample.quantile_weights, quantile)
 
 

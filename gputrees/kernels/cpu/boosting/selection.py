@@ -21,10 +21,11 @@ def select_in_groups(
 ) -> Float64Array:
     """As `Backend.select_in_groups`."""
     bounds, out = groups.bounds, np.empty(ranks.shape)
+    sizes = (bounds[1:] - bounds[:-1]).tolist()
 
     def select_some(positions: slice) -> None:
-        first, stop = bounds.searchsorted([positions.start, positions.stop])
-        room = np.diff(bounds[first : stop + 1]).max(initial=0) + WIDTH
+        first, stop = bounds.searchsorted((positions.start, positions.stop)).tolist()
+        room = max(sizes[first:stop], default=0) + WIDTH
         lists = np.empty((3, room)), np.empty((3, room if len(weights) else 0), np.int64)
         _select(
             groups.order,
