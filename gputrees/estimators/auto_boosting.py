@@ -184,18 +184,57 @@ class AutoBoostingClassifier(MultiLabelBooster, _AutoBoosting):
     """Boosted trees for classes, with nothing to tune.
 
     It tries a few sizes of tree and ways to sample on held-out rows. It then fits the best one to
-    four of those `HistGradientBoostingClassifier`s on all the rows, and averages their raw scores.
-    The parameters are that class's.
+    four of those settings to all the rows, and averages their raw scores.
+
+    Parameters
+    ----------
+    class_weight : dict, "balanced" or None, default=None
+        A weight for each class, which multiplies `sample_weight`. "balanced" gives all classes the
+        same total.
+    monotonic_cst : array-like, dict or None, default=None
+        1, -1 or 0 for each column, or a dict of them by name. The prediction may only rise (1) or
+        only fall (-1) with that column; with two classes, the probability of the second. It takes
+        one output, at most two classes, and no unordered categories.
+    interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
+        Groups of columns, by name or position. A path through a tree uses columns of one group
+        only, and the columns in no group form one more. "pairwise" allows any two columns, and
+        "no_interactions" one.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
+        with text or a categorical dtype.
+    verbose : int, default=0
+        Above 0, `fit` shows its progress.
+    random_state : int, RandomState or None, default=None
+        The seed. The same integer gives the same model on every device.
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    device : str or list of str, default="auto"
+        "cpu", "cuda", "cuda:1", or a list of GPUs. "auto" uses a GPU if there is one and the work
+        is large enough to gain from it.
 
     Attributes
     ----------
+    classes_ : ndarray
+        The labels, in the order of `predict_proba`'s columns. A tree or a forest with several
+        outputs has a list of such arrays.
+    n_classes_ : int
+        The number of classes, or an array of each output's.
     chosen_params_ : list of dict
         The parameters of each `HistGradientBoosting*` that is averaged, with the best first.
     trials_ : list of dict
-        What was tried, with the best first: its parameters, and its mean `loss` on the held-out
-        rows. A table of under 50 rows gets fixed settings, and no trials.
+        What was tried, with the best first: its parameters, and its mean `loss` on held-out rows. A
+        table of under 50 rows gets fixed settings, and no trials.
     n_iter_ : int
-        The rounds of all those boosters together.
+        The rounds of all the averaged boosters together.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
 
     Examples
     --------
@@ -227,8 +266,58 @@ class AutoBoostingClassifier(MultiLabelBooster, _AutoBoosting):
 class AutoBoostingRegressor(MultiOutputBooster, _AutoBoosting):
     """Boosted trees for numbers, with nothing to tune.
 
-    It works as `AutoBoostingClassifier` does, and has the same attributes. The parameters are those
-    of `HistGradientBoostingRegressor`, but `loss` cannot be a function.
+    It tries a few sizes of tree and ways to sample on held-out rows. It then fits the best one to
+    four of those settings to all the rows, and averages their raw scores.
+
+    Parameters
+    ----------
+    loss : str, default="squared_error"
+        What boosting minimizes: any `loss` of `HistGradientBoostingRegressor` but a function.
+    quantile : float, list of floats or None, default=None
+        The quantile that loss="quantile" predicts. A rising list gives a column for each, and they
+        never cross. With loss="huber", the fraction of the errors that are squared; None is 0.9.
+    power : float, default=1.5
+        For loss="tweedie": the variance of y is taken to grow as this power of its mean. 1 is the
+        Poisson loss, and 2 the gamma loss.
+    monotonic_cst : array-like, dict or None, default=None
+        1, -1 or 0 for each column, or a dict of them by name. The prediction may only rise (1) or
+        only fall (-1) with that column; with two classes, the probability of the second. It takes
+        one output, at most two classes, and no unordered categories.
+    interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
+        Groups of columns, by name or position. A path through a tree uses columns of one group
+        only, and the columns in no group form one more. "pairwise" allows any two columns, and
+        "no_interactions" one.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
+        with text or a categorical dtype.
+    verbose : int, default=0
+        Above 0, `fit` shows its progress.
+    random_state : int, RandomState or None, default=None
+        The seed. The same integer gives the same model on every device.
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    device : str or list of str, default="auto"
+        "cpu", "cuda", "cuda:1", or a list of GPUs. "auto" uses a GPU if there is one and the work
+        is large enough to gain from it.
+
+    Attributes
+    ----------
+    chosen_params_ : list of dict
+        The parameters of each `HistGradientBoosting*` that is averaged, with the best first.
+    trials_ : list of dict
+        What was tried, with the best first: its parameters, and its mean `loss` on held-out rows. A
+        table of under 50 rows gets fixed settings, and no trials.
+    n_iter_ : int
+        The rounds of all the averaged boosters together.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
     """
 
     _parameter_constraints = AUTO_REGRESSOR_CONSTRAINTS

@@ -163,7 +163,102 @@ class _ClassicBoosting(BaseBoosting, BoosterCallbacks):
 
 
 class GradientBoostingClassifier(SingleOutput, BoostedClassifier, _ClassicBoosting):
-    """Friedman's boosting for classes. The parameters are scikit-learn's, with five added."""
+    """Friedman's original gradient boosting, for classes.
+
+    It is here for scripts that use scikit-learn's. `HistGradientBoostingClassifier` has more
+    features.
+
+    Parameters
+    ----------
+    loss : "log_loss", "exponential" or callable, default="log_loss"
+        What boosting minimizes. "exponential" is AdaBoost's, for two classes. A function or a
+        `CustomLoss` gives gradients of your own.
+    learning_rate : float, default=0.1
+        Each tree's values are multiplied by this. A lower rate needs more rounds, and usually ends
+        better.
+    n_estimators : int, default=100
+        The most boosting rounds.
+    subsample : float, default=1.0
+        The chance that each row is used in a round.
+    criterion : "friedman_mse" or "squared_error", default="friedman_mse"
+        Both choose the same splits. It is here for scikit-learn's scripts.
+    min_samples_split : int or float, default=2
+        The fewest rows in a node that is split: a number, or a fraction of the table.
+    min_samples_leaf : int or float, default=1
+        The fewest rows in a leaf: a number, or a fraction of the table. A row that was drawn twice
+        counts once.
+    min_weight_fraction_leaf : float, default=0.0
+        The least fraction of a tree's total weight in a leaf.
+    max_depth : int or None, default=3
+        The most splits between the root and a leaf. None sets no limit.
+    min_impurity_decrease : float, default=0.0
+        The least that a split must lower the impurity, multiplied by the node's fraction of the
+        tree's weight.
+    init : estimator, "zero" or None, default=None
+        An estimator whose predictions the trees start from. None starts from the best constant.
+    random_state : int, RandomState or None, default=None
+        The seed. The same integer gives the same model on every device.
+    max_features : int, float, "sqrt", "log2" or None, default=None
+        How many columns each node draws and tries: a number, a fraction, or a function of the
+        number of columns. None tries them all.
+    verbose : int, default=0
+        Above 0, `fit` shows a progress bar.
+    max_leaf_nodes : int or None, default=None
+        The most leaves in a tree, which then makes its best splits first. None sets no limit.
+    warm_start : bool, default=False
+        Whether `fit` keeps the fitted rounds and adds more. The loss, the columns and the classes
+        must stay the same, and a new category counts as missing.
+    validation_fraction : float, default=0.1
+        The fraction of the rows that early stopping holds out.
+    n_iter_no_change : int or None, default=None
+        Hold out some rows, and stop after this many rounds without an improvement on them. None
+        grows every round.
+    tol : float, default=0.0001
+        The least improvement in the score that early stopping counts.
+    keep_best : bool, default=True
+        Whether a model that used early stopping goes back to its best round. False keeps every
+        round, as scikit-learn does.
+    ccp_alpha : float, default=0.0
+        Prune each subtree that lowers the impurity by no more than this for each leaf that it adds.
+    max_bins : int or "auto", default="auto"
+        A column of numbers is cut into at most this many ranges, and splits fall between them. From
+        2 to 65,535; "auto" chooses for each column.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
+        with text or a categorical dtype.
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    device : str or list of str, default="auto"
+        "cpu", "cuda", "cuda:1", or a list of GPUs. "auto" uses a GPU if there is one and the work
+        is large enough to gain from it.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in the order of `predict_proba`'s columns. A tree or a forest with several
+        outputs has a list of such arrays.
+    n_classes_ : int
+        The number of classes, or an array of each output's.
+    n_estimators_ : int
+        How many rounds the model has.
+    best_iteration_ : int or None
+        How many rounds gave the best validation score. None without early stopping.
+    train_score_, validation_score_ : ndarray
+        The loss after each round. The second is empty without early stopping.
+    n_trees_per_iteration_ : int
+        How many trees a round has.
+    is_target_encoded_ : ndarray of bool
+        The columns of many categories that were also split by their categories' mean targets.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
+    """
 
     _parameter_constraints = CLASSIC_CONSTRAINTS | BOOSTED_CLASSIFIER_CONSTRAINTS
     class_weight = None
@@ -201,7 +296,106 @@ class GradientBoostingClassifier(SingleOutput, BoostedClassifier, _ClassicBoosti
 
 
 class GradientBoostingRegressor(SingleOutput, BoostedRegressor, _ClassicBoosting):
-    """Friedman's boosting for numbers. The parameters are scikit-learn's, with six added."""
+    """Friedman's original gradient boosting, for numbers.
+
+    It is here for scripts that use scikit-learn's. `HistGradientBoostingRegressor` has more
+    features.
+
+    Parameters
+    ----------
+    loss : str or callable, default="squared_error"
+        What boosting minimizes: "squared_error" for the mean, "absolute_error" for the median,
+        "quantile", "huber" for a mean that resists outliers, "poisson" for counts, "gamma" for
+        positive amounts, or "tweedie" for amounts that are often 0. A function or a `CustomLoss`
+        gives gradients of your own.
+    alpha : float, default=0.9
+        The quantile that loss="quantile" predicts. With loss="huber", the fraction of the errors
+        that are squared.
+    power : float, default=1.5
+        For loss="tweedie": the variance of y is taken to grow as this power of its mean. 1 is the
+        Poisson loss, and 2 the gamma loss.
+    learning_rate : float, default=0.1
+        Each tree's values are multiplied by this. A lower rate needs more rounds, and usually ends
+        better.
+    n_estimators : int, default=100
+        The most boosting rounds.
+    subsample : float, default=1.0
+        The chance that each row is used in a round.
+    criterion : "friedman_mse" or "squared_error", default="friedman_mse"
+        Both choose the same splits. It is here for scikit-learn's scripts.
+    min_samples_split : int or float, default=2
+        The fewest rows in a node that is split: a number, or a fraction of the table.
+    min_samples_leaf : int or float, default=1
+        The fewest rows in a leaf: a number, or a fraction of the table. A row that was drawn twice
+        counts once.
+    min_weight_fraction_leaf : float, default=0.0
+        The least fraction of a tree's total weight in a leaf.
+    max_depth : int or None, default=3
+        The most splits between the root and a leaf. None sets no limit.
+    min_impurity_decrease : float, default=0.0
+        The least that a split must lower the impurity, multiplied by the node's fraction of the
+        tree's weight.
+    init : estimator, "zero" or None, default=None
+        An estimator whose predictions the trees start from. None starts from the best constant.
+    random_state : int, RandomState or None, default=None
+        The seed. The same integer gives the same model on every device.
+    max_features : int, float, "sqrt", "log2" or None, default=None
+        How many columns each node draws and tries: a number, a fraction, or a function of the
+        number of columns. None tries them all.
+    verbose : int, default=0
+        Above 0, `fit` shows a progress bar.
+    max_leaf_nodes : int or None, default=None
+        The most leaves in a tree, which then makes its best splits first. None sets no limit.
+    warm_start : bool, default=False
+        Whether `fit` keeps the fitted rounds and adds more. The loss, the columns and the classes
+        must stay the same, and a new category counts as missing.
+    validation_fraction : float, default=0.1
+        The fraction of the rows that early stopping holds out.
+    n_iter_no_change : int or None, default=None
+        Hold out some rows, and stop after this many rounds without an improvement on them. None
+        grows every round.
+    tol : float, default=0.0001
+        The least improvement that early stopping counts, as a fraction of the loss, so that the
+        unit of y does not matter.
+    keep_best : bool, default=True
+        Whether a model that used early stopping goes back to its best round. False keeps every
+        round, as scikit-learn does.
+    ccp_alpha : float, default=0.0
+        Prune each subtree that lowers the impurity by no more than this for each leaf that it adds.
+    max_bins : int or "auto", default="auto"
+        A column of numbers is cut into at most this many ranges, and splits fall between them. From
+        2 to 65,535; "auto" chooses for each column.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
+        with text or a categorical dtype.
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    device : str or list of str, default="auto"
+        "cpu", "cuda", "cuda:1", or a list of GPUs. "auto" uses a GPU if there is one and the work
+        is large enough to gain from it.
+
+    Attributes
+    ----------
+    n_estimators_ : int
+        How many rounds the model has.
+    best_iteration_ : int or None
+        How many rounds gave the best validation score. None without early stopping.
+    train_score_, validation_score_ : ndarray
+        The loss after each round. The second is empty without early stopping.
+    n_trees_per_iteration_ : int
+        How many trees a round has.
+    is_target_encoded_ : ndarray of bool
+        The columns of many categories that were also split by their categories' mean targets.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
+    """
 
     _parameter_constraints = CLASSIC_CONSTRAINTS | BOOSTED_REGRESSOR_CONSTRAINTS
 

@@ -1,265 +1,141 @@
-"""Second-order gradient boosting, with scikit-learn's parameters and XGBoost's controls."""
+"""The boosted classifier and regressor that work as XGBoost and LightGBM do."""
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
-
-from gputrees.backend.selection import DeviceRequest
-from gputrees.data.arrays import to_host
-from gputrees.data.binning import BYTE_BINS
 from gputrees.data.dataset import Dataset
-from gputrees.estimators.base_boosting import (
-    subset,
-)
-from gputrees.estimators.callbacks import BoosterCallbacks
-from gputrees.estimators.eval_sets import (
-    TRAINING,
-    VALIDATION,
-    Rows,
-    ValidatedBoosting,
-    named_sets,
-    validation_rows,
-)
-from gputrees.estimators.metrics import eval_metrics, scoring_metric
-from gputrees.estimators.multi_strategy import with_strategy
+from gputrees.estimators.base_hist_boosting import BaseHistBoosting
 from gputrees.estimators.parameters import (
     BOOSTED_CLASSIFIER_CONSTRAINTS,
     BOOSTED_REGRESSOR_CONSTRAINTS,
     HIST_CONSTRAINTS,
-    growth_limit,
-    monotonic_directions,
 )
 from gputrees.estimators.several_outputs import (
     MultiLabelBooster,
     MultiOutputBooster,
     read_quantiles,
 )
-from gputrees.kernels.layout.arrays import BoolArray
-from gputrees.training.boosting.early_stopping import hold_out
-from gputrees.training.boosting.evaluation import LOSS
-from gputrees.training.boosting.loop import History, Listener, LoopParams
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams
-
-_ROWS_WORTH_STOPPING_EARLY = 10_000
-_MOST_GROUP_FLAGS = 2**30
 
 
-class _HistBoosting(ValidatedBoosting, BoosterCallbacks):
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        offset: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-        offset_val: Any = None,
-        eval_set: Any = None,
-    ) -> Self:
-        """Boost the trees. If this fails or is interrupted, the estimator stays as it was.
+class HistGradientBoostingClassifier(MultiLabelBooster, BaseHistBoosting):
+    """Predicts a class with trees that each correct those before, as XGBoost and LightGBM do.
 
-        Parameters
-        ----------
-        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            A classifier's several outputs are labels of two classes each, such as 0 and 1.
-        sample_weight : array-like of shape (n_samples,), default=None
-        offset : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
-            A known part of each row's raw score, such as the logarithm of its exposure, or another
-            model's log-odds. The model learns the rest, and then needs an offset to predict.
-        X_val, y_val, sample_weight_val, offset_val : default=None
-            Rows to stop early on, in place of `validation_fraction` of `X`. `class_weight` weighs
-            them too, unless there is a `sample_weight_val` but no `sample_weight`.
-        eval_set : list or dict of tuples, default=None
-            Further rows to measure after each round, for `evals_result_`. Each set is `(X, y)`,
-            `(X, y, sample_weight)`, or a dict of such arguments, which may include `offset`. The
-            sets of a list are named "validation_0", "validation_1" and so on. With
-            `early_stopping=True` and no `X_val`, the last one decides when to stop.
-        """
-        training = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
-        validation = dict(zip(training, (X_val, y_val, sample_weight_val, offset_val), strict=True))
-        return self._fit_rows(training, validation, eval_set)
+    Parameters
+    ----------
+    loss : "log_loss", "exponential" or callable, default="log_loss"
+        What boosting minimizes. "exponential" is AdaBoost's, for two classes. A function or a
+        `CustomLoss` gives gradients of your own.
+    learning_rate : float, list or callable, default=0.1
+        Each tree's values are multiplied by this. A lower rate needs more rounds, and usually ends
+        better. A list gives each round's rate, as does a function of the round's number, from 0.
+    max_iter : int, default=100
+        The most boosting rounds.
+    max_leaf_nodes : int or None, default=31
+        The most leaves in a tree, which then makes its best splits first. None sets no limit.
+    max_depth : int or None, default=None
+        The most splits between the root and a leaf. None sets no limit.
+    min_samples_leaf : int, default=20
+        The fewest rows in a leaf.
+    l2_regularization : float, default=0.0
+        A penalty on the squares of the leaves' values, which shrinks those of small leaves.
+    max_features : float, default=1.0
+        The fraction of a tree's columns that each node draws and tries.
+    max_bins : int or "auto", default=255
+        A column of numbers is cut into at most this many ranges, and splits fall between them. From
+        2 to 65,535; "auto" chooses for each column.
+    monotonic_cst : array-like, dict or None, default=None
+        1, -1 or 0 for each column, or a dict of them by name. The prediction may only rise (1) or
+        only fall (-1) with that column; with two classes, the probability of the second. It takes
+        one output, at most two classes, and no unordered categories.
+    interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
+        Groups of columns, by name or position. A path through a tree uses columns of one group
+        only, and the columns in no group form one more. "pairwise" allows any two columns, and
+        "no_interactions" one.
+    warm_start : bool, default=False
+        Whether `fit` keeps the fitted rounds and adds more. The loss, the columns and the classes
+        must stay the same, and a new category counts as missing.
+    early_stopping : bool or "auto", default="auto"
+        Whether to stop once the validation score no longer improves. "auto" does if `fit` gets
+        `X_val`, or more than 10,000 rows.
+    scoring : str, callable or None, default="loss"
+        What early stopping watches: "loss", or a scikit-learn scorer or its name. None is the
+        estimator's `score`.
+    eval_metric : str, callable, list, dict or None, default=None
+        Further metrics to record in `evals_result_` after each round. They do not decide when to
+        stop. A dict gives them names.
+    validation_fraction : int, float or None, default=0.1
+        How many rows early stopping holds out when there is no `X_val`: a number, or a fraction.
+        None watches the training rows.
+    n_iter_no_change : int, default=10
+        Early stopping ends the fit after this many rounds without an improvement.
+    tol : float, default=1e-07
+        The least improvement in the score that early stopping counts.
+    keep_best : bool, default=True
+        Whether a model that used early stopping goes back to its best round. False keeps every
+        round, as scikit-learn does.
+    verbose : int, default=0
+        Above 0, `fit` shows a progress bar.
+    random_state : int, RandomState or None, default=None
+        The seed. The same integer gives the same model on every device.
+    class_weight : dict, "balanced" or None, default=None
+        A weight for each class, which multiplies `sample_weight`. "balanced" gives all classes the
+        same total.
+    l1_regularization : float, default=0.0
+        A penalty on the absolute values of the leaves, which sets weak ones to 0.
+    min_split_gain : float, default=0.0
+        The least gain for which a node is split.
+    min_child_weight : float, default=0.001
+        The least sum of hessians in a leaf. For squared error, that is its total weight.
+    subsample : float, default=1.0
+        The chance that each row is used in a round.
+    colsample_bytree : float, default=1.0
+        The fraction of the columns that each tree draws.
+    split_randomness : float, default=0.0
+        Above 0, thresholds vary more from tree to tree, which smooths the predictions and can help
+        on small or noisy tables. 40 is a strong setting, and 1,000 the most.
+    multi_strategy : "auto", "one_output_per_tree" or "multi_output_tree", default="auto"
+        With several classes, labels, outputs or quantiles: whether a round grows a tree for each,
+        or a few trees that they share. "auto" shares trees among 32 or more classes if a short
+        trial favors that.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
+        with text or a categorical dtype.
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    device : str or list of str, default="auto"
+        "cpu", "cuda", "cuda:1", or a list of GPUs. "auto" uses a GPU if there is one and the work
+        is large enough to gain from it.
 
-    def _fit_rows(self, training: Rows, validation: Rows, eval_set: Any) -> Self:
-        """`validation` has the arguments that end in "_val", without that ending."""
-        given, has_validation = named_sets(eval_set), validation_rows(validation) is not None
-        if has_validation and self.early_stopping is False:
-            raise ValueError(
-                "X_val and y_val are passed to fit while at the same time early_stopping is False. "
-                "To watch rows without stopping, pass them in eval_set."
-            )
-        if TRAINING in given or (has_validation and VALIDATION in given):
-            raise ValueError(f"The names {TRAINING!r} and {VALIDATION!r} are those of X and X_val.")
-        if has_validation:
-            given[VALIDATION] = validation
-        is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
-
-        def fit(model: Self, listeners: list[Listener]) -> None:
-            datasets = model._read_datasets(training, given, has_validation, is_warm)
-            params = model._loop_params(datasets)._replace(listeners=listeners)
-            model._boost(list(datasets.values()), None, params, is_warm)
-
-        metadata = {f"{name}_val": part for name, part in validation.items()}
-        return self._fit_with_callbacks(fit, is_warm, self.max_iter, **training, **metadata)
-
-    def _read_datasets(
-        self, training: Rows, given: dict[str, Rows], has_validation: bool, is_warm: bool
-    ) -> dict[str, Dataset]:
-        """By name. The training rows come first, and any that decide when to stop come last."""
-        data = self._start_fit(**training, is_warm=is_warm)
-        # The rows of a query give one measurement between them.
-        size = len(data.targets) if data.queries is None else data.queries.max() + 1
-        is_large = size > _ROWS_WORTH_STOPPING_EARLY
-        self.do_early_stopping_ = self._stops_early(has_validation, is_large and not given)
-        if self.do_early_stopping_ and not given and self.validation_fraction is not None:
-            kept, held = hold_out(data, self.validation_fraction, self._seed)
-            return {TRAINING: subset(data, kept), VALIDATION: subset(data, held)}
-        watched = {name: self._read_watched(data, training, rows) for name, rows in given.items()}
-        return {TRAINING: data} | watched
-
-    def _loop_params(self, datasets: dict[str, Dataset]) -> LoopParams:
-        params = LoopParams(self.max_iter, verbose=bool(self.verbose))
-        metrics = eval_metrics(self.eval_metric, self)
-        if not (self.do_early_stopping_ or metrics or len(datasets) > 1):
-            return params
-        first = scoring_metric(self.scoring, self)
-        if any(metric.name == first.name == "score" for metric in metrics):
-            raise ValueError("'score' is the name of the function in `scoring`. Choose another.")
-        metrics = [first, *(metric for metric in metrics if metric.name != first.name)]
-        if callable(self.loss):
-            metrics = [metric for metric in metrics if metric is not LOSS]
-        if not metrics:
-            raise ValueError("A loss function gives no loss to watch. Set `eval_metric`.")
-        params = params._replace(evaluation=self._evaluation(datasets, metrics))
-        if not self.do_early_stopping_:
-            return params
-        stopping = self._stopping_params(self.tol, has_scorer=first is not LOSS)
-        return params._replace(records_scores=True, stopping=stopping)
-
-    def _with_strategy(
-        self, inputs: BoostingInputs, request: DeviceRequest, n_rounds: int
-    ) -> BoostingInputs:
-        inputs = with_strategy(self.multi_strategy, inputs, request, n_rounds)
-        self._objective = inputs.params.objective
-        self.n_trees_per_iteration_ = self._objective.n_trees
-        return inputs
-
-    def _keep_history(self, history: History) -> None:
-        super()._keep_history(history)
-        self.train_score_, self.validation_score_ = map(np.array, history.scores)
-        self.evals_result_, self.n_iter_ = history.metrics, self._n_rounds
-
-    def _stops_early(self, has_validation: bool, is_worth_holding_out: bool) -> bool:
-        has_no_measure = callable(self.loss) and self.scoring == "loss"
-        stops = self.early_stopping
-        if stops == "auto":
-            stops = has_validation or (is_worth_holding_out and not has_no_measure)
-        if stops and has_no_measure:
-            raise ValueError("A loss function gives no loss to stop early on. Set `scoring`.")
-        return bool(stops)
-
-    def _boosting_params(self, data: Dataset) -> BoostingParams:
-        n_features, unit = data.values.shape[1], 1.0
-        if data.weights is not None:  # tiny weights must not stop every split
-            weights = to_host(data.weights)
-            unit = min(float(weights[weights > 0].mean()), 1.0)
-        if self.loss in ("poisson", "tweedie"):  # nor tiny rates, whose powers are the hessians
-            power = self.power if self.loss == "tweedie" else 1
-            unit *= min(float(to_host(data.targets).mean(axis=0).min()), 1.0) ** (2 - power)
-        tree_features = math.ceil(self.colsample_bytree * n_features)
-        one_output = data._replace(n_classes=data.n_classes[:1])  # as each tree has
-        schedule = _schedule(self.learning_rate, self.max_iter)
-        return BoostingParams(
-            seed=self._seed,
-            objective=self._objective,
-            learning_rate=1.0 if schedule else float(self.learning_rate),
-            schedule=schedule,
-            max_bins=BYTE_BINS if self.max_bins == "auto" else int(self.max_bins),
-            max_depth=growth_limit(self.max_depth),
-            max_leaves=growth_limit(self.max_leaf_nodes, if_none=0),
-            min_samples_split=2,
-            min_samples_leaf=growth_limit(self.min_samples_leaf),
-            min_hessian=self.min_child_weight * unit,
-            min_gain=float(self.min_split_gain),
-            subsample=float(self.subsample),
-            tree_features=tree_features,
-            node_features=math.ceil(self.max_features * tree_features),
-            split_randomness=float(self.split_randomness),
-            l1=float(self.l1_regularization),
-            l2=float(self.l2_regularization),
-            monotonic_cst=monotonic_directions(self.monotonic_cst, one_output, self._names),
-            interaction_groups=_interacting_groups(self.interaction_cst, n_features, self._names),
-        )
-
-
-def _schedule(learning_rate: Any, n_rounds: int) -> Callable[[int], float] | None:
-    """Each round's rate, from a function or a list. None if it is one number."""
-    if isinstance(learning_rate, Real):
-        return None
-    if not callable(learning_rate) and len(learning_rate) < n_rounds:
-        raise ValueError(f"learning_rate has {len(learning_rate)} rates, for {n_rounds} rounds.")
-    look_up = learning_rate if callable(learning_rate) else list(learning_rate).__getitem__
-
-    def rate_of(round_: int) -> float:
-        rate = look_up(round_)
-        if not (isinstance(rate, Real) and 0 <= float(rate) < math.inf):
-            raise ValueError(f"learning_rate gives {rate!r} for round {round_}, which is no rate.")
-        return float(rate)
-
-    return rate_of
-
-
-def _interacting_groups(
-    constraints: Any, n_features: int, names: list[Any] | None
-) -> BoolArray | None:
-    """[group, feature]. The features that no group names form one more."""
-    if constraints is None or (constraints == "pairwise" and n_features < 3):
-        return None
-    if isinstance(constraints, str):
-        size = 2 if constraints == "pairwise" else 1
-        if math.comb(n_features, size) * n_features > _MOST_GROUP_FLAGS:
-            raise ValueError(
-                f"interaction_cst={constraints!r} passes the limit of 2**30 groups x columns."
-            )
-        constraints = itertools.combinations(range(n_features), size)
-    try:
-        interaction_groups = [_positions(group, names) for group in constraints]
-    except TypeError:
-        raise ValueError(
-            f"Interaction constraints must be a sequence of tuples or lists, got: {constraints!r}."
-        ) from None
-    members = np.zeros((len(interaction_groups) + 1, n_features), bool)
-    for is_member, group in zip(members, interaction_groups, strict=False):
-        if not all(isinstance(index, Integral) and 0 <= int(index) < n_features for index in group):
-            raise ValueError(
-                "Interaction constraints must consist of integer indices in "
-                f"[0, n_features - 1] = [0, {n_features - 1}], specifying the position of "
-                f"features, got: {group!r}."
-            )
-        is_member[group] = True
-    members[-1] = ~members.any(axis=0)
-    return members
-
-
-def _positions(group: Any, names: list[Any] | None) -> list[Any]:
-    """A group of `interaction_cst`, with positions in place of any names of columns."""
-    if isinstance(group, str):
-        raise TypeError("a name is not a group")
-    members = list(group)
-    if unknown := [name for name in members if isinstance(name, str) and name not in (names or ())]:
-        raise ValueError(f"interaction_cst names {unknown}, but X has no such columns.")
-    return [(names or []).index(item) if isinstance(item, str) else item for item in members]
-
-
-class HistGradientBoostingClassifier(MultiLabelBooster, _HistBoosting):
-    """Boosted trees for log loss, exponential loss or a custom loss.
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in the order of `predict_proba`'s columns. A tree or a forest with several
+        outputs has a list of such arrays.
+    n_classes_ : int
+        The number of classes, or an array of each output's.
+    n_iter_ : int
+        How many rounds the model has.
+    best_iteration_ : int or None
+        How many rounds gave the best validation score. None without early stopping.
+    train_score_, validation_score_ : ndarray
+        Under early stopping, the score before the first round and after each. Higher is better, so
+        a loss is negated.
+    n_trees_per_iteration_ : int
+        How many trees a round has.
+    evals_result_ : dict
+        Each metric after each round, as `evals_result_[set][metric]`.
+    is_target_encoded_ : ndarray of bool
+        The columns of many categories that were also split by their categories' mean targets.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
 
     Examples
     --------
@@ -310,8 +186,126 @@ class HistGradientBoostingClassifier(MultiLabelBooster, _HistBoosting):
         self._store(locals())
 
 
-class HistGradientBoostingRegressor(MultiOutputBooster, _HistBoosting):
-    """Boosted trees for a mean, a median, a quantile or a custom loss."""
+class HistGradientBoostingRegressor(MultiOutputBooster, BaseHistBoosting):
+    """Predicts a number with trees that each correct those before, as XGBoost and LightGBM do.
+
+    Parameters
+    ----------
+    loss : str or callable, default="squared_error"
+        What boosting minimizes: "squared_error" for the mean, "absolute_error" for the median,
+        "quantile", "huber" for a mean that resists outliers, "poisson" for counts, "gamma" for
+        positive amounts, or "tweedie" for amounts that are often 0. A function or a `CustomLoss`
+        gives gradients of your own.
+    quantile : float, list of floats or None, default=None
+        The quantile that loss="quantile" predicts. A rising list gives a column for each, and they
+        never cross. With loss="huber", the fraction of the errors that are squared; None is 0.9.
+    power : float, default=1.5
+        For loss="tweedie": the variance of y is taken to grow as this power of its mean. 1 is the
+        Poisson loss, and 2 the gamma loss.
+    learning_rate : float, list or callable, default=0.1
+        Each tree's values are multiplied by this. A lower rate needs more rounds, and usually ends
+        better. A list gives each round's rate, as does a function of the round's number, from 0.
+    max_iter : int, default=100
+        The most boosting rounds.
+    max_leaf_nodes : int or None, default=31
+        The most leaves in a tree, which then makes its best splits first. None sets no limit.
+    max_depth : int or None, default=None
+        The most splits between the root and a leaf. None sets no limit.
+    min_samples_leaf : int, default=20
+        The fewest rows in a leaf.
+    l2_regularization : float, default=0.0
+        A penalty on the squares of the leaves' values, which shrinks those of small leaves.
+    max_features : float, default=1.0
+        The fraction of a tree's columns that each node draws and tries.
+    max_bins : int or "auto", default=255
+        A column of numbers is cut into at most this many ranges, and splits fall between them. From
+        2 to 65,535; "auto" chooses for each column.
+    monotonic_cst : array-like, dict or None, default=None
+        1, -1 or 0 for each column, or a dict of them by name. The prediction may only rise (1) or
+        only fall (-1) with that column; with two classes, the probability of the second. It takes
+        one output, at most two classes, and no unordered categories.
+    interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
+        Groups of columns, by name or position. A path through a tree uses columns of one group
+        only, and the columns in no group form one more. "pairwise" allows any two columns, and
+        "no_interactions" one.
+    warm_start : bool, default=False
+        Whether `fit` keeps the fitted rounds and adds more. The loss, the columns and the classes
+        must stay the same, and a new category counts as missing.
+    early_stopping : bool or "auto", default="auto"
+        Whether to stop once the validation score no longer improves. "auto" does if `fit` gets
+        `X_val`, or more than 10,000 rows.
+    scoring : str, callable or None, default="loss"
+        What early stopping watches: "loss", or a scikit-learn scorer or its name. None is the
+        estimator's `score`.
+    eval_metric : str, callable, list, dict or None, default=None
+        Further metrics to record in `evals_result_` after each round. They do not decide when to
+        stop. A dict gives them names.
+    validation_fraction : int, float or None, default=0.1
+        How many rows early stopping holds out when there is no `X_val`: a number, or a fraction.
+        None watches the training rows.
+    n_iter_no_change : int, default=10
+        Early stopping ends the fit after this many rounds without an improvement.
+    tol : float, default=1e-07
+        The least improvement that early stopping counts, as a fraction of the loss, so that the
+        unit of y does not matter.
+    keep_best : bool, default=True
+        Whether a model that used early stopping goes back to its best round. False keeps every
+        round, as scikit-learn does.
+    verbose : int, default=0
+        Above 0, `fit` shows a progress bar.
+    random_state : int, RandomState or None, default=None
+        The seed. The same integer gives the same model on every device.
+    l1_regularization : float, default=0.0
+        A penalty on the absolute values of the leaves, which sets weak ones to 0.
+    min_split_gain : float, default=0.0
+        The least gain for which a node is split.
+    min_child_weight : float, default=0.001
+        The least sum of hessians in a leaf. For squared error, that is its total weight.
+    subsample : float, default=1.0
+        The chance that each row is used in a round.
+    colsample_bytree : float, default=1.0
+        The fraction of the columns that each tree draws.
+    split_randomness : float, default=0.0
+        Above 0, thresholds vary more from tree to tree, which smooths the predictions and can help
+        on small or noisy tables. 40 is a strong setting, and 1,000 the most.
+    multi_strategy : "auto", "one_output_per_tree" or "multi_output_tree", default="auto"
+        With several classes, labels, outputs or quantiles: whether a round grows a tree for each,
+        or a few trees that they share. "auto" shares trees among 32 or more classes if a short
+        trial favors that.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
+        with text or a categorical dtype.
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    device : str or list of str, default="auto"
+        "cpu", "cuda", "cuda:1", or a list of GPUs. "auto" uses a GPU if there is one and the work
+        is large enough to gain from it.
+
+    Attributes
+    ----------
+    n_iter_ : int
+        How many rounds the model has.
+    best_iteration_ : int or None
+        How many rounds gave the best validation score. None without early stopping.
+    train_score_, validation_score_ : ndarray
+        Under early stopping, the score before the first round and after each. Higher is better, so
+        a loss is negated.
+    n_trees_per_iteration_ : int
+        How many trees a round has.
+    evals_result_ : dict
+        Each metric after each round, as `evals_result_[set][metric]`.
+    is_target_encoded_ : ndarray of bool
+        The columns of many categories that were also split by their categories' mean targets.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_outputs_ : int
+        The number of columns of `y`.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
+    """
 
     _parameter_constraints = HIST_CONSTRAINTS | BOOSTED_REGRESSOR_CONSTRAINTS
 

@@ -72,8 +72,8 @@ class ID3Classifier(_MultiwayTree):
     Attributes
     ----------
     classes_ : ndarray
-        The labels, in the order of `predict_proba`'s columns. Several outputs have a list of such
-        arrays.
+        The labels, in the order of `predict_proba`'s columns. A tree or a forest with several
+        outputs has a list of such arrays.
     n_classes_ : int
         The number of classes, or an array of each output's.
     is_categorical_ : ndarray of bool or None
@@ -150,8 +150,8 @@ class C45Classifier(_MultiwayTree):
     Attributes
     ----------
     classes_ : ndarray
-        The labels, in the order of `predict_proba`'s columns. Several outputs have a list of such
-        arrays.
+        The labels, in the order of `predict_proba`'s columns. A tree or a forest with several
+        outputs has a list of such arrays.
     n_classes_ : int
         The number of classes, or an array of each output's.
     is_categorical_ : ndarray of bool or None

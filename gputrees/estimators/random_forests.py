@@ -80,8 +80,8 @@ class RandomForestClassifier(ForestClassifier):
     Attributes
     ----------
     classes_ : ndarray
-        The labels, in the order of `predict_proba`'s columns. Several outputs have a list of such
-        arrays.
+        The labels, in the order of `predict_proba`'s columns. A tree or a forest with several
+        outputs has a list of such arrays.
     n_classes_ : int
         The number of classes, or an array of each output's.
     oob_score_ : float

@@ -7,7 +7,7 @@ from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
 from gputrees.data.queries import Judgments, read_queries
 from gputrees.data.targets import read_targets, read_weights
-from gputrees.estimators.hist_boosting import _HistBoosting
+from gputrees.estimators.base_hist_boosting import BaseHistBoosting
 from gputrees.estimators.parameters import HIST_CONSTRAINTS, RANKER_CONSTRAINTS
 from gputrees.kernels.layout.arrays import Array, Float64Array
 from gputrees.kernels.layout.boosting import LAMBDARANK
@@ -18,24 +18,109 @@ from gputrees.training.boosting.rounds import BoostingParams
 _MOST_GRADE = 31  # under the exponential gain
 
 
-class HistGradientBoostingRanker(_HistBoosting):
+class HistGradientBoostingRanker(BaseHistBoosting):
     """LambdaMART: boosted trees whose scores put the most relevant rows of each query first.
-
-    The parameters that are not listed are those of `HistGradientBoostingRegressor`.
 
     Parameters
     ----------
     truncation_level : int, default=30
-        Each of a query's best-scored rows, up to this many, is compared with every row below it.
-        It should be somewhat more than the number of rows that are shown.
+        Each of a query's best-scored rows, up to this many, is compared with every row below it. It
+        should be somewhat more than the number of rows that are shown.
     gain : {"exponential", "linear"}, default="exponential"
         What a row is worth: `2**y - 1`, for grades from 0 to 31, or `y` itself.
-    scoring : str, default="ndcg@10"
-        The NDCG of a query's first ranks, or "ndcg" for all. `score` and early stopping use it.
+    learning_rate : float, list or callable, default=0.1
+        Each tree's values are multiplied by this. A lower rate needs more rounds, and usually ends
+        better. A list gives each round's rate, as does a function of the round's number, from 0.
+    max_iter : int, default=100
+        The most boosting rounds.
+    max_leaf_nodes : int or None, default=31
+        The most leaves in a tree, which then makes its best splits first. None sets no limit.
+    max_depth : int or None, default=None
+        The most splits between the root and a leaf. None sets no limit.
+    min_samples_leaf : int, default=20
+        The fewest rows in a leaf.
+    l2_regularization : float, default=0.0
+        A penalty on the squares of the leaves' values, which shrinks those of small leaves.
+    max_features : float, default=1.0
+        The fraction of a tree's columns that each node draws and tries.
+    max_bins : int or "auto", default=255
+        A column of numbers is cut into at most this many ranges, and splits fall between them. From
+        2 to 65,535; "auto" chooses for each column.
+    monotonic_cst : array-like, dict or None, default=None
+        1, -1 or 0 for each column, or a dict of them by name. The prediction may only rise (1) or
+        only fall (-1) with that column; with two classes, the probability of the second. It takes
+        one output, at most two classes, and no unordered categories.
+    interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
+        Groups of columns, by name or position. A path through a tree uses columns of one group
+        only, and the columns in no group form one more. "pairwise" allows any two columns, and
+        "no_interactions" one.
+    warm_start : bool, default=False
+        Whether `fit` keeps the fitted rounds and adds more. The loss, the columns and the classes
+        must stay the same, and a new category counts as missing.
     early_stopping : bool or "auto", default="auto"
         "auto" stops early if there is an `X_val`, or if there are more than 10,000 queries.
+    scoring : str, default="ndcg@10"
+        The NDCG of a query's first ranks, or "ndcg" for all. `score` and early stopping use it.
+    eval_metric : str, callable, list, dict or None, default=None
+        Further metrics to record in `evals_result_` after each round. They do not decide when to
+        stop. A dict gives them names.
     validation_fraction : float, int or None, default=0.1
         The fraction or the number of the queries that early stopping holds out, each of them whole.
+    n_iter_no_change : int, default=10
+        Early stopping ends the fit after this many rounds without an improvement.
+    tol : float, default=1e-07
+        The least improvement in the score that early stopping counts.
+    keep_best : bool, default=True
+        Whether a model that used early stopping goes back to its best round. False keeps every
+        round, as scikit-learn does.
+    verbose : int, default=0
+        Above 0, `fit` shows a progress bar.
+    random_state : int, RandomState or None, default=None
+        The seed. The same integer gives the same model on every device.
+    l1_regularization : float, default=0.0
+        A penalty on the absolute values of the leaves, which sets weak ones to 0.
+    min_split_gain : float, default=0.0
+        The least gain for which a node is split.
+    min_child_weight : float, default=0.001
+        The least sum of hessians in a leaf. For squared error, that is its total weight.
+    subsample : float, default=1.0
+        The chance that each row is used in a round.
+    colsample_bytree : float, default=1.0
+        The fraction of the columns that each tree draws.
+    split_randomness : float, default=0.0
+        Above 0, thresholds vary more from tree to tree, which smooths the predictions and can help
+        on small or noisy tables. 40 is a strong setting, and 1,000 the most.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
+        with text or a categorical dtype.
+    n_jobs : int or None, default=None
+        The number of CPU threads. None and -1 use every core that the process may, and -2 all but
+        one. The model does not depend on it.
+    device : str or list of str, default="auto"
+        "cpu", "cuda", "cuda:1", or a list of GPUs. "auto" uses a GPU if there is one and the work
+        is large enough to gain from it.
+
+    Attributes
+    ----------
+    n_iter_ : int
+        How many rounds the model has.
+    best_iteration_ : int or None
+        How many rounds gave the best validation score. None without early stopping.
+    train_score_, validation_score_ : ndarray
+        Under early stopping, the score before the first round and after each. Higher is better, so
+        a loss is negated.
+    n_trees_per_iteration_ : int
+        How many trees a round has.
+    evals_result_ : dict
+        Each metric after each round, as `evals_result_[set][metric]`.
+    is_target_encoded_ : ndarray of bool
+        The columns of many categories that were also split by their categories' mean targets.
+    is_categorical_ : ndarray of bool or None
+        The columns that were read as categories. None if there are none.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number of columns in `fit`, and their names if those are text.
+    device_ : str
+        Where the model was fitted, such as "cpu" or "cuda:0".
 
     Examples
     --------
