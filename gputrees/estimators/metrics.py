@@ -114,8 +114,8 @@ def _named_scorer_measure(scorer: Any, estimator: Any, data: Dataset) -> Measure
     """It gets numbers for labels, since some scorers refuse text."""
     if is_classifier(estimator):
         estimator = copy.copy(estimator)
-        if estimator.n_outputs_ > 1:
-            estimator._label_classes = [np.arange(2)] * estimator.n_outputs_
+        if estimator.n_outputs_ > 1:  # in a list, or two labels would pass for two classes
+            estimator.classes_ = estimator._label_classes = [np.arange(2)] * estimator.n_outputs_
         elif 1 not in estimator.classes_.tolist():
             estimator.classes_ = np.arange(estimator.n_classes_)
     return _scorer_measure(scorer, estimator, data)

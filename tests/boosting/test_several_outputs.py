@@ -124,13 +124,16 @@ def test_labels_have_metrics():
     assert history["f1_micro"][-1] == pytest.approx(f1)
 
 
-def test_labels_may_be_text():
+def test_labels_may_be_text(tmp_path):
     model = classifier(eval_metric="f1_micro")
     expected = clone(model).fit(X, LABELS)
     mixed = np.c_[np.where(LABELS[:, :2], "yes", "no").astype(object), LABELS[:, 2]]
     assert model.fit(X, mixed).evals_result_ == expected.evals_result_
+    model.save(tmp_path / "model")
+    model = gputrees.load(tmp_path / "model")
     np.testing.assert_array_equal(model.predict(X)[:, 0] == "yes", expected.predict(X)[:, 0])
     np.testing.assert_array_equal(model.predict(X)[:, 2], expected.predict(X)[:, 2])
+    assert model.fit(X, LABELS.sum(axis=1)).predict(X).max() > 1  # the labels are forgotten
 
 
 def test_labels_get_probabilities_out_of_fold():
