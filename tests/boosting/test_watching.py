@@ -162,6 +162,13 @@ def test_a_schedule_is_a_series_of_warm_starts(loss):
         assert_same_model(model.fit(X, y), expected)
 
 
+def test_a_schedule_of_one_rate_is_that_rate_for_several_classes():
+    labels = np.digitize(y, [0, 2])
+    model = HistGradientBoostingClassifier(max_iter=3, learning_rate=[0.25] * 3)
+    expected = clone(model).set_params(learning_rate=0.25).fit(X, labels)
+    assert_same_model(model.fit(X, labels), expected)
+
+
 def test_a_round_callback_sees_the_metrics_and_stops_the_fit():
     seen = {}
 

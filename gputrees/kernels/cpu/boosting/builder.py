@@ -76,9 +76,8 @@ class CpuBoostingBuilder(CpuLosses):
 
     def grow_round_with_leaves(self, round_: int) -> tuple[list[Tree], list[RowLeaves]]:
         """As `LeafListingBuilder`. The next call overwrites the leaves."""
-        finished = self._run(
-            range(round_, round_ + 1), updates_scores=True, leaf_nodes=self._leaf_nodes
-        )
+        rounds, no_sums = range(round_, round_ + 1), new_loss_sums(0, self._scores)
+        finished = self._run(rounds, no_sums, updates_scores=True, leaf_nodes=self._leaf_nodes)
         leaves = [
             RowLeaves(nodes, leaf_numbers(finished.nodes[start:stop]))
             for nodes, (start, stop) in zip(self._leaf_nodes, finished.node_ranges, strict=True)
@@ -111,13 +110,13 @@ class CpuBoostingBuilder(CpuLosses):
     ) -> tuple[list[Tree], Float64Array]:
         """The rounds' trees and, if asked, the training rows' partial losses after each round."""
         sums = new_loss_sums(len(rounds) * sums_losses, self._scores)
-        finished = self._run(rounds, updates_scores=updates_scores, values=values, loss_sums=sums)
+        finished = self._run(rounds, sums, updates_scores=updates_scores, values=values)
         return compact_trees(self._boost, finished, 0), sums
 
-    def _run(self, rounds: range, **settings: Any) -> FinishedTrees:
-        """`settings` are fields of `RoundContext`."""
-        groups = [group._replace(**settings) for group in self._groups]
-        sums_losses = len(groups[0].loss_sums) > 0
+    def _run(self, rounds: range, loss_sums: Float64Array, **settings: Any) -> FinishedTrees:
+        """`settings` are fields of `RoundContext`. Even empty `loss_sums` count the blocks."""
+        groups = [group._replace(loss_sums=loss_sums, **settings) for group in self._groups]
+        sums_losses = len(loss_sums) > 0
         n_scoring = len(groups) if sums_losses or self._boost.newton.loss == SOFTMAX else 0
         tasks = new_tasks(rounds, self._n_trees, groups, n_scoring, sums_losses)
         self._run_threads(groups, tasks)
