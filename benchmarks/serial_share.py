@@ -60,7 +60,7 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks.serial_share", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--threads", type=int, default=8)
-    parser.add_argument("--trees", type=int, default=100, help="of a forest")
+    parser.add_argument("--trees", type=int, default=48, help="of a forest")
     parser.add_argument("--rounds", type=int, default=100, help="of a booster")
     options = parser.parse_args()
     boosting = {"max_iter": options.rounds, "early_stopping": False}

@@ -60,7 +60,7 @@ def candidate_id(
 def split_key(
     score: ScalarOrVector, candidate: ScalarOrVector, allowed: ScalarOrVector
 ) -> ScalarOrVector:
-    """The key of a candidate with a float32 score that is not negative; NO_SPLIT if not allowed."""
+    """The key of a float32 score; NO_SPLIT if not allowed, and less if the score is negative."""
     return select(allowed, (bits_of_float32(score) << 32) | (candidate ^ _TIE_ORDER), NO_SPLIT)
 
 
