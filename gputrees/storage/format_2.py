@@ -103,6 +103,12 @@ _PARTS: dict[str, dict[str, type]] = {
 _PARTS_BY_NAME = {name: kind for parts in _PARTS.values() for name, kind in parts.items()}
 _MOVED_ESTIMATORS = {
     "estimators.classic_boosting": ("GradientBoostingClassifier", "GradientBoostingRegressor"),
+    "estimators.forests": (
+        "ExtraTreesClassifier",
+        "ExtraTreesRegressor",
+        "RandomForestClassifier",
+        "RandomForestRegressor",
+    ),
     "estimators.quinlan": ("C45Classifier", "ID3Classifier"),
 }
 
