@@ -84,6 +84,11 @@ def test_outputs_are_learnt_whatever_their_units():
     assert ((model.predict(X) - y).var(axis=0) < 0.3 * y.var(axis=0)).all()
 
 
+def test_outputs_that_move_together_do_not_cancel():
+    model = HistGradientBoostingRegressor(**SHARED | {"max_iter": 12}).fit(X, X[:, :1] * [1, -2])
+    assert model._forest.n_leaves().min() > 1
+
+
 def test_many_classes_share_trees_where_that_learns_more():
     X, y = make_blobs(2000, 6, centers=64, cluster_std=4, random_state=0)
     model = HistGradientBoostingClassifier(max_iter=10, random_state=0).fit(X[:1500], y[:1500])

@@ -1,7 +1,7 @@
 """Shared trees, whose leaves have a value for every column of the raw scores.
 
 The usual growers find their splits, each on a *sketch*: a row's gradients added up with random
-signs. A round's trees grow together. Then, one tree after another, each leaf takes the best step
+weights. A round's trees grow together. Then, one tree after another, each leaf takes the best step
 for each column, at the raw scores that the trees before it left.
 """
 
@@ -13,8 +13,10 @@ from gputrees.kernels.layout.trees import LEAF_VALUE, Tree
 from gputrees.kernels.rules.random import random_bits
 from gputrees.model.node_table import link_leaves
 
+# With equal weights, the gradients of fewer columns would often cancel. With more, they do best.
+_MANY_COLUMNS = 32
 _SPARE_BITS = 10  # by which derivatives may grow within a round; larger ones are clipped
-_SKETCH_STREAM = 1 << 32  # past every seed, so that the signs owe nothing to the sample of rows
+_SKETCH_STREAM = 1 << 32  # past every seed, so that sketches owe nothing to the sample of rows
 
 
 def count_shared_trees(n_columns: int) -> int:
@@ -28,9 +30,12 @@ def sketch_directions(
     """[tree, column]: what each column's gradient is multiplied by in a tree's sketch."""
     size = n_trees * len(column_factors)
     bits = random_bits(_SKETCH_STREAM + seed, np.arange(round_ * size, (round_ + 1) * size))
-    signs = np.where(bits.reshape(n_trees, -1) < 0, -1.0, 1.0)
-    # The gradients of a pinball loss have no unit.
-    return signs if kind == QUANTILE else signs * np.sqrt(column_factors / column_factors.min())
+    weights = (bits.reshape(n_trees, -1) >> 11) * (3**0.5 / 2**52)  # uniform, with a variance of 1
+    if len(column_factors) >= _MANY_COLUMNS:
+        weights = np.sign(weights)
+    if kind == QUANTILE:  # its gradients have no unit
+        return weights
+    return weights * np.sqrt(column_factors / column_factors.min())
 
 
 def fixed_point_scales(bounds: Float64Array, n_rows: int) -> tuple[Float64Array, float]:
