@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import math
 import os
 import signal
 from pathlib import Path
@@ -9,6 +11,7 @@ from gputrees.kernels.cuda import probe
 from gputrees.kernels.jit import tiers
 
 os.environ.setdefault(tiers.SETTING, "auto")  # importing `benchmarks` would choose "always"
+_BUDGET_OF_CHILD_PROCESSES = tiers.budget.files[-1]
 
 
 def pytest_collection_modifyitems(items):
@@ -40,6 +43,15 @@ def renewed_budget():
     if tiers.budget.is_spent or tiers.budget.files:
         tiers.budget = tiers.Budget([])
     tiers.budget.in_use.clear()
+    with contextlib.suppress(OSError):
+        _BUDGET_OF_CHILD_PROCESSES.unlink()
+
+
+@pytest.fixture
+def no_change_of_tier(renewed_budget, monkeypatch):
+    """For a test of memory, which would count the compiler's."""
+    monkeypatch.setattr(tiers.budget, "spend", lambda seconds: None)
+    monkeypatch.setattr(tiers, "_LARGE_ARRAY_BYTES", math.inf)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

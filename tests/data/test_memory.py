@@ -56,22 +56,21 @@ def test_a_large_frame_is_read_in_pieces_too(monkeypatch):
 
 
 @pytest.mark.parametrize(("dtype", "order"), [("f8", "C"), ("f8", "F"), ("i8", "C")])
-@pytest.mark.parametrize(
-    "estimator", [classifier("RandomForest"), gputrees.HistGradientBoostingClassifier(max_iter=2)]
-)
-def test_a_mapped_table_is_never_copied_whole(estimator, dtype, order, tmp_path):
+def test_a_mapped_table_is_never_copied_whole(dtype, order, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUTREES_OPTIMIZE", "always")  # so that the first fit compiles all
     rng = np.random.default_rng(0)
     X = mapped(
         tmp_path, rng.integers(100, size=(100_000, 400), dtype=np.int8).astype(dtype, order=order)
     )
-    estimator, y = clone(estimator).set_params(max_depth=3, n_jobs=2), X[:, 0] > 50
-    estimator.fit(X[:20_000], y[:20_000]).predict(X[:20_000])
-    tracemalloc.start()
-    try:
-        assert estimator.fit(X, y).score(X, y) > 0.5
-        assert tracemalloc.get_traced_memory()[1] < 0.7 * X.nbytes
-    finally:
-        tracemalloc.stop()
+    y = X[:, 0] > 50
+    for model in (classifier("RandomForest"), gputrees.HistGradientBoostingClassifier(max_iter=2)):
+        model.set_params(max_depth=3, n_jobs=2).fit(X[:20_000], y[:20_000]).predict(X[:20_000])
+        tracemalloc.start()
+        try:
+            assert model.fit(X, y).score(X, y) > 0.5
+            assert tracemalloc.get_traced_memory()[1] < 0.7 * X.nbytes
+        finally:
+            tracemalloc.stop()
 
 
 @contextlib.contextmanager

@@ -99,6 +99,7 @@ def test_a_table_with_nothing_stored_gives_single_leaves(kind):
 
 
 @pytest.mark.parametrize("kind", ["RandomForest", "HistGradientBoosting"])
+@pytest.mark.usefixtures("no_change_of_tier")
 def test_memory_follows_the_stored_values(kind):
     rng, (n_rows, n_features) = np.random.default_rng(0), (20_000, 50_000)
     features = (n_features * rng.random(5 * n_rows) ** 4).astype(int)

@@ -111,6 +111,7 @@ def test_a_useless_model_and_numbers_read_as_text_are_named():
 
 
 @pytest.mark.parametrize("kind", ["DecisionTreeClassifier", "RandomForestClassifier"])
+@pytest.mark.usefixtures("no_change_of_tier")
 def test_many_classes_take_little_memory(kind):
     X, y = np.random.default_rng(0).normal(size=(6000, 3)), np.arange(6000) % 2500
     model = getattr(gputrees, kind)(**{"n_estimators": 1} if "Forest" in kind else {}).fit(X, y)

@@ -48,7 +48,7 @@ def test_a_thousand_classes(kind, continuous, device):
 
 
 @every_kind
-@pytest.mark.usefixtures("quick_collections")
+@pytest.mark.usefixtures("quick_collections", "no_change_of_tier")
 def test_memory_is_flat_over_many_fits(kind, device):
     X, y = noisy_table(200, 3, 2)
     pool = pytest.importorskip("cupy").get_default_memory_pool() if device == "cuda" else None
