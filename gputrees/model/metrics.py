@@ -120,7 +120,10 @@ def roc_auc(is_positive: BoolArray, scores: Float64Array, weights: Weights) -> f
     positive, negative = (_sort(rows, scores, weights) for rows in (is_positive, ~is_positive))
     if not (positive.total and negative.total):
         return np.nan
-    beaten = negative.below(positive.scores, "left") + negative.below(positive.scores, "right")
+    lower = negative.scores.searchsorted(positive.scores)
+    upper, tied = lower.copy(), negative.scores.take(lower, mode="clip") == positive.scores
+    upper[tied] = negative.scores.searchsorted(positive.scores[tied], "right")
+    beaten = negative.weight_before(lower) + negative.weight_before(upper)
     return mean(beaten, positive.weights) / (2 * negative.total)
 
 
@@ -129,7 +132,10 @@ def average_precision(is_positive: BoolArray, scores: Float64Array, weights: Wei
     positive, negative = (_sort(rows, scores, weights) for rows in (is_positive, ~is_positive))
     if not positive.total:
         return 0.0
-    found, wrong = (own.total - own.below(positive.scores, "left") for own in (positive, negative))
+    found, wrong = (
+        own.total - own.weight_before(own.scores.searchsorted(positive.scores))
+        for own in (positive, negative)
+    )
     return mean(found / np.maximum(found + wrong, np.finfo(float).tiny), positive.weights)
 
 
@@ -138,9 +144,8 @@ class _SortedScores(NamedTuple):
     weights: Weights
     total: float
 
-    def below(self, thresholds: Float64Array, side: Any) -> Any:
-        """The weight of the scores under each threshold; on the right side, of equal ones too."""
-        counts = self.scores.searchsorted(thresholds, side)
+    def weight_before(self, counts: Int64Array) -> Any:
+        """Of so many of the lowest scores."""
         return counts if self.weights is None else np.append(0.0, self.weights.cumsum())[counts]
 
 

@@ -11,7 +11,7 @@ from gputrees.data.dataset import Dataset
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.training.boosting.rounds import Rounds
 
-_MOST_SAMPLED_ROWS = 10_000
+_MOST_SAMPLED_ROWS, _SAMPLED_FRACTION = 10_000, 0.2
 
 
 class Outcome:
@@ -94,4 +94,5 @@ def sample_rows(data: Dataset, seed: int) -> Int64Array | None:
         n_queries = _MOST_SAMPLED_ROWS * np.count_nonzero(np.bincount(data.queries)) // len(targets)
         return np.flatnonzero(np.isin(data.queries, data.queries[rows[: n_queries + 1]]))
     firsts = np.unique(targets[rows], return_index=True)[1] if data.n_classes[0] else [0]
-    return np.union1d(rows[:_MOST_SAMPLED_ROWS], rows[firsts])
+    size = min(round(_SAMPLED_FRACTION * len(targets)), _MOST_SAMPLED_ROWS)
+    return np.union1d(rows[:size], rows[firsts])
