@@ -86,6 +86,14 @@ def generated_tables() -> Tables:
         "rare class": (partial(_hard, "rare class"), [10_000]),
         "noisy shops": (partial(_hard, "noisy shops"), [8000]),
         "400 days": (partial(_hard, "400 days"), [8000]),
+        "30 towns": (partial(_hard, "30 towns"), [5000]),
+        "shops' slopes": (partial(_hard, "shops' slopes"), [5000]),
+        "rings": (partial(_made, datasets.make_gaussian_quantiles, n_features=6), [1500]),
+        "imbalanced": (partial(clusters, n_features=15, weights=[0.95], flip_y=0.02), [4000]),
+        "friedman1, 5 columns": (
+            partial(_made, datasets.make_friedman1, n_features=5, noise=0.5),
+            [1000, 1_000_000],
+        ),
     }
     tables = {
         f"{name} {n_rows:,}": partial(make, n_rows)

@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import importlib.util
 import re
 import shlex
 import shutil
@@ -17,6 +18,12 @@ def examples_of(page):
     command = r"^gputrees ((?!bench|compile)[a-z]+[^\n]*)\n(?=(?:gputrees[^\n]*\n)*```)"
     pattern = rf"```python\n(.*?)```|{command}"
     return re.findall(pattern, page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def needs_a_missing_library(code):
+    """Of those that only the `peers` extra or a GPU brings."""
+    names = re.findall(r"^(?:import|from) (catboost|cudf|cuml|optuna)\b", code, re.MULTILINE)
+    return not all(map(importlib.util.find_spec, names))
 
 
 @pytest.fixture
@@ -48,7 +55,7 @@ def test_the_examples_of_a_page(page):
     for code, command in examples_of(page):
         if command:
             assert pytest.importorskip("gputrees.cli.commands").run(shlex.split(command)) == 0
-        else:
+        elif not needs_a_missing_library(code):
             exec(code, names)
 
 
