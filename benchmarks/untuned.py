@@ -21,7 +21,7 @@ from gputrees.bench.cases import TrainTest, generate, hold_out, is_regression
 
 Tables = dict[str, Callable[[], TrainTest]]
 
-_TEST_ROWS = 20_000
+_TEST_ROWS, _WARM_UP_ROWS = 20_000, 10_000
 # Training rows of the tables in a data folder. Those of `_FRAMES` keep their categories.
 _ARRAYS = {
     "adult": [1000],
@@ -55,7 +55,7 @@ def _resplit(load: Callable[[], TrainTest], n_rows: int) -> TrainTest:
 
 
 def _made(make: Callable, n_rows: int, **options) -> TrainTest:
-    X, y = make(n_rows + _TEST_ROWS, random_state=0, **options)
+    X, y = make(n_samples=n_rows + _TEST_ROWS, random_state=0, **options)
     y = y.astype(int) if len(np.unique(y)) == 2 else y
     return TrainTest(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
 
@@ -169,8 +169,8 @@ def main() -> None:
             saved[key] = run_catboost(data, options.jobs, clock)
             if options.saved:
                 options.saved.write_text(json.dumps(saved, indent=1))
-        few = getattr(data.X, "iloc", data.X)[:200]
-        run_gputrees(TrainTest(few, data.y[:200], few, data.y[:200]), options.jobs, clock)
+        few = getattr(data.X, "iloc", data.X)[:_WARM_UP_ROWS], data.y[:_WARM_UP_ROWS]
+        run_gputrees(TrainTest(*few, *few), options.jobs, clock)  # so that no compiling is timed
         (loss, seconds), theirs = run_gputrees(data, options.jobs, clock), saved[key]
         ratios.append([loss / theirs[0], seconds / theirs[1]])
         losses = f"{loss:.4g}", f"{theirs[0]:.4g}", f"{ratios[-1][0] - 1:+.1%}"

@@ -130,7 +130,7 @@ class _AutoBoosting(ValidatedBoosting):
 
     def _strategies(self) -> list[Params]:
         if self._objective.n_columns == 1 or self.monotonic_cst is not None:
-            return [{}]
+            return [{}]  # which leaves a tree for each column
         return [{"multi_strategy": name} for name in ("multi_output_tree", "one_output_per_tree")]
 
     def _folds(

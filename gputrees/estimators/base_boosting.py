@@ -80,7 +80,8 @@ class BaseBoosting(TreeEstimator):
         if self._needs_offset != (offset is not None):
             raise ValueError(
                 "The validation rows take an offset if, and only if, the training rows do. Pass "
-                "both offset and offset_val, or neither."
+                "both offset and offset_val, or neither. In eval_set, give a set as "
+                "{'X': X, 'y': y, 'offset': offset}."
             )
         if offset is None:
             return data

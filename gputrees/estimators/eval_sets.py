@@ -74,6 +74,8 @@ class ValidatedBoosting(BaseBoosting):
 
     def _read_watched(self, data: Dataset, training: Rows, rows: Rows) -> Dataset:
         """`data` was read from `training`, and `rows` are read like them."""
+        if unknown := sorted(rows.keys() - training.keys(), key=str):
+            raise ValueError(f"A set of eval_set takes {list(training)}, not {unknown}.")
         watched = self._read_validation(data, **rows)
         # Weights that the training rows lack stand for the class weights already.
         if rows.get("sample_weight") is not None and training["sample_weight"] is None:

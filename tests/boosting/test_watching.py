@@ -140,6 +140,7 @@ def test_a_warm_start_continues_the_history():
         ({"eval_metric": [lambda *_: 0, lambda *_: 1]}, None, "same name"),
         ({"eval_metric": "mean_gamma_deviance"}, None, "positive targets"),
         ({}, [X_val, y_val], "A set is"),
+        ({}, [{"X": X, "y": y, "weight": y}], r"not \['weight'\]"),
         ({}, {"training": (X, y)}, "those of X and X_val"),
         ({}, [(X_val[:, :2], y_val)], "4 features"),
         ({"learning_rate": [0.1] * 7}, None, "7 rates, for 8 rounds"),
