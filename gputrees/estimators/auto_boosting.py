@@ -114,19 +114,27 @@ class _AutoBoosting(ValidatedBoosting):
         )
 
     def _common_params(self, data: Dataset) -> Params:
-        weights = None if data.weights is None else to_host(data.weights)
-        usual_weight = 1.0 if weights is None else float(weights[weights > 0].mean())
-        if count_weighted(data) < MIN_ROWS:  # so that a weight of 2 is the same as two rows
-            usual_weight = min(usual_weight, 1.0)
         bins = choose_max_bins(data, BYTE_BINS, self.n_features_in_, self.n_jobs)
-        params: Params = {
+        return {
             "min_samples_leaf": 2 if self.loss in _STEADY_LOSSES else 10,
-            "l2_regularization": usual_weight,
-            "max_bins": "auto"
-            if np.ndim(bins)
-            else BYTE_BINS,  # "auto" would test every fold again
+            "l2_regularization": self._l2_penalty(data),
+            # Where finer bins do not help, "auto" would test every fold again.
+            "max_bins": "auto" if np.ndim(bins) else BYTE_BINS,
         }
-        return params
+
+    def _l2_penalty(self, data: Dataset) -> float:
+        """The weight of one row. Under a log link, the hessian for each target above 0.
+
+        So the model does not depend on the unit of the weights, or on that of y.
+        """
+        weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
+        targets, weights = to_host(data.targets)[weights > 0], weights[weights > 0]
+        if self._objective.has_log_link:
+            means = np.average(targets, axis=0, weights=weights)
+            hessians = weights.sum() * means ** (2 - self._objective.variance_power)
+            return float((hessians / np.count_nonzero(targets, axis=0).clip(1)).min())
+        # In a table too small to search, a weight of 2 stays the same as two rows.
+        return min(float(weights.mean()), 1.0 if len(weights) < MIN_ROWS else np.inf)
 
     def _strategies(self) -> list[Params]:
         if self._objective.n_columns == 1 or self.monotonic_cst is not None:

@@ -85,13 +85,13 @@ class BaseBoosting(TreeEstimator):
             )
         if offset is None:
             return data
-        offsets = offsets_of_rows(self._read_offsets(offset), len(data.targets))
-        check_offsets(self._objective, offsets)
-        return data._replace(offsets=offsets)
+        return data._replace(offsets=offsets_of_rows(self._read_offsets(offset), len(data.targets)))
 
     def _read_offsets(self, offset: Any) -> Float64Array:
         # The same number for every class of a softmax would change nothing.
-        return read_offsets(offset, self._objective.n_columns, self._objective.kind != SOFTMAX)
+        offsets = read_offsets(offset, self._objective.n_columns, self._objective.kind != SOFTMAX)
+        check_offsets(self._objective, offsets)
+        return offsets
 
     def _stopping_params(self, tol: float, has_scorer: bool = False) -> StoppingParams:
         return StoppingParams(

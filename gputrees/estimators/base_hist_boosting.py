@@ -164,7 +164,7 @@ class BaseHistBoosting(ValidatedBoosting, BoosterCallbacks):
             weights = to_host(data.weights)
             unit = min(float(weights[weights > 0].mean()), 1.0)
         if self.loss in ("poisson", "tweedie"):  # nor tiny rates, whose powers are the hessians
-            power = self.power if self.loss == "tweedie" else 1
+            power = self._objective.variance_power
             unit *= min(float(to_host(data.targets).mean(axis=0).min()), 1.0) ** (2 - power)
         tree_features = math.ceil(self.colsample_bytree * n_features)
         one_output = data._replace(n_classes=data.n_classes[:1])  # as each tree has

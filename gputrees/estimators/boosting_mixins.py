@@ -111,9 +111,9 @@ class BoostedRegressor(Regressor, BaseBoosting):
             raise ValueError(_NOT_NEGATIVE.format(self.loss))
 
     def _objective_at(self, data: Dataset, quantile: float | tuple[float, ...] | None) -> Objective:
+        if isinstance(quantile, tuple) and self.loss != "quantile":
+            raise ValueError(f"A list of quantiles needs loss='quantile', not {self.loss!r}.")
         objective, n_outputs = self._objective_of_loss(data, quantile), len(data.n_classes)
-        if objective.quantiles and self.loss != "quantile":
-            raise ValueError(f"loss={self.loss!r} takes one quantile, not a list.")
         if objective.quantiles and n_outputs > 1:
             raise ValueError(
                 f"A list of quantiles takes one output; y has {n_outputs}. Fit a model for each."

@@ -107,3 +107,12 @@ def test_one_lucky_fold_does_not_set_the_rounds():
     overfits, lucky = np.array([3, 2, 1, 1.1, 1.2]), np.linspace(3, 0, 100)
     results = [FoldResult(curve, np.ones(1)) for curve in (overfits, overfits, lucky)]
     assert Trial.of({}, results).n_rounds == 2
+
+
+@pytest.mark.usefixtures("few_rounds")
+def test_a_rate_does_not_depend_on_the_unit_of_exposure():
+    counts = np.random.default_rng(1).poisson(np.exp(X[:, 0]))
+    model = AutoBoostingRegressor("poisson", random_state=0)
+    expected = model.fit(X, counts).predict(X_new)
+    model.fit(X, counts / 2**16, np.full(300, 2**16))
+    np.testing.assert_allclose(model.predict(X_new) * 2**16, expected, rtol=1e-3)

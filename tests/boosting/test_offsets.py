@@ -222,6 +222,8 @@ def test_bad_offsets_are_refused():
             model.fit(X, y, X_val=X, y_val=y, **{name: np.zeros(60)})
     with pytest.raises(ValueError, match="is a logarithm"):
         model.fit(X, y, offset=np.linspace(1, 365, 60))
+    with pytest.raises(ValueError, match="is a logarithm"):
+        model.fit(X, y, offset=0).predict(X, offset=np.linspace(1, 365, 60))
     with pytest.raises(ValueError, match="init"):
         GradientBoostingRegressor(init=model).fit(X, y, offset=y)
 

@@ -75,6 +75,11 @@ class Objective(NamedTuple):
         return _LINKS.get(self.kind) == "exp"
 
     @property
+    def variance_power(self) -> float:
+        """The variance of y is taken to grow as this power of its mean."""
+        return {POISSON_LOSS: 1, GAMMA: 2, TWEEDIE: self.power}.get(self.kind, 0)
+
+    @property
     def is_custom(self) -> bool:
         """Whether its derivatives are written before each round, and not while the trees grow."""
         return self.function is not None or self.kind == LAMBDARANK
@@ -172,8 +177,8 @@ class Objective(NamedTuple):
         if self.kind in (QUANTILE, HUBER):
             sizes = average(abs(targets - means)) ** (2 if self.kind == HUBER else 1)
         else:  # Pearson's estimate of a constant's deviance
-            power = {POISSON_LOSS: 1, GAMMA: 2, TWEEDIE: self.power}.get(self.kind, 0)
-            sizes = average((targets - means) ** 2) / np.maximum(means**power, _LEAST_RATE)
+            variances = np.maximum(means**self.variance_power, _LEAST_RATE)
+            sizes = average((targets - means) ** 2) / variances
         typical = sizes.mean() or 1.0
         sizes = np.where(sizes > _LEAST_RELATIVE_SIZE * typical, sizes, typical)
         return typical / sizes / self.n_columns

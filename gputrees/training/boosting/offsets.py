@@ -18,7 +18,9 @@ _LEAST_HESSIAN = 1e-6  # as a fraction of the mean
 
 def check_offsets(objective: Objective, offsets: Float64Array) -> None:
     """Refuse exposures that were plainly given in place of their logarithms."""
-    if objective.has_log_link and min(offsets.max(), np.ptp(offsets)) > _MOST_LOG_EXPOSURE:
+    if not (objective.has_log_link and offsets.size):
+        return
+    if min(offsets.max(), np.ptp(offsets)) > _MOST_LOG_EXPOSURE:
         raise ValueError(
             f"offset reaches {offsets.max():g}, but under this loss it is a logarithm. Pass "
             "np.log(exposure)."
