@@ -57,13 +57,14 @@ class HistGradientBoostingClassifier(MultiLabelBooster, BaseHistBoosting):
         must stay the same, and a new category counts as missing.
     early_stopping : bool or "auto", default="auto"
         Whether to stop once the validation score no longer improves. "auto" does if `fit` gets
-        `X_val`, or more than 10,000 rows.
+        `X_val`, or more than 10,000 rows and no `eval_set`.
     scoring : str, callable or None, default="loss"
-        What early stopping watches: "loss", or a scikit-learn scorer or its name. None is the
-        estimator's `score`.
+        What early stopping watches: "loss", the name of a metric, or a scikit-learn scorer. None is
+        the estimator's `score`.
     eval_metric : str, callable, list, dict or None, default=None
         Further metrics to record in `evals_result_` after each round. They do not decide when to
-        stop. A dict gives them names.
+        stop. A function takes the targets and the predictions, which for a classifier are
+        probabilities. A dict gives the metrics names.
     validation_fraction : int, float or None, default=0.1
         How many rows early stopping holds out when there is no `X_val`: a number, or a fraction.
         None watches the training rows.
@@ -233,13 +234,14 @@ class HistGradientBoostingRegressor(MultiOutputBooster, BaseHistBoosting):
         must stay the same, and a new category counts as missing.
     early_stopping : bool or "auto", default="auto"
         Whether to stop once the validation score no longer improves. "auto" does if `fit` gets
-        `X_val`, or more than 10,000 rows.
+        `X_val`, or more than 10,000 rows and no `eval_set`.
     scoring : str, callable or None, default="loss"
-        What early stopping watches: "loss", or a scikit-learn scorer or its name. None is the
-        estimator's `score`.
+        What early stopping watches: "loss", the name of a metric, or a scikit-learn scorer. None is
+        the estimator's `score`.
     eval_metric : str, callable, list, dict or None, default=None
         Further metrics to record in `evals_result_` after each round. They do not decide when to
-        stop. A dict gives them names.
+        stop. A function takes the targets and the predictions, which for a classifier are
+        probabilities. A dict gives the metrics names.
     validation_fraction : int, float or None, default=0.1
         How many rows early stopping holds out when there is no `X_val`: a number, or a fraction.
         None watches the training rows.

@@ -63,7 +63,8 @@ class HistGradientBoostingRanker(BaseHistBoosting):
         The NDCG of a query's first ranks, or "ndcg" for all. `score` and early stopping use it.
     eval_metric : str, callable, list, dict or None, default=None
         Further metrics to record in `evals_result_` after each round. They do not decide when to
-        stop. A dict gives them names.
+        stop. A function takes the targets and the predictions, which for a classifier are
+        probabilities. A dict gives the metrics names.
     validation_fraction : float, int or None, default=0.1
         The fraction or the number of the queries that early stopping holds out, each of them whole.
     n_iter_no_change : int, default=10
