@@ -59,6 +59,7 @@ class BoostingParams(NamedTuple):
     gradient_only_splits: bool = False  # Friedman's: splits fit the gradients, and then leaves step
     monotonic_cst: Int64Array | None = None
     interaction_groups: BoolArray | None = None  # [group, feature]: which may share a path
+    min_trusted_rows: int = 10  # of a category, however clearly the categories differ
     trusted_category_rows: Int64Array | None = None  # [feature]: see `BoostingContext`
     rows_per_event: int = 1  # see `NewtonParams`
     truncation_level: int = 0  # this and `gain` are a ranker's

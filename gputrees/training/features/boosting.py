@@ -20,7 +20,7 @@ from gputrees.training.features.sample import counted_rows
 from gputrees.training.features.target_statistics import TargetStatistics
 
 # A category's mean or slope is trusted once its noise is a fifth of what tells categories apart.
-_ROWS_PER_NOISE_RATIO, _MIN_TRUSTED_ROWS = 5, 10
+_ROWS_PER_NOISE_RATIO = 5
 _SAMPLE_ROWS = 6144  # half a forest's: shallow trees are quick, and use only the plainest detail
 _MANY_CATEGORIES = 100  # with fewer, nodes rank the categories well enough to find their slopes
 
@@ -60,7 +60,7 @@ def adapt_inputs(
         interaction_groups=statistics.widen_setting(params.interaction_groups),
         rows_per_event=_rows_per_event(params.objective, training),
         trusted_category_rows=_trusted_rows(
-            effects, statistics.widen_setting(training.n_categories)
+            effects, statistics.widen_setting(training.n_categories), params.min_trusted_rows
         ),
     )
     datasets = [
@@ -78,10 +78,12 @@ def _rows_per_event(objective: Objective, data: Dataset) -> int:
     return targets.size // max(int(np.count_nonzero(targets)), 1)
 
 
-def _trusted_rows(effects: list[CategoryEffects], n_categories: Int64Array) -> Int64Array:
+def _trusted_rows(
+    effects: list[CategoryEffects], n_categories: Int64Array, fewest: int
+) -> Int64Array:
     # Frequent categories are not tested, so they must get their ranks however rare events are.
     rows = frequent_rows(n_categories) // 2
     for effect in effects:
         needed = _ROWS_PER_NOISE_RATIO * effect.noise_ratio
-        rows[effect.feature] = np.clip(needed, _MIN_TRUSTED_ROWS, rows[effect.feature])
+        rows[effect.feature] = np.clip(needed, fewest, rows[effect.feature])
     return rows
