@@ -180,6 +180,7 @@ class BaseHistBoosting(ValidatedBoosting, BoosterCallbacks):
             min_samples_split=2,
             min_samples_leaf=growth_limit(self.min_samples_leaf),
             min_hessian=self.min_child_weight * unit,
+            min_trusted_rows=min(max(int(self.min_samples_leaf), 3), 10),
             min_gain=float(self.min_split_gain),
             subsample=float(self.subsample),
             tree_features=tree_features,

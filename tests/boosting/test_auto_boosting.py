@@ -6,6 +6,7 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gputrees
+from benchmarks.hard_tables import shops
 from gputrees import AutoBoostingClassifier, AutoBoostingRegressor
 from gputrees.data.dataset import Dataset
 from gputrees.training.boosting.search import FoldResult, Search, Trial, draw_folds
@@ -56,6 +57,16 @@ def test_it_beats_the_defaults_and_suits_the_trees_to_the_table():
     product = X[:, 0] * X[:, 1] * (X[:, 2] > 0)
     assert model.fit(X, product).chosen_params_[0]["max_leaf_nodes"] >= 5
     assert "Root mean squared error" in str(gputrees.explain.describe(model, X, product))
+
+
+def test_small_leaves_learn_the_slopes_of_categories_of_few_rows():
+    frame, targets = shops(np.random.default_rng(0), 200, 20, slopes=True)
+    model = gputrees.HistGradientBoostingRegressor(max_leaf_nodes=5, max_iter=300, random_state=0)
+    errors = []
+    for size in (2, 10):
+        model.set_params(min_samples_leaf=size).fit(frame[:2000], targets[:2000])
+        errors.append(np.std(model.predict(frame[2000:]) - targets[2000:]))
+    assert errors[0] < 0.9 * errors[1]
 
 
 def test_validation_rows_decide():
