@@ -10,6 +10,7 @@ import sklearn.tree
 
 import gputrees
 from gputrees.estimators.base import TreeEstimator
+from gputrees.kernels.jit import tiers
 
 OUTCOMES, BUILT = {}, []
 
@@ -38,6 +39,8 @@ HistGradientBoostingRegressor = with_defaults(
 
 
 def pytest_configure():
+    # These tests make tiny fits of many kinds, so optimizing each kind would never be repaid.
+    tiers.budget, tiers._BUDGET_SECONDS = tiers.Budget([]), 60
     for ours in (
         gputrees.DecisionTreeClassifier,
         gputrees.DecisionTreeRegressor,
