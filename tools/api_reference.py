@@ -30,7 +30,8 @@ _HEAD = """# API reference
 
 <!-- `make docs` writes this page from the docstrings. Edit those. -->
 
-`help()` shows the same text. Every estimator also has scikit-learn's `get_params` and `set_params`.
+`help()` shows the same text. Estimators also have scikit-learn's `get_params` and `set_params`, and
+boosters its `set_callbacks`.
 A `*` in a name stands for each of its endings, such as `Classifier` and `Regressor`.
 "Forests" are `RandomForest*` and `ExtraTrees*`.
 
