@@ -206,7 +206,7 @@ class AutoBoostingClassifier(MultiLabelBooster, _AutoBoosting):
     interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
         Groups of columns, by name or position. A path through a tree uses columns of one group
         only, and the columns in no group form one more. "pairwise" allows any two columns, and
-        "no_interactions" one.
+        "no_interactions" one; for those, groups times columns must stay within 2**30.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
         with text or a categorical dtype.
@@ -294,7 +294,7 @@ class AutoBoostingRegressor(MultiOutputBooster, _AutoBoosting):
     interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
         Groups of columns, by name or position. A path through a tree uses columns of one group
         only, and the columns in no group form one more. "pairwise" allows any two columns, and
-        "no_interactions" one.
+        "no_interactions" one; for those, groups times columns must stay within 2**30.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
         with text or a categorical dtype.

@@ -53,7 +53,7 @@ class HistGradientBoostingRanker(BaseHistBoosting):
     interaction_cst : list of lists, "pairwise", "no_interactions" or None, default=None
         Groups of columns, by name or position. A path through a tree uses columns of one group
         only, and the columns in no group form one more. "pairwise" allows any two columns, and
-        "no_interactions" one.
+        "no_interactions" one; for those, groups times columns must stay within 2**30.
     warm_start : bool, default=False
         Whether `fit` keeps the fitted rounds and adds more. The loss, the columns and the classes
         must stay the same, and a new category counts as missing.
