@@ -170,6 +170,19 @@ def test_a_schedule_of_one_rate_is_that_rate_for_several_classes():
     assert_same_model(model.fit(X, labels), expected)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("rate", [0.2, [0.3, 0.2, 0.1]])
+def test_devices_watch_alike(rate, monkeypatch):
+    monkeypatch.setattr("gputrees.training.boosting.evaluation._MOST_SAMPLED_ROWS", 200)
+    model = regressor(max_iter=3, max_depth=2, learning_rate=rate, eval_metric="mae")
+    on_cpu, on_gpu = (
+        clone(model).set_params(device=device).fit(X, y, eval_set=[(X_val, y_val), (X, -y)])
+        for device in ("cpu", "cuda")
+    )
+    assert_same_model(on_gpu, on_cpu)
+    assert on_gpu.evals_result_ == on_cpu.evals_result_
+
+
 def test_a_round_callback_sees_the_metrics_and_stops_the_fit():
     seen = {}
 
