@@ -57,7 +57,9 @@ def draw_folds(data: Dataset, seed: int) -> list[Fold]:
         # Where one class is most of the rows, it is the others that tell candidates apart.
         size = min(_PARTS * (size - counts.max()) or size, size)
     rows = rows[np.arange(0, len(rows), max(size / _MOST_SEARCHED_ROWS, 1)).astype(np.intp)]
-    wanted, most_folds = _EVIDENCE_IF_WIDE if data.values.shape[1] >= _WIDE else _EVIDENCE
+    # With many classes, a fold takes longer and each of its rows tells more.
+    takes_more = data.values.shape[1] >= _WIDE and data.n_classes[0] <= 2
+    wanted, most_folds = _EVIDENCE_IF_WIDE if takes_more else _EVIDENCE
     n_folds = min(math.ceil(wanted * _PARTS / size), most_folds, len(rows))
     parts = np.arange(len(rows)) % _PARTS
     return [
@@ -148,8 +150,11 @@ class Search(NamedTuple):
 
     def _try(self, size: int, others: Params) -> Trial:
         params = {"max_leaf_nodes": size, "learning_rate": _RATE_OF_SIZE[size], **others}
-        limits = {"max_iter": self._round_budget(size) // 4, "n_iter_no_change": _PATIENCE}
+        limits = {"max_iter": self._trial_rounds(size), "n_iter_no_change": _PATIENCE}
         return Trial.of(params, self.validate(params | limits))
+
+    def _trial_rounds(self, size: int) -> int:
+        return self._round_budget(size) // 4
 
     def _trails(self, trial: Trial, other: Trial, margin: float) -> bool:
         scale = other.loss if self.zero_is_perfect else max(other.first_loss - other.loss, 0)
@@ -165,17 +170,22 @@ class Search(NamedTuple):
         allowance = (22_000 + 2.2 * self.n_rows) * min(max(self.n_features / 10, 1), 4) ** 0.5
         return round(min(max(allowance / cost, 450), 3000))
 
+    def _final_size(self, trial: Trial) -> int:
+        """Larger if the search saw only a sample, and more so if the trial was still gaining."""
+        size, growth = trial.params["max_leaf_nodes"], self.n_rows / self.n_searched_rows
+        exponent = 0.7 if trial.n_rounds > 0.95 * self._trial_rounds(size) else 0.3
+        return round(size * max(growth * (_PARTS - 1) / _PARTS, 1) ** exponent)
+
     def choose(self, trials: list[Trial]) -> list[Params]:
         """The boosters to fit on all the rows and average, from the result of `run`."""
         # More rows, a lower rate and averaging each put off overfitting. A classifier overfits
         # sooner, by growing too sure.
         growth = self.n_rows / self.n_searched_rows
         stretch = (1.2 if self.is_classification else 1.6) * growth**0.25
-        widening = max(growth * (_PARTS - 1) / _PARTS, 1) ** 0.3
         margin = _CLOSE / math.sqrt(self.n_held_out_rows)
         chosen, used = list[tuple[Trial, int]](), 0.0  # of the budget, at the rates of the search
         for trial in trials[:_MOST_AVERAGED]:
-            size = round(widening * trial.params["max_leaf_nodes"])
+            size = self._final_size(trial)
             needed = stretch * trial.n_rounds / self._round_budget(size)
             is_too_slow = (used + needed) * _LEAST_SLOWDOWN > 1
             if chosen and (is_too_slow or self._trails(trial, trials[0], margin)):
@@ -187,11 +197,16 @@ class Search(NamedTuple):
             trial.params
             | {
                 "max_leaf_nodes": size,
-                "learning_rate": _rounded(trial.params["learning_rate"] / max(slowdown, 1)),
+                "learning_rate": _rounded(_rate_at(size, trial.params) / max(slowdown, 1)),
                 "max_iter": math.ceil(stretch * trial.n_rounds * slowdown),
             }
             for trial, size in chosen
         ]
+
+
+def _rate_at(size: int, params: Params) -> float:
+    """A larger tree fits more in one round, so it takes a lower rate."""
+    return params["learning_rate"] * math.sqrt(params["max_leaf_nodes"] / size)
 
 
 def _strong_features(importances: Float64Array) -> list[int]:
