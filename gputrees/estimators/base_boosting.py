@@ -10,21 +10,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gputrees.backend.selection import DeviceRequest
-from gputrees.data.arrays import (
-    device_id,
-    device_of,
-    some_rows,
-    to_device_of,
-    to_host,
-)
+from gputrees.data.arrays import device_id, device_of, some_rows, to_device_of, to_host
 from gputrees.data.dataset import Dataset
 from gputrees.data.targets import offsets_of_rows, read_offsets, read_weights
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.mixins import Classifier, Regressor
 from gputrees.kernels.layout.arrays import Array, Float64Array
-from gputrees.kernels.layout.boosting import (
-    SOFTMAX,
-)
+from gputrees.kernels.layout.boosting import SOFTMAX
 from gputrees.kernels.layout.trees import join_trees
 from gputrees.model.forest import TREE_INFO, Forest
 from gputrees.training.boosting.early_stopping import StoppingParams
@@ -139,10 +131,9 @@ class BaseBoosting(TreeEstimator):
             self._baseline = (
                 np.zeros(objective.n_columns) if starts else best_baseline(objective, data)
             )
-        starts = starts or [self._baseline[None]] * len(datasets)
         starts = [
-            start if rows.offsets is None else start + rows.offsets
-            for start, rows in zip(starts, datasets, strict=True)
+            self._baseline[None] + by_init + (0.0 if rows.offsets is None else rows.offsets)
+            for by_init, rows in zip(starts or [0.0] * len(datasets), datasets, strict=True)
         ]
         inputs = BoostingInputs(params, datasets, starts, None)
         inputs, statistics = adapt_inputs(inputs, self.max_bins == "auto", self.n_jobs)

@@ -12,9 +12,7 @@ from gputrees.backend.selection import DeviceRequest
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import BYTE_BINS
 from gputrees.data.dataset import Dataset
-from gputrees.estimators.base_boosting import (
-    subset,
-)
+from gputrees.estimators.base_boosting import subset
 from gputrees.estimators.callbacks import BoosterCallbacks
 from gputrees.estimators.eval_sets import (
     TRAINING,
@@ -26,10 +24,7 @@ from gputrees.estimators.eval_sets import (
 )
 from gputrees.estimators.metrics import eval_metrics, scoring_metric
 from gputrees.estimators.multi_strategy import with_strategy
-from gputrees.estimators.parameters import (
-    growth_limit,
-    monotonic_directions,
-)
+from gputrees.estimators.parameters import growth_limit, monotonic_directions
 from gputrees.kernels.layout.arrays import BoolArray
 from gputrees.training.boosting.early_stopping import hold_out
 from gputrees.training.boosting.evaluation import LOSS

@@ -5,11 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.data.arrays import (
-    array_module,
-    device_of,
-    to_host,
-)
+from gputrees.data.arrays import array_module, device_of, to_host
 from gputrees.data.dataset import Dataset
 from gputrees.estimators.base_boosting import BaseBoosting
 from gputrees.estimators.mixins import Classifier, Regressor

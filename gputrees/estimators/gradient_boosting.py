@@ -136,7 +136,7 @@ class _ClassicBoosting(BaseBoosting, BoosterCallbacks):
         return self._objective.link(np.reshape(predicted, (len(predicted), -1)).astype(float))
 
     def _init_raw_scores(self, X: Any) -> Float64Array:
-        return self._baseline if self.init_ is None else self._init_scores(X)
+        return self._baseline if self.init_ is None else self._baseline + self._init_scores(X)
 
     def _boosting_params(self, data: Dataset) -> BoostingParams:
         n_rows, n_features = data.values.shape

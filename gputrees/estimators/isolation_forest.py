@@ -47,7 +47,8 @@ class IsolationForest(OutlierMixin, TreeEstimator):
     """Finds unusual rows: those that a few random splits are enough to set apart.
 
     A column of categories is put in order from its commonest to its rarest, so rare categories are
-    set apart soonest. A category that `fit` did not see counts as the rarest of all.
+    set apart soonest. A category that `fit` did not see counts as the rarest of all. Ordered
+    categories keep their order, and a new one counts as missing.
 
     Parameters
     ----------

@@ -254,3 +254,13 @@ def test_interaction_constraints_take_the_names_of_columns():
     ):
         with pytest.raises(ValueError, match=message):
             regressor("squared_error", interaction_cst=groups).fit(rows, y)
+
+
+def test_a_fixed_offset_counts_beside_init():
+    X, _, y, _ = policies(60)
+    model = GradientBoostingRegressor(n_estimators=2, init="zero", warm_start=True).fit(X, y)
+    shifted = model.with_offset(5)
+    np.testing.assert_allclose(shifted.predict(X), model.predict(X) + 5)
+    for own, targets in ((model, y), (shifted, y + 5)):
+        own.set_params(n_estimators=3).fit(X, targets)
+    np.testing.assert_allclose(shifted.predict(X), model.predict(X) + 5)

@@ -93,10 +93,8 @@ class Rounds(ABC):
         self._has_line_search = self._objective.kind in (QUANTILE, HUBER) or (
             self._params.gradient_only_splits and self._objective.has_curvature
         )
-        self._shares_trees, has_schedule = (
-            self._objective.n_shared_trees > 0,
-            self._params.schedule is not None,
-        )
+        self._shares_trees = self._objective.n_shared_trees > 0
+        has_schedule = self._params.schedule is not None
         self._changes_leaves = self._has_line_search or self._shares_trees or has_schedule
         self._n_rows = len(inputs.datasets[0].targets)
         self._total_weights = list(map(total_weight, inputs.datasets))
