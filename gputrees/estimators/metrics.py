@@ -12,7 +12,7 @@ from gputrees.data.dataset import Dataset
 from gputrees.data.queries import Judgments
 from gputrees.estimators.builtin_metrics import ClassMetrics, MultiLabelMetrics, RegressionMetrics
 from gputrees.estimators.sklearn_private import is_scorer
-from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.kernels.layout.arrays import Array
 from gputrees.kernels.layout.boosting import LAMBDARANK
 from gputrees.model.ndcg import Ndcg, ranks_counted
 from gputrees.training.boosting.evaluation import LOSS, Measure, Metric, Outcome
@@ -76,7 +76,7 @@ def named_metric(name: str, estimator: Any) -> Metric:
     kind = ClassMetrics if is_classifier(estimator) else RegressionMetrics
     if plain in _names_in(RegressionMetrics if kind is ClassMetrics else ClassMetrics):
         raise ValueError(f"{name!r} is not a metric for a {type(estimator).__name__}.")
-    if plain not in _names_in(kind) and full_name not in scorers and not is_error:
+    if not (is_error or full_name in scorers or full_name in _names_in(kind)):
         raise ValueError(
             f"{name!r} is not a metric. Choose from {[LOSS.name, *_names_in(kind)]}, or from "
             "sklearn.metrics.get_scorer_names()."
@@ -114,8 +114,8 @@ def _named_scorer_measure(scorer: Any, estimator: Any, data: Dataset) -> Measure
     """It gets numbers for labels, since some scorers refuse text."""
     if is_classifier(estimator):
         estimator = copy.copy(estimator)
-        if estimator.n_outputs_ > 1:  # in a list, or two labels would pass for two classes
-            estimator.classes_ = estimator._label_classes = [np.arange(2)] * estimator.n_outputs_
+        if estimator.n_outputs_ > 1:
+            estimator._label_classes = [np.arange(2)] * estimator.n_outputs_
         elif 1 not in estimator.classes_.tolist():
             estimator.classes_ = np.arange(estimator.n_classes_)
     return _scorer_measure(scorer, estimator, data)
@@ -128,7 +128,7 @@ def _scorer_measure(scorer: Any, estimator: Any, data: Dataset) -> Measure:
 
     def measure(outcome: Outcome) -> float:
         stand_in = estimator._with_cached_scores(X, np.array(outcome.raw, order="C"))
-        return float(scorer(stand_in, X, y, **_weighting(data)))
+        return float(scorer(stand_in, X, y.copy(), **_copies(sample_weight=data.weights)))
 
     return measure
 
@@ -139,15 +139,16 @@ def _function_measure(function: Any, estimator: Any, data: Dataset) -> Measure:
     A ranker's also gets `qid`, the numbers of the queries.
     """
     y = estimator._decode_targets(data.targets)
-    keywords = _weighting(data) | ({} if data.queries is None else {"qid": data.queries})
 
     def measure(outcome: Outcome) -> float:
         predicted = estimator._as_returned(outcome.predictions)
         predicted = predicted[:, -1] if data.n_classes in ((1,), (2,)) else predicted
-        return float(function(y, predicted.copy(), **keywords))
+        keywords = _copies(sample_weight=data.weights, qid=data.queries)
+        return float(function(y.copy(), predicted.copy(), **keywords))
 
     return measure
 
 
-def _weighting(data: Dataset) -> dict[str, Float64Array]:
-    return {} if data.weights is None else {"sample_weight": data.weights}
+def _copies(**arrays: Array) -> dict[str, Array]:
+    """Of those that are not None. The fit goes on with the originals, whatever a metric does."""
+    return {name: array.copy() for name, array in arrays.items() if array is not None}

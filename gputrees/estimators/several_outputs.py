@@ -1,6 +1,6 @@
 """What a booster adds to take several labels, several outputs or several quantiles."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -47,6 +47,12 @@ class MultiLabelBooster(BoostedClassifier):
             with device_of(targets):
                 targets += to_device_of(np.array(always_on, float), targets)
         return targets, (2,) * len(n_classes)
+
+    def _with_cached_scores(self, X: Any, raw: Array) -> Self:
+        stand_in = super()._with_cached_scores(X, raw)
+        if self._label_classes:  # a scorer would take two numbered labels for two classes
+            stand_in.classes_ = self._label_classes
+        return stand_in
 
     def _as_returned(self, probabilities: Array) -> Array:
         """Several labels give one matrix, of the probability that each is on."""

@@ -124,6 +124,13 @@ def test_labels_have_metrics():
     assert history["f1_micro"][-1] == pytest.approx(f1)
 
 
+def test_a_scorer_takes_two_labels_for_labels():
+    scorer = metrics.make_scorer(metrics.roc_auc_score, response_method="predict_proba")
+    model = classifier(eval_metric={"own": scorer, "auc": "auc"}).fit(X, LABELS[:, :2])
+    history = model.evals_result_["training"]
+    assert history["own"] == pytest.approx(history["auc"])
+
+
 def test_labels_may_be_text(tmp_path):
     model = classifier(eval_metric="f1_micro")
     expected = clone(model).fit(X, LABELS)

@@ -108,6 +108,16 @@ def test_the_last_set_stops_the_fit_and_the_history_shows_why(scoring):
     assert errors[: model.n_iter_] == (-model.validation_score_[1:]).tolist()
 
 
+def test_a_metric_that_changes_its_arguments_does_not_change_the_fit():
+    def in_place(y, predicted, sample_weight):
+        y -= predicted
+        sample_weight *= y
+        return sample_weight.mean()
+
+    model = regressor(eval_metric=in_place).fit(X, y, WEIGHTS)
+    assert_same_model(model, regressor().fit(X, y, WEIGHTS))
+
+
 def test_a_score_that_starts_as_nan_does_not_stop_the_fit():
     def correlation(model, X, y):
         predicted = model.predict(X)
@@ -135,6 +145,7 @@ def test_a_warm_start_continues_the_history():
     ("parameters", "eval_set", "message"),
     [
         ({"eval_metric": "auk"}, None, "not a metric. Choose from"),
+        ({"eval_metric": "neg_r2"}, None, "not a metric. Choose from"),
         ({"eval_metric": "auc"}, None, "not a metric for a HistGradientBoostingRegressor"),
         ({"eval_metric": [3]}, None, "names and functions"),
         ({"eval_metric": [lambda *_: 0, lambda *_: 1]}, None, "same name"),
