@@ -131,9 +131,10 @@ class BaseBoosting(TreeEstimator):
             self._baseline = (
                 np.zeros(objective.n_columns) if starts else best_baseline(objective, data)
             )
+        starts = starts or [np.zeros((1, 1))] * len(datasets)
         starts = [
-            self._baseline[None] + by_init + (0.0 if rows.offsets is None else rows.offsets)
-            for by_init, rows in zip(starts or [0.0] * len(datasets), datasets, strict=True)
+            self._baseline + start + (0.0 if rows.offsets is None else rows.offsets)
+            for start, rows in zip(starts, datasets, strict=True)
         ]
         inputs = BoostingInputs(params, datasets, starts, None)
         inputs, statistics = adapt_inputs(inputs, self.max_bins == "auto", self.n_jobs)
