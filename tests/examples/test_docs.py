@@ -22,7 +22,7 @@ def examples_of(page):
 
 def needs_a_missing_library(code):
     """Of those that only the `peers` extra or a GPU brings."""
-    names = re.findall(r"^(?:import|from) (catboost|cudf|cuml|optuna)\b", code, re.MULTILINE)
+    names = re.findall(r"^(?:import|from) (catboost|cudf|cuml)\b", code, re.MULTILINE)
     return not all(map(importlib.util.find_spec, names))
 
 
