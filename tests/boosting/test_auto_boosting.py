@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csc_array
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -105,6 +106,30 @@ def test_folds_leave_out_rows_of_no_weight_and_train_on_a_lone_class():
         assert np.bincount(labels[validation]) == pytest.approx([26.5, 13.5], abs=0.5)
     held_out = np.concatenate([fold.validation for fold in folds])
     assert len(set(held_out)) == len(held_out) > 100
+
+
+def leaked_rows(values, labels, originals):
+    """In each fold, the held-out rows whose original is trained on, or another copy of it."""
+    folds = draw_folds(Dataset(values, None, labels[:, None], (labels.max() + 1,), None), 0)
+    assert all(set(labels[training]) == set(labels) for training, _ in folds)
+    return [np.isin(originals[held], originals[training]).sum() for training, held in folds]
+
+
+@pytest.mark.parametrize("table", [np.asarray, csc_array])
+def test_oversampled_rows_stay_in_one_fold(table):
+    labels = np.repeat([0, 1, 2], [269, 30, 1])
+    rows = np.append(np.arange(300), np.tile(np.arange(269, 300), 8))
+    assert leaked_rows(table(np.where(X > 2, np.nan, X)[rows]), labels[rows], rows) == [0, 0, 0]
+
+
+def test_rows_that_are_equal_by_chance_keep_their_random_folds():
+    levels = np.random.default_rng(0).integers(4, size=(900, 3))
+    one_hot, cells = np.eye(4)[levels].reshape(900, -1), levels @ [1, 4, 16]
+    assert min(leaked_rows(one_hot, cells % 3, cells)) > 170
+    repeated = np.arange(900) % 300  # and measured anew each time
+    assert min(leaked_rows(X[repeated], levels[:, 0], repeated)) > 150
+    mostly_first = np.append(np.arange(300), np.zeros(600, int))
+    assert min(leaked_rows(X[mostly_first], mostly_first % 2, mostly_first)) > 100
 
 
 def test_a_large_table_is_sampled_unless_its_second_class_is_rare():

@@ -42,7 +42,7 @@ def test_metrics_stop_a_scheduled_fit_at_the_same_round(monkeypatch):
 def test_a_cluster_chooses_the_same_boosters(monkeypatch):
     monkeypatch.setattr(Search, "_round_budget", lambda self, size: 4)
     monkeypatch.setattr("gputrees.training.boosting.search._EVIDENCE", (1, 1))
-    X = np.random.default_rng(0).normal(size=(200, 4))
+    X = np.tile(np.random.default_rng(0).normal(size=(100, 4)), (2, 1))  # copies, in other blocks
     single = gputrees.AutoBoostingRegressor(random_state=0).fit(X, y := X[:, 0] * X[:, 1])
     with threaded_client(2, set_as_default=False) as client:
         shared = gputrees.dask.fit(clone(single), da.from_array(X, 120), y, client=client)

@@ -15,7 +15,8 @@ import numpy as np
 
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
-from gputrees.kernels.layout.arrays import Float64Array, Int64Array
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
+from gputrees.training.boosting.copies import find_originals
 
 Params = dict[str, Any]  # of a `HistGradientBoosting*`
 
@@ -44,28 +45,43 @@ class Fold(NamedTuple):
 
 
 def draw_folds(data: Dataset, seed: int) -> list[Fold]:
-    """A few folds of a small table, or one of a sample of a large one; classes in proportion."""
+    """A few folds of a small table, or one of a sample of a large one.
+
+    Classes are in proportion, and the copies of a row stay together.
+    """
     rows = np.arange(len(data.targets))
     rows = rows if data.weights is None else np.flatnonzero(to_host(data.weights))
-    rows, unique = np.random.default_rng(seed).permutation(rows), rows[:0]
-    size = len(rows)
+    labels = np.zeros(len(data.targets), np.uint16)  # a regression is as one class
     if data.n_classes[0]:
-        labels = to_host(data.targets)[rows, 0].astype(np.uint16)
-        counts, order = np.bincount(labels), labels.argsort(kind="stable")
-        is_alone = counts[labels[order]] == 1  # held out, its class could not be learned
-        unique, rows = rows[order[is_alone]], rows[order[~is_alone]]
-        # Where one class is most of the rows, it is the others that tell candidates apart.
-        size = min(_PARTS * (size - counts.max()) or size, size)
+        labels[:] = to_host(data.targets)[:, 0]
+    rows = np.random.default_rng(seed).permutation(rows)
+    rows = rows[labels[rows].argsort(kind="stable")]
+    size, is_alone = _effective_size(labels[rows]), _is_alone(labels[rows])
+    unique, rows = rows[is_alone], rows[~is_alone]
     rows = rows[np.arange(0, len(rows), max(size / _MOST_SEARCHED_ROWS, 1)).astype(np.intp)]
+    parts = np.arange(len(rows)) % _PARTS
+    if len(rows) and (originals := find_originals(data, rows)) is not None:
+        firsts, groups = np.unique(originals, return_inverse=True)
+        size, is_alone = _effective_size(labels[rows[firsts]]), _is_alone(labels[rows[firsts]])
+        parts = np.where(is_alone, -1, ((~is_alone).cumsum() - 1) % _PARTS)[groups]
     # With many classes, a fold takes longer and each of its rows tells more.
     takes_more = data.values.shape[1] >= _WIDE and data.n_classes[0] <= 2
     wanted, most_folds = _EVIDENCE_IF_WIDE if takes_more else _EVIDENCE
-    n_folds = min(math.ceil(wanted * _PARTS / size), most_folds, len(rows))
-    parts = np.arange(len(rows)) % _PARTS
+    n_folds = min(math.ceil(wanted * _PARTS / size), most_folds, parts.max(initial=-1) + 1)
     return [
         Fold(np.sort(np.append(rows[parts != part], unique)), np.sort(rows[parts == part]))
         for part in range(n_folds)
     ]
+
+
+def _effective_size(labels: Array) -> int:
+    """Where one class is most of the rows, it is the others that tell candidates apart."""
+    return min(_PARTS * (len(labels) - np.bincount(labels).max()) or len(labels), len(labels))
+
+
+def _is_alone(labels: Array) -> Array:
+    """Whether each row is the only one of its class, which could not be learned without it."""
+    return np.bincount(labels)[labels] == 1
 
 
 class FoldResult(NamedTuple):
