@@ -1,6 +1,7 @@
 """Validation sets, metrics, callbacks, schedules of rates, and a model's first rounds."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from gputrees import (
     HistGradientBoostingRegressor,
     RoundCallback,
 )
+from gputrees.training.boosting.local import LocalRounds
 from tests.support.assertions import assert_same_model
 
 rng = np.random.default_rng(0)
@@ -273,3 +275,24 @@ def test_the_first_rounds_are_a_shorter_fit():
     for n_rounds in (0, 7, 1.5):
         with pytest.raises(ValueError, match="from 1 to 6"):
             full.first_rounds(n_rounds)
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"subsample": 0.7, "early_stopping": True, "n_iter_no_change": 3}]
+)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_rounds_grown_together_have_the_metrics_of_single_ones(monkeypatch, params, n_classes):
+    monkeypatch.setattr("gputrees.training.boosting.evaluation._MOST_SAMPLED_ROWS", 100)
+    labels, val_labels = (np.digitize(own, [0, 2][: n_classes - 1]) for own in (y, y_val))
+    model = HistGradientBoostingClassifier(
+        max_iter=40, scoring="roc_auc", eval_metric=["loss", "brier_score"], random_state=0
+    ).set_params(device="cpu", **params)
+    with mock.patch.object(
+        LocalRounds, "replay", autospec=True, side_effect=LocalRounds.replay
+    ) as replay:
+        together = clone(model).fit(X, labels, eval_set=[(X_val, val_labels)])
+    assert replay.called
+    monkeypatch.setattr("gputrees.training.boosting.local._MOST_REPLAYED_SCORES", 0)
+    model.fit(X, labels, eval_set=[(X_val, val_labels)])
+    assert together.evals_result_ == model.evals_result_
+    assert_same_model(together, model)

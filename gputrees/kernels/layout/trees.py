@@ -113,3 +113,11 @@ def float32_at_most(values: ValueArray) -> Float32Array:
     with np.errstate(over="ignore"):
         nearest = values.astype(np.float32)
         return np.where(nearest > values, np.nextafter(nearest, -np.inf), nearest)
+
+
+def join_in_own_columns(trees: list[Tree]) -> Trees:
+    """Trees of one value a leaf, changed so that each adds to the output column of its number."""
+    joined = join_trees(trees)
+    columns = np.arange(len(trees)).repeat(np.diff(joined.offsets[:, FIRST_LEAF_VALUE]))
+    joined.leaf_values["output_flags"] = columns << 1
+    return joined

@@ -1,6 +1,6 @@
 """Metrics of a fit's datasets, from the raw scores that its rounds keep up to date."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
+from gputrees.kernels.layout.trees import Tree
 from gputrees.training.boosting.rounds import Rounds
 
 _MOST_SAMPLED_ROWS, _SAMPLED_FRACTION = 10_000, 0.2
@@ -67,16 +68,37 @@ class Evaluation:
             for data in measured
         ]
 
-    def measure(self, rounds: Rounds, losses: list[float] | None = None) -> list[list[float]]:
-        """[dataset, metric], at the present raw scores. The datasets' `losses` may be known."""
+    def measure(
+        self,
+        rounds: Rounds,
+        losses: list[float] | None = None,
+        raw_scores: list[Float64Array] | None = None,
+    ) -> list[list[float]]:
+        """[dataset, metric], from the datasets' `losses` and `raw_scores`, or the present ones."""
         table = []
-        for index, measures in enumerate(self._measures):
+        for index, (measures, rows) in enumerate(zip(self._measures, self._rows, strict=True)):
             if self.needs_raw_scores:
-                outcome = Outcome(rounds.raw_scores(index, self._rows[index]), self._predict)
+                raw = rounds.raw_scores(index, rows) if raw_scores is None else raw_scores[index]
+                outcome = Outcome(raw, self._predict)
             if self.needs_losses:
                 loss = rounds.loss(index) if losses is None else losses[index]
             table.append([loss if measure is None else measure(outcome) for measure in measures])
         return table
+
+    def grow_and_measure(
+        self, rounds: Rounds, numbers: range
+    ) -> tuple[list[Tree], Iterator[list[list[float]]]]:
+        """Some rounds' trees, and each round's `measure`, which is taken only when it is read."""
+        replayed = self._rows if self.needs_raw_scores and len(numbers) > 1 else []
+        starts = [rounds.raw_scores(index, rows).copy() for index, rows in enumerate(replayed)]
+        trees, losses = rounds.grow_rounds(numbers, self.needs_losses)
+        staged = [
+            rounds.replay(index, rows, starts[index], trees) for index, rows in enumerate(replayed)
+        ]
+        return trees, (
+            self.measure(rounds, of_round, [raw[step] for raw in staged] or None)
+            for step, of_round in enumerate(losses.tolist())
+        )
 
 
 def _with_host_targets(data: Dataset) -> Dataset:

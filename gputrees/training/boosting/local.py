@@ -7,12 +7,13 @@ from typing import cast
 import numpy as np
 
 from gputrees.backend.protocols import Backend, LeafListingBuilder, MultiRoundBuilder
+from gputrees.data.arrays import some_rows
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import count_weighted
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import HUBER, QUANTILE, Groups, LossInputs, RowLeaves
 from gputrees.kernels.layout.level_wise import ScoredRows
-from gputrees.kernels.layout.trees import Tree, join_trees
+from gputrees.kernels.layout.trees import Tree, join_in_own_columns, join_trees
 from gputrees.kernels.rules.boosting.losses import output_of
 from gputrees.training.boosting.custom_loss import check_first_gradients, write_custom_derivatives
 from gputrees.training.boosting.line_search import (
@@ -28,6 +29,8 @@ from gputrees.training.boosting.scored_dataset import ScoredDataset
 from gputrees.training.boosting.shared_rows import start_shared_rows
 
 _SMALL_HESSIAN = 1e-3  # the default `min_child_weight`
+# These bound the memory of a replay. With more raw scores, the fixed cost of a call matters little.
+_MOST_REPLAYED_SCORES, _MOST_REPLAYED_ROUNDS = 1 << 17, 32
 
 
 def _residuals(scores: LossInputs, column: int) -> Float64Array:
@@ -103,6 +106,9 @@ class LocalRounds(Rounds):
             self._on_device = [first, *(dataset.dense_on(self._backend) for dataset in others)]
             self.rounds_per_call = builder.rounds_per_call
             self.may_overshoot = not self._backend.reads_host_tables
+            n_scores = sum(dataset.scores.raw.size for dataset in self._datasets)
+            if self._backend.reads_host_tables and n_scores <= _MOST_REPLAYED_SCORES:
+                self.rounds_per_replay = min(self.rounds_per_call, _MOST_REPLAYED_ROUNDS)
 
     def _adapt_to_function(self) -> None:
         """Check a custom loss at the first raw scores, and fit `min_hessian` to its unit."""
@@ -135,6 +141,21 @@ class LocalRounds(Rounds):
         if self._shares_trees:
             self._shared[index].update_raw_scores()
         return self._datasets[index].raw_scores(self._backend, rows)
+
+    def replay(
+        self, index: int, rows: Int64Array | None, start: Float64Array, trees: list[Tree]
+    ) -> Float64Array:
+        values, scores = self._datasets[index]
+        leaves = np.zeros((len(trees), len(start)))
+        some = values if rows is None else some_rows(values, rows)
+        ScoredDataset(some, scores._replace(raw=leaves)).add_trees(
+            self._backend, join_in_own_columns(trees)
+        )
+        staged, before = leaves.reshape(-1, self.n_trees, len(start)), start.T
+        for after in staged:  # in the order in which the fit added them, so the bits are the same
+            after += before
+            before = after
+        return staged.transpose(0, 2, 1)
 
     def _grow_round(self, round_: int) -> list[Tree]:
         if self._objective.kind == HUBER:

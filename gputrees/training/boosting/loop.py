@@ -109,16 +109,17 @@ def _grow(
     rounds: Rounds, numbers: range, evaluation: Evaluation | None, stopping: EarlyStopping | None
 ) -> Iterator[tuple[list[Tree], Values]]:
     """Each round's trees and metrics. A device may be some rounds ahead of the reader."""
+    needs_raw_scores = evaluation is not None and evaluation.needs_raw_scores
     while numbers:
-        size = 1 if evaluation and evaluation.needs_raw_scores else rounds.rounds_per_call
+        size = rounds.rounds_per_replay if needs_raw_scores else rounds.rounds_per_call
         if stopping and not rounds.may_overshoot:
             size = min(size, stopping.least_rounds_left())
         batch, numbers = numbers[:size], numbers[size:]
-        trees, losses = rounds.grow_rounds(
-            batch, evaluation is not None and evaluation.needs_losses
-        )
-        for index, of_round in enumerate(losses.tolist()):
-            values = evaluation.measure(rounds, of_round) if evaluation else []
+        if evaluation:
+            trees, measured = evaluation.grow_and_measure(rounds, batch)
+        else:
+            trees, measured = rounds.grow_rounds(batch, False)[0], ([] for _ in batch)
+        for index, values in enumerate(measured):
             yield trees[index * rounds.n_trees : (index + 1) * rounds.n_trees], values
 
 

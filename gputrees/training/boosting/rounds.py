@@ -84,6 +84,7 @@ class Rounds(ABC):
 
     devices: str
     rounds_per_call = 1  # the most that `grow_rounds` should be asked for
+    rounds_per_replay = 1  # the same, if each round's raw scores are wanted: see `replay`
     may_overshoot = True  # whether rounds that early stopping drops cost less than shorter calls
 
     def __init__(self, inputs: BoostingInputs) -> None:
@@ -152,6 +153,15 @@ class Rounds(ABC):
 
         The next round may overwrite them.
         """
+
+    def replay(
+        self, index: int, rows: Int64Array | None, start: Float64Array, trees: list[Tree]
+    ) -> Float64Array:
+        """[round, row, output column]: what `raw_scores` was after each round of `trees`.
+
+        It was `start` before them. Only needed if `rounds_per_replay` is above 1.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def _grow_trees(self, round_: int) -> list[Tree]:

@@ -29,7 +29,7 @@ from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ceil_div
 from gputrees.kernels.layout.boosting import SOFTMAX, BoostingContext, LossInputs, RowLeaves
 from gputrees.kernels.layout.level_wise import FinishedTrees, ScoredRows
-from gputrees.kernels.layout.trees import FIRST_LEAF_VALUE, Tree, join_trees
+from gputrees.kernels.layout.trees import Tree, join_in_own_columns, join_trees
 
 _VALUES_PER_THREAD = 20_000  # rows x bundles x trees of a round
 _SHARING_EXPONENT = 0.77  # n threads grow one tree about n ** this times as fast as one
@@ -152,9 +152,7 @@ class CpuBoostingBuilder(CpuLosses):
             return self.partial_losses(scores)[None] if sums_losses else new_loss_sums(0, scores)
         sums, step = [], n_trees * ceil_div(_MOST_KEPT_LEAVES, scores.raw.size)
         for some in (trees[start : start + step] for start in range(0, len(trees), step)):
-            joined, leaves = join_trees(some), np.zeros((scores.n_rows, len(some)))
-            columns = np.arange(len(some)).repeat(np.diff(joined.offsets[:, FIRST_LEAF_VALUE]))
-            joined.leaf_values["output_flags"] = columns << 1
+            joined, leaves = join_in_own_columns(some), np.zeros((scores.n_rows, len(some)))
             Predictor(joined).add(dataset.features, leaves, False, None, self._workers)
             sums.append(self.losses_after_adding(scores, leaves))
         return np.concatenate(sums)
