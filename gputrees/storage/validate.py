@@ -47,6 +47,7 @@ def check_trees(forest: Forest, schema: Schema) -> None:
     ends = [[0, 0, 0], [len(splits), len(leaf_values), len(bitsets)]]
     expect(offsets.min() == 0 and offsets[[0, -1]].tolist() == ends, "the trees' sizes")
     expect((np.diff(offsets, axis=0) >= (1, 1, 0)).all(), "the trees' sizes")
+    expect((forest.tree_info["weight_scale"] > 0).all(), "the weights")
 
     n_categories = schema.n_categories(forest.n_features)
     scratch = np.zeros((2, np.diff(offsets[:, 0]).max()), np.int64)
