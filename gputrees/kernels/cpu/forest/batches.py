@@ -36,7 +36,9 @@ def map_batches(
     n_whole = len(trees) if len(trees) >= 4 * n_threads else len(trees) - len(trees) % n_threads
     n_whole = n_whole if n_affordable >= n_threads else 0
 
-    least_rows, most_rows = _LEAST_BATCH_ROWS, _MOST_BATCH_ROWS
+    # Large batches cost memory and cache, which only many threads waiting for the GIL repay.
+    least_rows = _LEAST_BATCH_ROWS
+    most_rows = min(least_rows * n_threads // 2, _MOST_BATCH_ROWS)
     if context.params.max_leaves:
         least_rows = most_rows = _MOST_BATCH_ROWS_BY_LEVEL
     if builder is LargeTableBuilder:
