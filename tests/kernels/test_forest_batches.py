@@ -16,7 +16,8 @@ from gputrees.kernels.layout.forest import ForestContext, RowSampling, TreeParam
     ("n_trees", "n_rows", "whole", "shared"),
     [
         (100, 1000, [25] * 4, []),
-        (50, 50_000, [5, 5, 5, 4, 3, 3, 3, 2, 2, 2, 2] + [1] * 14, []),
+        (50, 20_000, [6, 5, 4, 4] + [3] * 10 + [1], []),
+        (50, 50_000, [2] * 18 + [1] * 14, []),
         (11, 10**6, [1] * 8, [3]),
         (3, 10**6, [], [3]),
         (20, 3 * 10**6, [], [3] * 6 + [2]),  # four would not fit in memory at once
