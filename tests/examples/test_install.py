@@ -11,6 +11,10 @@ ROOT = Path(__file__).parents[2]
 EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[0]
 WITHOUT_EXTRAS = """
 import importlib, importlib.resources
+from sklearn.datasets import load_digits
+import gputrees
+X, y = load_digits(return_X_y=True)
+forest = gputrees.RandomForestClassifier(oob_score=True).fit(X, y)
 assert importlib.resources.files("gputrees").joinpath("py.typed").is_file()
 forest.save("model")
 assert gputrees.load("model").score(X, y) == forest.score(X, y)
@@ -48,7 +52,9 @@ def test_the_first_example_runs_and_missing_extras_are_named(python, source, tmp
         [requirement] = tmp_path.glob("gputrees-*.whl")
     run(python, "-m", "venv", "env")
     run(scripts / "pip", "install", "--no-compile", requirement)
-    run(scripts / "python", "-I", "-c", EXAMPLE + WITHOUT_EXTRAS)
+    run(scripts / "python", "-I", "-c", WITHOUT_EXTRAS)
     result = run(scripts / "gputrees", "info", check=False)
     assert result.returncode == 1
     assert re.fullmatch(r"error: .*gputrees\[cli\].*\n", result.stderr)
+    run(scripts / "pip", "install", "--no-compile", "pandas")  # as the README says to
+    assert "Rules that imitate it" in run(scripts / "python", "-I", "-c", EXAMPLE).stdout
