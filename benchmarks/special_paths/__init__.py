@@ -1,0 +1,1 @@
+"""Each special path on its best realistic case, switched on and off."""

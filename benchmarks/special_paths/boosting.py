@@ -1,0 +1,172 @@
+"""The special paths of boosting on the CPU."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from benchmarks.cases import generate_sparse
+from benchmarks.special_paths.measure import Call, SpecialPath, fitting
+from gputrees import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from gputrees.bench.cases import generate
+from gputrees.kernels.cpu.boosting.packing import Packing
+from gputrees.training.boosting.shared_rows import SharedRows
+
+_CPU, _TRAINING = "gputrees.kernels.cpu.boosting", "gputrees.training.boosting"
+
+
+def _fit(n_rows: int, n_features: int, n_classes: int, n_flags: int = 0, **parameters) -> Call:
+    make = HistGradientBoostingClassifier if n_classes else HistGradientBoostingRegressor
+    model = make(**{"early_stopping": False} | parameters)
+    return fitting(model, *generate(n_rows, n_features, n_classes, n_flags)[:2])
+
+
+def _fit_classic(n_rows: int, n_features: int, n_classes: int, **parameters) -> Call:
+    make = GradientBoostingClassifier if n_classes else GradientBoostingRegressor
+    return fitting(make(**parameters), *generate(n_rows, n_features, n_classes)[:2])
+
+
+def _fit_watched(n_rows: int, metric: str | None, **parameters) -> Call:
+    X, y, *held_out, _ = generate(n_rows, 10, 2)
+    model = HistGradientBoostingClassifier(early_stopping=False, eval_metric=metric, **parameters)
+    return fitting(model, X, y, eval_set=[tuple(held_out)])
+
+
+def _fit_mostly_zero() -> Call:
+    X, y = generate(50_000, 200, 2)[:2]
+    X[np.random.default_rng(0).random(X.shape) > 0.02] = 0
+    return fitting(HistGradientBoostingClassifier(max_iter=20, early_stopping=False), X, y)
+
+
+def _fit_sparse() -> Call:
+    model = HistGradientBoostingClassifier(max_iter=5, early_stopping=False)
+    return fitting(model, *generate_sparse(4000, 5000)[:2])
+
+
+def _fit_weighted() -> Call:
+    X, y = generate(300_000, 28, 2)[:2]
+    weights = np.random.default_rng(0).lognormal(sigma=1.5, size=len(y))
+    return fitting(HistGradientBoostingClassifier(max_iter=30, early_stopping=False), X, y, weights)
+
+
+class _RowsWithRawScores(SharedRows):
+    """Takes the softmax of the raw scores anew after each tree."""
+
+    def add_tree(self, tree, leaves=None):
+        super().add_tree(tree, leaves)
+        self._kernels.update_log_sum_exp(self._dataset.scores)
+
+
+def _start_rows_with_raw_scores(backend, boost, inputs, datasets):
+    boost = boost._replace(newton=boost.newton._replace(loss=inputs.params.objective.kind))
+    kernels = backend.start_leaves(boost, datasets[0].scores)
+    kernels.update_log_sum_exp(datasets[0].scores)
+    return [_RowsWithRawScores(backend, dataset, kernels) for dataset in datasets]
+
+
+def _two_passes(n_rows, hessian_bits):
+    return Packing(n_rows.bit_length(), 1 << n_rows.bit_length(), 2, 2)
+
+
+def _select_by_sorting(groups, values, weights, ranks, workers):
+    """For rows of equal weight."""
+    parts = np.split(values[groups.order], groups.bounds[1:-1])
+    return np.array([np.sort(part)[rank - 1] for part, rank in zip(parts, ranks, strict=True)])
+
+
+def _no_bounds(boost, bundles, packing):
+    return np.zeros(len(bundles.n_bins), bool)
+
+
+PATHS = [
+    SpecialPath(
+        "Softmax probabilities",
+        "10,000 x 20, 100 classes in shared trees",
+        partial(_fit, 10_000, 20, 100, max_iter=10, multi_strategy="multi_output_tree"),
+        {f"{_TRAINING}.local.start_shared_rows": _start_rows_with_raw_scores},
+        keeps_bits=False,
+    ),
+    SpecialPath(
+        "Many rounds a call",
+        "1,000 x 10, depth 3",
+        partial(_fit_classic, 1000, 10, 0),
+        {f"{_TRAINING}.local.MultiRoundBuilder": type(None)},
+    ),
+    SpecialPath(
+        "Unsampled rows routed within the call",
+        "1,000 x 10, depth 3, `subsample=0.8`",
+        partial(_fit_classic, 1000, 10, 0, subsample=0.8),
+        {f"{_CPU}.builder.raw_values_of": lambda table: None},
+    ),
+    SpecialPath(
+        "Validation losses of many rounds at once",
+        "1,000 x 10, depth 3, an `eval_set`",
+        partial(_fit_watched, 1000, None, max_depth=3),
+        {f"{_CPU}.builder._MOST_KEPT_LEAVES": 1},
+    ),
+    SpecialPath(
+        "Replay of metrics",
+        "The same, with accuracy",
+        partial(_fit_watched, 1000, "accuracy", max_depth=3),
+        {f"{_TRAINING}.local._MOST_REPLAYED_SCORES": 0},
+    ),
+    SpecialPath(
+        "Built-in metrics",
+        "The same, with AUC",
+        partial(_fit_watched, 1000, "roc_auc", max_depth=3),
+        {"gputrees.estimators.metrics._names_in": lambda kind: []},
+    ),
+    SpecialPath(
+        "Gain bounds",
+        "3,000 x 200",
+        partial(_fit, 3000, 200, 2, max_iter=20),
+        {f"{_CPU}.workspace._may_bound": _no_bounds},
+    ),
+    SpecialPath(
+        "Feature bundles",
+        "100,000 x 54, of which 44 are one-hot",
+        partial(_fit, 100_000, 54, 7, 44, max_iter=8),
+        {f"{_CPU}.feature_bundles._MOST_BINS_TO_SHARE": 0},
+    ),
+    SpecialPath(
+        "Sparse bins",
+        "An array of 50,000 x 200, 98% zeros",
+        _fit_mostly_zero,
+        {f"{_CPU}.sparse_bins._LISTED_WIDTHS": range(0)},
+    ),
+    SpecialPath(
+        "Unlisted features",
+        "A sparse table of 4,000 x 5,000, 1% stored",
+        _fit_sparse,
+        {f"{_CPU}.feature_bundles._STORED_PER_LISTED_BIN": 0},
+    ),
+    SpecialPath(
+        "Hessian and count in one word",
+        "20,000 x 28",
+        partial(_fit, 20_000, 28, 2, max_iter=50),
+        {f"{_CPU}.workspace.choose_packing": _two_passes},
+    ),
+    SpecialPath(
+        "Hessian and count in one word, for runs of rows",
+        "300,000 x 28, with uneven weights",
+        _fit_weighted,
+        {f"{_CPU}.packing._SHORTEST_RUN_BITS": math.inf},
+    ),
+    SpecialPath(
+        "Leaves known from growth",
+        "`GradientBoostingClassifier`, 1,000 x 10",
+        partial(_fit_classic, 1000, 10, 2),
+        {f"{_TRAINING}.local.LeafListingBuilder": type(None)},
+    ),
+    SpecialPath(
+        "Quickselect",
+        "100,000 x 10, absolute error, depth 3",
+        partial(_fit_classic, 100_000, 10, 0, loss="absolute_error", n_estimators=30),
+        {f"{_CPU}.selection.select_in_groups": _select_by_sorting},
+    ),
+]
