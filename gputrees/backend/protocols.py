@@ -206,7 +206,7 @@ class Backend(Protocol):
     def download(self, array: Array, out: Array | None = None) -> Array:
         """An array of this backend, or one that is already on the host, on the host."""
 
-    def find_bins(self, values: Array, max_bins: int | Int64Array) -> list[BinEdges]:
+    def find_bins(self, values: Array, max_bins: int | Int64Array) -> Iterable[BinEdges]:
         """The bins of successive runs of columns, on the host; `max_bins` may be one a column."""
 
     def bin_values(self, values: Array, bin_edges: BinEdges) -> BinnedMatrix:

@@ -1,11 +1,14 @@
 """The edges of a feature's bins, and the bin of each value."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from scipy import sparse
 
 from gputrees.data.binning import bin_table
 from gputrees.kernels.cpu.backend import CpuBackend
+from gputrees.kernels.cpu.binning import dense
 from gputrees.kernels.cpu.binning.transpose import transpose
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.bins import MISSING_BIN
@@ -59,6 +62,46 @@ def test_bins_divide_the_sorted_values(dtype, max_bins):
     assert not np.signbit(np.r_[bin_min[bin_min == 0], bin_max[bin_max == 0]]).any()
 
 
+def least_values_of_bins(column, max_bins):
+    """By the definition: a bin starts at each step of the blend, or where its value's run ends."""
+    values = np.sort(column[~np.isnan(column)])
+    distinct, firsts, ranks, counts = np.unique_all(values)
+    if len(distinct) <= max_bins:
+        return distinct
+    low, high = values[np.isfinite(values)][[0, -1]] / 2
+    by_width = np.clip((values / 2 - low) * (1 / (high - low)), 0, 1)
+    blend = np.arange(len(values)) * (1 / len(values)) + ranks * (2 / len(distinct)) + by_width
+    starts = blend.searchsorted(np.arange(max_bins) * (4 / max_bins))
+    starts = starts[starts < len(values)]
+    runs = ranks[starts] + (2 * (starts - firsts[ranks[starts]]) > counts[ranks[starts]])
+    return distinct[np.unique(runs[runs < len(distinct)])]
+
+
+@pytest.mark.parametrize("max_bins", [2, 16, 255])
+@pytest.mark.parametrize("rows_a_bin", [2, 8, 19])  # short columns are scanned, long ones searched
+def test_bins_start_where_they_are_defined_to(max_bins, rows_a_bin):
+    X = awkward_columns(np.float64)[: max_bins * rows_a_bin]
+    X = np.c_[X, np.round(X[:, 0] * max_bins / 3), np.arange(len(X))]
+    bin_min, _, offsets = binned(X, max_bins).bin_edges
+    for column, found in zip(X.T, np.split(bin_min, offsets[1:-1]), strict=True):
+        np.testing.assert_array_equal(found[1:], least_values_of_bins(column, max_bins))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_binning_a_run_of_features_at_a_time_changes_nothing(order, monkeypatch):
+    X = np.asarray(awkward_columns(np.float32)[:, ::-1], order=order)  # few bins first
+    whole = binned(X, 255)
+    monkeypatch.setattr(dense, "_RUN_FEATURES", 4)
+    monkeypatch.setattr(dense, "_MOST_SORT_BYTES", 0)
+    monkeypatch.setattr(dense, "_bin_columns", finder := Mock(wraps=dense._bin_columns))
+    monkeypatch.setattr(dense, "_bin_rows", writer := Mock(wraps=dense._bin_rows))
+    in_runs = binned(X, 255)
+    assert (finder.call_count, writer.call_count) == (6, 3)
+    np.testing.assert_equal(tuple(in_runs.bin_edges), tuple(whole.bin_edges))
+    np.testing.assert_array_equal(in_runs.binned.by_feature, whole.binned.by_feature)
+    np.testing.assert_array_equal(in_runs.binned.by_row[:, : X.shape[1]].T, whole.binned.by_feature)
+
+
 def test_a_value_that_fills_many_bins_gets_one_to_itself():
     bin_min, bin_max, _ = binned(awkward_columns(np.float64)[:, [4]], 32).bin_edges
     assert bin_max[bin_min == 0].tolist() == [0]
@@ -68,10 +111,10 @@ def test_a_value_that_fills_many_bins_gets_one_to_itself():
 @pytest.mark.parametrize("max_bins", [2, 17, 255, 65535])
 def test_a_sparse_table_has_the_bins_of_the_dense_one(max_bins):
     X = awkward_columns(np.float64)
-    dense, stored = binned(X, max_bins), binned(sparse.csc_array(X), max_bins)
-    for ours, expected in zip(stored.bin_edges, dense.bin_edges, strict=True):
+    whole, stored = binned(X, max_bins), binned(sparse.csc_array(X), max_bins)
+    for ours, expected in zip(stored.bin_edges, whole.bin_edges, strict=True):
         np.testing.assert_array_equal(ours, expected)
-    np.testing.assert_array_equal(*(t.binned.by_row[:, : X.shape[1]] for t in (stored, dense)))
+    np.testing.assert_array_equal(*(t.binned.by_row[:, : X.shape[1]] for t in (stored, whole)))
 
 
 def test_transposing_leaves_out_padding():

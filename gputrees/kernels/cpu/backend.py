@@ -74,7 +74,7 @@ class CpuBackend:
         out.view(np.uint8)[:] = array.view(np.uint8)  # NumPy would copy records field by field
         return out
 
-    def find_bins(self, values: Array, max_bins: int | Array) -> list[BinEdges]:
+    def find_bins(self, values: Array, max_bins: int | Array) -> Iterable[BinEdges]:
         max_bins = np.full(values.shape[1], max_bins, np.int64)
         if issparse(values):
             return sparse_binning.find_bins(values, max_bins, self._workers)

@@ -9,7 +9,7 @@ from numba import float64, uint64
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array, Int32Array, ValueArray
 from gputrees.kernels.layout.bins import MISSING_BIN, BinEdges
-from gputrees.kernels.rules.primitives import multiply_unfused, select, to_float
+from gputrees.kernels.rules.primitives import multiply_unfused, select, to_float, to_int64
 
 _LARGEST_FLOAT = sys.float_info.max
 
@@ -74,10 +74,15 @@ def _progress(column: SortedColumn, position: int) -> float:
 
 
 @inline_function
+def _progress_at_bin(max_bins: int, index: int) -> float:
+    return multiply_unfused(to_float(index), 4 / max_bins)
+
+
+@inline_function
 def _is_before(column: SortedColumn, max_bins: int, index: int, position: int) -> bool:
     if column.n_distinct <= max_bins:
         return _distinct_below(column, position) < index
-    return _progress(column, position) < multiply_unfused(to_float(index), 4 / max_bins)
+    return _progress(column, position) < _progress_at_bin(max_bins, index)
 
 
 @inline_function
@@ -102,6 +107,16 @@ def bin_start(column: SortedColumn, max_bins: int, index: int, at_least: int) ->
     first = count_at_most(column.ranks, 0, position, rank - 1)
     stop = count_at_most(column.ranks, 0, column.n_values, rank)
     return first if position - first <= stop - position else stop
+
+
+@inline_function
+def bin_of_equal_values(column: SortedColumn, max_bins: int, start: int, stop: int) -> int:
+    """The inverse of `bin_start`: the index of the bin that holds `values[start:stop]`."""
+    if column.n_distinct <= max_bins:
+        return _distinct_below(column, start)
+    progress = _progress(column, (start + stop) >> 1)
+    nearest = to_int64(multiply_unfused(progress, max_bins / 4) + 0.5)
+    return nearest - (progress < _progress_at_bin(max_bins, nearest))
 
 
 @inline_function

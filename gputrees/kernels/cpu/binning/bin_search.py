@@ -7,9 +7,9 @@ import numpy as np
 from numba import uint64
 
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.host.memory import aligned
+from gputrees.kernels.host.memory import aligned, read_only
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import BinArray, Int64Array, ValueArray
+from gputrees.kernels.layout.arrays import BinArray, Float64Array, Int64Array, ValueArray
 from gputrees.kernels.layout.bins import BinEdges
 
 _FAN_OUT = 16
@@ -28,31 +28,40 @@ class BinSearchTable(NamedTuple):
 
 
 def new_search_table(bin_edges: BinEdges, dtype: np.dtype) -> BinSearchTable:
-    """The table for values of `dtype`."""
-    n_bins = np.maximum(np.diff(bin_edges.offsets) - 1, 1)[:, None]
-    strides = _FAN_OUT ** np.arange(_N_TIERS)
-    is_needed = (n_bins > strides) | (strides == 1)
-    sizes = np.where(is_needed, -(-n_bins // (_FAN_OUT * strides)) * _FAN_OUT, 0)
-    starts = np.where(is_needed, np.cumsum(sizes).reshape(sizes.shape) - sizes, -1)
-    table = BinSearchTable(aligned(int(sizes.sum()), dtype), starts)
-    table.bounds[:] = np.nan
-    with np.errstate(over="ignore"):  # round up, so that no value changes sides
-        bin_min = bin_edges.bin_min.astype(dtype)
-        np.nextafter(bin_min, np.inf, out=bin_min, where=bin_min < bin_edges.bin_min)
-    _fill_tiers(bin_min, np.array(bin_edges.offsets), table)
+    """The table for values of `dtype`. The offsets may be those of only a run of features."""
+    offsets = bin_edges.offsets
+    n_features, n_bins = len(offsets) - 1, int(offsets[-1] - offsets[0])
+    room = n_bins + n_bins // (_FAN_OUT - 1) + n_features * _N_TIERS * _FAN_OUT
+    table = BinSearchTable(aligned(room, dtype), np.empty((n_features, _N_TIERS), np.int64))
+    _fill_tiers(read_only(bin_edges.bin_min), read_only(offsets), table)
     return table
 
 
 @cpu_kernel
-def _fill_tiers(bin_min: ValueArray, offsets: Int64Array, table: BinSearchTable) -> None:
+def _fill_tiers(bin_min: Float64Array, offsets: Int64Array, table: BinSearchTable) -> None:
+    start = 0
     for feature in range(offsets.size - 1):
-        first, n_bins = offsets[feature] + 1, offsets[feature + 1] - offsets[feature] - 1
+        least = bin_min[offsets[feature] + 1 : offsets[feature + 1]]
         for tier in range(_N_TIERS):
-            start, shift = table.starts[feature, tier], 4 * tier
-            if start >= 0:
-                for index in range(((n_bins - 1) >> shift) + 1):
-                    bound = bin_min[first + (index << shift)] if index else -math.inf
-                    table.bounds[start + index] = bound
+            last = max(least.size - 1, 0) >> 4 * tier
+            if tier and not last:
+                table.starts[feature, tier] = -1
+                continue
+            bounds = table.bounds[start : start + (last | (_FAN_OUT - 1)) + 1]
+            for index in range(bounds.size - _FAN_OUT, bounds.size):
+                bounds[uint64(index)] = math.nan
+            bounds[0] = -math.inf
+            for index in range(1, last + 1):
+                _store_rounded_up(bounds, uint64(index), least[uint64(index << 4 * tier)])
+            table.starts[feature, tier], start = start, start + bounds.size
+
+
+@inline_function
+def _store_rounded_up(bounds: ValueArray, index: int, bound: float) -> None:
+    """So that no float32 value changes sides."""
+    bounds[index] = bound
+    if bounds[index] < bound:
+        bounds[index] = np.nextafter(np.float32(bound), np.float32(math.inf))
 
 
 @inline_function
