@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 
 from gputrees.data.arrays import by_row
 from gputrees.data.targets import checksum
-from gputrees.kernels.layout.arrays import Array
+from gputrees.kernels.layout.arrays import Array, BoolArray
 from gputrees.training.executor import executor_of
 from gputrees.training.features.sample import spread_positions
 
@@ -29,10 +29,10 @@ def rows_checksum(values: Array) -> int:
         stored = by_row(sample).tocoo()
         positions = stored.row.astype(np.int64) * n_features + stored.col
         is_kept = stored.data != 0
-        is_kept &= positions % _step(np.count_nonzero(is_kept), sample.shape) == 0
+        is_kept &= positions % _step(is_kept, sample.shape) == 0
         positions, nonzeros = positions[is_kept], stored.data[is_kept]
     else:
-        step = _step(np.count_nonzero(sample != 0), sample.shape)
+        step = _step(sample != 0, sample.shape)
         kept = (sample.ravel() if step == 1 or sample.flags.c_contiguous else sample.flat)[::step]
         places = np.flatnonzero(kept != 0)
         positions, nonzeros = places * step, kept[places]
@@ -41,9 +41,9 @@ def rows_checksum(values: Array) -> int:
     return checksum(positions.astype(np.int64, copy=False)) << 31 ^ checksum(nonzeros)
 
 
-def _step(n_nonzeros: int, shape: tuple[int, int]) -> int:
+def _step(is_nonzero: BoolArray, shape: tuple[int, int]) -> int:
     """Between the values that are kept, row after row. It must not skip any column."""
-    step = max(n_nonzeros // (_VALUES_A_LINE * max(shape)), 1)
+    step = max(int(np.count_nonzero(is_nonzero)) // (_VALUES_A_LINE * max(shape)), 1)
     while math.gcd(step, shape[1]) > 1:
         step -= 1
     return step

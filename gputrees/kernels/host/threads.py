@@ -5,6 +5,7 @@ Numba's own `parallel=True` can abort a process that forks, or that calls it fro
 
 import functools
 import itertools
+import math
 import os
 import threading
 from collections import deque
@@ -24,6 +25,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MIN_WORK = 100_000  # values of a table, or the like, that repay handing a call to another thread
+_VALUES_A_UNIT_OF_WORK = 6  # that a kernel copies, sorts or bins
 _CALLS_A_THREAD = 4  # submitted and not yet collected, so that one slow call idles no thread
 _SECONDS_BETWEEN_CHECKS = 0.05  # for Ctrl-C, while waiting
 # joblib and Dask set this for their workers. It is read once, as OpenMP does: starting a local Dask
@@ -46,6 +48,11 @@ def thread_count(n_jobs: int | None) -> int:
 def _usable_cores(n_allowed: int) -> int:
     """Within affinity and container quotas. Reading those is slow, so ask once for an affinity."""
     return joblib.cpu_count()
+
+
+def table_work(shape: tuple[int, ...]) -> int:
+    """The `work` of one stage of binning a table. A part of a large table counts as the whole."""
+    return math.prod(shape) // _VALUES_A_UNIT_OF_WORK
 
 
 class Workers:

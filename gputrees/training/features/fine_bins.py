@@ -79,7 +79,7 @@ def choose_max_bins(
 
     needs_more = np.zeros(len(columns), bool)
     with closing(Workers(n_jobs)) as workers:
-        found = workers.over_slices(test, len(features), 8 * size * len(features))
+        found = workers.over_slices(test, len(features), size * len(features))
     needs_more[features] = list(itertools.chain(*found))
     for pair in _clustered_pairs(values, edges, is_merged, features) if len(features) > 1 else ():
         if not needs_more[pair].all():

@@ -11,7 +11,7 @@ from numba import uint64
 from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, bin_column, new_search_table
 from gputrees.kernels.cpu.binning.transpose import transpose
 from gputrees.kernels.host.memory import aligned, read_only, unpooled_buffer
-from gputrees.kernels.host.threads import Workers
+from gputrees.kernels.host.threads import Workers, table_work
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import (
     Array,
@@ -45,7 +45,7 @@ def find_bins(values: Array, max_bins: Int64Array, workers: Workers) -> Iterator
     """The bins of successive runs of features. `values` may be a `LazyMatrix`."""
     (n_rows, n_features), local = values.shape, threading.local()
     is_by_row = isinstance(values, np.ndarray) and values.flags.c_contiguous
-    step = min(_columns_in_pass(values, workers.count), n_features)
+    step, work = min(_columns_in_pass(values, workers.count), n_features), table_work(values.shape)
     room = unpooled_buffer(step * n_rows * values.dtype.itemsize).view(values.dtype)
 
     def bin_run(first: int, columns: ValueArray, run: slice) -> BinEdges:
@@ -63,7 +63,7 @@ def find_bins(values: Array, max_bins: Int64Array, workers: Workers) -> Iterator
         columns = room.reshape(step, n_rows)[: n_features - first]
         if is_by_row:
             transpose(values, columns, workers, first)
-        yield from workers.over_slices(partial(bin_run, first, columns), len(columns), columns.size)
+        yield from workers.over_slices(partial(bin_run, first, columns), len(columns), work)
 
 
 def _columns_in_pass(values: Array, n_threads: int) -> int:
@@ -156,7 +156,7 @@ def _scan_for_bins(
 
 def bin_values(values: Array, bin_edges: BinEdges, workers: Workers) -> BinnedMatrix:
     """The bin of every value. `values` may be a `LazyMatrix`."""
-    n_rows, n_features = values.shape
+    (n_rows, n_features), work = values.shape, table_work(values.shape)
     dtype, row_length = binned_layout(bin_edges)
     by_row = aligned((n_rows, row_length), dtype)
     binned = BinnedMatrix(by_row, _empty_by_feature(by_row, n_features))
@@ -171,11 +171,11 @@ def bin_values(values: Array, bin_edges: BinEdges, workers: Workers) -> BinnedMa
             part = read_only(np.ascontiguousarray(columns[rows]))
             _bin_rows(part, table, rows.start, first, binned, np.empty(_BLOCK_ROWS, dtype))
 
-        workers.over_slices(bin_slice, n_rows, n_rows * width, max(_SLICE_VALUES // width, 1))
+        workers.over_slices(bin_slice, n_rows, work, max(_SLICE_VALUES // width, 1))
 
     # A slice of a wide table has too few rows to repay fetching every feature's bins.
     if n_features > 2 * _RUN_FEATURES and isinstance(values, np.ndarray):
-        workers.over_slices(bin_run, n_features, values.size, _RUN_FEATURES)
+        workers.over_slices(bin_run, n_features, work, _RUN_FEATURES)
     else:
         bin_run(slice(0, n_features))
     return binned

@@ -3,7 +3,7 @@
 from numba import uint64
 
 from gputrees.kernels.host.memory import read_only
-from gputrees.kernels.host.threads import Workers
+from gputrees.kernels.host.threads import Workers, table_work
 from gputrees.kernels.jit.decorators import cpu_kernel
 from gputrees.kernels.layout.arrays import Array
 
@@ -22,7 +22,7 @@ def transpose(table: Array, out: Array, workers: Workers, first_column: int = 0)
 
     # Threads divide the longer side, so that they seldom read or write the same cache line.
     copy = copy_rows if len(table) >= len(out) else copy_columns
-    workers.over_slices(copy, max(len(table), len(out)), out.size, each=1)
+    workers.over_slices(copy, max(len(table), len(out)), table_work(table.shape), each=1)
 
 
 @cpu_kernel
