@@ -11,6 +11,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from gputrees.data.arrays import library_of
 from gputrees.data.columns import Column, from_array, from_objects, plain_label, with_labels
 from gputrees.kernels.layout.arrays import Array, Int64Array
 
@@ -133,11 +134,14 @@ def declared_orders(column: Column) -> list[list[Any]]:
     native = column.categorical_series
     if native is None:
         return []
-    series = nw.from_native(native, series_only=True)
-    if hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):  # pandas, backed by Arrow
+    dtype: Any = getattr(native, "dtype", None)
+    if hasattr(dtype, "pyarrow_dtype"):  # pandas, backed by Arrow
         native = native.array.__arrow_array__()
     if hasattr(native, "chunks"):
         orders = [chunk.dictionary.to_pylist() for chunk in native.chunks if native.type.ordered]
-    else:  # Narwhals takes pandas' ordered categoricals for enums
-        orders = [series.dtype.categories] if series.dtype == nw.Enum else []
+    elif library_of(native) == "pandas":
+        orders = [dtype.categories.tolist()] if dtype.ordered else []
+    else:
+        dtype = nw.from_native(native, series_only=True).dtype
+        orders = [dtype.categories] if dtype == nw.Enum else []
     return [[label for label in map(plain_label, order) if label is not None] for order in orders]

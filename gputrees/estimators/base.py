@@ -62,6 +62,7 @@ class TreeEstimator(Estimator):
 
     _forest: Forest
     _schema: Schema
+    n_features_in_: int
     _names: list[Any] | None  # of the fitted columns, text or not
 
     def _store(self, parameters: dict[str, Any]) -> None:
@@ -192,6 +193,10 @@ class TreeEstimator(Estimator):
         """With `reset`, record the columns' names and number; otherwise check them."""
         table = read_table(X := as_table(X))
         if not reset and (table.shape[1], table.names) == (self.n_features_in_, self._names):
+            return table
+        if reset and type(X) is np.ndarray:  # scikit-learn is slow to see that it has no names
+            self.__dict__.pop("feature_names_in_", None)
+            self.n_features_in_ = table.shape[1]
             return table
         validate_data(self, header_of(X, table), reset=reset, skip_check_array=True)
         # scikit-learn ignores names that are not text, and a cluster's partitions keep their order.

@@ -9,7 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics._scorer import _BaseScorer
 from sklearn.tree import _tree
 from sklearn.utils import _safe_indexing as take_rows
-from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
+from sklearn.utils._param_validation import (
+    HasMethods,
+    Interval,
+    RealNotInt,
+    StrOptions,
+    validate_parameter_constraints,
+)
 
 from gputrees.kernels.layout.arrays import Array, Float64Array
 from gputrees.model.node_table import NodeTable
@@ -29,6 +35,8 @@ __all__ = [
     "validate_parameters",
 ]
 
+_IMMUTABLE = frozenset({type(None), bool, int, float, str})
+
 
 class Estimator(BaseEstimator):
     """scikit-learn's base class, with a cache for the names of its parameters."""
@@ -42,7 +50,18 @@ class Estimator(BaseEstimator):
 
 def validate_parameters(estimator: Any) -> None:
     """Check an estimator's parameters against its `_parameter_constraints`."""
-    estimator._validate_params()
+    kind: type = type(estimator)
+    for name, value in estimator.get_params(deep=False).items():
+        validate = _validate_once if type(value) in _IMMUTABLE else _validate
+        validate(kind, name, value)
+
+
+def _validate(kind: Any, name: str, value: Any) -> None:
+    validate_parameter_constraints(kind._parameter_constraints, {name: value}, kind.__name__)
+
+
+# Checking every parameter again would take a fifth of a small fit.
+_validate_once = functools.lru_cache(1024, typed=True)(_validate)
 
 
 def is_scorer(function: Any) -> bool:

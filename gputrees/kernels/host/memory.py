@@ -1,5 +1,6 @@
 """Host arrays with some control over their alignment, pages or flags."""
 
+import ctypes
 import math
 import mmap
 
@@ -16,7 +17,8 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike, zeroed: bool = False
     """An array that starts at a cache line, and shares none with another thread's array."""
     n_bytes = np.dtype(dtype).itemsize * (shape if isinstance(shape, int) else math.prod(shape))
     memory = (np.zeros if zeroed else np.empty)(n_bytes + 2 * _LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # NumPy's ways are slower
+    return np.ndarray(shape, dtype, memory, -address % _LINE)
 
 
 def unpooled_buffer(n_bytes: int) -> UInt8Array:
