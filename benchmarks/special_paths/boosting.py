@@ -15,7 +15,7 @@ from gputrees import (
 )
 from gputrees.bench.cases import generate
 from gputrees.kernels.cpu.boosting.packing import Packing
-from gputrees.training.boosting.shared_rows import SharedRows
+from gputrees.training.boosting.multi_output_rows import MultiOutputRows
 
 _CPU, _TRAINING = "gputrees.kernels.cpu.boosting", "gputrees.training.boosting"
 
@@ -54,7 +54,7 @@ def _fit_weighted() -> Call:
     return fitting(HistGradientBoostingClassifier(max_iter=30, early_stopping=False), X, y, weights)
 
 
-class _RowsWithRawScores(SharedRows):
+class _RowsWithRawScores(MultiOutputRows):
     """Takes the softmax of the raw scores anew after each tree."""
 
     def add_tree(self, tree, leaves=None):
@@ -86,9 +86,9 @@ def _no_bounds(boost, bundles, packing):
 PATHS = [
     SpecialPath(
         "Softmax probabilities",
-        "10,000 x 20, 100 classes in shared trees",
+        "10,000 x 20, 100 classes in multi-output trees",
         partial(_fit, 10_000, 20, 100, max_iter=10, multi_strategy="multi_output_tree"),
-        {f"{_TRAINING}.local.start_shared_rows": _start_rows_with_raw_scores},
+        {f"{_TRAINING}.local.start_multi_output_rows": _start_rows_with_raw_scores},
         keeps_bits=False,
     ),
     SpecialPath(
@@ -131,7 +131,7 @@ PATHS = [
         "Feature bundles",
         "100,000 x 54, of which 44 are one-hot",
         partial(_fit, 100_000, 54, 7, 44, max_iter=8),
-        {f"{_CPU}.feature_bundles._MOST_BINS_TO_SHARE": 0},
+        {f"{_CPU}.feature_bundles._MOST_BINS_TO_BUNDLE": 0},
     ),
     SpecialPath(
         "Sparse bins",
@@ -140,10 +140,10 @@ PATHS = [
         {f"{_CPU}.sparse_bins._LISTED_WIDTHS": range(0)},
     ),
     SpecialPath(
-        "Unlisted features",
+        "Rare features",
         "A sparse table of 4,000 x 5,000, 1% stored",
         _fit_sparse,
-        {f"{_CPU}.feature_bundles._STORED_PER_LISTED_BIN": 0},
+        {f"{_CPU}.feature_bundles._LEAST_STORED_PER_BIN": 0},
     ),
     SpecialPath(
         "Hessian and count in one word",

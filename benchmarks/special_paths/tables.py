@@ -91,7 +91,7 @@ PATHS = [
         "Validation split of large tables",
         "A booster on 1,000,000 x 10",
         partial(_fit, HistGradientBoostingClassifier(max_iter=2), 1_000_000, 10),
-        {"gputrees.training.boosting.early_stopping._MOST_LISTED_ROWS": math.inf},
+        {"gputrees.training.boosting.holdout._MOST_LISTED_ROWS": math.inf},
         keeps_bits=False,
         saves_memory=True,
     ),

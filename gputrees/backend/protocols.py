@@ -14,7 +14,13 @@ from gputrees.kernels.layout.arrays import (
     ValueArray,
 )
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix
-from gputrees.kernels.layout.boosting import BoostingContext, Groups, LossInputs, RowLeaves
+from gputrees.kernels.layout.boosting import (
+    BoostingContext,
+    Derivatives,
+    Groups,
+    LossInputs,
+    RowLeaves,
+)
 from gputrees.kernels.layout.forest import ForestContext, RowSampling
 from gputrees.kernels.layout.level_wise import LevelSplits, ScoredRows
 from gputrees.kernels.layout.ranking import Queries
@@ -61,11 +67,8 @@ class ForestBuilder(Protocol):
 class Losses(Protocol):
     """What can be asked about the loss of some rows at their present scores."""
 
-    def derivatives(self, number: int) -> Float64Array:
-        """[weighted gradient, weighted hessian or weight, row] of a tree of the present round.
-
-        The weight is 0 for a row that was not sampled.
-        """
+    def derivatives(self, number: int) -> Derivatives:
+        """The derivatives for tree `number` of the model, which is in the present round."""
 
     def partial_losses(self, scores: LossInputs) -> Float64Array:
         """Weighted sums that add up to the loss of some rows, on the host."""
@@ -109,7 +112,7 @@ class LeafKernels(Losses, Protocol):
     A softmax can only be added to. `ClassProbabilities` does the rest for it.
     """
 
-    def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
+    def project_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
         """Write `out[0, tree, row]`: the sum of `directions[tree, column]` times the gradients.
 
         `out[1, tree, row]` is the sum of the hessians. Returns the largest weighted magnitudes, as
@@ -117,7 +120,7 @@ class LeafKernels(Losses, Protocol):
         """
 
     def sum_leaves(
-        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, most: float, n: int
+        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, limit: float, n: int
     ) -> Int64Array:
         """[column, each of `n` nodes, gradient or hessian]: the sums of its rows' `leaf_terms`.
 
@@ -142,11 +145,11 @@ class ClassProbabilities(Protocol):
     def of_targets(self) -> Float64Array:
         """[row]: that of its own class, on the host."""
 
-    def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> None:
+    def project_gradients(self, directions: Float64Array, out: Float64Array) -> None:
         """As in `LeafKernels`."""
 
     def sum_leaves(
-        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, most: float, n: int
+        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, limit: float, n: int
     ) -> Int64Array:
         """As in `LeafKernels`. All the classes take the scales of the first."""
 

@@ -13,9 +13,10 @@ from gputrees.data.dataset import count_weighted
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import without_rows
 from gputrees.kernels.layout.trees import Tree, join_trees
+from gputrees.training.boosting.context import new_context
 from gputrees.training.boosting.level_wise import Call, LevelWiseGrower
 from gputrees.training.boosting.line_search import summing_exponent
-from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
+from gputrees.training.boosting.rounds import BoostingInputs, Rounds
 
 Result = TypeVar("Result")
 
@@ -100,16 +101,20 @@ class ClusterRounds(Rounds):
         grow_round, n_earlier = super()._grow_round, len(self._trees)
 
         def attempt() -> list[Tree]:
-            del self._trees[n_earlier:]  # shared trees join the scores in the middle of a round
+            del self._trees[
+                n_earlier:
+            ]  # multi-output trees join the scores in the middle of a round
             return grow_round(round_)
 
         return self._retried(attempt)
 
-    def _sketch(self, directions: Float64Array) -> Float64Array:
-        return np.max(self._ask([("sketch", (directions,))]), axis=0)
+    def _project_gradients(self, directions: Float64Array) -> Float64Array:
+        return np.max(self._ask([("project_gradients", (directions,))]), axis=0)
 
-    def _sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
-        return np.sum(self._ask([("sum_leaves", (number, tree, scales, most))]), axis=0)
+    def _sum_leaves(
+        self, number: int, tree: Tree, scales: Float64Array, limit: float
+    ) -> Int64Array:
+        return np.sum(self._ask([("sum_leaves", (number, tree, scales, limit))]), axis=0)
 
     def _grow_trees(self, round_: int) -> list[Tree]:
         return self._grower.grow_round(round_)

@@ -13,11 +13,12 @@ from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import RowLeaves
 from gputrees.kernels.layout.trees import Tree, Trees
 from gputrees.model.forest import split_trees
+from gputrees.training.boosting.context import new_context
 from gputrees.training.boosting.level_wise import Call
 from gputrees.training.boosting.line_search import group_rows, integer_sums
-from gputrees.training.boosting.rounds import BoostingInputs, new_context
+from gputrees.training.boosting.multi_output_rows import add_tree_to_all, start_multi_output_rows
+from gputrees.training.boosting.rounds import BoostingInputs
 from gputrees.training.boosting.scored_dataset import ScoredDataset
-from gputrees.training.boosting.shared_rows import start_shared_rows
 
 
 class ShardPlan(NamedTuple):
@@ -62,8 +63,12 @@ class WorkerShard:
             self._datasets[0] = training = self._datasets[0]._replace(scores=scores)
             self._grown_on = training.for_growing(backend, inputs.params)
             self._shard = backend.start_shard(context, self._grown_on)
-            self._shared = start_shared_rows(backend, context, inputs, self._datasets)
-        self._summed_leaves: RowLeaves | None = None  # in the shared tree that will be added next
+            self._multi_output_rows = start_multi_output_rows(
+                backend, context, inputs, self._datasets
+            )
+        self._summed_leaves: RowLeaves | None = (
+            None  # in the multi-output tree that will be added next
+        )
 
     def serve(self, number: int, calls: bytes) -> Any:
         """Make each call, here or on the backend's shard, and return the last result."""
@@ -82,34 +87,34 @@ class WorkerShard:
 
     def add_trees(self, trees: Trees) -> None:
         """Add their leaves to the raw scores of every dataset."""
-        if not self._shared:
+        if not self._multi_output_rows:
             for dataset in self._datasets:
                 dataset.add_trees(self._backend, trees)
             return
         for tree in split_trees(trees):
             leaves, self._summed_leaves = self._summed_leaves, None
-            for index, rows in enumerate(self._shared):
-                rows.add_tree(tree, None if index else leaves)
+            add_tree_to_all(self._multi_output_rows, tree, leaves)
 
-    def sketch(self, directions: Float64Array) -> Float64Array:
-        """As `LeafKernels.sketch_gradients`, for the shared trees of the next round."""
-        return self._shared[0].sketch(directions, self._grown_on.custom)
+    def project_gradients(self, directions: Float64Array) -> Float64Array:
+        """As `LeafKernels.project_gradients`, for the multi-output trees of the next round."""
+        return self._multi_output_rows[0].project_gradients(directions, self._grown_on.custom)
 
-    def sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
-        """[column, leaf, gradient or hessian], over the sampled rows of a shared tree."""
+    def sum_leaves(self, number: int, tree: Tree, scales: Float64Array, limit: float) -> Int64Array:
+        """[column, leaf, gradient or hessian], over the sampled rows of a multi-output tree."""
         self._summed_leaves = leaves = self._datasets[0].leaves_in(self._backend, tree)
-        return self._shared[0].sum_leaves(leaves, self._shard.derivatives(number)[2], scales, most)
+        weights = self._shard.derivatives(number).weights
+        return self._multi_output_rows[0].sum_leaves(leaves, weights, scales, limit)
 
     def losses(self) -> list[float]:
         """The weighted sum of each dataset's losses."""
-        if self._shared:
-            return [float(rows.partial_losses().sum()) for rows in self._shared]
+        if self._multi_output_rows:
+            return [float(rows.partial_losses().sum()) for rows in self._multi_output_rows]
         return [float(self._shard.partial_losses(data.scores).sum()) for data in self._datasets]
 
     def raw_scores(self, index: int, rows: Int64Array | None) -> tuple[Int64Array, Float64Array]:
         """Which of a dataset's `rows`, or of all its rows, are here, and their raw scores."""
-        if self._shared:
-            self._shared[index].update_raw_scores()
+        if self._multi_output_rows:
+            self._multi_output_rows[index].update_raw_scores()
         own, dataset = self._row_numbers[index], self._datasets[index]
         if rows is None:
             return own, dataset.raw_scores(self._backend, None)
@@ -118,12 +123,12 @@ class WorkerShard:
 
     def order_derivatives(self, number: int, tree: Tree) -> list[float]:
         """Order the sampled rows' gradients and hessians by leaf. Returns the largest of each."""
-        backend, (*derivatives, weights) = self._backend, self._shard.derivatives(number)
+        backend, (gradients, hessians, weights) = self._backend, self._shard.derivatives(number)
         rows = backend.xp.flatnonzero(weights)
         leaves = self._datasets[0].leaves_in(backend, tree)
         counts = np.bincount(backend.download(leaves.nodes[rows]), minlength=leaves.n_nodes)
         order, self._bounds = group_rows(leaves, counts[leaves.numbers], rows)
-        self._ordered = [values[order] for values in derivatives]
+        self._ordered = [gradients[order], hessians[order]]
         return [float(abs(values).max()) if len(values) else 0.0 for values in self._ordered]
 
     def sum_derivatives(self, exponents: list[int]) -> list[Int64Array]:

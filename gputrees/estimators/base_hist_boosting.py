@@ -26,8 +26,8 @@ from gputrees.estimators.metrics import eval_metrics, scoring_metric
 from gputrees.estimators.multi_strategy import with_strategy
 from gputrees.estimators.parameters import growth_limit, monotonic_directions
 from gputrees.kernels.layout.arrays import BoolArray
-from gputrees.training.boosting.early_stopping import hold_out
 from gputrees.training.boosting.evaluation import LOSS
+from gputrees.training.boosting.holdout import hold_out
 from gputrees.training.boosting.loop import History, Listener, LoopParams
 from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams
 

@@ -26,8 +26,8 @@ from gputrees.estimators.parameters import (
 from gputrees.estimators.sklearn_private import take_rows
 from gputrees.kernels.layout.arrays import Float64Array, Int32Array
 from gputrees.kernels.layout.boosting import LOGISTIC, SQUARED
-from gputrees.training.boosting.early_stopping import hold_out
 from gputrees.training.boosting.evaluation import LOSS
+from gputrees.training.boosting.holdout import hold_out
 from gputrees.training.boosting.loop import BoostingFit, History, Listener, LoopParams
 from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.rounds import BoostingParams

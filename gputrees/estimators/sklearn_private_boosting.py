@@ -25,7 +25,9 @@ def fill_booster(booster: Any, model: FittedModel) -> None:
         records["feature_idx"], records["num_threshold"] = nodes.feature, nodes.threshold
         records["missing_go_to_left"], records["is_leaf"] = nodes.feature_flags & 1, nodes.is_leaf
         records["count"], records["gain"], records["depth"] = nodes.n_rows, nodes.gain, nodes.depth
-        for values in nodes.value[:, model.columns_of(number)].T:  # a shared tree becomes a round
+        for values in nodes.value[
+            :, model.columns_of(number)
+        ].T:  # a multi-output tree becomes a round
             records["value"] = values * model.link_factor
             trees.append(predictor.TreePredictor(records.copy(), no_bitsets, no_bitsets))
     booster._predictors = [trees[first : first + size] for first in range(0, len(trees), size)]

@@ -61,7 +61,11 @@ def _with_stubs(model: FittedModel, widths: Int64Array) -> Any:
     """A Treelite model of one-leaf trees. `widths` has the output columns of each output."""
     building, n_trees = require("treelite.model_builder", "export"), len(model.forest)
     is_booster = model.kind == "booster"
-    shape = (1, 1) if is_booster and not model.shares_trees else (len(widths), int(widths.max()))
+    shape = (
+        (1, 1)
+        if is_booster and not model.has_multi_output_trees
+        else (len(widths), int(widths.max()))
+    )
     task = "kBinaryClf" if model.link == "logistic" else "kRegressor"
     if widths.max() > 1:
         task = "kMultiClf"

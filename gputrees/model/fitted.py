@@ -45,7 +45,9 @@ class FittedModel:
     link_factor: float = 1.0
     hard_vote: bool = False
     quantiles: tuple[float, ...] = ()  # of the output columns, if they are quantiles of one output
-    shares_trees: bool = False  # whether each of a booster's trees adds to every output column
+    has_multi_output_trees: bool = (
+        False  # whether each of a booster's trees adds to every output column
+    )
     init: Any = None  # an estimator whose raw scores take the place of `baseline`
     needs_offset: bool = False  # whether each row brings a number to add to `baseline`
     missing_value: float | None = None  # a float32 that stands for NaN, in an imported model
@@ -75,7 +77,7 @@ class FittedModel:
 
     def columns_of(self, tree: int) -> slice:
         """The output columns that a tree adds to."""
-        if self.kind != "booster" or self.shares_trees:
+        if self.kind != "booster" or self.has_multi_output_trees:
             return slice(0, self.forest.n_columns)
         column = tree % self.forest.n_columns
         return slice(column, column + 1)

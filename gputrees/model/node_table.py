@@ -273,11 +273,11 @@ def write_nodes(nodes: NodeTable) -> Tree:
     leaf_values = np.zeros(len(leaf), LEAF_VALUE)
     leaf_values["value"], leaf_values["output_flags"] = table[is_stored], column << 1 | has_next
     leaf_values["weight"][first_values] = np.ceil(weights)
-    link_leaves(splits, first_values)
+    set_leaf_children(splits, first_values)
     return Tree(splits, leaf_values, nodes.category_bitsets)
 
 
-def link_leaves(splits: RecordArray, first_values: Int64Array) -> None:
+def set_leaf_children(splits: RecordArray, first_values: Int64Array) -> None:
     """Point the negative children at their leaves: split `k` lies between `k - 1` and `k`."""
     for side, first in (("left", np.roll(first_values, 1)), ("right", first_values)):
         splits[side] = np.where(splits[side] < 0, ~first, splits[side])

@@ -118,8 +118,10 @@ def _boost_other_losses(device: str) -> None:
     gputrees.HistGradientBoostingRegressor(**options).fit(*table.make(n_features=400))
     for labels in (y > 3, y.astype(int), (y * 20).astype(int)):
         gputrees.HistGradientBoostingClassifier(**options).fit(X, labels)
-    shared = gputrees.HistGradientBoostingRegressor(multi_strategy="multi_output_tree", **options)
-    shared.fit(X, y[:, None] * np.arange(30))
+    multi_output = gputrees.HistGradientBoostingRegressor(
+        multi_strategy="multi_output_tree", **options
+    )
+    multi_output.fit(X, y[:, None] * np.arange(30))
     gputrees.HistGradientBoostingRegressor("poisson", **options).fit(X, y, offset=X[:, 0])
     gputrees.GradientBoostingClassifier(n_estimators=2, device=device).fit(X, y > 3)
     gputrees.HistGradientBoostingRegressor("absolute_error", **options).fit(X, y)

@@ -14,7 +14,7 @@ from gputrees import (
     HistGradientBoostingRegressor,
 )
 from gputrees.data.dataset import Dataset
-from gputrees.training.boosting.early_stopping import hold_out
+from gputrees.training.boosting.holdout import hold_out
 from gputrees.training.boosting.local import LocalRounds
 from tests.support.assertions import assert_same_model
 

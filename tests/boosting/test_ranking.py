@@ -16,7 +16,7 @@ from gputrees.backend.selection import DeviceRequest, run_on_device
 from gputrees.data.dataset import Dataset
 from gputrees.data.queries import Judgments
 from gputrees.model.ndcg import Ndcg, group_by_query
-from gputrees.training.boosting.early_stopping import hold_out
+from gputrees.training.boosting.holdout import hold_out
 
 
 def ranker(**parameters):

@@ -23,6 +23,7 @@ from gputrees.kernels.layout.bins import BinEdges, CategoricalInfo
 from gputrees.kernels.layout.boosting import (
     BOOSTING_NODE,
     BoostingContext,
+    Derivatives,
     LossInputs,
     NewtonParams,
 )
@@ -96,12 +97,13 @@ def example_arguments():
         "ranked": Ranked(floats, ints, floats, floats, floats),
         "features": array("f4", 2),
         "sums": array("f8", 3),
-        "sketch": array("f8", 3),
+        "for_leaves": Derivatives(array("f8"), array("f8"), array("f8")),
+        "projections": array("f8", 3),
         "leaf_sums": array("i8", 3),
         "weights": floats,
         **dict.fromkeys(["leaf_nodes", "classes"], ints),
         **dict.fromkeys(["probabilities", "factors"], array("f8", 2)),
-        "most": 0.0,
+        "limit": 0.0,
         **dict.fromkeys(["out", "values", "raw", "directions", "scales"], array("f8", 2)),
         **dict.fromkeys(["only_count", "is_training"], False),
         **dict.fromkeys(["loss", "tree_number", "n_columns", "n_histograms", "n_wanted"], 0),

@@ -91,7 +91,7 @@ def test_groups_of_threads_grow_the_same_rounds(
 @pytest.mark.parametrize("n_rows", [1, 9, 5000, 100_001, 3_000_000])
 @pytest.mark.parametrize("n_parts", [1, 2, 7, 64])
 def test_each_part_has_room_for_its_blocks_of_rows(n_rows, n_parts):
-    block_rows, first_positions = workspace._deal_rows(n_rows, n_parts)
+    block_rows, first_positions = workspace._divide_rows(n_rows, n_parts)
     counts = np.bincount(np.arange(n_rows) // block_rows % n_parts, minlength=n_parts)
     np.testing.assert_array_equal(first_positions, np.append(0, counts.cumsum()))
 

@@ -2,8 +2,8 @@
 
 from gputrees.kernels.jit.decorators import cpu_kernel
 from gputrees.kernels.layout.arrays import Float64Array
-from gputrees.kernels.layout.boosting import SOFTMAX
-from gputrees.kernels.rules.boosting.losses import derivatives, log
+from gputrees.kernels.layout.boosting import GRADIENT, HESSIAN, SOFTMAX
+from gputrees.kernels.rules.boosting.losses import LossRow, derivatives, log
 from gputrees.kernels.rules.primitives import exp
 
 
@@ -16,14 +16,14 @@ def write_derivatives(
     for row in range(n_rows):
         log_sum_exp = 0.0
         if loss == SOFTMAX:
-            top, total = raw[row, 0], 0.0
+            highest, total = raw[row, 0], 0.0
             for column in range(1, n_columns):
-                top = max(top, raw[row, column])
+                highest = max(highest, raw[row, column])
             for column in range(n_columns):
-                total += exp(raw[row, column] - top)
-            log_sum_exp = top + log(total)
+                total += exp(raw[row, column] - highest)
+            log_sum_exp = highest + log(total)
         for column in range(n_columns):
             target = targets[row, min(column, targets.shape[1] - 1)]
-            out[0, row, column], out[1, row, column] = derivatives(
-                loss, parameter, column, (target, raw[row, column], log_sum_exp)
+            out[GRADIENT, row, column], out[HESSIAN, row, column] = derivatives(
+                loss, parameter, column, LossRow(target, raw[row, column], log_sum_exp)
             )

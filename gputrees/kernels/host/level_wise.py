@@ -14,7 +14,14 @@ from gputrees.kernels.layout.arrays import (
     RecordArray,
     UInt8Array,
 )
-from gputrees.kernels.layout.boosting import BoostingContext, FeatureHistogram, GradientSums
+from gputrees.kernels.layout.boosting import (
+    COUNT,
+    GRADIENT,
+    HESSIAN,
+    BoostingContext,
+    FeatureHistogram,
+    GradientSums,
+)
 from gputrees.kernels.rules.boosting.best_first import (
     count_earlier_splits,
     is_within_limit,
@@ -51,14 +58,14 @@ class RoundTrees(NamedTuple):
     category_bitsets: Int64Array  # [tree, node, word]
 
 
-class Level(NamedTuple):
+class LevelNodes(NamedTuple):
     """The nodes that have histograms: the roots, or pairs of siblings."""
 
     trees: Int64Array  # [level_node]
     indices: Int64Array  # [level_node]: among the nodes of the tree
 
 
-class SearchScratch(NamedTuple):
+class NodeScratch(NamedTuple):
     """Room to search one node."""
 
     sampled: BoolArray  # [feature]
@@ -67,10 +74,10 @@ class SearchScratch(NamedTuple):
     by_rank: Histogram  # [rank, gradient, hessian or count]
 
 
-def new_search_scratch(boost: BoostingContext) -> SearchScratch:
-    """For any node of these trees."""
+def new_node_scratch(boost: BoostingContext) -> NodeScratch:
+    """Allocate room that serves any node of these trees."""
     n_bins = int(boost.categories.counts.max()) + 1
-    return SearchScratch(
+    return NodeScratch(
         sampled=np.empty(boost.forest.params.n_features, np.bool_),
         category_stats=np.empty((n_bins, 2), np.int64),
         ranks=np.empty(n_bins, np.uint8),
@@ -80,14 +87,16 @@ def new_search_scratch(boost: BoostingContext) -> SearchScratch:
 
 @inline_function
 def _by_kind(sums: Histogram) -> FeatureHistogram:
-    return FeatureHistogram(sums[:, 0], sums[:, 1], sums[:, 2], 0, -1)
+    return FeatureHistogram(
+        sums[:, GRADIENT], sums[:, HESSIAN], sums[:, COUNT], hessian_shift=0, count_mask=-1
+    )
 
 
 @cpu_kernel
 def create_roots(
     boost: BoostingContext, trees: RoundTrees, round_: int, histograms: Histogram
 ) -> None:
-    """From `histograms[tree, bin, kind]`, in which the bins of any feature hold all the rows."""
+    """Create each tree's root from `histograms[tree, bin, kind]`, by summing one feature's bins."""
     first_feature = range(boost.forest.bin_edges.offsets[1])
     for tree in range(trees.n_nodes.size):
         root, number = trees.nodes[tree, 0], round_ * trees.n_nodes.size + tree
@@ -101,7 +110,7 @@ def create_roots(
 
 @noinline_function
 def _bins_to_scan(
-    boost: BoostingContext, node: Record, feature: int, histogram: Histogram, scratch: SearchScratch
+    boost: BoostingContext, node: Record, feature: int, histogram: Histogram, scratch: NodeScratch
 ) -> tuple[FeatureHistogram, UInt8Array]:
     """A feature's bins and no ranks; or its bins merged by rank, and the rank of each."""
     offsets = boost.forest.bin_edges.offsets
@@ -121,9 +130,9 @@ def _bins_to_scan(
 def find_splits(
     boost: BoostingContext,
     trees: RoundTrees,
-    level: Level,
+    level: LevelNodes,
     histograms: Histogram,
-    scratch: SearchScratch,
+    scratch: NodeScratch,
 ) -> None:
     """Record the best split of each node of a level, from `histograms[level_node, bin, kind]`."""
     params = boost.forest.params
@@ -167,7 +176,7 @@ def rank_splits(max_leaves: int, trees: RoundTrees, first_new: Int64Array) -> No
 
 @cpu_kernel
 def split_nodes(
-    boost: BoostingContext, trees: RoundTrees, level: Level, smaller_sides: Int64Array
+    boost: BoostingContext, trees: RoundTrees, level: LevelNodes, smaller_sides: Int64Array
 ) -> None:
     """Create the children of a level's nodes, and write `smaller_sides[level_node]`."""
     params = boost.forest.params

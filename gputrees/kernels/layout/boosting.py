@@ -23,7 +23,8 @@ SQUARED, QUANTILE, HUBER, POISSON_LOSS, GAMMA, LOGISTIC, SOFTMAX, EXPONENTIAL, C
 TWEEDIE, LAMBDARANK = 9, 10  # the kernels that grow trees see LAMBDARANK as CUSTOM
 
 LOSS_BLOCK, LOSS_LANES = 4096, 8  # both backends add up losses in these same partial sums
-CLASS_LANES = 8  # and the classes of a row, for shared trees
+CLASS_LANES = 8  # and the classes of a row, for multi-output trees
+GRADIENT, HESSIAN, COUNT = range(3)  # along an axis that holds these; many have no COUNT
 
 # A node of a tree in the making. Values and bounds are in the tree's fixed-point units.
 BOOSTING_NODE = np.dtype(
@@ -53,7 +54,7 @@ class NewtonParams(NamedTuple):
     """What a booster adds to `TreeParams`."""
 
     loss: int
-    n_trees: int  # that grow together: one for each output column, or the shared trees
+    n_trees: int  # that grow together: one for each output column, or the multi-output trees
     learning_rate: float
     l1: float
     l2: float
@@ -106,6 +107,14 @@ class LossInputs(NamedTuple):
     row_numbers: Int64Array  # in the whole table; empty if these rows are the whole table
 
 
+class Derivatives(NamedTuple):
+    """The derivatives of one tree's rows, already multiplied by the rows' weights."""
+
+    gradients: Float64Array
+    hessians: Float64Array
+    weights: Float64Array  # 0 for a row that was not sampled
+
+
 class RowLeaves(NamedTuple):
     """Where some rows end in one tree, whose nodes may be numbered in any order."""
 
@@ -114,7 +123,7 @@ class RowLeaves(NamedTuple):
 
     @property
     def n_nodes(self) -> int:
-        """Of the tree."""
+        """How many nodes the tree has."""
         return 2 * len(self.numbers) - 1
 
 
@@ -140,7 +149,7 @@ class GrowingTree(NamedTuple):
     """One tree's nodes, with the root first."""
 
     nodes: RecordArray  # of BOOSTING_NODE
-    drawn: BoolArray  # [node, feature]: whether the node may split on it
+    sampled: BoolArray  # [node, feature]: whether the node may split on it
     interaction_groups: Int64Array  # [node, word]: the groups that hold every feature on its path
     category_bitsets: Int64Array  # [node, word]
     in_tree: BoolArray  # [feature]: whether `colsample_bytree` kept it
@@ -152,6 +161,11 @@ def without_rows(boost: BoostingContext) -> BoostingContext:
     return boost._replace(
         forest=boost.forest._replace(binned=BinnedMatrix(no_bins, no_bins), targets=np.empty(0))
     )
+
+
+def count_reachable_leaves(n_rows: int, min_samples_leaf: int, max_depth: int) -> int:
+    """The most leaves that these limits allow; 0 if the rows are too few for one."""
+    return min(n_rows // min_samples_leaf, 1 << min(max_depth, 31))
 
 
 def new_growing_tree(boost: BoostingContext, n_nodes: int) -> GrowingTree:

@@ -10,7 +10,7 @@ import numpy as np
 from gputrees.backend.protocols import Backend
 from gputrees.data.arrays import as_array
 from gputrees.kernels.layout.arrays import Float64Array
-from gputrees.kernels.layout.boosting import LossInputs
+from gputrees.kernels.layout.boosting import GRADIENT, LossInputs
 
 _LEAST_SPREAD = 1e-3  # of the first gradients, as a fraction of the largest
 _SCALE_ADVICE = (
@@ -105,7 +105,7 @@ def check_first_gradients(scores: LossInputs) -> None:
     """Trees learn from the differences between rows' gradients, so say if there are none."""
     if float(scores.targets.min()) == float(scores.targets.max()):
         return
-    gradients, start = scores.custom[0], f"{float(scores.raw.mean()):.4g}"
+    gradients, start = scores.custom[GRADIENT], f"{float(scores.raw.mean()):.4g}"
     largest = float(abs(gradients).max())
     if largest == 0:
         raise ValueError(

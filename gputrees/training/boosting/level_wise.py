@@ -11,7 +11,7 @@ import numpy as np
 
 from gputrees.kernels.host import level_wise
 from gputrees.kernels.host.boosted_tree import compact_trees
-from gputrees.kernels.host.level_wise import NOT_SEARCHED, Level, RoundTrees
+from gputrees.kernels.host.level_wise import NOT_SEARCHED, LevelNodes, RoundTrees
 from gputrees.kernels.layout.arrays import Array, Float64Array, Histogram
 from gputrees.kernels.layout.boosting import BOOSTING_NODE, BoostingContext
 from gputrees.kernels.layout.level_wise import SPLIT_ORDER, FinishedTrees, LevelSplits
@@ -26,7 +26,7 @@ class LevelWiseGrower:
 
     def __init__(self, boost: BoostingContext, ask: Callable[[list[Call]], list[Any]]) -> None:
         self._boost, self._ask = boost, ask
-        self._scratch = level_wise.new_search_scratch(boost)
+        self._scratch = level_wise.new_node_scratch(boost)
 
     def grow_round(self, round_: int) -> list[Tree]:
         """A tree for each output column. It takes one request for each level, and one more."""
@@ -36,7 +36,7 @@ class LevelWiseGrower:
         trees = _new_trees(boost, gradient_bounds)
         level_wise.create_roots(boost, trees, round_, histograms)
         first_new = np.zeros(n_trees, np.int64)
-        level = Level(np.arange(n_trees), first_new)
+        level = LevelNodes(np.arange(n_trees), first_new)
         while True:
             level_wise.find_splits(boost, trees, level, histograms, self._scratch)
             if boost.forest.params.max_leaves:
@@ -49,12 +49,14 @@ class LevelWiseGrower:
             smaller = self._sum_histograms("split_nodes", splits)
             histograms = _with_siblings(smaller, histograms, splits)
             left_children = splits.nodes["child"].astype(np.int64)
-            level = Level(splits.trees.repeat(2), np.c_[left_children, left_children + 1].ravel())
+            level = LevelNodes(
+                splits.trees.repeat(2), np.c_[left_children, left_children + 1].ravel()
+            )
 
     def _sum_histograms(self, method: str, *arguments: Any) -> Histogram:
         return np.ascontiguousarray(sum(self._ask([(method, arguments)])))
 
-    def _split_nodes(self, trees: RoundTrees, level: Level) -> LevelSplits:
+    def _split_nodes(self, trees: RoundTrees, level: LevelNodes) -> LevelSplits:
         smaller_sides = np.empty(len(level.trees), np.int64)
         level_wise.split_nodes(self._boost, trees, level, smaller_sides)
         parents = np.flatnonzero(smaller_sides != NOT_SEARCHED)

@@ -11,10 +11,11 @@ from gputrees.data.arrays import some_rows
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import count_weighted
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
-from gputrees.kernels.layout.boosting import HUBER, QUANTILE, Groups, LossInputs, RowLeaves
+from gputrees.kernels.layout.boosting import HESSIAN, HUBER, QUANTILE, Groups, LossInputs, RowLeaves
 from gputrees.kernels.layout.level_wise import ScoredRows
 from gputrees.kernels.layout.trees import Tree, join_in_own_columns, join_trees
 from gputrees.kernels.rules.boosting.losses import output_of
+from gputrees.training.boosting.context import new_context
 from gputrees.training.boosting.custom_loss import check_first_gradients, write_custom_derivatives
 from gputrees.training.boosting.line_search import (
     group_quantiles,
@@ -24,9 +25,9 @@ from gputrees.training.boosting.line_search import (
     huber_width,
     quantile_weights,
 )
-from gputrees.training.boosting.rounds import BoostingInputs, Rounds, new_context
+from gputrees.training.boosting.multi_output_rows import add_tree_to_all, start_multi_output_rows
+from gputrees.training.boosting.rounds import BoostingInputs, Rounds
 from gputrees.training.boosting.scored_dataset import ScoredDataset
-from gputrees.training.boosting.shared_rows import start_shared_rows
 
 _SMALL_HESSIAN = 1e-3  # the default `min_child_weight`
 # These bound the memory of a replay. With more raw scores, the fixed cost of a call matters little.
@@ -75,7 +76,7 @@ class LocalRounds(Rounds):
             and not params.ccp_gain
             and isinstance(self._builder, LeafListingBuilder)
         )
-        if self._changes_leaves and not self._shares_trees:
+        if self._changes_leaves and not self._is_multi_output:
             self._leaf_kernels = backend.start_leaves(boost, scores)
         # The datasets from this one on get their new raw scores by prediction.
         self._first_predicted = 1 if self._builder.updates_scores else 0
@@ -89,7 +90,7 @@ class LocalRounds(Rounds):
         else:
             for index in range(self._first_predicted, len(self._datasets)):
                 self._datasets[index] = self._datasets[index].resident(backend)
-        self._shared = start_shared_rows(backend, boost, inputs, self._datasets)
+        self._multi_output_rows = start_multi_output_rows(backend, boost, inputs, self._datasets)
 
     def _keep_on_device(self, builder: MultiRoundBuilder, finds_leaves: bool) -> None:
         """Let the builder run ahead. If the values do not fit, each round streams them instead.
@@ -116,7 +117,7 @@ class LocalRounds(Rounds):
         self._call_function()
         check_first_gradients(scores)
         if not self._params.gradient_only_splits:
-            unit = min(float(scores.custom[1].max()) / _SMALL_HESSIAN, 1.0)
+            unit = min(float(scores.custom[HESSIAN].max()) / _SMALL_HESSIAN, 1.0)
             self._params = self._params._replace(min_hessian=self._params.min_hessian * unit)
 
     def grow_rounds(self, numbers: range, watch_losses: bool) -> tuple[list[Tree], Float64Array]:
@@ -130,16 +131,16 @@ class LocalRounds(Rounds):
         return trees, losses
 
     def loss(self, index: int) -> float:
-        if self._shares_trees:
-            return self._mean_loss(index, self._shared[index].partial_losses())
+        if self._is_multi_output:
+            return self._mean_loss(index, self._multi_output_rows[index].partial_losses())
         return self._mean_loss(index, self._builder.partial_losses(self._datasets[index].scores))
 
     def _mean_loss(self, index: int, partial_losses: Float64Array) -> float:
         return float(partial_losses.sum()) / self._total_weights[index] * self._objective.factor
 
     def raw_scores(self, index: int, rows: Int64Array | None) -> Float64Array:
-        if self._shares_trees:
-            self._shared[index].update_raw_scores()
+        if self._is_multi_output:
+            self._multi_output_rows[index].update_raw_scores()
         return self._datasets[index].raw_scores(self._backend, rows)
 
     def replay(
@@ -165,8 +166,8 @@ class LocalRounds(Rounds):
     def _grow_trees(self, round_: int) -> list[Tree]:
         if self._objective.function:
             self._call_function()
-        if self._params.subsample < 1 and (self._has_line_search or self._shares_trees):
-            weights = self._builder.derivatives(round_ * self.n_trees)[2]
+        if self._params.subsample < 1 and (self._has_line_search or self._is_multi_output):
+            weights = self._builder.derivatives(round_ * self.n_trees).weights
             self._sample = _Sample(self._backend, weights, self._n_rows)
         if self._lists_leaves:
             builder = cast(LeafListingBuilder, self._builder)
@@ -176,11 +177,9 @@ class LocalRounds(Rounds):
 
     def _add_to_scores(self, trees: list[Tree]) -> None:
         predicted = self._datasets[self._first_predicted :]
-        if self._shares_trees:
-            [tree], (training, *others) = trees, self._shared
-            training.add_tree(tree, self._known_leaves.pop(0))
-            for rows in others:
-                rows.add_tree(tree)
+        if self._is_multi_output:
+            [tree] = trees
+            add_tree_to_all(self._multi_output_rows, tree, self._known_leaves.pop(0))
             return
         if self._known_leaves:
             for tree, leaves in zip(trees, self._known_leaves, strict=True):
@@ -192,7 +191,7 @@ class LocalRounds(Rounds):
                 dataset.add_trees(self._backend, joined)
 
     def _set_huber_width(self, datasets: list[ScoredDataset]) -> None:
-        """From the training rows' present residuals."""
+        """Set the datasets' Huber width from the training rows' present residuals."""
         scores = self._datasets[0].scores
         weights = scores.weights if len(scores.weights) else self._backend.xp.ones(scores.n_rows)
         for column, quantile in enumerate(self._objective.parameters.tolist()):
@@ -205,27 +204,29 @@ class LocalRounds(Rounds):
         assert function is not None
         write_custom_derivatives(self._backend, function, scores, self._params.function_takes_gpu)
 
-    def _sketch(self, directions: Float64Array) -> Float64Array:
-        return self._shared[0].sketch(directions, self._grown_on.custom)
+    def _project_gradients(self, directions: Float64Array) -> Float64Array:
+        return self._multi_output_rows[0].project_gradients(directions, self._grown_on.custom)
 
-    def _sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
+    def _sum_leaves(
+        self, number: int, tree: Tree, scales: Float64Array, limit: float
+    ) -> Int64Array:
         leaves, weights = self._training_leaves(0, tree), self._sample.weights
-        return self._shared[0].sum_leaves(leaves, weights, scales, most)
+        return self._multi_output_rows[0].sum_leaves(leaves, weights, scales, limit)
 
-    def _training_leaves(self, place: int, tree: Tree) -> RowLeaves:
-        """Of a tree at this place among those that are not yet in the scores."""
-        if place == len(self._known_leaves):
+    def _training_leaves(self, index: int, tree: Tree) -> RowLeaves:
+        """The rows' leaves in the `index`-th of the trees that are not yet in the scores."""
+        if index == len(self._known_leaves):
             self._known_leaves.append(self._datasets[0].leaves_in(self._backend, tree))
-        return self._known_leaves[place]
+        return self._known_leaves[index]
 
     def _best_steps(self, number: int, tree: Tree) -> Float64Array:
-        scores, sample, place = self._datasets[0].scores, self._sample, number % self.n_trees
-        leaves = self._training_leaves(0 if self._shares_trees else place, tree)
+        scores, sample, index = self._datasets[0].scores, self._sample, number % self.n_trees
+        leaves = self._training_leaves(0 if self._is_multi_output else index, tree)
         groups = group_rows(leaves, tree.leaf_values["weight"], sample.rows)
         if self._objective.kind not in (QUANTILE, HUBER):
             gradients, hessians, _ = self._builder.derivatives(number)
             return self._friedman_steps(group_sums(groups, gradients), group_sums(groups, hessians))
-        columns = range(len(scores.raw)) if self._shares_trees else [place]
+        columns = range(len(scores.raw)) if self._is_multi_output else [index]
         return np.array([self._robust_steps(groups, column) for column in columns])
 
     def _robust_steps(self, groups: Groups, column: int) -> Float64Array:

@@ -119,7 +119,7 @@ class Objective(NamedTuple):
         return not self.has_log_link
 
     def is_like(self, other: "Objective") -> bool:
-        """Any two of a user's functions count as one loss, however its trees are shared."""
+        """Any two of a user's functions count as one loss, whatever the `multi_strategy`."""
         twin = self._replace(function=other.function, n_shared_trees=other.n_shared_trees)
         are_alike = twin == other
         return are_alike and (self.function is None) == (other.function is None)
@@ -164,7 +164,7 @@ class Objective(NamedTuple):
         """What each column's loss is multiplied by, before they are added up.
 
         Several outputs count as if all had the same spread. Otherwise the one with the smallest
-        unit would decide alone when to stop, and where shared trees split.
+        unit would decide alone when to stop, and where multi-output trees split.
         """
         if self.kind == SOFTMAX or self.n_columns == 1:
             return np.ones(self.n_columns)

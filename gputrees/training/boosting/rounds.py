@@ -1,38 +1,30 @@
 """What a round of boosting takes, and the steps that are the same wherever its rows lie."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backend.protocols import Backend
-from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import Dataset, count_weighted, total_weight
 from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array
-from gputrees.kernels.layout.bins import CategoricalInfo
 from gputrees.kernels.layout.boosting import (
-    CUSTOM,
+    GRADIENT,
+    HESSIAN,
     HUBER,
     QUANTILE,
-    BoostingContext,
-    NewtonParams,
 )
-from gputrees.kernels.layout.forest import VARIANCE, ForestContext, RowSampling, TreeParams
+from gputrees.kernels.layout.forest import VARIANCE
 from gputrees.kernels.layout.trees import Tree, Trees
-from gputrees.kernels.rules.categorical import rows_needed_to_rank
-from gputrees.kernels.rules.random import shuffled_features
 from gputrees.model.node_table import Outputs, read_nodes
-from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.precision import Precision
-from gputrees.training.boosting.shared_trees import (
+from gputrees.training.boosting.multi_output_trees import (
     chance_penalty,
     fixed_point_scales,
-    sketch_directions,
+    projection_directions,
     with_leaf_runs,
 )
-from gputrees.training.forest.fit import UNLIMITED
+from gputrees.training.boosting.objectives import Objective
+from gputrees.training.boosting.precision import Precision
 from gputrees.training.forest.postprocess import clip_to_bounds
 
 
@@ -94,9 +86,9 @@ class Rounds(ABC):
         self._has_line_search = self._objective.kind in (QUANTILE, HUBER) or (
             self._params.gradient_only_splits and self._objective.has_curvature
         )
-        self._shares_trees = self._objective.n_shared_trees > 0
+        self._is_multi_output = self._objective.n_shared_trees > 0
         has_schedule = self._params.schedule is not None
-        self._changes_leaves = self._has_line_search or self._shares_trees or has_schedule
+        self._changes_leaves = self._has_line_search or self._is_multi_output or has_schedule
         self._n_rows = len(inputs.datasets[0].targets)
         self._total_weights = list(map(total_weight, inputs.datasets))
         self._mean_weight = self._total_weights[0] / count_weighted(inputs.datasets[0])
@@ -111,8 +103,8 @@ class Rounds(ABC):
         return trees, losses
 
     def _grow_round(self, round_: int) -> list[Tree]:
-        if self._shares_trees:
-            return self._grow_shared_round(round_)
+        if self._is_multi_output:
+            return self._grow_multi_output_round(round_)
         trees = self._grow_trees(round_)
         if self._has_line_search:
             for number, tree in enumerate(trees, round_ * self.n_trees):
@@ -125,20 +117,20 @@ class Rounds(ABC):
         self._add_to_scores(trees)
         return trees
 
-    def _grow_shared_round(self, round_: int) -> list[Tree]:
+    def _grow_multi_output_round(self, round_: int) -> list[Tree]:
         params, trees = self._params, []
         assert params.column_factors is not None
-        directions = sketch_directions(
+        directions = projection_directions(
             params.seed, round_, self.n_trees, self._objective.kind, params.column_factors
         )
-        scales, most = fixed_point_scales(self._sketch(directions), self._n_rows)
+        scales, limit = fixed_point_scales(self._project_gradients(directions), self._n_rows)
         rate = params.learning_rate * (params.schedule(round_) if params.schedule else 1.0)
         for number, tree in enumerate(self._grow_trees(round_), round_ * self.n_trees):
             if self._has_line_search and tree.leaf_values["weight"].any():
                 steps = self._best_steps(number, tree)
             else:
-                sums = self._sum_leaves(number, tree, scales, most) / scales[:, None]
-                steps = self._shared_steps(sums[..., 0], sums[..., 1])
+                sums = self._sum_leaves(number, tree, scales, limit) / scales[:, None]
+                steps = self._multi_output_steps(sums[..., GRADIENT], sums[..., HESSIAN])
             trees.append(with_leaf_runs(tree, steps * rate))
             self._add_to_scores(trees[-1:])
         return trees
@@ -165,14 +157,16 @@ class Rounds(ABC):
 
     @abstractmethod
     def _grow_trees(self, round_: int) -> list[Tree]:
-        """A round's trees, with Newton steps in their leaves; shared ones, for their sketches."""
+        """A round's trees, with Newton steps in their leaves unless they are multi-output."""
 
     @abstractmethod
-    def _sketch(self, directions: Float64Array) -> Float64Array:
-        """Before shared trees grow: `LeafKernels.sketch_gradients`, over all the rows."""
+    def _project_gradients(self, directions: Float64Array) -> Float64Array:
+        """Before multi-output trees grow: `LeafKernels.project_gradients`, over all the rows."""
 
     @abstractmethod
-    def _sum_leaves(self, number: int, tree: Tree, scales: Float64Array, most: float) -> Int64Array:
+    def _sum_leaves(
+        self, number: int, tree: Tree, scales: Float64Array, limit: float
+    ) -> Int64Array:
         """[column, leaf, gradient or hessian]: `LeafKernels.sum_leaves`, over the sampled rows."""
 
     @abstractmethod
@@ -183,19 +177,20 @@ class Rounds(ABC):
     def _add_to_scores(self, trees: list[Tree]) -> None: ...
 
     def _newton_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
-        """From each leaf's sums."""
-        most = self._objective.max_step
-        return (-gradients / np.where(hessians > 0, hessians, np.inf)).clip(-most, most)
+        """Each leaf's Newton step, from its sums."""
+        limit = self._objective.max_step
+        return (-gradients / np.where(hessians > 0, hessians, np.inf)).clip(-limit, limit)
 
     def _friedman_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
         """[0, leaf], with his factor of (K - 1) / K for K > 2 classes."""
         steps = self._newton_steps(gradients, hessians)[None]
         return steps * (1 - 1 / self.n_trees) if self.n_trees > 1 else steps
 
-    def _shared_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
-        """A shared leaf cannot have `min_hessian` in every column, so it steps as if it had."""
+    def _multi_output_steps(self, gradients: Float64Array, hessians: Float64Array) -> Float64Array:
+        """A leaf cannot have `min_hessian` in every column, so it steps as if it had."""
         params, hessians = self._params, np.maximum(hessians, self._params.min_hessian)
-        if self._objective.inverse_link[0] in ("logistic", "softmax"):
+        link, _ = self._objective.inverse_link
+        if link in ("logistic", "softmax"):
             hessians = hessians + chance_penalty(gradients, self._mean_weight)
         shrunk = gradients - gradients.clip(-params.l1, params.l1) if params.l1 else gradients
         return self._newton_steps(shrunk, hessians + params.l2)
@@ -208,89 +203,3 @@ class Rounds(ABC):
             nodes = read_nodes(in_first_column, Outputs((0,), VARIANCE, False))
             nodes = clip_to_bounds(nodes, self._params.monotonic_cst)
             tree.leaf_values["value"] = nodes.value[nodes.is_leaf, 0]
-
-
-def new_context(
-    backend: Backend,
-    params: BoostingParams,
-    table: BinnedTable,
-    n_categories: Int64Array,
-    n_weighted: int,
-) -> BoostingContext:
-    """What the kernels take. `table` is on the backend; it may hold only some of its `n_rows`.
-
-    `n_weighted` is how many of all the training rows have a positive weight.
-    """
-    xp, objective = backend.xp, params.objective
-    reachable = min(table.n_rows // params.min_samples_leaf, 1 << min(params.max_depth, 31))
-    tree_params = TreeParams(
-        criterion=VARIANCE,
-        n_classes=0,
-        n_outputs=1,
-        n_features=table.n_features,
-        max_features=params.node_features,
-        random_splits=False,
-        use_gain_ratio=False,
-        multiway=False,
-        keeps_rows=False,
-        max_depth=params.max_depth,
-        max_leaves=params.max_leaves if params.max_leaves < reachable else 0,
-        min_samples_split=min(
-            max(params.min_samples_split, 2 * params.min_samples_leaf), UNLIMITED
-        ),
-        min_samples_leaf=params.min_samples_leaf,
-        min_weight_leaf=0,
-        min_gain=params.min_gain,
-        bin_bits=table.bin_bits,
-    )
-    orders, zeros = shuffled_features(table.n_features), np.zeros(table.n_features, np.int64)
-    context = ForestContext(
-        table.binned,
-        table.bin_edges,
-        xp.empty(0),
-        orders._replace(features=backend.upload(orders.features)),
-        RowSampling(params.seed, table.n_rows, 0, xp.empty(0, np.int64)),
-        tree_params,
-        monotonic_cst=backend.upload(
-            zeros if params.monotonic_cst is None else params.monotonic_cst
-        ),
-    )
-    precision = params.precision
-    if objective.n_shared_trees:  # a sketch's hessian is a sum
-        precision = precision._replace(unit_hessians=False)
-    newton = NewtonParams(
-        loss=CUSTOM if objective.is_custom or objective.n_shared_trees else objective.kind,
-        n_trees=objective.n_trees,
-        learning_rate=params.learning_rate,
-        l1=params.l1,
-        l2=params.l2,
-        min_hessian=params.min_hessian,
-        max_step=math.inf if params.gradient_only_splits else objective.max_step,
-        ccp_gain=params.ccp_gain,
-        split_randomness=params.split_randomness,
-        subsample=params.subsample,
-        tree_features=params.tree_features,
-        gradient_only_splits=params.gradient_only_splits,
-        rows_per_event=params.rows_per_event,
-        is_monotonic=params.monotonic_cst is not None,
-        **precision._asdict(),
-    )
-    categories = CategoricalInfo(
-        backend.upload(n_categories), backend.upload(zeros), rows_needed_to_rank(n_weighted)
-    )
-    trusted_rows = params.trusted_category_rows
-    return BoostingContext(
-        context,
-        categories,
-        newton,
-        backend.upload(_group_bits(params.interaction_groups, table.n_features)),
-        backend.upload(zeros + UNLIMITED if trusted_rows is None else trusted_rows),
-    )
-
-
-def _group_bits(interaction_groups: BoolArray | None, n_features: int) -> Int64Array:
-    """[feature, word]: a bit for each group that holds the feature."""
-    if interaction_groups is None:
-        return np.empty((n_features, 0), np.int64)
-    padded = np.pad(interaction_groups, ((0, -len(interaction_groups) % 64), (0, 0)))
-    return np.ascontiguousarray(np.packbits(padded.T, axis=1)).view(np.int64)

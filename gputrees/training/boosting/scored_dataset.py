@@ -13,8 +13,8 @@ from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.boosting import LOSS_LANES, SOFTMAX, LossInputs, RowLeaves
 from gputrees.kernels.layout.level_wise import ScoredRows
 from gputrees.kernels.layout.trees import Tree, Trees, join_trees
+from gputrees.training.boosting.multi_output_trees import values_by_node
 from gputrees.training.boosting.rounds import BoostingParams
-from gputrees.training.boosting.shared_trees import values_by_node
 
 
 class ScoredDataset(NamedTuple):
@@ -92,7 +92,7 @@ class ScoredDataset(NamedTuple):
         kernels.add_leaves(self.scores, leaves.nodes, values_by_node(tree, leaves), first_column)
 
     def for_growing(self, backend: Backend, params: BoostingParams) -> LossInputs:
-        """What the trees' splits fit: the scores or, for shared trees, room for their sketches."""
+        """What splits are fitted to: the scores, or room for multi-output trees' projections."""
         if not (n_trees := params.objective.n_shared_trees):
             return self.scores
         return self.scores._replace(custom=backend.xp.empty((2, n_trees, self.scores.n_rows)))

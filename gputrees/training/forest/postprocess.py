@@ -12,7 +12,7 @@ from gputrees.kernels.layout.forest import ABSOLUTE
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, MULTIWAY, Tree, leaf_starts
 from gputrees.kernels.rules.categorical import bitset_words
 from gputrees.kernels.rules.forest_nodes import row_in
-from gputrees.model.node_table import NodeTable, link_leaves
+from gputrees.model.node_table import NodeTable, set_leaf_children
 
 
 def fill_leaves(tree: Tree, samples: Int64Array, targets: Targets) -> Tree:
@@ -29,7 +29,7 @@ def fill_leaves(tree: Tree, samples: Int64Array, targets: Targets) -> Tree:
     leaf_values, first_values = compute_leaf_values(
         targets, samples[: starts[-1]], starts, split_ranges
     )
-    link_leaves(tree.splits, first_values)
+    set_leaf_children(tree.splits, first_values)
     return tree._replace(leaf_values=leaf_values)
 
 

@@ -11,7 +11,7 @@ from gputrees.kernels.cpu.boosting.feature_bundles import (
     bundle_sparse_features,
     for_another_tree,
 )
-from gputrees.kernels.cpu.boosting.gradients import CpuLosses, new_loss_sums
+from gputrees.kernels.cpu.boosting.losses import CpuLosses, new_loss_sums
 from gputrees.kernels.cpu.boosting.tasks import (
     LEADER,
     Tasks,
@@ -32,7 +32,7 @@ from gputrees.kernels.layout.level_wise import FinishedTrees, ScoredRows
 from gputrees.kernels.layout.trees import Tree, join_in_own_columns, join_trees
 
 _VALUES_PER_THREAD = 20_000  # rows x bundles x trees of a round
-_SHARING_EXPONENT = 0.77  # n threads grow one tree about n ** this times as fast as one
+_SPEEDUP_EXPONENT = 0.77  # n threads grow one tree about n ** this times as fast as one
 
 # Ctrl-C and the progress bar wait for a call, so it is sized to last about a tenth of a second.
 _NANOSECONDS_PER_CALL, _MOST_ROUNDS_PER_CALL = 100_000_000, 256
@@ -109,7 +109,7 @@ class CpuBoostingBuilder(CpuLosses):
         self, rounds: range, updates_scores: bool, values: RawValues, sums_losses: bool
     ) -> tuple[list[Tree], Float64Array]:
         """The rounds' trees and, if asked, the training rows' partial losses after each round."""
-        sums = new_loss_sums(len(rounds) * sums_losses, self._scores)
+        sums = new_loss_sums(len(rounds) if sums_losses else 0, self._scores)
         finished = self._run(rounds, sums, updates_scores=updates_scores, values=values)
         return compact_trees(self._boost, finished, 0), sums
 
@@ -126,7 +126,7 @@ class CpuBoostingBuilder(CpuLosses):
         return tasks.finished
 
     def _run_threads(self, groups: list[RoundContext], tasks: Tasks) -> None:
-        """A thread that has not started by the end is dropped: the others have done its share."""
+        """A thread that has not started by the end is dropped: the others have done its part."""
         pool, self._stop[0] = self._workers, 0
         parts = itertools.product(groups, range(1, self._n_parts))
         try:
@@ -162,7 +162,7 @@ def count_groups(n_trees: int, n_threads: int) -> int:
     """Into how many groups to divide the threads, so that a round of `n_trees` ends soonest."""
 
     def duration(n_groups: int) -> float:
-        return ceil_div(n_trees, n_groups) / (n_threads // n_groups) ** _SHARING_EXPONENT
+        return ceil_div(n_trees, n_groups) / (n_threads // n_groups) ** _SPEEDUP_EXPONENT
 
     return min(range(1, min(n_trees, n_threads) + 1), key=duration)
 

@@ -1,8 +1,8 @@
 """A binned table as *bundles*: the columns that histograms are built from.
 
-Features with few bins, one-hot ones above all, share a bundle, which has a bin for each combination
-that occurs. A feature's histogram is a sum of its bundle's bins, so the model is the same. Every
-other feature is a bundle by itself. A bundle is *narrow* if its bins fit a byte.
+Features with few bins, one-hot ones above all, form one bundle, which has a bin for each
+combination that occurs. A feature's histogram is a sum of its bundle's bins, so the model is the
+same. Every other feature is a bundle by itself. A bundle is *narrow* if its bins fit a byte.
 """
 
 from typing import NamedTuple
@@ -22,19 +22,19 @@ from gputrees.kernels.layout.bins import BinnedMatrix, SparseBinnedMatrix
 
 # The room for a narrow bundle in a histogram. 256 would put a bin of every bundle in one cache set.
 NARROW_BINS = 264
-UNSHARED = -1
+UNBUNDLED = -1
 
 _BYTE_VALUES = 256
-_MOST_BINS_TO_SHARE = 48
-_ROWS_PER_SHARED_BIN = 256  # with fewer, visiting a bundle's bins costs more than sharing saves
+_MOST_BINS_TO_BUNDLE = 48
+_ROWS_PER_BUNDLE_BIN = 256  # with fewer, visiting a bundle's bins costs more than bundling saves
 _ROWS_PER_UNIT_OF_WORK = 4  # joining two features is so quick that threads must get more rows
-_STORED_PER_LISTED_BIN = 4  # the values for each bin that a sparse feature needs to be listed
+_LEAST_STORED_PER_BIN = 4  # the values for each bin that a sparse feature needs, not to be rare
 _MOST_TRANSPOSED_BYTES = 64  # of a row; a copy by columns halves the time to partition a tall table
 _COPIED_BYTES, _LEAST_COPIED_ROWS = 1 << 20, 8192
 
 
 class BinMaps(NamedTuple):
-    """From a shared bundle's bins to those of one of its features. Each has a row here."""
+    """From a bundle's bins to those of one of its features. Each has a row here."""
 
     feature_bins: UInt8Array  # [map, bin of the bundle]
     nondefault_first: UInt8Array  # [map]: the bundle's bins by the feature's, its default last
@@ -45,7 +45,7 @@ class FeatureBundles(NamedTuple):
     """The bundles' bins, by row for histograms and by column for partitions. Narrow ones lead."""
 
     n_narrow: int
-    first_unlisted: int  # bundles from here on have no room in a histogram: see `sparse_columns`
+    first_rare: int  # bundles from here on have no room in a histogram: see `sparse_columns`
     by_row: UInt8Array  # flat: `row_bytes` a row, of the narrow bundles
     row_bytes: int
     columns: BinArray  # flat: a bin is at `row * row_stride + bundle * bundle_stride`
@@ -56,7 +56,7 @@ class FeatureBundles(NamedTuple):
     first_features: Int64Array  # [bundle], and the total: where its features start in `features`
     features: Int64Array
     bundle_of: Int64Array  # [feature]
-    map_of: Int64Array  # [feature]: its row in `maps`, or UNSHARED
+    map_of: Int64Array  # [feature]: its row in `maps`, or UNBUNDLED
     maps: BinMaps
     sparse_bins: SparseBins  # of the narrow bundles
     sparse_columns: SparseColumns
@@ -70,12 +70,12 @@ class _Bundle(NamedTuple):
 
 
 def bundle_features(
-    binned: BinnedMatrix, n_bins: Int64Array, workers: Workers, may_share: bool = True
+    binned: BinnedMatrix, n_bins: Int64Array, workers: Workers, may_bundle: bool = True
 ) -> FeatureBundles:
-    """Lay out a table whose features have `n_bins`. It is not copied if no bundle is shared."""
+    """Lay out a table whose features have `n_bins`. It is not copied if no features are bundled."""
     n_rows, n_features = len(binned.by_row), len(n_bins)
     by_feature = _by_feature(binned, n_features, workers)
-    most_bins = min(_BYTE_VALUES, n_rows // _ROWS_PER_SHARED_BIN) if may_share else 0
+    most_bins = min(_BYTE_VALUES, n_rows // _ROWS_PER_BUNDLE_BIN) if may_bundle else 0
     bundles = _group(by_feature, n_bins, most_bins, workers)
     n_narrow = sum(bundle.n_bins <= _BYTE_VALUES for bundle in bundles)
     if len(bundles) == n_features and by_feature.itemsize == 1:
@@ -85,7 +85,7 @@ def bundle_features(
         bundles.sort(key=lambda bundle: bundle.n_bins > _BYTE_VALUES)
         columns = _stack([bundle.column for bundle in bundles], by_feature.dtype, workers)
         by_row = _narrow_rows(columns[:n_narrow], workers)
-    bundle_of, map_of = np.empty(n_features, np.int64), np.full(n_features, UNSHARED)
+    bundle_of, map_of = np.empty(n_features, np.int64), np.full(n_features, UNBUNDLED)
     feature_bins = list[Int64Array]()
     for number, bundle in enumerate(bundles):
         bundle_of[bundle.features] = number
@@ -96,7 +96,7 @@ def bundle_features(
     first_bins = np.cumsum([0, *sizes])
     return FeatureBundles(
         n_narrow=n_narrow,
-        first_unlisted=len(bundles),
+        first_rare=len(bundles),
         # `aligned` leaves a line free after its array, so two words can be loaded past any byte.
         by_row=np.lib.stride_tricks.as_strided(by_row, (by_row.size + 16,), (1,)),
         row_bytes=by_row.shape[1],
@@ -120,25 +120,25 @@ def bundle_sparse_features(
 ) -> FeatureBundles:
     """Lay out a table that has no dense bins: a bundle for each feature that could be split on.
 
-    Those with enough values are listed, and count as narrow. `columns` is room for the one feature
-    that a node is being partitioned by.
+    All but the rare ones are in `sparse_bins`, and count as narrow. `columns` is room for the one
+    feature that a node is being partitioned by.
     """
     (csc, csr, zero_bins), n_rows = sparse, len(sparse.csr.indptr) - 1
     n_stored, sizes = np.diff(csc.indptr), (n_bins + WIDTH - 1) // WIDTH * WIDTH
     could_split = n_stored >= min(min_samples_leaf, n_stored.max())  # keep at least one
-    is_listed = could_split & (n_stored >= _STORED_PER_LISTED_BIN * sizes)
-    listed, unlisted = np.flatnonzero(is_listed), np.flatnonzero(could_split & ~is_listed)
-    features = np.concatenate([listed, unlisted])
+    is_frequent = could_split & (n_stored >= _LEAST_STORED_PER_BIN * sizes)
+    frequent, rare = np.flatnonzero(is_frequent), np.flatnonzero(could_split & ~is_frequent)
+    features = np.concatenate([frequent, rare])
     bundle_of = np.zeros(len(n_bins), np.int64)
     bundle_of[features] = np.arange(len(features))
-    first_bins = np.append(0, np.where(is_listed, sizes, 0)[features].cumsum())
+    first_bins = np.append(0, np.where(is_frequent, sizes, 0)[features].cumsum())
 
-    is_entry = is_listed[csr.indices]
+    is_entry = is_frequent[csr.indices]
     entries = first_bins[bundle_of].astype(np.uint32)[csr.indices[is_entry]] + csr.bins[is_entry]
     starts = np.append(0, is_entry.cumsum())[csr.indptr]
     return FeatureBundles(
-        n_narrow=len(listed),
-        first_unlisted=len(listed),
+        n_narrow=len(frequent),
+        first_rare=len(frequent),
         by_row=np.empty(0, np.uint8),
         row_bytes=0,
         columns=np.empty(n_rows, zero_bins.dtype),
@@ -149,11 +149,11 @@ def bundle_sparse_features(
         first_features=np.arange(len(features) + 1),
         features=features,
         bundle_of=bundle_of,
-        map_of=np.full(len(n_bins), UNSHARED),
+        map_of=np.full(len(n_bins), UNBUNDLED),
         maps=_bin_maps([]),
-        sparse_bins=new_sparse_bins(first_bins, zero_bins[listed], starts, entries),
+        sparse_bins=new_sparse_bins(first_bins, zero_bins[frequent], starts, entries),
         sparse_columns=SparseColumns(
-            csc, zero_bins, np.empty(n_rows if len(unlisted) else 0, np.int32)
+            csc, zero_bins, np.empty(n_rows if len(rare) else 0, np.int32)
         ),
     )
 
@@ -216,57 +216,57 @@ def _bin_maps(feature_bins: list[Int64Array]) -> BinMaps:
 def _group(
     by_feature: BinArray, n_bins: Int64Array, most_bins: int, workers: Workers
 ) -> list[_Bundle]:
-    """Add each feature of few bins to the last shared bundle, while the combinations fit."""
-    alone, shared = list[_Bundle](), list[_Bundle]()
+    """Add each feature of few bins to the last such bundle, while the combinations fit."""
+    alone, joint = list[_Bundle](), list[_Bundle]()
     for feature, count in enumerate(n_bins.tolist()):
         bundle = _Bundle(by_feature[feature], count, [feature], [np.arange(count)])
-        if count > min(_MOST_BINS_TO_SHARE, most_bins):
+        if count > min(_MOST_BINS_TO_BUNDLE, most_bins):
             alone.append(bundle)
-        elif shared and (joined := _join(shared[-1], bundle, most_bins, workers)):
-            shared[-1] = joined
+        elif joint and (joined := _join(joint[-1], bundle, most_bins, workers)):
+            joint[-1] = joined
         else:
-            shared.append(bundle)
-    return alone + shared
+            joint.append(bundle)
+    return alone + joint
 
 
 def _join(bundle: _Bundle, single: _Bundle, most_bins: int, workers: Workers) -> _Bundle | None:
     """`bundle` with one more feature, or None if that would take more than `most_bins`."""
     n_rows, shape = len(bundle.column), (bundle.n_bins, single.n_bins)
     column = np.empty(n_rows, bundle.column.dtype)
-    pairs = np.empty(n_rows, np.uint16)  # the place of each row's two bins in `shape`
+    joint_bins = np.empty(n_rows, np.uint16)  # the place of each row's two bins in `shape`
 
-    def find_pairs(rows: slice) -> BoolArray:
-        first, second = (np.ascontiguousarray(own.column[rows]) for own in (bundle, single))
+    def find_joint_bins(rows: slice) -> BoolArray:
+        first, second = (np.ascontiguousarray(source.column[rows]) for source in (bundle, single))
         occurs = np.zeros(shape, bool)
-        _find_pairs(first, second, single.n_bins, pairs[rows], occurs.ravel())
+        _find_joint_bins(first, second, single.n_bins, joint_bins[rows], occurs.ravel())
         return occurs
 
     work = n_rows // _ROWS_PER_UNIT_OF_WORK
-    occurs = np.any(workers.over_slices(find_pairs, n_rows, work, each=1), axis=0)
+    occurs = np.any(workers.over_slices(find_joint_bins, n_rows, work, each=1), axis=0)
     bundle_bins, single_bins = np.nonzero(occurs)
     if len(bundle_bins) > most_bins:
         return None
     numbers = (occurs.cumsum() - 1).astype(column.dtype)
     workers.over_slices(
-        lambda rows: _look_up(numbers, pairs[rows], column[rows]), n_rows, work, each=1
+        lambda rows: _look_up(numbers, joint_bins[rows], column[rows]), n_rows, work, each=1
     )
     feature_bins = [*(bins[bundle_bins] for bins in bundle.feature_bins), single_bins]
     return _Bundle(column, len(bundle_bins), bundle.features + single.features, feature_bins)
 
 
 @cpu_kernel
-def _find_pairs(
-    first: BinArray, second: BinArray, n_second_bins: int, pairs: BinArray, occurs: BoolArray
+def _find_joint_bins(
+    first: BinArray, second: BinArray, n_second_bins: int, joint_bins: BinArray, occurs: BoolArray
 ) -> None:
-    """Number each row's pair of bins in `pairs[row]`, and set `occurs[number]`."""
-    for row in range(pairs.size):
-        pairs[uint64(row)] = first[uint64(row)] * n_second_bins + second[uint64(row)]
-    for pair in pairs:
-        occurs[pair] = True
+    """Number each row's pair of bins in `joint_bins[row]`, and set `occurs[number]`."""
+    for row in range(joint_bins.size):
+        joint_bins[uint64(row)] = first[uint64(row)] * n_second_bins + second[uint64(row)]
+    for joint_bin in joint_bins:
+        occurs[joint_bin] = True
 
 
 @cpu_kernel
-def _look_up(numbers: BinArray, pairs: BinArray, out: BinArray) -> None:
-    """`out[row] = numbers[pairs[row]]`, where NumPy would first widen the indices."""
+def _look_up(numbers: BinArray, joint_bins: BinArray, out: BinArray) -> None:
+    """`out[row] = numbers[joint_bins[row]]`, where NumPy would first widen the indices."""
     for row in range(out.size):
-        out[uint64(row)] = numbers[pairs[uint64(row)]]
+        out[uint64(row)] = numbers[joint_bins[uint64(row)]]

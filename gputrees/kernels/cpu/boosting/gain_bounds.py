@@ -40,7 +40,7 @@ class BoundScales(NamedTuple):
     l2: float
     hessian: float  # H, less its error
     min_hessian: float  # less the same error
-    slope: float  # G / H
+    mean_gradient: float  # G / H
     squared_error: float  # of g - h * G / H, over _MARGIN
     factor: float  # these two make a gain of the greatest quotient
     offset: float
@@ -56,11 +56,11 @@ def bound_scales(
     gradient_unit, hessian_unit = power_of_two(gradient_shift), power_of_two(hessian_shift)
     l2, gradient = quantized.l2 / hessian_unit, parent.gradient / gradient_unit
     hessian = parent.hessian / hessian_unit + 2 * l2
-    slope, score_unit = gradient / hessian, gradient_unit * gradient_unit / hessian_unit
+    mean_gradient, score_unit = gradient / hessian, gradient_unit * gradient_unit / hessian_unit
     # A shift takes less than 1 off each sum.
     hessian_error = 1 + hessian * _FLOAT32_ERROR
-    error = 1 + math.fabs(slope) + math.fabs(gradient) * _FLOAT32_ERROR
-    offset = gradient * slope * score_unit * (1 + _FLOAT64_ERROR) - parent.score
+    error = 1 + math.fabs(mean_gradient) + math.fabs(gradient) * _FLOAT32_ERROR
+    offset = gradient * mean_gradient * score_unit * (1 + _FLOAT64_ERROR) - parent.score
     offset += math.fabs(offset) * _FLOAT32_ERROR  # a split key rounds its gain
     return BoundScales(
         gradient_shift,
@@ -68,7 +68,7 @@ def bound_scales(
         l2,
         hessian - hessian_error,
         quantized.min_hessian / hessian_unit - 2 * hessian_error,
-        slope,
+        mean_gradient,
         error * error / _MARGIN,
         hessian * score_unit * (1 + 2 * _MARGIN),
         offset if hessian < _MOST_HESSIAN else math.inf,
@@ -105,7 +105,9 @@ def bound_gains(
             n_left = max(n_left, shifted_to_float32(count_in(packing, words), 0))
             left = shifted_to_float32(words, scales.word_shift) + scales.l2
             right = scales.hessian - left
-            excess = shifted_to_float32(gradients, scales.gradient_shift) - left * scales.slope
+            excess = (
+                shifted_to_float32(gradients, scales.gradient_shift) - left * scales.mean_gradient
+            )
             quotient = (excess * excess + scales.squared_error) / max(left * right, zero)
             allowed = (n_left >= min_rows) & (n_left <= most_left)
             allowed = allowed & (min(left, right) >= scales.min_hessian)

@@ -1,24 +1,21 @@
-"""Losses and their derivatives over a range of rows, eight at a time."""
+"""What a tree starts from: the gradients of its sampled rows, eight rows at a time."""
 
-import numpy as np
 from numba import uint64
 
 from gputrees.kernels.cpu.boosting.packing import Packing, hessian_shift
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH
-from gputrees.kernels.host.threads import Workers
-from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RowIndices, ceil_div
+from gputrees.kernels.jit.decorators import inline_function, noinline_function
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RowIndices
 from gputrees.kernels.layout.boosting import (
     CUSTOM,
-    LOSS_BLOCK,
-    LOSS_LANES,
+    GRADIENT,
+    HESSIAN,
     SOFTMAX,
     BoostingContext,
     GradientSums,
     LossInputs,
     NewtonParams,
-    without_rows,
 )
 from gputrees.kernels.rules.boosting.gain import (
     Pair,
@@ -27,55 +24,12 @@ from gputrees.kernels.rules.boosting.gain import (
     quantize_pair,
     weighted,
 )
-from gputrees.kernels.rules.boosting.losses import Row, derivatives, log, loss_of, output_of
-from gputrees.kernels.rules.primitives import ScalarOrVector, exp, multiply_unfused, select
-
-
-class CpuLosses:
-    """The `Losses` protocol: the part of a builder or a shard that needs no bins."""
-
-    def __init__(self, boost: BoostingContext, scores: LossInputs, workers: Workers) -> None:
-        self._boost, self._scores, self._workers = without_rows(boost), scores, workers
-
-    def derivatives(self, number: int) -> Float64Array:
-        """[weighted gradient, weighted hessian or weight, row] of a tree of the present round."""
-        out = np.empty((3, self._scores.n_rows + WIDTH))
-        _write_derivatives(self._boost, self._scores, number, out)
-        return out[:, :-WIDTH]
-
-    def partial_losses(self, scores: LossInputs) -> Float64Array:
-        """[block of rows, lane]: weighted sums that add up to the loss."""
-        return self._score(scores, np.empty((0, 0)), new_loss_sums(1, scores))[0]
-
-    def losses_after_adding(self, scores: LossInputs, leaves: Float64Array) -> Float64Array:
-        """Add `leaves[row, tree]` to the scores, and give `partial_losses` after each round."""
-        return self._score(
-            scores, leaves, new_loss_sums(leaves.shape[1] // len(scores.raw), scores)
-        )
-
-    def update_log_sum_exp(self, scores: LossInputs) -> None:
-        """From the present raw scores, if the loss is a softmax."""
-        if self._boost.newton.loss == SOFTMAX:
-            self._score(scores, np.empty((0, 0)), new_loss_sums(0, scores))
-
-    def _score(self, scores: LossInputs, leaves: Float64Array, out: Float64Array) -> Float64Array:
-        loss = self._boost.newton.loss
-        self._workers.over_slices(
-            lambda blocks: _score_blocks(loss, scores, blocks.start, blocks.stop, leaves, out),
-            out.shape[1],
-            max(scores.raw.size, leaves.size) // 2,
-            each=1,
-        )
-        return out
-
-
-def new_loss_sums(n_rounds: int, scores: LossInputs) -> Float64Array:
-    """Room for partial losses, as [round, block of rows, lane]."""
-    return np.empty((n_rounds, ceil_div(scores.n_rows, LOSS_BLOCK), LOSS_LANES))
+from gputrees.kernels.rules.boosting.losses import LossRow, derivatives, output_of
+from gputrees.kernels.rules.primitives import ScalarOrVector, select
 
 
 @inline_function
-def _load(array: Float64Array, start: int) -> ScalarOrVector:
+def load_padded(array: Float64Array, start: int) -> ScalarOrVector:
     """Eight elements, with 0 for those past the end."""
     if start + WIDTH <= array.size:
         return vector.load(array, start)
@@ -83,19 +37,20 @@ def _load(array: Float64Array, start: int) -> ScalarOrVector:
 
 
 @inline_function
-def _rows_at(loss: int, scores: LossInputs, column: int, start: int) -> Row:
+def rows_at(loss: int, scores: LossInputs, column: int, start: int) -> LossRow:
+    """What the losses of eight rows depend on, in one output column."""
     log_sum_exp = (
         vector.load(scores.log_sum_exp, start) if loss == SOFTMAX else vector.broadcast(0.0)
     )
     targets = scores.targets[output_of(scores, column)]
-    return _load(targets, start), _load(scores.raw[column], start), log_sum_exp
+    return LossRow(load_padded(targets, start), load_padded(scores.raw[column], start), log_sum_exp)
 
 
 @inline_function
 def weights_at(scores: LossInputs, start: int) -> ScalarOrVector:
-    """Of eight rows, with 0 for those past the end."""
+    """The weights of eight rows, with 0 for those past the end."""
     if scores.weights.size:
-        return _load(scores.weights, start)
+        return load_padded(scores.weights, start)
     return select(vector.iota() < scores.n_rows - start, 1.0, 0.0)
 
 
@@ -103,10 +58,10 @@ def weights_at(scores: LossInputs, start: int) -> ScalarOrVector:
 def derivatives_at(loss: int, scores: LossInputs, column: int, start: int) -> Pair:
     """The gradients and hessians of eight rows, without their weights."""
     if loss == CUSTOM:
-        return _load(scores.custom[0, column], start), _load(scores.custom[1, column], start)
-    return derivatives(
-        loss, scores.parameter[column], column, _rows_at(loss, scores, column, start)
-    )
+        return load_padded(scores.custom[GRADIENT, column], start), load_padded(
+            scores.custom[HESSIAN, column], start
+        )
+    return derivatives(loss, scores.parameter[column], column, rows_at(loss, scores, column, start))
 
 
 @noinline_function
@@ -186,72 +141,3 @@ def sample_rows(
         hessian += (hessians[uint64(2 * row + 1)] >> shift) * is_kept
         count += is_kept
     return GradientSums(gradient, hessian, count)
-
-
-@cpu_kernel
-def _write_derivatives(
-    boost: BoostingContext, scores: LossInputs, number: int, out: Float64Array
-) -> None:
-    """Write `out[gradient, hessian or weight, row]`, which is padded to whole vectors."""
-    newton = boost.newton
-    round_, column = divmod(number, newton.n_trees)
-    for start in range(0, scores.n_rows, WIDTH):
-        gradients, hessians = derivatives_at(newton.loss, scores, column, start)
-        weights = weights_at(scores, start)
-        vector.store(out[0], start, multiply_unfused(gradients, weights))
-        vector.store(out[1], start, multiply_unfused(hessians, weights))
-        vector.store(out[2], start, weights)
-    if newton.subsample < 1:
-        for row in range(scores.n_rows):
-            out[2, row] = select(is_sampled(boost, scores, round_, row), out[2, row], 0.0)
-
-
-@cpu_kernel
-def _score_blocks(
-    loss: int,
-    scores: LossInputs,
-    first_block: int,
-    stop_block: int,
-    leaves: Float64Array,
-    out: Float64Array,
-) -> None:
-    """`score_block` after each round of `leaves[row, tree]` is added; once, if that is empty."""
-    n_columns = len(scores.raw)
-    for block in range(first_block, stop_block):
-        rows = range(block * LOSS_BLOCK, min((block + 1) * LOSS_BLOCK, len(leaves)))
-        for round_ in range(max(len(out), 1)):
-            for row in rows:
-                for column in range(n_columns):
-                    scores.raw[column, row] += leaves[row, round_ * n_columns + column]
-            score_block(loss, scores, block, round_, out)
-
-
-@noinline_function
-def score_block(loss: int, scores: LossInputs, block: int, round_: int, out: Float64Array) -> None:
-    """Bring a block's `log_sum_exp` up to date. If `out` has the round, write its partial losses.
-
-    `out[round, block, lane]` is the weighted loss of every eighth row of a block.
-    """
-    starts = range(block * LOSS_BLOCK, min((block + 1) * LOSS_BLOCK, scores.n_rows), WIDTH)
-    if loss == SOFTMAX:
-        for start in starts:
-            vector.store(scores.log_sum_exp, start, _log_sum_exp_at(scores.raw, start))
-    if 0 <= round_ < len(out):
-        total = vector.broadcast(0.0)
-        for column in range(len(scores.raw)):
-            for start in starts:
-                rows = _rows_at(loss, scores, column, start)
-                losses = loss_of(loss, scores.parameter[column], column, rows)
-                losses = multiply_unfused(losses, scores.column_factors[column])
-                total += multiply_unfused(losses, weights_at(scores, start))
-        vector.store(out[round_, block], 0, total)
-
-
-@inline_function
-def _log_sum_exp_at(raw: Float64Array, start: int) -> ScalarOrVector:
-    top, total = _load(raw[0], start), vector.broadcast(0.0)
-    for column in range(1, len(raw)):
-        top = max(top, _load(raw[column], start))
-    for column in range(len(raw)):
-        total += exp(_load(raw[column], start) - top)
-    return top + log(total)

@@ -52,7 +52,7 @@ def _add_rows(
                 n_bundles = min(narrow.stop - first, _BLOCK_BUNDLES)
                 binned, out = bundles.by_row[first:], sums[2 * NARROW_BINS * first :]
                 _add_narrow(binned, bundles.row_bytes, n_bundles, pairs, block, out)
-        for bundle in range(max(which.start, narrow.stop), min(which.stop, bundles.first_unlisted)):
+        for bundle in range(max(which.start, narrow.stop), min(which.stop, bundles.first_rare)):
             column = bundles.columns[bundle * bundles.bundle_stride :]
             out = sums[2 * bundles.first_bins[bundle] :]
             for row in block:
@@ -139,7 +139,7 @@ def _add_sparse(
 def _vectors_of(bundles: FeatureBundles, bundle: int) -> range:
     """Where each eight of a bundle's pairs start in a plane."""
     start = 2 * bundles.first_bins[bundle]
-    n_bins = bundles.n_bins[bundle] if bundle < bundles.first_unlisted else 0
+    n_bins = bundles.n_bins[bundle] if bundle < bundles.first_rare else 0
     return range(start, start + 2 * n_bins, 2 * WIDTH)
 
 

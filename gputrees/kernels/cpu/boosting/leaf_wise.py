@@ -2,7 +2,7 @@
 
 from numba import int64
 
-from gputrees.kernels.cpu.boosting.feature_bundles import UNSHARED
+from gputrees.kernels.cpu.boosting.feature_bundles import UNBUNDLED
 from gputrees.kernels.cpu.boosting.node_search import may_split
 from gputrees.kernels.cpu.boosting.sparse_columns import densify_feature
 from gputrees.kernels.cpu.boosting.steps import quantized_params_of, run_step
@@ -10,6 +10,7 @@ from gputrees.kernels.cpu.boosting.workspace import (
     COMPUTE_GRADIENTS,
     FIND_SPLITS,
     LARGER,
+    LEAST_PARALLEL_ROWS,
     NO_NODE,
     PARTITION,
     SMALLER,
@@ -32,8 +33,6 @@ from gputrees.kernels.rules.boosting.nodes import (
 )
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.split_key import NO_SPLIT, bin_goes_left
-
-_LEAST_SHARED_ROWS = 1500  # fewer do not repay waking the workers
 
 
 @noinline_function
@@ -134,7 +133,7 @@ def _split(
         n_free += 1
         command.smaller = command.larger = NO_NODE
         command.builds_by_rows = False
-    run_step(context, PARTITION, node.count >= _LEAST_SHARED_ROWS)
+    run_step(context, PARTITION, node.count >= LEAST_PARALLEL_ROWS)
     return n_free
 
 
@@ -151,14 +150,14 @@ def _prepare_partition(context: RoundContext, index: int) -> None:
         densify_feature(bundles.sparse_columns, split.feature, bundles.columns)
     bin_map, goes_left = bundles.map_of[split.feature], context.workspace.goes_left
     n_bins = bundles.n_bins[bundles.bundle_of[split.feature]]
-    if bin_map == UNSHARED and node.gap != CATEGORICAL_GAP:
+    if bin_map == UNBUNDLED and node.gap != CATEGORICAL_GAP:
         for start in range(0, n_bins, vector.WIDTH):
             sides = select(bin_goes_left(split, vector.iota() + start), 1, 0)
             vector.store(goes_left, start, sides)
         return
     for bundle_bin in range(n_bins):
         bin_index = bundle_bin
-        if bin_map != UNSHARED:
+        if bin_map != UNBUNDLED:
             bin_index = int64(bundles.maps.feature_bins[bin_map, bundle_bin])
         goes_left[bundle_bin] = node_sends_left(split, node, bitset, bin_index)
 

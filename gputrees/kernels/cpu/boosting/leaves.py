@@ -6,19 +6,16 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from gputrees.kernels.cpu.boosting.gradients import (
-    CpuLosses,
-    derivatives_at,
-    weights_at,
-)
+from gputrees.kernels.cpu.boosting.gradients import derivatives_at, weights_at
+from gputrees.kernels.cpu.boosting.losses import CpuLosses
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ceil_div
-from gputrees.kernels.layout.boosting import LossInputs
-from gputrees.kernels.rules.boosting.shared_trees import leaf_terms
+from gputrees.kernels.layout.boosting import GRADIENT, HESSIAN, LossInputs
+from gputrees.kernels.rules.boosting.multi_output_trees import leaf_terms
 from gputrees.kernels.rules.primitives import multiply_unfused
 
 # Rows that go through every column together. The sums of the fewer stay in the L1 cache.
@@ -28,34 +25,34 @@ _FEW_ROWS, _MANY_ROWS = 512, 16384
 class CpuLeafKernels(CpuLosses):
     """Threads divide the rows."""
 
-    def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
+    def project_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
         loss, scores = self._boost.newton.loss, self._scores
 
-        def sketch(start: int, stop: int) -> Float64Array:
+        def project(start: int, stop: int) -> Float64Array:
             bounds, sums = (
                 np.zeros((len(scores.raw), 2)),
                 aligned((len(directions) + 1, _FEW_ROWS), float),
             )
-            _sketch(loss, scores, start, stop, directions, sums, out, bounds)
+            _project(loss, scores, start, stop, directions, sums, out, bounds)
             return bounds
 
         return np.max(
             [
                 np.zeros((len(scores.raw), 2)),
-                *over_rows(self._workers, sketch, scores.n_rows, len(scores.raw)),
+                *over_rows(self._workers, project, scores.n_rows, len(scores.raw)),
             ],
             axis=0,
         )
 
     def sum_leaves(
-        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, most: float, n: int
+        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, limit: float, n: int
     ) -> Int64Array:
         loss, scores = self._boost.newton.loss, self._scores._replace(weights=weights)
 
         def add_up(start: int, stop: int) -> Int64Array:
             sums = np.zeros((len(scales), n, 2), np.int64)
             by_lane = aligned(2 * WIDTH * n, np.int64, zeroed=True)
-            _sum_leaves(loss, scores, start, stop, nodes, scales, most, by_lane, sums)
+            _sum_leaves(loss, scores, start, stop, nodes, scales, limit, by_lane, sums)
             return sums
 
         return sum(
@@ -85,7 +82,7 @@ def over_rows(
 
 
 @cpu_kernel
-def _sketch(
+def _project(
     loss: int,
     scores: LossInputs,
     first_row: int,
@@ -116,11 +113,15 @@ def _sketch(
                 sizes = max(gradients, 0.0 - gradients)
                 largest_gradients = max(largest_gradients, multiply_unfused(sizes, weights))
                 largest_hessians = max(largest_hessians, multiply_unfused(hessians, weights))
-            bounds[column, 0] = max(bounds[column, 0], vector.reduce_max(largest_gradients))
-            bounds[column, 1] = max(bounds[column, 1], vector.reduce_max(largest_hessians))
+            bounds[column, GRADIENT] = max(
+                bounds[column, GRADIENT], vector.reduce_max(largest_gradients)
+            )
+            bounds[column, HESSIAN] = max(
+                bounds[column, HESSIAN], vector.reduce_max(largest_hessians)
+            )
         for tree in range(n_trees):
-            vector.copy(out[0, tree, first : first + n_rows], sums[tree, :n_rows])
-            vector.copy(out[1, tree, first : first + n_rows], hessian_sums[:n_rows])
+            vector.copy(out[GRADIENT, tree, first : first + n_rows], sums[tree, :n_rows])
+            vector.copy(out[HESSIAN, tree, first : first + n_rows], hessian_sums[:n_rows])
 
 
 @cpu_kernel
@@ -131,7 +132,7 @@ def _sum_leaves(
     stop_row: int,
     nodes: Int64Array,
     scales: Float64Array,
-    most: float,
+    limit: float,
     by_lane: Int64Array,
     sums: Int64Array,
 ) -> None:
@@ -143,14 +144,17 @@ def _sum_leaves(
     for first in range(first_row, stop_row, _MANY_ROWS):
         stop = min(first + _MANY_ROWS, stop_row)
         for column in range(len(scores.raw)):
-            of_column = scales[column, 0], scales[column, 1]
+            of_column = scales[column, GRADIENT], scales[column, HESSIAN]
             for start in range(first, stop, WIDTH):
                 derivatives = derivatives_at(loss, scores, column, start)
-                terms = leaf_terms(derivatives, weights_at(scores, start), of_column, most)
+                terms = leaf_terms(derivatives, weights_at(scores, start), of_column, limit)
                 for lane in range(WIDTH):  # a lane past the end has no weight
-                    place = 2 * (WIDTH * nodes[uint64(min(start + lane, stop - 1))] + lane)
+                    entry = 2 * (WIDTH * nodes[uint64(min(start + lane, stop - 1))] + lane)
                     vector.add_pair(
-                        by_lane, place, vector.at(terms[0], lane), vector.at(terms[1], lane)
+                        by_lane,
+                        entry,
+                        vector.at(terms[GRADIENT], lane),
+                        vector.at(terms[HESSIAN], lane),
                     )
             _collect_lanes(by_lane, sums[column])
 
@@ -160,8 +164,8 @@ def _collect_lanes(by_lane: Int64Array, sums: Int64Array) -> None:
     zeros = vector.broadcast(0)
     for node in range(len(sums)):
         gradients, hessians = vector.load_pairs(by_lane, 2 * WIDTH * node)
-        sums[node, 0] += vector.reduce_add(gradients)
-        sums[node, 1] += vector.reduce_add(hessians)
+        sums[node, GRADIENT] += vector.reduce_add(gradients)
+        sums[node, HESSIAN] += vector.reduce_add(hessians)
         vector.store_pairs(by_lane, 2 * WIDTH * node, zeros, zeros)
 
 

@@ -2,15 +2,15 @@
 
 import math
 
+from gputrees.kernels.cpu.boosting.feature_bins import (
+    feature_bins,
+    has_rows_outside_default_bin,
+    rare_feature_bins,
+)
 from gputrees.kernels.cpu.boosting.gain_bounds import BoundScales, bound_gains, bound_scales
 from gputrees.kernels.cpu.boosting.histogram import add_histogram, subtract_histogram
 from gputrees.kernels.cpu.boosting.packing import unpacked
-from gputrees.kernels.cpu.boosting.split_search import (
-    best_split,
-    feature_bins,
-    has_rows_outside_default_bin,
-    unlisted_feature_bins,
-)
+from gputrees.kernels.cpu.boosting.split_search import best_split
 from gputrees.kernels.cpu.boosting.workspace import LARGER, RoundContext
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
@@ -54,8 +54,8 @@ def search_node(context: RoundContext, quantized: QuantizedParams, part: int, si
     of_smaller = workspace.histograms[workspace.histogram_ids[command.smaller]]
     parent, bounded, n_bounded = parent_stats_of(quantized, node), workspace.bounded[part], 0
     scales = bound_scales(quantized, packing, context.boost.newton.gradient_bits, parent)
-    for place in range(workspace.first_bundles[part], workspace.first_bundles[part + 1]):
-        bundle = workspace.search_order[place]
+    for entry in range(workspace.first_bundles[part], workspace.first_bundles[part + 1]):
+        bundle = workspace.search_order[entry]
         if sibling == LARGER:
             subtract_histogram(bundles, bundle, of_smaller, histogram)
         elif command.builds_by_rows:
@@ -67,7 +67,7 @@ def search_node(context: RoundContext, quantized: QuantizedParams, part: int, si
             continue
         for position in range(bundles.first_features[bundle], bundles.first_features[bundle + 1]):
             feature = bundles.features[position]
-            if not context.tree.drawn[index, feature]:
+            if not context.tree.sampled[index, feature]:
                 continue
             if not workspace.may_bound[bundle]:
                 _search_feature(context, quantized, parent, part, sibling, index, feature)
@@ -96,10 +96,10 @@ def _search_bounded(
     highest = 0
     for position in range(bounded.size):
         highest = position if bounds[position] > bounds[highest] else highest
-    for turn in range(
-        bounded.size
-    ):  # the highest goes first, as it most likely rules out the others
-        position = highest if turn == 0 else 0 if turn == highest else turn
+    if highest:  # it goes first, as it most likely rules out the others
+        bounds[0], bounds[highest] = bounds[highest], bounds[0]
+        bounded[0], bounded[highest] = bounded[highest], bounded[0]
+    for position in range(bounded.size):
         if not bounds[position] < max(score_in(best.key), parent.least_gain):
             _search_feature(context, quantized, parent, part, sibling, index, bounded[position])
 
@@ -110,13 +110,14 @@ def _bound_last(
 ) -> None:
     """Write `gain_bounds[part]` for up to eight features at the end of `bounded[part]`."""
     workspace, bundles = context.workspace, context.bundles
-    starts, n_bins = workspace.lanes[part, 0], workspace.lanes[part, 1]
+    starts, n_bins = workspace.lane_starts[part], workspace.lane_bins[part]
     first, most_bins, search_cost = (n_bounded - 1) & -WIDTH, 0, 0
     for lane in range(WIDTH):
         bundle = bundles.bundle_of[workspace.bounded[part, min(first + lane, n_bounded - 1)]]
         starts[lane], n_bins[lane] = 2 * bundles.first_bins[bundle], bundles.n_bins[bundle]
         most_bins = max(most_bins, n_bins[lane])
-        search_cost += (n_bins[lane] + _SEARCH_OVERHEAD) * (first + lane < n_bounded)
+        if first + lane < n_bounded:
+            search_cost += n_bins[lane] + _SEARCH_OVERHEAD
     out = workspace.gain_bounds[part, first:]
     if search_cost < _SEARCHES_PER_BOUND * most_bins:
         for lane in range(WIDTH):
@@ -141,9 +142,9 @@ def _search_feature(
     boost, bundles, packing = context.boost, context.bundles, context.packing
     workspace, params, node = context.workspace, boost.forest.params, context.tree.nodes[index]
     scratch, best = workspace.scratch, workspace.best_splits[part, sibling]
-    if bundles.bundle_of[feature] >= bundles.first_unlisted:
+    if bundles.bundle_of[feature] >= bundles.first_rare:
         out = scratch.unbundled[part]
-        bins = unlisted_feature_bins(bundles, packing, workspace.pairs, index, node, feature, out)
+        bins = rare_feature_bins(bundles, packing, workspace.pairs, index, node, feature, out)
     else:
         histogram = workspace.histograms[workspace.histogram_ids[index]]
         bins = feature_bins(boost, bundles, packing, node, feature, histogram, scratch, part)

@@ -14,9 +14,10 @@ from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
+from gputrees.kernels.layout.boosting import GRADIENT, HESSIAN
 from gputrees.kernels.rules.boosting.gain import Pair
 from gputrees.kernels.rules.boosting.losses import softmax_derivatives
-from gputrees.kernels.rules.boosting.shared_trees import leaf_terms, normalized
+from gputrees.kernels.rules.boosting.multi_output_trees import leaf_terms, normalized
 from gputrees.kernels.rules.primitives import multiply_unfused
 
 
@@ -46,24 +47,25 @@ class CpuClassProbabilities:
         self._finish()
         return np.take_along_axis(self._rows.probabilities, self._rows.classes[:, None], 1)[:, 0]
 
-    def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> None:
-        self._pass(lambda rows, start, stop: _sketch(rows, start, stop, directions, out))
+    def project_gradients(self, directions: Float64Array, out: Float64Array) -> None:
+        self._pass(lambda rows, start, stop: _project(rows, start, stop, directions, out))
 
     def sum_leaves(
-        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, most: float, n: int
+        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, limit: float, n: int
     ) -> Int64Array:
         shape = (n, 2, self._rows.probabilities.shape[1])
 
         def add_up(rows: _Rows, start: int, stop: int) -> Int64Array:
             sums = aligned(shape, np.int64, zeroed=True)
-            _sum_leaves(rows, start, stop, nodes, weights, scales, most, sums)
+            _sum_leaves(rows, start, stop, nodes, weights, scales, limit, sums)
             return sums
 
         return sum(self._pass(add_up), np.zeros(shape, np.int64)).transpose(2, 0, 1)
 
     def _finish(self) -> None:
         if self._rows is not self._finished:
-            self.sketch_gradients(self._finished.factors, np.empty((2, 0, 0)))
+            # A projection on no directions does nothing but the multiplication.
+            self.project_gradients(self._finished.factors, np.empty((2, 0, 0)))
 
     def _pass(self, function: Callable[[_Rows, int, int], Any]) -> list[Any]:
         rows, self._rows = self._rows, self._finished
@@ -74,15 +76,18 @@ class CpuClassProbabilities:
 def _multiply(rows: _Rows, row: int) -> None:
     if not rows.factors.size:
         return
-    own, factors = rows.probabilities[uint64(row)], rows.factors[uint64(rows.nodes[uint64(row)])]
+    probabilities, factors = (
+        rows.probabilities[uint64(row)],
+        rows.factors[uint64(rows.nodes[uint64(row)])],
+    )
     totals = vector.broadcast(0.0)
-    for start in range(0, own.size, WIDTH):
-        products = multiply_unfused(vector.load(own, start), vector.load(factors, start))
-        vector.store(own, start, products)
+    for start in range(0, probabilities.size, WIDTH):
+        products = multiply_unfused(vector.load(probabilities, start), vector.load(factors, start))
+        vector.store(probabilities, start, products)
         totals += products
     inverse = 1.0 / vector.reduce_add(totals)
-    for start in range(0, own.size, WIDTH):
-        vector.store(own, start, normalized(vector.load(own, start), inverse))
+    for start in range(0, probabilities.size, WIDTH):
+        vector.store(probabilities, start, normalized(vector.load(probabilities, start), inverse))
 
 
 @inline_function
@@ -92,7 +97,7 @@ def _derivatives_at(rows: _Rows, row: int, start: int) -> Pair:
 
 
 @cpu_kernel
-def _sketch(
+def _project(
     rows: _Rows, first_row: int, stop_row: int, directions: Float64Array, out: Float64Array
 ) -> None:
     """Multiply, and write `out[gradient or hessian, tree, row]` from `directions[tree, class]`."""
@@ -104,8 +109,8 @@ def _sketch(
                 gradients, hessians = _derivatives_at(rows, row, start)
                 gradient_sums += multiply_unfused(gradients, vector.load(directions[tree], start))
                 hessian_sums += hessians
-            out[0, tree, row] = vector.reduce_add(gradient_sums)
-            out[1, tree, row] = vector.reduce_add(hessian_sums)
+            out[GRADIENT, tree, row] = vector.reduce_add(gradient_sums)
+            out[HESSIAN, tree, row] = vector.reduce_add(hessian_sums)
 
 
 @cpu_kernel
@@ -116,11 +121,11 @@ def _sum_leaves(
     nodes: Int64Array,
     weights: Float64Array,
     scales: Float64Array,
-    most: float,
+    limit: float,
     sums: Int64Array,
 ) -> None:
     """Multiply, and add each row to `sums[nodes[row], gradient or hessian, class]`."""
-    of_classes = scales[0, 0], scales[0, 1]
+    of_classes = scales[0, GRADIENT], scales[0, HESSIAN]
     for row in range(first_row, stop_row):
         _multiply(rows, row)
         weight, leaf = (
@@ -128,6 +133,8 @@ def _sum_leaves(
             sums[uint64(nodes[uint64(row)])],
         )
         for start in range(0, sums.shape[2], WIDTH):
-            terms = leaf_terms(_derivatives_at(rows, row, start), weight, of_classes, most)
-            vector.store(leaf[0], start, vector.load(leaf[0], start) + terms[0])
-            vector.store(leaf[1], start, vector.load(leaf[1], start) + terms[1])
+            terms = leaf_terms(_derivatives_at(rows, row, start), weight, of_classes, limit)
+            vector.store(
+                leaf[GRADIENT], start, vector.load(leaf[GRADIENT], start) + terms[GRADIENT]
+            )
+            vector.store(leaf[HESSIAN], start, vector.load(leaf[HESSIAN], start) + terms[HESSIAN])

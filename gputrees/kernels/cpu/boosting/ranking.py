@@ -11,8 +11,11 @@ from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
+from gputrees.kernels.layout.boosting import GRADIENT, HESSIAN
 from gputrees.kernels.layout.ranking import Queries
 from gputrees.kernels.rules.boosting.ranking import (
+    PairTerms,
+    RankedRow,
     count_top,
     dcg_of,
     find_top,
@@ -35,7 +38,7 @@ class _Scratch(NamedTuple):
     gradients: Float64Array
     hessians: Float64Array
     top: Int64Array  # [rank]
-    top_sums: Float64Array  # [term of `pair_terms`, rank]
+    top_sums: PairTerms  # each [rank]: over the pairs in which that row is the upper
 
 
 def write_pair_derivatives(
@@ -46,7 +49,7 @@ def write_pair_derivatives(
 
 
 def dcg_by_query(queries: Queries, raw: Float64Array, workers: Workers) -> Float64Array:
-    """[query], when the rows are in the order of `raw[row]`."""
+    """Each query's DCG, when the rows are in the order of `raw[row]`."""
     out = np.empty(len(queries.bounds) - 1)
     if count_top(queries, queries.longest) > _MOST_INSERTED:
         numbers = np.arange(len(out)).repeat(np.diff(queries.bounds))
@@ -69,7 +72,8 @@ def _over_queries(
         """Take the queries that start among these positions, so that parts have equal rows."""
         first, stop = queries.bounds.searchsorted([positions.start, positions.stop]).tolist()
         by_position = np.ones((6, queries.longest + WIDTH))
-        scratch = _Scratch._make([*by_position, np.empty(n_top, np.int64), np.empty((3, n_top))])
+        top, top_sums = np.empty(n_top, np.int64), PairTerms(*np.empty((3, n_top)))
+        scratch = _Scratch._make([*by_position, top, top_sums])
         kernel(queries, first, stop, raw, scratch, out)
 
     workers.over_slices(run, len(queries.rows), len(queries.rows) * n_top // 4, each=2)
@@ -109,13 +113,13 @@ def _write_derivatives(
         for rank in range(top.size):
             _add_pairs(rank, rows.size, scratch)
         for rank in range(top.size):
-            scratch.gradients[top[rank]] -= scratch.top_sums[0, rank]
-            scratch.hessians[top[rank]] += scratch.top_sums[1, rank]
-        factor = query_factor(scratch.top_sums[2, : top.size])
+            scratch.gradients[top[rank]] -= scratch.top_sums.gradient[rank]
+            scratch.hessians[top[rank]] += scratch.top_sums.hessian[rank]
+        factor = query_factor(scratch.top_sums.size[: top.size])
         for position in range(rows.size):
             row = uint64(rows[uint64(position)])
-            out[0, row] = scratch.gradients[uint64(position)] * factor
-            out[1, row] = scratch.hessians[uint64(position)] * factor
+            out[GRADIENT, row] = scratch.gradients[uint64(position)] * factor
+            out[HESSIAN, row] = scratch.hessians[uint64(position)] * factor
 
 
 @inline_function
@@ -140,10 +144,10 @@ def _start_query(
 def _add_pairs(rank: int, n_rows: int, scratch: _Scratch) -> None:
     """Add one top row's pairs to the rows below it, and keep its own sums apart."""
     scores, odds, gains, discounts, gradients, hessians, top, top_sums = scratch
-    upper = scores[top[rank]], odds[top[rank]], gains[top[rank]], discounts[top[rank]]
+    upper = RankedRow(scores[top[rank]], odds[top[rank]], gains[top[rank]], discounts[top[rank]])
     gradient_sums = hessian_sums = size_sums = vector.broadcast(0.0)
     for start in range(0, n_rows, WIDTH):
-        lower = (
+        lower = RankedRow(
             vector.load(scores, start),
             vector.load(odds, start),
             vector.load(gains, start),
@@ -155,6 +159,6 @@ def _add_pairs(rank: int, n_rows: int, scratch: _Scratch) -> None:
         gradient_sums += gradient
         hessian_sums += hessian
         size_sums += size
-    top_sums[0, rank] = vector.reduce_add(gradient_sums)
-    top_sums[1, rank] = vector.reduce_add(hessian_sums)
-    top_sums[2, rank] = vector.reduce_add(size_sums)
+    top_sums.gradient[rank] = vector.reduce_add(gradient_sums)
+    top_sums.hessian[rank] = vector.reduce_add(hessian_sums)
+    top_sums.size[rank] = vector.reduce_add(size_sums)

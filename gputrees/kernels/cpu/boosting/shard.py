@@ -7,12 +7,12 @@ from numba import int64, uint64
 
 from gputrees.kernels.cpu.boosting.feature_bundles import FeatureBundles, bundle_features
 from gputrees.kernels.cpu.boosting.gradients import (
-    CpuLosses,
     compute_gradients,
     quantize_gradients,
     sample_rows,
 )
 from gputrees.kernels.cpu.boosting.histogram import build_histogram
+from gputrees.kernels.cpu.boosting.losses import CpuLosses
 from gputrees.kernels.cpu.boosting.packing import (
     Packing,
     choose_packing,
@@ -62,7 +62,7 @@ class CpuShard(CpuLosses):
             boost.forest.bin_edges.offsets,
         )
         n_bins = np.diff(offsets)
-        self._bundles = bundle_features(boost.forest.binned, n_bins, workers, may_share=False)
+        self._bundles = bundle_features(boost.forest.binned, n_bins, workers, may_bundle=False)
         # Where each bin of the table lies in a histogram, whose bundles are reordered and padded.
         shifts = self._bundles.first_bins[self._bundles.bundle_of] - offsets[:-1]
         self._bin_positions = np.arange(offsets[-1]) + shifts.repeat(n_bins)

@@ -41,12 +41,12 @@ def list_sparse_bins(binned: BinArray, first_bins: Int64Array, workers: Workers)
     """From `binned[row, bundle]`. A sample picks the default bins; the model ignores which."""
     n_rows, n_bundles = binned.shape
     no_bins, no_starts = np.empty(0, np.uint8), np.empty(0, np.int64)
-    unlisted = new_sparse_bins(first_bins, no_bins, no_starts, np.empty(0, np.uint32))
+    empty = new_sparse_bins(first_bins, no_bins, no_starts, np.empty(0, np.uint32))
     if n_bundles not in _LISTED_WIDTHS:
-        return unlisted
+        return empty
     sample = binned[:: max(n_rows // _SAMPLED_ROWS, 1)]
     if (sample != sample[::-1]).mean() > 2 * _MOST_LISTED_FRACTION:
-        return unlisted
+        return empty
     # A bin that holds most of the rows is also their median.
     default_bins = np.sort(sample.T, kind="stable")[:, len(sample) // 2].copy()
     counts = workers.over_slices(
@@ -57,7 +57,7 @@ def list_sparse_bins(binned: BinArray, first_bins: Int64Array, workers: Workers)
     )
     starts = np.cumsum(np.concatenate([[0], *counts]), dtype=np.int64)
     if starts[-1] > _MOST_LISTED_FRACTION * binned.size:
-        return unlisted
+        return empty
     entries = np.empty(starts[-1], np.uint32)
 
     def write(rows: slice) -> None:

@@ -1,6 +1,6 @@
 """Reading a sparse table's columns for a boosted tree: to search and to partition.
 
-An *unlisted* feature has about a bin for each stored value. Its bins would swell the histogram that
+A *rare* feature has about a bin for each stored value. Its bins would swell the histogram that
 every leaf keeps, and building them afresh for each search costs no more than subtracting them.
 """
 
@@ -30,7 +30,7 @@ class SparseColumns(NamedTuple):
 
     csc: CompressedBins
     zero_bins: BinArray  # [feature]
-    node_of_row: Int32Array  # its leaf in the growing tree; empty if no feature is unlisted
+    node_of_row: Int32Array  # its leaf in the growing tree; empty if no feature is rare
 
 
 def no_sparse_columns(dtype: np.dtype) -> SparseColumns:
@@ -57,7 +57,7 @@ def unassign_rows(columns: SparseColumns, rows: range) -> None:
 
 @inline_function
 def has_stored(columns: SparseColumns, feature: int, node_index: int, least: int) -> bool:
-    """Whether `least` of a node's rows have a stored value of an unlisted feature."""
+    """Whether `least` of a node's rows have a stored value of a rare feature."""
     csc, count, stop = columns.csc, 0, columns.csc.indptr[feature + 1]
     for start in range(csc.indptr[feature], stop, _COUNTED_AT_ONCE):
         for index in range(start, min(start + _COUNTED_AT_ONCE, stop)):
@@ -68,7 +68,7 @@ def has_stored(columns: SparseColumns, feature: int, node_index: int, least: int
 
 
 @noinline_function
-def add_unlisted_feature(
+def add_rare_feature(
     columns: SparseColumns,
     feature: int,
     node_index: int,

@@ -8,9 +8,9 @@ from gputrees.kernels.cpu.boosting.gradients import (
     compute_gradients,
     quantize_gradients,
     sample_rows,
-    score_block,
 )
 from gputrees.kernels.cpu.boosting.histogram import build_histogram, clear_histogram
+from gputrees.kernels.cpu.boosting.losses import score_block
 from gputrees.kernels.cpu.boosting.node_search import search_node
 from gputrees.kernels.cpu.boosting.partition import partition
 from gputrees.kernels.cpu.boosting.sparse_columns import assign_rows, unassign_rows
@@ -34,16 +34,16 @@ from gputrees.kernels.rules.split_key import feature_rank_in
 
 
 @noinline_function
-def run_step(context: RoundContext, kind: int, is_shared: bool) -> None:
+def run_step(context: RoundContext, kind: int, is_parallel: bool) -> None:
     """As the leader, return when every part of a step is done, by its worker or by this thread."""
     barrier, n_parts = context.workspace.barrier, context.workspace.totals.size
     context.workspace.command[0].step = kind
-    is_shared &= n_parts > 1
-    step = announce(barrier) if is_shared else 0
+    is_parallel &= n_parts > 1
+    step = announce(barrier) if is_parallel else 0
     for part in range(n_parts):
-        if not is_shared or claim(barrier, part, step):
+        if not is_parallel or claim(barrier, part, step):
             run_part(context, part)
-            if is_shared:
+            if is_parallel:
                 finish(barrier, part, step)
     for part in range(n_parts):
         wait_for_part(barrier, part, step)
@@ -211,6 +211,7 @@ def _find_splits(context: RoundContext, part: int) -> None:
         histogram = workspace.histograms[workspace.histogram_ids[command.smaller]]
         _build_smaller(context, range(workspace.totals.size), which, histogram)
     quantized = quantized_params_of(context)
+    # A loop, so that the search is inlined only once.
     for sibling in range(1 if command.larger == NO_NODE else 2):
         search_node(context, quantized, part, sibling)
 
@@ -218,25 +219,33 @@ def _find_splits(context: RoundContext, part: int) -> None:
 @inline_function
 def _update_scores(context: RoundContext, part: int) -> None:
     """Add the tree's leaves to the raw scores of a part's sampled rows, and then of its others."""
+    workspace = context.workspace
+    _add_leaves(context, part, False)
+    root, stop = workspace.row_ranges[part, 0], workspace.first_positions[part + 1]
+    if root[STOP] < stop:
+        root[START], root[STOP] = root[STOP], stop
+        _add_leaves(context, part, True)
+
+
+@noinline_function
+def _add_leaves(context: RoundContext, part: int, are_unsampled: bool) -> None:
+    """Add the leaves to the rows in a part's root. Unsampled rows are partitioned on the way."""
     workspace, command = context.workspace, context.workspace.command[0]
     unit = value_unit(context.boost, quantized_params_of(context))
     column, leaf_nodes = command.tree_number % context.boost.newton.n_trees, context.leaf_nodes
     raw = context.scores.raw[column]
-    root, stop = workspace.row_ranges[part, 0], workspace.first_positions[part + 1]
-    for is_unsampled in range(2 if root[STOP] < stop else 1):
-        if is_unsampled:
-            root[START], root[STOP] = root[STOP], stop
-        for index in range(command.n_nodes):
-            node = context.tree.nodes[index]
-            if not node.child and leaf_nodes.size:
-                for row in workspace.rows[_positions_of(context, part, index)]:
-                    leaf_nodes[column, row] = index
-            elif not node.child:
-                value = node.value * unit
-                for row in workspace.rows[_positions_of(context, part, index)]:
-                    raw[row] += value
-            elif is_unsampled:
+    for index in range(command.n_nodes):
+        node = context.tree.nodes[index]
+        if node.child:
+            if are_unsampled:
                 _partition_unsampled(context, part, index)
+        elif leaf_nodes.size:
+            for row in workspace.rows[_positions_of(context, part, index)]:
+                leaf_nodes[column, row] = index
+        else:
+            value = node.value * unit
+            for row in workspace.rows[_positions_of(context, part, index)]:
+                raw[row] += value
 
 
 @noinline_function

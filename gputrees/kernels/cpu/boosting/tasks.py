@@ -2,7 +2,7 @@
 
 The work is a list of *tasks*. A round has one for each of its trees, and before those it may have
 some that bring the log-sum-exp and the loss up to date. The leader of each group of threads takes
-the next task, waits for those that it depends on, and shares its steps with the group's workers.
+the next task, waits for those that it depends on, and divides its steps among the group's threads.
 """
 
 from typing import NamedTuple
@@ -21,11 +21,11 @@ from gputrees.kernels.cpu.boosting.barrier import (
 )
 from gputrees.kernels.cpu.boosting.leaf_wise import grow_leaf_wise
 from gputrees.kernels.cpu.boosting.steps import gradient_bounds_of, run_part, run_step
-from gputrees.kernels.cpu.boosting.workspace import SCORE_ROWS, RoundContext
+from gputrees.kernels.cpu.boosting.workspace import SCORE_ROWS, START, STOP, RoundContext
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Int64Array
-from gputrees.kernels.layout.boosting import BOOSTING_NODE, GrowingTree
+from gputrees.kernels.layout.boosting import BOOSTING_NODE, GRADIENT, HESSIAN, GrowingTree
 from gputrees.kernels.layout.level_wise import FinishedTrees
 
 LEADER = 0  # the part of the thread that leads a group
@@ -48,7 +48,7 @@ class Tasks(NamedTuple):
 def new_tasks(
     rounds: range, n_trees: int, groups: list[RoundContext], n_scoring: int, sums_losses: bool
 ) -> Tasks:
-    """For rounds of `n_trees`. The loss after the last round takes tasks of its own."""
+    """List the tasks of rounds of `n_trees`. The loss after the last takes tasks of its own."""
     tree, n_all_trees = groups[0].tree, len(rounds) * n_trees
     reserved = len(groups) * tree.nodes.size
     spare = _FIRST_SPARE_BYTES // (BOOSTING_NODE.itemsize + tree.category_bitsets[0].nbytes)
@@ -58,12 +58,13 @@ def new_tasks(
         np.empty(reserved + spare, BOOSTING_NODE),
         np.empty((reserved + spare, tree.category_bitsets.shape[1]), np.int64),
     )
-    n_tasks = n_all_trees + (len(rounds) + sums_losses) * n_scoring
+    n_scorings = len(rounds) + 1 if sums_losses else len(rounds)
+    n_tasks = n_all_trees + n_scorings * n_scoring
     return Tasks(new_counters(3), n_tasks, n_scoring, rounds.start, reserved, finished)
 
 
 def are_all_taken(tasks: Tasks) -> bool:
-    """If not, the leaders returned for lack of room."""
+    """Whether every task was taken. If not, the leaders returned for lack of room."""
     return bool(tasks.counters[_TAKEN, 0] >= tasks.n_tasks)
 
 
@@ -91,7 +92,7 @@ def run_thread(context: RoundContext, part: int, tasks: Tasks) -> None:
         task = atomic_add(tasks.counters[_TAKEN], 1)
         if task >= tasks.n_tasks:
             break
-        _lead(context, tasks, task)
+        _run_task(context, tasks, task)
         atomic_add(tasks.counters[_DONE], 1)
 
 
@@ -107,21 +108,21 @@ def _work(context: RoundContext, part: int) -> None:
 
 
 @inline_function
-def _lead(context: RoundContext, tasks: Tasks, task: int) -> None:
+def _run_task(context: RoundContext, tasks: Tasks, task: int) -> None:
     n_trees, command = context.boost.newton.n_trees, context.workspace.command[0]
     n_earlier_rounds = task // (tasks.n_scoring + n_trees)
-    place = task - n_earlier_rounds * (tasks.n_scoring + n_trees)
-    column = place - tasks.n_scoring
-    wait_until(tasks.counters[_DONE], task - (place if column < 0 else column))
+    in_round = task - n_earlier_rounds * (tasks.n_scoring + n_trees)
+    column = in_round - tasks.n_scoring
+    wait_until(tasks.counters[_DONE], task - (in_round if column < 0 else column))
     if column < 0:
         command.scored_round = n_earlier_rounds - 1
-        command.scoring_task, command.n_scoring = place, tasks.n_scoring
+        command.scoring_task, command.n_scoring = in_round, tasks.n_scoring
         run_step(context, SCORE_ROWS, True)
     else:
         index = n_earlier_rounds * n_trees + column
         n_nodes = grow_leaf_wise(context, tasks.first_round * n_trees + index)
         bounds = tasks.finished.gradient_bounds
-        bounds[index, 0], bounds[index, 1] = gradient_bounds_of(context)
+        bounds[index, GRADIENT], bounds[index, HESSIAN] = gradient_bounds_of(context)
         _store(context.tree, n_nodes, tasks, index)
 
 
@@ -129,6 +130,6 @@ def _lead(context: RoundContext, tasks: Tasks, task: int) -> None:
 def _store(tree: GrowingTree, n_nodes: int, tasks: Tasks, index: int) -> None:
     finished, start = tasks.finished, atomic_add(tasks.counters[_STORED_NODES], n_nodes)
     stop = start + n_nodes
-    finished.node_ranges[index, 0], finished.node_ranges[index, 1] = start, stop
+    finished.node_ranges[index, START], finished.node_ranges[index, STOP] = start, stop
     vector.copy(finished.nodes[start:stop], tree.nodes[:n_nodes])
     vector.copy(finished.category_bitsets[start:stop], tree.category_bitsets[:n_nodes])

@@ -2,7 +2,7 @@
 
 Every step of a tree is divided into *parts*, one for each thread. A part has some of the rows,
 which it partitions and adds to histograms, and a range of the bundles, which it searches. The parts
-take blocks of rows in turn, so that in a sorted table too each has its share of every node.
+take blocks of rows in turn, so that in a sorted table too each has rows of every node.
 """
 
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.kernels.cpu.boosting.barrier import Barrier, new_barrier
+from gputrees.kernels.cpu.boosting.feature_bins import FeatureScratch, new_feature_scratch
 from gputrees.kernels.cpu.boosting.feature_bundles import NARROW_BINS, FeatureBundles
 from gputrees.kernels.cpu.boosting.packing import Packing, choose_packing
-from gputrees.kernels.cpu.boosting.split_search import SearchScratch, new_search_scratch
 from gputrees.kernels.cpu.boosting.unsampled_rows import NO_VALUES, RawValues
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
@@ -32,6 +32,7 @@ from gputrees.kernels.layout.boosting import (
     BoostingContext,
     GrowingTree,
     LossInputs,
+    count_reachable_leaves,
     new_growing_tree,
 )
 from gputrees.kernels.layout.trees import SPLIT
@@ -70,6 +71,7 @@ PART_TOTALS = np.dtype(
     ]
 )
 
+LEAST_PARALLEL_ROWS = 1500  # fewer do not repay waking the workers
 _BUNDLE_OVERHEAD = 60  # searching a bundle costs as much as this many more bins
 _LEAST_BLOCK_ROWS, _ENOUGH_BLOCKS = 1024, 16  # of a part
 
@@ -100,9 +102,10 @@ class Workspace(NamedTuple):
     best_bitsets: Int64Array  # [part, SMALLER or LARGER, word]
     bounded: Int64Array  # [part, position]: the features of a node that have a bound
     gain_bounds: Float64Array  # [part, position]
-    lanes: Int64Array  # [part, start or bins, lane]: of those whose bounds are being found
+    lane_starts: Int64Array  # [part, lane]: where the bins of a feature being bounded start
+    lane_bins: Int64Array  # [part, lane]: and how many it has
     raw_splits: RecordArray  # [part, 0] of SPLIT: what the unsampled rows are being tested by
-    scratch: SearchScratch
+    scratch: FeatureScratch
 
 
 class RoundContext(NamedTuple):
@@ -131,7 +134,7 @@ def new_round_context(
     """Allocate for the largest tree that the limits allow. Workers leave at `stop`."""
     params, n_rows = boost.forest.params, scores.n_rows
     packing = choose_packing(n_rows, boost.newton.hessian_bits)
-    most_leaves = max(min(n_rows // params.min_samples_leaf, 1 << min(params.max_depth, 31)), 1)
+    most_leaves = max(count_reachable_leaves(n_rows, params.min_samples_leaf, params.max_depth), 1)
     n_nodes = 2 * (params.max_leaves or most_leaves)
     tree = new_growing_tree(boost, n_nodes)
     # Without a limit on leaves the smaller child is split first, so few nodes wait.
@@ -139,7 +142,7 @@ def new_round_context(
     histogram_shape = (packing.histogram_planes, 2 * int(bundles.first_bins[-1]))
     most_bins = _whole_lines(max(int(bundles.n_bins.max()), NARROW_BINS) + 2 * WIDTH)
     pairs = new_pairs(packing, n_rows)
-    block_rows, first_positions = _deal_rows(n_rows, n_parts)
+    block_rows, first_positions = _divide_rows(n_rows, n_parts)
     first_bundles = _balance_bundles(bundles, n_parts)
     part_of_bundle = np.arange(n_parts).repeat(np.diff(first_bundles))
     may_bound = _may_bound(boost, bundles, packing)
@@ -168,9 +171,10 @@ def new_round_context(
         best_bitsets=aligned((n_parts, 8, tree.category_bitsets.shape[1]), np.int64),
         bounded=aligned(bounded_shape, np.int64),
         gain_bounds=aligned(bounded_shape, np.float64),
-        lanes=aligned((n_parts, 2, WIDTH), np.int64),
+        lane_starts=aligned((n_parts, WIDTH), np.int64),
+        lane_bins=aligned((n_parts, WIDTH), np.int64),
         raw_splits=aligned((n_parts, 8), SPLIT),
-        scratch=new_search_scratch(n_parts, packing.histogram_planes, most_bins),
+        scratch=new_feature_scratch(n_parts, packing.histogram_planes, most_bins),
     )
     return RoundContext(boost, scores, bundles, packing, workspace, tree)
 
@@ -185,7 +189,7 @@ def _whole_lines(count: int) -> int:
     return 64 * ceil_div(count, 64)
 
 
-def _deal_rows(n_rows: int, n_parts: int) -> tuple[int, Int64Array]:
+def _divide_rows(n_rows: int, n_parts: int) -> tuple[int, Int64Array]:
     """The rows of a block, and how many rows the earlier parts have at each part."""
     n_turns = min(max(n_rows // (n_parts * _LEAST_BLOCK_ROWS), 1), _ENOUGH_BLOCKS)
     block_rows = min(WIDTH * ceil_div(n_rows, WIDTH * n_parts * n_turns), LOSS_BLOCK)
@@ -197,7 +201,8 @@ def _deal_rows(n_rows: int, n_parts: int) -> tuple[int, Int64Array]:
 def _least_rows_to_divide(bundles: FeatureBundles, n_rows: int) -> int:
     """Dividing by rows costs every part a whole histogram; by bundles, a visit to every row."""
     visits_per_row = max(len(bundles.sparse_bins.entries) // n_rows, 1)
-    return max(int(bundles.n_bins[: bundles.first_unlisted].sum()) // (2 * visits_per_row), 1500)
+    n_bins = int(bundles.n_bins[: bundles.first_rare].sum())
+    return max(n_bins // (2 * visits_per_row), LEAST_PARALLEL_ROWS)
 
 
 def _may_bound(boost: BoostingContext, bundles: FeatureBundles, packing: Packing) -> BoolArray:

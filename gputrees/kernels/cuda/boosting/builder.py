@@ -14,7 +14,7 @@ import numpy as np
 
 from gputrees.kernels.cuda.boosting import finish, growth, histogram, split_search
 from gputrees.kernels.cuda.boosting.rows import CudaRows
-from gputrees.kernels.cuda.boosting.state import IDLE, NEEDS_NODES, NO_SHORTAGE
+from gputrees.kernels.cuda.boosting.state import IDLE, NEEDS_NODES, NEEDS_NOTHING
 from gputrees.kernels.cuda.boosting.workspace import (
     TreeArrays,
     copy_growing_trees,
@@ -88,7 +88,7 @@ class CudaBoostingBuilder(CudaRows):
             trees += self._collect_trees(progress, first_column=len(trees) % self._n_columns)
             if progress["phase"] == IDLE:
                 break
-            self._relieve_shortage(progress)
+            self._make_room(progress)
         while self._replays_per_batch > _MAX_REPLAYS and self._n_steps < _MAX_STEPS:
             self._n_steps, self._graph = 2 * self._n_steps, None
             self._replays_per_batch /= 2
@@ -105,7 +105,7 @@ class CudaBoostingBuilder(CudaRows):
             for _ in range(math.ceil(n_batches * self._replays_per_batch)):
                 self._graph.launch()
             progress = download_records(self._progress, 1)[0]
-            if progress["shortage"] != NO_SHORTAGE:
+            if progress["needs"] != NEEDS_NOTHING:
                 return progress
             # The next batches are taken to be like these. If none has ended, the estimate doubles.
             n_stored = int(progress["n_stored_trees"])
@@ -113,14 +113,14 @@ class CudaBoostingBuilder(CudaRows):
             if progress["phase"] == IDLE:
                 return progress
 
-    def _relieve_shortage(self, progress: Record) -> None:
+    def _make_room(self, progress: Record) -> None:
         """Empty the store, whose trees were just collected, and lengthen the trees if they ask."""
-        if progress["shortage"] == NEEDS_NODES:
+        if progress["needs"] == NEEDS_NODES:
             self._max_nodes *= 4
             longer = new_tree_arrays(self._on_host, self._n_trees, self._max_nodes, self._n_stored)
             copy_growing_trees(self._trees, longer)
             self._trees, self._graph = longer, None
-        progress["shortage"] = NO_SHORTAGE
+        progress["needs"] = NEEDS_NOTHING
         progress["n_replays"] = progress["n_stored_trees"] = progress["n_stored_nodes"] = 0
         overwrite_records(self._progress, np.array([progress]))
 
@@ -164,7 +164,7 @@ class CudaBoostingBuilder(CudaRows):
 
     def _launch_histograms(self, trees: TreeArrays) -> None:
         arguments = (self._row_views.states, self._search.sources, self._flat_pool)
-        grid = self._grid(self._n_histograms * 3 * self._n_cells, histogram.TILE_WORDS)
+        grid = self._grid(self._n_histograms * 3 * self._n_cells, histogram.CHUNK_WORDS)
         self._launch_planning()
         self._launch_moving(trees.splits)
         histogram.clear_histograms.launch(grid, *arguments)

@@ -83,11 +83,11 @@ def check_batch(
         if state.is_growing:
             is_growing = True
             if state.n_nodes + 2 > max_nodes:
-                now.shortage = NEEDS_NODES
+                now.needs = NEEDS_NODES
     if is_growing:
         return
     if n_nodes > finished.nodes.size:
-        now.shortage = NEEDS_STORAGE
+        now.needs = NEEDS_STORAGE
     else:
         now.phase, now.n_stored_nodes = FINISHING, n_nodes
         if now.first_column + n_trees == n_columns:

@@ -19,15 +19,18 @@ from gputrees.kernels.cuda.warp import block_max, block_sum
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray
 from gputrees.kernels.layout.boosting import (
     CUSTOM,
+    GRADIENT,
+    HESSIAN,
     LOSS_BLOCK,
     LOSS_LANES,
     SOFTMAX,
     BoostingContext,
+    Derivatives,
     LossInputs,
     NewtonParams,
 )
 from gputrees.kernels.rules.boosting.gain import Pair, is_sampled, quantize_pair, weighted
-from gputrees.kernels.rules.boosting.losses import Row, derivatives, log, loss_of, output_of
+from gputrees.kernels.rules.boosting.losses import LossRow, derivatives, log, loss_of, output_of
 from gputrees.kernels.rules.boosting.nodes import quantized_params_of
 from gputrees.kernels.rules.primitives import bits_of, exp, from_bits, multiply_unfused
 
@@ -35,15 +38,15 @@ MID_ROUND = -1  # in `ended_round[0]`, which is otherwise counted from the first
 
 
 @device_function
-def _row_at(loss: int, scores: LossInputs, column: int, row: int) -> Row:
+def _row_at(loss: int, scores: LossInputs, column: int, row: int) -> LossRow:
     log_sum_exp = scores.log_sum_exp[uint64(row)] if loss == SOFTMAX else 0.0
     target = scores.targets[uint64(output_of(scores, column)), uint64(row)]
-    return target, scores.raw[uint64(column), uint64(row)], log_sum_exp
+    return LossRow(target, scores.raw[uint64(column), uint64(row)], log_sum_exp)
 
 
 @device_function
 def weight_at(scores: LossInputs, row: int) -> float:
-    """1 if rows weigh the same."""
+    """A row's weight, which is 1 if rows weigh the same."""
     return scores.weights[uint64(row)] if scores.weights.size else 1.0
 
 
@@ -51,7 +54,7 @@ def weight_at(scores: LossInputs, row: int) -> float:
 def derivatives_at(loss: int, scores: LossInputs, column: int, row: int) -> Pair:
     """A row's gradient and hessian, without its weight."""
     if loss == CUSTOM:
-        return scores.custom[0, column, row], scores.custom[1, column, row]
+        return scores.custom[GRADIENT, column, row], scores.custom[HESSIAN, column, row]
     return derivatives(loss, scores.parameter[column], column, _row_at(loss, scores, column, row))
 
 
@@ -62,12 +65,12 @@ def write_log_sum_exp(ended_round: Int64Array, scores: LossInputs) -> None:
         return
     raw = scores.raw
     for row in items_of_thread(raw.shape[1]):
-        top, total = raw[0, row], 0.0
+        highest, total = raw[0, row], 0.0
         for column in range(1, raw.shape[0]):
-            top = max(top, raw[column, row])
+            highest = max(highest, raw[column, row])
         for column in range(raw.shape[0]):
-            total += exp(raw[column, row] - top)
-        scores.log_sum_exp[row] = top + log(total)
+            total += exp(raw[column, row] - highest)
+        scores.log_sum_exp[row] = highest + log(total)
 
 
 @Kernel
@@ -99,16 +102,16 @@ def sum_losses(ended_round: Int64Array, loss: int, scores: LossInputs, sums: Flo
 
 @Kernel
 def write_derivatives(
-    boost: BoostingContext, scores: LossInputs, tree_number: int, out: Float64Array
+    boost: BoostingContext, scores: LossInputs, tree_number: int, for_leaves: Derivatives
 ) -> None:
-    """Write `out[weighted gradient, weighted hessian or sampled weight, row]` for a line search."""
+    """Fill `for_leaves`, from which leaves are refitted, for tree `tree_number` of the model."""
     round_, column = divmod(tree_number, boost.newton.n_trees)
     for row in items_of_thread(scores.n_rows):
         gradient, hessian = derivatives_at(boost.newton.loss, scores, column, row)
         weight = weight_at(scores, row)
-        out[0, row] = multiply_unfused(gradient, weight)
-        out[1, row] = multiply_unfused(hessian, weight)
-        out[2, row] = weight if is_sampled(boost, scores, round_, row) else 0.0
+        for_leaves.gradients[row] = multiply_unfused(gradient, weight)
+        for_leaves.hessians[row] = multiply_unfused(hessian, weight)
+        for_leaves.weights[row] = weight if is_sampled(boost, scores, round_, row) else 0.0
 
 
 @Kernel
@@ -124,13 +127,16 @@ def compute_gradients(
     for row in items_of_thread(scores.n_rows):
         unweighted = derivatives_at(newton.loss, scores, column, row)
         gradient, hessian = weighted(newton, unweighted, weight_at(scores, row))
-        pairs[uint64(row), 0], pairs[uint64(row), 1] = bits_of(gradient), bits_of(hessian)
+        pairs[uint64(row), GRADIENT], pairs[uint64(row), HESSIAN] = (
+            bits_of(gradient),
+            bits_of(hessian),
+        )
         largest_gradient = max(largest_gradient, math.fabs(gradient))
         largest_hessian = max(largest_hessian, hessian)
     largest_gradient, largest_hessian = block_max(largest_gradient), block_max(largest_hessian)
     if cuda.threadIdx.x == 0:
-        cuda.atomic.max(rows.gradient_bounds, (tree, 0), largest_gradient)
-        cuda.atomic.max(rows.gradient_bounds, (tree, 1), largest_hessian)
+        cuda.atomic.max(rows.gradient_bounds, (tree, GRADIENT), largest_gradient)
+        cuda.atomic.max(rows.gradient_bounds, (tree, HESSIAN), largest_hessian)
 
 
 @Kernel
@@ -150,9 +156,11 @@ def quantize_gradients(
             takes_all or is_sampled(boost, scores, round_, row)
         )
         if sampled:
-            gradient, hessian = quantize_pair(quantized, (from_bits(pair[0]), from_bits(pair[1])))
+            gradient, hessian = quantize_pair(
+                quantized, (from_bits(pair[GRADIENT]), from_bits(pair[HESSIAN]))
+            )
             hessian = max(hessian, 1)  # even of a NaN: lists are sized by the rows that were added
-        pair[0], pair[1] = gradient, hessian
+        pair[GRADIENT], pair[HESSIAN] = gradient, hessian
         rows.nodes[tree, uint64(row)] = 0 if sampled else NOT_SAMPLED
         gradient_sum, hessian_sum = gradient_sum + gradient, hessian_sum + hessian
         count += int64(sampled)
@@ -162,6 +170,6 @@ def quantize_gradients(
             cuda.atomic.add(rows.root_sums, (tree, kind), sums[kind])
     if cuda.grid(1) == 0:
         state = rows.states[tree]
-        state.n_nodes, state.first_new, state.first_waiting = 1, 0, 0
+        state.n_nodes, state.first_new, state.first_splittable = 1, 0, 0
         state.is_growing, state.first_histogram = True, 0
         rows.cursors[tree, 0] = scores.n_rows

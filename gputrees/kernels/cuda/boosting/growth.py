@@ -1,4 +1,4 @@
-"""Creating nodes: the roots of a batch, and in each step the children of the waiting splits."""
+"""Creating nodes: the roots of a batch, and in each step the children of splittable nodes."""
 
 import numpy as np
 from numba import int32, int64
@@ -30,7 +30,14 @@ from gputrees.kernels.cuda.warp import (
     warp_sum,
 )
 from gputrees.kernels.layout.arrays import Int32Array, RecordArray
-from gputrees.kernels.layout.boosting import CATEGORICAL_GAP, BoostingContext, GradientSums
+from gputrees.kernels.layout.boosting import (
+    CATEGORICAL_GAP,
+    COUNT,
+    GRADIENT,
+    HESSIAN,
+    BoostingContext,
+    GradientSums,
+)
 from gputrees.kernels.rules.boosting.best_first import (
     count_earlier_splits,
     is_within_limit,
@@ -67,7 +74,7 @@ def create_roots(
         quantized = quantized_params_of(boost, rows.gradient_bounds, tree)
         sums = rows.root_sums[tree]
         number = progress[0].round * n_columns + progress[0].first_column + tree
-        root_sums = GradientSums(gradient=sums[0], hessian=sums[1], count=sums[2])
+        root_sums = GradientSums(sums[GRADIENT], sums[HESSIAN], sums[COUNT])
         create_root(boost, quantized, root, nodes.interaction_groups[tree, 0], number, root_sums)
         splits.packed[tree, 0], search.keys[tree, 0] = 0, NO_SPLIT
         start_order(nodes.orders[tree, 0], 0)
@@ -138,7 +145,7 @@ def split_nodes(
     search: Search,
     n_histograms: int,
 ) -> None:
-    """A block splits a tree's waiting nodes, as far as their children have room.
+    """A block splits a tree's splittable nodes, as far as their children have room.
 
     It writes the children's `search.sources` and `rows.cursors`. `n_histograms` is half the pool.
     """
@@ -149,17 +156,19 @@ def split_nodes(
         state.first_new = n_nodes
         return
     warp_counts, stop = cuda.shared.array(LANES, np.int32), cuda.shared.array(1, np.int32)
-    stop[0] = min(state.first_waiting + MAX_STEP_SPLITS, n_nodes)
-    index = state.first_waiting + cuda.threadIdx.x
-    waits = index < n_nodes and is_within_limit(params.max_leaves, records[index], orders[index])
-    position = 2 * _count_lower_threads(waits, warp_counts)
-    if waits:
+    stop[0] = min(state.first_splittable + MAX_STEP_SPLITS, n_nodes)
+    index = state.first_splittable + cuda.threadIdx.x
+    is_splittable = index < n_nodes and is_within_limit(
+        params.max_leaves, records[index], orders[index]
+    )
+    position = 2 * _count_lower_threads(is_splittable, warp_counts)
+    if is_splittable:
         lacks_histograms = position >= n_histograms and records[index].depth + 1 < params.max_depth
         if lacks_histograms or n_nodes + position + 2 > records.size:
             cuda.atomic.min(stop, 0, index)
     cuda.syncthreads()
 
-    is_split, is_searched = waits and index < stop[0], False
+    is_split, is_searched = is_splittable and index < stop[0], False
     if is_split:
         parent, left = records[index], n_nodes + position
         quantized = quantized_params_of(boost, rows.gradient_bounds, tree)
@@ -187,4 +196,4 @@ def split_nodes(
     if cuda.threadIdx.x == 0:
         state.n_nodes, state.first_new = n_nodes + 2 * n_splits, n_nodes
         state.is_growing = has_searches or stop[0] < n_nodes
-        state.first_waiting, state.first_histogram = stop[0], n_histograms - last_half
+        state.first_splittable, state.first_histogram = stop[0], n_histograms - last_half

@@ -37,31 +37,29 @@ from gputrees.kernels.layout.arrays import (
     UInt32Array,
     ceil_div,
 )
-from gputrees.kernels.layout.boosting import NewtonParams
-
-GRADIENT, HESSIAN, COUNT = range(3)
+from gputrees.kernels.layout.boosting import COUNT, GRADIENT, HESSIAN, NewtonParams
 
 MIN_CHUNK_ROWS = 1024  # fewer would not repay a flush
 _BUILDING_THREADS = 1024
 _MAX_COUNT_BITS = 13
 _COMMON_CELLS = 32 * 256
-TILE_WORDS = 8 * THREADS
+CHUNK_WORDS = 8 * THREADS
 _OUTSIDE = 1 << 31  # added to a cell, it puts it in no window
 
-# The planes. The count's also holds the top of the hessian, whose lower pieces follow.
-_GRADIENT_LOW, _GRADIENT_HIGH, _COUNT_AND_TOP, _FIRST_PIECE = range(4)
+# The planes. The count's also holds the high bits of the hessian, whose lower pieces follow.
+_GRADIENT_LOW, _GRADIENT_HIGH, _COUNT_AND_HESSIAN, _FIRST_PIECE = range(4)
 
 
 class PlaneLayout(NamedTuple):
     """How gradient pairs are cut into pieces of `32 - count_bits` bits, and planes laid out."""
 
     count_bits: int
-    n_pieces: int  # of a hessian, below its top; 0 if all hessians are equal
+    n_pieces: int  # of a hessian, below its high bits; 0 if all hessians are equal
     plane_cells: int
 
     @property
     def shared_bytes(self) -> int:
-        """Of all the planes."""
+        """The shared memory that all the planes take."""
         return 4 * (_FIRST_PIECE + self.n_pieces) * self.plane_cells
 
     @property
@@ -70,7 +68,7 @@ class PlaneLayout(NamedTuple):
         return (1 << self.count_bits) - 1
 
     def trimmed_to(self, n_cells: int) -> "PlaneLayout":
-        """Of the common size, if that holds `n_cells`: spare shared memory serves as cache."""
+        """This layout at the common size, if that holds `n_cells`; spare memory serves as cache."""
         return (
             self._replace(plane_cells=_COMMON_CELLS)
             if n_cells <= _COMMON_CELLS < self.plane_cells
@@ -81,9 +79,9 @@ class PlaneLayout(NamedTuple):
 def plan_planes(newton: NewtonParams, shared_bytes: int) -> PlaneLayout:
     """The longest chunks for which a gradient takes two planes, and the fewest planes for those."""
     count_bits = min((63 - newton.gradient_bits) // 2, _MAX_COUNT_BITS)
-    piece_bits, top_bits = 32 - count_bits, 32 - 2 * count_bits
+    piece_bits, high_bits = 32 - count_bits, 32 - 2 * count_bits
     n_pieces = (
-        0 if newton.unit_hessians else max(ceil_div(newton.hessian_bits - top_bits, piece_bits), 1)
+        0 if newton.unit_hessians else max(ceil_div(newton.hessian_bits - high_bits, piece_bits), 1)
     )
     return PlaneLayout(count_bits, n_pieces, shared_bytes // (4 * (_FIRST_PIECE + n_pieces)))
 
@@ -122,26 +120,26 @@ def plan_chunks(rows: RowState, max_rows: int, n_wanted: int) -> None:
 
 
 @device_function
-def _count_tiles(flat_pool: Histogram) -> int:
-    return (flat_pool.shape[2] + TILE_WORDS - 1) // TILE_WORDS
+def _count_word_chunks(flat_pool: Histogram) -> int:
+    return (flat_pool.shape[2] + CHUNK_WORDS - 1) // CHUNK_WORDS
 
 
 @device_function
-def _words_in_tile(flat_pool: Histogram, tile: int) -> range:
-    stop = min((tile + 1) * TILE_WORDS, flat_pool.shape[2])
-    return range(tile * TILE_WORDS + cuda.threadIdx.x, stop, THREADS)
+def _words_in_chunk(flat_pool: Histogram, chunk: int) -> range:
+    stop = min((chunk + 1) * CHUNK_WORDS, flat_pool.shape[2])
+    return range(chunk * CHUNK_WORDS + cuda.threadIdx.x, stop, THREADS)
 
 
 @kernel(resident_blocks=4)
 def clear_histograms(states: RecordArray, sources: Int32Array, flat_pool: Histogram) -> None:
     """Zero `flat_pool[tree, histogram, word]` of the new nodes whose source is FROM_ROWS."""
     tree = tree_of_block()
-    state, n_tiles = states[tree], _count_tiles(flat_pool)
-    for item in items_of_block(count_new_nodes(state) * n_tiles):
-        position, tile = divmod(item, n_tiles)
+    state, n_chunks = states[tree], _count_word_chunks(flat_pool)
+    for item in items_of_block(count_new_nodes(state) * n_chunks):
+        position, chunk = divmod(item, n_chunks)
         if sources[tree, position] == FROM_ROWS:
             histogram = flat_pool[tree, state.first_histogram + position]
-            for word in _words_in_tile(flat_pool, tile):
+            for word in _words_in_chunk(flat_pool, chunk):
                 histogram[uint64(word)] = 0
 
 
@@ -149,14 +147,14 @@ def clear_histograms(states: RecordArray, sources: Int32Array, flat_pool: Histog
 def subtract_histograms(states: RecordArray, sources: Int32Array, flat_pool: Histogram) -> None:
     """Where `sources[tree, position]` is a parent's histogram, take the sibling's from it."""
     tree = tree_of_block()
-    state, n_tiles = states[tree], _count_tiles(flat_pool)
-    for item in items_of_block(count_new_nodes(state) * n_tiles):
-        position, tile = divmod(item, n_tiles)
+    state, n_chunks = states[tree], _count_word_chunks(flat_pool)
+    for item in items_of_block(count_new_nodes(state) * n_chunks):
+        position, chunk = divmod(item, n_chunks)
         if sources[tree, position] >= 0:
             parent = flat_pool[tree, sources[tree, position]]
             sibling = flat_pool[tree, state.first_histogram + (position ^ 1)]
             histogram = flat_pool[tree, state.first_histogram + position]
-            for word in _words_in_tile(flat_pool, tile):
+            for word in _words_in_chunk(flat_pool, chunk):
                 histogram[uint64(word)] = parent[uint64(word)] - sibling[uint64(word)]
 
 
@@ -212,7 +210,7 @@ def _part_of_thread(words: UInt32Array, window: Record) -> _ThreadPart:
 @device_function
 def _load_row(part: _ThreadPart, pairs: Int64Array, row: int, exists: bool) -> _LoadedRow:
     bins = part.words[uint64(row) << uint64(part.log_row_words)]
-    gradient, hessian = pairs[uint64(row), 0], pairs[uint64(row), 1]
+    gradient, hessian = pairs[uint64(row), GRADIENT], pairs[uint64(row), HESSIAN]
     return _LoadedRow(bins, gradient, hessian if exists else 0)
 
 
@@ -223,8 +221,8 @@ def _add_row(planes: UInt32Array, layout: PlaneLayout, part: _ThreadPart, row: _
     piece_bits = 32 - layout.count_bits
     piece_mask = (1 << piece_bits) - 1
     low, high = uint32(row.gradient & piece_mask), uint32(row.gradient >> piece_bits)
-    top = row.hessian >> (layout.n_pieces * piece_bits) if layout.n_pieces else 0
-    count_and_top = uint32((top << layout.count_bits) | 1)
+    hessian_high = row.hessian >> (layout.n_pieces * piece_bits) if layout.n_pieces else 0
+    count_and_hessian = uint32((hessian_high << layout.count_bits) | 1)
     for field in part.fields:
         bin_index = uint32(uint32(row.bins >> field.shift) & part.bin_mask)
         cell = uint32(uint32(bin_index * part.width) + field.offset)
@@ -234,7 +232,9 @@ def _add_row(planes: UInt32Array, layout: PlaneLayout, part: _ThreadPart, row: _
                 planes, uint64(cell) + uint64(_GRADIENT_HIGH * layout.plane_cells), high
             )
             cuda.atomic.add(
-                planes, uint64(cell) + uint64(_COUNT_AND_TOP * layout.plane_cells), count_and_top
+                planes,
+                uint64(cell) + uint64(_COUNT_AND_HESSIAN * layout.plane_cells),
+                count_and_hessian,
             )
             for index in range(layout.n_pieces):
                 piece = uint32((row.hessian >> (index * piece_bits)) & piece_mask)
@@ -289,13 +289,13 @@ def _flush(
     piece_bits = 32 - layout.count_bits
     gradients, hessians, counts = out[GRADIENT], out[HESSIAN], out[COUNT]
     for cell in range(cuda.threadIdx.x, n_cells, _BUILDING_THREADS):
-        count_and_top = int64(planes[uint64(cell + _COUNT_AND_TOP * layout.plane_cells)])
-        if count_and_top:
-            count = count_and_top & ((1 << layout.count_bits) - 1)
+        count_and_hessian = int64(planes[uint64(cell + _COUNT_AND_HESSIAN * layout.plane_cells)])
+        if count_and_hessian:
+            count = count_and_hessian & ((1 << layout.count_bits) - 1)
             low = int64(planes[uint64(cell + _GRADIENT_LOW * layout.plane_cells)])
             high = int64(int32(planes[uint64(cell + _GRADIENT_HIGH * layout.plane_cells)]))
             hessian = (
-                count_and_top >> layout.count_bits if layout.n_pieces else count * unit_hessian
+                count_and_hessian >> layout.count_bits if layout.n_pieces else count * unit_hessian
             )
             for index in range(layout.n_pieces - 1, -1, -1):
                 piece = planes[uint64(cell + (_FIRST_PIECE + index) * layout.plane_cells)]

@@ -7,40 +7,40 @@ import numpy as np
 from numba import uint64
 
 from gputrees.kernels.cuda.boosting.gradients import derivatives_at, weight_at
-from gputrees.kernels.cuda.boosting.rows import CudaLosses
+from gputrees.kernels.cuda.boosting.losses import CudaLosses
 from gputrees.kernels.cuda.boosting.state import items_of_thread
 from gputrees.kernels.cuda.compiler import THREADS, Kernel, cuda
 from gputrees.kernels.cuda.transfers import copy_to_host
 from gputrees.kernels.cuda.warp import block_max
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ceil_div
-from gputrees.kernels.layout.boosting import Groups, LossInputs
-from gputrees.kernels.rules.boosting.shared_trees import leaf_terms
+from gputrees.kernels.layout.boosting import GRADIENT, HESSIAN, Groups, LossInputs
+from gputrees.kernels.rules.boosting.multi_output_trees import leaf_terms
 from gputrees.kernels.rules.primitives import multiply_unfused
 
-_SHARED_NODES = 1024  # have their sums in shared memory; any later nodes, in global memory
+_NODES_IN_SHARED_MEMORY = 1024  # the sums of any later nodes are in global memory
 _ROWS_PER_THREAD = 16  # at least, to repay what a block does at its end
 
 
 class CudaLeafKernels(CudaLosses):
     """Most kernels have a row of blocks for each column of the raw scores."""
 
-    def sketch_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
+    def project_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
         loss, scores, n_columns = self._boost.newton.loss, self._scores, directions.shape[1]
         bounds = cp.zeros((n_columns, 2))
         grid = self._blocks_for(self._n_rows, THREADS), len(directions)
-        write_sketch.launch(grid, loss, scores, cp.asarray(directions), out)
+        write_projections.launch(grid, loss, scores, cp.asarray(directions), out)
         raise_bounds.launch(self._column_grid(self._n_rows, n_columns), loss, scores, bounds)
         return copy_to_host(bounds)
 
     def sum_leaves(
-        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, most: float, n: int
+        self, nodes: Int64Array, weights: Float64Array, scales: Float64Array, limit: float, n: int
     ) -> Int64Array:
         sums, scores = (
             cp.zeros((len(scales), n, 2), np.int64),
             self._scores._replace(weights=weights),
         )
         grid, loss = self._column_grid(self._n_rows, len(scales)), self._boost.newton.loss
-        add_to_leaf_sums.launch(grid, loss, scores, nodes, cp.asarray(scales), most, sums)
+        add_to_leaf_sums.launch(grid, loss, scores, nodes, cp.asarray(scales), limit, sums)
         return copy_to_host(sums)
 
     def add_leaves(
@@ -51,15 +51,15 @@ class CudaLeafKernels(CudaLosses):
         add_leaf_values.launch(grid, nodes, cp.asarray(values), raw)
 
     def _column_grid(self, n_rows: int, n_columns: int) -> tuple[int, int]:
-        most = ceil_div(8 * self._limits.multiprocessors, n_columns)
-        return min(ceil_div(n_rows, _ROWS_PER_THREAD * THREADS), most), n_columns
+        most_blocks = ceil_div(8 * self._limits.multiprocessors, n_columns)
+        return min(ceil_div(n_rows, _ROWS_PER_THREAD * THREADS), most_blocks), n_columns
 
 
 @Kernel
-def write_sketch(
-    loss: int, scores: LossInputs, directions: Float64Array, sketch: Float64Array
+def write_projections(
+    loss: int, scores: LossInputs, directions: Float64Array, projections: Float64Array
 ) -> None:
-    """Write `sketch[gradient or hessian, tree, row]`, with a row of blocks for each tree."""
+    """Write `projections[gradient or hessian, tree, row]`, with a row of blocks for each tree."""
     tree = cuda.blockIdx.y
     for row in items_of_thread(scores.n_rows):
         gradient_sum = hessian_sum = 0.0
@@ -67,7 +67,10 @@ def write_sketch(
             gradient, hessian = derivatives_at(loss, scores, column, row)
             gradient_sum += multiply_unfused(gradient, directions[tree, column])
             hessian_sum += hessian
-        sketch[0, tree, row], sketch[1, tree, row] = gradient_sum, hessian_sum
+        projections[GRADIENT, tree, row], projections[HESSIAN, tree, row] = (
+            gradient_sum,
+            hessian_sum,
+        )
 
 
 @Kernel
@@ -83,8 +86,8 @@ def raise_bounds(loss: int, scores: LossInputs, gradient_bounds: Float64Array) -
         largest_hessian = max(largest_hessian, multiply_unfused(hessian, weight))
     largest_gradient, largest_hessian = block_max(largest_gradient), block_max(largest_hessian)
     if cuda.threadIdx.x == 0:
-        cuda.atomic.max(gradient_bounds, (column, 0), largest_gradient)
-        cuda.atomic.max(gradient_bounds, (column, 1), largest_hessian)
+        cuda.atomic.max(gradient_bounds, (column, GRADIENT), largest_gradient)
+        cuda.atomic.max(gradient_bounds, (column, HESSIAN), largest_hessian)
 
 
 @Kernel
@@ -93,21 +96,21 @@ def add_to_leaf_sums(
     scores: LossInputs,
     leaf_nodes: Int64Array,
     scales: Float64Array,
-    most: float,
+    limit: float,
     leaf_sums: Int64Array,
 ) -> None:
     """Add each row to `leaf_sums[column, leaf_nodes[row], gradient or hessian]`."""
-    column, n_shared = cuda.blockIdx.y, min(leaf_sums.shape[1], _SHARED_NODES)
-    of_column = scales[column, 0], scales[column, 1]
-    shared = cuda.shared.array((_SHARED_NODES, 2), np.int64)
+    column, n_shared = cuda.blockIdx.y, min(leaf_sums.shape[1], _NODES_IN_SHARED_MEMORY)
+    of_column = scales[column, GRADIENT], scales[column, HESSIAN]
+    shared = cuda.shared.array((_NODES_IN_SHARED_MEMORY, 2), np.int64)
     for node in range(cuda.threadIdx.x, n_shared, THREADS):
-        shared[node, 0] = shared[node, 1] = 0
+        shared[node, GRADIENT] = shared[node, HESSIAN] = 0
     cuda.syncthreads()
     for row in items_of_thread(scores.n_rows):
         derivatives, node = derivatives_at(loss, scores, column, row), leaf_nodes[uint64(row)]
-        terms = leaf_terms(derivatives, weight_at(scores, row), of_column, most)
+        terms = leaf_terms(derivatives, weight_at(scores, row), of_column, limit)
         for kind in range(2):
-            if node < _SHARED_NODES:
+            if node < _NODES_IN_SHARED_MEMORY:
                 cuda.atomic.add(shared, (node, kind), terms[kind])
             else:
                 cuda.atomic.add(leaf_sums, (column, node, kind), terms[kind])

@@ -12,6 +12,7 @@ from gputrees.kernels.cuda.boosting.state import items_of_thread
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function, kernel
 from gputrees.kernels.cuda.warp import group_sum
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
+from gputrees.kernels.layout.boosting import GRADIENT, HESSIAN
 from gputrees.kernels.layout.ranking import PAIR_LANES, Queries
 from gputrees.kernels.rules.boosting.ranking import (
     RankedRow,
@@ -55,7 +56,7 @@ def rank_queries(queries: Queries, ranked: Ranked) -> None:
 
 @device_function
 def _row_at(queries: Queries, ranked: Ranked, at: int) -> RankedRow:
-    return ranked.scores[at], ranked.odds[at], queries.gains[at], ranked.discounts[at]
+    return RankedRow(ranked.scores[at], ranked.odds[at], queries.gains[at], ranked.discounts[at])
 
 
 @kernel(threads=_QUERY_THREADS, resident_blocks=6)
@@ -80,8 +81,8 @@ def sum_pairs(queries: Queries, ranked: Ranked, out: Float64Array) -> None:
     factor = query_factor(ranked.sizes[start : start + n_top])
     for position in range(start + thread, end, _QUERY_THREADS):
         row = queries.rows[position]
-        out[0, row] = multiply_unfused(out[0, row], factor)
-        out[1, row] = multiply_unfused(out[1, row], factor)
+        out[GRADIENT, row] = multiply_unfused(out[GRADIENT, row], factor)
+        out[HESSIAN, row] = multiply_unfused(out[HESSIAN, row], factor)
 
 
 @device_function
@@ -91,8 +92,8 @@ def _sum_pairs_above(
     lower, gradient, hessian = _row_at(queries, ranked, position), 0.0, 0.0
     for rank in range(n_top):
         terms = pair_terms(_row_at(queries, ranked, start + ranked.top[start + rank]), lower)
-        gradient, hessian = gradient + terms[0], hessian + terms[1]
-    out[0, queries.rows[position]], out[1, queries.rows[position]] = gradient, hessian
+        gradient, hessian = gradient + terms.gradient, hessian + terms.hessian
+    out[GRADIENT, queries.rows[position]], out[HESSIAN, queries.rows[position]] = gradient, hessian
 
 
 @device_function
@@ -101,14 +102,18 @@ def _add_pairs_below(
 ) -> None:
     """A lane group takes one top row. Every lane must come here, even if its `rank` has none."""
     lane, is_top = cuda.threadIdx.x % PAIR_LANES, rank < count_top(queries, end - start)
-    own = start + ranked.top[start + rank] if is_top else start
-    upper, gradient, hessian, size = _row_at(queries, ranked, own), 0.0, 0.0, 0.0
-    for position in range(start + lane, end if is_top else start, PAIR_LANES):
-        terms = pair_terms(upper, _row_at(queries, ranked, position))
-        gradient, hessian, size = gradient + terms[0], hessian + terms[1], size + terms[2]
+    upper_position, gradient, hessian, size = start, 0.0, 0.0, 0.0
+    if is_top:
+        upper_position = start + ranked.top[start + rank]
+        upper = _row_at(queries, ranked, upper_position)
+        for position in range(start + lane, end, PAIR_LANES):
+            terms = pair_terms(upper, _row_at(queries, ranked, position))
+            gradient += terms.gradient
+            hessian += terms.hessian
+            size += terms.size
     gradient, hessian = group_sum(gradient, PAIR_LANES), group_sum(hessian, PAIR_LANES)
     size = group_sum(size, PAIR_LANES)
     if is_top and lane == 0:
-        out[0, queries.rows[own]] -= gradient
-        out[1, queries.rows[own]] += hessian
+        out[GRADIENT, queries.rows[upper_position]] -= gradient
+        out[HESSIAN, queries.rows[upper_position]] += hessian
         ranked.sizes[start + rank] = size

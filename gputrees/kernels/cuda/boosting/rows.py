@@ -1,12 +1,10 @@
 """The training rows on a GPU: what a whole table and a cluster's shard have in common."""
 
-from typing import Any
-
-import cupy as cp
 import numpy as np
 
 from gputrees.kernels.cuda.boosting import gradients, histogram, partition
 from gputrees.kernels.cuda.boosting.feature_groups import group_features, pack_bins
+from gputrees.kernels.cuda.boosting.losses import CudaLosses
 from gputrees.kernels.cuda.boosting.partition import StridedBins
 from gputrees.kernels.cuda.boosting.state import (
     PROGRESS,
@@ -14,65 +12,13 @@ from gputrees.kernels.cuda.boosting.state import (
     RowState,
     Splits,
 )
-from gputrees.kernels.cuda.boosting.workspace import new_loss_sums
-from gputrees.kernels.cuda.compiler import THREADS, as_argument, device_limits
+from gputrees.kernels.cuda.compiler import THREADS, as_argument
 from gputrees.kernels.cuda.memory import free_bytes, overwrite_records, upload_records
-from gputrees.kernels.cuda.transfers import copy_to_host
-from gputrees.kernels.layout.arrays import BinArray, Float64Array, Histogram, Int64Array, ceil_div
+from gputrees.kernels.layout.arrays import BinArray, Histogram, ceil_div
 from gputrees.kernels.layout.boosting import (
-    LOSS_BLOCK,
-    SOFTMAX,
     BoostingContext,
     LossInputs,
-    without_rows,
 )
-
-
-class CudaLosses:
-    """The `Losses` protocol, which needs no bins.
-
-    A method whose name starts with `_launch` does nothing else, so a graph can record it.
-    """
-
-    def __init__(self, boost: BoostingContext, scores: LossInputs) -> None:
-        self._on_host = _download(without_rows(boost))
-        # Kernels read bins from the copies below, so their context need not vary with the dtype.
-        left_out: Any = None
-        forest = boost.forest._replace(binned=left_out, targets=left_out)
-        self._boost = as_argument(boost._replace(forest=forest))
-        self._scores, self._n_rows = as_argument(scores), scores.n_rows
-        self._limits, self._between_rounds = device_limits(), as_argument(cp.zeros(1, np.int64))
-
-    def update_log_sum_exp(self, scores: LossInputs) -> None:
-        """From the present raw scores, if the loss is a softmax."""
-        self._launch_log_sum_exp(self._between_rounds, scores)
-
-    def _launch_log_sum_exp(self, ended_round: Int64Array, scores: LossInputs) -> None:
-        if self._boost.newton.loss == SOFTMAX:
-            n_blocks = self._blocks_for(scores.n_rows, THREADS)
-            gradients.write_log_sum_exp.launch(n_blocks, ended_round, scores)
-
-    def _launch_losses(
-        self, ended_round: Int64Array, scores: LossInputs, sums: Float64Array
-    ) -> None:
-        n_blocks = self._blocks_for(scores.n_rows, LOSS_BLOCK)
-        gradients.sum_losses.launch(n_blocks, ended_round, self._boost.newton.loss, scores, sums)
-
-    def _blocks_for(self, n_items: int, block_items: int) -> int:
-        return min(ceil_div(n_items, block_items), 8 * self._limits.multiprocessors)
-
-    def derivatives(self, number: int) -> Float64Array:
-        """[weighted gradient, weighted hessian or sampled weight, row] of a tree of this round."""
-        out, n_blocks = cp.empty((3, self._n_rows)), self._blocks_for(self._n_rows, THREADS)
-        gradients.write_derivatives.launch(n_blocks, self._boost, self._scores, number, out)
-        return out
-
-    def partial_losses(self, scores: LossInputs) -> Float64Array:
-        """Weighted sums that add up to the loss of some rows, on the host."""
-        sums = new_loss_sums(1, scores)
-        self.update_log_sum_exp(scores)
-        self._launch_losses(self._between_rounds, scores, sums)
-        return copy_to_host(sums)[0]
 
 
 class CudaRows(CudaLosses):
@@ -159,10 +105,3 @@ def _bins_for_moving(by_row: BinArray, n_features: int) -> StridedBins:
     if 8 * by_row.nbytes < free_bytes():
         return StridedBins(by_row[:, :n_features].T.copy(order="C").reshape(-1), 1, len(by_row))
     return StridedBins(by_row.reshape(-1), by_row.shape[1], 1)
-
-
-def _download(value: Any) -> Any:
-    """Also within named tuples."""
-    if hasattr(value, "_make"):
-        return value._make(map(_download, value))
-    return value.get() if isinstance(value, cp.ndarray) else value

@@ -6,7 +6,6 @@ import numpy as np
 from numba import int64
 
 from gputrees.kernels.cuda.boosting.feature_groups import NO_FEATURE, FeatureGroups
-from gputrees.kernels.cuda.boosting.histogram import COUNT, GRADIENT, HESSIAN
 from gputrees.kernels.cuda.boosting.state import (
     NOT_NEEDED,
     Nodes,
@@ -37,6 +36,9 @@ from gputrees.kernels.layout.arrays import (
 )
 from gputrees.kernels.layout.boosting import (
     CATEGORICAL_GAP,
+    COUNT,
+    GRADIENT,
+    HESSIAN,
     BoostingContext,
     FeatureHistogram,
     GradientSums,

@@ -1,8 +1,8 @@
 """What boosting keeps on a GPU between kernels.
 
 Trees grow in *batches*: all the trees of a round, or as many as memory allows. The first axis of
-most arrays here is the tree of the batch. Each tree grows in *steps*. A step splits the nodes that
-have waited longest, which is a whole level unless that is too wide, and searches their children.
+most arrays here is the tree of the batch. Each tree grows in *steps*. A step splits the oldest
+splittable nodes, which is a whole level unless that is too wide, and searches their children.
 Those are the step's *new nodes*, and a new node's *position* is its number among them.
 
 Rows are never sorted by node. Each keeps the number of its node, and a step lists only the rows
@@ -34,7 +34,7 @@ MAX_NEW_NODES = 2 * MAX_STEP_SPLITS
 IDLE, STARTING, GROWING, FINISHING = range(4)
 
 # What the trees cannot go on without. The host supplies it at its next look.
-NO_SHORTAGE, NEEDS_NODES, NEEDS_STORAGE = range(3)
+NEEDS_NOTHING, NEEDS_NODES, NEEDS_STORAGE = range(3)
 
 PROGRESS = np.dtype(
     [
@@ -46,7 +46,7 @@ PROGRESS = np.dtype(
         ("n_replays", "i8"),  # of the graph, not counting idle ones
         ("n_stored_trees", "i8"),  # in `FinishedTrees`
         ("n_stored_nodes", "i8"),
-        ("shortage", "i8"),
+        ("needs", "i8"),
     ],
     align=True,
 )
@@ -55,7 +55,7 @@ TREE_STATE = np.dtype(
     [
         ("n_nodes", "i4"),
         ("first_new", "i4"),  # the new nodes run from here to the last
-        ("first_waiting", "i4"),  # earlier nodes are split, or will stay leaves
+        ("first_splittable", "i4"),  # earlier nodes are split, or will stay leaves
         ("is_growing", "i4"),
         ("first_histogram", "i4"),  # of the new nodes: steps use two halves of the pool in turn
         ("n_chunks", "i4"),

@@ -8,6 +8,8 @@ from gputrees.kernels.layout.boosting import BoostingContext, FeatureHistogram
 from gputrees.kernels.rules.boosting.nodes import as_forest_node
 from gputrees.kernels.rules.boosting.split_scan import sums_in
 from gputrees.kernels.rules.categorical import (
+    SIZE,
+    SUM,
     CategoryOrder,
     CategorySummary,
     category_rank,
@@ -52,7 +54,7 @@ def summarize_bins(
         sums = sums_in(histogram, bin_index)
         weight = max(sums.hessian >> shift, min(sums.count, 1))  # rows never weigh 0
         bin_stats = stats[uint64(bin_index)]
-        bin_stats[0], bin_stats[1] = sample_of(sums.count, weight), sums.gradient
+        bin_stats[SIZE], bin_stats[SUM] = sample_of(sums.count, weight), sums.gradient
     return summarize_categories(stats, bins, _min_rows(boost, node, feature))
 
 

@@ -1,5 +1,7 @@
 """Boosting's losses and their derivatives by the raw score, for scalars or vectors of rows."""
 
+from typing import NamedTuple
+
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.boosting import (
     EXPONENTIAL,
@@ -21,8 +23,13 @@ from gputrees.kernels.rules.primitives import (
     select,
 )
 
-# A row's target, its raw score, and for SOFTMAX the log of the sum of exp(raw) over the classes.
-Row = tuple[ScalarOrVector, ScalarOrVector, ScalarOrVector]
+
+class LossRow(NamedTuple):
+    """What a row's loss in one output column depends on."""
+
+    target: ScalarOrVector
+    raw: ScalarOrVector
+    log_sum_exp: ScalarOrVector  # of the raw scores of all the classes; only SOFTMAX reads it
 
 
 @inline_function
@@ -43,7 +50,7 @@ def _magnitude(value: ScalarOrVector) -> ScalarOrVector:
 
 
 @inline_function
-def _tweedie_terms(power: float, row: Row) -> tuple[ScalarOrVector, ScalarOrVector]:
+def _tweedie_terms(power: float, row: LossRow) -> tuple[ScalarOrVector, ScalarOrVector]:
     """mean ** (2 - power), and target * mean ** (1 - power)."""
     target, raw, _ = row
     falling = multiply_unfused(target, exp(multiply_unfused(raw, 1.0 - power)))
@@ -61,7 +68,7 @@ def softmax_derivatives(
 
 @inline_function
 def derivatives(
-    loss: int, parameter: float, column: int, row: Row
+    loss: int, parameter: float, column: int, row: LossRow
 ) -> tuple[ScalarOrVector, ScalarOrVector]:
     """The gradient and the hessian. Where the loss has no useful hessian, it is 1."""
     target, raw, log_sum_exp = row
@@ -100,7 +107,7 @@ def derivatives(
 
 
 @inline_function
-def loss_of(loss: int, parameter: float, column: int, row: Row) -> ScalarOrVector:
+def loss_of(loss: int, parameter: float, column: int, row: LossRow) -> ScalarOrVector:
     """One output column's term of a row's loss, up to a constant, as scikit-learn defines it."""
     target, raw, log_sum_exp = row
     residual = raw - target

@@ -19,6 +19,8 @@ from gputrees.kernels.layout.arrays import (
 from gputrees.kernels.layout.bins import MISSING_BIN
 from gputrees.kernels.layout.boosting import (
     CATEGORICAL_GAP,
+    GRADIENT,
+    HESSIAN,
     BoostingContext,
     GradientSums,
     GrowingTree,
@@ -46,7 +48,7 @@ def quantized_params_of(
     boost: BoostingContext, gradient_bounds: Float64Array, tree: int
 ) -> QuantizedParams:
     """A tree's scales, from `gradient_bounds[tree, gradient or hessian]`."""
-    return quantize_params(boost, gradient_bounds[tree, 0], gradient_bounds[tree, 1])
+    return quantize_params(boost, gradient_bounds[tree, GRADIENT], gradient_bounds[tree, HESSIAN])
 
 
 @inline_function
@@ -183,7 +185,7 @@ def open_root(
     root, groups = tree.nodes[0], tree.interaction_groups[0]
     create_root(boost, quantized, root, groups, tree_number, sums)
     sample_tree_features(boost, root, range(tree.in_tree.size), tree.in_tree)
-    sample_node_features(boost, root, tree.in_tree, groups, tree.drawn[0])
+    sample_node_features(boost, root, tree.in_tree, groups, tree.sampled[0])
 
 
 @inline_function
@@ -194,7 +196,7 @@ def open_children(
     create_children(boost, quantized, tree.nodes, tree.interaction_groups, index, left)
     for child in range(left, left + 2):
         groups = tree.interaction_groups[child]
-        sample_node_features(boost, tree.nodes[child], tree.in_tree, groups, tree.drawn[child])
+        sample_node_features(boost, tree.nodes[child], tree.in_tree, groups, tree.sampled[child])
 
 
 @inline_function

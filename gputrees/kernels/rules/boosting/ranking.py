@@ -5,17 +5,32 @@ difference of its scores, weighted by what the NDCG would gain or lose if the tw
 Arrays here are those of one query, by position.
 """
 
+from typing import NamedTuple
+
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
 from gputrees.kernels.layout.ranking import Queries
 from gputrees.kernels.rules.primitives import ScalarOrVector, exp, log2, multiply_unfused, select
 
-# A row's score, its `odds_of` that, its gain over the query's ideal DCG, and its rank's discount.
-RankedRow = tuple[ScalarOrVector, ScalarOrVector, ScalarOrVector, ScalarOrVector]
-PairTerms = tuple[ScalarOrVector, ScalarOrVector, ScalarOrVector]
-
 _LEAST_DISTANCE = 0.01
 _MOST_LOG_ODDS = 300.0  # so that no product overflows
+
+
+class RankedRow(NamedTuple):
+    """What a row brings to its pairs."""
+
+    score: ScalarOrVector
+    odds: ScalarOrVector  # `odds_of` its score
+    gain: ScalarOrVector  # over the query's ideal DCG
+    discount: ScalarOrVector  # of its rank
+
+
+class PairTerms(NamedTuple):
+    """What a pair adds to the derivatives of its rows."""
+
+    gradient: ScalarOrVector  # of the lower row; the upper row's is minus this
+    hessian: ScalarOrVector
+    size: ScalarOrVector  # the gradient's magnitude
 
 
 @inline_function
@@ -41,7 +56,7 @@ def find_top(scores: Float64Array, top: Int64Array) -> None:
 def dcg_of(
     scores: Float64Array, gains: Float64Array, discounts: Float64Array, top: Int64Array
 ) -> float:
-    """Of the top ranks; the mean over every order of equal scores, so no order of rows helps."""
+    """The DCG of the top ranks, averaged over every order of equal scores."""
     total, rank = 0.0, 0
     while rank < top.size:
         score, n_tied, gain, discount = scores[top[rank]], 0, 0.0, 0.0
@@ -64,7 +79,7 @@ def odds_of(score: ScalarOrVector, last_top_score: float) -> ScalarOrVector:
 
 @inline_function
 def pair_terms(upper: RankedRow, lower: RankedRow) -> PairTerms:
-    """The lower row's gradient, which is minus the upper's; their hessian; the gradient's size.
+    """The derivatives of one pair of rows.
 
     All are 0 unless `lower` is below `upper`. As in LightGBM and XGBoost, they are divided by the
     distance between the scores, which favours the pairs that one tree can turn round.
@@ -79,12 +94,12 @@ def pair_terms(upper: RankedRow, lower: RankedRow) -> PairTerms:
     gradient = multiply_unfused(change, multiply_unfused(wrong_odds, inverse))
     size = max(gradient, 0.0 - gradient)
     chance_of_right = multiply_unfused(right_odds, multiply_unfused(inverse, distance))
-    return gradient, multiply_unfused(size, chance_of_right), size
+    return PairTerms(gradient, multiply_unfused(size, chance_of_right), size)
 
 
 @inline_function
 def query_factor(sizes: Float64Array) -> float:
-    """Of a query's derivatives. It keeps a query with many pairs from swamping the others.
+    """The factor of a query's derivatives, which keeps one of many pairs from swamping the others.
 
     `sizes[rank]` is the sum of the sizes of that top row's pairs.
     """

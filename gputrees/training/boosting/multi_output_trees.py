@@ -1,8 +1,8 @@
-"""Shared trees, whose leaves have a value for every column of the raw scores.
+"""Multi-output trees, whose leaves have a value for every column of the raw scores.
 
-The usual growers find their splits, each on a *sketch*: a row's gradients added up with random
-weights. A round's trees grow together. Then, one tree after another, each leaf takes the best step
-for each column, at the raw scores that the trees before it left.
+The usual growers find their splits, each on a *gradient projection*: a row's gradients added up
+with random weights. A round's trees grow together. Then, one tree after another, each leaf takes
+the best step for each column, at the raw scores that the trees before it left.
 """
 
 import numpy as np
@@ -11,25 +11,27 @@ from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.kernels.layout.boosting import QUANTILE, RowLeaves
 from gputrees.kernels.layout.trees import LEAF_VALUE, Tree
 from gputrees.kernels.rules.random import random_bits
-from gputrees.model.node_table import link_leaves
+from gputrees.model.node_table import set_leaf_children
 
 # With equal weights, the gradients of fewer columns would often cancel. With more, they do best.
 _MANY_COLUMNS = 32
 _SPARE_BITS = 10  # by which derivatives may grow within a round; larger ones are clipped
-_SKETCH_STREAM = 1 << 32  # past every seed, so that sketches owe nothing to the sample of rows
+_PROJECTION_STREAM = (
+    1 << 32
+)  # past every seed, so that projections owe nothing to the sample of rows
 
 
-def count_shared_trees(n_columns: int) -> int:
+def count_multi_output_trees(n_columns: int) -> int:
     """Of a round: 1 for up to 3 columns, 2 up to 21, 4 for 100, and 8 for 1,000."""
     return round(n_columns**0.3)
 
 
-def sketch_directions(
+def projection_directions(
     seed: int, round_: int, n_trees: int, kind: int, column_factors: Float64Array
 ) -> Float64Array:
-    """[tree, column]: what each column's gradient is multiplied by in a tree's sketch."""
+    """[tree, column]: what each column's gradient is multiplied by in a tree's projection."""
     size = n_trees * len(column_factors)
-    bits = random_bits(_SKETCH_STREAM + seed, np.arange(round_ * size, (round_ + 1) * size))
+    bits = random_bits(_PROJECTION_STREAM + seed, np.arange(round_ * size, (round_ + 1) * size))
     weights = (bits.reshape(n_trees, -1) >> 11) * (3**0.5 / 2**52)  # uniform, with a variance of 1
     if len(column_factors) >= _MANY_COLUMNS:
         weights = np.sign(weights)
@@ -47,8 +49,8 @@ def fixed_point_scales(bounds: Float64Array, n_rows: int) -> tuple[Float64Array,
 def chance_penalty(gradients: Float64Array, mean_weight: float) -> Float64Array:
     """An L2 penalty for each class of a leaf, which fades as more rows' worth of gradient agree.
 
-    A shared leaf was not chosen for most of its classes. Without this, a stray row or two would
-    give such a class a full step.
+    A multi-output leaf was not chosen for most of its classes. Without this, a stray row or two
+    would give such a class a full step.
     """
     return 0.5 * mean_weight / np.maximum(abs(gradients) / mean_weight, 1.0)
 
@@ -61,7 +63,7 @@ def with_leaf_runs(tree: Tree, values: Float64Array) -> Tree:
     records["value"], records["output_flags"] = values.T, flags
     records["weight"][:, 0] = tree.leaf_values["weight"]
     splits = tree.splits.copy()
-    link_leaves(splits, np.arange(n_leaves) * n_columns)
+    set_leaf_children(splits, np.arange(n_leaves) * n_columns)
     return Tree(splits, records.ravel(), tree.category_bitsets)
 
 

@@ -16,7 +16,7 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(605, 4))
 Y = X[:, [0, 1, 1, 2, 3]] * X[:, [3]] + rng.normal(size=(605, 5)) / 4
 CLASSES, WEIGHTS = Y.argmax(axis=1), rng.integers(3, size=605).astype(float)
-SHARED = {"multi_strategy": "multi_output_tree", "max_iter": 2, "random_state": 0}
+MULTI_OUTPUT = {"multi_strategy": "multi_output_tree", "max_iter": 2, "random_state": 0}
 
 
 def leaves_in_turn(model):
@@ -29,7 +29,9 @@ def leaves_in_turn(model):
 
 
 def test_a_leaf_takes_a_newton_step_for_each_class(device):
-    model = HistGradientBoostingClassifier(l2_regularization=2, l1_regularization=0.5, **SHARED)
+    model = HistGradientBoostingClassifier(
+        l2_regularization=2, l1_regularization=0.5, **MULTI_OUTPUT
+    )
     model.set_params(device=device).fit(X, CLASSES, WEIGHTS)
     assert (model.n_trees_per_iteration_, model.n_iter_) == (2, 2)
     for raw, added, leaves in leaves_in_turn(model):
@@ -44,7 +46,9 @@ def test_a_leaf_takes_a_newton_step_for_each_class(device):
 
 def test_a_leaf_steps_to_each_quantile_of_its_rows():
     quantiles = [0.1, 0.3, 0.5, 0.9]
-    model = HistGradientBoostingRegressor("quantile", quantile=quantiles, **SHARED).fit(X, Y[:, 0])
+    model = HistGradientBoostingRegressor("quantile", quantile=quantiles, **MULTI_OUTPUT).fit(
+        X, Y[:, 0]
+    )
     for raw, added, leaves in leaves_in_turn(model):
         rows = leaves == leaves[0]
         steps = np.quantile((Y[:, :1] - raw)[rows], quantiles, 0, method="averaged_inverted_cdf")
@@ -54,13 +58,19 @@ def test_a_leaf_steps_to_each_quantile_of_its_rows():
 @pytest.mark.parametrize(
     ("model", "y"),
     [
-        (HistGradientBoostingClassifier(subsample=0.7, early_stopping=True, **SHARED), CLASSES),
         (
-            HistGradientBoostingClassifier(max_leaf_nodes=70, min_samples_leaf=1, **SHARED),
+            HistGradientBoostingClassifier(subsample=0.7, early_stopping=True, **MULTI_OUTPUT),
+            CLASSES,
+        ),
+        (
+            HistGradientBoostingClassifier(max_leaf_nodes=70, min_samples_leaf=1, **MULTI_OUTPUT),
             np.arange(605) % 11,
         ),
-        (HistGradientBoostingRegressor(**SHARED), Y * [1, 1e6, 1, 0, 1e-6]),
-        (HistGradientBoostingRegressor("quantile", quantile=[0.2, 0.5], **SHARED), Y[:, 0].round()),
+        (HistGradientBoostingRegressor(**MULTI_OUTPUT), Y * [1, 1e6, 1, 0, 1e-6]),
+        (
+            HistGradientBoostingRegressor("quantile", quantile=[0.2, 0.5], **MULTI_OUTPUT),
+            Y[:, 0].round(),
+        ),
     ],
 )
 def test_every_device_gives_the_same_model(model, y, device):
@@ -71,7 +81,7 @@ def test_every_device_gives_the_same_model(model, y, device):
 
 
 def test_the_watched_loss_is_that_of_the_predictions():
-    model = HistGradientBoostingClassifier(learning_rate=[0.3, 0.1], **SHARED)
+    model = HistGradientBoostingClassifier(learning_rate=[0.3, 0.1], **MULTI_OUTPUT)
     model.fit(X[:400], CLASSES[:400], eval_set=[(X[400:], CLASSES[400:])])
     losses = [log_loss(CLASSES[400:], chances) for chances in model.staged_predict_proba(X[400:])]
     assert model.evals_result_["validation_0"]["loss"] == pytest.approx(losses)
@@ -80,12 +90,14 @@ def test_the_watched_loss_is_that_of_the_predictions():
 
 def test_outputs_are_learnt_whatever_their_units():
     y = Y * [1, 1e6, 1, 1, 1e-6]
-    model = HistGradientBoostingRegressor(**SHARED | {"max_iter": 30}).fit(X, y)
+    model = HistGradientBoostingRegressor(**MULTI_OUTPUT | {"max_iter": 30}).fit(X, y)
     assert ((model.predict(X) - y).var(axis=0) < 0.3 * y.var(axis=0)).all()
 
 
 def test_outputs_that_move_together_do_not_cancel():
-    model = HistGradientBoostingRegressor(**SHARED | {"max_iter": 12}).fit(X, X[:, :1] * [1, -2])
+    model = HistGradientBoostingRegressor(**MULTI_OUTPUT | {"max_iter": 12}).fit(
+        X, X[:, :1] * [1, -2]
+    )
     assert model._forest.n_leaves().min() > 1
 
 
@@ -106,8 +118,8 @@ def test_classes_with_features_of_their_own_get_trees_of_their_own():
     assert model.n_trees_per_iteration_ == 64
 
 
-def test_what_shared_trees_cannot_do_is_refused():
-    model = HistGradientBoostingRegressor(warm_start=True, **SHARED)
+def test_what_multi_output_trees_cannot_do_is_refused():
+    model = HistGradientBoostingRegressor(warm_start=True, **MULTI_OUTPUT)
     with pytest.raises(ValueError, match="neither a custom loss nor monotonic_cst"):
         clone(model).set_params(monotonic_cst=[1, 0, 0, 0]).fit(X, Y)
     with pytest.raises(ValueError, match="cannot change multi_strategy"):

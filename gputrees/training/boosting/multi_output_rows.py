@@ -1,4 +1,4 @@
-"""A dataset whose scores follow shared trees, on one device or on one worker of a cluster."""
+"""A dataset whose scores follow multi-output trees, on one device or on one worker of a cluster."""
 
 import numpy as np
 
@@ -8,30 +8,30 @@ from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ceil_div
 from gputrees.kernels.layout.boosting import CLASS_LANES, SOFTMAX, BoostingContext, RowLeaves
 from gputrees.kernels.layout.trees import Tree, join_trees
 from gputrees.model.forest import split_trees
+from gputrees.training.boosting.multi_output_trees import values_by_node
 from gputrees.training.boosting.rounds import BoostingInputs
 from gputrees.training.boosting.scored_dataset import ScoredDataset
-from gputrees.training.boosting.shared_trees import values_by_node
 
 
-class SharedRows:
-    """Its derivatives come from its raw scores."""
+class MultiOutputRows:
+    """A dataset whose derivatives come from its raw scores."""
 
     def __init__(self, backend: Backend, dataset: ScoredDataset, kernels: LeafKernels) -> None:
         self._backend, self._dataset, self._kernels = backend, dataset, kernels
 
-    def sketch(self, directions: Float64Array, out: Float64Array) -> Float64Array:
-        """As `LeafKernels.sketch_gradients`, of the training rows."""
-        return self._kernels.sketch_gradients(directions, out)
+    def project_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
+        """As `LeafKernels.project_gradients`, of the training rows."""
+        return self._kernels.project_gradients(directions, out)
 
     def sum_leaves(
-        self, leaves: RowLeaves, weights: Float64Array, scales: Float64Array, most: float
+        self, leaves: RowLeaves, weights: Float64Array, scales: Float64Array, limit: float
     ) -> Int64Array:
         """[column, leaf, gradient or hessian], as `LeafKernels.sum_leaves`."""
-        sums = self._kernels.sum_leaves(leaves.nodes, weights, scales, most, leaves.n_nodes)
+        sums = self._kernels.sum_leaves(leaves.nodes, weights, scales, limit, leaves.n_nodes)
         return sums[:, leaves.numbers]
 
     def add_tree(self, tree: Tree, leaves: RowLeaves | None = None) -> None:
-        """The rows' `leaves` in it may be known."""
+        """Add a tree to the scores. Pass the rows' `leaves` in it if they are known."""
         self._dataset.add_leaves(
             self._kernels, tree, leaves or self._dataset.leaves_in(self._backend, tree)
         )
@@ -41,10 +41,10 @@ class SharedRows:
         return self._kernels.partial_losses(self._dataset.scores)
 
     def update_raw_scores(self) -> None:
-        """Call this before reading the dataset's."""
+        """Bring the dataset's raw scores up to date, before they are read."""
 
 
-class SoftmaxRows(SharedRows):
+class SoftmaxRows(MultiOutputRows):
     """Keeps the classes' probabilities, and multiplies them by the exponentials of the leaves.
 
     That spares an exponential for each row and class of every tree, which would be most of the
@@ -70,17 +70,17 @@ class SoftmaxRows(SharedRows):
         leaves = leaves or self._dataset.leaves_in(self._backend, tree)
         self._multiply(leaves.nodes, values_by_node(tree, leaves).T)
 
-    def sketch(self, directions: Float64Array, out: Float64Array) -> Float64Array:
+    def project_gradients(self, directions: Float64Array, out: Float64Array) -> Float64Array:
         n_trees, n_classes = directions.shape
         padded = np.zeros((n_trees, self._width))
         padded[:, :n_classes] = directions
-        self._probabilities.sketch_gradients(padded, out)
+        self._probabilities.project_gradients(padded, out)
         return np.full((n_classes, 2), self._weights.max() if out.size else 0.0)
 
     def sum_leaves(
-        self, leaves: RowLeaves, weights: Float64Array, scales: Float64Array, most: float
+        self, leaves: RowLeaves, weights: Float64Array, scales: Float64Array, limit: float
     ) -> Int64Array:
-        sums = self._probabilities.sum_leaves(leaves.nodes, weights, scales, most, leaves.n_nodes)
+        sums = self._probabilities.sum_leaves(leaves.nodes, weights, scales, limit, leaves.n_nodes)
         return sums[: len(scales), leaves.numbers]
 
     def add_tree(self, tree: Tree, leaves: RowLeaves | None = None) -> None:
@@ -98,21 +98,30 @@ class SoftmaxRows(SharedRows):
             self._unscored = []
 
 
-def start_shared_rows(
+def add_tree_to_all(
+    datasets: list[MultiOutputRows], tree: Tree, training_leaves: RowLeaves | None
+) -> None:
+    """Add a tree to each dataset's scores. The first dataset is the training rows."""
+    datasets[0].add_tree(tree, training_leaves)
+    for rows in datasets[1:]:
+        rows.add_tree(tree)
+
+
+def start_multi_output_rows(
     backend: Backend, boost: BoostingContext, inputs: BoostingInputs, datasets: list[ScoredDataset]
-) -> list[SharedRows]:
-    """For each dataset, if trees are shared. Their raw scores hold any kept trees already."""
+) -> list[MultiOutputRows]:
+    """Wrap each dataset, if the trees are multi-output. Its scores must hold any kept trees."""
     objective = inputs.params.objective
     if not objective.n_shared_trees:
         return []
     if objective.kind != SOFTMAX:
-        # The trees see only sketches, but these kernels need the loss itself.
+        # The trees see only projections, but these kernels need the loss itself.
         boost = boost._replace(newton=boost.newton._replace(loss=objective.kind))
         kernels = backend.start_leaves(boost, datasets[0].scores)
-        return [SharedRows(backend, dataset, kernels) for dataset in datasets]
-    shared, kept = list[SharedRows](), split_trees(inputs.kept) if inputs.kept else []
+        return [MultiOutputRows(backend, dataset, kernels) for dataset in datasets]
+    all_rows, kept = list[MultiOutputRows](), split_trees(inputs.kept) if inputs.kept else []
     for dataset, start in zip(datasets, inputs.starts, strict=True):
-        shared.append(rows := SoftmaxRows(backend, dataset, start))
+        all_rows.append(rows := SoftmaxRows(backend, dataset, start))
         for tree in kept:
             rows.follow(tree)
-    return shared
+    return all_rows
