@@ -13,6 +13,7 @@ from numba.extending import register_jitable
 
 from gputrees.kernels.jit import numba_private
 from gputrees.kernels.jit.cache import source_digest
+from gputrees.kernels.jit.frames import with_room_for_frames
 from gputrees.kernels.jit.interrupts import deliver_interrupt, holding_interrupts
 from gputrees.kernels.jit.notice import Notice
 from gputrees.kernels.jit.tiers import Tiers
@@ -79,7 +80,7 @@ def cached(dispatcher: Any) -> Any:
     with _jit_enabled():
         numba_private.keep_on_disk(dispatcher, source_digest(with_cuda=on_cuda))
     numba_private.call_before_each_pass(_before_pass, on_cuda=on_cuda)
-    dispatcher.compile = _compiling()(dispatcher.compile)
+    dispatcher.compile = _compiling()(with_room_for_frames(dispatcher.compile))
     return dispatcher
 
 

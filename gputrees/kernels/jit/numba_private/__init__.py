@@ -30,7 +30,7 @@ _NEEDED_BY_COMPILERS = {
     "core.dispatcher": "Dispatcher._compile_for_args Dispatcher.typeof_pyval",
     "core.compiler": "Compiler Flags.nrt Flags.forceinline",
     "core.compiler_machinery": "LoweringPass PassManager register_pass",
-    "core.ir": "Arg Assign Expr.call Global",
+    "core.ir": "Arg Assign Const Expr.call Global",
     "core.ir_utils": "build_definitions",
     "core.registry": "cpu_target",
     "core.targetconfig": "ConfigStack.enter",

@@ -5,9 +5,11 @@ time that it takes to compile.
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
+from numba import types
 from numba.core import ir, typed_passes, untyped_passes
 from numba.core.compiler import Compiler, Flags
 from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
@@ -75,6 +77,29 @@ def _pass_by_reference(state: Any) -> None:
     state.func_ir._definitions = build_definitions(state.func_ir.blocks)
 
 
+def _settle_tests_for_none(state: Any) -> None:
+    """Make `x is None` a constant where `x` is given. Numba does so only where it is None."""
+    definitions = state.func_ir._definitions
+
+    def is_given(variable: ir.Var) -> bool:
+        value, *others = definitions[variable.name]
+        may_be_none = types.NoneType | types.Optional | types.Omitted
+        is_argument = isinstance(value, ir.Arg) and not others
+        return is_argument and not isinstance(state.args[value.index], may_be_none)
+
+    def is_none(variable: ir.Var) -> bool:
+        return all(isinstance(v, ir.Const) and v.value is None for v in definitions[variable.name])
+
+    for block in state.func_ir.blocks.values():
+        for assign in block.find_insts(ir.Assign):
+            test = assign.value
+            if not (isinstance(test, ir.Expr) and test.op == "binop"):
+                continue
+            if test.fn in (operator.is_, operator.is_not) and is_given(test.lhs) and is_none(test.rhs):
+                assign.value = ir.Const(test.fn is operator.is_not, assign.loc)
+    state.func_ir._definitions = build_definitions(state.func_ir.blocks)
+
+
 def _prune_branches(state: Any) -> None:
     untyped_passes.dead_branch_prune(state.func_ir, state.args)
 
@@ -126,6 +151,7 @@ _TYPING = _one_pass(
     "typing",
     untyped_passes.TranslateByteCode().run_pass,
     untyped_passes.FixupArgs().run_pass,
+    _settle_tests_for_none,
     _pass_by_reference,
     untyped_passes.RewriteSemanticConstants().run_pass,
     _prune_branches,
