@@ -56,7 +56,8 @@ _TABLES = [
 
 def jobs_for(device: str, groups: Iterable[str]) -> list[Job]:
     """The longest come first, so that the processes end together."""
-    kinds_of_tree = itertools.product(_TABLES, (False, True), (1, 2))
+    output_counts = (1, 2) if device == "cuda" else (1,)  # one CPU kernel serves any number
+    kinds_of_tree = itertools.product(_TABLES, (False, True), output_counts)
     jobs: dict[str, list[Any]] = {
         "forests": [*(partial(_grow_trees, *kind) for kind in kinds_of_tree), _finish_trees],
         "boosters": [*(partial(_boost, table) for table in _TABLES), _boost_other_losses],

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gputrees.kernels.cpu.forest.scratch import uses_general_search
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import mapped
 from gputrees.kernels.layout.forest import Arena, ForestContext
@@ -10,7 +9,7 @@ from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT
 
 
 def new_arena(n_trees: int, rows_per_tree: int, has_few_nodes: bool = False) -> Arena:
-    """An arena without its optional parts. With few nodes, most pages need never exist."""
+    """An arena with no room for bitsets or bounds. With few nodes, most pages need never exist."""
     size = n_trees * rows_per_tree
     splits, leaf_values = (
         mapped(size * dtype.itemsize).view(dtype) if has_few_nodes else np.empty(size, dtype)
@@ -23,6 +22,8 @@ def new_arena(n_trees: int, rows_per_tree: int, has_few_nodes: bool = False) -> 
         leaf_values=leaf_values,
         used=np.zeros((2, size), np.uint8),
         min_path_gain=np.zeros(n_trees),
+        category_bitsets=np.empty((0, 0), np.int64),
+        bounds=np.empty((0, 2)),
     )
 
 
@@ -30,15 +31,11 @@ def with_optional_parts(
     arena: Arena, context: ForestContext, n_trees: int, rows_per_tree: int
 ) -> Arena:
     """The arena, with room for bitsets and bounds where growth will use them."""
-    size, category_bitsets, bounds = n_trees * rows_per_tree, None, None
+    size = n_trees * rows_per_tree
     if context.categories is not None:
-        category_bitsets = np.empty((context.categories.bitset_pools.max() + 1, size), np.int64)
-    if uses_general_search(context):
-        bounds = np.empty((0 if context.monotonic_cst is None else size, 2))
-        bounds[::rows_per_tree] = -np.inf, np.inf
-    return arena._replace(category_bitsets=category_bitsets, bounds=bounds)
-
-
-def without_optional_parts(arena: Arena) -> Arena:
-    """For a kernel that reads none, so that it is compiled only once."""
-    return arena._replace(category_bitsets=None, bounds=None)
+        n_pools = context.categories.bitset_pools.max() + 1
+        arena = arena._replace(category_bitsets=np.empty((n_pools, size), np.int64))
+    if context.monotonic_cst is not None:
+        arena = arena._replace(bounds=np.empty((size, 2)))
+        arena.bounds[::rows_per_tree] = -np.inf, np.inf
+    return arena

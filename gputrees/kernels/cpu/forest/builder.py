@@ -1,12 +1,16 @@
 """The CPU's side of the `ForestBuilder` protocol."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import numpy as np
 
 from gputrees.kernels.cpu.forest import grow
 from gputrees.kernels.cpu.forest.arenas import new_arena, with_optional_parts
 from gputrees.kernels.cpu.forest.bootstrap import start_trees
 from gputrees.kernels.cpu.forest.compaction import compact
-from gputrees.kernels.cpu.forest.scratch import Scratch, new_scratch, uses_general_search
+from gputrees.kernels.cpu.forest.scratch import uses_general_search
+from gputrees.kernels.cpu.forest.workspace import ForestWorkspace, new_workspace
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import (
     Float64Array,
@@ -17,6 +21,8 @@ from gputrees.kernels.layout.arrays import (
 )
 from gputrees.kernels.layout.forest import NODE, SPLITS, Arena, ForestContext, rows_per_tree
 from gputrees.kernels.layout.trees import Trees
+
+Result = TypeVar("Result")
 
 TYPICAL_DEPTH = 10  # for estimates of work
 _MIN_LARGE_NODE = 100_000  # rows x features of a node that threads search together
@@ -85,7 +91,7 @@ class CpuForestBuilder:
             feature_part, node_part = parts
             some = slice(bounds[node_part], bounds[node_part + 1])
             out = keys[feature_part, some]
-            grow.find_splits(*self._state(), nodes[some], feature_part, n_feature_parts, out)
+            self._run(grow.find_splits, nodes[some], feature_part, n_feature_parts, out)
 
         list(workers.map(search, np.ndindex(n_feature_parts, n_node_parts), self._work(nodes)))
         return keys.max(axis=0)
@@ -95,7 +101,7 @@ class CpuForestBuilder:
 
         def apply(part: slice) -> RecordArray:
             created = np.empty(2 * len(nodes[part]), NODE)
-            return created[: grow.apply_splits(*self._state(), nodes[part], choices[part], created)]
+            return created[: self._run(grow.apply_splits, nodes[part], choices[part], created)]
 
         if len(nodes):
             parts = self._workers.over_slices(apply, len(nodes), self._work(nodes))
@@ -143,7 +149,7 @@ class CpuForestBuilder:
         return counts[None, :n_counts]
 
     def _grow_subtrees(self, nodes: RecordArray) -> None:
-        grow.grow_subtrees(*self._state(), nodes)
+        self._run(grow.grow_subtrees, nodes)
 
     def _work(self, nodes: RecordArray) -> int:
         return int((nodes["stop"] - nodes["start"]).sum()) * self._context.params.max_features
@@ -157,17 +163,17 @@ class CpuForestBuilder:
             n_rows = min(n_rows, self._rows_per_tree // (8 * params.max_leaves))
         return n_rows
 
-    def _state(self) -> tuple[ForestContext, Arena, Scratch]:
-        """The first arguments of every kernel in `grow`, for the calling thread."""
-        return self._kernel_context, self._arena, self._scratch()
+    def _run(self, kernel: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a kernel of `grow`, with the first three arguments that they all take."""
+        return kernel(self._kernel_context, self._arena, self._workspace(), *arguments)
 
-    def _scratch(self) -> Scratch:
+    def _workspace(self) -> ForestWorkspace:
         """The calling thread's, which lasts from batch to batch of a fit."""
         local = self._workers.local
-        if getattr(local, "scratch_context", None) is not self._context:
-            local.scratch = new_scratch(self._kernel_context, self._workers.stop)
-            local.scratch_context = self._context
-        return local.scratch
+        if getattr(local, "workspace_context", None) is not self._context:
+            local.workspace = new_workspace(self._kernel_context, self._workers.stop)
+            local.workspace_context = self._context
+        return local.workspace
 
     def _reused_arena(self) -> Arena:
         """This thread's last arena, if large enough: fresh pages cost more than a small tree."""
@@ -179,7 +185,9 @@ class CpuForestBuilder:
 
 
 def _for_kernels(context: ForestContext) -> ForestContext:
-    """The general search is compiled only once, and so always with constraints, if empty ones."""
+    """Outputs and constraints are empty and not None, so that they make no further variants."""
+    if context.outputs is None:
+        context = context._replace(outputs=np.empty((0, 0)))
     if uses_general_search(context) and context.monotonic_cst is None:
-        return context._replace(monotonic_cst=np.empty(0, np.int64))
+        context = context._replace(monotonic_cst=np.empty(0, np.int64))
     return context

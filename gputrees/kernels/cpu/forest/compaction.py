@@ -3,7 +3,6 @@
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.forest.arenas import without_optional_parts
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.host.category_bitsets import with_bitsets
 from gputrees.kernels.host.threads import Workers
@@ -34,7 +33,7 @@ def compact(
     trees = Trees(splits, leaf_values, NO_BITSETS, offsets)
     spare = np.empty_like(arena.samples) if context.params.keeps_rows else arena.samples
     counts, positions = spare.view(np.int32).reshape(2, 2, -1)
-    batch = (without_optional_parts(arena), rows_per_tree, counts, positions, trees)
+    batch = (arena, rows_per_tree, counts, positions, trees)
     work = n_trees * rows_per_tree * (len(parts) > 1)
     list(workers.map(lambda part: _compact(*batch, part.start, part.stop), parts, work))
     if context.categories is None:

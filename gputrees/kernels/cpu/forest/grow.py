@@ -15,12 +15,13 @@ from gputrees.kernels.cpu.forest.node_rows import (
     table_rows,
 )
 from gputrees.kernels.cpu.forest.partition import partition
-from gputrees.kernels.cpu.forest.scratch import MAX_BRUTE_FORCE_ROWS, Scratch
+from gputrees.kernels.cpu.forest.scratch import MAX_BRUTE_FORCE_ROWS
 from gputrees.kernels.cpu.forest.splitter.categorical import prepare_ordering, ranked_rows
 from gputrees.kernels.cpu.forest.splitter.constraints import continue_multiway, update_constraints
 from gputrees.kernels.cpu.forest.splitter.dispatch import find_split
 from gputrees.kernels.cpu.forest.splitter.result import SearchResult
 from gputrees.kernels.cpu.forest.splitter.stored_values import densify_column
+from gputrees.kernels.cpu.forest.workspace import ForestWorkspace
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Int64Array, RecordArray
 from gputrees.kernels.layout.bins import MAX_BIN, CategoricalInfo
@@ -51,46 +52,46 @@ _NONE_LOCAL = 1 << 30  # above any height of the stack
 
 @cpu_kernel
 def grow_subtrees(
-    context: ForestContext, arena: Arena, scratch: Scratch, nodes: RecordArray
+    context: ForestContext, arena: Arena, workspace: ForestWorkspace, nodes: RecordArray
 ) -> None:
     """Grow each of `nodes` to its leaves, depth first, while its rows are still in the cache."""
-    params, stack = context.params, scratch.stack
+    params, stack = context.params, workspace.stack
     for index in range(nodes.size):
         store_node(stack[0], load_node(nodes[index]))
         height, first_local = 1, _NONE_LOCAL  # nodes from `first_local` up read `local_bins`
-        while height and not scratch.stop[0]:
+        while height and not workspace.scratch.stop[0]:
             height -= 1
             node = load_node(stack[height])
             if height < first_local:
                 first_local = _NONE_LOCAL
-                if MAX_BRUTE_FORCE_ROWS < node.stop - node.start <= scratch.local_bins.shape[0]:
+                if MAX_BRUTE_FORCE_ROWS < node.stop - node.start <= workspace.local_bins.shape[0]:
                     samples = arena.samples[node.depth & 1, node.start : node.stop]
-                    copy_rows_local(context.binned.by_row, samples, scratch.local_bins)
+                    copy_rows_local(context.binned.by_row, samples, workspace.local_bins)
                     first_local = height
             if height < first_local:
                 rows = table_rows(context, arena, node)
             else:
-                rows = local_rows(arena, node, scratch.local_bins)
+                rows = local_rows(arena, node, workspace.local_bins)
 
             if rows.n_rows == 1 and not params.keeps_rows:
                 stats = NodeStats(weight_in(rows.samples[0]), rows.targets[0], rows.targets[0])
                 record_pure_leaf(params, arena, node, stats)
                 continue
-            stats = node_stats_of_outputs(context.outputs, rows, scratch.outputs)
+            stats = node_stats_of_outputs(context.outputs, rows, workspace.scratch.outputs)
             feature_ranks = range(node.n_features_tried, search_stop(params, node))
             current = NodeContext(node, rows, stats)
-            found = _find_split(context, arena, scratch, current, feature_ranks)
+            found = _find_split(context, arena, workspace, current, feature_ranks)
             constant_features = node.constant_features | found.constant_features
             node = after_search(node, node.n_features_tried, constant_features)
             current = NodeContext(node, rows, stats)
-            height += _apply_split(context, arena, scratch, current, found.key, stack[height:])
+            height += _apply_split(context, arena, workspace, current, found.key, stack[height:])
 
 
 @cpu_kernel
 def find_splits(
     context: ForestContext,
     arena: Arena,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     nodes: RecordArray,
     part: int,
     n_parts: int,
@@ -98,18 +99,18 @@ def find_splits(
 ) -> None:
     """Write to `keys[node]` the best split key among one part of the features that it samples."""
     for index in range(nodes.size):
-        current = _load(context, arena, scratch, nodes, index)
+        current = _load(context, arena, workspace, nodes, index)
         first = current.node.n_features_tried
         count = search_stop(context.params, current.node) - first
         ranks = range(first + count * part // n_parts, first + count * (part + 1) // n_parts)
-        keys[index] = _find_split(context, arena, scratch, current, ranks).key
+        keys[index] = _find_split(context, arena, workspace, current, ranks).key
 
 
 @cpu_kernel
 def apply_splits(
     context: ForestContext,
     arena: Arena,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     nodes: RecordArray,
     keys: Int64Array,
     created: RecordArray,
@@ -117,32 +118,33 @@ def apply_splits(
     """Act on `keys[node]`. Write the next level's nodes to `created`, and return their number."""
     count = 0
     for index in range(nodes.size):
-        current = _load(context, arena, scratch, nodes, index)
-        count += _apply_split(context, arena, scratch, current, keys[index], created[count:])
+        current = _load(context, arena, workspace, nodes, index)
+        count += _apply_split(context, arena, workspace, current, keys[index], created[count:])
     return count
 
 
 @inline_function
 def _load(
-    context: ForestContext, arena: Arena, scratch: Scratch, nodes: RecordArray, index: int
+    context: ForestContext, arena: Arena, workspace: ForestWorkspace, nodes: RecordArray, index: int
 ) -> NodeContext:
     node = load_node(nodes[index])
     rows = table_rows(context, arena, node)
-    return NodeContext(node, rows, node_stats_of_outputs(context.outputs, rows, scratch.outputs))
+    stats = node_stats_of_outputs(context.outputs, rows, workspace.scratch.outputs)
+    return NodeContext(node, rows, stats)
 
 
 @inline_function
 def _find_split(
     context: ForestContext,
     arena: Arena,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     feature_ranks: range,
 ) -> SearchResult:
     """Search the node, unless its split is forced or a stopping rule holds."""
-    forced = continue_multiway(scratch.general, context, arena, current)
+    forced = continue_multiway(workspace.general, context, arena, current)
     if forced == NO_SPLIT and may_split(context.params, arena, current.node, current.stats):
-        return find_split(context, arena, scratch, current, feature_ranks)
+        return find_split(context, arena, workspace, current, feature_ranks)
     return SearchResult(forced, 0)
 
 
@@ -150,7 +152,7 @@ def _find_split(
 def _apply_split(
     context: ForestContext,
     arena: Arena,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     key: int,
     created: RecordArray,
@@ -160,7 +162,7 @@ def _apply_split(
     gain = accepted_gain(params, arena, node, stats, key)
     if gain != REFUSED:
         bin_split = decode_split(context, node, key)
-        n_left = _split(context.categories, context, arena, scratch, current, bin_split, gain)
+        n_left = _split(context.categories, context, arena, workspace, current, bin_split, gain)
         larger = int64(2 * n_left < rows.n_rows)  # it goes below the smaller on the stack
         store_node(created[0], child_of(node, larger, n_left, gain))
         store_node(created[1], child_of(node, 1 - larger, n_left, gain))
@@ -169,7 +171,7 @@ def _apply_split(
         n_tried = search_stop(params, node)
         store_node(created[0], after_search(node, n_tried, node.constant_features))
         return 1
-    _make_leaf(params, arena, current, scratch.class_weights)
+    _make_leaf(params, arena, current, workspace.scratch.class_weights)
     return 0
 
 
@@ -178,21 +180,23 @@ def _split(
     categories: CategoricalInfo | None,
     context: ForestContext,
     arena: Arena,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     bin_split: BinSplit,
     gain: float,
 ) -> int:
     """Partition the node's rows and record the split. Return the number of rows on the left."""
-    node, rows = current.node, _searched_rows(categories, context, scratch, current, bin_split)
-    result = partition(arena, node, rows, bin_split, scratch.prefetch_distance)
+    node, rows = current.node, _searched_rows(categories, context, workspace, current, bin_split)
+    result = partition(arena, node, rows, bin_split, workspace.scratch.prefetch_distance)
     if categories is not None and rows.source == RANKS:
-        ranks = scratch.categories.ranks[: categories.counts[bin_split.feature] + 1]
+        ranks = workspace.categories.ranks[: categories.counts[bin_split.feature] + 1]
         record_categorical_split(context, categories, arena, node, bin_split, result, gain, ranks)
     else:
         record_split(context, arena, node, bin_split, result, gain)
     current = NodeContext(node, rows, current.stats)
-    update_constraints(scratch.general, context, arena, scratch, current, bin_split, result.n_left)
+    update_constraints(
+        workspace.general, context, arena, workspace.scratch, current, bin_split, result.n_left
+    )
     return result.n_left
 
 
@@ -200,18 +204,18 @@ def _split(
 def _searched_rows(
     categories: CategoricalInfo | None,
     context: ForestContext,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     bin_split: BinSplit,
 ) -> NodeRows:
     """The node's rows, with the bins or the category ranks in which the split was found."""
     feature = bin_split.feature
     if categories is None:
-        return densify_column(context.binned.sparse, current.rows, feature, scratch.sparse)
+        return densify_column(context.binned.sparse, current.rows, feature, workspace.sparse)
     if bin_split.bin_threshold == MAX_BIN or not may_rank(categories, current.node, feature):
         return current.rows
-    prepare_ordering(context.params, scratch, current)
-    return ranked_rows(categories, context.params, scratch.categories, current, feature)
+    prepare_ordering(context.params, workspace, current)
+    return ranked_rows(categories, context.params, workspace.categories, current, feature)
 
 
 @inline_function

@@ -5,17 +5,13 @@ A subtree is compacted while it is still in the cache, so the tree's arena holds
 
 import numpy as np
 
-from gputrees.kernels.cpu.forest.arenas import (
-    new_arena,
-    with_optional_parts,
-    without_optional_parts,
-)
+from gputrees.kernels.cpu.forest.arenas import new_arena, with_optional_parts
 from gputrees.kernels.cpu.forest.attach_subtrees import attach_subtrees
 from gputrees.kernels.cpu.forest.builder import CpuForestBuilder
 from gputrees.kernels.cpu.forest.compaction import compact
 from gputrees.kernels.cpu.forest.grow import grow_subtrees
 from gputrees.kernels.cpu.forest.node_rows import copy_rows_local
-from gputrees.kernels.cpu.forest.scratch import Scratch, new_scratch
+from gputrees.kernels.cpu.forest.workspace import ForestWorkspace, new_workspace
 from gputrees.kernels.cpu.processor import cache_sizes
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.host.category_bitsets import with_bitsets
@@ -68,26 +64,25 @@ class LargeTableBuilder(CpuForestBuilder):
         # Collected again, the bitsets come in the order of their splits.
         return with_bitsets(whole, categories.counts, whole.category_bitsets.take)
 
-    def _state(self) -> tuple[ForestContext, Arena, Scratch]:
-        """With fresh scratch: keeping what the root has touched would add to the peak of memory."""
-        scratch = new_scratch(self._kernel_context, self._workers.stop)
-        scratch = scratch._replace(prefetch_distance=_PREFETCH_DISTANCE)
-        return self._kernel_context, self._arena, scratch
+    def _workspace(self) -> ForestWorkspace:
+        """A fresh one: keeping what the root has touched would add to the peak of memory."""
+        workspace = new_workspace(self._kernel_context, self._workers.stop)
+        scratch = workspace.scratch._replace(prefetch_distance=_PREFETCH_DISTANCE)
+        return workspace._replace(scratch=scratch)
 
     def _grow_subtrees(self, nodes: RecordArray) -> None:
         params, by_row = self._context.params, self._context.binned.by_row
         subtree_bins, plain_arena = self._subtree_memory()
         arena = with_optional_parts(plain_arena, self._context, 1, self._subtree_rows)
         binned = BinnedMatrix(subtree_bins, np.empty((by_row.shape[1], 0), by_row.dtype))
-        context, scratch = self._kernel_context._replace(binned=binned), self._scratch()
-        top_arena = without_optional_parts(self._arena)
+        context, workspace = self._kernel_context._replace(binned=binned), super()._workspace()
         for node in nodes.reshape(-1, 1):
             start, root = int(node["start"][0]), node.copy()
             root["start"], root["stop"], root["parent"] = 0, node["stop"] - start, 0
-            _copy_node_rows(params, node, top_arena, by_row, plain_arena, subtree_bins)
+            _copy_node_rows(params, node, self._arena, by_row, arena, subtree_bins)
             if self._context.monotonic_cst is not None:
                 arena.bounds[0] = self._arena.bounds[start]
-            grow_subtrees(context, arena, scratch, root)
+            grow_subtrees(context, arena, workspace, root)
             if self._workers.stop[0]:
                 return
             subtree = compact(context, arena, 1, self._subtree_rows, self._workers)

@@ -1,10 +1,10 @@
-"""A node's targets, one output at a time. With a single output, these steps compile to nothing."""
+"""A node's targets, one output at a time."""
 
 from numba import uint64
 
 from gputrees.kernels.cpu.forest.node_rows import NodeRows, node_stats, with_targets
 from gputrees.kernels.cpu.forest.scratch import HIGH, LOW, OutputScratch
-from gputrees.kernels.jit.decorators import inline_function
+from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.kernels.layout.forest import NodeStats
 from gputrees.kernels.rules.forest_nodes import row_in
@@ -12,11 +12,16 @@ from gputrees.kernels.rules.forest_nodes import row_in
 
 @inline_function
 def node_stats_of_outputs(
-    outputs: Float64Array | None, rows: NodeRows, scratch: OutputScratch
+    outputs: Float64Array, rows: NodeRows, scratch: OutputScratch
 ) -> NodeStats:
     """`node_stats`. Several outputs are gathered into `scratch`, and stand for their widest."""
-    if outputs is None:
-        return node_stats(rows)
+    if outputs.size:
+        return _gather_outputs(outputs, rows, scratch)
+    return node_stats(rows)
+
+
+@noinline_function
+def _gather_outputs(outputs: Float64Array, rows: NodeRows, scratch: OutputScratch) -> NodeStats:
     for position in range(rows.n_rows):
         row = uint64(row_in(rows.samples[position]))
         for output in range(outputs.shape[1]):
@@ -31,10 +36,10 @@ def node_stats_of_outputs(
 
 @inline_function
 def one_output(
-    scratch: OutputScratch | None, rows: NodeRows, stats: NodeStats, output: int
+    scratch: OutputScratch, rows: NodeRows, stats: NodeStats, output: int
 ) -> tuple[NodeRows, NodeStats]:
     """The node's rows and statistics as if it had only this output."""
-    if scratch is None:
+    if not scratch.extremes.size:
         return rows, stats
     low, high = scratch.extremes[output, LOW], scratch.extremes[output, HIGH]
     return with_targets(rows, scratch.targets[output]), NodeStats(stats.weight, low, high)

@@ -95,7 +95,11 @@ def _settle_tests_for_none(state: Any) -> None:
             test = assign.value
             if not (isinstance(test, ir.Expr) and test.op == "binop"):
                 continue
-            if test.fn in (operator.is_, operator.is_not) and is_given(test.lhs) and is_none(test.rhs):
+            if (
+                test.fn in (operator.is_, operator.is_not)
+                and is_given(test.lhs)
+                and is_none(test.rhs)
+            ):
                 assign.value = ir.Const(test.fn is operator.is_not, assign.loc)
     state.func_ir._definitions = build_definitions(state.func_ir.blocks)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numba import uint64
 
 from gputrees.kernels.cpu.forest.node_rows import NodeRows
-from gputrees.kernels.cpu.forest.scratch import GeneralScratch
+from gputrees.kernels.cpu.forest.workspace import GeneralScratch
 from gputrees.kernels.jit.decorators import allocating_function, inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Int64Array, UInt32Array
 from gputrees.kernels.rules.criteria import quantize

@@ -16,7 +16,7 @@ from gputrees.kernels.cpu.simd.vector import WIDTH, Vector
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Int64Array, UInt32Array
 from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN, BinEdges
-from gputrees.kernels.layout.forest import ForestContext, Node
+from gputrees.kernels.layout.forest import Node, TreeParams
 from gputrees.kernels.rules.forest_nodes import row_in
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.random import random_bin_threshold, widen_range
@@ -27,10 +27,15 @@ _PART_BITS = 26  # a narrow lane holds the sum of so many bits of up to 64 rows
 
 @inline_function
 def find_split_brute_force(
-    context: ForestContext, scratch: Scratch, current: NodeContext, layout: SumLayout, listed: range
+    params: TreeParams,
+    bin_edges: BinEdges,
+    scratch: Scratch,
+    current: NodeContext,
+    layout: SumLayout,
+    listed: range,
 ) -> SearchResult:
     """The best split among `scratch.features[listed]`."""
-    (node, rows, _), params = current, context.params
+    node, rows, _ = current
     best, constant_features, count = NO_SPLIT, vector.broadcast(0), 0
     for first in range(listed.start, listed.stop, WIDTH):
         if scratch.stop[0]:
@@ -49,7 +54,7 @@ def find_split_brute_force(
         if params.random_splits:
             if has_missing:
                 low = _least_other_bins(rows.n_rows, high, scratch.row_bins)
-            thresholds = _random_thresholds(context.bin_edges, node, features, low, high)
+            thresholds = _random_thresholds(bin_edges, node, features, low, high)
             stop = _add_candidates(thresholds, first_ids, layout, scratch, count)
             if has_missing:  # the missing values alone
                 thresholds = vector.broadcast_narrow(MISSING_BIN)

@@ -4,9 +4,10 @@ from numba import uint64
 
 from gputrees.kernels.cpu.forest.multioutput import one_output
 from gputrees.kernels.cpu.forest.node_rows import RANKS, NodeContext, NodeRows, bin_at, with_column
-from gputrees.kernels.cpu.forest.scratch import MAX_BRUTE_FORCE_ROWS, CategoricalScratch, Scratch
+from gputrees.kernels.cpu.forest.scratch import MAX_BRUTE_FORCE_ROWS
 from gputrees.kernels.cpu.forest.splitter.nonempty_bins import clear_flags, flag_bin
 from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, unpack_variance
+from gputrees.kernels.cpu.forest.workspace import CategoricalScratch, ForestWorkspace
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.bins import CategoricalInfo
 from gputrees.kernels.layout.forest import VARIANCE, ForestContext, Node, TreeParams
@@ -26,11 +27,11 @@ from gputrees.kernels.rules.forest_nodes import row_in, sample_of
 
 
 @inline_function
-def prepare_ordering(params: TreeParams, scratch: Scratch, current: NodeContext) -> None:
+def prepare_ordering(params: TreeParams, workspace: ForestWorkspace, current: NodeContext) -> None:
     """Fill `ordering_terms`, which serve `ranked_rows` of all the node's features."""
     node, output = current.node, ordering_output(params, current.node)
-    rows, stats = one_output(scratch.outputs, current.rows, current.stats, output)
-    samples, targets, terms = rows.samples, rows.targets, scratch.categories.ordering_terms
+    rows, stats = one_output(workspace.scratch.outputs, current.rows, current.stats, output)
+    samples, targets, terms = rows.samples, rows.targets, workspace.categories.ordering_terms
     for position in range(rows.n_rows):
         index = uint64(position)
         terms[index] = ordering_term(params, node, stats, samples[index], targets[index])
@@ -109,7 +110,7 @@ def ranks_in_histograms(
 def rank_histogram(
     categories: CategoricalInfo | None,
     context: ForestContext,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     node: Node,
     layout: SumLayout,
     feature: int,
@@ -122,14 +123,15 @@ def rank_histogram(
         return False
     if not may_rank(categories, node, feature):
         return False
+    scratch = workspace.scratch
     n_bins, histograms = categories.counts[feature] + 1, scratch.histograms
-    category_stats, ranks = scratch.categories.category_stats, scratch.categories.ranks
+    category_stats, ranks = workspace.categories.category_stats, workspace.categories.ranks
     for bin_index in range(n_bins):
         first, second = histograms[0, member, bin_index], histograms[1, member, bin_index]
         sums = unpack_variance(layout, first, second)
         category_stats[bin_index, SIZE] = sample_of(sums.n_rows, sums.weight)
         category_stats[bin_index, SUM] = sums.total
-    if not _rank_categories(categories, context.params, scratch.categories, node, feature):
+    if not _rank_categories(categories, context.params, workspace.categories, node, feature):
         return False
 
     clear_flags(scratch.nonempty_flags, context.binned.by_row, member, n_bins)

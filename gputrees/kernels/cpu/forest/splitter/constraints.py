@@ -1,7 +1,7 @@
 """What earlier splits impose on a node: monotonic bounds, and the rest of a multiway split."""
 
 from gputrees.kernels.cpu.forest.node_rows import NodeContext, bin_at
-from gputrees.kernels.cpu.forest.scratch import LEFT, GeneralScratch, Scratch
+from gputrees.kernels.cpu.forest.scratch import LEFT, Scratch
 from gputrees.kernels.cpu.forest.splitter.absolute_error import (
     LEFT_SIDE,
     RIGHT_SIDE,
@@ -15,6 +15,7 @@ from gputrees.kernels.cpu.forest.splitter.sorted_scan import (
     rows_left,
     sum_targets,
 )
+from gputrees.kernels.cpu.forest.workspace import GeneralScratch
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH, Vector
 from gputrees.kernels.jit.decorators import inline_function
@@ -57,6 +58,7 @@ def continue_multiway(
 def reject_nonmonotonic(
     params: TreeParams,
     scratch: Scratch,
+    general: GeneralScratch,
     current: NodeContext,
     candidates: SplitCandidates,
     bounds: Float64Array,
@@ -67,7 +69,9 @@ def reject_nonmonotonic(
     if params.n_classes:  # scoring a regression has left the sums that are needed
         sum_targets(rows, candidates, stats.low, value_scale(stats), scratch.prefix_sums[LEFT])
     for start in range(0, candidates.n_candidates, WIDTH):
-        values = _predictions(params, scratch, stats, candidates, rows_left(candidates, start))
+        values = _predictions(
+            params, scratch, general, stats, candidates, rows_left(candidates, start)
+        )
         directions = direction_at(direction, vector.load(candidates.bin_thresholds, start))
         penalties = select(keeps_order(bounds, directions, values), 0.0, FORBIDDEN)
         add_scores(candidates, start, to_float32(penalties))
@@ -104,7 +108,9 @@ def update_constraints(
             measure_sides(candidates.positions, rows.n_rows, 0, general)
         else:
             sum_targets(rows, candidates, stats.low, value_scale(stats), scratch.prefix_sums[LEFT])
-        left, right = _predictions(params, scratch, stats, candidates, vector.broadcast(n_left))
+        left, right = _predictions(
+            params, scratch, general, stats, candidates, vector.broadcast(n_left)
+        )
         values = (vector.at(left, 0), vector.at(right, 0))
     record_bounds(arena.bounds, node, n_left, direction, values)
 
@@ -113,13 +119,14 @@ def update_constraints(
 def _predictions(
     params: TreeParams,
     scratch: Scratch,
+    general: GeneralScratch,
     stats: NodeStats,
     candidates: SplitCandidates,
     n_left: Vector,
 ) -> tuple[Vector, Vector]:
     """What the left and the right would predict, after `measure_sides` or `sum_targets`."""
     if params.criterion == ABSOLUTE:
-        medians, unit = scratch.general.medians, 0.5 / node_scale(params, stats)
+        medians, unit = general.medians, 0.5 / node_scale(params, stats)
         left = to_float(vector.gather(medians[LEFT_SIDE], 0, n_left))
         right = to_float(vector.gather(medians[RIGHT_SIDE], 0, candidates.n_rows - n_left))
         return left * unit + stats.low, right * unit + stats.low

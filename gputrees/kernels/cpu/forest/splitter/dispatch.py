@@ -15,7 +15,6 @@ from gputrees.kernels.cpu.forest.node_rows import NodeContext
 from gputrees.kernels.cpu.forest.scratch import (
     MAX_BRUTE_FORCE_ROWS,
     MAX_PACKED_CLASSES,
-    GeneralScratch,
     Scratch,
 )
 from gputrees.kernels.cpu.forest.splitter.brute_force import find_split_brute_force
@@ -36,6 +35,7 @@ from gputrees.kernels.cpu.forest.splitter.stored_values import (
     reads_stored_values,
     stamp_rows,
 )
+from gputrees.kernels.cpu.forest.workspace import ForestWorkspace, GeneralScratch
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.compress import store_chosen
 from gputrees.kernels.jit.decorators import inline_function
@@ -64,17 +64,17 @@ _UNPACKED = SumLayout(
 def find_split(
     context: ForestContext,
     arena: Arena,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     feature_ranks: range,
 ) -> SearchResult:
     """The best split among the features at `feature_ranks` in the node's feature order."""
-    count = _list_features(context.binned.sparse, context, scratch, current, feature_ranks)
+    count = _list_features(context.binned.sparse, context, workspace, current, feature_ranks)
     if count == 0:
         return SearchResult(NO_SPLIT, 0)
-    layout = _prepare(scratch.general, context, scratch, current)
-    found = _search_all(context.categories, context, arena, scratch, current, layout, count)
-    key = _final_key(scratch.general, context.params, found.key)
+    layout = _prepare(workspace.general, context, workspace.scratch, current)
+    found = _search_all(context.categories, context, arena, workspace, current, layout, count)
+    key = _final_key(workspace.general, context.params, found.key)
     return SearchResult(key, found.constant_features)
 
 
@@ -82,16 +82,16 @@ def find_split(
 def _list_features(
     sparse: SparseBinnedMatrix | None,
     context: ForestContext,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     feature_ranks: range,
 ) -> int:
     """Fill `features` and `feature_ranks`, but for those known to be constant; return how many."""
-    node, rows, _ = current
+    (node, rows, _), scratch = current, workspace.scratch
     if sparse is not None and reads_stored_values(sparse, rows):
         if is_cheaper_by_row(sparse, rows, feature_ranks.stop - feature_ranks.start):
-            return group_by_feature(sparse, context, scratch, current, feature_ranks)
-        stamp_rows(rows, scratch.sparse)
+            return group_by_feature(sparse, context, workspace, current, feature_ranks)
+        stamp_rows(rows, workspace.sparse)
     order, count, lanes = order_start(context, node), 0, vector.iota_narrow()
     for first in range(feature_ranks.start, feature_ranks.stop, vector.WIDTH):
         features = vector.load_narrow(context.feature_orders.features, order + first)
@@ -111,7 +111,7 @@ def _prepare(
     """Do the work that all features have in common: packing the rows' sums, if they fit."""
     (_, rows, stats), params = current, context.params
     if general is not None:
-        prepare_general(params, scratch, rows, stats)
+        prepare_general(params, scratch, general, rows, stats)
         return _UNPACKED
     if params.n_classes <= MAX_PACKED_CLASSES:
         counts_rows = ranks_in_histograms(context.categories, params, rows.n_rows)
@@ -127,42 +127,43 @@ def _search_all(
     categories: CategoricalInfo | None,
     context: ForestContext,
     arena: Arena,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     layout: SumLayout,
     count: int,
 ) -> SearchResult:
     """First the features that are searched by bin, then each whose categories must be ranked."""
-    general, params = scratch.general, context.params
+    general, params = workspace.general, context.params
     if categories is None:
-        return _search(general, context, arena, scratch, current, layout, range(count))
+        return _search(general, context, arena, workspace, current, layout, range(count))
     node, rows, stats = current
-    listed = range(_move_rankable_last(categories, params, scratch, current, count))
+    listed = range(_move_rankable_last(categories, params, workspace, current, count))
     best, constant_features = NO_SPLIT, 0
     while True:  # with a single call, because every search is inlined into it
         searched = NodeContext(node, rows, stats)
-        found = _search(general, context, arena, scratch, searched, layout, listed)
+        found = _search(general, context, arena, workspace, searched, layout, listed)
         best, constant_features = max(best, found.key), constant_features | found.constant_features
         if listed.stop == count:
             return SearchResult(best, constant_features)
         listed = range(listed.stop, listed.stop + 1)
-        feature = scratch.features[listed.start]
-        rows = ranked_rows(categories, params, scratch.categories, current, feature)
+        feature = workspace.scratch.features[listed.start]
+        rows = ranked_rows(categories, params, workspace.categories, current, feature)
 
 
 @inline_function
 def _move_rankable_last(
     categories: CategoricalInfo,
     params: TreeParams,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     count: int,
 ) -> int:
     """Move the features that need `ranked_rows` to the list's end; return how many precede them."""
-    n_rows, features, feature_ranks = current.rows.n_rows, scratch.features, scratch.feature_ranks
+    n_rows, scratch = current.rows.n_rows, workspace.scratch
+    features, feature_ranks = scratch.features, scratch.feature_ranks
     if n_rows < categories.min_rows_to_rank:
         return count
-    if scratch.general is None and ranks_in_histograms(categories, params, n_rows):
+    if workspace.general is None and ranks_in_histograms(categories, params, n_rows):
         return count
     stop = count
     for index in range(count - 1, -1, -1):
@@ -171,7 +172,7 @@ def _move_rankable_last(
             features[index], features[stop] = features[stop], features[index]
             feature_ranks[index], feature_ranks[stop] = feature_ranks[stop], feature_ranks[index]
     if stop < count:
-        prepare_ordering(params, scratch, current)
+        prepare_ordering(params, workspace, current)
     return stop
 
 
@@ -180,33 +181,36 @@ def _search(
     general: GeneralScratch | None,
     context: ForestContext,
     arena: Arena,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     layout: SumLayout,
     listed: range,
 ) -> SearchResult:
     if general is not None:
-        return find_split_general(context, arena, scratch, current, listed)
+        return find_split_general(context, arena, workspace, current, listed)
     if not layout.n_words:
-        return find_split_sorted(context, scratch, current, listed)
-    return _search_packed(context.binned.sparse, context, scratch, current, layout, listed)
+        return find_split_sorted(context, workspace, current, listed)
+    return _search_packed(context.binned.sparse, context, workspace, current, layout, listed)
 
 
 @inline_function
 def _search_packed(
     sparse: SparseBinnedMatrix | None,
     context: ForestContext,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     layout: SumLayout,
     listed: range,
 ) -> SearchResult:
     if sparse is not None and reads_stored_values(sparse, current.rows):
-        return find_split_sparse(sparse, context, scratch, current, layout, listed)
+        return find_split_sparse(sparse, context, workspace, current, layout, listed)
+    params = context.params
     passes = min(layout.n_words, 2) if layout.has_wide_sums else layout.n_words
-    if context.params.random_splits or layout.n_rows * passes <= MAX_BRUTE_FORCE_ROWS:
-        return find_split_brute_force(context, scratch, current, layout, listed)
-    return find_split_histogram(context, scratch, current, layout, listed)
+    if params.random_splits or layout.n_rows * passes <= MAX_BRUTE_FORCE_ROWS:
+        return find_split_brute_force(
+            params, context.bin_edges, workspace.scratch, current, layout, listed
+        )
+    return find_split_histogram(context, workspace, current, layout, listed)
 
 
 @inline_function

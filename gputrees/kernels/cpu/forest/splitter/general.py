@@ -8,7 +8,7 @@ from numba import int64, uint64
 
 from gputrees.kernels.cpu.forest.multioutput import one_output
 from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows
-from gputrees.kernels.cpu.forest.scratch import BINS, LEFT, GeneralScratch, Scratch
+from gputrees.kernels.cpu.forest.scratch import BINS, LEFT, Scratch
 from gputrees.kernels.cpu.forest.splitter.absolute_error import (
     LEFT_SIDE,
     RIGHT_SIDE,
@@ -28,6 +28,7 @@ from gputrees.kernels.cpu.forest.splitter.sorted_scan import (
     sort_rows,
     sum_targets,
 )
+from gputrees.kernels.cpu.forest.workspace import ForestWorkspace, GeneralScratch
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
@@ -64,9 +65,10 @@ from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, decode_split
 
 
 @inline_function
-def prepare_general(params: TreeParams, scratch: Scratch, rows: NodeRows, stats: NodeStats) -> None:
+def prepare_general(
+    params: TreeParams, scratch: Scratch, general: GeneralScratch, rows: NodeRows, stats: NodeStats
+) -> None:
     """Do the work that all the features of a node have in common."""
-    general = scratch.general
     if params.use_gain_ratio:
         for index in range(params.max_features):
             general.feature_gains[index, BEST_KEY] = NO_SPLIT
@@ -79,22 +81,27 @@ def prepare_general(params: TreeParams, scratch: Scratch, rows: NodeRows, stats:
 
 @noinline_function
 def find_split_general(
-    context: ForestContext, arena: Arena, scratch: Scratch, current: NodeContext, listed: range
+    context: ForestContext,
+    arena: Arena,
+    workspace: ForestWorkspace,
+    current: NodeContext,
+    listed: range,
 ) -> SearchResult:
     """The best split by gain among `scratch.features[listed]`. It also fills `feature_gains`."""
-    best, constant_features, general = NO_SPLIT, 0, scratch.general
+    scratch, general = workspace.scratch, workspace.general
+    best, constant_features = NO_SPLIT, 0
     for index in listed:
         if scratch.stop[0]:
             break
         feature, rank = scratch.features[index], scratch.feature_ranks[index]
-        n_nonempty = sort_rows(context, scratch, current, index)
+        n_nonempty = sort_rows(context, workspace, current, index)
         constant_features |= bit_if_constant(feature, n_nonempty == 1)
         if n_nonempty == 1:
             continue
         if general.is_multiway[feature]:
             key, information = _try_multiway(context.params, scratch, current, rank, n_nonempty)
         else:
-            key, information = _try_binary(context, arena, scratch, current, index, n_nonempty)
+            key, information = _try_binary(context, arena, workspace, current, index, n_nonempty)
         gains = general.feature_gains[rank - current.node.n_features_tried]
         gains[BEST_KEY], gains[SPLIT_INFORMATION] = key, information
         best = max(best, key)
@@ -105,20 +112,21 @@ def find_split_general(
 def _try_binary(
     context: ForestContext,
     arena: Arena,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     index: int,
     n_nonempty: int,
 ) -> tuple[int, int]:
     """A sorted feature's best key and, for gain ratio, that split's information."""
     (node, rows, stats), params = current, context.params
+    scratch, general = workspace.scratch, workspace.general
     feature, best, information = scratch.features[index], NO_SPLIT, 0
     for missing_right in range(count_missing_sides(scratch, n_nonempty)):
         candidates = list_candidates(scratch, rows, n_nonempty, missing_right)
-        _score_outputs(params, scratch, current, candidates)
+        _score_outputs(params, scratch, general, current, candidates)
         if arena.bounds.size and context.monotonic_cst[feature]:
             bounds, direction = arena.bounds[node.start], context.monotonic_cst[feature]
-            reject_nonmonotonic(params, scratch, current, candidates, bounds, direction)
+            reject_nonmonotonic(params, scratch, general, current, candidates, bounds, direction)
         key = best_split(params, candidates, scratch.feature_ranks[index])
         if key > best and params.use_gain_ratio:
             left_weight = _left_weight(candidates, decode_split(context, node, key))
@@ -129,7 +137,11 @@ def _try_binary(
 
 @inline_function
 def _score_outputs(
-    params: TreeParams, scratch: Scratch, current: NodeContext, candidates: SplitCandidates
+    params: TreeParams,
+    scratch: Scratch,
+    general: GeneralScratch,
+    current: NodeContext,
+    candidates: SplitCandidates,
 ) -> None:
     criterion, scale = params.criterion, node_scale(params, current.stats)
     for output in range(params.n_outputs):
@@ -137,7 +149,7 @@ def _score_outputs(
         if stats.low == stats.high:
             continue
         if criterion == ABSOLUTE:
-            _add_absolute_scores(candidates, output, scratch.general)
+            _add_absolute_scores(candidates, output, general)
         elif criterion in (VARIANCE, POISSON):
             _add_mean_scores(criterion, scale, rows, stats, candidates, scratch.prefix_sums[LEFT])
         else:

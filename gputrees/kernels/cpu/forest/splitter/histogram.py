@@ -14,6 +14,7 @@ from gputrees.kernels.cpu.forest.splitter.nonempty_bins import flag_bin, list_no
 from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout
 from gputrees.kernels.cpu.forest.splitter.result import SearchResult, bit_if_constant
 from gputrees.kernels.cpu.forest.splitter.scoring import best_candidate
+from gputrees.kernels.cpu.forest.workspace import ForestWorkspace
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.compress import store_chosen
 from gputrees.kernels.cpu.simd.vector import WIDTH
@@ -28,10 +29,15 @@ from gputrees.kernels.rules.split_key import MISSING_RIGHT, NO_SPLIT, candidate_
 
 @noinline_function
 def find_split_histogram(
-    context: ForestContext, scratch: Scratch, current: NodeContext, layout: SumLayout, listed: range
+    context: ForestContext,
+    workspace: ForestWorkspace,
+    current: NodeContext,
+    layout: SumLayout,
+    listed: range,
 ) -> SearchResult:
     """The best split among `scratch.features[listed]`."""
     (node, rows, _), params, offsets = current, context.params, context.bin_edges.offsets
+    scratch = workspace.scratch
     best, constant_features, first = NO_SPLIT, 0, listed.start
     while first < listed.stop and not scratch.stop[0]:
         remaining = listed.stop - first
@@ -44,7 +50,7 @@ def find_split_histogram(
             feature = group[member]
             n_bins = _count_bins(rows, offsets, feature)
             if rows.source != RANKS and rank_histogram(
-                context.categories, context, scratch, node, layout, feature, member
+                context.categories, context, workspace, node, layout, feature, member
             ):
                 n_bins = MAX_RANK + 1
             first_id = candidate_id(params, scratch.feature_ranks[first + member], MISSING_BIN)

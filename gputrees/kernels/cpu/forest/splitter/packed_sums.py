@@ -12,10 +12,10 @@ from numba import int64, uint32
 
 from gputrees.kernels.cpu.forest.multioutput import one_output
 from gputrees.kernels.cpu.forest.node_rows import NodeRows
-from gputrees.kernels.cpu.forest.scratch import OutputScratch, Scratch
+from gputrees.kernels.cpu.forest.scratch import Scratch
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH, Vector
-from gputrees.kernels.jit.decorators import inline_function
+from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.forest import VARIANCE, NodeStats, TreeParams
 from gputrees.kernels.rules.criteria import TARGET_BITS, node_scale, scaled_target
 from gputrees.kernels.rules.forest_nodes import weight_in
@@ -111,7 +111,8 @@ def pack_rows(rows: NodeRows, stats: NodeStats, layout: SumLayout, scratch: Scra
         _pack_classes(rows, stats, layout, scratch)
     else:
         _pack_variance(rows, stats, layout, scratch)
-        _pack_outputs(scratch.outputs, rows, stats, layout.scale, scratch)
+        if scratch.outputs.extremes.size:
+            _pack_outputs(rows, stats, layout.scale, scratch)
 
 
 @inline_function
@@ -142,14 +143,10 @@ def _pack_variance(rows: NodeRows, stats: NodeStats, layout: SumLayout, scratch:
         scratch.node_sums[1] = vector.reduce_add(wide_total)
 
 
-@inline_function
-def _pack_outputs(
-    outputs: OutputScratch | None, rows: NodeRows, stats: NodeStats, scale: float, scratch: Scratch
-) -> None:
-    if outputs is None:
-        return
+@noinline_function
+def _pack_outputs(rows: NodeRows, stats: NodeStats, scale: float, scratch: Scratch) -> None:
     for output in range(scratch.wide_sums.shape[0]):
-        output_rows, output_stats = one_output(outputs, rows, stats, output)
+        output_rows, output_stats = one_output(scratch.outputs, rows, stats, output)
         total = vector.broadcast(0)
         for start in range(0, rows.n_rows, WIDTH):
             weights = _weights_at(rows, start)

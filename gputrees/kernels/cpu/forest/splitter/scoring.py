@@ -6,7 +6,7 @@ Weights and counts of rows are below 2**31, and so are scored in narrow lanes.
 import math
 from typing import NamedTuple
 
-from gputrees.kernels.cpu.forest.scratch import OutputScratch, Scratch
+from gputrees.kernels.cpu.forest.scratch import Scratch
 from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, unpack_variance
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH, Vector
@@ -84,7 +84,8 @@ def _best_by_variance(params: TreeParams, layout: SumLayout, scratch: Scratch, c
         left = unpack_variance(layout, first, second)
         weight = vector.narrow(left.weight)
         score = variance_score(weight, left.total, layout.weight, total)
-        score = _add_other_outputs(scratch.outputs, layout, scratch, start, weight, score)
+        if params.n_outputs > 1:
+            score = _add_other_outputs(layout, scratch, start, weight, score)
         keys = _keys(params, layout, scratch, range(start, count), score, left.n_rows, weight)
         best = max(best, keys)
     return vector.reduce_max(best)
@@ -92,15 +93,8 @@ def _best_by_variance(params: TreeParams, layout: SumLayout, scratch: Scratch, c
 
 @inline_function
 def _add_other_outputs(
-    outputs: OutputScratch | None,
-    layout: SumLayout,
-    scratch: Scratch,
-    start: int,
-    left_weight: Vector,
-    first_score: Vector,
+    layout: SumLayout, scratch: Scratch, start: int, left_weight: Vector, first_score: Vector
 ) -> Vector:
-    if outputs is None:
-        return first_score
     score = to_float64(first_score)
     for word in range(2, layout.n_words):
         left_sum, total = vector.load(scratch.left_sums[word], start), scratch.node_sums[word]

@@ -17,6 +17,7 @@ from gputrees.kernels.cpu.forest.splitter.stored_values import (
     position_in,
     reads_stored_values,
 )
+from gputrees.kernels.cpu.forest.workspace import ForestWorkspace
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH, Vector
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
@@ -51,15 +52,15 @@ class SplitCandidates(NamedTuple):
 
 @noinline_function
 def find_split_sorted(
-    context: ForestContext, scratch: Scratch, current: NodeContext, listed: range
+    context: ForestContext, workspace: ForestWorkspace, current: NodeContext, listed: range
 ) -> SearchResult:
     """The best split by Gini or entropy among `scratch.features[listed]`."""
-    (_, rows, stats), params = current, context.params
+    (_, rows, stats), params, scratch = current, context.params, workspace.scratch
     best, constant_features, scale = NO_SPLIT, 0, node_scale(params, stats)
     for index in listed:
         if scratch.stop[0]:
             break
-        n_nonempty = sort_rows(context, scratch, current, index)
+        n_nonempty = sort_rows(context, workspace, current, index)
         constant_features |= bit_if_constant(scratch.features[index], n_nonempty == 1)
         for missing_right in range(count_missing_sides(scratch, n_nonempty)):
             candidates = list_candidates(scratch, rows, n_nonempty, missing_right)
@@ -69,13 +70,16 @@ def find_split_sorted(
 
 
 @inline_function
-def sort_rows(context: ForestContext, scratch: Scratch, current: NodeContext, index: int) -> int:
+def sort_rows(
+    context: ForestContext, workspace: ForestWorkspace, current: NodeContext, index: int
+) -> int:
     """Sort the rows by `scratch.features[index]`, and return the number of distinct bins.
 
     Unless that is 1, this fills `sorted_positions`, `nonempty_bins[BINS]` and `bin_ends`.
     """
-    (node, rows, _), row_bins, feature = current, scratch.row_bins, scratch.features[index]
-    if not _gather_bins(context.binned.sparse, scratch, rows, index):
+    (node, rows, _), scratch = current, workspace.scratch
+    row_bins, feature = scratch.row_bins, scratch.features[index]
+    if not _gather_bins(context.binned.sparse, workspace, rows, index):
         return 1
     low_bin, high_bin = MAX_BIN, MISSING_BIN
     for position in range(rows.n_rows):
@@ -91,16 +95,16 @@ def sort_rows(context: ForestContext, scratch: Scratch, current: NodeContext, in
 
 @inline_function
 def _gather_bins(
-    sparse: SparseBinnedMatrix | None, scratch: Scratch, rows: NodeRows, index: int
+    sparse: SparseBinnedMatrix | None, workspace: ForestWorkspace, rows: NodeRows, index: int
 ) -> bool:
     """Fill `row_bins[position]`, or return False if the node has only zeros in the feature."""
-    row_bins, feature = scratch.row_bins, scratch.features[index]
+    row_bins, feature = workspace.scratch.row_bins, workspace.scratch.features[index]
     if sparse is None or not reads_stored_values(sparse, rows):
         for position in range(rows.n_rows):
             row_bins[position] = bin_at(rows, position, feature)
         return True
-    found = find_entries(sparse, scratch, index)
-    entries = scratch.sparse.entries[found.start : found.stop]
+    found = find_entries(sparse, workspace.sparse, index, feature)
+    entries = workspace.sparse.entries[found.start : found.stop]
     if not entries.size:
         return False
     for position in range(rows.n_rows):

@@ -18,6 +18,7 @@ from gputrees.kernels.cpu.forest.splitter.stored_values import (
     find_entries,
     position_in,
 )
+from gputrees.kernels.cpu.forest.workspace import ForestWorkspace
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.kernels.layout.bins import MAX_BIN, MISSING_BIN, BinEdges, SparseBinnedMatrix
@@ -30,19 +31,20 @@ from gputrees.kernels.rules.split_key import NO_SPLIT, candidate_id
 def find_split_sparse(
     sparse: SparseBinnedMatrix,
     context: ForestContext,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     layout: SumLayout,
     listed: range,
 ) -> SearchResult:
     """The best split among `scratch.features[listed]`."""
     (node, rows, _), params, offsets = current, context.params, context.bin_edges.offsets
-    best, count = NO_SPLIT, 0
+    best, count, scratch = NO_SPLIT, 0, workspace.scratch
     for index in listed:
         if scratch.stop[0]:
             break
-        feature, found = scratch.features[index], find_entries(sparse, scratch, index)
-        entries = scratch.sparse.entries[found.start : found.stop]
+        feature = scratch.features[index]
+        found = find_entries(sparse, workspace.sparse, index, feature)
+        entries = workspace.sparse.entries[found.start : found.stop]
         if entries.size:
             zero_bin = int64(sparse.zero_bins[feature])
             if params.random_splits:

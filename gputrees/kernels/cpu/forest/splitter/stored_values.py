@@ -9,12 +9,12 @@ position in the node << 16 | the bin.
 from numba import int64, uint64
 
 from gputrees.kernels.cpu.forest.node_rows import COLUMN, TABLE, NodeContext, NodeRows, with_column
-from gputrees.kernels.cpu.forest.scratch import (
+from gputrees.kernels.cpu.forest.workspace import (
     COLUMN_COST,
     GROUPING_COST,
     ROW_COST,
     VALUE_COST,
-    Scratch,
+    ForestWorkspace,
     SparseScratch,
 )
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
@@ -91,7 +91,7 @@ def stamp_rows(rows: NodeRows, scratch: SparseScratch) -> None:
 def group_by_feature(
     sparse: SparseBinnedMatrix,
     context: ForestContext,
-    scratch: Scratch,
+    workspace: ForestWorkspace,
     current: NodeContext,
     ranks: range,
 ) -> int:
@@ -99,7 +99,8 @@ def group_by_feature(
 
     A counting sort leaves the entries of each one together, for `find_entries`.
     """
-    (node, rows, _), sparse_scratch, n_features = current, scratch.sparse, context.params.n_features
+    (node, rows, _), n_features = current, context.params.n_features
+    scratch, sparse_scratch = workspace.scratch, workspace.sparse
     order, rotation = divmod(order_start(context, node), 2 * n_features)
     first_place, n_searched = (rotation + ranks.start) % n_features, ranks.stop - ranks.start
     inverse_order = sparse_scratch.inverse_orders[order]
@@ -150,16 +151,17 @@ def _read_rows(
 
 
 @inline_function
-def find_entries(sparse: SparseBinnedMatrix, scratch: Scratch, index: int) -> range:
-    """The range of `entries` that has the node's values in `features[index]`, for now."""
-    sparse_scratch = scratch.sparse
-    if sparse_scratch.is_grouped[0]:
-        return range(sparse_scratch.entry_starts[index], sparse_scratch.entry_starts[index + 1])
-    feature, csc = scratch.features[index], sparse.csc
-    first_stamp, count = sparse_scratch.stamp_range[0], 0
+def find_entries(
+    sparse: SparseBinnedMatrix, scratch: SparseScratch, index: int, feature: int
+) -> range:
+    """The range of `entries` that has the node's values in `feature`, listed at `index`."""
+    if scratch.is_grouped[0]:
+        return range(scratch.entry_starts[index], scratch.entry_starts[index + 1])
+    csc = sparse.csc
+    first_stamp, count = scratch.stamp_range[0], 0
     for stored in range(csc.indptr[uint64(feature)], csc.indptr[uint64(feature + 1)]):
-        position = sparse_scratch.stamps[csc.indices[uint64(stored)]] - first_stamp
-        sparse_scratch.entries[uint64(count)] = entry_of(position, csc.bins[uint64(stored)])
+        position = scratch.stamps[csc.indices[uint64(stored)]] - first_stamp
+        scratch.entries[uint64(count)] = entry_of(position, csc.bins[uint64(stored)])
         count += position >= 0  # otherwise the next one overwrites it
     return range(count)
 
