@@ -80,8 +80,7 @@ def find_category_effects(
             tested.remove(feature)
             if not tested:
                 break
-        for residual in residuals:
-            residual -= _fit_means(bins[feature], residual)
+        _subtract_means(bins[feature].astype(np.intp), residuals)
     return sorted(found)
 
 
@@ -120,9 +119,12 @@ def _slope_noise_ratios(keys: Float64Array, residual: Float64Array, bins: BinArr
     ]
 
 
-def _fit_means(bins: BinArray, residual: Float64Array) -> Float64Array:
-    """Each row's bin's mean, shrunk by the part of the means' spread that chance would give."""
+def _subtract_means(bins: Int64Array, residuals: Float64Array) -> None:
+    """Those of each row's bin, shrunk by the part of the means' spread that chance would give."""
     counts = np.bincount(bins)
-    means = np.bincount(bins, residual) / np.maximum(counts, 1)
-    spread, by_chance = (counts * means**2).sum(), np.count_nonzero(counts) * residual.var()
-    return means[bins] * (1 - by_chance / spread if spread > by_chance else 0.0)
+    divisors = np.maximum(counts, 1)
+    chance_spreads = np.count_nonzero(counts) * residuals.var(axis=1)
+    for residual, by_chance in zip(residuals, chance_spreads, strict=True):
+        means = np.bincount(bins, residual) / divisors
+        if (spread := (counts * means**2).sum()) > by_chance:
+            residual -= (means * (1 - by_chance / spread))[bins]
