@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import beta, roots_legendre
 
 from gputrees.kernels.host.tree_shap import list_steps, route_background
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ValueArray
-from gputrees.kernels.layout.trees import FIRST_SPLIT
+from gputrees.kernels.layout.trees import FIRST_SPLIT, ScalarTrees
 from gputrees.kernels.rules.background_shap import GROUP_ROWS, BackgroundGroup
-from gputrees.kernels.rules.tree_shap import N_POINTS, ShapPlan, stack_shape
-from gputrees.model.fitted import FittedModel, ScalarTrees
+from gputrees.kernels.rules.tree_shap import FIRST_POINT, N_POINTS, ShapPlan, stack_shape
+from gputrees.model.fitted import FittedModel
 
 _SPLITS_AT_ONCE = 1 << 19
 
@@ -22,7 +23,7 @@ def explained_columns(fitted: FittedModel) -> int:
 
 
 def shap_plans(fitted: FittedModel) -> Iterator[tuple[ShapPlan, Float64Array]]:
-    """For runs of trees, with the mean that they add to each column. A lone one is kept."""
+    """A plan for each run of trees, and its mean in each column. A lone one is kept."""
     forest, width = fitted.forest, explained_columns(fitted)
 
     def plan(numbers: Int64Array) -> tuple[ShapPlan, Float64Array]:
@@ -38,17 +39,16 @@ def shap_plans(fitted: FittedModel) -> Iterator[tuple[ShapPlan, Float64Array]]:
 
 
 def _plan(trees: ScalarTrees, n_features: int) -> ShapPlan:
-    steps, tree_ranges = list_steps(trees[:5], trees.roots, n_features)
-    counts, which = np.unique_inverse((tree_ranges[:, 2] + 1) // 2)
+    steps, tree_ranges = list_steps(trees, n_features)
+    counts, which = np.unique_inverse(tree_ranges[:, N_POINTS])
     points = np.concatenate([np.empty((0, 2)), *map(_legendre_rule, counts[counts > 0].tolist())])
-    firsts = np.cumsum(counts) - counts
-    tree_ranges = np.column_stack([tree_ranges[:, :2], firsts[which], counts[which], trees.columns])
+    tree_ranges[:, FIRST_POINT] = (np.cumsum(counts) - counts)[which]
     return ShapPlan(steps, trees.category_bitsets, tree_ranges, points)
 
 
 @functools.cache
 def _legendre_rule(n_points: int) -> Float64Array:
-    """On [0, 1]; exact for a path of up to twice as many features."""
+    """Points and weights on [0, 1], exact for a path of up to twice as many features."""
     points, weights = roots_legendre(n_points)
     return np.column_stack([(points + 1) / 2, weights / 2])
 
@@ -61,10 +61,16 @@ def _means(trees: ScalarTrees, width: int) -> Float64Array:
     ).astype(float)
 
 
-def background_groups(
-    plan: ShapPlan, background: ValueArray
-) -> Iterator[tuple[slice, ShapPlan, BackgroundGroup]]:
-    """Some of the background rows, the plan for them, and what they do at its steps."""
+class BackgroundPass(NamedTuple):
+    """One pass through the trees against some of the background rows."""
+
+    rows: slice
+    plan: ShapPlan
+    group: BackgroundGroup  # what those rows do at the plan's steps
+
+
+def background_groups(plan: ShapPlan, background: ValueArray) -> Iterator[BackgroundPass]:
+    """Divide the background rows into groups, and route each through the plan."""
     n_depths, n_points = stack_shape(plan)
     n_failed = np.arange(2 * n_points + 1.0)  # a path has at most two features for each point
     gains = np.where(n_failed, beta(np.maximum(n_failed, 1), n_failed[:, None] + 1), 0.0)
@@ -77,4 +83,4 @@ def background_groups(
         n_rows = columns.shape[1]
         members = -1 if n_rows == GROUP_ROWS else (1 << n_rows) - 1
         routed = route_background(plan, columns, n_depths)
-        yield rows, plan, BackgroundGroup(routed, members, weights)
+        yield BackgroundPass(rows, plan, BackgroundGroup(routed, members, weights))

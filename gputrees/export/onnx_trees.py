@@ -6,9 +6,8 @@ import numpy as np
 
 from gputrees.export.category_groups import group_categories
 from gputrees.kernels.layout.arrays import Int64Array
-from gputrees.kernels.layout.trees import IS_CATEGORICAL
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, ScalarTrees
 from gputrees.kernels.rules.routing import feature_in
-from gputrees.model.fitted import ScalarTrees
 
 _AT_MOST, _MEMBER = 0, 6
 _MOST_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the rest of the graph

@@ -4,31 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from gputrees.data.schema import Schema
 from gputrees.kernels.host import tree_passes
-from gputrees.kernels.layout.arrays import Array, Float64Array, Int32Array, Int64Array
-from gputrees.kernels.layout.trees import IS_CATEGORICAL
+from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
+from gputrees.kernels.layout.trees import IS_CATEGORICAL, ScalarTrees
 from gputrees.model.forest import Forest
 from gputrees.model.node_table import NodeTable
 
 Link = Literal["identity", "exp", "logistic", "softmax", "sort"]
-
-
-class ScalarTrees(NamedTuple):
-    """Trees that each add to one output column, with their nodes depth first in shared arrays."""
-
-    right: Int64Array  # a split's left child follows it; 0 at a leaf
-    feature_flags: Int32Array
-    threshold: Float64Array  # of a categorical split, where it starts in `category_bitsets`
-    weight: Float64Array
-    value: Float64Array  # NaN at a split
-    category_bitsets: Int64Array
-    roots: Int64Array  # [tree]
-    columns: Int64Array  # [tree]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from gputrees.kernels.host import tree_passes
+from gputrees.kernels.host import paths
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, ValueArray
 from gputrees.kernels.layout.trees import MAX_FEATURES, SPLIT
 from gputrees.model.node_table import NodeTable
@@ -27,9 +27,7 @@ def decision_paths(
     passed, stops = np.empty(starts[-1], index_type), starts[1:].copy()
     for number, nodes in reversed(list(enumerate(trees))):
         columns = first_columns[number] + nodes.numbers
-        tree_passes.list_paths(
-            nodes.parent, columns, ends[number][leaves[:, number]], stops, passed
-        )
+        paths.list_paths(nodes.parent, columns, ends[number][leaves[:, number]], stops, passed)
     arrays = (np.ones(len(passed), np.int64), passed, starts.astype(index_type))
     return sparse.csr_matrix(arrays, (len(leaves), first_columns[-1])), first_columns
 
@@ -43,6 +41,6 @@ def partial_dependence(nodes: NodeTable, grid: ValueArray, features: Int64Array)
         nodes.feature_flags & ~(MAX_FEATURES << 1) | matches.argmax(axis=1) << 1
     )
     bitsets, in_grid = np.array(nodes.category_bitsets), matches.any(axis=1)
-    return tree_passes.partial_dependence(
+    return paths.partial_dependence(
         splits, bitsets, in_grid, nodes.weight, nodes.value, grid.astype(float, order="C")
     )

@@ -7,7 +7,7 @@ import numpy as np
 from gputrees.data.schema import Schema
 from gputrees.kernels.host.validate import first_invalid_tree
 from gputrees.kernels.layout.bins import MAX_BIN
-from gputrees.kernels.layout.trees import LEAF_VALUE, MAX_FEATURES, SPLIT
+from gputrees.kernels.layout.trees import FIRST_SPLIT, LEAF_VALUE, MAX_FEATURES, SPLIT
 from gputrees.model.forest import Forest
 from gputrees.model.leaf_samples import LeafSamples
 
@@ -50,7 +50,7 @@ def check_trees(forest: Forest, schema: Schema) -> None:
     expect((forest.tree_info["weight_scale"] > 0).all(), "the weights")
 
     n_categories = schema.n_categories(forest.n_features)
-    scratch = np.zeros((2, np.diff(offsets[:, 0]).max()), np.int64)
+    scratch = np.zeros((2, np.diff(offsets[:, FIRST_SPLIT]).max()), np.int64)
     tree = first_invalid_tree(forest.trees, n_categories, forest.n_columns, scratch)
     expect(tree < 0, f"the nodes of tree {tree}")
 

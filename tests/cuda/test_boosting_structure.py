@@ -157,7 +157,7 @@ def test_a_batch_shrinks_until_the_allocator_grants_it(builders, monkeypatch):
 
 
 def test_groups_narrow_to_fit_a_small_cards_shared_memory(builders, monkeypatch):
-    monkeypatch.setattr(rows, "device_limits", lambda: DeviceLimits(2, 1024, 64 << 10, 64 << 10))
+    monkeypatch.setattr(rows, "device_limits", lambda: DeviceLimits(2, 64 << 10, 64 << 10))
     X, y = noisy_table(5000, 45, 2, missing=0.02)
     for columns, n_values in ((slice(1, 4), 1000), (slice(4, 12), 120), (slice(12, 45), 3)):
         X[:, columns] = np.floor(X[:, columns] * n_values / 6)

@@ -16,8 +16,8 @@ from gputrees.kernels.cuda.boosting.state import (
     TREE_STATE,
     Nodes,
     RowState,
-    Search,
     Splits,
+    SplitSearch,
 )
 from gputrees.kernels.layout.bins import BinEdges, CategoricalInfo
 from gputrees.kernels.layout.boosting import (
@@ -87,7 +87,7 @@ def example_arguments():
         "histograms": Histograms(pool, groups, rankings),
         "nodes": Nodes(array(BOOSTING_NODE, 2), array(SPLIT_ORDER, 2), array("i8", 3)),
         "splits": Splits(array("i8", 2), array("i8", 3)),
-        "search": Search(array("i4", 2), array("i8", 2), array("?", 2), array("?", 3)),
+        "search": SplitSearch(array("i4", 2), array("i8", 2), array("?", 2), array("?", 3)),
         "sources": array("i4", 2),
         "predictions": Predictions(ints, array(SPLIT, 2), array("i8", 2), array("f8", 2)),
         "finished": FinishedTrees(

@@ -5,7 +5,7 @@ import pytest
 pytest.importorskip("numba_cuda")
 
 from gputrees.kernels.cuda.forest.queues import BLOCK, N_QUEUES, WARP, Queues
-from gputrees.kernels.cuda.forest.splitter.blocks import Workspace
+from gputrees.kernels.cuda.forest.splitter.blocks import GlobalScratch
 from gputrees.kernels.cuda.forest.splitter.histogram_layout import Memory
 from gputrees.kernels.cuda.forest.splitter.variants import Variant
 from gputrees.kernels.layout.bins import BinEdges, BinnedMatrix, CategoricalInfo
@@ -32,8 +32,8 @@ def example_arguments():
     binned = BinnedMatrix(array("u2", 2), array("u2", 2), ())
     orders = FeatureOrders(array("u4"), 0)
     splits, leaf_values = array(SPLIT), array(LEAF_VALUE)
-    counters, extremes, ranges = array("i8", 2), array("f8", 3), array("i4", 2)
-    queues = Queues(array(NODE), counters, extremes, array("i4", 2), ranges, 0, 0)
+    counters, target_range, ranges = array("i8", 2), array("f8", 3), array("i4", 2)
+    queues = Queues(array(NODE), counters, target_range, array("i4", 2), ranges, 0, 0)
     optional_parts = (categories, array("f8", 2), array("i8"))
     return {
         "context": ForestContext(
@@ -52,7 +52,9 @@ def example_arguments():
         "variant": Variant(is_classifier=False),  # the general one
         ("search_nodes", "variant"): Variant(is_classifier=True),
         "in_shared": True,
-        "workspace": Workspace(Memory(array("i4", 2), array("i8", 2)), array("i8", 3), 0, False),
+        "workspace": GlobalScratch(
+            Memory(array("i4", 2), array("i8", 2)), array("i8", 3), 0, False
+        ),
         "schedule": (0,) * (BLOCK + 1),
         ("record_nodes", "schedule"): (0,) * N_QUEUES,
         ("search_small_nodes", "schedule"): (0,) * WARP,

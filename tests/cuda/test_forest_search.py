@@ -37,7 +37,7 @@ def launches(monkeypatch):
     [
         (32, {"search_small_nodes"}),
         *((n_rows, {"search_nodes"}) for n_rows in (33, 128, 129, 1024, 1025, 4096)),
-        (4097, {"fill_chunks", "search_nodes"}),
+        (4097, {"build_chunk_histograms", "search_nodes"}),
     ],
 )
 def test_a_root_at_each_limit_of_size(launches, n_rows, kernels, n_classes):
@@ -45,7 +45,7 @@ def test_a_root_at_each_limit_of_size(launches, n_rows, kernels, n_classes):
     X, y = noisy_table(n_rows, 3, n_classes, missing=0.1)
     assert_devices_agree(stump, X, y)
     assert kernels <= set(launches)
-    assert ("fill_chunks" in launches) == ("fill_chunks" in kernels)
+    assert ("build_chunk_histograms" in launches) == ("build_chunk_histograms" in kernels)
     assert_devices_agree(stump.set_params(min_impurity_decrease=1e6), X, y)  # the root is a leaf
 
 
@@ -60,7 +60,7 @@ def test_a_large_node_takes_many_blocks_under_any_rule(launches, parameters, n_o
     assert_devices_agree(
         regressor("DecisionTree", max_depth=2, max_bins=255, **parameters), X, targets
     )
-    assert launches["fill_chunks"][0][0] >= 4  # a block or more for each chunk
+    assert launches["build_chunk_histograms"][0][0] >= 4  # a block or more for each chunk
 
 
 @pytest.mark.parametrize(("workspace_bytes", "takes_chunks"), [(16_000, True), (1000, False)])
@@ -71,17 +71,23 @@ def test_little_workspace_changes_nothing(launches, monkeypatch, workspace_bytes
     forest = regressor("RandomForest", n_estimators=3, max_depth=2, categorical_features=[0])
     assert_devices_agree(forest.set_params(bootstrap=False, max_bins=255), X, y)
     assert len(launches["count_categories"]) >= 6  # nodes came one at a time
-    assert len(launches["fill_chunks"]) >= 6 if takes_chunks else "fill_chunks" not in launches
+    assert (
+        len(launches["build_chunk_histograms"]) >= 6
+        if takes_chunks
+        else "build_chunk_histograms" not in launches
+    )
 
 
 @pytest.mark.parametrize(("shared_bytes", "fits"), [(64 << 10, True), (4 << 10, False)])
 def test_a_card_with_little_shared_memory(launches, monkeypatch, shared_bytes, fits):
     from gputrees.kernels.cuda.compiler import DeviceLimits
 
-    limits = DeviceLimits(40, 1024, shared_bytes, shared_bytes)
+    limits = DeviceLimits(40, shared_bytes, shared_bytes)
     monkeypatch.setattr(f"{DISPATCH}.device_limits", lambda: limits)
     forest = classifier("RandomForest", n_estimators=1, max_depth=8, max_features=None)
     assert_devices_agree(forest.set_params(max_bins=255), *noisy_table(8000, 9, 5, missing=0.05))
-    shared = [size for name in ("fill_chunks", "search_nodes") for _, size in launches[name]]
+    shared = [
+        size for name in ("build_chunk_histograms", "search_nodes") for _, size in launches[name]
+    ]
     assert max(shared) <= shared_bytes
     assert all(shared) if fits else not any(shared)

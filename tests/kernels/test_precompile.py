@@ -63,7 +63,13 @@ def test_the_jobs_reach_every_kernel_but_those_of_clusters_and_some_small_ones(d
         job()
     kernels = [each._optimized for each in gc.get_objects() if type(each) is tiers.Tiers]
     unused = {kernel.py_func.__module__ for kernel in kernels if not kernel.signatures}
-    left_out = ("boosting.shard", "host.level_wise", "host.impurity", "host.tree_passes")
+    left_out = (
+        "boosting.shard",
+        "host.level_wise",
+        "host.impurity",
+        "host.tree_passes",
+        "host.paths",
+    )
     missed = {
         name for name in unused if name.startswith("gputrees") and not name.endswith(left_out)
     }

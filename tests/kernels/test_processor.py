@@ -11,8 +11,8 @@ LEVEL_1 = [("Data", 1, "48K"), ("Instruction", 1, "64K")]
 @pytest.mark.parametrize(
     ("caches", "expected"),
     [
-        ([*LEVEL_1, ("Unified", 2, "1280K"), ("Unified", 3, "24M")], (48, 1280, 24 << 10)),
-        ([*LEVEL_1, ("Unified", 2, "2048K"), ("Unified", 3, "0K")], (48, 2048, 2048)),
+        ([*LEVEL_1, ("Unified", 2, "1280K"), ("Unified", 3, "24M")], (1280, 24 << 10)),
+        ([*LEVEL_1, ("Unified", 2, "2048K"), ("Unified", 3, "0K")], (2048, 2048)),
         ([*LEVEL_1, ("Unified", 2, "")], [size >> 10 for size in CacheSizes()]),
         ([], [size >> 10 for size in CacheSizes()]),
     ],

@@ -21,7 +21,6 @@ _UNITS = {"K": 1 << 10, "M": 1 << 20}
 class CacheSizes(NamedTuple):
     """The bytes of data that a core can keep at each level. The defaults are a modest laptop's."""
 
-    level_1: int = 32 << 10
     level_2: int = 512 << 10
     last_level: int = 8 << 20  # usually shared with other cores
 
@@ -31,7 +30,7 @@ def cache_sizes() -> CacheSizes:
     """Those of the first core, or the defaults where the system does not tell."""
     with contextlib.suppress(OSError, ValueError, LookupError):
         sizes = _macos_caches() if sys.platform == "darwin" else _linux_caches(_LINUX_CACHES)
-        return CacheSizes(sizes[1], sizes[2], sizes[max(sizes)])
+        return CacheSizes(sizes[2], sizes[max(sizes)])
     return CacheSizes()
 
 

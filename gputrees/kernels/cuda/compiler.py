@@ -49,7 +49,6 @@ class DeviceLimits(NamedTuple):
     """What one GPU offers its kernels."""
 
     multiprocessors: int
-    threads_per_multiprocessor: int
     shared_bytes_per_multiprocessor: int
     shared_bytes_per_block: int  # for a kernel that opts in
 
@@ -69,7 +68,6 @@ def _limits_of(device_id: int) -> DeviceLimits:
     attributes = cp.cuda.Device(device_id).attributes
     return DeviceLimits(
         attributes["MultiProcessorCount"],
-        attributes["MaxThreadsPerMultiProcessor"],
         attributes["MaxSharedMemoryPerMultiprocessor"],
         attributes["MaxSharedMemoryPerBlockOptin"],
     )

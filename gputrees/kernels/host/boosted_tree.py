@@ -10,7 +10,15 @@ from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray
 from gputrees.kernels.layout.boosting import CATEGORICAL_GAP, BoostingContext
 from gputrees.kernels.layout.level_wise import FinishedTrees
-from gputrees.kernels.layout.trees import LEAF_VALUE, SPLIT, Tree, Trees
+from gputrees.kernels.layout.trees import (
+    FIRST_BITSET_WORD,
+    FIRST_LEAF_VALUE,
+    FIRST_SPLIT,
+    LEAF_VALUE,
+    SPLIT,
+    Tree,
+    Trees,
+)
 from gputrees.kernels.rules.boosting.gain import QuantizedParams, gain_divisor, value_unit
 from gputrees.kernels.rules.boosting.nodes import (
     bin_split_of_node,
@@ -36,7 +44,7 @@ def compact_trees(boost: BoostingContext, finished: FinishedTrees, first_column:
     scratch = np.empty((2, most_nodes), np.int64)
     _compact_trees(boost, finished, first_column, scratch, np.empty(most_nodes), out)
     splits, leaf_values, words, offsets = out
-    words = words[: offsets[-1, 2]].copy()
+    words = words[: offsets[-1, FIRST_BITSET_WORD]].copy()
     return [
         Tree(splits[first:stop], leaf_values[first:stop], words[first_word:stop_word])
         for (first, _, first_word), (stop, _, stop_word) in itertools.pairwise(offsets.tolist())
@@ -74,14 +82,16 @@ def _compact_trees(
         n_kept = _left_to_right(nodes, children, order)
         for position in range(n_kept):
             children[order[position]] = (position + 1) // 2 if position & 1 else ~(position // 2)
-        first, first_word = offsets[tree, 0], offsets[tree, 2]
+        first, first_word = offsets[tree, FIRST_SPLIT], offsets[tree, FIRST_BITSET_WORD]
         room = Tree(out.splits[first:], out.leaf_values[first:], out.category_bitsets[first_word:])
         column = (first_column + tree) % boost.newton.n_trees
         n_words = _write_tree(
             boost, quantized, nodes, bitsets, order[:n_kept], children, column, room
         )
-        offsets[tree + 1, 0] = offsets[tree + 1, 1] = first + n_kept // 2 + 1
-        offsets[tree + 1, 2] = first_word + n_words
+        offsets[tree + 1, FIRST_SPLIT] = offsets[tree + 1, FIRST_LEAF_VALUE] = (
+            first + n_kept // 2 + 1
+        )
+        offsets[tree + 1, FIRST_BITSET_WORD] = first_word + n_words
 
 
 @inline_function

@@ -5,7 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from gputrees.kernels.layout.arrays import Int64Array
-from gputrees.kernels.layout.trees import IS_CATEGORICAL, NO_BITSETS, Trees
+from gputrees.kernels.layout.trees import (
+    FIRST_BITSET_WORD,
+    FIRST_SPLIT,
+    IS_CATEGORICAL,
+    NO_BITSETS,
+    Trees,
+)
 from gputrees.kernels.rules.categorical import bitset_words
 from gputrees.kernels.rules.routing import feature_in
 
@@ -23,8 +29,8 @@ def with_bitsets(
     starts = np.concatenate([[0], np.cumsum(sizes)])
     shifts = np.repeat(splits["threshold"][categorical].astype(np.int64) - starts[:-1], sizes)
     bitsets = take_words(np.arange(starts[-1]) + shifts) if len(categorical) else NO_BITSETS
-    first_of_tree = np.searchsorted(categorical, offsets[:, 0])
-    offsets[:, 2] = starts[first_of_tree]
-    tree_starts = np.repeat(offsets[:-1, 2], np.diff(first_of_tree))
+    first_of_tree = np.searchsorted(categorical, offsets[:, FIRST_SPLIT])
+    offsets[:, FIRST_BITSET_WORD] = starts[first_of_tree]
+    tree_starts = np.repeat(offsets[:-1, FIRST_BITSET_WORD], np.diff(first_of_tree))
     splits["threshold"][categorical] = starts[:-1] - tree_starts
     return trees._replace(category_bitsets=bitsets)

@@ -86,14 +86,17 @@ def pool_quantiles(
     return quantiles
 
 
-@allocating_kernel
-def sort_leaves(
-    leaf_rows: LeafRows, row_ranks: Int32Array
-) -> tuple[Int64Array, Int32Array, Float64Array]:
-    """The count of each node's entries, and their fields in `SortedLeaves`.
+class LeafEntries(NamedTuple):
+    """Some nodes' part of `SortedLeaves`, in a form that can be concatenated."""
 
-    `row_ranks[training row]` is the rank of its target.
-    """
+    counts: Int64Array  # [node]: of its entries
+    ranks: Int32Array
+    cumulative_weights: Float64Array
+
+
+@allocating_kernel
+def sort_leaves(leaf_rows: LeafRows, row_ranks: Int32Array) -> LeafEntries:
+    """Order each leaf's targets. `row_ranks[training row]` is the rank of that row's."""
     starts, rows, weights = leaf_rows
     counts, n_entries = np.zeros(starts.size - 1, np.int64), 0
     ranks = np.empty(starts[-1] - starts[0], np.int32)
@@ -106,7 +109,7 @@ def sort_leaves(
                 n_entries += 1
             weight += weights[row]
             ranks[n_entries - 1], cumulative_weights[n_entries - 1] = row_ranks[row], weight
-    return counts, ranks[:n_entries].copy(), cumulative_weights[:n_entries].copy()
+    return LeafEntries(counts, ranks[:n_entries].copy(), cumulative_weights[:n_entries].copy())
 
 
 @cpu_kernel
@@ -122,11 +125,12 @@ def search_quantiles(
 
     `left_out` holds, for each query, the rank and the weight of the row that gets no vote.
     """
+    left_out_ranks, left_out_weights = left_out
     for query in range(len(leaves)):
-        left_out_rank, left_out_votes = left_out[0][query], 0.0
+        left_out_rank, left_out_votes = left_out_ranks[query], 0.0
         for leaf in leaves[query]:
             if sorted_leaves.starts[leaf] < sorted_leaves.starts[leaf + 1]:
-                left_out_votes += left_out[1][query] / _leaf_weight(sorted_leaves, leaf)
+                left_out_votes += left_out_weights[query] / _leaf_weight(sorted_leaves, leaf)
         all_votes = _votes_up_to(sorted_leaves, leaves[query], n_ranks) - left_out_votes
         for index in range(fractions.size):
             needed, low, high = max(fractions[index] * all_votes, _LEAST_VOTE), 0, n_ranks - 1

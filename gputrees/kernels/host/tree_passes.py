@@ -5,13 +5,15 @@ child, or 0 at a leaf. Arrays are indexed by node unless a docstring says otherw
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
+from numba import int64
 
-from gputrees.kernels.jit.decorators import allocating_kernel, cpu_kernel
+from gputrees.kernels.jit.decorators import allocating_kernel
 from gputrees.kernels.layout.arrays import (
-    Array,
+    HIGH,
+    LOW,
     BoolArray,
     Float64Array,
     Int64Array,
@@ -19,7 +21,6 @@ from gputrees.kernels.layout.arrays import (
 )
 from gputrees.kernels.layout.forest import POISSON
 from gputrees.kernels.rules.monotonic import child_bounds
-from gputrees.kernels.rules.routing import goes_left
 
 
 @allocating_kernel
@@ -59,22 +60,6 @@ def find_ancestry(right: Int64Array, auxiliary: BoolArray) -> tuple[Int64Array, 
     return parent, depth
 
 
-@cpu_kernel
-def list_paths(
-    parent: Int64Array, numbers: Int64Array, ends: Int64Array, stops: Int64Array, out: Array
-) -> None:
-    """Write the `numbers` of the nodes from the root to `ends[row]` before `out[stops[row]]`.
-
-    Each stop moves back to the start of its path.
-    """
-    for row in range(ends.size):
-        node, stop = ends[row], stops[row]
-        while node >= 0:
-            stop -= 1
-            out[uint64(stop)], node = numbers[uint64(node)], parent[uint64(node)]
-        stops[row] = stop
-
-
 @allocating_kernel
 def merge_upwards(
     criterion: int,
@@ -105,26 +90,29 @@ def merge_upwards(
 def clip_to_bounds(right: Int64Array, directions: Int64Array, value: Float64Array) -> None:
     """Clip each `value` to the bounds that the monotonic splits above it set."""
     bounds = np.empty((right.size, 2))
-    bounds[0, 0], bounds[0, 1] = -math.inf, math.inf  # a whole row takes seconds to compile
+    bounds[0, LOW], bounds[0, HIGH] = -math.inf, math.inf  # a whole row takes seconds to compile
     for node in range(right.size):
-        lower, upper = bounds[node, 0], bounds[node, 1]
+        lower, upper = bounds[node, LOW], bounds[node, HIGH]
         value[node] = min(max(value[node], lower), upper)
         if right[node]:
             values = (value[node + 1], value[right[node]])
             of_left, of_right = child_bounds((lower, upper), directions[node], values)
-            bounds[node + 1, 0], bounds[node + 1, 1] = of_left
-            bounds[right[node], 0], bounds[right[node], 1] = of_right
+            bounds[node + 1, LOW], bounds[node + 1, HIGH] = of_left
+            bounds[right[node], LOW], bounds[right[node], HIGH] = of_right
+
+
+class ScalarNodes(NamedTuple):
+    """The nodes of trees that each have one output column of another tree, tree after tree."""
+
+    originals: Int64Array  # the node of that tree which each stands for
+    columns: Int64Array
+    is_leaf: BoolArray
+    values: Float64Array  # NaN at a split
 
 
 @allocating_kernel
-def split_by_output(
-    right: Int64Array, value: Float64Array
-) -> tuple[Int64Array, Int64Array, BoolArray, Float64Array]:
-    """A tree for each column of `value` that is not all 0, with a leaf wherever it is constant.
-
-    Returns, for each of their nodes in turn: the original, the column, whether it is a leaf, and
-    its value if so.
-    """
+def split_by_output(right: Int64Array, value: Float64Array) -> ScalarNodes:
+    """A tree for each column of `value` that is not all 0, with a leaf wherever it is constant."""
     kept = [(0, 0, 0.0)]  # which tells Numba the type
     kept.clear()
     constant = np.empty(right.size)  # the value of all a node's leaves, or NaN if they differ
@@ -146,7 +134,7 @@ def split_by_output(
     values = np.empty(len(kept))
     for position, entry in enumerate(kept):
         nodes[position], columns[position], values[position] = entry
-    return nodes, columns, ~np.isnan(values), values
+    return ScalarNodes(nodes, columns, ~np.isnan(values), values)
 
 
 @allocating_kernel
@@ -173,34 +161,3 @@ def sum_subtrees(right: Int64Array, amounts: Float64Array) -> Float64Array:
         if right[node]:
             totals[node] += totals[node + 1] + totals[right[node]]
     return totals
-
-
-@allocating_kernel
-def partial_dependence(
-    splits: RecordArray,
-    category_bitsets: Int64Array,
-    in_grid: BoolArray,
-    weight: Float64Array,
-    value: Float64Array,
-    grid: Float64Array,
-) -> Float64Array:
-    """[row of `grid`, output column]: the mean of `value`, going both ways at other features.
-
-    `splits` has a SPLIT for each node, and `in_grid` says whether it tests a feature of `grid`.
-    """
-    means = np.zeros((len(grid), value.shape[1]))
-    for row in range(len(grid)):
-        stack = [(0, 1.0)]
-        while stack:
-            node, fraction = stack.pop()
-            right = int64(splits[node].right)
-            if not right:
-                for column in range(value.shape[1]):
-                    means[row, column] += fraction * value[node, column]
-            elif in_grid[node]:
-                left = goes_left(splits[node], category_bitsets, grid[row])
-                stack.append((node + 1 if left else right, fraction))
-            else:
-                for child in (node + 1, right):
-                    stack.append((child, fraction * weight[child] / weight[node]))
-    return means

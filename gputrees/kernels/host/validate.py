@@ -6,7 +6,13 @@ from numba import int64
 
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
 from gputrees.kernels.layout.arrays import Int64Array, RecordArray
-from gputrees.kernels.layout.trees import IS_CATEGORICAL, Trees
+from gputrees.kernels.layout.trees import (
+    FIRST_BITSET_WORD,
+    FIRST_LEAF_VALUE,
+    FIRST_SPLIT,
+    IS_CATEGORICAL,
+    Trees,
+)
 from gputrees.kernels.rules.categorical import bitset_words
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.routing import feature_in
@@ -22,10 +28,16 @@ def first_invalid_tree(
     """
     offsets = trees.offsets
     for tree in range(len(offsets) - 1):
-        splits = trees.splits[offsets[tree, 0] : offsets[tree + 1, 0]]
-        leaf_values = trees.leaf_values[offsets[tree, 1] : offsets[tree + 1, 1]]
+        splits = trees.splits[offsets[tree, FIRST_SPLIT] : offsets[tree + 1, FIRST_SPLIT]]
+        leaf_values = trees.leaf_values[
+            offsets[tree, FIRST_LEAF_VALUE] : offsets[tree + 1, FIRST_LEAF_VALUE]
+        ]
         if not (
-            _are_valid_conditions(splits, n_categories, offsets[tree + 1, 2] - offsets[tree, 2])
+            _are_valid_conditions(
+                splits,
+                n_categories,
+                offsets[tree + 1, FIRST_BITSET_WORD] - offsets[tree, FIRST_BITSET_WORD],
+            )
             and _are_valid_links(splits, scratch[0], scratch[1])
             and _are_valid_leaf_values(leaf_values, n_columns)
             and _are_valid_leaves(splits, leaf_values, n_columns, scratch[0])

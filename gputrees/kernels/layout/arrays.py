@@ -29,6 +29,9 @@ Record = Any  # one element of a `RecordArray`
 # `X | MaybeNone`, as in typeshed: None only where the code that reads it is not compiled.
 MaybeNone = Any
 
+START, STOP = range(2)  # along an axis that holds a range of indices
+LOW, HIGH = range(2)  # along one that holds the bounds of some values
+
 
 def ceil_div(total: int, size: int) -> int:
     """How many blocks of `size` it takes to hold `total`."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from gputrees.kernels.layout.arrays import (
     Float32Array,
+    Float64Array,
     Int32Array,
     Int64Array,
     RecordArray,
@@ -17,6 +18,7 @@ from gputrees.kernels.layout.arrays import (
 IS_CATEGORICAL = 1 << 30  # `threshold` is where a bitset starts; several splits may share one
 MULTIWAY = 1 << 29  # one of the binary splits that together give each category its own branch
 MAX_FEATURES = (1 << 28) - 1
+NO_FEATURE = -1
 
 # A child is the index of a split or, when negative, ~index of a leaf's first value.
 SPLIT = np.dtype(
@@ -121,3 +123,16 @@ def join_in_own_columns(trees: list[Tree]) -> Trees:
     columns = np.arange(len(trees)).repeat(np.diff(joined.offsets[:, FIRST_LEAF_VALUE]))
     joined.leaf_values["output_flags"] = columns << 1
     return joined
+
+
+class ScalarTrees(NamedTuple):
+    """Trees that each add to one output column, with their nodes depth first, tree after tree."""
+
+    right: Int64Array  # a split's left child follows it; 0 at a leaf
+    feature_flags: Int32Array
+    threshold: Float64Array  # of a categorical split, where it starts in `category_bitsets`
+    weight: Float64Array
+    value: Float64Array  # NaN at a split
+    category_bitsets: Int64Array
+    roots: Int64Array  # [tree]
+    columns: Int64Array  # [tree]

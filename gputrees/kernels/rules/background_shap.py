@@ -7,7 +7,7 @@ value * a! (b - 1)! / (a + b)!.
 
 A row takes the steps of a `ShapPlan` with a group of 64 background rows, a bit for each, and skips
 the subtrees that no mixture reaches. It keeps running totals of gains and losses. The edge at which
-a row first fails on a feature is credited with what they grow by below that edge.
+a row first fails on a feature gets what they grow by below that edge.
 """
 
 from typing import Any, NamedTuple
@@ -58,7 +58,7 @@ class Walk(NamedTuple):
 
     cases: Int64Array  # [depth]
     reaching: Int64Array  # [depth]: the background rows with which it can get there
-    totals_before: Float64Array  # [depth]: what the edge's credit starts from
+    totals_before: Float64Array  # [depth]: what the edge's part starts from
     n_failed: Int64Array  # [background row]: `a`
     gains: Float64Array  # [background row]
 

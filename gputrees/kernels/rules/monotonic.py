@@ -5,7 +5,7 @@ that other splits take beyond them are clipped once the tree is grown.
 """
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.kernels.layout.arrays import HIGH, LOW, Float64Array
 from gputrees.kernels.layout.bins import MISSING_BIN
 from gputrees.kernels.layout.forest import Node, NodeStats
 from gputrees.kernels.rules.criteria import TARGET_BITS, fixed_point_scale, side_means
@@ -41,9 +41,9 @@ def direction_at(direction: int, bin_threshold: ScalarOrVector) -> ScalarOrVecto
 def keeps_order(
     bounds: Float64Array, direction: ScalarOrVector, values: tuple[ScalarOrVector, ScalarOrVector]
 ) -> ScalarOrVector:
-    """Whether the left and right values obey `direction`, within `bounds[lower or upper]`."""
+    """Whether the left and right values obey `direction`, within `bounds[LOW or HIGH]`."""
     left, right = values
-    inside = (min(left, right) >= bounds[0]) & (max(left, right) <= bounds[1])
+    inside = (min(left, right) >= bounds[LOW]) & (max(left, right) <= bounds[HIGH])
     return inside & ((left - right) * direction <= 0.0)
 
 
@@ -64,7 +64,7 @@ def record_bounds(
     bounds: Float64Array, node: Node, n_left: int, direction: int, values: SideValues
 ) -> None:
     """Write the children's bounds to `Arena.bounds`."""
-    node_bounds = (bounds[node.start, 0], bounds[node.start, 1])
+    node_bounds = (bounds[node.start, LOW], bounds[node.start, HIGH])
     left, right = child_bounds(node_bounds, direction, values)
-    bounds[node.start, 0], bounds[node.start, 1] = left
-    bounds[node.start + n_left, 0], bounds[node.start + n_left, 1] = right
+    bounds[node.start, LOW], bounds[node.start, HIGH] = left
+    bounds[node.start + n_left, LOW], bounds[node.start + n_left, HIGH] = right

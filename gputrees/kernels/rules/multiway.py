@@ -10,14 +10,13 @@ from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Int64Array
 from gputrees.kernels.layout.bins import MISSING_BIN
 from gputrees.kernels.layout.forest import ENTROPY, Arena, ForestContext, Node, TreeParams
-from gputrees.kernels.layout.trees import MULTIWAY
+from gputrees.kernels.layout.trees import MULTIWAY, NO_FEATURE
 from gputrees.kernels.rules.criteria import class_term, entropy_of, information_score
 from gputrees.kernels.rules.primitives import multiply_unfused, to_float, to_float32
 from gputrees.kernels.rules.random import feature_at
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.kernels.rules.split_key import NO_SPLIT, candidate_id, score_in, split_key
 
-NO_FEATURE = -1
 BEST_KEY, SPLIT_INFORMATION = range(2)  # the columns of `feature_gains`
 _NEARLY_ONE = 1 - 2.0**-20  # gains that differ only by rounding all count as average
 

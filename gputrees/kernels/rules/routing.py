@@ -9,8 +9,16 @@ import math
 from numba import int64, uint64
 
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array, Record, RecordArray
-from gputrees.kernels.layout.trees import IS_CATEGORICAL, MAX_FEATURES, Trees
+from gputrees.kernels.layout.arrays import Float64Array, Int64Array, Record, RecordArray, ValueArray
+from gputrees.kernels.layout.trees import (
+    FIRST_BITSET_WORD,
+    FIRST_LEAF_VALUE,
+    FIRST_SPLIT,
+    IS_CATEGORICAL,
+    MAX_FEATURES,
+    Tree,
+    Trees,
+)
 from gputrees.kernels.rules.primitives import ScalarOrVector, multiply_unfused, select
 
 LOW_HALF = 0xFFFFFFFF  # of an int64 that holds two numbers
@@ -23,34 +31,38 @@ def feature_in(feature_flags: ScalarOrVector) -> ScalarOrVector:
 
 
 @inline_function
-def parts_of(trees: Trees, tree: int) -> tuple[RecordArray, RecordArray, Int64Array]:
-    """One tree's splits, leaf values and category bitsets. The first two run on past its end."""
-    offsets = trees.offsets
-    category_bitsets = trees.category_bitsets[offsets[tree, 2] : offsets[tree + 1, 2]]
-    return trees.splits[offsets[tree, 0] :], trees.leaf_values[offsets[tree, 1] :], category_bitsets
+def parts_of(trees: Trees, tree: int) -> Tree:
+    """A view of one tree. Its splits and leaf values run on past its end."""
+    first, after = trees.offsets[tree], trees.offsets[tree + 1]
+    return Tree(
+        trees.splits[first[FIRST_SPLIT] :],
+        trees.leaf_values[first[FIRST_LEAF_VALUE] :],
+        trees.category_bitsets[first[FIRST_BITSET_WORD] : after[FIRST_BITSET_WORD]],
+    )
 
 
 @inline_function
-def _category_bit(category_bitsets: Int64Array, first_word: int, category: int) -> int:
+def category_bit(category_bitsets: Int64Array, first_word: int, category: int) -> int:
+    """1 if a category is in the bitset that starts at `first_word`, and otherwise 0."""
     return (category_bitsets[uint64(first_word + (category >> 6))] >> (category & 63)) & 1
 
 
 @inline_function
 def value_goes_left(split: tuple[float, int], category_bitsets: Int64Array, value: float) -> int:
-    """1 or 0, for a split's threshold and feature flags, and a raw value."""
+    """1 if a raw value goes left at a split's threshold and feature flags, and otherwise 0."""
     threshold, feature_flags = split
     missing, left = math.isnan(value), int64(value <= threshold)
     if category_bitsets.size:
         is_category = ((feature_flags & IS_CATEGORICAL) != 0) & (not missing)
         first_word = int64(select(is_category, threshold, 0.0))
         category = int64(select(is_category, value, 0.0))
-        left = select(is_category, _category_bit(category_bitsets, first_word, category), left)
+        left = select(is_category, category_bit(category_bitsets, first_word, category), left)
     return select(missing, int64(feature_flags & 1), left)
 
 
 @inline_function
-def goes_left(split: Record, category_bitsets: Int64Array, row: Array) -> int:
-    """1 or 0, for a row of raw values."""
+def goes_left(split: Record, category_bitsets: Int64Array, row: ValueArray) -> int:
+    """1 if a row of raw values goes left, and otherwise 0."""
     value = row[uint64(feature_in(split.feature_flags))]
     return value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
 
@@ -62,7 +74,7 @@ def child_on(split: Record, left: int) -> int:
 
 
 @inline_function
-def next_child(split: Record, category_bitsets: Int64Array, row: Array) -> int:
+def next_child(split: Record, category_bitsets: Int64Array, row: ValueArray) -> int:
     """The child to which a split sends a row."""
     return child_on(split, goes_left(split, category_bitsets, row))
 

@@ -9,8 +9,8 @@ where `f = o * t + z * (1 - t)`. The product is a polynomial, so a few Gauss-Leg
 the integral exactly, and every factor is positive, so depth costs no accuracy. Going down and up a
 tree once shares the products between its leaves.
 
-A feature's *share* is `(o - z) / f`, so its integrand is its share times the product over all the
-features. That of the interaction of two features is both their shares times the same product.
+A feature's *ratio* is `(o - z) / f`, so its integrand is its ratio times the product over all the
+features. That of the interaction of two features is both their ratios times the same product.
 
 Every device adds in one order. A *traversal* takes up to `TRAVERSAL_POINTS` points through one
 tree. A *run* of traversals is summed from zero, so that a GPU can take runs side by side, and the
@@ -47,6 +47,7 @@ STEP = np.dtype(
 
 # The columns of `ShapPlan.tree_ranges`.
 FIRST_STEP, STOP_STEP, FIRST_POINT, N_POINTS, OUTPUT_COLUMN = range(5)
+ABSCISSA, POINT_WEIGHT = range(2)  # the columns of `ShapPlan.points`; the first is `t`
 
 TRAVERSAL_POINTS = 8  # as many as a CUDA thread can keep in registers
 _RUN_STEPS = 4096
@@ -54,7 +55,7 @@ _RUN_STEPS_PER_VALUE = 16  # so that clearing and adding a run's values costs li
 
 # What a row has done at the splits on one feature, down to and including an edge.
 PASSES, FAILS_HERE, FAILED_EARLIER = range(3)
-Cases = tuple[float, float, float]  # a number for each of those
+ByCase = tuple[float, float, float]  # indexed by those
 _HIDDEN = -1  # in a path of features, one that is split again further down
 
 
@@ -64,7 +65,7 @@ class ShapPlan(NamedTuple):
     steps: RecordArray
     category_bitsets: Int64Array
     tree_ranges: Int64Array  # [tree or traversal, one of the five columns above]
-    points: Float64Array  # [point]: `t` and its weight
+    points: Float64Array  # [point, ABSCISSA or POINT_WEIGHT]
 
 
 def divide_into_runs(plan: ShapPlan, n_values: int) -> tuple[ShapPlan, Int64Array]:
@@ -100,17 +101,17 @@ def case_of(step: Record, category_bitsets: Int64Array, value: float, earlier: i
 
 
 @inline_function
-def edge_shares(step: Record, t: float) -> Cases:
-    """The share of an edge's feature, below the edge."""
+def edge_ratios(step: Record, t: float) -> ByCase:
+    """The ratio of an edge's feature, below the edge."""
     new = multiply_unfused(step.before, step.fraction)
     return (1 - new) / (t + multiply_unfused(new, 1 - t)), -1 / (1 - t), -1 / (1 - t)
 
 
 @inline_function
-def edge_coefficients(step: Record, t: float, weight: float) -> tuple[Cases, Cases]:
-    """An edge's *factors*, which multiply the feature's `f`, and its *credits*.
+def edge_coefficients(step: Record, t: float, weight: float) -> tuple[ByCase, ByCase]:
+    """An edge's *factors*, which multiply the feature's `f`, and its *increments*.
 
-    A credit is what the edge adds to the feature's share, times the point's weight.
+    An increment is what the edge adds to the feature's ratio, times the point's weight.
     """
     old, new = step.before, multiply_unfused(step.before, step.fraction)
     over_old, fails = 1 / (t + multiply_unfused(old, 1 - t)), multiply_unfused(new, 1 - t)
@@ -119,8 +120,8 @@ def edge_coefficients(step: Record, t: float, weight: float) -> tuple[Cases, Cas
         multiply_unfused(fails, over_old),
         step.fraction,
     )
-    counted, shares = multiply_unfused(1 - old, over_old), edge_shares(step, t)
-    passing, failing = shares[PASSES] - counted, shares[FAILS_HERE] - counted
+    counted, ratios = multiply_unfused(1 - old, over_old), edge_ratios(step, t)
+    passing, failing = ratios[PASSES] - counted, ratios[FAILS_HERE] - counted
     return factors, (multiply_unfused(passing, weight), multiply_unfused(failing, weight), 0.0)
 
 

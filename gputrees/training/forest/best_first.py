@@ -11,6 +11,7 @@ import numpy as np
 from gputrees.kernels.host.best_first import best_first_splits
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray
 from gputrees.kernels.layout.forest import NODE, ForestContext, rows_per_tree
+from gputrees.kernels.layout.trees import FIRST_SPLIT
 
 
 class LeafBudget:
@@ -39,7 +40,7 @@ def best_first_leaves(
     splits: RecordArray, offsets: Int64Array, context: ForestContext
 ) -> RecordArray:
     """The leaves of the best-first trees within overgrown ones, as nodes with nothing to try."""
-    headers, rows_before = offsets[:, 0], splits["rows_before"]
+    headers, rows_before = offsets[:, FIRST_SPLIT], splits["rows_before"]
     is_kept = best_first_splits(splits, headers[:-1].copy(), context.params.max_leaves)
     kept = np.flatnonzero(is_kept)  # each is followed by one leaf
     tree = np.searchsorted(headers, kept, side="right") - 1

@@ -20,10 +20,12 @@ from gputrees.kernels.cpu.boosting.packing import (
     hessian_shift,
 )
 from gputrees.kernels.cpu.boosting.partition import partition
-from gputrees.kernels.cpu.boosting.workspace import START, STOP, new_pairs
+from gputrees.kernels.cpu.boosting.workspace import new_pairs
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
 from gputrees.kernels.layout.arrays import (
+    START,
+    STOP,
     Float64Array,
     Histogram,
     Int64Array,

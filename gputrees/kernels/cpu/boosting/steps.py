@@ -21,13 +21,11 @@ from gputrees.kernels.cpu.boosting.workspace import (
     NO_NODE,
     PARTITION,
     SCORE_ROWS,
-    START,
     START_ROOT,
-    STOP,
     RoundContext,
 )
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Histogram
+from gputrees.kernels.layout.arrays import START, STOP, Histogram
 from gputrees.kernels.rules.boosting.gain import Pair, QuantizedParams, quantize_params, value_unit
 from gputrees.kernels.rules.boosting.nodes import write_raw_split
 from gputrees.kernels.rules.split_key import feature_rank_in

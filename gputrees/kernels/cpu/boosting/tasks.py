@@ -21,10 +21,10 @@ from gputrees.kernels.cpu.boosting.barrier import (
 )
 from gputrees.kernels.cpu.boosting.leaf_wise import grow_leaf_wise
 from gputrees.kernels.cpu.boosting.steps import gradient_bounds_of, run_part, run_step
-from gputrees.kernels.cpu.boosting.workspace import SCORE_ROWS, START, STOP, RoundContext
+from gputrees.kernels.cpu.boosting.workspace import SCORE_ROWS, RoundContext
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import Int64Array
+from gputrees.kernels.layout.arrays import START, STOP, Int64Array
 from gputrees.kernels.layout.boosting import BOOSTING_NODE, GRADIENT, HESSIAN, GrowingTree
 from gputrees.kernels.layout.level_wise import FinishedTrees
 

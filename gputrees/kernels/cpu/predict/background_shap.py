@@ -35,9 +35,12 @@ def add_background_shapley(
             n_failed=aligned(GROUP_ROWS, np.int64),
             gains=aligned(GROUP_ROWS, float),
         )
-        own_scales, run_values = scales[rows] if len(scales) > 1 else scales, np.zeros_like(totals)
+        block_scales, run_values = (
+            scales[rows] if len(scales) > 1 else scales,
+            np.zeros_like(totals),
+        )
         for runs in runs_until_stopped(plan, run_starts, _STEPS_AT_ONCE, workers):
-            _add_runs(plan, runs, group, block, own_scales, walk, run_values, totals)
+            _add_runs(plan, runs, group, block, block_scales, walk, run_values, totals)
         out[:, :, rows] = totals.transpose(1, 2, 0)
 
     workers.over_slices(explain, len(values), 16 * len(plan.steps) * len(values), _MOST_ROWS)
@@ -60,6 +63,8 @@ def _add_runs(
             ranges = plan.tree_ranges[number]
             column = ranges[OUTPUT_COLUMN]
             for row in range(len(values)):
-                own = scales[min(row, len(scales) - 1), column]
-                explain_tree(plan, ranges, group, values[row], own, walk, run_values[row, column])
+                row_scales = scales[min(row, len(scales) - 1), column]
+                explain_tree(
+                    plan, ranges, group, values[row], row_scales, walk, run_values[row, column]
+                )
         move_into(totals, run_values)

@@ -14,6 +14,7 @@ from gputrees.kernels.layout.arrays import Float64Array, Int32Array, Int64Array,
 from gputrees.kernels.rules.primitives import multiply_unfused, select
 from gputrees.kernels.rules.routing import feature_in, value_goes_left
 from gputrees.kernels.rules.tree_shap import (
+    ABSCISSA,
     DOWN,
     FAILED_EARLIER,
     FAILS_HERE,
@@ -22,13 +23,14 @@ from gputrees.kernels.rules.tree_shap import (
     N_POINTS,
     OUTPUT_COLUMN,
     PASSES,
+    POINT_WEIGHT,
     STOP_STEP,
     UP,
-    Cases,
+    ByCase,
     ShapPlan,
     divide_into_runs,
     edge_coefficients,
-    edge_shares,
+    edge_ratios,
     enter_path,
     leaf_term,
     leave_path,
@@ -54,7 +56,7 @@ class PairScratch(NamedTuple):
     """What interactions need besides."""
 
     path: Int32Array  # [depth]
-    shares: Float64Array  # [depth, point, PASSES or FAILS_HERE]
+    ratios: Float64Array  # [depth, point, PASSES or FAILS_HERE]
     terms: Float64Array  # [row]: what an edge adds to its own feature at one point
 
 
@@ -76,8 +78,8 @@ def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array, workers: 
         )
         pairs = None
         if has_pairs:
-            shares = aligned((n_depths, n_points, 2), float)
-            pairs = PairScratch(aligned(n_depths, np.int32), shares, aligned(n_rows, float))
+            ratios = aligned((n_depths, n_points, 2), float)
+            pairs = PairScratch(aligned(n_depths, np.int32), ratios, aligned(n_rows, float))
         scratch.passes[0], scratch.products[0], scratch.sums[0] = 1.0, 1.0, 0.0
         totals[:] = out[:, :, rows]
         steps_at_once = _STEPS_AT_ONCE // (n_depths if has_pairs else 1)
@@ -85,7 +87,9 @@ def add_shapley(plan: ShapPlan, values: ValueArray, out: Float64Array, workers: 
             _add_runs(plan, runs, columns, scratch, pairs, totals)
         out[:, :, rows] = totals
 
-    row_bytes = 16 * (n_depths * n_points + has_pairs * out.shape[0] * out.shape[1])
+    row_bytes = 16 * n_depths * n_points
+    if has_pairs:
+        row_bytes += 16 * out.shape[0] * out.shape[1]
     longest = min(max(_SCRATCH_BYTES // row_bytes, 1), _MOST_ROWS)
     workers.over_slices(explain, len(values), len(plan.steps) * len(values), longest, 1)
 
@@ -156,9 +160,9 @@ def _move_with_pairs(
     n_features: int,
     out: Float64Array,
 ) -> None:
-    """An edge adds to each pair with a feature above it its own term times that one's share."""
+    """An edge adds to each pair with a feature above it its own term times that one's ratio."""
     feature, terms = feature_in(step.feature_flags), pairs.terms
-    rows, own = range(uint64(terms.size)), out[feature]
+    rows, of_feature = range(uint64(terms.size)), out[feature]
     if step.moves & DOWN:
         enter_path(step, pairs.path)
     for point in range(len(points)):
@@ -166,19 +170,22 @@ def _move_with_pairs(
             terms[row] = 0.0
         _move(step, points, point, scratch, terms)
         if step.moves == DOWN:
-            shares, kept = edge_shares(step, points[point, 0]), pairs.shares[step.depth, point]
-            kept[PASSES], kept[FAILS_HERE] = shares[PASSES], shares[FAILS_HERE]
+            ratios, kept = (
+                edge_ratios(step, points[point, ABSCISSA]),
+                pairs.ratios[step.depth, point],
+            )
+            kept[PASSES], kept[FAILS_HERE] = ratios[PASSES], ratios[FAILS_HERE]
             continue
         for row in rows:
-            own[row] += terms[row]
+            of_feature[row] += terms[row]
         for depth in range(1, step.depth):
             if pairs.path[depth] >= 0:
                 pair = out[pair_position(feature, pairs.path[depth], n_features)]
-                passes, kept = scratch.passes[depth], pairs.shares[depth, point]
+                passes, kept = scratch.passes[depth], pairs.ratios[depth, point]
                 passing, failing = kept[PASSES], kept[FAILS_HERE]
                 for row in rows:
-                    share = select(passes[row] != 0, passing, failing)
-                    pair[row] += multiply_unfused(terms[row], share)
+                    ratio = select(passes[row] != 0, passing, failing)
+                    pair[row] += multiply_unfused(terms[row], ratio)
     if step.moves & UP:
         leave_path(step, pairs.path)
 
@@ -195,7 +202,7 @@ def _route(
 
 
 @inline_function
-def _pick(cases: Cases, passes: float, passed: float) -> float:
+def _pick(cases: ByCase, passes: float, passed: float) -> float:
     failing = select(passed != 0, cases[FAILS_HERE], cases[FAILED_EARLIER])
     return select(passes != 0, cases[PASSES], failing)
 
@@ -204,7 +211,9 @@ def _pick(cases: Cases, passes: float, passed: float) -> float:
 def _move(
     step: Record, points: Float64Array, point: int, scratch: ShapScratch, out: Float64Array
 ) -> None:
-    factors, credits = edge_coefficients(step, points[point, 0], points[point, 1])
+    factors, increments = edge_coefficients(
+        step, points[point, ABSCISSA], points[point, POINT_WEIGHT]
+    )
     rows, depth, value = range(uint64(out.size)), step.depth, step.value
     passes, passed = scratch.passes[depth], scratch.passes[step.earlier]
     product_above, product = scratch.products[depth - 1, point], scratch.products[depth, point]
@@ -215,13 +224,13 @@ def _move(
             product[row], sum_below[row] = multiply_unfused(product_above[row], factor), 0.0
     elif step.moves == UP:
         for row in rows:
-            below, credit = sum_below[row], _pick(credits, passes[row], passed[row])
+            below, increment = sum_below[row], _pick(increments, passes[row], passed[row])
             sum_above[row] += below
-            out[row] += multiply_unfused(below, credit)
+            out[row] += multiply_unfused(below, increment)
     else:
         for row in rows:
             factor = _pick(factors, passes[row], passed[row])
-            credit = _pick(credits, passes[row], passed[row])
+            increment = _pick(increments, passes[row], passed[row])
             below = leaf_term(product_above[row], factor, value)
             sum_above[row] += below
-            out[row] += multiply_unfused(below, credit)
+            out[row] += multiply_unfused(below, increment)

@@ -21,8 +21,7 @@ from gputrees.kernels.layout.arrays import (
     UInt32Array,
     ceil_div,
 )
-
-NO_FEATURE = -1
+from gputrees.kernels.layout.trees import NO_FEATURE
 
 # The part of a histogram that a block builds at once: a group, or a window of its bins.
 WINDOW = np.dtype(

@@ -12,8 +12,8 @@ from gputrees.kernels.cuda.boosting.state import (
     STARTING,
     Nodes,
     RowState,
-    Search,
     Splits,
+    SplitSearch,
     count_new_nodes,
     is_in_phase,
     items_of_warp,
@@ -63,7 +63,7 @@ def create_roots(
     rows: RowState,
     nodes: Nodes,
     splits: Splits,
-    search: Search,
+    search: SplitSearch,
 ) -> None:
     """A block makes the root of a tree from `rows.root_sums[tree]`, and samples its features."""
     tree, n_columns = tree_of_block(), boost.newton.n_trees
@@ -89,7 +89,7 @@ def create_roots(
 
 @Kernel
 def sample_node_features(
-    boost: BoostingContext, states: RecordArray, nodes: Nodes, search: Search
+    boost: BoostingContext, states: RecordArray, nodes: Nodes, search: SplitSearch
 ) -> None:
     """A warp sets `search.sampled[tree, position]`: the first features that the node may use."""
     tree, params = tree_of_block(), boost.forest.params
@@ -142,7 +142,7 @@ def split_nodes(
     rows: RowState,
     nodes: Nodes,
     splits: Splits,
-    search: Search,
+    search: SplitSearch,
     n_histograms: int,
 ) -> None:
     """A block splits a tree's splittable nodes, as far as their children have room.

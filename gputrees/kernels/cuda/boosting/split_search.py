@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
-from gputrees.kernels.cuda.boosting.feature_groups import NO_FEATURE, FeatureGroups
+from gputrees.kernels.cuda.boosting.feature_groups import FeatureGroups
 from gputrees.kernels.cuda.boosting.state import (
     NOT_NEEDED,
     Nodes,
     RowState,
-    Search,
     Splits,
+    SplitSearch,
     count_new_nodes,
     items_of_block,
     tree_of_block,
@@ -43,6 +43,7 @@ from gputrees.kernels.layout.boosting import (
     FeatureHistogram,
     GradientSums,
 )
+from gputrees.kernels.layout.trees import NO_FEATURE
 from gputrees.kernels.rules.boosting.best_first import record_path_gain
 from gputrees.kernels.rules.boosting.categories import (
     may_rank_categories,
@@ -133,14 +134,14 @@ def _bins_to_scan(
 
 
 @device_function
-def _is_searched(boost: BoostingContext, search: Search, node: Record, position: int) -> bool:
+def _is_searched(boost: BoostingContext, search: SplitSearch, node: Record, position: int) -> bool:
     """A node that is too small to split may have a histogram for its sibling's sake."""
     has_histogram = search.sources[tree_of_block(), position] != NOT_NEEDED
     return has_histogram and node_may_split(boost.forest.params, node)
 
 
 @device_function
-def _is_sampled(search: Search, position: int, feature: int) -> bool:
+def _is_sampled(search: SplitSearch, position: int, feature: int) -> bool:
     return search.sampled.size == 0 or search.sampled[tree_of_block(), position, feature]
 
 
@@ -149,7 +150,7 @@ def rank_categories(
     boost: BoostingContext,
     states: RecordArray,
     nodes: Nodes,
-    search: Search,
+    search: SplitSearch,
     histograms: Histograms,
 ) -> None:
     """A block writes the `Rankings` of a new node and a categorical feature."""
@@ -214,7 +215,11 @@ def _sum_of_earlier_runs(amount: int, log_width: int, warp_sums: Int64Array) -> 
 
 @kernel(threads=_SCANNING_THREADS, resident_blocks=1)
 def scan_histograms(
-    boost: BoostingContext, rows: RowState, nodes: Nodes, search: Search, histograms: Histograms
+    boost: BoostingContext,
+    rows: RowState,
+    nodes: Nodes,
+    search: SplitSearch,
+    histograms: Histograms,
 ) -> None:
     """Raise `search.keys[tree, position]` to the key of the node's best split.
 
@@ -260,7 +265,7 @@ def record_splits(
     states: RecordArray,
     nodes: Nodes,
     splits: Splits,
-    search: Search,
+    search: SplitSearch,
     histograms: Histograms,
 ) -> None:
     """A block writes the split that `search.keys[tree, position]` names to the node's record."""

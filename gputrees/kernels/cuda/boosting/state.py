@@ -101,7 +101,7 @@ class Nodes(NamedTuple):
     interaction_groups: Int64Array  # [tree, node, word]
 
 
-class Search(NamedTuple):
+class SplitSearch(NamedTuple):
     """The search for the best splits of the new nodes."""
 
     sources: Int32Array  # [tree, position]: FROM_ROWS, NOT_NEEDED, or the parent's histogram

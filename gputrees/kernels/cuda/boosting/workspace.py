@@ -18,8 +18,8 @@ from gputrees.kernels.cuda.boosting.state import (
     TREE_STATE,
     Nodes,
     RowState,
-    Search,
     Splits,
+    SplitSearch,
 )
 from gputrees.kernels.cuda.compiler import Records
 from gputrees.kernels.cuda.memory import empty_records, free_bytes, upload_records
@@ -95,10 +95,10 @@ def new_loss_sums(n_rounds: int, scores: LossInputs) -> Float64Array:
     return cp.empty((n_rounds, ceil_div(scores.n_rows, LOSS_BLOCK), LOSS_LANES))
 
 
-def _new_search(boost: BoostingContext, shape: BatchShape) -> Search:
+def _new_search(boost: BoostingContext, shape: BatchShape) -> SplitSearch:
     n_features = boost.forest.params.n_features
     n_sampled = shape.n_histograms if samples_features(boost) else 0
-    return Search(
+    return SplitSearch(
         sources=cp.empty((shape.n_trees, MAX_NEW_NODES), np.int32),
         keys=cp.empty((shape.n_trees, MAX_NEW_NODES), np.int64),
         in_tree=cp.empty((shape.n_trees, n_features), np.bool_),
@@ -175,25 +175,25 @@ def copy_growing_trees(source: TreeArrays, target: TreeArrays) -> None:
         new[:, : old.shape[1]] = old
 
 
-class Workspace(NamedTuple):
+class BatchWorkspace(NamedTuple):
     """All the memory of a batch."""
 
     shape: BatchShape
     rows: RowState
-    search: Search
+    search: SplitSearch
     histograms: Histograms
     trees: TreeArrays
 
 
 def new_workspace(
     boost: BoostingContext, n_rows: int, groups: FeatureGroups, n_stored: int
-) -> Workspace:
+) -> BatchWorkspace:
     """In about half the free memory. That is an estimate, so a batch that is refused shrinks."""
     n_cells, n_bytes = int(groups.first_cells[-1]), free_bytes() // 2
     while True:
         shape = plan_batch(boost, n_rows, n_cells, n_bytes)
         try:
-            return Workspace(
+            return BatchWorkspace(
                 shape,
                 new_row_state(shape.n_trees, n_rows),
                 _new_search(boost, shape),

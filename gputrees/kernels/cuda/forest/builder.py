@@ -13,15 +13,18 @@ import numpy as np
 
 from gputrees.kernels.cuda.compiler import as_argument
 from gputrees.kernels.cuda.forest import bootstrap, compaction
-from gputrees.kernels.cuda.forest.level import Level, bytes_per_entry
+from gputrees.kernels.cuda.forest.level import LevelQueues, bytes_per_entry
 from gputrees.kernels.cuda.forest.node_stats import summarize_nodes
-from gputrees.kernels.cuda.forest.partition import partition_rows, record_nodes
-from gputrees.kernels.cuda.forest.queues import N_QUEUES, TILE_ROWS
+from gputrees.kernels.cuda.forest.partition import partition_rows
+from gputrees.kernels.cuda.forest.queues import N_QUEUES, SEGMENT_ROWS
+from gputrees.kernels.cuda.forest.record import record_nodes
 from gputrees.kernels.cuda.forest.splitter.dispatch import Splitter, n_rank_rows
 from gputrees.kernels.cuda.memory import empty_records, upload_records
 from gputrees.kernels.cuda.warp import LANES
 from gputrees.kernels.host.category_bitsets import with_bitsets
 from gputrees.kernels.layout.arrays import (
+    HIGH,
+    LOW,
     Float64Array,
     Int64Array,
     RecordArray,
@@ -79,7 +82,7 @@ def _new_arena(context: ForestContext, n_trees: int) -> Arena:
     n_positions = n_trees * tree_rows
     bounds = cp.empty((0 if context.monotonic_cst is None else n_positions, 2))
     if len(bounds):
-        bounds[::tree_rows, 0], bounds[::tree_rows, 1] = -np.inf, np.inf
+        bounds[::tree_rows, LOW], bounds[::tree_rows, HIGH] = -np.inf, np.inf
     return Arena(
         samples=cp.empty((2, n_positions), np.int64),
         targets=cp.empty((2, n_positions)),
@@ -110,9 +113,12 @@ class CudaForestBuilder:
         self._batch = (as_argument(_with_every_part(context)), as_argument(self._arena))
         self._splitter = Splitter(context, *self._batch)
         self._class_weights = as_argument(
-            cp.zeros((n_positions // TILE_ROWS + 1, context.params.n_classes), np.int32)
+            cp.zeros((n_positions // SEGMENT_ROWS + 1, context.params.n_classes), np.int32)
         )
-        self._level, self._next_level = Level(context, n_positions), Level(context, n_positions)
+        self._level, self._next_level = (
+            LevelQueues(context, n_positions),
+            LevelQueues(context, n_positions),
+        )
         self._create_roots(context.sampling, trees, weights)
 
     def _create_roots(
@@ -152,15 +158,17 @@ class CudaForestBuilder:
 
     def find_splits(self) -> None:
         """Find the best split of each of the level's nodes. Those stay in the queues."""
-        tiles = self._level.schedule_tiles()
-        summarize_nodes.launch_threads(tiles[-1] * LANES, *self._batch, self._level.queues, tiles)
+        segments = self._level.schedule_segments()
+        summarize_nodes.launch_threads(
+            segments[-1] * LANES, *self._batch, self._level.queues, segments
+        )
         self._splitter.find_splits(self._level)
 
     def partition(self, choices: None) -> None:
         """Split each node, queue it again for more features, or make it a leaf."""
         arguments = (*self._batch, self._level.queues, self._splitter.ranks, self._class_weights)
-        tiles, nodes = self._level.schedule_tiles(), self._level.schedule_nodes()
-        partition_rows.launch_threads(tiles[-1] * LANES, *arguments, tiles)
+        segments, nodes = self._level.schedule_segments(), self._level.schedule_nodes()
+        partition_rows.launch_threads(segments[-1] * LANES, *arguments, segments)
         record_nodes.launch_threads(nodes[-1], *arguments, self._next_level.queues, nodes)
 
     def compact(self) -> Trees:

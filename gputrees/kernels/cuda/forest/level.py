@@ -14,19 +14,17 @@ from gputrees.kernels.cuda.forest.queues import (
     N_COUNTERS,
     N_LISTS,
     N_QUEUES,
-    START,
-    STOP,
-    TILE_ROWS,
-    TILES,
+    SEGMENT_ROWS,
+    SEGMENTS,
     WARP,
     WARP_ROWS,
     Queues,
     Schedule,
-    tile_width_bits,
+    segment_width_bits,
 )
 from gputrees.kernels.cuda.memory import empty_records
 from gputrees.kernels.cuda.warp import LANES
-from gputrees.kernels.layout.arrays import RecordArray, ceil_div
+from gputrees.kernels.layout.arrays import START, STOP, RecordArray, ceil_div
 from gputrees.kernels.layout.forest import NODE, ForestContext
 
 
@@ -48,7 +46,7 @@ def bytes_per_entry(context: ForestContext) -> int:
     return NODE.itemsize + 8 * _n_counters(context) + 16 * context.params.n_outputs
 
 
-class Level:
+class LevelQueues:
     """The queues of one level at a time, in a batch of trees with `n_positions` in its arena."""
 
     def __init__(self, context: ForestContext, n_positions: int) -> None:
@@ -60,17 +58,19 @@ class Level:
             for queue, rows in enumerate(least_rows)
         ]
         self._n_counters, self._n_outputs = _n_counters(context), context.params.n_outputs
-        self._most_tiles = n_positions // TILE_ROWS + self._most_nodes[BLOCK]
-        self._parts = cp.empty((self._most_tiles + 2 * n_positions // CHUNK_ROWS + 1, 2), np.int32)
+        self._most_segments = n_positions // SEGMENT_ROWS + self._most_nodes[BLOCK]
+        self._row_ranges = cp.empty(
+            (self._most_segments + 2 * n_positions // CHUNK_ROWS + 1, 2), np.int32
+        )
         self._ranges = cp.zeros((2, N_LISTS), np.int32)
-        self._starts = self.counts = [0] * N_LISTS  # of each queue, and of the tiles and chunks
+        self._starts = self.counts = [0] * N_LISTS  # of each queue, and of the segments and chunks
         self._allocate(0)
 
     def _allocate(self, n_entries: int) -> None:
         self._nodes = empty_records(n_entries, NODE)
         counters = cp.empty((n_entries, self._n_counters), np.int64)
-        extremes = cp.empty((n_entries, self._n_outputs, 2))
-        arrays = (self._nodes, counters, extremes, self._parts, self._ranges)
+        target_range = cp.empty((n_entries, self._n_outputs, 2))
+        arrays = (self._nodes, counters, target_range, self._row_ranges, self._ranges)
         self.queues = as_argument(Queues(*arrays, self._small_rows, self._n_positions))
 
     def clear(self, most_nodes: Iterable[int]) -> None:
@@ -79,7 +79,7 @@ class Level:
         *starts, n_entries = accumulate(sizes, initial=0)
         if n_entries > len(self.queues.nodes):
             self._allocate(n_entries * 3 // 2)
-        self._starts = [*starts, 0, self._most_tiles]
+        self._starts = [*starts, 0, self._most_segments]
         self._ranges.set(np.array([self._starts, self._starts], np.int32))
 
     def read_counts(self) -> None:
@@ -110,10 +110,10 @@ class Level:
         """Warps that give each small node a lane for each row."""
         return tuple(accumulate(self._count_warps(queue, queue + 1) for queue in range(WARP)))
 
-    def schedule_tiles(self) -> Schedule:
-        """Warps for all the tiles."""
-        packed = (self._count_warps(queue, tile_width_bits(queue)) for queue in range(BLOCK))
-        return tuple(accumulate([*packed, self.counts[TILES]]))
+    def schedule_segments(self) -> Schedule:
+        """Warps for all the segments."""
+        packed = (self._count_warps(queue, segment_width_bits(queue)) for queue in range(BLOCK))
+        return tuple(accumulate([*packed, self.counts[SEGMENTS]]))
 
     def _count_warps(self, queue: int, width_bits: int) -> int:
         return ceil_div(self.counts[queue] << width_bits, LANES)

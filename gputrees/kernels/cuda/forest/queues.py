@@ -2,7 +2,7 @@
 
 Small nodes share warps: queue `q` holds those of up to `2 << q` rows. A node in `WARP` is searched
 by a warp, one in `BLOCK` by a block, and one in `LARGE` by a block for each *chunk* of its rows.
-The last two kinds are also listed in *tiles*, each of which a warp summarizes and partitions.
+The last two kinds are also listed in *segments*, each of which a warp summarizes and partitions.
 """
 
 import math
@@ -21,14 +21,23 @@ from gputrees.kernels.cuda.warp import (
     thread_index,
 )
 from gputrees.kernels.jit.decorators import inline_function
-from gputrees.kernels.layout.arrays import Float64Array, Int32Array, Int64Array, RecordArray
+from gputrees.kernels.layout.arrays import (
+    HIGH,
+    LOW,
+    START,
+    STOP,
+    Float64Array,
+    Int32Array,
+    Int64Array,
+    RecordArray,
+)
 from gputrees.kernels.layout.forest import Node
 from gputrees.kernels.rules.forest_nodes import store_node
 
-WARP, BLOCK, LARGE, TILES, CHUNKS = range(5, 10)
+WARP, BLOCK, LARGE, SEGMENTS, CHUNKS = range(5, 10)
 N_QUEUES, N_LISTS = LARGE + 1, CHUNKS + 1
 WARP_ROWS = 128
-TILE_ROWS = LANES * 32  # a lane keeps a bit for each of its rows
+SEGMENT_ROWS = LANES * 32  # a lane keeps a bit for each of its rows
 CHUNK_ROWS = 4096
 
 # The columns of `Queues.counters`.
@@ -48,9 +57,7 @@ CHUNK_ROWS = 4096
 ) = range(11)
 N_COMMON_COUNTERS, N_COUNTERS = SQUARES + 1, HIGH_BIN + 1
 
-LOW, HIGH = range(2)  # of `Queues.extremes`
-START, STOP = range(2)  # of `Queues.ranges`
-_ENTRY, _FIRST_ROW = range(2)  # of `Queues.parts`
+_ENTRY, _FIRST_ROW = range(2)  # of `Queues.row_ranges`
 
 # Where a launch's threads or warps for each queue end. Each starts where the last ended.
 Schedule = tuple[int, ...]
@@ -61,14 +68,14 @@ class Queues(NamedTuple):
 
     nodes: RecordArray  # [entry]
     counters: Int64Array  # [entry, column]: zeros, which kernels raise by atomics
-    extremes: Float64Array  # [entry, output, LOW or HIGH]: of the targets
-    parts: Int32Array  # [tile or chunk]: its node's entry, and its first row in the node
-    ranges: Int32Array  # [START or STOP, list]: a queue's entries, or the parts in TILES or CHUNKS
+    target_range: Float64Array  # [entry, output, LOW or HIGH]: of the targets
+    row_ranges: Int32Array  # [segment or chunk]: its node's entry, and its first row in the node
+    ranges: Int32Array  # [START or STOP, list]: of a queue's entries, or of SEGMENTS or CHUNKS
     small_rows: int  # the most rows of a node below WARP
     n_positions: int  # in the arena
 
 
-class Part(NamedTuple):
+class RowRange(NamedTuple):
     """All or some of a node's rows, at `start:stop` in the arena's two buffers laid end to end."""
 
     entry: int
@@ -76,8 +83,8 @@ class Part(NamedTuple):
     stop: int
 
 
-class Tile(NamedTuple):
-    """A part for a group of `width` lanes. This lane takes every `width`th row from `first` on."""
+class Segment(NamedTuple):
+    """Rows for a group of `width` lanes. This lane takes every `width`th row from `first` on."""
 
     entry: int
     start: int
@@ -96,16 +103,16 @@ def enqueue(queues: Queues, node: Node) -> None:
     entry = _claim_entry(queues, queue)
     store_node(queues.nodes[entry], node)
     counters = queues.counters[entry]
-    for column in range(N_COMMON_COUNTERS):
+    for column in range(N_COMMON_COUNTERS):  # apart, as a constant length is unrolled
         counters[column] = 0
     for column in range(N_COMMON_COUNTERS, counters.size):
         counters[column] = 0
     if queue >= BLOCK:
-        for extremes in queues.extremes[entry]:
-            extremes[LOW], extremes[HIGH] = math.inf, -math.inf
-        _list_parts(queues, TILES, entry, node, TILE_ROWS)
+        for target_range in queues.target_range[entry]:
+            target_range[LOW], target_range[HIGH] = math.inf, -math.inf
+        _list_row_ranges(queues, SEGMENTS, entry, node, SEGMENT_ROWS)
     if queue == LARGE:
-        _list_parts(queues, CHUNKS, entry, node, CHUNK_ROWS)
+        _list_row_ranges(queues, CHUNKS, entry, node, CHUNK_ROWS)
 
 
 @device_function
@@ -119,12 +126,12 @@ def _claim_entry(queues: Queues, queue: int) -> int:
 
 
 @device_function
-def _list_parts(queues: Queues, kind: int, entry: int, node: Node, part_rows: int) -> None:
-    n_parts = (node.stop - node.start + part_rows - 1) // part_rows
-    first = cuda.atomic.add(queues.ranges[STOP], kind, n_parts)
-    for index in range(n_parts):
-        part = queues.parts[uint32(first + index)]
-        part[_ENTRY], part[_FIRST_ROW] = entry, index * part_rows
+def _list_row_ranges(queues: Queues, kind: int, entry: int, node: Node, range_rows: int) -> None:
+    n_ranges = (node.stop - node.start + range_rows - 1) // range_rows
+    first = cuda.atomic.add(queues.ranges[STOP], kind, n_ranges)
+    for index in range(n_ranges):
+        row_range = queues.row_ranges[uint32(first + index)]
+        row_range[_ENTRY], row_range[_FIRST_ROW] = entry, index * range_rows
 
 
 @device_function
@@ -134,20 +141,23 @@ def buffer_start(queues: Queues, depth: int) -> int:
 
 
 @device_function
-def whole_node(queues: Queues, entry: int) -> Part:
+def whole_node(queues: Queues, entry: int) -> RowRange:
     """All of a node's rows."""
     record = queues.nodes[entry]
     offset = buffer_start(queues, record.depth)
-    return Part(entry, int32(offset + record.start), int32(offset + record.stop))
+    return RowRange(entry, int32(offset + record.start), int32(offset + record.stop))
 
 
 @device_function
-def listed_part(queues: Queues, kind: int, index: int) -> Part:
-    """The tile or the chunk with this index."""
-    part = queues.parts[uint32(queues.ranges[START, kind] + index)]
-    entry, start, stop = whole_node(queues, uint32(part[_ENTRY]))
-    start, part_rows = int32(start + part[_FIRST_ROW]), TILE_ROWS if kind == TILES else CHUNK_ROWS
-    return Part(entry, start, int32(min(start + part_rows, stop)))
+def listed_rows(queues: Queues, kind: int, index: int) -> RowRange:
+    """The segment or the chunk with this index."""
+    row_range = queues.row_ranges[uint32(queues.ranges[START, kind] + index)]
+    entry, start, stop = whole_node(queues, uint32(row_range[_ENTRY]))
+    start, range_rows = (
+        int32(start + row_range[_FIRST_ROW]),
+        SEGMENT_ROWS if kind == SEGMENTS else CHUNK_ROWS,
+    )
+    return RowRange(entry, start, int32(min(start + range_rows, stop)))
 
 
 @device_function
@@ -160,7 +170,7 @@ def locate(schedule: Schedule, index: int) -> tuple[int, int]:
 
 
 @device_function
-def packed_node(queues: Queues, queue: int, warp: int, width_bits: int) -> Tile:
+def packed_node(queues: Queues, queue: int, warp: int, width_bits: int) -> Segment:
     """The node of this lane's group, where the queue's nodes take `1 << width_bits` lanes each.
 
     Groups past the queue's end get its last node with no rows, and can run the same code.
@@ -169,40 +179,40 @@ def packed_node(queues: Queues, queue: int, warp: int, width_bits: int) -> Tile:
     wanted = queues.ranges[START, queue] + ((int64(warp) * LANES + lane_id()) >> width_bits)
     entry, start, stop = whole_node(queues, uint32(min(wanted, last)))
     first = int32(start + (lane_id() & (width - 1)))
-    return Tile(entry, start, stop if wanted <= last else start, first, width)
+    return Segment(entry, start, stop if wanted <= last else start, first, width)
 
 
 @inline_function
-def tile_width_bits(queue: int) -> int:
-    """A node below BLOCK is one tile, of 1 to 8 lanes: more would do more reducing than reading."""
+def segment_width_bits(queue: int) -> int:
+    """A node below BLOCK is one segment, of 1 to 8 lanes: more would mostly be reducing."""
     return (queue + 1) >> 1
 
 
 @device_function
-def scheduled_tile(queues: Queues, schedule: Schedule) -> Tile:
-    """The tile of this lane's group. The schedule counts warps; those for BLOCK take TILES."""
+def scheduled_segment(queues: Queues, schedule: Schedule) -> Segment:
+    """The segment of this lane's group. The schedule counts warps; BLOCK's take SEGMENTS."""
     queue, warp = locate(schedule, thread_index() >> 5)
     if queue < BLOCK:
-        return packed_node(queues, queue, warp, tile_width_bits(queue))
-    entry, start, stop = listed_part(queues, TILES, warp)
-    return Tile(entry, start, stop, int32(start + lane_id()), int32(LANES))
+        return packed_node(queues, queue, warp, segment_width_bits(queue))
+    entry, start, stop = listed_rows(queues, SEGMENTS, warp)
+    return Segment(entry, start, stop, int32(start + lane_id()), int32(LANES))
 
 
 @device_function
-def is_first_lane(tile: Tile) -> bool:
-    """Whether this lane is the one that writes a tile's results."""
-    return tile.first == tile.start and tile.start < tile.stop
+def is_first_lane(segment: Segment) -> bool:
+    """Whether this lane is the one that writes a segment's results."""
+    return segment.first == segment.start and segment.start < segment.stop
 
 
 @device_function
-def has_several_tiles(node: Node) -> bool:
+def has_several_segments(node: Node) -> bool:
     """Whether more than one group of lanes adds up the node's rows."""
-    return node.stop - node.start > TILE_ROWS
+    return node.stop - node.start > SEGMENT_ROWS
 
 
 @device_function
-def add_to_counter(queues: Queues, tile: Tile, column: int, value: int) -> None:
-    """Add the values of a tile's lanes to one of its node's counters."""
-    total = group_sum(value, tile.width)
-    if is_first_lane(tile) and total:
-        cuda.atomic.add(queues.counters[tile.entry], column, total)
+def add_to_counter(queues: Queues, segment: Segment, column: int, value: int) -> None:
+    """Add the values of a segment's lanes to one of its node's counters."""
+    total = group_sum(value, segment.width)
+    if is_first_lane(segment) and total:
+        cuda.atomic.add(queues.counters[segment.entry], column, total)

@@ -1,6 +1,6 @@
 """Reading rows. Arrays are indexed flat and by 32 bits, which takes the fewest instructions.
 
-An `index` counts through both of the arena's buffers, as those of a `Part` and a `Tile` do.
+An `index` counts through both of the arena's buffers, as those of a `RowRange` and a `Segment` do.
 
 Numba widens all integer arithmetic to 64 bits. Here and in the kernels, a cast to `int32` lets the
 compiler narrow it again, and an unsigned index spares the test for a negative one.

@@ -39,8 +39,8 @@ def add_background_shapley(
         BackgroundGroup(upload_records(group.steps), group.members, cp.asarray(group.weights))
     )
     for rows in launcher.row_ranges():
-        own_scales = cp.asarray(scales[rows] if len(scales) > 1 else scales)
-        launcher.add(explain_against_background, values, rows, group, own_scales, stacks)
+        block_scales = cp.asarray(scales[rows] if len(scales) > 1 else scales)
+        launcher.add(explain_against_background, values, rows, group, block_scales, stacks)
 
 
 @kernel(BLOCK_ROWS, resident_blocks=4)
@@ -72,6 +72,6 @@ def explain_against_background(
     for number in range(run_starts[run], run_starts[run + 1]):
         ranges = plan.tree_ranges[number]
         column = ranges[OUTPUT_COLUMN]
-        own = scales[min(row, scales.shape[0] - 1), column]
+        row_scales = scales[min(row, scales.shape[0] - 1), column]
         out = run_values[run, column * columns.shape[0] :, row]
-        explain_tree(plan, ranges, group, columns[:, row], own, walk, out)
+        explain_tree(plan, ranges, group, columns[:, row], row_scales, walk, out)

@@ -16,7 +16,7 @@ from numba import float32, int32, int64, uint32, uint64
 from gputrees.kernels.cuda.compiler import Kernel, cuda, device_function
 from gputrees.kernels.cuda.memory import upload_records
 from gputrees.kernels.layout.arrays import Int64Array, RecordArray, ValueArray
-from gputrees.kernels.layout.trees import IS_CATEGORICAL, MULTIWAY, Trees
+from gputrees.kernels.layout.trees import FIRST_SPLIT, IS_CATEGORICAL, MULTIWAY, Trees
 from gputrees.kernels.rules.binning import count_at_most
 from gputrees.kernels.rules.routing import value_goes_left
 
@@ -58,7 +58,7 @@ def write_nodes(splits: RecordArray, packed: PackedTrees) -> None:
     node = int64(cuda.grid(1))
     if node >= packed.nodes.size:
         return
-    first_splits, parent = packed.offsets[:, 0], node >> 1
+    first_splits, parent = packed.offsets[:, FIRST_SPLIT], node >> 1
     header = first_splits[count_at_most(first_splits, 0, first_splits.size, parent) - 1]
     child = int64(splits[parent].left if node & 1 or parent == header else splits[parent].right)
     if child < 0:

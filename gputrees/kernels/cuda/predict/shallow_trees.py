@@ -13,7 +13,7 @@ from numba import float32, int64, uint32
 
 from gputrees.kernels.cuda.compiler import SHARED_BYTES, THREADS, cuda, kernel
 from gputrees.kernels.layout.arrays import Float32Array, Float64Array, Int64Array
-from gputrees.kernels.layout.trees import Trees, float32_at_most
+from gputrees.kernels.layout.trees import FIRST_SPLIT, Trees, float32_at_most
 from gputrees.kernels.rules.routing import feature_in, value_goes_left
 
 RUN_NODES = 512
@@ -40,14 +40,14 @@ def shared_bytes(n_features: int) -> int:
 
 def convert(trees: Trees, n_features: int, n_columns: int) -> SharedMemoryTrees | None:
     """On the host. None unless each tree is small, has no categories, and adds to one column."""
-    sizes = np.diff(trees.offsets[:, 0])
+    sizes = np.diff(trees.offsets[:, FIRST_SPLIT])
     fits = sizes.max() <= RUN_NODES and 16 * RUN_NODES + shared_bytes(n_features) <= SHARED_BYTES
     if not fits or len(trees.category_bitsets):
         return None
     leaves = trees.leaf_values[trees.leaf_values["output_flags"] >> 1 < n_columns]
     if len(leaves) != len(trees.splits):
         return None
-    columns = leaves["output_flags"][trees.offsets[:-1, 0]] >> 1
+    columns = leaves["output_flags"][trees.offsets[:-1, FIRST_SPLIT]] >> 1
     if (leaves["output_flags"] >> 1 != columns.repeat(sizes)).any():
         return None
 
@@ -57,7 +57,7 @@ def convert(trees: Trees, n_features: int, n_columns: int) -> SharedMemoryTrees 
     first_runs = np.searchsorted(columns[first_trees[:-1]], np.arange(n_columns + 1))
 
     in_tree = np.arange(first_nodes[-1]) - first_nodes[:-1].repeat(sizes)
-    sources = in_tree + trees.offsets[order, 0].repeat(sizes)
+    sources = in_tree + trees.offsets[order, FIRST_SPLIT].repeat(sizes)
     run_starts = first_nodes[first_trees[:-1]].repeat(np.diff(first_trees))
     tree_in_run = (first_nodes[:-1] - run_starts).repeat(sizes)
     splits = trees.splits[sources]

@@ -9,7 +9,7 @@ from gputrees.kernels.cuda.compiler import Kernel, Specialized, cuda, device_fun
 from gputrees.kernels.cuda.predict import packed_trees
 from gputrees.kernels.cuda.predict.packed_trees import PackedTrees
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array, UInt32Array, ValueArray
-from gputrees.kernels.layout.trees import Trees
+from gputrees.kernels.layout.trees import FIRST_BITSET_WORD, FIRST_LEAF_VALUE, FIRST_SPLIT, Trees
 from gputrees.kernels.rules.routing import (
     add_leaf,
     advance_leaf_counter,
@@ -32,8 +32,10 @@ def shared_bytes(values: ValueArray, totals: Float64Array) -> int:
 @device_function
 def _leaf_in_packed(trees: PackedTrees, tree: int, row: ValueArray) -> int:
     offsets = trees.offsets
-    nodes = trees.nodes[2 * offsets[tree, 0] :]
-    category_bitsets = trees.category_bitsets[offsets[tree, 2] : offsets[tree + 1, 2]]
+    nodes = trees.nodes[2 * offsets[tree, FIRST_SPLIT] :]
+    category_bitsets = trees.category_bitsets[
+        offsets[tree, FIRST_BITSET_WORD] : offsets[tree + 1, FIRST_BITSET_WORD]
+    ]
     if category_bitsets.size:
         return packed_trees.find_leaf(nodes, trees.index_shift, category_bitsets, row)
     # A second copy of the loop, from which the compiler drops the test for categories.
@@ -61,7 +63,7 @@ def _add_row(
     for tree in range(trees.offsets.shape[0] - 1):
         if skip.size and skip[tree, cuda.grid(1)]:
             continue
-        leaf = trees.offsets[tree, 1] + find_leaf(trees, tree, row)
+        leaf = trees.offsets[tree, FIRST_LEAF_VALUE] + find_leaf(trees, tree, row)
         add_leaf(trees.leaf_values, leaf, hard_vote, totals)
 
 

@@ -33,19 +33,21 @@ from gputrees.kernels.layout.arrays import (
 from gputrees.kernels.rules.primitives import multiply_unfused
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.kernels.rules.tree_shap import (
+    ABSCISSA,
     DOWN,
     FIRST_POINT,
     FIRST_STEP,
     N_POINTS,
     OUTPUT_COLUMN,
     PASSES,
+    POINT_WEIGHT,
     STOP_STEP,
     UP,
     ShapPlan,
     case_of,
     divide_into_runs,
     edge_coefficients,
-    edge_shares,
+    edge_ratios,
     enter_path,
     leaf_term,
     leave_path,
@@ -57,7 +59,7 @@ BLOCK_ROWS = 128
 _STAGED_STEPS = 32
 _MOST_BLOCKS = 4096  # in a launch: a few times what the largest card holds
 _MOST_SCRATCH_BYTES = 2 << 30
-_FACTOR, _CREDIT, _SHARE = range(3)
+_FACTOR, _INCREMENT, _RATIO = range(3)
 
 
 class ShapStacks(NamedTuple):
@@ -67,7 +69,7 @@ class ShapStacks(NamedTuple):
     saved: Float64Array  # [block, depth * point * (product or sum) * thread]
     # Only for interactions:
     paths: Int32Array  # [block, depth, thread]
-    shares: Float64Array  # [block, depth * point * thread]
+    ratios: Float64Array  # [block, depth * point * thread]
 
 
 class RunLauncher:
@@ -147,7 +149,7 @@ def explain_runs(n_points: int, has_pairs: bool) -> Kernel:
         row_values, n_features = columns[:, min(row, columns.shape[1] - 1)], columns.shape[0]
         per_column = pair_position(0, n_features, n_features) if has_pairs else n_features
         cases, saved = stacks.cases[block][thread:], stacks.saved[block][thread:]
-        path, shares = stacks.paths[block, :, thread], stacks.shares[block][thread:]
+        path, ratios = stacks.paths[block, :, thread], stacks.ratios[block][thread:]
         coefficients = cuda.shared.array((_STAGED_STEPS, 3, n_points, n_coefficients), np.float64)
         products = cuda.local.array(n_points, np.float64)
         sums = cuda.local.array(n_points, np.float64)
@@ -189,7 +191,7 @@ def explain_runs(n_points: int, has_pairs: bool) -> Kernel:
                             total += terms[point]
                         out[feature] = total
                     if has_pairs:
-                        _update_pairs(step, edge, terms, path, shares, n_features, out)
+                        _update_pairs(step, edge, terms, path, ratios, n_features, out)
 
     return explain
 
@@ -198,20 +200,22 @@ def explain_runs(n_points: int, has_pairs: bool) -> Kernel:
 def _stage_coefficients(
     steps: RecordArray, points: Float64Array, coefficients: Float64Array
 ) -> None:
-    """Write `coefficients[step, case, point, _FACTOR, _CREDIT or any _SHARE]` as a whole block."""
+    """A block writes `coefficients[step, case, point, _FACTOR, _INCREMENT or any _RATIO]`."""
     n_points = coefficients.shape[2]
     cuda.syncthreads()
     for task in range(cuda.threadIdx.x, steps.size * n_points, BLOCK_ROWS):
         index, point = divmod(uint32(task), uint32(n_points))
-        factors = credits = shares = (0.0, 0.0, 0.0)
+        factors = increments = ratios = (0.0, 0.0, 0.0)
         if point < points.shape[0]:
-            factors, credits = edge_coefficients(steps[index], points[point, 0], points[point, 1])
-            shares = edge_shares(steps[index], points[point, 0])
+            factors, increments = edge_coefficients(
+                steps[index], points[point, ABSCISSA], points[point, POINT_WEIGHT]
+            )
+            ratios = edge_ratios(steps[index], points[point, ABSCISSA])
         for case in range(3):
             coefficients[index, case, point, _FACTOR] = factors[case]
-            coefficients[index, case, point, _CREDIT] = credits[case]
-            if coefficients.shape[3] > _SHARE:
-                coefficients[index, case, point, _SHARE] = shares[case]
+            coefficients[index, case, point, _INCREMENT] = increments[case]
+            if coefficients.shape[3] > _RATIO:
+                coefficients[index, case, point, _RATIO] = ratios[case]
     cuda.syncthreads()
 
 
@@ -235,7 +239,7 @@ def _go_up(
     terms: Float64Array,
 ) -> None:
     for point in range(products.size):
-        terms[point] = multiply_unfused(sums[point], edge[point, _CREDIT])
+        terms[point] = multiply_unfused(sums[point], edge[point, _INCREMENT])
         products[point] = saved[uint64(first + 2 * point * BLOCK_ROWS)]
         sums[point] += saved[uint64(first + (2 * point + 1) * BLOCK_ROWS)]
 
@@ -251,7 +255,7 @@ def _visit_leaf(
     for point in range(products.size):
         below = leaf_term(products[point], edge[point, _FACTOR], value)
         sums[point] += below
-        terms[point] = multiply_unfused(below, edge[point, _CREDIT])
+        terms[point] = multiply_unfused(below, edge[point, _INCREMENT])
 
 
 @device_function
@@ -260,25 +264,25 @@ def _update_pairs(
     edge: Float64Array,
     terms: Float64Array,
     path: Int32Array,
-    shares: Float64Array,
+    ratios: Float64Array,
     n_features: int,
     out: Float64Array,
 ) -> None:
-    """An edge adds to each pair with a feature above it its own terms times that one's shares."""
+    """An edge adds to each pair with a feature above it its own terms times that one's ratios."""
     n_points = terms.size
     if step.moves != UP:
         enter_path(step, path)
     if step.moves == DOWN:
         for point in range(n_points):
-            shares[uint64((step.depth * n_points + point) * BLOCK_ROWS)] = edge[point, _SHARE]
+            ratios[uint64((step.depth * n_points + point) * BLOCK_ROWS)] = edge[point, _RATIO]
         return
     for depth in range(1, step.depth):
         if path[depth] >= 0:
             position = pair_position(feature_in(step.feature_flags), path[depth], n_features)
             total = out[position]
             for point in range(n_points):
-                share = shares[uint64((depth * n_points + point) * BLOCK_ROWS)]
-                total += multiply_unfused(terms[point], share)
+                ratio = ratios[uint64((depth * n_points + point) * BLOCK_ROWS)]
+                total += multiply_unfused(terms[point], ratio)
             out[position] = total
     leave_path(step, path)
 

@@ -30,6 +30,7 @@ from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from gputrees.kernels.rules.boosting.gain import QuantizedParams, node_value, quantize_params
 from gputrees.kernels.rules.monotonic import child_bounds
 from gputrees.kernels.rules.random import OUTPUT_COUNTER, feature_at, random_bits, root_seed
+from gputrees.kernels.rules.routing import category_bit
 from gputrees.kernels.rules.split_key import (
     NO_SPLIT,
     BinSplit,
@@ -217,8 +218,7 @@ def split_sends_left(
 ) -> bool:
     """Whether a bin goes left: by `bitset[word]` in a split on a set of categories."""
     if is_categorical and bin_index != MISSING_BIN:
-        category = bin_index - 1
-        return (bitset[category >> 6] >> (category & 63)) & 1 == 1
+        return category_bit(bitset, 0, bin_index - 1) == 1
     return bin_goes_left(bin_split, int64(bin_index))
 
 

@@ -12,7 +12,7 @@ from gputrees.kernels.cuda.forest.queues import (
     HIGH_BIN,
     LOW_BIN,
     Queues,
-    listed_part,
+    listed_rows,
     whole_node,
 )
 from gputrees.kernels.cuda.forest.splitter.categorical import searches_once_a_level
@@ -26,10 +26,10 @@ from gputrees.kernels.cuda.forest.splitter.histogram import (
 )
 from gputrees.kernels.cuda.forest.splitter.histogram_layout import (
     NEVER_COMPACT,
+    BlockHistogram,
     FeatureGroup,
-    FeatureHistogram,
     Memory,
-    Planes,
+    PlaneCounts,
     block_range,
     histogram_in_lane,
     memory_at,
@@ -37,16 +37,16 @@ from gputrees.kernels.cuda.forest.splitter.histogram_layout import (
     planes_of,
 )
 from gputrees.kernels.cuda.forest.splitter.scan import Scan, best_split
-from gputrees.kernels.cuda.forest.splitter.scoring import offer_key
+from gputrees.kernels.cuda.forest.splitter.scoring import record_best_key
 from gputrees.kernels.cuda.forest.splitter.variants import Variant, with_constants
 from gputrees.kernels.cuda.warp import LANES, warp_id, warp_max, warps_in_block
 from gputrees.kernels.layout.arrays import Int64Array, UInt8Array
 from gputrees.kernels.layout.bins import MAX_BIN
 from gputrees.kernels.layout.forest import Arena, ForestContext
+from gputrees.kernels.layout.trees import NO_FEATURE
 from gputrees.kernels.rules.forest_nodes import may_split, search_stop
 from gputrees.kernels.rules.multiway import (
     BEST_KEY,
-    NO_FEATURE,
     SPLIT_INFORMATION,
     choose_by_ratio,
     continued_feature,
@@ -58,13 +58,13 @@ from gputrees.kernels.rules.split_key import NO_SPLIT
 MOST_THREADS = 512
 
 
-class Workspace(NamedTuple):
+class GlobalScratch(NamedTuple):
     """The global memory of a launch's nodes, in the order of their entries."""
 
     histograms: Memory  # [node, word]: those of large nodes, or any that shared memory cannot hold
-    feature_gains: Int64Array  # [node, drawn feature]: for `choose_by_ratio`
+    feature_gains: Int64Array  # [node, sampled feature]: for `choose_by_ratio`
     capacity: int  # the words in which a block holds one group of histograms
-    is_filled: bool  # whether `fill_chunks` has filled the histograms
+    is_built: bool  # whether `build_chunk_histograms` has built the histograms
 
 
 @device_function
@@ -73,7 +73,7 @@ def _shared_memory() -> Memory:
 
 
 @Specialized
-def fill_chunks(variant: Variant, in_shared: bool) -> Kernel:
+def build_chunk_histograms(variant: Variant, in_shared: bool) -> Kernel:
     """Add each chunk to `histograms[entry - first_entry]`, if that is one of its rows.
 
     Block (chunk, i) takes every `gridDim.y`th group of features from the `i`th on. Extra trees
@@ -81,30 +81,30 @@ def fill_chunks(variant: Variant, in_shared: bool) -> Kernel:
     """
 
     @kernel(MOST_THREADS, resident_blocks=2)
-    def fill(
+    def build(
         context: ForestContext,
         arena: Arena,
         queues: Queues,
         ranks: UInt8Array,
-        workspace: Workspace,
+        workspace: GlobalScratch,
         first_entry: int,
         finds_ranges: bool,
     ) -> None:
-        chunk = listed_part(queues, CHUNKS, cuda.blockIdx.x)
+        chunk = listed_rows(queues, CHUNKS, cuda.blockIdx.x)
         index = chunk.entry - first_entry
         if 0 <= index < workspace.histograms.words.shape[0]:
             folded = with_constants(context, variant)
             parent = load_open_node(folded.params, queues, chunk.entry)
             if may_split(folded.params, arena, parent.node, parent.stats):
                 source = RowSource(folded, arena, queues, ranks, parent, chunk)
-                _fill_chunk(source, workspace, index, in_shared, finds_ranges)
+                _build_chunk(source, workspace, index, in_shared, finds_ranges)
 
-    return fill
+    return build
 
 
 @device_function
-def _fill_chunk(
-    source: RowSource, workspace: Workspace, index: int, in_shared: bool, finds_ranges: bool
+def _build_chunk(
+    source: RowSource, workspace: GlobalScratch, index: int, in_shared: bool, finds_ranges: bool
 ) -> None:
     context, node = source.context, source.parent.node
     planes, stop = planes_of(context.params, source.parent.stats), search_stop(context.params, node)
@@ -125,7 +125,7 @@ def _fill_chunk(
 
 @device_function
 def _add_to_totals(
-    source: RowSource, planes: Planes, group: FeatureGroup, totals: Memory, in_shared: bool
+    source: RowSource, planes: PlaneCounts, group: FeatureGroup, totals: Memory, in_shared: bool
 ) -> None:
     histogram = with_threshold(source, group, totals.words)
     if not in_shared:
@@ -135,10 +135,12 @@ def _add_to_totals(
     clear(shared, group.n_words)
     add_rows(source, planes, group, histogram, shared.words)
     cuda.syncthreads()
-    # No weight reaches 2**31, so two of them add up as one pair, as a sum of targets does.
-    for pair in block_range(group.n_words >> 1):
-        if shared.pairs[uint32(pair)]:
-            cuda.atomic.add(totals.pairs, uint32(pair), shared.pairs[uint32(pair)])
+    # No weight reaches 2**31, so two of them add up as one wide word, as a sum of targets does.
+    for wide_word in block_range(group.n_words >> 1):
+        if shared.wide_words[uint32(wide_word)]:
+            cuda.atomic.add(
+                totals.wide_words, uint32(wide_word), shared.wide_words[uint32(wide_word)]
+            )
     cuda.syncthreads()
 
 
@@ -152,19 +154,19 @@ def search_nodes(variant: Variant, in_shared: bool) -> Kernel:
         arena: Arena,
         queues: Queues,
         ranks: UInt8Array,
-        workspace: Workspace,
+        workspace: GlobalScratch,
         first_entry: int,
     ) -> None:
         folded, entry = with_constants(context, variant), uint32(first_entry + cuda.blockIdx.x)
         parent = load_open_node(folded.params, queues, entry)
         source = RowSource(folded, arena, queues, ranks, parent, whole_node(queues, entry))
-        offer_key(queues, entry, _search_node(source, workspace, in_shared), LANES)
+        record_best_key(queues, entry, _search_node(source, workspace, in_shared), LANES)
 
     return search
 
 
 @device_function
-def _search_node(source: RowSource, workspace: Workspace, in_shared: bool) -> int:
+def _search_node(source: RowSource, workspace: GlobalScratch, in_shared: bool) -> int:
     """This thread's best key."""
     context, parent, params = source.context, source.parent, source.context.params
     key = _continue_multiway(source) if params.multiway else NO_SPLIT
@@ -197,12 +199,12 @@ def _continue_multiway(source: RowSource) -> int:
 
 @device_function
 def _search_features(
-    source: RowSource, workspace: Workspace, first_rank: int, stop_rank: int, in_shared: bool
+    source: RowSource, workspace: GlobalScratch, first_rank: int, stop_rank: int, in_shared: bool
 ) -> int:
-    """The block fills a group of histograms at a time, and then each warp scans some of them."""
+    """The block builds a group of histograms at a time, and then each warp scans some of them."""
     context, parent, node = source.context, source.parent, source.parent.node
     planes, capacity = planes_of(context.params, parent.stats), workspace.capacity
-    n_rows = NEVER_COMPACT if workspace.is_filled else node.stop - node.start
+    n_rows = NEVER_COMPACT if workspace.is_built else node.stop - node.start
     best, first, first_word = NO_SPLIT, first_rank, uint32(0)
     while first < stop_rank:
         group = plan_group(context, source.ranks, node, planes, first, stop_rank, n_rows, capacity)
@@ -210,13 +212,13 @@ def _search_features(
             memory = _shared_memory()
         else:
             memory = memory_at(workspace.histograms, uint32(cuda.blockIdx.x), first_word)
-        if workspace.is_filled:
+        if workspace.is_built:
             if in_shared:
                 _load_group(workspace, first_word, group.n_words, memory)
             histogram = with_threshold(source, group, memory.words)
             first_word = uint32(first_word + group.n_words)
         else:
-            histogram = _fill_group(source, planes, group, memory)
+            histogram = _build_group(source, planes, group, memory)
         member = int32(warp_id())
         while member < group.size:
             feature_rank = int32(first + member)
@@ -234,18 +236,18 @@ def _search_features(
 
 
 @device_function
-def _load_group(workspace: Workspace, first_word: int, n_words: int, shared: Memory) -> None:
+def _load_group(workspace: GlobalScratch, first_word: int, n_words: int, shared: Memory) -> None:
     stored = memory_at(workspace.histograms, uint32(cuda.blockIdx.x), first_word)
-    for pair in block_range(n_words >> 1):
-        shared.pairs[uint32(pair)] = stored.pairs[uint32(pair)]
+    for wide_word in block_range(n_words >> 1):
+        shared.wide_words[uint32(wide_word)] = stored.wide_words[uint32(wide_word)]
     cuda.syncthreads()
 
 
 @device_function
-def _fill_group(
-    source: RowSource, planes: Planes, group: FeatureGroup, memory: Memory
-) -> FeatureHistogram:
-    """Fill the group's histograms from all the node's rows, and return this thread's."""
+def _build_group(
+    source: RowSource, planes: PlaneCounts, group: FeatureGroup, memory: Memory
+) -> BlockHistogram:
+    """Build the group's histograms from all the node's rows, and return this thread's."""
     clear(memory, group.n_words)
     if source.context.params.random_splits:
         find_bin_ranges(source, group, memory.words)

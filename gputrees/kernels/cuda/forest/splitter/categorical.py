@@ -18,15 +18,16 @@ from gputrees.kernels.cuda.forest.node_stats import (
 from gputrees.kernels.cuda.forest.queues import (
     CHUNK_ROWS,
     CHUNKS,
-    Part,
     Queues,
-    listed_part,
+    RowRange,
+    listed_rows,
     whole_node,
 )
 from gputrees.kernels.cuda.forest.rows import bin_at, output_at, sample_at
 from gputrees.kernels.cuda.warp import ALL_LANES, LANES, lane_id, warp_max, warp_min, warp_sum
 from gputrees.kernels.layout.arrays import Int64Array, UInt8Array
 from gputrees.kernels.layout.forest import Arena, ForestContext, Node
+from gputrees.kernels.layout.trees import NO_FEATURE
 from gputrees.kernels.rules.categorical import (
     SIZE,
     SUM,
@@ -41,7 +42,6 @@ from gputrees.kernels.rules.categorical import (
     summarize_categories,
 )
 from gputrees.kernels.rules.forest_nodes import may_split
-from gputrees.kernels.rules.multiway import NO_FEATURE
 from gputrees.kernels.rules.random import feature_at
 
 UNRANKED = -1
@@ -109,7 +109,7 @@ def _add_rows(
     queues: Queues,
     parent: OpenNode,
     feature: int,
-    part: Part,
+    part: RowRange,
     category_stats: Int64Array,
 ) -> None:
     """A block adds some rows to `category_stats[bin]`."""
@@ -134,7 +134,7 @@ def count_categories(
     category_stats: Int64Array,
 ) -> None:
     """Block (chunk, drawn) adds to `category_stats[entry - first_entry, drawn, bin]`, if any."""
-    chunk = listed_part(queues, CHUNKS, cuda.blockIdx.x)
+    chunk = listed_rows(queues, CHUNKS, cuda.blockIdx.x)
     index = chunk.entry - first_entry
     if not 0 <= index < category_stats.shape[0]:
         return

@@ -6,12 +6,12 @@ import cupy as cp
 import numpy as np
 
 from gputrees.kernels.cuda.compiler import Specialized, as_argument, device_limits
-from gputrees.kernels.cuda.forest.level import Level
+from gputrees.kernels.cuda.forest.level import LevelQueues
 from gputrees.kernels.cuda.forest.queues import BLOCK, CHUNK_ROWS, CHUNKS, LARGE, WARP, WARP_ROWS
 from gputrees.kernels.cuda.forest.splitter.blocks import (
     MOST_THREADS,
-    Workspace,
-    fill_chunks,
+    GlobalScratch,
+    build_chunk_histograms,
     search_nodes,
 )
 from gputrees.kernels.cuda.forest.splitter.categorical import count_categories, rank_categories
@@ -66,7 +66,7 @@ def _histogram_words(context: ForestContext, n_bins: Int64Array, most_rows: int)
 
 
 def _block_shape(
-    words: Int64Array, n_drawn: int, warp_counts: tuple[int, ...], least_blocks: int
+    words: Int64Array, n_sampled: int, warp_counts: tuple[int, ...], least_blocks: int
 ) -> _BlockShape:
     """The fewest warps whose part of shared memory holds a node's histograms at once, on average.
 
@@ -80,18 +80,18 @@ def _block_shape(
     def round_up(n_words: int) -> int:
         return ceil_div(n_words, CLEARED_WORDS) * CLEARED_WORDS
 
-    largest, all_drawn = round_up(int(words[0])), round_up(int(words[:n_drawn].sum()))
+    largest, all_sampled = round_up(int(words[0])), round_up(int(words[:n_sampled].sum()))
     most = shared_words(least_blocks)
     if largest > most:
-        capacity = max(largest, min(all_drawn, _MOST_GLOBAL_WORDS))
+        capacity = max(largest, min(all_sampled, _MOST_GLOBAL_WORDS))
         return _BlockShape(warp_counts[-1] * LANES, capacity, in_shared=False)
     for n_warps in warp_counts:
         part = shared_words(_RESIDENT_WARPS // n_warps)
         part = min(max(part, n_warps * _LEAST_WORDS_PER_WARP), most)
-        if max(largest, n_drawn * words.mean()) <= part:
+        if max(largest, n_sampled * words.mean()) <= part:
             break
     threads = MOST_THREADS if largest > part and n_warps > 1 else n_warps * LANES
-    return _BlockShape(threads, max(largest, min(all_drawn, part)), in_shared=True)
+    return _BlockShape(threads, max(largest, min(all_sampled, part)), in_shared=True)
 
 
 class Splitter:
@@ -127,7 +127,7 @@ class Splitter:
         self._large_shape = _block_shape(by_chunks, params.max_features, (8,), least_blocks=1)
         self._large_words = int(by_chunks[: params.max_features].sum())
 
-    def find_splits(self, level: Level) -> None:
+    def find_splits(self, level: LevelQueues) -> None:
         """Write the best key of each of the level's nodes to its counters."""
         if self._n_category_bins:
             self._rank_categories(level)
@@ -139,64 +139,70 @@ class Splitter:
         self._search_in_blocks(level, BLOCK, self._block_shape)
         if 4 * self._large_words <= self._workspace_bytes:
             self._search_in_chunks(level)
-        else:  # not even one node's histograms fit, so its block must fill them a few at a time
+        else:  # not even one node's histograms fit, so its block must build them a few at a time
             self._search_in_blocks(level, LARGE, self._large_shape)
 
     def _most_nodes(self, node_bytes: int) -> int:
         return max(self._workspace_bytes // max(node_bytes, 1), 1)
 
-    def _rank_categories(self, level: Level) -> None:
+    def _rank_categories(self, level: LevelQueues) -> None:
         shape = (self._params.max_features, self._n_category_bins, 2)
         most_nodes = self._most_nodes(8 * int(np.prod(shape)))
         n_parts = min(self._params.max_features, LANES)
-        arguments = (*self._batch, level.queues, self.ranks)
+        arguments = (*self._batch, level.queues)
 
         for entries in map(level.entries, (WARP, BLOCK)):
             if n_blocks := min(len(entries), most_nodes, _BLOCKS_TO_FILL_A_CARD):
                 nodes = (entries.start, entries.stop, cp.empty((n_blocks, *shape), np.int64))
-                rank_categories.launch((n_blocks, n_parts), *arguments, *nodes, False)
-        for wave in _waves(level.entries(LARGE), most_nodes):
-            category_stats = as_argument(cp.zeros((len(wave), *shape), np.int64))
+                rank_categories.launch((n_blocks, n_parts), *arguments, self.ranks, *nodes, False)
+        for entries in _divide_entries(level.entries(LARGE), most_nodes):
+            category_stats = as_argument(cp.zeros((len(entries), *shape), np.int64))
             count_categories.launch(
-                (level.counts[CHUNKS], n_parts), *arguments[:-1], wave.start, category_stats
+                (level.counts[CHUNKS], n_parts), *arguments, entries.start, category_stats
             )
-            nodes = (wave.start, wave.stop, category_stats)
-            rank_categories.launch((len(wave), n_parts), *arguments, *nodes, True)
+            nodes = (entries.start, entries.stop, category_stats)
+            rank_categories.launch((len(entries), n_parts), *arguments, self.ranks, *nodes, True)
 
-    def _new_workspace(self, n_nodes: int, n_words: int, is_filled: bool = False) -> Workspace:
-        pairs = (cp.zeros if is_filled else cp.empty)((n_nodes, n_words // 2), np.int64)
-        words = pairs.reshape(-1).view(np.int32).reshape(n_nodes, n_words)
+    def _new_workspace(self, n_nodes: int, n_words: int, is_built: bool = False) -> GlobalScratch:
+        wide_words = (cp.zeros if is_built else cp.empty)((n_nodes, n_words // 2), np.int64)
+        words = wide_words.reshape(-1).view(np.int32).reshape(n_nodes, n_words)
         feature_gains = cp.empty((n_nodes, self._n_feature_gains, 2), np.int64)
-        return as_argument(Workspace(Memory(words, pairs), feature_gains, 0, is_filled))
+        return as_argument(GlobalScratch(Memory(words, wide_words), feature_gains, 0, is_built))
 
-    def _search_in_blocks(self, level: Level, queue: int, shape: _BlockShape) -> None:
+    def _search_in_blocks(self, level: LevelQueues, queue: int, shape: _BlockShape) -> None:
         n_words = 0 if shape.in_shared else shape.capacity
         node_bytes, workspace = 4 * n_words + 16 * self._n_feature_gains, self._no_workspace
-        for wave in _waves(level.entries(queue), self._most_nodes(node_bytes)):
+        for entries in _divide_entries(level.entries(queue), self._most_nodes(node_bytes)):
             if node_bytes:
-                workspace = self._new_workspace(len(wave), n_words)
-            self._launch(search_nodes, len(wave), level, shape, workspace, wave.start)
+                workspace = self._new_workspace(len(entries), n_words)
+            self._launch(search_nodes, len(entries), level, shape, workspace, entries.start)
 
-    def _search_in_chunks(self, level: Level) -> None:
+    def _search_in_chunks(self, level: LevelQueues) -> None:
         shape, n_chunks = self._large_shape, level.counts[CHUNKS]
         n_groups = max(
             ceil_div(self._large_words, shape.capacity), ceil_div(self._params.max_features, LANES)
         )
-        for wave in _waves(level.entries(LARGE), self._most_nodes(4 * self._large_words)):
-            workspace = self._new_workspace(len(wave), self._large_words, is_filled=True)
+        for entries in _divide_entries(
+            level.entries(LARGE), self._most_nodes(4 * self._large_words)
+        ):
+            workspace = self._new_workspace(len(entries), self._large_words, is_built=True)
             grid = (n_chunks, min(n_groups, ceil_div(_BLOCKS_TO_FILL_A_CARD, n_chunks)))
             if self._params.random_splits:
-                self._launch(fill_chunks, grid, level, shape, workspace, wave.start, True)
-            self._launch(fill_chunks, grid, level, shape, workspace, wave.start, False)
-            self._launch(search_nodes, len(wave), level, shape, workspace, wave.start)
+                self._launch(
+                    build_chunk_histograms, grid, level, shape, workspace, entries.start, True
+                )
+            self._launch(
+                build_chunk_histograms, grid, level, shape, workspace, entries.start, False
+            )
+            self._launch(search_nodes, len(entries), level, shape, workspace, entries.start)
 
     def _launch(
         self,
         specialized: Specialized,
         grid: int | tuple[int, int],
-        level: Level,
+        level: LevelQueues,
         shape: _BlockShape,
-        workspace: Workspace,
+        workspace: GlobalScratch,
         *arguments: object,
     ) -> None:
         # Histograms in global memory are rare, and are not worth variants of their own.
@@ -213,6 +219,6 @@ class Splitter:
         )
 
 
-def _waves(entries: range, most_nodes: int) -> list[range]:
+def _divide_entries(entries: range, most_nodes: int) -> list[range]:
     """Runs of nodes that are short enough for their workspace."""
     return [entries[first : first + most_nodes] for first in range(0, len(entries), most_nodes)]

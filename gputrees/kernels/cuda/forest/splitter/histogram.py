@@ -1,4 +1,4 @@
-"""A block fills the histograms of a group of features from some of a node's rows."""
+"""A block builds the histograms of a group of features from some of a node's rows."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,14 @@ from numba import int32, int64, uint32, uint64
 
 from gputrees.kernels.cuda.compiler import cuda, device_function
 from gputrees.kernels.cuda.forest.node_stats import OpenNode, output_stats
-from gputrees.kernels.cuda.forest.queues import Part, Queues
+from gputrees.kernels.cuda.forest.queues import Queues, RowRange
 from gputrees.kernels.cuda.forest.rows import bin_at, output_at, sample_at
 from gputrees.kernels.cuda.forest.splitter.categorical import UNRANKED, FeatureReader, ranked_bin
 from gputrees.kernels.cuda.forest.splitter.histogram_layout import (
+    BlockHistogram,
     FeatureGroup,
-    FeatureHistogram,
     Memory,
-    Planes,
+    PlaneCounts,
     counts_rows,
 )
 from gputrees.kernels.cuda.warp import LANES, ballot, count_lanes, lane_id, warp_id, warps_in_block
@@ -35,7 +35,7 @@ class RowSource(NamedTuple):
     queues: Queues
     ranks: UInt8Array
     parent: OpenNode
-    part: Part
+    rows: RowRange
 
 
 @device_function
@@ -44,7 +44,7 @@ def clear(memory: Memory, n_words: int) -> None:
     first = warp_id() * (CLEARED_WORDS // 2) + lane_id()
     while first < n_words >> 1:
         for step in range(CLEARED_WORDS // 2 // LANES):
-            memory.pairs[uint64(first + step * LANES)] = 0
+            memory.wide_words[uint64(first + step * LANES)] = 0
         first += warps_in_block() * (CLEARED_WORDS // 2)
     cuda.syncthreads()
 
@@ -65,9 +65,9 @@ def _read_bin(source: RowSource, reader: FeatureReader, index: int) -> int:
 @device_function
 def find_bin_ranges(source: RowSource, group: FeatureGroup, words: Int32Array) -> None:
     """Widen the range of bins in which each feature of an extra tree draws its threshold."""
-    index, histogram = int32(source.part.start + group.first_row), group.histogram
+    index, histogram = int32(source.rows.start + group.first_row), group.histogram
     low_bin, high_bin = MAX_BIN, MISSING_BIN
-    while index < source.part.stop:
+    while index < source.rows.stop:
         bin_index = _read_bin(source, group.reader, index)
         low_bin, high_bin = widen_range(low_bin, high_bin, bin_index)
         index = int32(index + group.row_step)
@@ -76,7 +76,7 @@ def find_bin_ranges(source: RowSource, group: FeatureGroup, words: Int32Array) -
 
 
 @device_function
-def with_threshold(source: RowSource, group: FeatureGroup, words: Int32Array) -> FeatureHistogram:
+def with_threshold(source: RowSource, group: FeatureGroup, words: Int32Array) -> BlockHistogram:
     """This thread's histogram. For an extra tree, `find_bin_ranges` must have seen all the rows."""
     context, node, histogram = source.context, source.parent.node, group.histogram
     if not context.params.random_splits:
@@ -85,16 +85,16 @@ def with_threshold(source: RowSource, group: FeatureGroup, words: Int32Array) ->
     low_bin, high_bin = MAX_BIN - words[word], int64(words[word + 1])
     threshold = random_bin_threshold(context.bin_edges, node, feature, low_bin, high_bin)
     n_cells, n_masks, sums, weights, tables, _ = histogram
-    return FeatureHistogram(n_cells, n_masks, sums, weights, tables, int32(threshold))
+    return BlockHistogram(n_cells, n_masks, sums, weights, tables, int32(threshold))
 
 
 @device_function
 def number_occupied_bins(source: RowSource, group: FeatureGroup, words: Int32Array) -> None:
     """Fill in the masks and counts of the compact histograms, from all the node's rows."""
-    index, histogram = int32(source.part.start + group.first_row), group.histogram
+    index, histogram = int32(source.rows.start + group.first_row), group.histogram
     if not ballot(histogram.n_masks > 0):
         return
-    while histogram.n_masks and index < source.part.stop:
+    while histogram.n_masks and index < source.rows.stop:
         bin_index = _read_bin(source, group.reader, index)
         mask = uint32(histogram.tables + 2 * (bin_index >> 5))
         cuda.atomic.or_(words, mask, int32(1 << (bin_index & 31)))
@@ -111,7 +111,7 @@ def number_occupied_bins(source: RowSource, group: FeatureGroup, words: Int32Arr
 
 @device_function
 def _cell_of(
-    params: TreeParams, histogram: FeatureHistogram, words: Int32Array, bin_index: int
+    params: TreeParams, histogram: BlockHistogram, words: Int32Array, bin_index: int
 ) -> int:
     """The cell for a bin. A compact histogram also notes the way back."""
     if params.random_splits:
@@ -125,7 +125,7 @@ def _cell_of(
 
 
 @device_function
-def bin_of(params: TreeParams, histogram: FeatureHistogram, words: Int32Array, cell: int) -> int:
+def bin_of(params: TreeParams, histogram: BlockHistogram, words: Int32Array, cell: int) -> int:
     """The threshold of the split after a cell."""
     if params.random_splits:
         return cell * histogram.threshold
@@ -137,9 +137,9 @@ def bin_of(params: TreeParams, histogram: FeatureHistogram, words: Int32Array, c
 @device_function
 def add_rows(
     source: RowSource,
-    planes: Planes,
+    planes: PlaneCounts,
     group: FeatureGroup,
-    histogram: FeatureHistogram,
+    histogram: BlockHistogram,
     words: Int32Array,
 ) -> None:
     """Add the rows to the group's histograms; `histogram` is this thread's."""
@@ -153,16 +153,16 @@ def add_rows(
 @device_function
 def _add_rows(
     source: RowSource,
-    planes: Planes,
+    planes: PlaneCounts,
     group: FeatureGroup,
-    histogram: FeatureHistogram,
+    histogram: BlockHistogram,
     words: Int32Array,
     is_mapped: bool,
 ) -> None:
     context, arena, params = source.context, source.arena, source.context.params
-    index = int32(source.part.start + group.first_row)
+    index = int32(source.rows.start + group.first_row)
     scale = node_scale(params, source.parent.stats)
-    while index < source.part.stop:
+    while index < source.rows.stop:
         sample = sample_at(arena, index)
         cell, weight = bin_at(context, sample, group.reader.feature), weight_in(sample)
         if is_mapped:
@@ -176,8 +176,8 @@ def _add_rows(
                 plane = int32(int32(target) - int32(low) + output * planes.n_classes)
                 _add(words, int32(word + plane * histogram.n_cells), weight)
             else:
-                pair = int32(histogram.sums + output * histogram.n_cells + cell)
-                _add_wide(words, pair, quantize(target, low, scale) * weight)
+                wide_word = int32(histogram.sums + output * histogram.n_cells + cell)
+                _add_wide(words, wide_word, quantize(target, low, scale) * weight)
         if not params.n_classes:
             _add(words, word, weight)
         if counts_rows(params):
@@ -191,9 +191,9 @@ def _add(words: Int32Array, word: int, value: int) -> None:
 
 
 @device_function
-def _add_wide(words: Int32Array, pair: int, value: int) -> None:
+def _add_wide(words: Int32Array, wide_word: int, value: int) -> None:
     """A 64-bit addition in two halves, the second of which is seldom needed."""
-    word = uint32(2 * pair)
+    word = uint32(2 * wide_word)
     carry = (uint32(cuda.atomic.add(words, word, int32(value))) + value) >> 32
     if carry:
         cuda.atomic.add(words, word + 1, int32(carry))

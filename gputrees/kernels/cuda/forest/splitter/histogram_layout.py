@@ -47,13 +47,13 @@ NEVER_COMPACT = 2**31  # in place of a node's rows
 
 
 class Memory(NamedTuple):
-    """Two views of the same histograms."""
+    """The same histograms as 32-bit words, and as 64-bit ones."""
 
     words: Int32Array
-    pairs: Int64Array
+    wide_words: Int64Array
 
 
-class Planes(NamedTuple):
+class PlaneCounts(NamedTuple):
     """The planes of each of a node's histograms."""
 
     n_classes: int  # of one output; 0 for a regression
@@ -74,7 +74,7 @@ class Layout(NamedTuple):
     n_words: int
 
 
-class FeatureHistogram(NamedTuple):
+class BlockHistogram(NamedTuple):
     """One feature's histogram within a `Memory`, as int32.
 
     A compact one's `tables` hold, for every 32 bins, a mask of the occupied ones and how many come
@@ -83,14 +83,14 @@ class FeatureHistogram(NamedTuple):
 
     n_cells: int
     n_masks: int  # 0 unless it is compact
-    sums: int  # the first pair of the planes of sums
+    sums: int  # the first wide word of the planes of sums
     weights: int  # the first word of the planes of weights
     tables: int
     threshold: int  # an extra tree's, once it is drawn
 
 
 class FeatureGroup(NamedTuple):
-    """Features whose histograms a block fills in one pass over the rows.
+    """Features whose histograms a block builds in one pass over the rows.
 
     Adjacent lanes take one row and different features, so that the row is loaded once for all of
     them. Lanes below `size` hold the features in order.
@@ -99,7 +99,7 @@ class FeatureGroup(NamedTuple):
     size: int
     n_words: int
     reader: FeatureReader  # of this thread's feature
-    histogram: FeatureHistogram
+    histogram: BlockHistogram
     first_row: int  # this thread takes every `row_step`th row from this one on
     row_step: int
 
@@ -111,15 +111,15 @@ def counts_rows(params: TreeParams) -> bool:
 
 
 @inline_function
-def planes_for(params: TreeParams, n_classes: int) -> Planes:
+def planes_for(params: TreeParams, n_classes: int) -> PlaneCounts:
     """The planes for so many classes of each output."""
     if params.n_classes:
-        return Planes(n_classes, params.n_outputs * n_classes + counts_rows(params), 0)
-    return Planes(0, 1 + counts_rows(params), params.n_outputs)
+        return PlaneCounts(n_classes, params.n_outputs * n_classes + counts_rows(params), 0)
+    return PlaneCounts(0, 1 + counts_rows(params), params.n_outputs)
 
 
 @device_function
-def planes_of(params: TreeParams, stats: NodeStats) -> Planes:
+def planes_of(params: TreeParams, stats: NodeStats) -> PlaneCounts:
     """A node's planes."""
     n_classes = 2 if params.criterion == VARIANCE else to_int64(stats.high - stats.low) + 1
     return planes_for(params, n_classes)
@@ -132,7 +132,7 @@ def most_compact_rows(n_bins: int) -> int:
 
 
 @inline_function
-def lay_out(params: TreeParams, planes: Planes, n_bins: int, n_rows: int) -> Layout:
+def lay_out(params: TreeParams, planes: PlaneCounts, n_bins: int, n_rows: int) -> Layout:
     """The layout for a feature of `n_bins`, with MISSING_BIN, in a node of `n_rows`."""
     n_cells, n_masks, table_words = n_bins, 0, 0
     if params.random_splits:
@@ -150,7 +150,7 @@ def plan_group(
     context: ForestContext,
     ranks: UInt8Array,
     node: Node,
-    planes: Planes,
+    planes: PlaneCounts,
     first_rank: int,
     stop_rank: int,
     n_rows: int,
@@ -172,7 +172,7 @@ def plan_group(
     rows_per_warp, row = int32(uint32(LANES) // size), int32(uint32(lane_id()) // size)
     first_row = warp_id() * rows_per_warp + row if row < rows_per_warp else node.stop - node.start
     start, member = uint32(stop - layout.n_words), lane_id() - row * size
-    planned = FeatureHistogram(
+    planned = BlockHistogram(
         int32(layout.n_cells),
         int32(layout.n_masks),
         int32((start >> 1) + 1),
@@ -191,12 +191,10 @@ def plan_group(
 
 
 @device_function
-def histogram_in_lane(
-    params: TreeParams, histogram: FeatureHistogram, lane: int
-) -> FeatureHistogram:
+def histogram_in_lane(params: TreeParams, histogram: BlockHistogram, lane: int) -> BlockHistogram:
     """The histogram that `lane` holds. The compiler would not drop a shuffle that has no use."""
     is_random, unused = params.random_splits, int32(0)
-    return FeatureHistogram(
+    return BlockHistogram(
         histogram.n_cells if is_random else from_lane(histogram.n_cells, lane),
         unused if is_random else from_lane(histogram.n_masks, lane),
         unused if params.n_classes else from_lane(histogram.sums, lane),
@@ -209,7 +207,9 @@ def histogram_in_lane(
 @device_function
 def memory_at(histograms: Memory, index: int, first_word: int) -> Memory:
     """The rest of a row of `histograms[node, word]`."""
-    return Memory(histograms.words[index, first_word:], histograms.pairs[index, first_word >> 1 :])
+    return Memory(
+        histograms.words[index, first_word:], histograms.wide_words[index, first_word >> 1 :]
+    )
 
 
 @device_function

@@ -1,4 +1,4 @@
-"""A warp finds the best split in a filled histogram."""
+"""A warp finds the best split in a complete histogram."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,9 @@ from gputrees.kernels.cuda.forest.queues import Queues
 from gputrees.kernels.cuda.forest.splitter.histogram import bin_of
 from gputrees.kernels.cuda.forest.splitter.histogram_layout import (
     RUN,
-    FeatureHistogram,
+    BlockHistogram,
     Memory,
-    Planes,
+    PlaneCounts,
     counts_rows,
 )
 from gputrees.kernels.cuda.forest.splitter.scoring import (
@@ -21,6 +21,7 @@ from gputrees.kernels.cuda.forest.splitter.scoring import (
     is_allowed,
     key_of,
     score_of,
+    sums_without_terms,
 )
 from gputrees.kernels.cuda.warp import (
     ALL_LANES,
@@ -48,8 +49,8 @@ class Scan(NamedTuple):
     parent: OpenNode
     feature_rank: int
     feature: int
-    planes: Planes
-    histogram: FeatureHistogram
+    planes: PlaneCounts
+    histogram: BlockHistogram
     memory: Memory
 
 
@@ -59,7 +60,7 @@ def best_split(context: ForestContext, arena: Arena, queues: Queues, scan: Scan)
     params, planes, histogram = context.params, scan.planes, scan.histogram
     _accumulate(scan.memory.words, histogram.weights, planes.n_weights * histogram.n_cells)
     if not params.n_classes:
-        _accumulate(scan.memory.pairs, histogram.sums, planes.n_sums * histogram.n_cells)
+        _accumulate(scan.memory.wide_words, histogram.sums, planes.n_sums * histogram.n_cells)
     cuda.syncwarp(ALL_LANES)
     scale = node_scale(params, scan.parent.stats)
     missing = _split_sums(params, scan, scale, 0, _BEFORE_ALL, MISSING_BIN)
@@ -103,7 +104,7 @@ def _split_sums(
     params: TreeParams, scan: Scan, scale: float, output: int, after: int, cell: int
 ) -> SplitSums:
     """The sums for a left side of the cells above `after` and up to `cell`."""
-    (words, pairs), planes, histogram = scan.memory, scan.planes, scan.histogram
+    (words, wide_words), planes, histogram = scan.memory, scan.planes, scan.histogram
     n_cells, n_left = histogram.n_cells, 0
     if counts_rows(params):
         plane = histogram.weights + (planes.n_weights - 1) * n_cells
@@ -111,14 +112,16 @@ def _split_sums(
     if not params.n_classes:
         left_weight = int64(uint32(_between(words, histogram.weights, after, cell)))
         plane = histogram.sums + output * n_cells
-        total = _between(pairs, plane, _BEFORE_ALL, n_cells - 1)
-        return SplitSums(n_left, left_weight, _between(pairs, plane, after, cell), total, 0, 0, 0)
+        total = _between(wide_words, plane, _BEFORE_ALL, n_cells - 1)
+        return sums_without_terms(
+            n_left, left_weight, _between(wide_words, plane, after, cell), total
+        )
     plane = int32(histogram.weights + output * planes.n_classes * n_cells)
     if not has_class_terms(params):
         left = int64(uint32(_between(words, plane + n_cells, after, cell)))
         total = int64(uint32(_between(words, plane + n_cells, _BEFORE_ALL, n_cells - 1)))
         left_weight = int64(uint32(_between(words, plane, after, cell) + left))
-        return SplitSums(n_left, left_weight, left, total, 0, 0, 0)
+        return sums_without_terms(n_left, left_weight, left, total)
     remaining, before = int32(planes.n_classes), words[uint32(plane - 1)]
     left_weight = left = total = left_terms = right_terms = node_terms = 0
     while remaining:

@@ -40,6 +40,14 @@ class SplitSums(NamedTuple):
 
 
 @device_function
+def sums_without_terms(n_left: int, left_weight: int, left_sum: int, total: int) -> SplitSums:
+    """The sums of a candidate, for a criterion that has no class terms."""
+    return SplitSums(
+        n_left, left_weight, left_sum, total, left_terms=0, right_terms=0, node_terms=0
+    )
+
+
+@device_function
 def has_class_terms(params: TreeParams) -> bool:
     """Whether the score comes from each class's weight, and not from a sum of targets."""
     return params.n_classes > 0 and params.criterion != VARIANCE
@@ -101,7 +109,7 @@ def key_of(
 
 
 @device_function
-def offer_key(queues: Queues, entry: int, key: int, width: int) -> None:
+def record_best_key(queues: Queues, entry: int, key: int, width: int) -> None:
     """Raise a node's key to the best in a group of lanes. An atomic settles ties of the score."""
     score_bits = int32(key >> 32)
     if group_max(score_bits, width) == score_bits and key != NO_SPLIT:

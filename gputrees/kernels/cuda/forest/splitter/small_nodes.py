@@ -19,15 +19,16 @@ from gputrees.kernels.cuda.compiler import (
     kernel,
 )
 from gputrees.kernels.cuda.forest.node_stats import OpenNode, load_open_node
-from gputrees.kernels.cuda.forest.queues import Queues, Schedule, Tile, locate, packed_node
+from gputrees.kernels.cuda.forest.queues import Queues, Schedule, Segment, locate, packed_node
 from gputrees.kernels.cuda.forest.rows import bin_at, sample_at, target_at
 from gputrees.kernels.cuda.forest.splitter.scoring import (
     SplitSums,
     has_class_terms,
     is_allowed,
     key_of,
-    offer_key,
+    record_best_key,
     score_of,
+    sums_without_terms,
 )
 from gputrees.kernels.cuda.forest.splitter.variants import Variant, with_constants
 from gputrees.kernels.cuda.warp import (
@@ -65,7 +66,7 @@ class _Tables(NamedTuple):
     classes: Int64Array  # [first lane of a class]: its weight << 32 | the mask of its lanes
 
 
-class _Search(NamedTuple):
+class _NodeSearch(NamedTuple):
     """What stays the same for all of a node's features."""
 
     parent: OpenNode
@@ -100,39 +101,39 @@ def _search_nodes(
     context: ForestContext, arena: Arena, queues: Queues, schedule: Schedule, tables: _Tables
 ) -> None:
     queue, warp = locate(schedule, thread_index() >> 5)
-    tile, params = packed_node(queues, queue, warp, queue + 1), context.params
-    parent = load_open_node(params, queues, tile.entry)
-    searching = tile.first < tile.stop and may_split(params, arena, parent.node, parent.stats)
+    segment, params = packed_node(queues, queue, warp, queue + 1), context.params
+    parent = load_open_node(params, queues, segment.entry)
+    searching = segment.first < segment.stop and may_split(params, arena, parent.node, parent.stats)
     if not ballot(searching):
         return
-    search = _prepare(context, arena, tile, parent, tables, searching)
+    search = _prepare(context, arena, segment, parent, tables, searching)
     best, feature_rank = NO_SPLIT, int32(0)
     while ballot(searching):
         stop = int32(min(feature_rank + params.max_features, params.n_features))
         while feature_rank < stop:
-            key = _try_feature(context, arena, search, feature_rank, searching, tile.width)
+            key = _try_feature(context, arena, search, feature_rank, searching, segment.width)
             best, feature_rank = max(best, key), int32(feature_rank + 1)
         has_split = ballot(best != NO_SPLIT) & search.lanes
         searching &= not has_split and stop < params.n_features
-    offer_key(queues, tile.entry, best, tile.width)
+    record_best_key(queues, segment.entry, best, segment.width)
 
 
 @device_function
 def _prepare(
     context: ForestContext,
     arena: Arena,
-    tile: Tile,
+    segment: Segment,
     parent: OpenNode,
     tables: _Tables,
     searching: bool,
-) -> _Search:
+) -> _NodeSearch:
     """Load a row into each lane that is searching, and fill the tables."""
-    same_node = cuda.match_any_sync(ALL_LANES, int32(tile.entry if searching else -1))
-    lanes, first_lane = uint32(same_node if searching else 0), lane_id() & -tile.width
+    same_node = cuda.match_any_sync(ALL_LANES, int32(segment.entry if searching else -1))
+    lanes, first_lane = uint32(same_node if searching else 0), lane_id() & -segment.width
     params, sample, value = context.params, 0, 0
     scale, order = node_scale(params, parent.stats), int32(order_start(context, parent.node))
     if searching:
-        sample, target = sample_at(arena, tile.first), target_at(arena, tile.first)
+        sample, target = sample_at(arena, segment.first), target_at(arena, segment.first)
         value = quantize(target, parent.stats.low, 1.0 if params.n_classes else scale)
     if has_class_terms(params):
         sample, value = _gather_classes(tables, lanes, sample, value)
@@ -144,12 +145,12 @@ def _prepare(
         _tabulate_subsets(tables.subsets, _SUMS, value * weight)
     cuda.syncwarp(ALL_LANES)
     _, total = _sum_lanes(params, tables, lanes, first_lane)
-    search = _Search(parent, tables, sample, order, first_lane, lanes, scale, total, 0)
+    search = _NodeSearch(parent, tables, sample, order, first_lane, lanes, scale, total, 0)
     if not has_class_terms(params):
         return search
     _tabulate_classes(params, search, value)
     node_terms = _split_sums(params, search, uint32(0)).node_terms
-    return _Search(parent, tables, sample, order, first_lane, lanes, scale, total, node_terms)
+    return _NodeSearch(parent, tables, sample, order, first_lane, lanes, scale, total, node_terms)
 
 
 @device_function
@@ -183,7 +184,7 @@ def _tabulate_subsets(subsets: Int64Array, table: int, value: int) -> None:
 
 
 @device_function
-def _tabulate_classes(params: TreeParams, search: _Search, label: int) -> None:
+def _tabulate_classes(params: TreeParams, search: _NodeSearch, label: int) -> None:
     class_lanes = _lanes_of_class(search.lanes, label)
     weight = _sum_lanes(params, search.tables, class_lanes, lane_id())[0]
     search.tables.classes[lane_id()] = (weight << 32) | class_lanes
@@ -206,11 +207,11 @@ def _sum_lanes(params: TreeParams, tables: _Tables, lanes: int, first_lane: int)
 
 
 @device_function
-def _split_sums(params: TreeParams, search: _Search, left_lanes: int) -> SplitSums:
+def _split_sums(params: TreeParams, search: _NodeSearch, left_lanes: int) -> SplitSums:
     tables, n_left, lane = search.tables, count_lanes(left_lanes), search.first_lane
     if not has_class_terms(params):
         left_weight, left_sum = _sum_lanes(params, tables, left_lanes, lane)
-        return SplitSums(n_left, left_weight, left_sum, search.total, 0, 0, 0)
+        return sums_without_terms(n_left, left_weight, left_sum, search.total)
     stop = lane + count_lanes(search.lanes)
     left_weight = left_sum = left_terms = right_terms = node_terms = 0
     while lane < stop:
@@ -243,7 +244,7 @@ def _lanes_at_most(bin_index: int, bin_bits: int) -> int:
 def _try_feature(
     context: ForestContext,
     arena: Arena,
-    search: _Search,
+    search: _NodeSearch,
     feature_rank: int,
     searching: bool,
     width: int,
