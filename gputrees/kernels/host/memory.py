@@ -1,6 +1,5 @@
 """Host arrays with some control over their alignment, pages or flags."""
 
-import contextlib
 import ctypes
 import math
 import mmap
@@ -24,22 +23,13 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike, zeroed: bool = False
 
 def unpooled_buffer(n_bytes: int) -> UInt8Array:
     """Bytes that go back to the system when dropped; `malloc` would keep them for their thread."""
-    if n_bytes not in _KEPT_BY_MALLOC:
-        return np.empty(n_bytes, np.uint8)
-    memory = _map(n_bytes)
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages, and not always
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
+    return mapped(n_bytes) if n_bytes in _KEPT_BY_MALLOC else np.empty(n_bytes, np.uint8)
 
 
 def mapped(n_bytes: int) -> UInt8Array:
     """Bytes that take memory a small page at a time, where NumPy would ask for huge pages."""
-    return np.frombuffer(_map(n_bytes), np.uint8)
-
-
-def _map(n_bytes: int) -> mmap.mmap:
     private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
-    return mmap.mmap(-1, n_bytes, **private)
+    return np.frombuffer(mmap.mmap(-1, n_bytes, **private), np.uint8)
 
 
 def read_only(array: Array) -> Array:
