@@ -9,7 +9,7 @@ from numba import float64, uint64
 from gputrees.kernels.jit.decorators import inline_function
 from gputrees.kernels.layout.arrays import Array, Int32Array, ValueArray
 from gputrees.kernels.layout.bins import MISSING_BIN, BinEdges
-from gputrees.kernels.rules.primitives import multiply_unfused, select, to_float, to_int64
+from gputrees.kernels.rules.primitives import multiply_unfused, select, signed_to_float, to_int64
 
 _LARGEST_FLOAT = sys.float_info.max
 
@@ -67,15 +67,15 @@ def _progress(column: SortedColumn, position: int) -> float:
     """
     offset = multiply_unfused(float64(column.values[uint64(position)]), 0.5) - column.low
     by_width = min(max(multiply_unfused(offset, 1 / max(column.span, 1e-300)), 0.0), 1.0)
-    n_below = to_float(_distinct_below(column, position))
+    n_below = signed_to_float(_distinct_below(column, position))
     by_distinct = multiply_unfused(n_below, 2 / column.n_distinct)
-    by_rows = multiply_unfused(to_float(position), 1 / column.n_values)
+    by_rows = multiply_unfused(signed_to_float(position), 1 / column.n_values)
     return by_rows + by_distinct + by_width
 
 
 @inline_function
 def _progress_at_bin(max_bins: int, index: int) -> float:
-    return multiply_unfused(to_float(index), 4 / max_bins)
+    return multiply_unfused(signed_to_float(index), 4 / max_bins)
 
 
 @inline_function

@@ -142,14 +142,15 @@ def _scan_for_bins(
     column: SortedColumn, max_bins: int, bin_min: Float64Array, bin_max: Float64Array
 ) -> int:
     """As `_search_for_bins`, from the bin of each distinct value."""
-    values, start, n_bins, last_index, least = column.values, 0, 0, -1, 0.0
+    values, start, n_bins, last_index, first = column.values, 0, 0, -1, 0
     for stop in range(1, column.n_values + 1):
         value = values[uint64(stop - 1)]
         if stop == column.n_values or values[uint64(stop)] != value:
             index = bin_of_equal_values(column, max_bins, start, stop)
             n_bins += index != last_index
-            least = select(index != last_index, value + 0.0, least)
-            bin_min[uint64(n_bins - 1)], bin_max[uint64(n_bins - 1)] = least, value + 0.0
+            first = select(index != last_index, start, first)  # of the bin's values
+            bin_min[uint64(n_bins - 1)] = values[uint64(first)] + 0.0
+            bin_max[uint64(n_bins - 1)] = value + 0.0
             start, last_index = stop, index
     return n_bins
 
