@@ -71,7 +71,8 @@ def run(kernels, program=PROGRAM, **variables):
 def test_only_an_edit_that_a_kernel_can_reach_compiles_it_again(kernels):
     assert run(kernels) == "1 compiled"
     (kernels / "cuda/other.py").write_text("EDITED = True")
-    assert run(kernels) == "1 loaded"
+    needs_no_compiler = "import sys; assert 'numba.np.linalg' not in sys.modules"
+    assert run(kernels, PROGRAM + needs_no_compiler) == "1 loaded"
     (kernels / "rule.py").write_text(RULE.replace("1", "2"))
     assert run(kernels) == "2 compiled"
 

@@ -79,6 +79,8 @@ def cached(dispatcher: Any) -> Any:
     on_cuda = dispatcher.py_func.__module__.startswith("gputrees.kernels.cuda.")
     with _jit_enabled():
         numba_private.keep_on_disk(dispatcher, source_digest(with_cuda=on_cuda))
+    if not on_cuda:
+        numba_private.load_without_compiler(dispatcher)
     numba_private.call_before_each_pass(_before_pass, on_cuda=on_cuda)
     dispatcher.compile = _compiling()(with_room_for_frames(dispatcher.compile))
     return dispatcher

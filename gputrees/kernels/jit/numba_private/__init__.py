@@ -159,6 +159,22 @@ def _without_folders(caching: Any) -> Iterator[None]:
         locator.ensure_cache_path = original
 
 
+def load_without_compiler(dispatcher: Any) -> None:
+    """Numba would import and register all that it can compile before it loads a CPU kernel.
+
+    Machine code needs only its runtime, and compiling does the rest by itself.
+    """
+    cache, loss = dispatcher._cache, "loading kernels takes longer"
+    runtime = _module_with("numba.core.runtime", ("rtsys.initialize",), loss)
+    if runtime and hasattr(cache, "_cache_file") and _has_all(cache, ("_load_overload",), loss):
+
+        def load(signature: Any, context: Any) -> Any:
+            runtime.rtsys.initialize(context)
+            return cache._load_overload(signature, context)
+
+        cache.load_overload = load
+
+
 def is_on_disk(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
     """Whether compiling a CPU kernel would only load it."""
     cache = dispatcher._cache
