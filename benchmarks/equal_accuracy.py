@@ -21,18 +21,18 @@ _FAMILIES = {
 }
 
 
-def fit_once(case, contender, data, n_trees):
-    model = contender.build(data, case, {"n_estimators": n_trees, "n_jobs": thread_count(None)})
+def fit_once(case, library, data, n_trees):
+    model = library.build(data, case, {"n_estimators": n_trees, "n_jobs": thread_count(None)})
     taken, score = seconds(partial(model.fit, data.X, data.y)), held_out_score(model, data, case)
     return {"trees": n_trees, "seconds": taken, "error": score if case.rounds else 1 - score}
 
 
-def climb(case, contender, n_trees, goal, most_seconds):
+def climb(case, library, n_trees, goal, most_seconds):
     data = case.load()
-    fit_once(case, contender, data, 2)
-    run = fit_once(case, contender, data, n_trees)
+    fit_once(case, library, data, 2)
+    run = fit_once(case, library, data, n_trees)
     while run["error"] > goal and run["trees"] < 1024 and run["seconds"] < most_seconds:
-        run = fit_once(case, contender, data, 2 * run["trees"])
+        run = fit_once(case, library, data, 2 * run["trees"])
     return run
 
 
@@ -52,11 +52,11 @@ def main():
                 else Case(table, load)
             )
             goal, cells = 1.01 * fit_once(case, ALL[names[0]], load(), size)["error"], []
-            for contender in map(ALL.get, names):
-                work = partial(climb, case, contender, size // 4, goal, options.seconds)
+            for library in map(ALL.get, names):
+                work = partial(climb, case, library, size // 4, goal, options.seconds)
                 run = (
-                    {"skipped": contender.absence()}
-                    if contender.absence()
+                    {"skipped": library.absence()}
+                    if library.absence()
                     else isolated(work, TimingConfig(0).timeout)
                 )
                 text = run.get("skipped") or f"{duration(run['seconds'])}, {run['trees']} trees"

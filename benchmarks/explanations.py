@@ -20,9 +20,11 @@ from gputrees.bench.cases import generate
 
 
 def compare(title, ours, *peers):
-    own, others = median_seconds(ours), [median_seconds(peer, 1, 1) for peer in peers]
+    seconds, others = median_seconds(ours), [median_seconds(peer, 1, 1) for peer in peers]
     print_row(
-        title, duration(own), *(f"{duration(other)} ({other / own:.1f}x)" for other in others)
+        title,
+        duration(seconds),
+        *(f"{duration(other)} ({other / seconds:.1f}x)" for other in others),
     )
 
 
@@ -101,7 +103,8 @@ def permutation_importance():
         for name, source in sources.items():
             model = gputrees.import_model(source.fit(data.X, data.y))
             peers = (
-                partial(inspection.permutation_importance, own, *rows) for own in (model, source)
+                partial(inspection.permutation_importance, estimator, *rows)
+                for estimator in (model, source)
             )
             compare(
                 f"{name}, {n_features} columns",
@@ -116,8 +119,8 @@ def exports(data):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model")
         steps = {
-            own.__name__: partial(own, forest)
-            for own in (export.to_onnx, export.to_treelite, export.to_sklearn)
+            convert.__name__: partial(convert, forest)
+            for convert in (export.to_onnx, export.to_treelite, export.to_sklearn)
         }
         steps |= {"save": partial(forest.save, path), "load": partial(gputrees.load, path)}
         steps["import_model"] = partial(gputrees.import_model, export.to_sklearn(forest))

@@ -80,7 +80,7 @@ def compare(array, frame, is_booster, options):
             call()
             times[name].append(clock() - start)
         time.sleep(0.05)  # for the peers' threads to stop spinning
-    medians = {name: statistics.median(own) for name, own in times.items()}
+    medians = {name: statistics.median(runs) for name, runs in times.items()}
     peer = min(calls, key=medians.get)
     return medians["first"], medians["second"], medians[peer], peer
 
@@ -88,7 +88,7 @@ def compare(array, frame, is_booster, options):
 def report(is_booster, options):
     title = f"{options.trees} rounds of 31 leaves" if is_booster else f"{options.trees} full trees"
     print_header(title, "Rows", "First call", "Second", "Fastest peer", "", "Lead")
-    leads = []
+    speedups = []
     for name, load_array, load_frame in tables(options.data):
         if options.tables and name not in options.tables:
             continue
@@ -97,10 +97,12 @@ def report(is_booster, options):
             X=array.X.astype(options.dtype), X_test=array.X_test.astype(options.dtype)
         )
         *seconds, peer = compare(array, frame, is_booster, options)
-        leads.append(seconds[2] / seconds[0])
-        cells = f"{len(array.y_test):,}", *map(duration, seconds), peer, f"{leads[-1]:.1f}x"
+        speedups.append(seconds[2] / seconds[0])
+        cells = f"{len(array.y_test):,}", *map(duration, seconds), peer, f"{speedups[-1]:.1f}x"
         print_row(name, *cells)
-    print(f"\nGeometric mean {statistics.geometric_mean(leads):.1f}x, least {min(leads):.1f}x.")
+    print(
+        f"\nGeometric mean {statistics.geometric_mean(speedups):.1f}x, least {min(speedups):.1f}x."
+    )
 
 
 def main():

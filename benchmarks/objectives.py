@@ -48,21 +48,21 @@ def fit_claims(library, rows, power, n_jobs):
         return lambda new: model.predict(new.X, offset=new.extra)
     module = __import__(library)
     start = np.log(np.average(y / np.exp(offset), weights=np.exp((2 - power) * offset)))
-    shared = {"n_estimators": _ROUNDS, "learning_rate": _CLAIM_RATE, "reg_lambda": 1}
-    shared["max_depth"] = _CLAIM_DEPTH
+    common = {"n_estimators": _ROUNDS, "learning_rate": _CLAIM_RATE, "reg_lambda": 1}
+    common["max_depth"] = _CLAIM_DEPTH
     tweedie = {"tweedie_variance_power": power}  # their "poisson" would also halve each step
     if library == "lightgbm":
-        model = module.LGBMRegressor(n_jobs=n_jobs, verbose=-1, **shared)
+        model = module.LGBMRegressor(n_jobs=n_jobs, verbose=-1, **common)
         model.set_params(objective="tweedie", **tweedie)
         model.fit(X, y, init_score=offset + start)
         return lambda new: model.predict(new.X) * np.exp(new.extra + start)
     if library == "xgboost":
-        model = module.XGBRegressor(enable_categorical=True, n_jobs=n_jobs, **shared)
+        model = module.XGBRegressor(enable_categorical=True, n_jobs=n_jobs, **common)
         model.set_params(objective="reg:tweedie", **tweedie)
         model.fit(X, y, base_margin=offset + start)
         return lambda new: model.predict(new.X, base_margin=new.extra + start)
     loss = f"Tweedie:variance_power={power}" if power > 1 else "Poisson"
-    model = module.CatBoostRegressor(loss_function=loss, **shared, **_catboost(n_jobs))
+    model = module.CatBoostRegressor(loss_function=loss, **common, **_catboost(n_jobs))
     model.fit(module.Pool(X, y, cat_features=categorical_names(X), baseline=offset + start))
     return lambda new: model.predict(new.X, "Exponent") * np.exp(new.extra + start)
 
@@ -70,18 +70,18 @@ def fit_claims(library, rows, power, n_jobs):
 def fit_ranking(library, rows, n_jobs):
     """Returns a function of other rows. Trees have about 31 leaves, and the rate is 0.1."""
     (X, y, qid), module = rows, __import__(library)
-    shared = {"n_estimators": _ROUNDS, "learning_rate": 0.1}
+    common = {"n_estimators": _ROUNDS, "learning_rate": 0.1}
     if library == "gputrees":
         model = module.HistGradientBoostingRanker(early_stopping=False, n_jobs=n_jobs)
         model.fit(X, y, qid=qid)
     elif library == "lightgbm":
-        model = module.LGBMRanker(n_jobs=n_jobs, verbose=-1, **shared)
+        model = module.LGBMRanker(n_jobs=n_jobs, verbose=-1, **common)
         model.fit(X, y, group=np.unique_counts(qid).counts)
     elif library == "xgboost":
-        model = module.XGBRanker(enable_categorical=True, n_jobs=n_jobs, **shared)
+        model = module.XGBRanker(enable_categorical=True, n_jobs=n_jobs, **common)
         model.set_params(grow_policy="lossguide", max_leaves=31, max_depth=0).fit(X, y, qid=qid)
     else:
-        model = module.CatBoostRanker(depth=5, **shared, **_catboost(n_jobs))
+        model = module.CatBoostRanker(depth=5, **common, **_catboost(n_jobs))
         model.fit(X, y, group_id=qid, cat_features=categorical_names(X))
     return lambda new: model.predict(new.X)
 
@@ -91,16 +91,16 @@ def _catboost(n_jobs):
 
 
 def deviances(rows, predicted, power):
-    """Of 50 parts of the rows."""
+    """The deviances of 50 parts of the rows."""
     parts = (slice(part, None, 50) for part in range(50))
-    return [mean_tweedie_deviance(rows.y[own], predicted[own], power=power) for own in parts]
+    return [mean_tweedie_deviance(rows.y[some], predicted[some], power=power) for some in parts]
 
 
 def ndcgs(rows, predicted):
     """NDCG@10 of each query that has a relevant row and another, by scikit-learn."""
     starts = np.flatnonzero(np.diff(rows.extra)) + 1
     queries = zip(np.split(2.0**rows.y - 1, starts), np.split(predicted, starts), strict=True)
-    return [ndcg_score([y], [own], k=10) for y, own in queries if len(y) > 1 and y.any()]
+    return [ndcg_score([y], [of_query], k=10) for y, of_query in queries if len(y) > 1 and y.any()]
 
 
 def compare(name, rows, groups, fit, measure, options):

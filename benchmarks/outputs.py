@@ -139,12 +139,12 @@ def held_out_loss(task, model, X, y):
         return 1 - metrics.r2_score(y, model.predict(X))
     if task == "quantiles":
         pairs = zip(model.predict(X).T, _QUANTILES, strict=True)
-        return np.mean([metrics.mean_pinball_loss(y, own, alpha=q) for own, q in pairs])
+        return np.mean([metrics.mean_pinball_loss(y, column, alpha=q) for column, q in pairs])
     chances = model.predict_proba(X)
     if task == "classes":
         return -np.log(chances[np.arange(len(y)), y].clip(1e-15)).mean()
     if isinstance(chances, list):
-        chances = np.column_stack([own[:, 1] for own in chances])
+        chances = np.column_stack([of_label[:, 1] for of_label in chances])
     return metrics.log_loss(y.ravel(), chances.ravel())
 
 
@@ -153,7 +153,9 @@ def compare(case, libraries, rounds, threads):
     X, y = case.X, case.y
     if isinstance(X, pd.DataFrame):  # CatBoost takes no missing category
         X = X.apply(
-            lambda own: own.cat.codes.astype("category") if own.dtype == "category" else own
+            lambda column: (
+                column.cat.codes.astype("category") if column.dtype == "category" else column
+            )
         )
     X, X_test, y, y_test = train_test_split(X, y, random_state=0)
     clock, own_seconds = time.process_time if threads == 1 else time.perf_counter, None

@@ -79,16 +79,16 @@ def catboost(module, setup: Setup):
 
 
 def cuml(module, setup: Setup):
-    parameters = {name: own for name, own in setup.parameters.items() if name != "n_jobs"}
-    share = (setup.n_drawn + 0.4) / setup.data.X.shape[1]
+    parameters = {name: value for name, value in setup.parameters.items() if name != "n_jobs"}
+    fraction = (setup.n_drawn + 0.4) / setup.data.X.shape[1]
     depth = parameters["max_depth"] or 64
-    options = {"max_depth": depth, "n_bins": 255, "max_features": min(share, 1.0)}
+    options = {"max_depth": depth, "n_bins": 255, "max_features": min(fraction, 1.0)}
     return getattr(module, f"RandomForest{setup.kind}")(**parameters | options)
 
 
 ALL = LIBRARIES | {
-    contender.name: contender
-    for contender in [
+    library.name: library
+    for library in [
         Library("onedal-encoded", "sklearnex.ensemble", partial(after_encoding, imputes=True)),
         Library("scikit-learn-encoded", "sklearn.ensemble", partial(after_encoding, imputes=False)),
         Library("lightgbm-forest", "lightgbm", forests.lightgbm),

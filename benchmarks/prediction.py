@@ -92,7 +92,7 @@ def compare(title, runtimes, table, sizes):
             )
         print_row(
             f"{size:,} rows",
-            *(duration(own) if own < np.inf else "" for own in times),
+            *(duration(elapsed) if elapsed < np.inf else "" for elapsed in times),
             f"{min(times[1:]) / times[0]:.1f}x",
         )
 
@@ -122,8 +122,8 @@ def one_named_row():
         print_row(
             type(model).__name__,
             *(
-                duration(median_seconds(partial(model.predict_proba, own), 0.2))
-                for own in forms.values()
+                duration(median_seconds(partial(model.predict_proba, form), 0.2))
+                for form in forms.values()
             ),
         )
 
@@ -168,8 +168,8 @@ def on_gpu(scale):
     print_header("Depth 8, millions of rows a second", *runtimes)
     for place, table in (("on the GPU", cupy.asarray(host)), ("on the host", host)):
         rates = (
-            len(host) / median_seconds(partial(finished, own, table)) / 1e6
-            for own in runtimes.values()
+            len(host) / median_seconds(partial(finished, runtime, table)) / 1e6
+            for runtime in runtimes.values()
         )
         print_row(f"{len(host):,} rows {place}", *(f"{rate:.3g}" for rate in rates))
 

@@ -25,7 +25,7 @@ def fit_alone(name, n_rows):
     times = [seconds(fit)]
     extra = peak_memory() - before - sum(array.nbytes for array in model._forest.trees)
     times += [seconds(fit) for _ in range(2)]
-    return {"seconds": sorted(times)[1], "share": extra / data.X.nbytes}
+    return {"seconds": sorted(times)[1], "memory_ratio": extra / data.X.nbytes}
 
 
 def one_process():
@@ -46,7 +46,7 @@ def one_process():
             f"{small['seconds']:.2f}",
             f"{large['seconds']:.1f}",
             f"{ratio:.1f}",
-            f"{large['share']:.2f}",
+            f"{large['memory_ratio']:.2f}",
         )
 
 

@@ -22,7 +22,9 @@ def grid_search(path):
     peers = {"RandomForestClassifier": sklearn.ensemble, "DecisionTreeClassifier": sklearn.tree}
     for name, peer in peers.items():
         searches = (GridSearchCV(getattr(module, name)(), _GRID) for module in (gputrees, peer))
-        ours, theirs = (median_seconds(partial(own.fit, data.X, data.y), 2) for own in searches)
+        ours, theirs = (
+            median_seconds(partial(search.fit, data.X, data.y), 2) for search in searches
+        )
         print_row(name, duration(ours), duration(theirs), f"{theirs / ours:.1f}x")
 
 
@@ -31,7 +33,7 @@ def startup():
     for name in ("RandomForestClassifier", "HistGradientBoostingClassifier"):
         for table in ("array", "frame"):
             times = time_startup(name, "cpu", on_frame=table == "frame")
-            print_row(f"{name}, {table}", *(f"{own:.2f}" for own in times.values()))
+            print_row(f"{name}, {table}", *(f"{seconds:.2f}" for seconds in times.values()))
 
 
 if __name__ == "__main__":

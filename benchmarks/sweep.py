@@ -84,7 +84,7 @@ def ways_in(X, shape):
     ways = {"array": X, "pandas": frame, "Polars": pl.from_pandas(frame)}
     if shape == "mostly zero":
         ways = {"array": X, "sparse": sparse.csr_matrix(X)}
-    return {name: (own, own) for name, own in ways.items()}
+    return {name: (table, table) for name, table in ways.items()}
 
 
 def chosen_operations(model, X, y, is_first_way, methods):
@@ -117,15 +117,15 @@ def quickly(function, warms_up=False):
 
 def time_methods(shape, family, scale, methods):
     X, y = make_table(shape, scale)
-    for number, (way, (own, theirs)) in enumerate(ways_in(X, shape).items()):
+    for number, (way, (our_table, theirs)) in enumerate(ways_in(X, shape).items()):
         ours, *peers = map(clone, FAMILIES[family])
         times = {
             name: quickly(call, warms_up=True)
-            for name, call in chosen_operations(ours, own, y, not number, methods)
+            for name, call in chosen_operations(ours, our_table, y, not number, methods)
         }
         best = {}
         for peer in peers:
-            table = own if family == "boosting" else theirs
+            table = our_table if family == "boosting" else theirs
             if (
                 "lightgbm" in type(peer).__module__
                 and way == "Polars"
@@ -166,11 +166,13 @@ def time_command(shape, scale):
         ]
         times = [
             median_seconds(
-                partial(subprocess.run, [sys.executable, *own], check=True, capture_output=True),
+                partial(
+                    subprocess.run, [sys.executable, *command], check=True, capture_output=True
+                ),
                 0,
                 1,
             )
-            for own in (ours, ["-c", _SCRIPT, data, model])
+            for command in (ours, ["-c", _SCRIPT, data, model])
         ]
     return f"command, {shape}: train", *times, "pandas and sklearn"
 
@@ -186,7 +188,9 @@ def time_dask(shape, scale):
     with Client(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
     ) as client:
-        X, y = client.persist([da.from_array(own, (len(y) // 4, -1)[: own.ndim]) for own in (X, y)])
+        X, y = client.persist(
+            [da.from_array(array, (len(y) // 4, -1)[: array.ndim]) for array in (X, y)]
+        )
         ours, theirs = clone(FAMILIES["boosting"][0]), DaskXGBClassifier(**_BOOSTED, max_depth=5)
         fits = (
             partial(gputrees.dask.fit, ours.set_params(max_depth=5), X, y),
@@ -194,13 +198,13 @@ def time_dask(shape, scale):
         )
         yield (
             f"Dask boosting, {shape}: fit",
-            *(median_seconds(own, 0, 3) for own in fits),
+            *(median_seconds(fit, 0, 3) for fit in fits),
             "xgboost",
         )
         lazy = (partial(gputrees.dask.predict, ours, X), partial(theirs.predict, X))
         yield (
             f"Dask boosting, {shape}: predict",
-            *(median_seconds(lambda own=own: own().compute(), 0, 3) for own in lazy),
+            *(median_seconds(lambda call=call: call().compute(), 0, 3) for call in lazy),
             "xgboost",
         )
 

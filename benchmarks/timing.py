@@ -27,5 +27,7 @@ def print_header(*names):
 
 
 def duration(value):
-    scale, unit = next((own for own in [(1, "s"), (1e-3, "ms")] if value >= own[0]), (1e-6, "µs"))
+    scale, unit = next(
+        (entry for entry in [(1, "s"), (1e-3, "ms")] if value >= entry[0]), (1e-6, "µs")
+    )
     return f"{float(f'{value / scale:.3g}'):g} {unit}"

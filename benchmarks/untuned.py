@@ -140,8 +140,8 @@ def run_catboost(data: TrainTest, n_jobs: int, clock: Callable[[], float]) -> tu
     names = list(data.X.select_dtypes("category")) if hasattr(data.X, "iloc") else []
     if names:  # it takes no missing categories
         X, X_test = (
-            own.assign(**{name: own[name].cat.codes for name in names})
-            for own in (data.X, data.X_test)
+            frame.assign(**{name: frame[name].cat.codes for name in names})
+            for frame in (data.X, data.X_test)
         )
         data = data._replace(X=X, X_test=X_test)
     kind = catboost.CatBoostRegressor if is_regression(data.y) else catboost.CatBoostClassifier

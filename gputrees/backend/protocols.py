@@ -137,13 +137,13 @@ class ClassProbabilities(Protocol):
     """[row, class], padded to a multiple of `CLASS_LANES` classes. At first they are all 1."""
 
     def multiply(self, nodes: Int64Array, factors: Float64Array) -> None:
-        """By the host's `factors[nodes[row], class]`; then make each row's add up to 1.
+        """Multiply by the host's `factors[nodes[row], class]`, and make each row add up to 1.
 
         `nodes` must stay as they are until the next call of any method.
         """
 
     def of_targets(self) -> Float64Array:
-        """[row]: that of its own class, on the host."""
+        """Each row's probability of its own class, on the host."""
 
     def project_gradients(self, directions: Float64Array, out: Float64Array) -> None:
         """As in `LeafKernels`."""
@@ -231,10 +231,10 @@ class Backend(Protocol):
         """`may_update` says that every row is in every tree, and that its leaves are final."""
 
     def start_leaves(self, boost: BoostingContext, scores: LossInputs) -> LeafKernels:
-        """For the training rows."""
+        """The leaf kernels of the training rows."""
 
     def start_probabilities(self, targets: Float64Array, width: int) -> ClassProbabilities:
-        """For rows of these classes, with room for `width` classes."""
+        """The probabilities of rows of these classes, with room for `width` classes."""
 
     def select_in_groups(
         self, groups: Groups, values: Float64Array, weights: Int64Array, ranks: Int64Array

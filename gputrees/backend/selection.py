@@ -71,7 +71,7 @@ def fall_back_to_cpu(request: DeviceRequest, problem: str) -> None:
 
 
 def open_backend(request: DeviceRequest) -> Backend:
-    """For work that spans many calls, and so cannot start again on the CPU."""
+    """A backend for work that spans many calls, and so cannot start again on the CPU."""
     return _choose_gpu(request) or CpuBackend(request.n_jobs)
 
 

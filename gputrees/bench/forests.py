@@ -32,7 +32,7 @@ def features_drawn(data: TrainTest) -> int:
 
 
 def like_sklearn(module: Any, setup: Setup) -> Any:
-    """For the libraries that take scikit-learn's parameters."""
+    """Build the forest of a library that takes scikit-learn's parameters."""
     options = setup.parameters | (
         {"criterion": setup.case.criterion} if setup.case.criterion else {}
     )

@@ -177,5 +177,5 @@ def reset_peak_memory() -> int | None:
 
 
 def peak_memory() -> int:
-    """In bytes, since `reset_peak_memory`. Linux only."""
+    """The most bytes in use since `reset_peak_memory`. Linux only."""
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -11,6 +11,7 @@ from gputrees.bench.measure import Run
 from gputrees.bench.report import Section, by_case, sections, summary
 from gputrees.bench.study import Report
 from gputrees.plot.canvas import PLAIN, matplotlib
+from gputrees.text import html_tag
 
 _COLORS = {"gputrees-cpu": "#1f77b4", "gputrees-cuda": "#2ca02c"}
 _PEER = "#9aa0a6"
@@ -28,9 +29,9 @@ th:first-child, td:first-child { text-align: left; }
 
 def to_html(report: Report) -> str:
     """A page that loads nothing from elsewhere."""
-    parts = [_HEAD, *(_tag("p", line) for line in summary(report))]
+    parts = [_HEAD, *(html_tag("p", line) for line in summary(report))]
     for section in sections(report):
-        parts += [_tag("h2", section.title), _tag("p", section.text)]
+        parts += [html_tag("h2", section.title), html_tag("p", section.text)]
         if section.title == "Scaling" and section.runs is None:
             for case, runs in by_case(report["scaling"]):
                 parts.append(_image(_curves(case, runs), f"Scaling of {case}"))
@@ -42,13 +43,9 @@ def to_html(report: Report) -> str:
     return "\n".join(parts)
 
 
-def _tag(name: str, text: str) -> str:
-    return f"<{name}>{html.escape(text)}</{name}>"
-
-
 def _table(section: Section) -> str:
     rows = (
-        "".join(_tag("td" if number else "th", cell) for cell in row)
+        "".join(html_tag("td" if number else "th", cell) for cell in row)
         for number, row in enumerate(section.rows)
     )
     return f"<div><table><tr>{'<tr>'.join(rows)}</table></div>"

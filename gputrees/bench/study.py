@@ -19,7 +19,7 @@ _FRACTIONS = (1 / 16, 1 / 4)
 
 
 def new_report(config: TimingConfig) -> Report:
-    """With the machine and the settings, and no results yet."""
+    """A report with the machine and the settings, and no results yet."""
     limits = {
         name: None if value == float("inf") else value for name, value in config._asdict().items()
     }

@@ -125,7 +125,7 @@ def explain(
     estimator = _open(model, device)
     table, X, arguments = read_for_prediction(estimator, data, options)
     kept = [table.frame[table.find(name)] for name in keep or ()]
-    others = read_for_prediction(estimator, background, options)[1] if background else None
+    others = read_for_prediction(estimator, background, options).X if background else None
     if "offset" in arguments:
         note("The values explain the prediction at an offset of 0.")
         estimator = estimator.with_offset(0)
@@ -179,9 +179,13 @@ def _scores(
         return {estimator.scoring: estimator.score(X, y, **arguments)}
     if quantiles := fitted_model(estimator).quantiles:
         scores = {"d2_pinball": estimator.score(X, y, **arguments)}
-        for quantile, own in zip(quantiles, estimator.predict(X, **arguments).T, strict=True):
-            scores[f"pinball_{quantile}"] = metrics.mean_pinball_loss(y, own, alpha=quantile)
-            scores[f"at_or_below_{quantile}"] = float(np.mean(y <= own))
+        for quantile, of_quantile in zip(
+            quantiles, estimator.predict(X, **arguments).T, strict=True
+        ):
+            scores[f"pinball_{quantile}"] = metrics.mean_pinball_loss(
+                y, of_quantile, alpha=quantile
+            )
+            scores[f"at_or_below_{quantile}"] = float(np.mean(y <= of_quantile))
         return scores
     if is_classifier(estimator) and estimator.n_outputs_ > 1:
         are_right = estimator.predict(X, **arguments) == np.asarray(y)
@@ -234,7 +238,7 @@ def describe(
     estimator = _open(model, device)
     X, y, arguments = None, None, Arguments()
     if data and is_outlier_detector(estimator):
-        X = read_for_prediction(estimator, data, options)[1]
+        X = read_for_prediction(estimator, data, options).X
     elif data:
         X, y, arguments = read_for_scoring(estimator, data, options, target)
     description = gputrees.explain.describe(estimator, X, y, **arguments)

@@ -35,7 +35,7 @@ def check_table_format(path: Path | None) -> None:
 
 
 def write_table(table: pl.DataFrame, path: Path | None) -> None:
-    """In CSV, text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    """Write a table. In CSV, text that a spreadsheet would run gets an apostrophe before it."""
     suffix = path.suffix.lower() if path else ""
     check_table_format(path)
     if suffix != ".parquet":

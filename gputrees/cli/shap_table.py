@@ -23,5 +23,8 @@ def shap_columns(found: ShapValues, kept: list[pl.Series]) -> list[pl.Series]:
         columns.append(pl.Series("with", names)[partners])
     columns.append(pl.Series("base_value", base[rows, outputs]))
     by_feature = values.reshape(len(rows), len(names)).T
-    columns += [pl.Series(f"shap_{name}", own) for name, own in zip(names, by_feature, strict=True)]
+    columns += [
+        pl.Series(f"shap_{name}", of_feature)
+        for name, of_feature in zip(names, by_feature, strict=True)
+    ]
     return columns

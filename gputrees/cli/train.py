@@ -171,7 +171,9 @@ def _report(estimator: Any, history: Path | None) -> None:
     results = getattr(estimator, "evals_result_", {})
     for name, metrics in results.items():
         n_rounds = estimator.n_iter_
-        values = ", ".join(f"{metric} {own[n_rounds - 1]:.6g}" for metric, own in metrics.items())
+        values = ", ".join(
+            f"{metric} {series[n_rounds - 1]:.6g}" for metric, series in metrics.items()
+        )
         note(f"After {counted(n_rounds, 'round')}, {name}: {values}.")
     if history:
         columns = {

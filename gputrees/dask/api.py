@@ -121,20 +121,20 @@ def predict_proba(model: TreeEstimator, X: Any, *, offset: Any = None) -> Any:
 def _lazily(
     model: TreeEstimator, method: str, X: Any, offset: Any, example: Array, columns: Array
 ) -> Any:
-    X, shared = _by_rows(X), dask.delayed(copy.copy(model), pure=False, traverse=False)
+    X, lazy_model = _by_rows(X), dask.delayed(copy.copy(model), pure=False, traverse=False)
     apply = partial(_apply, method=method, example=example)
     if isinstance(X, da.Array):
         shape = (
             {"drop_axis": 1} if example.ndim == 1 else {"chunks": (X.chunks[0], example.shape[1:])}
         )
-        return X.map_blocks(apply, shared, _in_blocks_of(X, offset), meta=example, **shape)
+        return X.map_blocks(apply, lazy_model, _in_blocks_of(X, offset), meta=example, **shape)
     if not (offset is None or isinstance(offset, Real | str | list)):
         raise TypeError(
             "Dask may put a separate column's rows in another order, so name a column of X: "
             "predict(model, X.assign(log_exposure=...), offset='log_exposure')."
         )
     label = partial(_with_index, offset=offset, apply=apply, columns=columns)
-    return X.map_partitions(label, shared, meta=label(X._meta, None))
+    return X.map_partitions(label, lazy_model, meta=label(X._meta, None))
 
 
 def _in_blocks_of(X: Any, offset: Any) -> Any:

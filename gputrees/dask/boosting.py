@@ -90,7 +90,7 @@ class ClusterRounds(Rounds):
         return float(self._losses[index]) * self._objective.factor
 
     def raw_scores(self, index: int, rows: Int64Array | None) -> Float64Array:
-        """Of some of a dataset's rows, or of all, gathered from the workers."""
+        """Gather the raw scores of some of a dataset's rows, or of all, from the workers."""
         n_rows = len(self._inputs.datasets[index].targets if rows is None else rows)
         raw = np.empty((self._objective.n_columns, n_rows)).T  # laid out as one machine's are
         for places, part in self._retried(lambda: self._ask([("raw_scores", (index, rows))])):

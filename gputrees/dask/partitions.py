@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 from distributed import Client
 
 from gputrees.backend.selection import DeviceRequest, host_backend, run_on_device, runs_of
 from gputrees.dask.boosting import ClusterRounds
-from gputrees.dask.tasks import Piece, dense, on_worker, shared
+from gputrees.dask.tasks import Piece, dense, on_worker, send_to_cluster
 from gputrees.data.binning import BinnedTable, join_bins
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.cpu.binning.dense import bin_sorted_columns
@@ -29,7 +30,15 @@ from gputrees.training.forest.fit import ForestParams
 from gputrees.training.forest.grower import do_nothing
 
 _RUNS_PER_THREAD = 8  # so that a slow or a lost worker delays little
-_SUMMED_CELLS = 1 << 25
+_SUMMED_VALUES = 1 << 25
+
+
+class _BaggedForest(NamedTuple):
+    """What a worker needs to predict its rows out of bag."""
+
+    forest: Forest
+    bags: list[bagging.BootstrapRecord]
+    hard_vote: bool
 
 
 class ClusterExecutor(Executor):
@@ -50,7 +59,7 @@ class ClusterExecutor(Executor):
     def with_columns(self, columns: UInt8Array) -> "ClusterExecutor":
         pieces = []
         for block, rows in self.pieces:
-            added = shared(self.client, columns[rows.start : rows.stop])
+            added = send_to_cluster(self.client, columns[rows.start : rows.stop])
             pieces.append(Piece(self.client.submit(_append_columns, block, added), rows))
         return ClusterExecutor(self.client, pieces, self.shape[1] + columns.shape[1])
 
@@ -73,7 +82,7 @@ class ClusterExecutor(Executor):
         counted = [block for block, _ in self.pieces]
         if data.weights is not None and not data.weights.all():
             counted = [block for block, _ in self.subset(np.flatnonzero(data.weights)).pieces]
-        n_runs = min(max(self._n_threads(), n_rows * n_features // _SUMMED_CELLS), n_features)
+        n_runs = min(max(self._n_threads(), n_rows * n_features // _SUMMED_VALUES), n_features)
         runs = [
             submit(
                 _merge_counts,
@@ -96,8 +105,8 @@ class ClusterExecutor(Executor):
     ) -> ForestFit:
         client, table = self.client, self.find_bins(data, params.max_bins)
         bin_edges, rest = (
-            shared(client, table.bin_edges),
-            shared(client, data._replace(values=table)),
+            send_to_cluster(client, table.bin_edges),
+            send_to_cluster(client, data._replace(values=table)),
         )
         binned = client.submit(
             np.concatenate,
@@ -124,7 +133,7 @@ class ClusterExecutor(Executor):
         bags: list[bagging.BootstrapRecord],
         hard_vote: bool,
     ) -> Array:
-        model = shared(self.client, (forest, bags, hard_vote))
+        model = send_to_cluster(self.client, _BaggedForest(forest, bags, hard_vote))
         parts = [
             self.client.submit(_out_of_bag, request, model, *piece, pure=False)
             for piece in self.pieces
@@ -181,12 +190,7 @@ def _grow(request: DeviceRequest, data: Dataset, binned: Array, params: ForestPa
     return grow_from_binned(on_worker(request), data._replace(values=table), params)
 
 
-def _out_of_bag(
-    request: DeviceRequest,
-    model: tuple[Forest, list[bagging.BootstrapRecord], bool],
-    block: Array,
-    rows: range,
-) -> Array:
+def _out_of_bag(request: DeviceRequest, model: _BaggedForest, block: Array, rows: range) -> Array:
     (forest, bags, hard_vote), numbers = model, np.arange(rows.start, rows.stop)
     return run_on_device(
         on_worker(request),

@@ -33,6 +33,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, index: Any) -> "Labels":
+        """Hash the labels of a pandas index."""
         import pandas
 
         hashes = pandas.util.hash_pandas_object(index).to_numpy()
@@ -41,6 +42,7 @@ class Labels(NamedTuple):
         return cls(len(hashes), int(hashes.sum()), int(ordered), is_default)
 
     def followed_by(self, other: "Labels") -> "Labels":
+        """The hashes of these rows and then those of `other`."""
         ordered = self.ordered + other.ordered + self.n_rows * other.unordered
         return Labels(
             self.n_rows + other.n_rows,

@@ -10,7 +10,7 @@ import numpy as np
 from distributed import Client, wait
 
 from gputrees.backend.selection import DeviceRequest
-from gputrees.dask.tasks import Piece, keep_busy, shared
+from gputrees.dask.tasks import Piece, keep_busy, send_to_cluster
 from gputrees.dask.worker import ShardPlan, WorkerShard
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import count_weighted
@@ -45,7 +45,9 @@ class Shards(contextlib.ExitStack):
             plan = ShardPlan(_without_other_rows(inputs, rows), rows, table, n_weighted)
             blocks = [[piece.block for piece in pieces] for pieces in holdings]
             place = {"workers": [worker], "allow_other_workers": True, "actor": True, "pure": False}
-            future = client.submit(WorkerShard, request, shared(client, plan), blocks, **place)
+            future = client.submit(
+                WorkerShard, request, send_to_cluster(client, plan), blocks, **place
+            )
             self._futures.append(future)
         wait(self._futures)
         holders = client.who_has(self._futures)

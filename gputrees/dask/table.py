@@ -9,7 +9,7 @@ import numpy as np
 from distributed import Client, Future
 
 from gputrees.dask.partitions import ClusterExecutor
-from gputrees.dask.tasks import Piece, shared
+from gputrees.dask.tasks import Piece, send_to_cluster
 from gputrees.data.precision import distinct_values, may_round, merge_distinct
 from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema, numeric_columns
@@ -66,7 +66,7 @@ class ClusterTable(RemoteTable):
 
     def encode(self, schema: Schema) -> ClusterExecutor:
         """The partitions as numbers, on the same workers."""
-        blocks = self._each(_values_of, shared(self._client, schema))
+        blocks = self._each(_values_of, send_to_cluster(self._client, schema))
         pieces = [
             piece._replace(block=block) for piece, block in zip(self._pieces, blocks, strict=True)
         ]

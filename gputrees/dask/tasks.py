@@ -25,7 +25,7 @@ class Piece(NamedTuple):
     rows: range
 
 
-def shared(client: Client, value: Any) -> Future:
+def send_to_cluster(client: Client, value: Any) -> Future:
     """A future that outlives any worker, as scattered data would not."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")

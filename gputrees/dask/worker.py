@@ -115,11 +115,11 @@ class WorkerShard:
         """Which of a dataset's `rows`, or of all its rows, are here, and their raw scores."""
         if self._multi_output_rows:
             self._multi_output_rows[index].update_raw_scores()
-        own, dataset = self._row_numbers[index], self._datasets[index]
+        held, dataset = self._row_numbers[index], self._datasets[index]
         if rows is None:
-            return own, dataset.raw_scores(self._backend, None)
-        found = np.flatnonzero(own.searchsorted(rows) < own.searchsorted(rows, "right"))
-        return found, dataset.raw_scores(self._backend, own.searchsorted(rows[found]))
+            return held, dataset.raw_scores(self._backend, None)
+        found = np.flatnonzero(held.searchsorted(rows) < held.searchsorted(rows, "right"))
+        return found, dataset.raw_scores(self._backend, held.searchsorted(rows[found]))
 
     def order_derivatives(self, number: int, tree: Tree) -> list[float]:
         """Order the sampled rows' gradients and hessians by leaf. Returns the largest of each."""

@@ -13,7 +13,7 @@ from gputrees.data.chunked import LazyMatrix, subset_of
 from gputrees.kernels.layout.arrays import Array
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
-_BLOCK_CELLS = 1 << 23
+_BLOCK_VALUES = 1 << 23
 _HOST = contextlib.nullcontext()
 
 
@@ -105,11 +105,11 @@ def by_row(values: Array) -> Array:
 
 
 def dense_blocks(
-    values: Array, cells: int = _BLOCK_CELLS, rows: range | None = None
+    values: Array, n_values: int = _BLOCK_VALUES, rows: range | None = None
 ) -> Iterator[tuple[slice, Array]]:
     """A host table some rows at a time; one on a GPU whole."""
     rows = range(values.shape[0]) if rows is None else rows
-    step = max(cells // values.shape[1], 1) if device_id(values) is None else len(rows)
+    step = max(n_values // values.shape[1], 1) if device_id(values) is None else len(rows)
     values = by_row(values)
     for start in rows[::step]:
         block_rows = slice(start, min(start + step, rows.stop))
@@ -124,8 +124,8 @@ def blocks_for_trees(
     if backend.reads_host_tables and is_whole and device_id(values) is None:
         yield slice(None), by_row(values)
         return
-    cells = backend.block_size() * values.shape[1] // max(values.shape[1], width)
-    blocks = dense_blocks(values, cells, rows)
+    n_values = backend.block_size() * values.shape[1] // max(values.shape[1], width)
+    blocks = dense_blocks(values, n_values, rows)
     if device_id(values) is None:
         yield from backend.upload_blocks(blocks)
     else:

@@ -48,7 +48,7 @@ class Column(NamedTuple):
         return mask | np.isnan(self.values) if self.values.dtype.kind in "fmM" else mask
 
     def as_categorical(self) -> "Column":
-        """With a label for each distinct value."""
+        """This column with a label for each distinct value."""
         if self.labels is not None:
             return self
         distinct, indices = np.unique_inverse(self.values)
@@ -127,7 +127,7 @@ def _as_time(label: Any) -> Any:
 
 
 def from_array(name: Any, values: Array, missing: BoolArray | None = None) -> Column:
-    """From a 1-D NumPy array of any dtype."""
+    """A column from a 1-D NumPy array of any dtype."""
     if values.dtype.kind in "biufmM":
         return Column(name, values.astype(values.dtype.newbyteorder("="), copy=False), missing)
     if missing is not None:
@@ -138,7 +138,7 @@ def from_array(name: Any, values: Array, missing: BoolArray | None = None) -> Co
 
 
 def from_objects(name: Any, values: list[Any]) -> Column:
-    """From Python's own values, which become labels."""
+    """A column from Python's own values, which become labels."""
     try:
         positions = {label: position for position, label in enumerate(dict.fromkeys(values))}
     except TypeError:
@@ -151,7 +151,7 @@ def from_objects(name: Any, values: list[Any]) -> Column:
 
 
 def with_labels(name: Any, indices: Array, labels: Collection[Any]) -> Column:
-    """From each row's position among the labels, which become plain values."""
+    """A column from each row's position among the labels, which become plain values."""
     if len(labels) and isinstance(example := next(iter(labels)), dict | list):
         raise TypeError(_unreadable(name, example))
     return Column(

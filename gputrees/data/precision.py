@@ -27,7 +27,7 @@ def may_round(column: Column) -> bool:
 
 
 def distinct_values(column: Column) -> Array:
-    """Of a numeric column, sorted and exact."""
+    """The distinct values of a numeric column, sorted and exact."""
     return _unique(_ticks_or_numbers(column.values)[~column.missing_mask()])
 
 

@@ -22,7 +22,7 @@ _FEW_TEXTS = 1000  # that Python reads in less time than one more call of a libr
 
 
 def columns_of(frame: Any) -> Iterator[Column]:
-    """Of a Narwhals frame."""
+    """The columns of a Narwhals frame."""
     if frame.implementation.is_pandas():
         return (_from_pandas(name, series) for name, series in frame.to_native().items())
     if frame.implementation.is_polars():
@@ -86,7 +86,7 @@ def _renumbered(codes: Array) -> tuple[Int64Array, Int64Array]:
 
 
 def from_series(series: Any) -> Column:
-    """From a Narwhals series."""
+    """A column from a Narwhals series."""
     name, dtype = series.name, series.dtype
     if dtype.is_float():
         return from_array(name, series.to_numpy())

@@ -38,7 +38,7 @@ class Table(NamedTuple):
     columns: Mapping[int, Column] = MappingProxyType({})
 
     def column(self, feature: int) -> Column:
-        """On the host."""
+        """One column, on the host."""
         if feature in self.columns:
             return self.columns[feature]
         with device_of(self.matrix):
@@ -64,7 +64,7 @@ def is_records(data: Any) -> bool:
 
 
 def read_table(data: Any) -> Table:
-    """From a frame, an array on any device, a sparse matrix or a list of rows."""
+    """Read a frame, an array on any device, a sparse matrix or a list of rows."""
     is_cudf_frame = library_of(data) == "cudf" and data.ndim == 2
     data = data if is_cudf_frame else as_array(data)
     _check_shape(getattr(data, "shape", ()))
@@ -72,7 +72,7 @@ def read_table(data: Any) -> Table:
 
 
 def read_rows(rows: Sequence[Sequence[Any]], names: list[Any]) -> Table:
-    """From Python's own values, with a kind for each column."""
+    """Read rows of Python's own values, and find a kind for each column."""
     columns = map(from_objects, names, map(list, zip(*rows, strict=True)))
     return Table((len(rows), len(names)), names, columns=dict(enumerate(columns)))
 

@@ -135,10 +135,10 @@ def read_weights(sample_weight: Any, n_rows: int) -> Float64Array:
     return weights
 
 
-def read_offsets(offset: Any, n_columns: int, may_share: bool) -> Float64Array:
-    """On the host: [row, column] or, for one number, [column].
+def read_offsets(offset: Any, n_columns: int, may_broadcast: bool) -> Float64Array:
+    """Read offsets to the host, as [row, column] or, from one number, as [column].
 
-    If `may_share`, one column of offsets may serve all the `n_columns` of the raw scores.
+    If `may_broadcast`, one column of offsets may serve all the `n_columns` of the raw scores.
     """
     given = as_array(offset)
     if np.ma.is_masked(given):
@@ -157,7 +157,7 @@ def read_offsets(offset: Any, n_columns: int, may_share: bool) -> Float64Array:
     if offsets.ndim == 0:
         return np.full(n_columns, offsets)
     columns = offsets[:, None] if offsets.ndim == 1 else offsets
-    if columns.shape[1:] != (n_columns,) and not (may_share and columns.shape[1:] == (1,)):
+    if columns.shape[1:] != (n_columns,) and not (may_broadcast and columns.shape[1:] == (1,)):
         wanted = "(n_samples,)" if n_columns == 1 else f"(n_samples, {n_columns})"
         raise ValueError(f"offset has shape {offsets.shape}; it must be a number, or {wanted}.")
     return columns

@@ -347,7 +347,7 @@ def _encode(table: Table | RemoteTable, schema: Schema) -> Array:
 
 
 def fitted(model: Any) -> TreeEstimator:
-    """For the functions that take a model."""
+    """Check that the argument of a public function is a fitted estimator of ours."""
     if not isinstance(model, TreeEstimator):
         raise TypeError(
             f"This takes a gputrees estimator, not a {type(model).__name__}. Pass the last step of "

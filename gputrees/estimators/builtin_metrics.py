@@ -26,7 +26,9 @@ class RegressionMetrics:
         return metrics.mean(terms, self._weights)
 
     def _root_mean_square(self, errors: Float64Array) -> float:
-        return float(np.mean([metrics.mean(own**2, self._weights) ** 0.5 for own in errors.T]))
+        return float(
+            np.mean([metrics.mean(column**2, self._weights) ** 0.5 for column in errors.T])
+        )
 
     def _log_errors(self, outcome: Outcome) -> Float64Array:
         """A prediction below 0 counts as 0, so that one in a middle round does not end the fit."""

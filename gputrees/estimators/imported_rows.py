@@ -43,13 +43,13 @@ class SourceRules(NamedTuple):
         )
 
     def renamed_record(self, record: Any) -> Any:
-        """With the names that the source would store."""
+        """The record with the names that the source would store."""
         if not isinstance(record, Mapping):
             return record
         return {self._stored_name(name): value for name, value in record.items()}
 
     def renamed_frame(self, X: Any) -> Any:
-        """With the names that the source would store, if `X` is a frame."""
+        """`X` with the names that the source would store, if it is a frame."""
         frame = nw.from_native(X := as_table(X), eager_only=True, pass_through=True)
         if frame is X or not self.names or self.library == "scikit-learn":
             return X

@@ -80,7 +80,7 @@ class Inspector:
         return self.estimator._read_values(X)
 
     def targets_of(self, y: Any, n_rows: int) -> Float64Array:
-        """On the host."""
+        """`y` as the model encodes it, on the host."""
         if self.model.scores_anomalies:
             raise TypeError(
                 "An isolation forest has no targets, so this takes no y for it. To see which "
@@ -108,18 +108,18 @@ class Inspector:
         return self.estimator._ndcg(targets, weights, self._qid)
 
     def raw_scores(self, values: Array, first_scores: Float64Array) -> Float64Array:
-        """[row, output column], on the host."""
+        """The raw scores of encoded rows, as [row, output column] on the host."""
         sums = to_host(self.estimator._sum_leaves(values, self.model.forest))
         return sums / self.model.divisor + first_scores
 
     def leaves(self, values: Array) -> Int64Array:
-        """[row, tree], of rows on the host. Auxiliary nodes count, as in a `NodeTable`."""
+        """The leaf of each [row, tree], on the host. Auxiliary nodes count, as in a `NodeTable`."""
         forest = self.model.forest
         with host_backend(self.estimator.n_jobs) as backend:
             return backend.find_leaves(forest.loaded_on(backend), backend.upload(values))
 
     def staged_raw_scores(self, X: Any) -> Iterator[Float64Array]:
-        """On the host, after each tree of a forest or round of a booster."""
+        """The raw scores after each tree of a forest or round of a booster, on the host."""
         return map(to_host, self.estimator._staged_raw_scores(X))
 
     def predictions(self, raw: Float64Array) -> Float64Array:
@@ -168,6 +168,6 @@ class Inspector:
         return self.estimator._in_bag(values, targets)
 
     def validation_scores(self) -> Float64Array:
-        """After each round of a booster that held rows out; higher is better."""
+        """The score after each round of a booster that held rows out; higher is better."""
         _, validation = getattr(self.estimator, "_history", ([], []))
         return np.array(validation[1:], float)

@@ -45,9 +45,11 @@ def scoring_metric(scoring: Any, estimator: Any) -> Metric:
 
 
 def eval_metrics(eval_metric: Any, estimator: Any) -> list[Metric]:
-    """From a name or a function, a list of them, or a dict that names them."""
+    """The metrics for a name or a function, a list of them, or a dict that names them."""
     if isinstance(eval_metric, dict):
-        return [_metric(own, estimator)._replace(name=name) for name, own in eval_metric.items()]
+        return [
+            _metric(metric, estimator)._replace(name=name) for name, metric in eval_metric.items()
+        ]
     items = eval_metric if isinstance(eval_metric, list | tuple) else [eval_metric]
     chosen = [_metric(item, estimator) for item in items if item is not None]
     if len({metric.name for metric in chosen}) < len(chosen):
@@ -87,9 +89,9 @@ def named_metric(name: str, estimator: Any) -> Metric:
             raise ValueError(
                 f"{name!r} cannot measure a list of quantiles. Watch their loss, or a function."
             )
-        own = MultiLabelMetrics if data.n_classes[0] and len(data.n_classes) > 1 else kind
-        if plain in _names_in(own):
-            measure, is_negated = getattr(own(data, estimator), plain), plain != full_name
+        builtin = MultiLabelMetrics if data.n_classes[0] and len(data.n_classes) > 1 else kind
+        if plain in _names_in(builtin):
+            measure, is_negated = getattr(builtin(data, estimator), plain), plain != full_name
         else:
             scorer = get_scorer(f"neg_{plain}" if is_error else plain)
             measure = _named_scorer_measure(scorer, estimator, data)

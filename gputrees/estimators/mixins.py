@@ -34,7 +34,7 @@ def _score_on_host(metric: Callable[..., float], predicted: Array, y: Any, weigh
 
 
 def warn_of_column_vector(y: Any) -> None:
-    """For a `y` of one output, which is then predicted as a vector."""
+    """Warn if a `y` of one output is a column, as it is then predicted as a vector."""
     if len(getattr(y, "shape", ())) == 2:
         message = "A column-vector y was passed when a 1d array was expected."
         warnings.warn(message, DataConversionWarning, stacklevel=2)

@@ -147,7 +147,7 @@ RANKER_CONSTRAINTS = {
 
 
 def criterion_code(name: str, n_classes: tuple[int, ...]) -> int:
-    """For two classes, Gini impurity ranks splits as variance does, which is quicker to sum."""
+    """A criterion's code. For two classes Gini becomes variance, which ranks splits the same."""
     code = (_CLASS_CRITERIA | _REGRESSION_CRITERIA)[name]
     return VARIANCE if code == GINI and max(n_classes) <= 2 else code
 
@@ -182,7 +182,7 @@ def count_rows(amount: Any, n_rows: int) -> int:
 
 
 def categorical_mask(chosen: Any, table: Table) -> BoolArray:
-    """From `categorical_features`. Its errors are worded as scikit-learn's, which callers match."""
+    """The mask that `categorical_features` gives. Callers match scikit-learn's words in errors."""
     if isinstance(chosen, str):
         return categorical_by_dtype(table)
     items, mask = np.asarray(() if chosen is None else chosen), np.zeros(table.shape[1], bool)

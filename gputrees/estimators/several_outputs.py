@@ -43,7 +43,7 @@ class MultiLabelBooster(BoostedClassifier):
                 _two_classes(label, classes) for label, classes in enumerate(found)
             ]
             self.classes_, self.n_classes_ = np.arange(len(found)), np.full(len(found), 2)
-            always_on = [own[0] != two[0] for own, two in zip(found, both, strict=True)]
+            always_on = [labels[0] != two[0] for labels, two in zip(found, both, strict=True)]
             with device_of(targets):
                 targets += to_device_of(np.array(always_on, float), targets)
         return targets, (2,) * len(n_classes)

@@ -27,7 +27,7 @@ class Condition(NamedTuple):
         return Condition(self.feature, missing, low, high, categories)
 
     def text(self, name: str, schema: Schema, digits: int | None) -> str:
-        """With `digits` of None, thresholds are exact."""
+        """The condition in words. With `digits` of None, thresholds are exact."""
         low, high = self._bounds(schema)
         if self.categories is None:
             passes_all, passes_none = (

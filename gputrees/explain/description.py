@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.estimators.inspection import Inspector
-from gputrees.explain.anomalies import anomaly_importances, share_of_anomalies
+from gputrees.explain.anomalies import anomaly_importances, fraction_of_anomalies
 from gputrees.explain.diagnosis import out_of_bag_score, training_score, warnings_for
-from gputrees.explain.evidence import Evidence
+from gputrees.explain.given_rows import GivenRows
 from gputrees.explain.leaf_rules import Rule
 from gputrees.explain.main_rules import main_rules
 from gputrees.explain.metrics import Assessment, Score, assess, chosen_scores
-from gputrees.explain.subjects import open_subject
+from gputrees.explain.wrapped_models import unwrap_for_description
 from gputrees.text import counted, html_tag, printable
 
 _FEATURES, _LABELS = 6, 5
@@ -160,21 +160,21 @@ def describe(
         raise ValueError("describe needs X as well as y.")
     if y is None and not (scoring is None and sample_weight is None):
         raise ValueError("scoring and sample_weight need X and y.")
-    inspector, X, importances, notes = open_subject(model, X, offset, qid)
+    inspector, X, importances, notes = unwrap_for_description(model, X, offset, qid)
     fitted = inspector.model
-    evidence = None if X is None else Evidence(inspector, X, y, sample_weight)
+    given = None if X is None else GivenRows(inspector, X, y, sample_weight)
     scores: dict[str, list[Score | None]] = {}
     if importances is None:
-        importances = anomaly_importances(inspector, evidence)
-        scores[_GIVEN] = [share_of_anomalies(evidence)] if evidence else []
+        importances = anomaly_importances(inspector, given)
+        scores[_GIVEN] = [fraction_of_anomalies(given)] if given else []
     elif not inspector.is_calibrated:
         scores[_FLATTERED] = [training_score(fitted)]
         scores["of trees on the rows that they did not see"] = [out_of_bag_score(inspector)]
     assessment: Assessment | None = None
-    if evidence and evidence.targets is not None:
-        assessment = assess(evidence, evidence.targets)
-        chosen = [] if scoring is None else chosen_scores(evidence, evidence.targets, scoring)
-        rows = _FLATTERED if evidence.are_training_rows else _GIVEN
+    if given and given.targets is not None:
+        assessment = assess(given, given.targets)
+        chosen = [] if scoring is None else chosen_scores(given, given.targets, scoring)
+        rows = _FLATTERED if given.are_training_rows else _GIVEN
         scores[rows] = [*chosen, assessment.loss, *assessment.others, assessment.default]
     named = {
         printable(f"{score.name} {rows}"): score
@@ -185,8 +185,8 @@ def describe(
     top = [
         j for j in np.argsort(-importances, kind="stable")[:_FEATURES].tolist() if importances[j]
     ]
-    rules_title, rules = main_rules(fitted, evidence, importances)
-    if inspector.is_calibrated and evidence is None:
+    rules_title, rules = main_rules(fitted, given, importances)
+    if inspector.is_calibrated and given is None:
         rules_title += ", before calibration"
     return Description(
         title=printable(_title(model, inspector.estimator)),
@@ -196,7 +196,7 @@ def describe(
         features={printable(fitted.name_of(j)): float(importances[j]) for j in top},
         rules_title=rules_title,
         rules=rules,
-        warnings=list(map(printable, warnings_for(inspector, importances, evidence, assessment))),
+        warnings=list(map(printable, warnings_for(inspector, importances, given, assessment))),
     )
 
 

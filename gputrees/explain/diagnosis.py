@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gputrees.estimators.inspection import Inspector
-from gputrees.explain.evidence import Evidence
+from gputrees.explain.given_rows import GivenRows
 from gputrees.explain.main_rules import small_tree
 from gputrees.explain.metrics import Assessment, Score, row_losses
 from gputrees.explain.scores import score_name
@@ -31,16 +31,16 @@ _LEAST_NUMBERS = 10  # distinct ones, which are too many for grades or sizes
 def warnings_for(
     inspector: Inspector,
     importances: Float64Array,
-    evidence: Evidence | None,
+    given: GivenRows | None,
     assessment: Assessment | None,
 ) -> Iterator[str]:
-    """`assessment` is on the `evidence`, if that has targets."""
+    """`assessment` is on the `given`, if that has targets."""
     model = inspector.model
     if model.scores_anomalies:
         yield from _text_warnings(model, _numbers_as_text(model))
     if model.scores_anomalies or model.forest.n_rows()[0] < _LEAST_ROWS:
         return
-    labelled = evidence if assessment else None
+    labelled = given if assessment else None
     for feature in _leaking(model, importances, labelled):
         yield (
             f"{model.name_of(feature)!r} alone gives the answer almost perfectly. If it is known "
@@ -105,7 +105,9 @@ def out_of_bag_score(inspector: Inspector) -> Score | None:
     return Score("Accuracy", forest.oob_score_, constant)
 
 
-def _leaking(model: FittedModel, importances: Float64Array, labelled: Evidence | None) -> list[int]:
+def _leaking(
+    model: FittedModel, importances: Float64Array, labelled: GivenRows | None
+) -> list[int]:
     suspects = [j for j in np.argsort(-importances)[:_SUSPECTS].tolist() if importances[j] > 0.05]
     if model.n_features == 1:
         return []
@@ -124,7 +126,7 @@ def _leaking(model: FittedModel, importances: Float64Array, labelled: Evidence |
     return sorted(found)
 
 
-def _error_alone(model: FittedModel, feature: int, labelled: Evidence) -> float:
+def _error_alone(model: FittedModel, feature: int, labelled: GivenRows) -> float:
     """Of a tree on one column, on rows that it has not seen, over that of a constant."""
     assert labelled.targets is not None
     rows = labelled.sample.rows
@@ -143,7 +145,7 @@ def _error_alone(model: FittedModel, feature: int, labelled: Evidence) -> float:
 
 
 def _like_identifiers(
-    model: FittedModel, importances: Float64Array, labelled: Evidence | None
+    model: FittedModel, importances: Float64Array, labelled: GivenRows | None
 ) -> set[int]:
     found = set(np.flatnonzero(model.n_categories > 0.6 * model.forest.n_rows()[0]).tolist())
     if not labelled or labelled.n_rows < _LEAST_ROWS:
@@ -173,7 +175,7 @@ def _numbers_as_text(model: FittedModel) -> list[int]:
 
 
 def _no_better_than_constant(
-    model: FittedModel, labelled: Evidence | None, assessment: Assessment | None
+    model: FittedModel, labelled: GivenRows | None, assessment: Assessment | None
 ) -> str | None:
     if model.init is None and (model.forest.n_leaves() == 1).all():
         return "It has no split, so it always gives the same answer. Relax the limits on its trees."
@@ -230,7 +232,7 @@ def _overfitting(inspector: Inspector, fresh: Assessment | None) -> str | None:
     return None
 
 
-def _too_many_rounds(inspector: Inspector, fresh: Evidence | None) -> str | None:
+def _too_many_rounds(inspector: Inspector, fresh: GivenRows | None) -> str | None:
     if fresh and fresh.targets is not None:
         stages = inspector.staged_raw_scores(fresh.X)
         if inspector.is_ranker:

@@ -115,7 +115,7 @@ def paths_to_ends(view: TreeView) -> Iterator[tuple[int, tuple[str, ...]]]:
 
 
 def rule_at(view: TreeView, node: int, conditions: tuple[str, ...]) -> Rule:
-    """With the figures of the tree's training rows."""
+    """The rule that ends at a node, with the figures of the tree's training rows."""
     nodes, predictions = view.nodes, view.predictions[node]
     is_mean = (
         nodes.outputs.criterion == VARIANCE and not view.model.classes and not view.adds_scores

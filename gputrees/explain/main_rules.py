@@ -8,7 +8,7 @@ import numpy as np
 from gputrees.estimators.base_tree import BaseTree
 from gputrees.estimators.inspection import fitted_model
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
-from gputrees.explain.evidence import Evidence
+from gputrees.explain.given_rows import GivenRows
 from gputrees.explain.leaf_rules import Rule, paths_to_ends, rule_at
 from gputrees.explain.metrics import class_fractions, rare_class
 from gputrees.explain.view import TreeView
@@ -49,28 +49,28 @@ class _Group(NamedTuple):
 
 
 def small_tree(model: FittedModel, features: Any, for_classes: bool, **limits: Any) -> BaseTree:
-    """For the encoded values of some of the model's features."""
+    """A shallow tree to fit to the encoded values of some of the model's features."""
     kind = DecisionTreeClassifier if for_classes else DecisionTreeRegressor
     is_categorical = model.n_categories[features] > 0
     return kind(categorical_features=is_categorical, random_state=0, device="cpu", **limits)
 
 
 def main_rules(
-    model: FittedModel, evidence: Evidence | None, importances: Float64Array
+    model: FittedModel, given: GivenRows | None, importances: Float64Array
 ) -> tuple[str, list[Rule]]:
     """A title, and the rules with the most support or the most of a rare class."""
     if model.scores_anomalies:
-        groups = _given_groups(evidence, *_imitate(evidence, importances)) if evidence else []
+        groups = _given_groups(given, *_imitate(given, importances)) if given else []
         highest = sorted((group.rule for group in groups), key=lambda rule: -rule.prediction)
         return "Rules for rows with an anomaly score over 0.5", [
             rule for rule in highest[:_N_RULES] if rule.prediction > 0.5
         ]
-    is_own_tree = model.kind == "tree" and not (evidence and evidence.inspector.is_calibrated)
+    is_own_tree = model.kind == "tree" and not (given and given.inspector.is_calibrated)
     if (
-        evidence is None
+        given is None
         or model.n_outputs > 1
         or model.quantiles
-        or (is_own_tree and evidence.targets is None)
+        or (is_own_tree and given.targets is None)
     ):
         titles = {
             "tree": "Main rules, on its training rows",
@@ -80,13 +80,13 @@ def main_rules(
         return titles[model.kind], _choose(model, _training_groups(TreeView(model, 0, _DEPTH)))
     if is_own_tree:
         title, tree = "Main rules, on the rows given", model
-        nodes = evidence.inspector.leaves(evidence.values[evidence.sample.rows])[:, 0]
+        nodes = given.inspector.leaves(given.values[given.sample.rows])[:, 0]
     else:
         title, (tree, nodes) = (
             "Rules that imitate it on the rows given",
-            _imitate(evidence, importances),
+            _imitate(given, importances),
         )
-    return title, _choose(model, _given_groups(evidence, tree, nodes))
+    return title, _choose(model, _given_groups(given, tree, nodes))
 
 
 def _choose(model: FittedModel, groups: list[_Group]) -> list[Rule]:
@@ -110,11 +110,11 @@ def _training_groups(view: TreeView) -> list[_Group]:
     ]
 
 
-def _imitate(evidence: Evidence, importances: Float64Array) -> tuple[FittedModel, Int64Array]:
+def _imitate(given: GivenRows, importances: Float64Array) -> tuple[FittedModel, Int64Array]:
     """A shallow tree of the model's predictions, and the leaf of each row of the sample."""
-    model, (rows, predictions, weights) = evidence.inspector.model, evidence.sample
+    model, (rows, predictions, weights) = given.inspector.model, given.sample
     features = np.argsort(-importances, kind="stable")[:_N_FEATURES].tolist()
-    table, means = evidence.columns(features, rows), np.average(predictions, 0, weights)
+    table, means = given.columns(features, rows), np.average(predictions, 0, weights)
     rare = rare_class(means) if model.classes else None
     support = _LEAST_SUPPORT if rare is None else min(_LEAST_SUPPORT, float(means[rare]))
     # A rare class may be nobody's likeliest, so the tree follows probabilities where it can.
@@ -137,9 +137,9 @@ def _imitate(evidence: Evidence, importances: Float64Array) -> tuple[FittedModel
     )
 
 
-def _given_groups(evidence: Evidence, tree: FittedModel, leaves: Int64Array) -> list[_Group]:
+def _given_groups(given: GivenRows, tree: FittedModel, leaves: Int64Array) -> list[_Group]:
     """`leaves` has the node of `tree` at which each row of the sample ends."""
-    model, (rows, predictions, weights) = evidence.inspector.model, evidence.sample
+    model, (rows, predictions, weights) = given.inspector.model, given.sample
     structure, groups = tree.forest.structure(0), []
     is_end = ~structure.auxiliary & ((structure.depth == _DEPTH) | structure.is_leaf)
     ends = np.flatnonzero(is_end & (structure.depth <= _DEPTH))
@@ -150,7 +150,7 @@ def _given_groups(evidence: Evidence, tree: FittedModel, leaves: Int64Array) -> 
         expected = np.average(predictions[inside], 0, weights[inside])
         support = float(weights[inside].sum() / weights.sum())
         rule = Rule(conditions, expected[0], rounded(expected[0]), len(inside), support)
-        truth = None if evidence.targets is None else evidence.targets[rows[inside], 0]
+        truth = None if given.targets is None else given.targets[rows[inside], 0]
         if model.classes:
             true = None
             if truth is not None:
@@ -163,7 +163,7 @@ def _given_groups(evidence: Evidence, tree: FittedModel, leaves: Int64Array) -> 
             mean = np.average(truth, weights=weights[inside])
             spread = float(np.average((truth - mean) ** 2, weights=weights[inside]) ** 0.5)
             rule = replace(rule, prediction=mean, outcome=rounded(mean), spread=spread)
-            if not evidence.inspector.is_ranker:  # whose scores are not on the scale of y
+            if not given.inspector.is_ranker:  # whose scores are not on the scale of y
                 rule = replace(rule, expected=float(expected[0]))
             groups.append(_Group(rule))
     return groups

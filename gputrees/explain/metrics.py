@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.estimators.inspection import Inspector
-from gputrees.explain.evidence import Evidence
+from gputrees.explain.given_rows import GivenRows
 from gputrees.explain.scores import score_name
 from gputrees.kernels.layout.arrays import BoolArray, Float64Array, Int64Array
 from gputrees.kernels.layout.forest import ENTROPY
@@ -44,12 +44,12 @@ class Assessment(NamedTuple):
         return [self.loss, self.default, *self.others]
 
 
-def assess(evidence: Evidence, targets: Float64Array) -> Assessment:
-    """`targets` are the evidence's. The constant prediction gets any offsets too."""
-    found = _assess(evidence, targets)
-    if not evidence.inspector.has_offset:
+def assess(given: GivenRows, targets: Float64Array) -> Assessment:
+    """`targets` are those of the given rows. The constant prediction gets any offsets too."""
+    found = _assess(given, targets)
+    if not given.inspector.has_offset:
         return found
-    bare = _assess(evidence.without_trees(targets), targets)
+    bare = _assess(given.without_trees(targets), targets)
     loss, default, *others = (
         score._replace(constant=other.value)
         for score, other in zip(found.scores(), bare.scores(), strict=True)
@@ -57,24 +57,24 @@ def assess(evidence: Evidence, targets: Float64Array) -> Assessment:
     return Assessment(loss, default, others, found.auc)
 
 
-def _assess(evidence: Evidence, targets: Float64Array) -> Assessment:
-    if evidence.inspector.is_ranker:
+def _assess(given: GivenRows, targets: Float64Array) -> Assessment:
+    if given.inspector.is_ranker:
         ndcg, raw = (
-            evidence.inspector.ndcg(targets, evidence.weights),
-            evidence.raw_scores(slice(None)),
+            given.inspector.ndcg(targets, given.weights),
+            given.raw_scores(slice(None)),
         )
-        score = Score(score_name(evidence.inspector), ndcg(raw), ndcg(0 * raw))
+        score = Score(score_name(given.inspector), ndcg(raw), ndcg(0 * raw))
         return Assessment(score, score, [])
-    if evidence.inspector.model.classes:
-        return _assess_classifier(evidence, targets.astype(np.int64))
-    predicted = evidence.inspector.predictions(evidence.raw_scores(slice(None)))
-    weights = evidence.weights
-    loss = _regression_loss(evidence.inspector, targets, predicted, weights)
-    if quantiles := evidence.inspector.model.quantiles:
+    if given.inspector.model.classes:
+        return _assess_classifier(given, targets.astype(np.int64))
+    predicted = given.inspector.predictions(given.raw_scores(slice(None)))
+    weights = given.weights
+    loss = _regression_loss(given.inspector, targets, predicted, weights)
+    if quantiles := given.inspector.model.quantiles:
         covered = np.average(targets <= predicted, axis=0, weights=weights).tolist()
         names = [f"Share of targets at or below quantile {quantile:g}" for quantile in quantiles]
         explained = d2_pinball(quantiles, targets, predicted, weights)
-        default = Score(score_name(evidence.inspector), explained, 0.0)
+        default = Score(score_name(given.inspector), explained, 0.0)
         return Assessment(loss, default, list(map(Score, names, covered, [None] * len(names))))
     explained = r2(targets, predicted, weights) if len(targets) > 1 else np.nan
     others = []
@@ -84,14 +84,14 @@ def _assess(evidence: Evidence, targets: Float64Array) -> Assessment:
     return Assessment(loss, Score("R²", explained, 0.0), others)
 
 
-def chosen_scores(evidence: Evidence, targets: Float64Array, scoring: Any) -> list[Score]:
-    """Of one scorer of scikit-learn's, or a list of them."""
-    inspector, raw = evidence.inspector, evidence.raw_scores(slice(None))
-    weights = None if (evidence.weights == 1).all() else evidence.weights
+def chosen_scores(given: GivenRows, targets: Float64Array, scoring: Any) -> list[Score]:
+    """The scores from one scorer of scikit-learn's, or from a list of them."""
+    inspector, raw = given.inspector, given.raw_scores(slice(None))
+    weights = None if (given.weights == 1).all() else given.weights
     return [
         Score(
             score_name(inspector, scorer),
-            inspector.score(scorer, evidence.values, raw, targets, weights),
+            inspector.score(scorer, given.values, raw, targets, weights),
             None,
         )
         for scorer in (scoring if isinstance(scoring, list | tuple) else [scoring])
@@ -106,7 +106,7 @@ def rare_class(fractions: Float64Array) -> int | None:
 
 
 def class_fractions(labels: Int64Array, weights: Float64Array, n_classes: int) -> Float64Array:
-    """Of all the weight, some of which may be on labels of -1."""
+    """Each class's fraction of all the weight, some of which may be on labels of -1."""
     return np.bincount(labels + 1, weights, n_classes + 1)[1:] / weights.sum()
 
 
@@ -138,11 +138,11 @@ def _loss_terms(inspector: Inspector, of_truth: Float64Array, squares: Any, n_cl
     return brier_terms(of_truth, squares, n_classes)
 
 
-def _assess_classifier(evidence: Evidence, labels: Int64Array) -> Assessment:
+def _assess_classifier(given: GivenRows, labels: Int64Array) -> Assessment:
     inspector, weights, classes = (
-        evidence.inspector,
-        evidence.weights,
-        evidence.inspector.model.classes,
+        given.inspector,
+        given.weights,
+        given.inspector.model.classes,
     )
     fractions = [
         class_fractions(column, weights, len(c))
@@ -152,7 +152,7 @@ def _assess_classifier(evidence: Evidence, labels: Int64Array) -> Assessment:
     watched = len(classes[0]) - 1 if rare is None else rare
     losses, of_watched = np.zeros(labels.shape), np.zeros(len(labels))
     is_right, stops = np.zeros(labels.shape, bool), np.cumsum(list(map(len, classes)))
-    for rows, raw in evidence.blocks():
+    for rows, raw in given.blocks():
         by_output = np.split(inspector.predictions(raw), stops[:-1], axis=1)
         of_watched[rows] = by_output[0][:, watched]
         for output, probabilities in enumerate(by_output):
@@ -227,7 +227,7 @@ def _regression_loss(
     ]
     if loss == "squared_error":
         return Score("Root mean squared error", values[0] ** 0.5, values[1] ** 0.5)
-    settings = ", ".join(f"{own:g}" for own in np.ravel(parameter))
+    settings = ", ".join(f"{setting:g}" for setting in np.ravel(parameter))
     names = {
         "absolute_error": "Mean absolute error",
         "quantile": f"Pinball loss at {settings}",

@@ -14,7 +14,7 @@ from gputrees.model.metrics import d2_pinball
 
 
 def score_name(inspector: Inspector, scoring: Any = None) -> str:
-    """Of a scorer, or of what the estimator's `score` gives."""
+    """The name of a scorer, or of what the estimator's `score` gives."""
     if scoring is not None:
         return scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score")
     if inspector.is_ranker:

@@ -13,7 +13,7 @@ from gputrees.model.fitted import FittedModel
 
 
 def slopes(model: FittedModel, raw: Float64Array, other_raw: Float64Array) -> Float64Array:
-    """[row, output column, other row]: of each prediction against its own raw score.
+    """Each prediction's slope against its own raw score, as [row, output column, other row].
 
     Under softmax, these are the logarithmic means that `softmax_slopes` takes.
     """
@@ -26,7 +26,7 @@ def slopes(model: FittedModel, raw: Float64Array, other_raw: Float64Array) -> Fl
 
 
 def softmax_slopes(means: Float64Array, index: int) -> Float64Array:
-    """[row, output column, other row]: of one class's probability against each raw score."""
+    """One class's slope against each raw score, as [row, output column, other row]."""
     is_own = np.arange(means.shape[1])[:, None] == index
     return means[:, [index]] * (is_own - means / means.sum(axis=1, keepdims=True))
 

@@ -149,7 +149,7 @@ class TreeView:
         names = self.model.column_names[self.model.columns_of(self.number)]
         shown = np.sort(np.argsort(-values if self.model.classes else -abs(values))[:_MOST_LISTED])
         parts = [printable(f"{values[column]:+.{digits}g} for {names[column]}") for column in shown]
-        return parts + ["..."] * (len(values) > len(shown))
+        return [*parts, "..."] if len(values) > len(shown) else parts
 
     @cached_property
     def _noise(self) -> Array:
@@ -175,14 +175,14 @@ class TreeView:
         if self.adds_scores:
             return outcomes
         lines = [f"y{output}: {text}" for output, text in enumerate(outcomes[:_MOST_LISTED])]
-        return lines + ["..."] * (len(outcomes) > _MOST_LISTED)
+        return [*lines, "..."] if len(outcomes) > _MOST_LISTED else lines
 
     def size(self, node: int) -> str:
         """A node's training rows, as text."""
         return counted(self.nodes.n_rows[node], "row")
 
     def impurity(self, node: int) -> str | None:
-        """With its name; None if the tree has none."""
+        """A node's impurity as text, with its name; None if the tree has none."""
         outputs, impurity = self.nodes.outputs, self.nodes.impurity[node]
         if self.adds_scores or np.isnan(impurity):
             return None
@@ -190,7 +190,7 @@ class TreeView:
         return f"{name} {impurity:.3f}" if outputs.are_classes else f"{name} {rounded(impurity, 4)}"
 
     def class_lines(self, node: int, most: int = 3) -> list[str]:
-        """For up to `most` classes of one output: the name, any count of rows, and the fraction."""
+        """Lines for up to `most` classes: the name, any count of rows, and the fraction."""
         if not self.nodes.outputs.are_classes or self.model.n_outputs > 1:
             return []
         fractions, classes, lines = self.nodes.value[node], self.model.classes[0], []

@@ -64,7 +64,8 @@ def _sigmoid(graph: Graph, calibrator: Any, scores: str) -> str:
 def _isotonic(graph: Graph, calibrator: Any, scores: str) -> str:
     """Linear between knots, which a binary search finds."""
     knots, heights = (
-        np.asarray(own, float) for own in (calibrator.X_thresholds_, calibrator.y_thresholds_)
+        np.asarray(thresholds, float)
+        for thresholds in (calibrator.X_thresholds_, calibrator.y_thresholds_)
     )
     slopes = np.append(np.diff(heights) / np.diff(knots), 0.0)
     scores, n_halvings = graph.add("Clip", scores, knots[0], knots[-1]), len(knots).bit_length()
@@ -74,5 +75,5 @@ def _isotonic(graph: Graph, calibrator: Any, scores: str) -> str:
         next_knot = graph.add("Add", found, 2**power)
         is_past = graph.add("GreaterOrEqual", scores, graph.add("Gather", padded, next_knot))
         found = graph.add("Where", is_past, next_knot, found)
-    knot, height, slope = (graph.add("Gather", own, found) for own in (knots, heights, slopes))
+    knot, height, slope = (graph.add("Gather", table, found) for table in (knots, heights, slopes))
     return graph.add("Add", graph.add("Mul", graph.add("Sub", scores, knot), slope), height)

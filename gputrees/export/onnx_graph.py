@@ -161,7 +161,7 @@ def _read_column(graph: Graph, model: FittedModel, column: dict[str, Any], vecto
 
 
 def stack_vectors(graph: Graph, names: list[str]) -> str:
-    """[row, column]"""
+    """Join vectors into one tensor of [row, column]."""
     return graph.add("Concat", *(graph.add("Unsqueeze", x, np.array([1])) for x in names), axis=1)
 
 

@@ -184,7 +184,7 @@ def _encoder(graph: Graph, step: Any, vectors: list[Vector]) -> list[Vector]:
 def _probe(step: Any, index: int, categories: list[Any]) -> Float64Array:
     """[category, result], with the first category in each other column."""
     rows = np.empty((len(categories), len(step.categories_)), object)
-    rows[:], rows[:, index] = [own[0] for own in step.categories_], categories
+    rows[:], rows[:, index] = [known[0] for known in step.categories_], categories
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # of names, and of unknown categories
         table = step.transform(rows)
@@ -234,7 +234,7 @@ def _positions(key: Any, names: list[str], n_columns: int) -> list[int]:
     keys = np.atleast_1d(key)
     if keys.dtype == bool:
         return np.flatnonzero(keys).tolist()
-    return [names.index(own) if isinstance(own, str) else own for own in keys.tolist()]
+    return [names.index(item) if isinstance(item, str) else item for item in keys.tolist()]
 
 
 _CONVERTERS = {

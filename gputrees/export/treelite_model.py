@@ -13,6 +13,7 @@ from gputrees.kernels.layout.arrays import Array, Int64Array
 from gputrees.kernels.layout.trees import IS_CATEGORICAL
 from gputrees.model.fitted import FittedModel
 from gputrees.model.node_table import NodeTable
+from gputrees.model.treelite_codes import AT_MOST, CATEGORICAL_NODE, LEAF_NODE, NUMERIC_NODE
 
 _POSTPROCESSORS = {
     "identity": "identity",
@@ -21,8 +22,6 @@ _POSTPROCESSORS = {
     "logistic": "sigmoid",
     "softmax": "softmax",
 }
-_LEAF, _NUMERIC, _CATEGORICAL = range(3)
-_AT_MOST = 3
 
 
 def to_treelite(model: TreeEstimator) -> Any:
@@ -108,7 +107,9 @@ def _with_stubs(model: FittedModel, widths: Int64Array) -> Any:
 def _structure(nodes: NodeTable, weight_scale: float) -> dict[str, Array]:
     is_leaf, none = nodes.is_leaf, np.zeros(len(nodes), np.uint8)
     kinds = np.select(
-        [is_leaf, nodes.feature_flags & IS_CATEGORICAL != 0], [_LEAF, _CATEGORICAL], _NUMERIC
+        [is_leaf, nodes.feature_flags & IS_CATEGORICAL != 0],
+        [LEAF_NODE, CATEGORICAL_NODE],
+        NUMERIC_NODE,
     )
     return {
         "num_nodes": np.array([len(nodes)], np.int32),
@@ -117,8 +118,8 @@ def _structure(nodes: NodeTable, weight_scale: float) -> dict[str, Array]:
         "cright": np.where(is_leaf, -1, nodes.right).astype(np.int32),
         "split_index": np.where(is_leaf, -1, nodes.feature).astype(np.int32),
         "default_left": (nodes.feature_flags & 1).astype(np.uint8),
-        "cmp": np.where(kinds == _NUMERIC, _AT_MOST, 0).astype(np.int8),
-        "threshold": np.where(kinds == _NUMERIC, nodes.threshold, 0.0),
+        "cmp": np.where(kinds == NUMERIC_NODE, AT_MOST, 0).astype(np.int8),
+        "threshold": np.where(kinds == NUMERIC_NODE, nodes.threshold, 0.0),
         "leaf_value": none.astype(float),
         **_ragged("leaf_vector", np.empty(0), none),
         "data_count": nodes.n_rows.astype(np.uint64),

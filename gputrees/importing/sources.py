@@ -36,7 +36,7 @@ class Source(NamedTuple):
 
 
 def read_source(model: Any, missing: float | None) -> Source:
-    """From a model or the path of one. `missing` is XGBoost's parameter of that name."""
+    """Read a model, or the file of one. `missing` is XGBoost's parameter of that name."""
     if isinstance(model, str | os.PathLike):
         model = _open(Path(model), missing)
     libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}

@@ -9,9 +9,8 @@ from gputrees.kernels.host import tree_passes
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int32Array, Int64Array, UInt32Array
 from gputrees.kernels.layout.trees import IS_CATEGORICAL, float32_at_most
 from gputrees.kernels.rules.categorical import bitset_words
+from gputrees.model.treelite_codes import AT_MOST, CATEGORICAL_NODE, LEAF_NODE, LESS
 
-_LEAF, _CATEGORICAL = 0, 2
-_LESS, _AT_MOST = 2, 3
 _LIGHTGBM_ZERO = float(np.float32(1e-35))  # it takes anything this small for 0
 
 
@@ -30,7 +29,7 @@ class ForeignTree:
         self._source, self._accessor = source, source.trees.get_tree_accessor(number)
         left, right = map(self._accessor.get_field, ("cleft", "cright"))
         self._order = tree_passes.order_depth_first(left.astype(np.int64), right.astype(np.int64))
-        self.is_leaf = self.field("node_type") == _LEAF
+        self.is_leaf = self.field("node_type") == LEAF_NODE
         self.feature = np.where(self.is_leaf, 0, self.field("split_index"))
         if source.columns is not None:
             self.feature = source.columns[self.feature]
@@ -44,11 +43,11 @@ class ForeignTree:
         """The codes that each categorical split lists."""
         codes = self._accessor.get_field("category_list")
         starts, stops = self.field("category_list_begin"), self.field("category_list_end")
-        nodes = np.flatnonzero(self.field("node_type") == _CATEGORICAL).tolist()
+        nodes = np.flatnonzero(self.field("node_type") == CATEGORICAL_NODE).tolist()
         return {node: codes[starts[node] : stops[node]] for node in nodes}
 
     def leaf_values(self, width: int) -> Float64Array:
-        """[node, column], with 0 at the splits."""
+        """The leaves' values as [node, column], with 0 at the splits."""
         vectors = self._accessor.get_field("leaf_vector")
         values = np.zeros((len(self._order), width))
         if len(vectors):
@@ -81,10 +80,10 @@ class ForeignTree:
 
     def _thresholds(self) -> Float64Array:
         threshold, comparison = self.field("threshold"), self.field("cmp")
-        is_numeric = ~self.is_leaf & (self.field("node_type") != _CATEGORICAL)
-        if not np.isin(comparison[is_numeric], (_LESS, _AT_MOST)).all():
+        is_numeric = ~self.is_leaf & (self.field("node_type") != CATEGORICAL_NODE)
+        if not np.isin(comparison[is_numeric], (LESS, AT_MOST)).all():
             raise ValueError("Only splits by < and <= can be imported.")
-        threshold, is_strict = np.where(is_numeric, threshold, 0).astype(float), comparison == _LESS
+        threshold, is_strict = np.where(is_numeric, threshold, 0).astype(float), comparison == LESS
         if self._source.library == "LightGBM":
             is_strict = is_strict | (threshold == -_LIGHTGBM_ZERO)
         threshold = np.where(is_strict, np.nextafter(threshold, -np.inf), threshold)

@@ -52,7 +52,7 @@ class FittedModel:
 
     @property
     def column_names(self) -> list[str]:
-        """Of the output columns. A booster's column for two classes is that of the second."""
+        """The output columns' names. A booster's column for two classes is that of the second."""
         if not self.classes:
             names = [f"q{quantile:g}" for quantile in self.quantiles]
             return names or [f"y{output}" for output in range(self.n_outputs)]
@@ -81,7 +81,7 @@ class FittedModel:
 
     @cached_property
     def n_categories(self) -> Int64Array:
-        """Of each feature; 0 for those that the trees split as numbers."""
+        """Each feature's number of categories; 0 for those that the trees split as numbers."""
         return self.schema.n_categories(self.n_features)
 
     @cached_property

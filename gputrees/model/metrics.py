@@ -69,12 +69,12 @@ def _mean_fraction_explained(left: Float64Array, total: Float64Array) -> float:
 
 
 def log_loss_terms(of_truth: Float64Array) -> Float64Array:
-    """From the probability of each row's true class."""
+    """Each row's log loss, from the probability of its true class."""
     return -np.log(np.maximum(of_truth, EPSILON))
 
 
 def brier_terms(of_truth: Float64Array, squares: Any, n_classes: int) -> Float64Array:
-    """From that, and the sum of the squares of the probabilities of all the classes."""
+    """Each row's Brier score, from that probability and the sum of the squares of all."""
     return (squares - 2 * of_truth + 1) / (2 if n_classes == 2 else 1)
 
 
@@ -89,7 +89,7 @@ class ClassCounts(NamedTuple):
     def of(
         cls, labels: Int64Array, predicted: Int64Array, weights: Weights, n_classes: int
     ) -> "ClassCounts":
-        """From the indices of the classes."""
+        """Count the true and the predicted indices of the classes."""
         is_right = labels == predicted
         return cls(
             np.bincount(labels, weights, n_classes),
@@ -98,15 +98,15 @@ class ClassCounts(NamedTuple):
         )
 
     def precision(self) -> Float64Array:
-        """Of each class."""
+        """Each class's precision."""
         return self._found_of(self.predicted)
 
     def recall(self) -> Float64Array:
-        """Of each class."""
+        """Each class's recall."""
         return self._found_of(self.actual)
 
     def f1(self) -> Float64Array:
-        """Of each class."""
+        """Each class's F1 score."""
         return self._found_of((self.actual + self.predicted) / 2)
 
     def _found_of(self, totals: Float64Array) -> Float64Array:
@@ -133,8 +133,8 @@ def average_precision(is_positive: BoolArray, scores: Float64Array, weights: Wei
     if not positive.total:
         return 0.0
     found, wrong = (
-        own.total - own.weight_before(own.scores.searchsorted(positive.scores))
-        for own in (positive, negative)
+        side.total - side.weight_before(side.scores.searchsorted(positive.scores))
+        for side in (positive, negative)
     )
     return mean(found / np.maximum(found + wrong, np.finfo(float).tiny), positive.weights)
 

@@ -47,11 +47,11 @@ class Ndcg:
         rows, weights = judged.ranked_rows(), judged.weight_by_query()
         rows = rows[judged.queries[rows].argsort(kind="stable")]
         self._queries = group_by_query(judged, rows, n_top, gain) if len(rows) else None
-        self._shares, self._n_jobs = weights[judged.has_order()] / weights.sum(), n_jobs
+        self._weight_fractions, self._n_jobs = weights[judged.has_order()] / weights.sum(), n_jobs
 
     def __call__(self, raw: Float64Array) -> float:
         if self._queries is None:
             return 1.0
         with host_backend(self._n_jobs) as host:
             found = host.dcg_by_query(self._queries, np.ascontiguousarray(raw[:, 0]))
-        return 1 - float((self._shares * (1 - found)).sum())
+        return 1 - float((self._weight_fractions * (1 - found)).sum())

@@ -47,7 +47,7 @@ class QuantileForest:
     def predict(
         self, leaves: Int64Array, quantiles: Float64Array, n_jobs: int | None
     ) -> Float64Array:
-        """[row, output, quantile], from `leaves[row, tree]`."""
+        """The quantiles as [row, output, quantile], from `leaves[row, tree]`."""
         return self._of_neighbors(
             lambda rows: leaves[rows] + self._samples.first_nodes,
             np.full(len(leaves), NO_ROW),
@@ -136,7 +136,7 @@ class MonotonicQuantileForest(QuantileForest):
     def predict(
         self, leaves: Int64Array, quantiles: Float64Array, n_jobs: int | None
     ) -> Float64Array:
-        """[row, 1, quantile], from `leaves[row, tree]`."""
+        """The quantiles as [row, 1, quantile], from `leaves[row, tree]`."""
         sums = np.zeros((len(leaves), len(quantiles)))
         step = max(_MOST_NODE_VALUES // len(self._samples.starts), 1)
         for start in range(0, len(quantiles), step):

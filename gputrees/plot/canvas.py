@@ -30,7 +30,7 @@ def class_colors(n_classes: int) -> Any:
 
 
 def add_legend(ax: Any, handles: Sequence[Any], labels: Sequence[Any], **options: Any) -> None:
-    """With labels shown as they are, where Matplotlib would drop those that start with "_"."""
+    """Add a legend with every label, where Matplotlib would drop those that start with "_"."""
     legend = ax.legend(handles, ["-"] * len(handles), **options)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=printable(str(label)), **PLAIN)

@@ -86,9 +86,11 @@ def tree(
         x, y = layout.centers[branch.node]
         top, bottom = y - height / 2 + n_above * line, y + height / 2
         if branch.depth:
-            share = view.nodes.weight[branch.node] / view.nodes.weight[0]
+            fraction = view.nodes.weight[branch.node] / view.nodes.weight[0]
             end = top - (len(label.condition) + 0.3) * line
-            _draw_edge(ax, layout, branch, end if layout.grows_down else (top + bottom) / 2, share)
+            _draw_edge(
+                ax, layout, branch, end if layout.grows_down else (top + bottom) / 2, fraction
+            )
         is_cut = branch.is_end and not view.nodes.is_leaf[branch.node]
         style = {"edgecolor": "0.3", "linewidth": 0.8, "linestyle": "--" if is_cut else "-"}
         box = matplotlib("patches").Rectangle((x - width / 2, top), width, bottom - top, **style)
@@ -155,8 +157,8 @@ def _lay_out(branches: list[Branch], grows_down: bool) -> _Layout:
     return _Layout(centers, np.array([n_depths, len(ends)]), np.array([0.8, 0.95]), False)
 
 
-def _draw_edge(ax: Any, layout: _Layout, branch: Branch, end_y: float, share: float) -> None:
-    """A curve from the parent's box, which is as thick as the `share` of the rows that take it."""
+def _draw_edge(ax: Any, layout: _Layout, branch: Branch, end_y: float, fraction: float) -> None:
+    """A curve from the parent's box, as thick as the `fraction` of the rows that take it."""
     (x0, y0), (x1, y1) = layout.centers[branch.parent], layout.centers[branch.node]
     half_width, half_height = layout.extent / 2
     t = np.linspace(0, 1, 40)
@@ -166,7 +168,7 @@ def _draw_edge(ax: Any, layout: _Layout, branch: Branch, end_y: float, share: fl
     else:
         xs = np.interp(along, [0, 1], [x0 + half_width, x1 - half_width])
         ys = end_y + (y0 - y1) * (1 - across)
-    width = _EDGE_POINTS[0] + _EDGE_POINTS[1] * share
+    width = _EDGE_POINTS[0] + _EDGE_POINTS[1] * fraction
     ax.plot(xs, ys, color="0.65", linewidth=width, solid_capstyle="butt", zorder=1)
 
 

@@ -15,7 +15,9 @@ from tests.support.assertions import assert_same_model
 
 rng = np.random.default_rng(0)
 X, X_new = rng.normal(size=(2, 300, 5))
-y, y_new = (own[:, 0] + np.sin(2 * own[:, 1]) + 0.5 * rng.normal(size=300) for own in (X, X_new))
+y, y_new = (
+    table[:, 0] + np.sin(2 * table[:, 1]) + 0.5 * rng.normal(size=300) for table in (X, X_new)
+)
 
 
 @pytest.fixture
@@ -92,7 +94,7 @@ def test_devices_choose_alike(monkeypatch):
     monkeypatch.setattr(Search, "_round_budget", lambda self, size: 4)
     model, rows = AutoBoostingRegressor(random_state=0), {"X_val": X_new, "y_val": y_new}
     on_cpu, on_gpu = (
-        clone(model).set_params(device=own).fit(X, y, **rows) for own in ("cpu", "cuda")
+        clone(model).set_params(device=device).fit(X, y, **rows) for device in ("cpu", "cuda")
     )
     assert on_gpu.trials_ == on_cpu.trials_
     assert_same_model(on_gpu, on_cpu)
@@ -123,11 +125,11 @@ def test_oversampled_rows_stay_in_one_fold(table):
 
 
 def test_rows_that_are_equal_by_chance_keep_their_random_folds():
-    levels = np.random.default_rng(0).integers(4, size=(900, 3))
-    one_hot, cells = np.eye(4)[levels].reshape(900, -1), levels @ [1, 4, 16]
-    assert min(leaked_rows(one_hot, cells % 3, cells)) > 170
+    categories = np.random.default_rng(0).integers(4, size=(900, 3))
+    one_hot, combinations = np.eye(4)[categories].reshape(900, -1), categories @ [1, 4, 16]
+    assert min(leaked_rows(one_hot, combinations % 3, combinations)) > 170
     repeated = np.arange(900) % 300  # and measured anew each time
-    assert min(leaked_rows(X[repeated], levels[:, 0], repeated)) > 150
+    assert min(leaked_rows(X[repeated], categories[:, 0], repeated)) > 150
     mostly_first = np.append(np.arange(300), np.zeros(600, int))
     assert min(leaked_rows(X[mostly_first], mostly_first % 2, mostly_first)) > 100
 

@@ -131,10 +131,10 @@ def test_a_leaf_steps_to_the_weighted_quantile_of_its_rows(quantile, device):
 def test_mostly_equal_targets_are_learned_on_either_side(prefix, loss, device):
     X = np.random.default_rng(0).integers(50, size=(1000, 2)).astype(float)
     y = np.where(X[:, 0] > 45, 10.0, 0.0)
-    level = {"quantile" if prefix else "alpha": 0.5 if loss == "quantile" else 0.9}
+    quantile = {"quantile" if prefix else "alpha": 0.5 if loss == "quantile" else 0.9}
     rounds = {"max_iter" if prefix else "n_estimators": 6}
     model = both(prefix, 0, learning_rate=0.6)[0]
-    model.set_params(loss=loss, device=device, **level, **rounds)
+    model.set_params(loss=loss, device=device, **quantile, **rounds)
     assert model.fit(X, y).score(X, y) > 0.99
     np.testing.assert_array_equal(model.predict(X), -model.fit(X, -y).predict(X))
 

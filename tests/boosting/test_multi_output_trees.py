@@ -106,7 +106,7 @@ def test_many_classes_share_trees_where_that_learns_more():
     model = HistGradientBoostingClassifier(max_iter=10, random_state=0).fit(X[:1500], y[:1500])
     apart = clone(model).set_params(multi_strategy="one_output_per_tree").fit(X[:1500], y[:1500])
     assert (model.n_trees_per_iteration_, apart.n_trees_per_iteration_) == (3, 64)
-    losses = [log_loss(y[1500:], own.predict_proba(X[1500:])) for own in (model, apart)]
+    losses = [log_loss(y[1500:], estimator.predict_proba(X[1500:])) for estimator in (model, apart)]
     assert losses[0] < losses[1]
     assert clone(model).set_params(max_depth=1).fit(X, y).n_trees_per_iteration_ == 64
 

@@ -261,6 +261,6 @@ def test_a_fixed_offset_counts_beside_init():
     model = GradientBoostingRegressor(n_estimators=2, init="zero", warm_start=True).fit(X, y)
     shifted = model.with_offset(5)
     np.testing.assert_allclose(shifted.predict(X), model.predict(X) + 5)
-    for own, targets in ((model, y), (shifted, y + 5)):
-        own.set_params(n_estimators=3).fit(X, targets)
+    for estimator, targets in ((model, y), (shifted, y + 5)):
+        estimator.set_params(n_estimators=3).fit(X, targets)
     np.testing.assert_allclose(shifted.predict(X), model.predict(X) + 5)

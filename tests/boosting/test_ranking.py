@@ -93,9 +93,9 @@ def test_pair_derivatives_follow_their_definition_with_the_cpus_bits(n_top, devi
         run_on_device(DeviceRequest(on, 1, 0, None), derivatives) for on in (device, "cpu")
     )
     np.testing.assert_array_equal(found, on_cpu)
-    for own in np.arange(5)[:, None] == qid:
-        expected = textbook_derivatives(raw[own], 2 ** y[own] - 1, n_top)
-        np.testing.assert_allclose(found[:, own], expected, rtol=1e-6, atol=1e-9)
+    for in_query in np.arange(5)[:, None] == qid:
+        expected = textbook_derivatives(raw[in_query], 2 ** y[in_query] - 1, n_top)
+        np.testing.assert_allclose(found[:, in_query], expected, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize(("k", "size"), [(1, 11), (4, 11), (100, 11), (1100, 1200)])
@@ -105,7 +105,7 @@ def test_ndcg_is_scikit_learns_also_with_ties_and_weights(gain, k, size):
     y, scores = rng.integers(4, size=(2, 20, size)).astype(float)
     weights, order = rng.integers(3, size=20), rng.permutation(y.size)
     by_row = np.arange(20).repeat(size), y.ravel(), weights.repeat(size) * 1.0
-    ndcg = Ndcg(Judgments(*(own[order] for own in by_row)), k, gain, 1)
+    ndcg = Ndcg(Judgments(*(array[order] for array in by_row)), k, gain, 1)
     expected = ndcg_score(y if gain == "linear" else 2**y - 1, scores, k=k, sample_weight=weights)
     assert ndcg(scores.reshape(-1, 1)[order]) == pytest.approx(expected, rel=1e-8)
 

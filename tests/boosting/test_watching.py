@@ -22,7 +22,7 @@ from tests.support.assertions import assert_same_model
 
 rng = np.random.default_rng(0)
 X, X_val = rng.normal(size=(2, 600, 4))
-y, y_val = (2 * own[:, 0] + own[:, 1] ** 2 + 2 * rng.normal(size=600) for own in (X, X_val))
+y, y_val = (2 * table[:, 0] + table[:, 1] ** 2 + 2 * rng.normal(size=600) for table in (X, X_val))
 WEIGHTS = rng.integers(3, size=600) * 0.7
 ANY_CLASSES = ["neg_log_loss", "accuracy", "balanced_accuracy", "f1_macro", "f1_weighted"]
 ANY_CLASSES += ["roc_auc_ovr", "average_precision", "neg_brier_score"]
@@ -55,7 +55,7 @@ def assert_scorers_agree(model, names, targets, val_targets, weights):
 )
 def test_class_metrics_are_scikit_learns(edges, first, names, weights, monkeypatch):
     monkeypatch.setattr("gputrees.estimators.metrics.get_scorer", None)  # none may fall back
-    labels = [np.digitize(own, edges) + first for own in (y, y_val)]
+    labels = [np.digitize(targets, edges) + first for targets in (y, y_val)]
     model = HistGradientBoostingClassifier(max_iter=4, learning_rate=0.5)
     assert_scorers_agree(model, names, *labels, weights)
 
@@ -94,7 +94,9 @@ def test_watching_changes_no_model_and_holds_out_no_rows():
     model = regressor(eval_metric=scorers).fit(many, targets, eval_set=sets)
     assert_same_model(model, regressor(early_stopping=False).fit(many, targets))
     assert list(model.evals_result_) == ["training", "new", "weighted"]
-    expected = [metrics.r2_score(y, own, sample_weight=WEIGHTS) for own in model.staged_predict(X)]
+    expected = [
+        metrics.r2_score(y, stage, sample_weight=WEIGHTS) for stage in model.staged_predict(X)
+    ]
     assert model.evals_result_["weighted"]["r2"] == pytest.approx(expected)
     assert model.evals_result_["training"]["r2"][-1] == pytest.approx(model.score(X, y), abs=0.01)
     assert model.best_iteration_ is None
@@ -283,7 +285,7 @@ def test_the_first_rounds_are_a_shorter_fit():
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_rounds_grown_together_have_the_metrics_of_single_ones(monkeypatch, params, n_classes):
     monkeypatch.setattr("gputrees.training.boosting.evaluation._MOST_SAMPLED_ROWS", 100)
-    labels, val_labels = (np.digitize(own, [0, 2][: n_classes - 1]) for own in (y, y_val))
+    labels, val_labels = (np.digitize(targets, [0, 2][: n_classes - 1]) for targets in (y, y_val))
     model = HistGradientBoostingClassifier(
         max_iter=40, scoring="roc_auc", eval_metric=["loss", "brier_score"], random_state=0
     ).set_params(device="cpu", **params)

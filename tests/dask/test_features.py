@@ -33,11 +33,11 @@ def test_the_model_is_the_single_machines(estimator):
     assert not np.array_equal(single.predict(X), coarse.predict(X))
 
     with threaded_client(2, set_as_default=False) as client:
-        shared = gputrees.dask.fit(clone(single), dd.from_pandas(X, 3), y, client=client)
+        on_workers = gputrees.dask.fit(clone(single), dd.from_pandas(X, 3), y, client=client)
 
-    assert_same_model(shared, single)
+    assert_same_model(on_workers, single)
     if hasattr(single, "oob_score_"):
-        assert shared.oob_score_ == single.oob_score_
+        assert on_workers.oob_score_ == single.oob_score_
 
 
 def test_offsets_stay_with_their_rows():
@@ -53,20 +53,20 @@ def test_offsets_stay_with_their_rows():
 
     with threaded_client(2, set_as_default=False) as client:
         frame = dd.from_pandas(X.assign(known=offset), 3)
-        shared = gputrees.dask.fit(
+        on_workers = gputrees.dask.fit(
             clone(single), frame[list(X)], y, client=client, offset=frame.known
         )
         lazy = [
-            gputrees.dask.predict(shared, frame, offset="known"),
+            gputrees.dask.predict(on_workers, frame, offset="known"),
             gputrees.dask.predict(of_arrays, da.from_array(numbers, 250), offset=offset),
         ]
-        from_frame, from_array = (client.compute(own).result() for own in lazy)
+        from_frame, from_array = (client.compute(result).result() for result in lazy)
         with pytest.raises(TypeError, match="name a column"):
-            gputrees.dask.predict(shared, frame, offset=frame.known)
+            gputrees.dask.predict(on_workers, frame, offset=frame.known)
         with pytest.raises(ValueError, match="ranker cannot be fitted"):
             gputrees.dask.fit(gputrees.HistGradientBoostingRanker(), frame, y, qid=y)
 
-    assert_same_model(shared, single)
+    assert_same_model(on_workers, single)
     np.testing.assert_array_equal(from_frame, single.predict(X, offset=offset))
     np.testing.assert_array_equal(from_array, of_arrays.predict(numbers, offset=offset))
 
@@ -77,10 +77,10 @@ def test_an_isolation_forest_is_the_single_machines():
 
     with threaded_client(2, set_as_default=False) as client:
         frame = dd.from_pandas(X, 3)
-        shared = gputrees.dask.fit(clone(single), frame, client=client)
-        predicted = client.compute(gputrees.dask.predict(shared, frame)).result()
+        on_workers = gputrees.dask.fit(clone(single), frame, client=client)
+        predicted = client.compute(gputrees.dask.predict(on_workers, frame)).result()
 
-    assert shared.offset_ == single.offset_
+    assert on_workers.offset_ == single.offset_
     np.testing.assert_array_equal(predicted, single.predict(X))
 
 
@@ -97,9 +97,9 @@ def test_several_columns_of_scores(task, strategy):
 
     with threaded_client(2):
         on_cluster = da.from_array(X, (150, 4))
-        shared = gputrees.dask.fit(clone(single), on_cluster, da.from_array(y, 100))
-        predicted = getattr(gputrees.dask, method)(shared, on_cluster).compute()
+        on_workers = gputrees.dask.fit(clone(single), on_cluster, da.from_array(y, 100))
+        predicted = getattr(gputrees.dask, method)(on_workers, on_cluster).compute()
 
-    assert_same_model(shared, single)
-    np.testing.assert_allclose(shared.validation_score_, single.validation_score_)
+    assert_same_model(on_workers, single)
+    np.testing.assert_allclose(on_workers.validation_score_, single.validation_score_)
     np.testing.assert_array_equal(predicted, getattr(single, method)(X))

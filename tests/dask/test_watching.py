@@ -18,7 +18,7 @@ def test_metrics_stop_a_scheduled_fit_at_the_same_round(monkeypatch):
     monkeypatch.setattr("gputrees.training.boosting.evaluation._MOST_SAMPLED_ROWS", 200)
     rng = np.random.default_rng(0)
     X, X_val, X_new = rng.normal(size=(3, 600, 4))
-    y, y_val, y_new = (own[:, 0] > rng.normal(size=600) for own in (X, X_val, X_new))
+    y, y_val, y_new = (table[:, 0] > rng.normal(size=600) for table in (X, X_val, X_new))
     model = gputrees.HistGradientBoostingClassifier(
         learning_rate=lambda round_: 1 / (2 + round_),
         scoring="roc_auc",
@@ -28,7 +28,7 @@ def test_metrics_stop_a_scheduled_fit_at_the_same_round(monkeypatch):
     )
     single = clone(model).fit(X, y, X_val=X_val, y_val=y_val, eval_set=[(X_new, y_new)])
 
-    X, X_val, X_new = (da.from_array(own, 250) for own in (X, X_val, X_new))
+    X, X_val, X_new = (da.from_array(table, 250) for table in (X, X_val, X_new))
     with threaded_client(2, set_as_default=False) as client:
         sets = {"X_val": X_val, "y_val": y_val, "eval_set": [(X_new, da.from_array(y_new, 100))]}
         gputrees.dask.fit(model, X, y, client=client, **sets)
@@ -45,6 +45,6 @@ def test_a_cluster_chooses_the_same_boosters(monkeypatch):
     X = np.tile(np.random.default_rng(0).normal(size=(100, 4)), (2, 1))  # copies, in other blocks
     single = gputrees.AutoBoostingRegressor(random_state=0).fit(X, y := X[:, 0] * X[:, 1])
     with threaded_client(2, set_as_default=False) as client:
-        shared = gputrees.dask.fit(clone(single), da.from_array(X, 120), y, client=client)
-    assert shared.chosen_params_ == single.chosen_params_
-    assert_same_model(shared, single)
+        on_workers = gputrees.dask.fit(clone(single), da.from_array(X, 120), y, client=client)
+    assert on_workers.chosen_params_ == single.chosen_params_
+    assert_same_model(on_workers, single)

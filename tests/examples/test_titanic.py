@@ -84,14 +84,14 @@ def test_forests_on_two_halves_agree_more_than_trees(passengers):
     train, test = passengers
 
     def disagreement(model):
-        shares = []
+        fractions = []
         for seed in range(10):
             halves = train_test_split(train, test_size=0.5, random_state=seed)
             first, second = (
                 prepared(model).fit(half, half.survived).predict(test) for half in halves
             )
-            shares.append(np.mean(first != second))
-        return np.mean(shares)
+            fractions.append(np.mean(first != second))
+        return np.mean(fractions)
 
     trees = disagreement(DecisionTreeClassifier(random_state=0))
     forests = disagreement(RandomForestClassifier(200, random_state=0))

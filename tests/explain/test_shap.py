@@ -42,7 +42,9 @@ def expected_value(nodes, n_categories, row, known, node=0):
 
 def subsets_of(n):
     sizes = range(n + 1)
-    return [frozenset(own) for size in sizes for own in itertools.combinations(range(n), size)]
+    return [
+        frozenset(subset) for size in sizes for subset in itertools.combinations(range(n), size)
+    ]
 
 
 def path_dependent_game(model, row):
@@ -193,7 +195,9 @@ def test_devices_give_the_same_interactions_and_values_against_a_background(name
     model, _ = fit_model(name, frame, y, device="cpu", max_depth=4)
     against = partial(shap_values, background=frame[:70], output="probability")
     for explain in (shap_interaction_values, against):
-        cpu, gpu = (explain(model.set_params(device=own), frame[50:190]) for own in ("cpu", "cuda"))
+        cpu, gpu = (
+            explain(model.set_params(device=device), frame[50:190]) for device in ("cpu", "cuda")
+        )
         np.testing.assert_array_equal(cpu.values, gpu.values)
 
 

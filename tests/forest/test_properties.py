@@ -114,6 +114,8 @@ def test_any_fit_is_the_same_on_a_gpu(seed, most_bins):
     """Wide bins compile every search again. tests/cuda checks them for a few."""
     model, X, y, weights = random_fit(seed)
     model.set_params(max_bins=min(model.max_bins, most_bins))
-    cpu, gpu = (clone(model).set_params(device=own).fit(X, y, weights) for own in ("cpu", "cuda"))
+    cpu, gpu = (
+        clone(model).set_params(device=device).fit(X, y, weights) for device in ("cpu", "cuda")
+    )
     assert_same_model(cpu, gpu)
     np.testing.assert_array_equal(outputs_of(gpu, X), outputs_of(cpu, X))

@@ -135,7 +135,7 @@ def test_any_order_of_memory_gives_the_same_predictions(name, always_converted):
     padded = np.pad(X, ((5, 5), (1, 1)))
     unaligned = np.ndarray(X.shape, X.dtype, np.r_[np.uint8(0), X.view(np.uint8).ravel()], 1)
     for table in (
-        *(own[5:-5, 1:-1] for own in (padded, np.asfortranarray(padded))),
+        *(whole[5:-5, 1:-1] for whole in (padded, np.asfortranarray(padded))),
         *(np.asfortranarray(X), X[::-1].copy()[::-1], X.repeat(2, axis=1)[:, ::2], unaligned),
         np.broadcast_to(X[0], X.shape),
     ):

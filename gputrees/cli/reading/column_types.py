@@ -110,7 +110,7 @@ class ColumnReader:
         return self._numbers(self._present(cells)) if plain is None else plain
 
     def as_fitted(self, name: str, schema: Schema, feature: int) -> pl.Series:
-        """In the type that the model has for this feature."""
+        """Read a column in the type that the model has for this feature."""
         if feature in schema.categories:
             return self.among(name, schema.categories[feature], labels.MISSING_CATEGORIES)
         cells, unit = self.table.column(name), schema.units.get(feature)
@@ -120,7 +120,7 @@ class ColumnReader:
         return read(self._present(cells))
 
     def among(self, name: str, known: Sequence[Any], markers: Sequence[str]) -> pl.Series:
-        """In the type and the spelling of known categories or classes."""
+        """Read a column in the type and the spelling of known categories or classes."""
         kinds = set(map(kind_of, known)) - {kind_of(OtherCategory())}
         if kinds == {"numbers"}:
             return self.read_numbers(name)

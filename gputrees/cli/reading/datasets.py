@@ -62,6 +62,28 @@ class TrainingTable(NamedTuple):
     arguments: Arguments
 
 
+class PredictionTable(NamedTuple):
+    """A file's table as it is written, and what a model takes from it."""
+
+    table: RawTable
+    X: pl.DataFrame
+    arguments: Arguments
+
+
+class _RowsWithTargets(NamedTuple):
+    X: pl.DataFrame
+    targets: list[pl.Series]
+    arguments: Arguments
+
+
+class ScoringTable(NamedTuple):
+    """What a model is scored on: the rows of a file that have a target."""
+
+    X: pl.DataFrame
+    y: Array  # a frame, for several targets
+    arguments: Arguments
+
+
 def read_for_training(path: Path, options: ReadOptions, roles: ColumnRoles) -> TrainingTable:
     """The cells decide each column's type."""
     given = [*_listed(roles.target), *roles.arguments.values()]
@@ -84,8 +106,8 @@ def read_for_training(path: Path, options: ReadOptions, roles: ColumnRoles) -> T
     targets, are_classes = _read_targets(reader, wanted, declared, roles.task)
     _check_for_sums(table, options, [*targets, *columns])
     targets, columns = (
-        [in_one_spelling(table, column, roles.letter_case) for column in own]
-        for own in (targets, columns)
+        [in_one_spelling(table, column, roles.letter_case) for column in group]
+        for group in (targets, columns)
     )
     X, arguments = pl.DataFrame(columns), _read_arguments(reader, roles.arguments)
     X, targets, arguments = _rows_with_targets(table, X, targets, arguments)
@@ -180,18 +202,18 @@ def _check_for_sums(table: RawTable, options: ReadOptions, columns: Sequence[pl.
 
 def _rows_with_targets(
     table: RawTable, X: pl.DataFrame, targets: list[pl.Series], arguments: Arguments
-) -> tuple[pl.DataFrame, list[pl.Series], Arguments]:
+) -> _RowsWithTargets:
     has_all = pl.repeat(True, X.height, eager=True)
     for y in targets:
         has_all &= _known_rows(table, y)
     if has_all.all():
-        return X, targets, arguments
+        return _RowsWithTargets(X, targets, arguments)
     arguments = {name: values[has_all.to_numpy()] for name, values in arguments.items()}
-    return X.filter(has_all), [y.filter(has_all) for y in targets], arguments
+    return _RowsWithTargets(X.filter(has_all), [y.filter(has_all) for y in targets], arguments)
 
 
 def _known_rows(table: RawTable, y: pl.Series) -> pl.Series:
-    """It notes the others."""
+    """Which rows have a target. It tells the user of the others."""
     is_known = (y.fill_nan(None) if y.dtype.is_float() else y).is_not_null()
     if not is_known.any():
         raise ValueError(f"Column {y.name!r} is empty.")
@@ -206,14 +228,12 @@ def _known_rows(table: RawTable, y: pl.Series) -> pl.Series:
     return is_known
 
 
-def read_for_prediction(
-    model: TreeEstimator, path: Path, options: ReadOptions
-) -> tuple[RawTable, pl.DataFrame, Arguments]:
+def read_for_prediction(model: TreeEstimator, path: Path, options: ReadOptions) -> PredictionTable:
     """The file's table as it is written, and the model's features and any offsets from it."""
     reader, X = _read_features(model, path, options, [])
     _check_for_sums(reader.table, options, X.get_columns())
     columns = getattr(model, "argument_columns_", {})
-    return (
+    return PredictionTable(
         reader.table,
         X,
         _read_arguments(reader, {n: columns[n] for n in columns.keys() & {"offset"}}),
@@ -222,7 +242,7 @@ def read_for_prediction(
 
 def read_for_scoring(
     model: TreeEstimator, path: Path, options: ReadOptions, target: Targets
-) -> tuple[pl.DataFrame, Array, Arguments]:
+) -> ScoringTable:
     """The model's features, target and other arguments, in the rows that have a target."""
     if is_outlier_detector(model):
         raise ValueError("An isolation forest has no target to be scored on. Use `predict`.")
@@ -240,7 +260,7 @@ def read_for_scoring(
     _check_for_sums(reader.table, options, [*targets, *X])
     arguments = _read_arguments(reader, getattr(model, "argument_columns_", {}))
     X, targets, arguments = _rows_with_targets(reader.table, X, targets, arguments)
-    return X, _as_y(targets), arguments
+    return ScoringTable(X, _as_y(targets), arguments)
 
 
 def _read_features(

@@ -35,7 +35,7 @@ def without_markers(
 
 
 def are_two_letter_codes(cells: pl.Series) -> bool:
-    """Among such codes, NA is Namibia or North America."""
+    """Whether the cells are codes of two letters, among which NA is Namibia or North America."""
     others = cells.filter(cells != "NA").unique()
     return 2 * others.str.contains("^[A-Z]{2}$").sum() > len(others)
 

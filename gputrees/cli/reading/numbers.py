@@ -84,7 +84,7 @@ def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
 
 
 def are_numbers(cells: pl.Series) -> pl.Series:
-    """With either decimal mark."""
+    """Which cells are numbers, with either decimal mark."""
     with_point, with_comma = (parse_numbers(cells, mark).is_not_null() for mark in DECIMAL_MARKS)
     return with_point | with_comma
 

@@ -61,7 +61,7 @@ class Grid:
 
 
 def find_table(grid: Grid, expected: Sequence[str], all_rows: bool) -> RawTable:
-    """With `all_rows`, a row is data however odd it looks."""
+    """Find the table in a grid of cells. With `all_rows`, a row is data however odd it looks."""
     rows = np.flatnonzero(grid.n_filled)
     if not len(rows):
         return RawTable(pl.DataFrame(), rows)

@@ -128,7 +128,7 @@ class CpuBackend:
         ranking.write_pair_derivatives(queries, raw, out, self._workers)
 
     def dcg_by_query(self, queries: Queries, raw: Float64Array) -> Float64Array:
-        """Of each query, when its rows are in the order of `raw[row]`."""
+        """Each query's DCG, when its rows are in the order of `raw[row]`."""
         return ranking.dcg_by_query(queries, raw, self._workers)
 
     def count_draws(self, sampling: RowSampling, trees: range) -> Array:

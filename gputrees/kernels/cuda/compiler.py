@@ -41,7 +41,7 @@ def device_function(function: Function) -> Function:
 
 
 def copied_into_caller(function: Function) -> Function:
-    """For a function that declares shared memory, which two callers would each link in."""
+    """Decorate a function that declares shared memory, which two callers would each link in."""
     return cast(Function, cuda.jit(device=True, inline="always")(function))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numba import int64
 
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import Float64Array, Int64Array, RecordArray
+from gputrees.kernels.layout.arrays import START, STOP, Float64Array, Int64Array, RecordArray
 from gputrees.kernels.layout.boosting import CATEGORICAL_GAP, BoostingContext
 from gputrees.kernels.layout.level_wise import FinishedTrees
 from gputrees.kernels.layout.trees import (
@@ -59,6 +59,7 @@ def leaf_numbers(nodes: RecordArray) -> Int64Array:
 
 @cpu_kernel
 def _list_nodes(nodes: RecordArray, scratch: Int64Array) -> int:
+    """Order a tree's nodes from left to right in `scratch[2, node]`; return their number."""
     return _left_to_right(nodes, scratch[0], scratch[1])
 
 
@@ -74,7 +75,7 @@ def _compact_trees(
     """Prune by `ccp_gain`, and write the rest to `out`. The scratch is [2, node] and [node]."""
     order, children, offsets = scratch[0], scratch[1], out.offsets
     for tree in range(len(finished.node_ranges)):
-        start, stop = finished.node_ranges[tree, 0], finished.node_ranges[tree, 1]
+        start, stop = finished.node_ranges[tree, START], finished.node_ranges[tree, STOP]
         nodes, bitsets = finished.nodes[start:stop], finished.category_bitsets[start:stop]
         quantized = quantized_params_of(boost, finished.gradient_bounds, tree)
         if boost.newton.ccp_gain:

@@ -37,6 +37,7 @@ def _sum_effects(
     signals: Float64Array,
     out: Float64Array,
 ) -> None:
+    """Add each bin's effects to `out[signal, column]`; `order` sorts `keys[row]`."""
     stop = 0
     for greatest in bin_max:
         start = stop

@@ -25,7 +25,7 @@ def class_impurity(criterion: int, counts: Int64Array) -> float:
 
 @allocating_kernel
 def sum_of_squares(targets: Float64Array) -> float:
-    """Of `targets[row]` about their mean."""
+    """The sum of the squares of `targets[row]` about their mean."""
     stats = NodeStats(targets.size, targets.min(), targets.max())
     if stats.low == stats.high:
         return 0.0

@@ -13,7 +13,7 @@ _LEAST_LOG_FACTOR = -400.0  # times the least probability, its exponential is st
 
 @inline_function
 def class_probabilities(log_odds: Array) -> tuple[Array, Array]:
-    """Of a number or, when called from Python, of an array on any device."""
+    """The two probabilities for a number or, from Python, for an array on any device."""
     odds = np.exp(np.minimum(log_odds, _MOST_LOG_ODDS))
     return 1.0 / (odds + 1.0), odds / (odds + 1.0)
 
@@ -40,6 +40,6 @@ def write_factors(raw: Float64Array, out: Float64Array) -> None:
 
 @cpu_kernel
 def write_logarithms(values: Float64Array) -> None:
-    """In place. NumPy's differ from one processor to another."""
+    """Take logarithms in place. NumPy's differ from one processor to another."""
     for index in range(len(values)):
         values[index] = log(values[index])

@@ -55,7 +55,7 @@ def pool_quantiles(
     left_out: Int64Array,
     fractions: Float64Array,
 ) -> Float64Array:
-    """[query, output, fraction], from `leaves[query, tree]` and `targets[training row, output]`.
+    """Pool `targets[row, output]` in `leaves[query, tree]`; return [query, output, fraction].
 
     The training row `left_out[query]` gets no vote. A query with no votes gives NaN.
     """

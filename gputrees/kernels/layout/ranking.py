@@ -20,6 +20,6 @@ class Queries(NamedTuple):
     longest: int  # the most rows in a query
 
     def uploaded(self, upload: Callable[[Array], Array]) -> "Queries":
-        """With its arrays on a backend."""
+        """The same queries with their arrays on a backend."""
         bounds, rows, gains, discounts = map(upload, self[:-1])
         return Queries(bounds, rows, gains, discounts, self.longest)

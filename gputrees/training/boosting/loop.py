@@ -52,7 +52,7 @@ class Listener:
     """Is told of each round. The loop goes on changing the `fit` that it passes."""
 
     def begin_round(self, fit: BoostingFit) -> None:
-        """Before the round's trees are added."""
+        """Called before the round's trees are added."""
 
     def end_round(self, n_rounds: int, fit: BoostingFit) -> bool:
         """True stops the fit."""
@@ -158,7 +158,10 @@ class _Recorder:
     def _scored(self, values: Values) -> list[tuple[list[float], float]]:
         """The scores of the first dataset and of any last one, each with its new score."""
         ends = [values[0], *values[1:][-1:]]
-        return [(self.history.scores[end], self._sign * own[0]) for end, own in enumerate(ends)]
+        return [
+            (self.history.scores[end], self._sign * round_scores[0])
+            for end, round_scores in enumerate(ends)
+        ]
 
 
 def _padded(values: list[float], length: int) -> list[float]:

@@ -22,7 +22,7 @@ _PROJECTION_STREAM = (
 
 
 def count_multi_output_trees(n_columns: int) -> int:
-    """Of a round: 1 for up to 3 columns, 2 up to 21, 4 for 100, and 8 for 1,000."""
+    """The trees of a round: 1 for up to 3 columns, 2 up to 21, 4 for 100, and 8 for 1,000."""
     return round(n_columns**0.3)
 
 

@@ -56,12 +56,12 @@ class Objective(NamedTuple):
 
     @property
     def n_trees(self) -> int:
-        """Of a round."""
+        """How many trees a round has."""
         return self.n_shared_trees or self.n_columns
 
     @property
     def quantiles(self) -> tuple[float, ...]:
-        """Of each column, if the user gave a list of them."""
+        """Each column's quantile, if the user gave a list of them."""
         return self.quantile if isinstance(self.quantile, tuple) else ()
 
     @property
@@ -141,7 +141,10 @@ class Objective(NamedTuple):
             return self._best_constant(targets[:, 0], weights, 0)
         columns = np.broadcast_to(targets, (len(targets), self.n_columns)).T
         return np.concatenate(
-            [self._best_constant(own, weights, column) for column, own in enumerate(columns)]
+            [
+                self._best_constant(of_column, weights, column)
+                for column, of_column in enumerate(columns)
+            ]
         )
 
     def _best_constant(

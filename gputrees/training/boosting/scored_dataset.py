@@ -32,7 +32,7 @@ class ScoredDataset(NamedTuple):
         start: Float64Array,
         kept: Trees | None = None,
     ) -> "ScoredDataset":
-        """With raw scores of `start[row or 0, output column]`, plus the leaves of any trees."""
+        """Start the raw scores at `start[row or 0, output column]`, plus any trees' leaves."""
         xp, n_rows, objective = backend.xp, len(data.targets), params.objective
         raw = xp.empty((objective.n_columns, n_rows))
         raw[:] = backend.upload(start.T)
@@ -53,7 +53,7 @@ class ScoredDataset(NamedTuple):
         return dataset
 
     def resident(self, backend: Backend) -> "ScoredDataset":
-        """With its values on the backend, for rows that go down the trees of every round.
+        """Put the values on the backend, for rows that go down the trees of every round.
 
         A file is still read a piece at a time, and so are rows that the CPU need only pick out.
         """
@@ -62,7 +62,7 @@ class ScoredDataset(NamedTuple):
         return self._replace(values=backend.upload(by_row(self.values)))
 
     def dense_on(self, backend: Backend) -> ScoredRows:
-        """With all its values in one array of a GPU, which may raise MemoryError; or resident."""
+        """Put all the values in one array on a GPU, which may raise MemoryError; or be resident."""
         if backend.reads_host_tables:
             return ScoredRows(self.resident(backend).values, self.scores)
         if device_id(self.values) is not None:
@@ -98,6 +98,6 @@ class ScoredDataset(NamedTuple):
         return self.scores._replace(custom=backend.xp.empty((2, n_trees, self.scores.n_rows)))
 
     def raw_scores(self, backend: Backend, rows: Int64Array | None) -> Float64Array:
-        """[row, output column], on the host, of some rows or of all."""
+        """The raw scores of some rows or of all, as [row, output column] on the host."""
         raw = self.scores.raw
         return backend.download(raw if rows is None else raw.take(backend.upload(rows), axis=1)).T

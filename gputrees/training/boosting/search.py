@@ -25,7 +25,7 @@ _PARTS = 5  # a fold holds out one of them
 _MOST_SEARCHED_ROWS = 50_000
 # The rows that the folds should hold out between them, and the most folds. A table of many columns
 # gives luck more chances, and so takes more.
-_EVIDENCE, _EVIDENCE_IF_WIDE, _WIDE = (1000, 3), (2000, _PARTS), 20
+_HELD_OUT, _HELD_OUT_IF_WIDE, _WIDE = (1000, 3), (2000, _PARTS), 20
 
 _RATE_OF_SIZE = {2: 0.6, 5: 0.3, 12: 0.25, 32: 0.25, 80: 0.25, 200: 0.25}  # by number of leaves
 _FIRST_SIZE, _LEAST_SAMPLED_SIZE, _ROWS_PER_LEAF = 12, 5, 10
@@ -66,7 +66,7 @@ def draw_folds(data: Dataset, seed: int) -> list[Fold]:
         parts = np.where(is_alone, -1, ((~is_alone).cumsum() - 1) % _PARTS)[groups]
     # With many classes, a fold takes longer and each of its rows tells more.
     takes_more = data.values.shape[1] >= _WIDE and data.n_classes[0] <= 2
-    wanted, most_folds = _EVIDENCE_IF_WIDE if takes_more else _EVIDENCE
+    wanted, most_folds = _HELD_OUT_IF_WIDE if takes_more else _HELD_OUT
     n_folds = min(math.ceil(wanted * _PARTS / size), most_folds, parts.max(initial=-1) + 1)
     return [
         Fold(np.sort(np.append(rows[parts != part], unique)), np.sort(rows[parts == part]))
@@ -130,7 +130,7 @@ class Search(NamedTuple):
 
     def run(self) -> list[Trial]:
         """Every trial, with the best first."""
-        firsts = [self._try(_FIRST_SIZE, own | _RANDOM_SPLITS) for own in self.strategies]
+        firsts = [self._try(_FIRST_SIZE, option | _RANDOM_SPLITS) for option in self.strategies]
         strategy, first = min(
             zip(self.strategies, firsts, strict=True), key=lambda pair: pair[1].loss
         )
@@ -144,7 +144,8 @@ class Search(NamedTuple):
             # The others can then be used only in trees of their own, so they fit less noise.
             samplings.append(_RANDOM_SPLITS | {"interaction_cst": [strong]})
         others = [
-            self._try(max(best_size, _LEAST_SAMPLED_SIZE), strategy | own) for own in samplings
+            self._try(max(best_size, _LEAST_SAMPLED_SIZE), strategy | sampling)
+            for sampling in samplings
         ]
         return sorted([*by_size.values(), *others], key=lambda trial: trial.loss)
 

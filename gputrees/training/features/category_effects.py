@@ -42,7 +42,7 @@ class CategoryEffects(NamedTuple):
 def find_category_effects(
     data: Dataset, n_jobs: int | None, slopes_from: int | None = None
 ) -> list[CategoryEffects]:
-    """Of the columns whose categories differ.
+    """The effects of those columns whose categories differ.
 
     Columns of `slopes_from` categories or more are also tested for a slope of each category's own.
     """
@@ -85,7 +85,7 @@ def find_category_effects(
 
 
 def frequent_rows(n_categories: Array) -> Array:
-    """From how many rows a category is frequent, in a column of so many."""
+    """How many rows make a category frequent, in a column of so many categories."""
     return np.maximum(_FREQUENT_ROWS, n_categories // 4)
 
 

@@ -26,7 +26,7 @@ _MIN_Z_SCORE = 4.5
 _MIN_FRACTION, _MIN_FRACTION_IF_SELDOM_DRAWN = 0.015, 0.05
 _MOST_SIGNALS = 2
 # Pairs are screened on a few rows, of which about 8 would share both bins with another by chance.
-_SCREENED_PAIRS, _SCREENED_ROWS, _MIN_SHARED_ROWS = 128, 1024, 48
+_SCREENED_PAIRS, _SCREENED_ROWS, _MIN_ROWS_TOGETHER = 128, 1024, 48
 _TESTED_PAIRS = 2
 _Z_BITS = 13  # of each coordinate's rank
 _BITS = np.arange(_Z_BITS)
@@ -81,9 +81,10 @@ def choose_max_bins(
     with closing(Workers(n_jobs)) as workers:
         found = workers.over_slices(test, len(features), size * len(features))
     needs_more[features] = list(itertools.chain(*found))
-    for pair in _clustered_pairs(values, edges, is_merged, features) if len(features) > 1 else ():
-        if not needs_more[pair].all():
-            needs_more[pair] |= has_detail(*_pair_keys(values, edges, pair))
+    if len(features) > 1:
+        for pair in _clustered_pairs(values, edges, is_merged, features):
+            if not needs_more[pair].all():
+                needs_more[pair] |= has_detail(*_pair_keys(values, edges, pair))
     if not needs_more.any():
         return max_bins
     chosen = np.full(n_features, max_bins)
@@ -130,11 +131,13 @@ def _clustered_pairs(
     # A bin of one value, such as the zeros of a sparse column, hides nothing.
     bins *= is_merged.take(bins + edges.offsets[features, None])
     first, second = bins[pairs[:, 0]], bins[pairs[:, 1]]
-    cells = (first << 16 | second) * (np.minimum(first, second) > 0)
-    cells.sort(axis=1)
-    n_shared = np.count_nonzero((cells[:, 1:] == cells[:, :-1]) & (cells[:, 1:] > 0), axis=1)
-    best = np.argsort(-n_shared, kind="stable")[:_TESTED_PAIRS]
-    return features[pairs[best[n_shared[best] >= _MIN_SHARED_ROWS]]]
+    joint_bins = (first << 16 | second) * (np.minimum(first, second) > 0)
+    joint_bins.sort(axis=1)
+    n_together = np.count_nonzero(
+        (joint_bins[:, 1:] == joint_bins[:, :-1]) & (joint_bins[:, 1:] > 0), axis=1
+    )
+    best = np.argsort(-n_together, kind="stable")[:_TESTED_PAIRS]
+    return features[pairs[best[n_together[best] >= _MIN_ROWS_TOGETHER]]]
 
 
 def _edges_of(edges: BinEdges, features: Int64Array) -> BinEdges:
@@ -148,12 +151,12 @@ def _pair_keys(
     values: Array, edges: BinEdges, pair: Int64Array
 ) -> tuple[Float64Array, Float64Array]:
     """Keys that order rows by their pair of bins, then along a Z curve; each pair's last key."""
-    cells, z_order = np.zeros((2, values.shape[0]), np.int64)
+    joint_bins, z_order = np.zeros((2, values.shape[0]), np.int64)
     for axis, feature in enumerate(pair):
         column = values[:, [feature]].toarray()[:, 0] if issparse(values) else values[:, feature]
         distinct, ranks = np.unique_inverse(_keys(column))
-        cells = cells << 16 | _bin_max(edges, feature).searchsorted(distinct)[ranks]
+        joint_bins = joint_bins << 16 | _bin_max(edges, feature).searchsorted(distinct)[ranks]
         z_order |= _SPREAD_BITS[(ranks << _Z_BITS) // len(distinct)] << axis
-    distinct, cells = np.unique_inverse(cells)
-    cell_size = 4.0**_Z_BITS
-    return cells * cell_size + z_order, np.arange(1, len(distinct) + 1) * cell_size - 1
+    distinct, joint_bins = np.unique_inverse(joint_bins)
+    bin_size = 4.0**_Z_BITS
+    return joint_bins * bin_size + z_order, np.arange(1, len(distinct) + 1) * bin_size - 1

@@ -48,7 +48,7 @@ class Effect(NamedTuple):
 
     @classmethod
     def of(cls, sums: Float64Array, total: float, n_rows: int) -> "Effect":
-        """From `sum_group_effects` of signals of `n_rows`, whose variances add up to `total`."""
+        """Read `sum_group_effects` of signals of `n_rows`, whose variances add up to `total`."""
         explained, variance = sums[:, EXPLAINED].sum(), sums[:, VARIANCE_IF_NONE].sum()
         if not (explained > 0 and variance > 0):
             return cls(0.0, 0.0, math.inf)

@@ -14,7 +14,7 @@ from gputrees.backend.selection import host_backend
 from gputrees.data.arrays import device_of, to_host
 from gputrees.data.dataset import Dataset
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, UInt8Array
-from gputrees.kernels.layout.trees import IS_CATEGORICAL, Tree
+from gputrees.kernels.layout.trees import FIRST_BITSET_WORD, FIRST_SPLIT, IS_CATEGORICAL, Tree
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.forest import Forest
 from gputrees.training.executor import executor_of
@@ -51,7 +51,7 @@ class TargetStatistics:
             if prior_rows is not None
             for column in _fit_columns(data, feature, prior_rows)
         ]
-        self._bitsets = [_tagged_bitsets(column, n) for n, column in enumerate(self._columns)]
+        self._bitsets = [_bitsets_with_ids(column, n) for n, column in enumerate(self._columns)]
         # [feature of the widened table]: the user's feature that it stands for
         self.sources = np.append(
             np.arange(self._n_features), [column.source for column in self._columns]
@@ -101,7 +101,7 @@ class TargetStatistics:
             return forest
         pools = [self._rewrite_splits(forest.tree(number)) for number in range(len(forest))]
         offsets = forest.trees.offsets.copy()
-        offsets[1:, 2] = np.cumsum(list(map(len, pools)))
+        offsets[1:, FIRST_BITSET_WORD] = np.cumsum(list(map(len, pools)))
         trees = forest.trees._replace(category_bitsets=np.concatenate(pools), offsets=offsets)
         return Forest(trees, forest.tree_info, self._n_features, forest.n_classes)
 
@@ -115,7 +115,7 @@ class TargetStatistics:
     def _rewrite_splits(self, tree: Tree) -> Int64Array:
         """Turn splits on added columns into splits on categories, and return all the bitsets.
 
-        The splits at one rank of one column share a bitset. The word before it is a tag, by which
+        The splits at one rank of one column share a bitset. The word before it is an id, by which
         `to_statistic_splits` knows it.
         """
         splits, pool = tree.splits, [tree.category_bitsets]
@@ -142,11 +142,11 @@ class TargetStatistics:
         trees = forest.trees._replace(splits=forest.trees.splits.copy())
         splits, offsets = trees.splits, trees.offsets
         chosen = np.flatnonzero(splits["feature_flags"] & IS_CATEGORICAL)
-        owners = np.searchsorted(offsets[:, 0], chosen, "right") - 1
-        starts = offsets[owners, 2] + splits["threshold"][chosen].astype(np.int64)
+        owners = np.searchsorted(offsets[:, FIRST_SPLIT], chosen, "right") - 1
+        starts = offsets[owners, FIRST_BITSET_WORD] + splits["threshold"][chosen].astype(np.int64)
         tags = trees.category_bitsets[starts - 1]
         for number, column in enumerate(self._columns):
-            last_left = tags - _first_tag(column, number)
+            last_left = tags - _first_id(column, number)
             is_known = (last_left >= 0) & (last_left < _RANKS)
             splits["threshold"][chosen[is_known]] = last_left[is_known] + 0.5
             splits["feature_flags"][chosen[is_known]] = (self._n_features + number) << 1
@@ -171,12 +171,12 @@ def _fit_columns(data: Dataset, feature: int, prior_rows: float) -> list[Statist
     prior_weight = np.clip(prior_rows, *_PRIOR_ROWS) * (weights**2).sum() / weights.sum()
     folds = np.zeros(len(categories), np.int64)
     folds[rows] = fixed_generator().randint(_FOLDS, size=len(rows), dtype=np.int64)
-    cells = categories * _FOLDS + folds
-    counted_cells, n_cells = cells[rows], (data.n_categories[feature] + 1) * _FOLDS
+    groups = categories * _FOLDS + folds
+    counted_groups, n_groups = groups[rows], (data.n_categories[feature] + 1) * _FOLDS
 
     def sum_by_fold(amounts: Float64Array) -> tuple[Float64Array, Float64Array]:
         """For each category: over all the folds, and over all but each."""
-        sums = np.bincount(counted_cells, amounts, n_cells).reshape(-1, _FOLDS)
+        sums = np.bincount(counted_groups, amounts, n_groups).reshape(-1, _FOLDS)
         return sums.sum(axis=1), sums.sum(axis=1, keepdims=True) - sums
 
     all_weight, other_weight = sum_by_fold(weights)
@@ -189,19 +189,19 @@ def _fit_columns(data: Dataset, feature: int, prior_rows: float) -> list[Statist
             [edges] = host.find_bins(means[:, None].copy(), _RANKS)
         bounds = (edges.bin_max[1:-1] + edges.bin_min[2:]) / 2
         ranks, other_ranks = (bounds.searchsorted(m).astype(np.uint8) for m in (means, other_means))
-        columns.append(StatisticColumn(feature, ranks, other_ranks.ravel()[cells]))
+        columns.append(StatisticColumn(feature, ranks, other_ranks.ravel()[groups]))
     return columns
 
 
-def _first_tag(column: StatisticColumn, number: int) -> int:
-    """Of the bitset of rank 0; the others follow. It changes with the data, as the ranks do."""
+def _first_id(column: StatisticColumn, number: int) -> int:
+    """The id of the bitset of rank 0; the others follow. It changes with the ranks."""
     return (1 << 62) | (zlib.crc32(column.ranks.data) << 30) | (number * _RANKS)
 
 
-def _tagged_bitsets(column: StatisticColumn, number: int) -> Int64Array:
-    """`[rank, word]`: a tag, and then the categories of at most that rank."""
+def _bitsets_with_ids(column: StatisticColumn, number: int) -> Int64Array:
+    """`[rank, word]`: an id, and then the categories of at most that rank."""
     ranks = np.arange(_RANKS)
     goes_left = column.ranks[:-1] <= ranks[:, None]
     goes_left = np.pad(goes_left, ((0, 0), (0, -goes_left.shape[1] % 64)))
     bitsets = np.packbits(goes_left, axis=1, bitorder="little").view("<i8")
-    return np.c_[_first_tag(column, number) + ranks, bitsets]
+    return np.c_[_first_id(column, number) + ranks, bitsets]

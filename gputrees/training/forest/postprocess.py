@@ -43,29 +43,29 @@ def add_category_guards(
 
     `read_categories` takes rows and features, and gives NaN for a missing category.
     """
-    is_top = (nodes.feature_flags & MULTIWAY != 0) & ~nodes.auxiliary
-    tops = np.flatnonzero(is_top)  # of each multiway split, the first binary split
-    if not len(tops):
+    is_first = (nodes.feature_flags & MULTIWAY != 0) & ~nodes.auxiliary
+    firsts = np.flatnonzero(is_first)  # of each multiway split, the first binary split
+    if not len(firsts):
         return nodes
     # Any one row of a branch tells its category.
-    branches = np.flatnonzero(is_top[nodes.parent] & ~nodes.auxiliary & (nodes.parent >= 0))
+    branches = np.flatnonzero(is_first[nodes.parent] & ~nodes.auxiliary & (nodes.parent >= 0))
     leaf_rows = np.where(nodes.is_leaf, nodes.n_rows, 0)
     rows = row_in(samples[(np.cumsum(leaf_rows) - leaf_rows)[branches]])
-    branch_tops, features = np.searchsorted(tops, nodes.parent[branches]), nodes.feature[tops]
+    branch_tops, features = np.searchsorted(firsts, nodes.parent[branches]), nodes.feature[firsts]
     categories = read_categories(rows, features[branch_tops].astype(np.int64))
     missing = np.isnan(categories)
-    saw_missing = np.bincount(branch_tops[missing], minlength=len(tops))
+    saw_missing = np.bincount(branch_tops[missing], minlength=len(firsts))
 
     first_words = np.cumsum(np.append(0, bitset_words(n_categories[features])))
     bitsets, seen = np.zeros(first_words[-1], np.int64), categories[~missing].astype(np.int64)
     np.bitwise_or.at(bitsets, first_words[branch_tops[~missing]] + (seen >> 6), 1 << (seen & 63))
 
     # Each top is copied before itself, as the guard, and after its subtree, as the guard's leaf.
-    sources = np.concatenate([tops[::-1], tops, np.arange(len(nodes))])
-    positions = np.concatenate([nodes.stop[tops[::-1]], tops, np.arange(len(nodes))])
+    sources = np.concatenate([firsts[::-1], firsts, np.arange(len(nodes))])
+    positions = np.concatenate([nodes.stop[firsts[::-1]], firsts, np.arange(len(nodes))])
     order = np.argsort(positions, kind="stable")
     guarded, new_numbers = nodes.take(sources[order]), np.argsort(order)
-    leaves, guards = new_numbers[: len(tops)], new_numbers[len(tops) : 2 * len(tops)]
+    leaves, guards = new_numbers[: len(firsts)], new_numbers[len(firsts) : 2 * len(firsts)]
     guarded.is_leaf[leaves] = True
     for field in (guarded.feature_flags, guarded.n_rows, guarded.weight):
         field[leaves] = 0

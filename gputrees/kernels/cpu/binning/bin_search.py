@@ -39,6 +39,7 @@ def new_search_table(bin_edges: BinEdges, dtype: np.dtype) -> BinSearchTable:
 
 @cpu_kernel
 def _fill_tiers(bin_min: Float64Array, offsets: Int64Array, table: BinSearchTable) -> None:
+    """Write each feature's tiers of bounds to `table`, from the least value of each bin."""
     start = 0
     for feature in range(offsets.size - 1):
         least = bin_min[offsets[feature] + 1 : offsets[feature + 1]]

@@ -50,7 +50,7 @@ class BoundScales(NamedTuple):
 def bound_scales(
     quantized: QuantizedParams, packing: Packing, gradient_bits: int, parent: ParentStats
 ) -> BoundScales:
-    """For a node whose rows' gradients have at most `gradient_bits`."""
+    """The scales for a node whose rows' gradients have at most `gradient_bits`."""
     gradient_shift = max(bit_length(parent.count) + gradient_bits - _SUM_BITS, 0)
     hessian_shift = max(bit_length(parent.hessian) - _SUM_BITS, 0)
     gradient_unit, hessian_unit = power_of_two(gradient_shift), power_of_two(hessian_shift)

@@ -30,7 +30,7 @@ class SparseBins(NamedTuple):
 def new_sparse_bins(
     first_bins: Int64Array, default_bins: BinArray, starts: Int64Array, entries: UInt32Array
 ) -> SparseBins:
-    """For the leading bundles, whose `default_bins` count from their `first_bins`."""
+    """Wrap the entries of the leading bundles, whose `default_bins` count from `first_bins`."""
     first_bins = first_bins[: len(default_bins) + 1]
     in_histogram = first_bins[:-1] + default_bins
     default_of = in_histogram.astype(np.uint32).repeat(np.diff(first_bins) // WIDTH)
@@ -38,7 +38,7 @@ def new_sparse_bins(
 
 
 def list_sparse_bins(binned: BinArray, first_bins: Int64Array, workers: Workers) -> SparseBins:
-    """From `binned[row, bundle]`. A sample picks the default bins; the model ignores which."""
+    """List those of `binned[row, bundle]`. A sample picks default bins; the model ignores which."""
     n_rows, n_bundles = binned.shape
     no_bins, no_starts = np.empty(0, np.uint8), np.empty(0, np.int64)
     empty = new_sparse_bins(first_bins, no_bins, no_starts, np.empty(0, np.uint32))

@@ -34,7 +34,7 @@ class SparseColumns(NamedTuple):
 
 
 def no_sparse_columns(dtype: np.dtype) -> SparseColumns:
-    """For dense bins of `dtype`, which are thus served by the same compiled code."""
+    """Empty columns for dense bins of `dtype`, so that the same compiled code serves them."""
     csc = CompressedBins(np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0, dtype))
     return SparseColumns(csc, np.empty(0, dtype), np.empty(0, np.int32))
 

@@ -23,7 +23,7 @@ def _bits(value: float) -> int:
 def integers_to_floats(builder: Any, vector: Any, is_signed: bool) -> Any:
     """The nearest floats: both halves are exact, so only their sum is rounded."""
     integers, floats = vector.type, ir.VectorType(ir.DoubleType(), vector.type.count)
-    high_base = _HIGH + 2.0**63 * is_signed  # flipping the sign bit adds 2**63
+    high_base = _HIGH + 2.0**63 if is_signed else _HIGH  # flipping the sign bit adds 2**63
     low = builder.or_(builder.and_(vector, integers(0xFFFFFFFF)), integers(_bits(_LOW)))
     high = builder.xor(builder.lshr(vector, integers(32)), integers(_bits(high_base)))
     high = builder.fsub(builder.bitcast(high, floats), floats(high_base + _LOW))

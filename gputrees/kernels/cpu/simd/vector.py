@@ -328,7 +328,7 @@ def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
 
 @instruction(lambda target, source: types.none)
 def copy(context: Any, builder: Any, target: Any, source: Any) -> None:
-    """Between contiguous arrays of one size; Numba's slice assignment needs its runtime."""
+    """Copy between contiguous arrays of one size; Numba's slice assignment needs its runtime."""
     to, origin = (
         context.make_array(kind)(context, builder, value) for value, kind in (target, source)
     )
@@ -378,7 +378,7 @@ def bitmask(context: Any, builder: Any, mask: Any) -> Any:
 
 @instruction(lambda value: types.unliteral(value))
 def count_bits(context: Any, builder: Any, value: Any) -> Any:
-    """Of an int64, or of each lane."""
+    """Count the set bits of an int64, or of each lane."""
     kind = value[0].type
     name = f"llvm.ctpop.v8{kind.element}" if isinstance(value[1], Vector) else "llvm.ctpop.i64"
     function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind]))

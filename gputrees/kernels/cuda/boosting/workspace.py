@@ -77,7 +77,7 @@ def samples_features(boost: BoostingContext) -> bool:
 
 
 def new_row_state(n_trees: int, n_rows: int) -> RowState:
-    """For a batch of `n_trees`."""
+    """Allocate the rows' state for a batch of `n_trees`."""
     return RowState(
         states=upload_records(np.zeros(n_trees, TREE_STATE)),
         gradient_bounds=cp.zeros((n_trees, 2)),
@@ -138,7 +138,7 @@ class TreeArrays(NamedTuple):
 def new_tree_arrays(
     boost: BoostingContext, n_trees: int, n_nodes: int, n_stored: int
 ) -> TreeArrays:
-    """For a batch of `n_trees`. Up to `n_stored` finished trees wait for the host."""
+    """Allocate a batch of `n_trees`, and room for `n_stored` finished ones to wait for the host."""
     shape, n_words = (n_trees, n_nodes), bitset_words(int(boost.categories.counts.max()))
     affordable = _STORED_BYTES // (BOOSTING_NODE.itemsize + 8 * n_words)
     n_stored_nodes = max(min(n_stored * n_nodes, affordable), n_trees * n_nodes)
@@ -188,7 +188,7 @@ class BatchWorkspace(NamedTuple):
 def new_workspace(
     boost: BoostingContext, n_rows: int, groups: FeatureGroups, n_stored: int
 ) -> BatchWorkspace:
-    """In about half the free memory. That is an estimate, so a batch that is refused shrinks."""
+    """Allocate a batch in about half the free memory. A batch that is refused shrinks."""
     n_cells, n_bytes = int(groups.first_cells[-1]), free_bytes() // 2
     while True:
         shape = plan_batch(boost, n_rows, n_cells, n_bytes)

@@ -34,12 +34,12 @@ class SharedMemoryTrees(NamedTuple):
 
 
 def shared_bytes(n_features: int) -> int:
-    """For a block's rows."""
+    """The shared memory that a block's rows take."""
     return 4 * n_features * _STRIDE
 
 
 def convert(trees: Trees, n_features: int, n_columns: int) -> SharedMemoryTrees | None:
-    """On the host. None unless each tree is small, has no categories, and adds to one column."""
+    """Convert on the host. None unless each tree is small, numeric, and adds to one column."""
     sizes = np.diff(trees.offsets[:, FIRST_SPLIT])
     fits = sizes.max() <= RUN_NODES and 16 * RUN_NODES + shared_bytes(n_features) <= SHARED_BYTES
     if not fits or len(trees.category_bitsets):

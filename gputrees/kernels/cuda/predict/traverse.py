@@ -25,7 +25,7 @@ _RESIDENT_BLOCKS = 12  # only other warps can hide the wait for a node
 
 
 def shared_bytes(values: ValueArray, totals: Float64Array) -> int:
-    """For a block's rows and their totals, at odd strides that spread them over the banks."""
+    """The shared memory for a block's rows and totals, at odd strides that spread the banks."""
     return BLOCK_ROWS * ((values.shape[1] | 1) * values.itemsize + (totals.shape[1] | 1) * 8)
 
 

@@ -54,7 +54,7 @@ def quantized_params_of(
 
 @inline_function
 def as_forest_node(seed: int, n_rows: int) -> Node:
-    """For the rules that boosting shares with forests, which read only these of a node."""
+    """A stand-in node for the forests' rules that boosting calls, which read only these fields."""
     return Node(0, n_rows, 0, 0, 0, 0, seed, 0.0, 0)
 
 
@@ -138,7 +138,7 @@ def sample_tree_features(
 
 @inline_function
 def feature_of_rank(boost: BoostingContext, node: Record, rank: int) -> int:
-    """In the node's own random order of the features."""
+    """The feature at a rank of the node's own random order."""
     return feature_at(boost.forest, as_forest_node(node.seed, 0), rank)
 
 

@@ -53,7 +53,9 @@ def test_the_calibrated_probabilities_are_scored(table, method, is_frozen):
 
     found, probabilities = describe(model, X, y, scoring="neg_log_loss"), model.predict_proba(X)
 
-    scores = {name.removesuffix(" on the rows given"): own for name, own in found.scores.items()}
+    scores = {
+        name.removesuffix(" on the rows given"): score for name, score in found.scores.items()
+    }
     assert scores["Log loss"] == pytest.approx(metrics.log_loss(y, probabilities))
     assert -scores["neg_log_loss"] == pytest.approx(scores["Log loss"])
     assert ("averages 2 models" in found.size) != is_frozen

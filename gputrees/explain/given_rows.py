@@ -17,7 +17,7 @@ _SCORES_AT_ONCE = 1 << 21
 _MOST_SAMPLED_ROWS = 20_000
 
 
-class Sample(NamedTuple):
+class PredictedSample(NamedTuple):
     """Some of the rows, with all of their predictions."""
 
     rows: Int64Array
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
     weights: Float64Array
 
 
-class Evidence:
+class GivenRows:
     """Rows on the host, perhaps with their `targets`. Every row has one of the `weights`."""
 
     def __init__(self, inspector: Inspector, X: Any, y: Any, sample_weight: Any) -> None:
@@ -33,8 +33,8 @@ class Evidence:
         self.values = by_row(to_host(inspector.values_of(X)))
         self.n_rows = self.values.shape[0]
         self.targets = None if y is None else inspector.targets_of(y, self.n_rows)
-        given = 1.0 if sample_weight is None else sample_weight
-        self.weights: Float64Array = to_host(read_weights(given, self.n_rows))
+        weights = 1.0 if sample_weight is None else sample_weight
+        self.weights: Float64Array = to_host(read_weights(weights, self.n_rows))
         self.are_training_rows = self.targets is not None and inspector.are_training_rows(
             self.values, self.targets
         )
@@ -42,12 +42,12 @@ class Evidence:
         self._rows_at_once = max(_SCORES_AT_ONCE // inspector.model.forest.n_columns, 1)
 
     def raw_scores(self, rows: slice | Int64Array) -> Float64Array:
-        """[row, output column]"""
+        """The raw scores of some of the rows, as [row, output column]."""
         if not self.has_trees:
             return self.first_scores[rows]
         return self.inspector.raw_scores(self.values[rows], self.first_scores[rows])
 
-    def without_trees(self, targets: Float64Array) -> "Evidence":
+    def without_trees(self, targets: Float64Array) -> "GivenRows":
         """The same rows, as their offsets and the best constant would predict them."""
         bare = copy.copy(self)
         bare.first_scores = self.inspector.scores_without_trees(targets, self.weights)
@@ -61,11 +61,13 @@ class Evidence:
             yield rows, self.raw_scores(rows)
 
     @cached_property
-    def sample(self) -> Sample:
-        """Of the rows that have any weight."""
+    def sample(self) -> PredictedSample:
+        """A sample of the rows that have any weight."""
         rows = np.random.default_rng(0).permutation(np.flatnonzero(self.weights))
         rows = np.sort(rows[: min(_MOST_SAMPLED_ROWS, self._rows_at_once)])
-        return Sample(rows, self.inspector.predictions(self.raw_scores(rows)), self.weights[rows])
+        return PredictedSample(
+            rows, self.inspector.predictions(self.raw_scores(rows)), self.weights[rows]
+        )
 
     def columns(self, features: Any, rows: Any = slice(None)) -> Array:
         """A dense table of some features."""

@@ -1,7 +1,7 @@
 """How much of a fit only one core can do. It needs Linux.
 
-Serial time is the processor time of the calling thread while the pool has no work, as a share of a
-fit on one thread. What a booster's leading thread does alone, inside its kernel, is not seen.
+Serial time is the processor time of the calling thread while the pool has no work, as a fraction of
+a fit on one thread. What a booster's leading thread does alone, inside its kernel, is not seen.
 """
 
 import argparse
@@ -57,7 +57,7 @@ def processor_seconds(fit):
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m benchmarks.serial_share", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks.serial_fraction", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--threads", type=int, default=8)
     parser.add_argument("--trees", type=int, default=48, help="of a forest")

@@ -14,7 +14,7 @@ from gputrees.kernels.layout.arrays import Array, Float64Array
 from gputrees.model.fitted import FittedModel
 
 
-class Subject(NamedTuple):
+class DescribedModel(NamedTuple):
     """A model, and the rows as it takes them."""
 
     inspector: Inspector
@@ -23,12 +23,12 @@ class Subject(NamedTuple):
     notes: list[str]  # sentences on what surrounds the trees
 
 
-def open_subject(model: Any, X: Any, offset: Any, qid: Any) -> Subject:
+def unwrap_for_description(model: Any, X: Any, offset: Any, qid: Any) -> DescribedModel:
     """Apply any steps of a pipeline, and name the columns as they do."""
     outer = unwrap(model)
     X, folds = None if X is None else outer.transform(X), calibrated_folds(outer.final)
     inner = [unwrap(fold.estimator) for fold in folds] or [Unwrapped([], outer.final)]
-    members = [Unwrapped([*outer.steps, *own.steps], own.final) for own in inner]
+    members = [Unwrapped([*outer.steps, *member.steps], member.final) for member in inner]
     first, notes = members[0], []
     inspector = Inspector(first.final, offset, qid)
     if folds:
@@ -43,7 +43,7 @@ def open_subject(model: Any, X: Any, offset: Any, qid: Any) -> Subject:
         notes.append(f"Columns and thresholds are as the pipeline leaves them, after {names}.")
     inspector.model = replace(inspector.model, names=_named(first).names)
     importances = None if inspector.model.scores_anomalies else _mean_importances(members)
-    return Subject(inspector, X, importances, notes)
+    return DescribedModel(inspector, X, importances, notes)
 
 
 def _named(member: Unwrapped) -> FittedModel:
@@ -65,10 +65,10 @@ def _mean_importances(members: list[Unwrapped]) -> Float64Array:
     names = _named(members[0]).feature_names
     total = members[0].final.feature_importances_.copy()
     for member in members[1:]:
-        own = dict(
+        by_name = dict(
             zip(_named(member).feature_names, member.final.feature_importances_, strict=True)
         )
-        total += [own.get(name, 0.0) for name in names]
+        total += [by_name.get(name, 0.0) for name in names]
     return total / len(members)
 
 
@@ -87,7 +87,7 @@ class CalibratedInspector(Inspector):
         return super().values_of(self._first.transform(X))
 
     def targets_of(self, y: Any, n_rows: int) -> Float64Array:
-        """Among all the classes, of which a fold may lack some."""
+        """Each label's index among all the classes, of which a fold may lack some."""
         targets = index_among(self.model.classes, y, n_rows)
         return targets if targets.max() >= 0 else super().targets_of(y, n_rows)  # which refuses
 
