@@ -148,15 +148,9 @@ def _close_gaps(ranks: UInt8Array, used: Int64Array) -> int:
 
 @inline_function
 def _merge_by_rank(pairs: Histogram, ranks: UInt8Array, out: Histogram) -> None:
-    """A run of rare categories, which share a rank, is summed in registers to avoid stalls."""
-    rank, first, second = ranks[0], 0, 0
     for bin_index in range(ranks.size):
-        if ranks[uint64(bin_index)] != rank:
-            vector.add_pair(out, 2 * int64(rank), first, second)
-            rank, first, second = ranks[uint64(bin_index)], 0, 0
-        first += pairs[uint64(2 * bin_index)]
-        second += pairs[uint64(2 * bin_index + 1)]
-    vector.add_pair(out, 2 * int64(rank), first, second)
+        gradient, word = pairs[uint64(2 * bin_index)], pairs[uint64(2 * bin_index + 1)]
+        vector.add_pair(out, 2 * int64(ranks[uint64(bin_index)]), gradient, word)
 
 
 @inline_function

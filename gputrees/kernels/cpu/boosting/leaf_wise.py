@@ -18,10 +18,9 @@ from gputrees.kernels.cpu.boosting.workspace import (
     UPDATE_SCORES,
     RoundContext,
 )
-from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
 from gputrees.kernels.layout.arrays import Int64Array, RecordArray
-from gputrees.kernels.layout.boosting import CATEGORICAL_GAP, GradientSums
+from gputrees.kernels.layout.boosting import GradientSums
 from gputrees.kernels.rules.boosting.best_first import heap_key
 from gputrees.kernels.rules.boosting.gain import QuantizedParams
 from gputrees.kernels.rules.boosting.nodes import (
@@ -31,8 +30,7 @@ from gputrees.kernels.rules.boosting.nodes import (
     open_root,
     smaller_side,
 )
-from gputrees.kernels.rules.primitives import select
-from gputrees.kernels.rules.split_key import NO_SPLIT, bin_goes_left
+from gputrees.kernels.rules.split_key import NO_SPLIT
 
 
 @noinline_function
@@ -149,13 +147,7 @@ def _prepare_partition(context: RoundContext, index: int) -> None:
     if bundles.sparse_columns.zero_bins.size:
         densify_feature(bundles.sparse_columns, split.feature, bundles.columns)
     bin_map, goes_left = bundles.map_of[split.feature], context.workspace.goes_left
-    n_bins = bundles.n_bins[bundles.bundle_of[split.feature]]
-    if bin_map == UNBUNDLED and node.gap != CATEGORICAL_GAP:
-        for start in range(0, n_bins, vector.WIDTH):
-            sides = select(bin_goes_left(split, vector.iota() + start), 1, 0)
-            vector.store(goes_left, start, sides)
-        return
-    for bundle_bin in range(n_bins):
+    for bundle_bin in range(bundles.n_bins[bundles.bundle_of[split.feature]]):
         bin_index = bundle_bin
         if bin_map != UNBUNDLED:
             bin_index = int64(bundles.maps.feature_bins[bin_map, bundle_bin])
