@@ -206,12 +206,14 @@ def _least_rows_to_divide(bundles: FeatureBundles, n_rows: int) -> int:
 
 
 def _may_bound(boost: BoostingContext, bundles: FeatureBundles, packing: Packing) -> BoolArray:
-    """Those that are one feature, in the order of its bins, with the room of a narrow bundle."""
+    """Those that are one feature of few bins, which are split in their own order."""
     is_single = np.diff(bundles.first_features) == 1
     is_ordered = boost.categories.counts[bundles.features[bundles.first_features[:-1]]] <= 2
-    is_narrow = np.diff(bundles.first_bins) == NARROW_BINS
-    is_dense = not (bundles.sparse_bins.default_bins.size or bundles.sparse_columns.zero_bins.size)
-    return is_single & is_ordered & is_narrow & (is_dense and packing.histogram_planes == 1)
+    sizes = np.diff(bundles.first_bins)
+    is_narrow = (sizes > 0) & (sizes <= NARROW_BINS)  # a rare feature has no bins in a histogram
+    # `bound_gains` may read NARROW_BINS of any feature, which must not pass the histogram's end.
+    has_room = bundles.first_bins[:-1] + NARROW_BINS <= bundles.first_bins[-1]
+    return is_single & is_ordered & is_narrow & has_room & (packing.histogram_planes == 1)
 
 
 def _balance_bundles(bundles: FeatureBundles, n_parts: int) -> Int64Array:
