@@ -4,9 +4,10 @@ import math
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
-from benchmarks.cases import generate_sparse
-from benchmarks.special_paths.measure import Call, SpecialPath, fitting
+from benchmarks.special_paths.gauges import PEAK_MEMORY, WALL_TIME, Call
+from benchmarks.special_paths.measure import SpecialPath, fitting
 from gputrees import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,
@@ -37,21 +38,29 @@ def _fit_watched(n_rows: int, metric: str | None, **parameters) -> Call:
     return fitting(model, X, y, eval_set=[tuple(held_out)])
 
 
+def _fit_on_all_cores(n_rows: int, n_features: int, n_classes: int, max_iter: int) -> Call:
+    model = HistGradientBoostingClassifier(max_iter=max_iter, early_stopping=False)
+    return fitting(model, *generate(n_rows, n_features, n_classes)[:2], n_jobs=-1)
+
+
 def _fit_mostly_zero() -> Call:
-    X, y = generate(50_000, 200, 2)[:2]
+    X, y = generate(20_000, 200, 2)[:2]
     X[np.random.default_rng(0).random(X.shape) > 0.02] = 0
-    return fitting(HistGradientBoostingClassifier(max_iter=20, early_stopping=False), X, y)
+    return fitting(HistGradientBoostingClassifier(max_iter=50, early_stopping=False), X, y)
 
 
-def _fit_sparse() -> Call:
-    model = HistGradientBoostingClassifier(max_iter=5, early_stopping=False)
-    return fitting(model, *generate_sparse(4000, 5000)[:2])
+def _fit_words() -> Call:
+    """Each row has 60 words, whose frequencies fall with their rank."""
+    rng, frequencies = np.random.default_rng(0), 1 / np.arange(5, 20_005)
+    words = rng.choice(20_000, 600_000, p=frequencies / frequencies.sum())
+    X = sparse.csr_array((rng.random(len(words)), (np.arange(10_000).repeat(60), words)))
+    y = X @ rng.standard_normal(X.shape[1]) > 0
+    return fitting(HistGradientBoostingClassifier(max_iter=1, early_stopping=False), X, y)
 
 
-def _fit_weighted() -> Call:
-    X, y = generate(300_000, 28, 2)[:2]
-    weights = np.random.default_rng(0).lognormal(sigma=1.5, size=len(y))
-    return fitting(HistGradientBoostingClassifier(max_iter=30, early_stopping=False), X, y, weights)
+def _fit_weighted(model, n_rows: int, n_features: int, n_classes: int) -> Call:
+    X, y = generate(n_rows, n_features, n_classes)[:2]
+    return fitting(model, X, y, np.random.default_rng(0).lognormal(sigma=1.5, size=n_rows))
 
 
 class _RowsWithRawScores(MultiOutputRows):
@@ -74,9 +83,12 @@ def _two_passes(n_rows, hessian_bits):
 
 
 def _select_by_sorting(groups, values, weights, ranks, workers):
-    """For rows of equal weight."""
-    parts = np.split(values[groups.order], groups.bounds[1:-1])
-    return np.array([np.sort(part)[rank - 1] for part, rank in zip(parts, ranks, strict=True)])
+    found = []
+    for rows, wanted in zip(np.split(groups.order, groups.bounds[1:-1]), ranks, strict=True):
+        rows = rows[values[rows].argsort()]
+        places = weights[rows].cumsum().searchsorted(wanted) if len(weights) else wanted - 1
+        found.append(values[rows[places]])
+    return np.array(found)
 
 
 def _no_bounds(boost, bundles, packing):
@@ -135,15 +147,16 @@ PATHS = [
     ),
     SpecialPath(
         "Sparse bins",
-        "An array of 50,000 x 200, 98% zeros",
+        "An array of 20,000 x 200, 98% zeros",
         _fit_mostly_zero,
         {f"{_CPU}.sparse_bins._LISTED_WIDTHS": range(0)},
     ),
     SpecialPath(
         "Rare features",
-        "A sparse table of 4,000 x 5,000, 1% stored",
-        _fit_sparse,
+        "A sparse table of 10,000 x 20,000, like text",
+        _fit_words,
         {f"{_CPU}.feature_bundles._LEAST_STORED_PER_BIN": 0},
+        gauge=PEAK_MEMORY,
     ),
     SpecialPath(
         "Hessian and count in one word",
@@ -154,7 +167,7 @@ PATHS = [
     SpecialPath(
         "Hessian and count in one word, for runs of rows",
         "300,000 x 28, with uneven weights",
-        _fit_weighted,
+        partial(_fit_weighted, HistGradientBoostingClassifier(max_iter=30), 300_000, 28, 2),
         {f"{_CPU}.packing._SHORTEST_RUN_BITS": math.inf},
     ),
     SpecialPath(
@@ -165,8 +178,29 @@ PATHS = [
     ),
     SpecialPath(
         "Quickselect",
-        "100,000 x 10, absolute error, depth 3",
-        partial(_fit_classic, 100_000, 10, 0, loss="absolute_error", n_estimators=30),
+        "100,000 x 10, absolute error, with weights",
+        partial(_fit_weighted, GradientBoostingRegressor(loss="absolute_error"), 100_000, 10, 0),
         {f"{_CPU}.selection.select_in_groups": _select_by_sorting},
+    ),
+    SpecialPath(
+        "Threads in groups, a tree each",
+        "5,000 x 10, 8 classes, on all cores",
+        partial(_fit_on_all_cores, 5000, 10, 8, max_iter=20),
+        {f"{_CPU}.builder.count_groups": lambda n_trees, n_threads: 1},
+        gauge=WALL_TIME,
+    ),
+    SpecialPath(
+        "Threads divide a large node by rows",
+        "200,000 x 10, on all cores",
+        partial(_fit_on_all_cores, 200_000, 10, 2, max_iter=50),
+        {f"{_CPU}.workspace._least_rows_to_divide": lambda bundles, n_rows: n_rows + 1},
+        gauge=WALL_TIME,
+    ),
+    SpecialPath(
+        "Threads divide a small node by features",
+        "2,000 x 500, on all cores",
+        partial(_fit_on_all_cores, 2000, 500, 2, max_iter=20),
+        {f"{_CPU}.workspace._least_rows_to_divide": lambda bundles, n_rows: 0},
+        gauge=WALL_TIME,
     ),
 ]

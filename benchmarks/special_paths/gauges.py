@@ -1,0 +1,52 @@
+"""What can be measured of a call."""
+
+import time
+import tracemalloc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from benchmarks.timing import duration
+from gputrees.bench.measure import seconds
+
+Call = Callable[[], Any]  # what a user would call; it returns a fitted model or an array
+
+
+class Gauge(NamedTuple):
+    """Less is better."""
+
+    read: Callable[[Call], float]
+    show: Callable[[float], str]
+    is_noisy: bool  # if so, the least of several readings counts
+
+
+def _processor_seconds(call: Call) -> float:
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
+def _peak_bytes(call: Call) -> int:
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def _warp_instructions(call: Call) -> int:
+    import softgpu
+
+    softgpu.reset_counters()
+    call()
+    count = sum(kernel["warp_instructions"] for kernel in softgpu.counters()["kernels"].values())
+    softgpu.reset_counters()  # or the emulator would print them again at exit
+    if not count:
+        raise SystemExit("The emulator counts warp instructions only under --profile.")
+    return count
+
+
+PROCESSOR_TIME = Gauge(_processor_seconds, duration, is_noisy=True)
+WALL_TIME = Gauge(seconds, duration, is_noisy=True)
+PEAK_MEMORY = Gauge(_peak_bytes, lambda count: f"{count / 1e6:.0f} MB", is_noisy=False)
+WARP_INSTRUCTIONS = Gauge(_warp_instructions, lambda count: f"{count / 1e6:.2f}M", is_noisy=False)
