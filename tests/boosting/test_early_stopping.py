@@ -209,7 +209,8 @@ def test_validation_targets_are_held_to_the_domain(loss):
         HistGradientBoostingRegressor(loss).fit(X, np.exp(X[:, 0]), X_val=X, y_val=y)
 
 
-def test_a_large_table_holds_out_each_class_in_proportion():
+def test_a_large_table_holds_out_each_class_in_proportion(monkeypatch):
+    monkeypatch.delattr("gputrees.training.boosting.holdout.train_test_split")
     y = np.repeat([0, 1, 2, 3], [50_000, 9000, 998, 2])
     kept, held = hold_out(Dataset(None, None, y[:, None], (4,), None), 0.1, 0)
     np.testing.assert_array_equal(np.sort(np.r_[kept, held]), np.arange(len(y)))

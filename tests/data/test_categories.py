@@ -1,9 +1,12 @@
 """Categories that have an order, and categories that a model has not seen."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import gputrees
+from gputrees.data import series
 from gputrees.data.categories import CategoryEncoder, UnseenCategoryWarning, common_order
 from gputrees.data.columns import Column
 from gputrees.data.tables import read_table
@@ -147,3 +150,17 @@ def test_each_library_gives_the_labels_that_occur(n_rows, has_gaps):
         column = read_table(frame).column(0)
         assert [[*column.labels, None][index] for index in column.values] == cells
         assert set(column.labels) | {None} == {*cells, None}
+
+
+@pytest.mark.parametrize(("n_texts", "is_few"), [(30, True), (3000, False)])
+def test_few_texts_take_the_fewest_calls_of_their_library(n_texts, is_few):
+    texts = [f"shop {number}" for number in range(n_texts)]
+    with mock.patch.object(series, "from_objects", wraps=series.from_objects) as from_objects:
+        read_table(pl.DataFrame({"x": texts})).column(0)
+    assert from_objects.called == is_few
+
+    frame = pd.DataFrame({"x": pd.Categorical(texts[:2], texts)})
+    labels = frame.x.cat.categories.array
+    with mock.patch.object(type(labels), "take", wraps=labels.take) as take:
+        assert read_table(frame).column(0).labels == texts[:2]
+    assert take.called != is_few

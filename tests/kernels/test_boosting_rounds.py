@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 
-from gputrees.kernels.cpu.boosting import builder, tasks, workspace
+from gputrees.kernels.cpu.boosting import builder, feature_bundles, sparse_bins, tasks, workspace
 from gputrees.training.boosting import local
 from tests.support.assertions import assert_same_model
 from tests.support.datasets import noisy_table
@@ -70,6 +70,62 @@ def test_a_bound_is_close_to_its_features_best_gain(contexts):
     assert second < gain <= highest < 1.01 * gain
 
 
+def test_a_lone_feature_is_searched_without_a_bound(contexts):
+    booster(0, n_jobs=1, max_iter=1, max_leaf_nodes=2).fit(*noisy_table(1500, 1, 0))
+    assert contexts[0].workspace.gain_bounds[0, 0] == np.inf
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_a_mostly_zero_table_is_listed_and_bounded(convert, contexts, monkeypatch):
+    monkeypatch.setattr("gputrees.kernels.cpu.binning.sparse._SPARSE_DENSITY", 1)
+    rng, (X, y) = np.random.default_rng(0), noisy_table(2000, 60, 0, missing=0.05)
+    X[:, :40] = np.ceil(X[:, :40] * np.linspace(0.5, 5, 40))  # bins of many lengths, then rare ones
+    X[rng.random(X.shape) > 0.08] = 0
+    y += np.nan_to_num(X[:, 30:45]).sum(axis=1)
+    model = booster(0, n_jobs=1, max_bins=255)
+    listed, (context,) = clone(model).fit(convert(X), y), contexts
+    assert context.bundles.sparse_bins.entries.size
+    assert (context.bundles.first_rare < 45) == (convert is sparse.csr_array)
+    bounded = np.flatnonzero(context.workspace.may_bound)
+    assert len(bounded) > 10
+    first_bins = context.bundles.first_bins
+    assert first_bins[bounded[-1]] + context.bundles.n_bins[bounded].max() <= first_bins[-1]
+
+    monkeypatch.setattr(sparse_bins, "_LISTED_WIDTHS", range(0))
+    monkeypatch.setattr(workspace, "_may_bound", lambda *arguments: np.zeros(60, bool))
+    assert_same_model(listed, model.fit(X, y))
+
+
+def test_features_of_few_bins_are_bundled(contexts, monkeypatch):
+    X, y = noisy_table(5000, 8, 0, missing=0.02)
+    X[:, 2:] = np.floor(X[:, :1] * 1.5) == np.arange(-3, 3)
+    model = booster(0, n_jobs=1, max_iter=3, max_features=0.5)
+    bundled = clone(model).fit(X, y)
+    monkeypatch.setattr(feature_bundles, "_MOST_BINS_TO_BUNDLE", 0)
+    assert_same_model(bundled, model.fit(X, y))
+    assert [len(context.bundles.n_bins) for context in contexts] == [3, 8]
+
+
+def test_a_few_categories_get_consecutive_ranks(contexts):
+    categories = np.arange(600) % 6
+    effects = np.array([3, -8, 5, 0, 9, -2])
+    model = booster(0, n_jobs=1, max_iter=1, max_leaf_nodes=2, categorical_features=[0])
+    model.fit(categories[:, None].astype(float), effects[categories])
+    ranks = contexts[0].workspace.scratch.ranks[0, 1:7]  # the first bin is for missing values
+    assert np.ptp(ranks) <= 6
+    assert (model.predict(np.arange(6.0)[:, None]) > effects.mean()).tolist() == list(effects > 1)
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "huber"])
+def test_growth_tells_a_line_search_the_leaves_of_the_rows(loss, monkeypatch):
+    X, y = noisy_table(500, 4, 0, missing=0.05)
+    model = regressor("GradientBoosting", loss=loss, n_estimators=3, device="cpu")
+    with mock.patch.object(local.ScoredDataset, "leaves_in", side_effect=AssertionError):
+        from_growth = clone(model).fit(X, y)
+    monkeypatch.setattr(local, "LeafListingBuilder", type(None))
+    assert_same_model(from_growth, model.fit(X, y))
+
+
 @pytest.mark.parametrize(
     ("n_classes", "n_threads", "n_groups", "n_parts"),
     [(0, 4, 1, 4), (3, 3, 3, 1), (3, 6, 3, 2), (7, 2, 2, 1)],
@@ -86,6 +142,16 @@ def test_groups_of_threads_grow_the_same_rounds(
     assert [context.workspace.totals.size for context in contexts[1:]] == [n_parts] * n_groups
     assert_same_model(model, expected)
     np.testing.assert_array_equal(model.train_score_, expected.train_score_)
+
+
+@pytest.mark.parametrize(("n_rows", "is_large"), [(1400, False), (4000, True)])
+def test_threads_divide_only_a_large_node_by_rows(n_rows, is_large, contexts, monkeypatch):
+    monkeypatch.setattr("gputrees.kernels.host.threads.thread_count", lambda n_jobs: n_jobs or 1)
+    X, y = noisy_table(n_rows, 30, 0)
+    stump = booster(0, max_iter=1, max_leaf_nodes=2, max_bins=100)
+    assert_same_model(*(clone(stump).set_params(n_jobs=count).fit(X, y) for count in (1, 2)))
+    # Gradients, quantizing, the search and the scores; then the histogram and the partition.
+    assert contexts[1].workspace.barrier.announced[0, 0] == (6 if is_large else 4)
 
 
 @pytest.mark.parametrize("n_rows", [1, 9, 5000, 100_001, 3_000_000])
@@ -106,9 +172,16 @@ def test_many_rounds_in_a_call_equal_one_at_a_time(n_classes, convert, monkeypat
     model, weights = booster(n_classes, **options), np.arange(len(y)) % 5
     monkeypatch.setattr(tasks, "_FIRST_SPARE_BYTES", 0)
     monkeypatch.setattr(builder, "_MOST_KEPT_LEAVES", 1000)
-    with mock.patch.object(builder, "new_tasks", wraps=tasks.new_tasks) as new_tasks:
+    with (
+        mock.patch.object(builder, "new_tasks", wraps=tasks.new_tasks) as new_tasks,
+        mock.patch.object(
+            builder, "join_in_own_columns", wraps=builder.join_in_own_columns
+        ) as join,
+    ):
         together = clone(model).fit(convert(X), y, weights)
     sizes = [len(call.args[0]) for call in new_tasks.call_args_list]
+    assert join.called  # for the validation losses of several rounds at once
+    # The unsampled rows of a dense table are routed within the call.
     assert max(sizes) == (1 if convert is sparse.csr_array else 4)
     assert sum(sizes) == together.best_iteration_ + 4 < 40  # none after early stopping
 

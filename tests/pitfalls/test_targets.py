@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gputrees
+from gputrees.data import targets
 from tests.pitfalls.kinds import boosters, column, every_kind, forests, predictor, with_any_of
 from tests.support.assertions import outputs_of
 from tests.support.datasets import noisy_table
@@ -23,6 +24,16 @@ def test_any_labels_come_back_unchanged(kind, labels, device):
     assert model.classes_.tolist() == sorted(labels)
     np.testing.assert_array_equal(model.classes_[model.predict_proba(X).argmax(axis=1)], y)
     assert kind not in BOOSTERS or len(model.validation_score_) >= 3
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
+def test_small_integer_labels_are_counted_and_not_sorted(dtype, monkeypatch):
+    labels = np.array([9, 0, 4, 4, 200, 0]).astype(dtype)
+    classes, indices = np.unique_inverse(labels)
+    monkeypatch.delattr(np, "unique")
+    found_classes, found_indices = targets._index_array(labels)
+    np.testing.assert_array_equal(found_classes, classes, strict=True)
+    np.testing.assert_array_equal(found_indices, indices)
 
 
 @every_kind
