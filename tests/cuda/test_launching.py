@@ -7,7 +7,9 @@ pytest.importorskip("numba_cuda")
 
 import cupy as cp
 
+from gputrees.kernels.cuda import compiler
 from gputrees.kernels.cuda.compiler import Specialized, capture_graph, cuda, device_limits, kernel
+from gputrees.kernels.jit import numba_private
 
 pytestmark = pytest.mark.gpu
 
@@ -52,3 +54,14 @@ def test_a_captured_launch_runs_only_when_the_graph_is_replayed():
     graph.launch()
 
     assert totals.get()[0] == 2 * 5 * 32
+
+
+def test_kernels_keep_to_48_kb_if_numba_cuda_hides_their_handles(monkeypatch):
+    monkeypatch.delattr("numba.cuda.codegen.CUDACodeLibrary.get_cufunc")
+    check = numba_private.exposes_cuda_functions.__wrapped__
+    monkeypatch.setattr(numba_private, "exposes_cuda_functions", check)
+
+    with pytest.warns(RuntimeWarning, match="only 48 KB"):
+        limits = compiler._limits_of.__wrapped__(0)
+
+    assert limits.dynamic_shared_bytes() == compiler.SHARED_BYTES

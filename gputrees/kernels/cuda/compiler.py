@@ -13,12 +13,12 @@ import cupy as cp
 import numpy as np
 from cuda.bindings import driver
 
+from gputrees.kernels.jit import numba_private
 from gputrees.kernels.jit.decorators import Function, cached
-from gputrees.kernels.jit.numba_private import import_numba_cuda
 from gputrees.kernels.layout.arrays import ceil_div
 from gputrees.kernels.rules.primitives import ScalarOrVector, multiply_unfused
 
-cuda = import_numba_cuda()
+cuda = numba_private.import_numba_cuda()
 
 THREADS = 256  # in a block, unless a kernel says otherwise
 SHARED_BYTES = 47 << 10  # of dynamic shared memory, which every card gives without being asked
@@ -66,10 +66,13 @@ def device_limits() -> DeviceLimits:
 @functools.cache
 def _limits_of(device_id: int) -> DeviceLimits:
     attributes = cp.cuda.Device(device_id).attributes
+    block_bytes = attributes["MaxSharedMemoryPerBlockOptin"]
+    if not numba_private.exposes_cuda_functions():  # so no kernel can opt in
+        block_bytes = SHARED_BYTES + _STATIC_SHARED_BYTES
     return DeviceLimits(
         attributes["MultiProcessorCount"],
         attributes["MaxSharedMemoryPerMultiprocessor"],
-        attributes["MaxSharedMemoryPerBlockOptin"],
+        block_bytes,
     )
 
 
@@ -116,14 +119,14 @@ class Kernel:
 
     def _opt_in_to_shared_memory(self, device_id: int, arguments: tuple[Any, ...]) -> None:
         """Raise the kernel's limit from 48 KB to the card's, for which numba-cuda has no option."""
-        signature = tuple(map(self.dispatcher.typeof_pyval, arguments))
+        signature = numba_private.signature_of(self.dispatcher, arguments)
         if (device_id, signature) in self._opted_in:
             return
-        compiled = self.dispatcher.compile(signature)
+        handle, static_bytes = numba_private.cuda_function(self.dispatcher, signature)
         (status,) = driver.cuKernelSetAttribute(
             driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            device_limits().shared_bytes_per_block - compiled.shared_mem_per_block,
-            compiled.library.get_cufunc().handle,
+            device_limits().shared_bytes_per_block - static_bytes,
+            handle,
             device_id,
         )
         if status != driver.CUresult.CUDA_SUCCESS:
@@ -166,7 +169,7 @@ class Specialized:
         """The kernel for these constants."""
         if constants not in self._kernels:
             defined = self.define(*constants)
-            # The disk cache goes by name, and would miss a constant that only sets launch bounds.
+            # `jit.cache` goes by name, and would miss a constant that only sets launch bounds.
             digest = hashlib.sha256(repr(constants).encode()).hexdigest()[:12]
             defined.function.__qualname__ = f"variant_{digest}.{self.define.__name__}"
             self._kernels.setdefault(constants, defined)

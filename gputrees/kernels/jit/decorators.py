@@ -82,7 +82,7 @@ def cached(dispatcher: Any) -> Any:
     if not on_cuda:
         numba_private.load_without_compiler(dispatcher)
     numba_private.call_before_each_pass(_before_pass, on_cuda=on_cuda)
-    dispatcher.compile = _compiling()(with_room_for_frames(dispatcher.compile))
+    numba_private.wrap_compile(dispatcher, lambda run: _compiling()(with_room_for_frames(run)))
     return dispatcher
 
 

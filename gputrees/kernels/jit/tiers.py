@@ -111,7 +111,7 @@ class Tiers:
             budget.spend(start - time.thread_time())  # `_run_quick` is counting this too
 
     def _signature(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(map(self._optimized.typeof_pyval, arguments))
+        return numba_private.signature_of(self._optimized, arguments)
 
 
 def _largest_array(values: tuple[Any, ...]) -> int:

@@ -16,6 +16,7 @@ from numba.extending import intrinsic
 
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.jit.decorators import inline_function
+from gputrees.kernels.jit.numba_private import array_fields
 from gputrees.kernels.layout.arrays import Int64Array, UInt8Array
 
 NO_STEP = -1
@@ -45,7 +46,7 @@ def new_barrier(n_parts: int, stop: UInt8Array) -> Barrier:
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return array_fields(context, builder, arguments[0], signature.args[0]).data
 
 
 @intrinsic

@@ -13,6 +13,7 @@ from numba import types
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.compress import store_chosen
 from gputrees.kernels.jit.decorators import inline_function
+from gputrees.kernels.jit.numba_private import array_fields, emit_array
 from gputrees.kernels.layout.arrays import Int32Array, RecordArray
 from gputrees.kernels.layout.trees import SPLIT
 
@@ -54,8 +55,6 @@ def prefetch_split(splits: RecordArray, child: int) -> None:
 
 @vector.instruction(lambda records: _WORDS)
 def _words_of(context: Any, builder: Any, records: Any) -> Any:
-    """An array of int64 that has their address, and nothing else."""
-    words = context.make_array(_WORDS)(context, builder)
-    data = context.make_array(records[1])(context, builder, records[0]).data
-    words.data = builder.bitcast(data, words.data.type)
-    return words._getvalue()
+    """An array of int64 that has their address, and no length."""
+    data, zero = array_fields(context, builder, *records).data, context.get_constant(types.intp, 0)
+    return emit_array(context, builder, _WORDS, data, zero, zero)

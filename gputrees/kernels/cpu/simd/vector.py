@@ -15,7 +15,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from gputrees.kernels.cpu.processor import has_feature
 from gputrees.kernels.cpu.simd import conversions
-from gputrees.kernels.jit.numba_private import emit_bounds_check
+from gputrees.kernels.jit.numba_private import array_fields, emit_array, emit_bounds_check
 from gputrees.kernels.rules.primitives import broadcast_like
 
 WIDTH = 8
@@ -134,7 +134,7 @@ def _widened(dtype: Any) -> Vector:
 
 def pointer_to(context: Any, builder: Any, array: Any, index: Any, count: int) -> Any:
     """The address of `count` consecutive elements of a contiguous one-dimensional array."""
-    view = context.make_array(array[1])(context, builder, array[0])
+    view = array_fields(context, builder, *array)
     position = context.cast(builder, *index, types.intp)
     emit_bounds_check(context, builder, position, count, view.nitems)
     element = context.get_data_type(array[1].dtype)
@@ -319,7 +319,7 @@ def permute_32_bit_parts(builder: Any, register: Any, places: Any) -> Any:
 @instruction(lambda array, index: types.none)
 def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
     """Start to fetch `array[index]`; the index need not be valid."""
-    address = builder.gep(context.make_array(array[1])(context, builder, array[0]).data, [index[0]])
+    address = builder.gep(array_fields(context, builder, *array).data, [index[0]])
     address = builder.bitcast(address, _BYTE_POINTER)
     kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
     function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
@@ -329,9 +329,7 @@ def prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
 @instruction(lambda target, source: types.none)
 def copy(context: Any, builder: Any, target: Any, source: Any) -> None:
     """Copy between contiguous arrays of one size; Numba's slice assignment needs its runtime."""
-    to, origin = (
-        context.make_array(kind)(context, builder, value) for value, kind in (target, source)
-    )
+    to, origin = (array_fields(context, builder, *array) for array in (target, source))
     addresses = [builder.bitcast(view.data, _BYTE_POINTER) for view in (to, origin)]
     n_bytes, is_volatile = builder.mul(to.nitems, to.itemsize), ir.IntType(1)(0)
     kinds = [_BYTE_POINTER, _BYTE_POINTER, n_bytes.type]
@@ -412,11 +410,8 @@ def count_at_most(
 @instruction(lambda array: array.copy(ndim=1))
 def flat(context: Any, builder: Any, array: Any) -> Any:
     """A one-dimensional view of a C-contiguous array; Numba's `ravel` needs its runtime."""
-    source = context.make_array(array[1])(context, builder, array[0])
-    view = context.make_array(array[1].copy(ndim=1))(context, builder)
-    extent = {"shape": [source.nitems], "strides": [source.itemsize], "itemsize": source.itemsize}
-    context.populate_array(view, data=source.data, meminfo=None, **extent)
-    return view._getvalue()
+    source, kind = array_fields(context, builder, *array), array[1].copy(ndim=1)
+    return emit_array(context, builder, kind, source.data, source.nitems, source.itemsize)
 
 
 @instruction(lambda array: types.int64)

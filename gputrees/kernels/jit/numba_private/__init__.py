@@ -1,7 +1,8 @@
 """Every name of Numba's that its documentation does not promise.
 
-Each is checked when the package is imported. If a release of Numba lacks one, a warning says what
-is lost, and the kernels are compiled without it and give the same results.
+Each is checked when the package is imported, or before its first use. If a release of Numba lacks
+one, a warning says what is lost, and the kernels are compiled without it and give the same results.
+The exception is `_NEEDED_BY_INTRINSICS`, which intrinsics elsewhere also call on their `context`.
 """
 
 import contextlib
@@ -46,7 +47,7 @@ _NEEDED_BY_COMPILERS = {
 @functools.cache
 def _warn_once(name: str, loss: str) -> None:
     warnings.warn(
-        f"Numba {numba.__version__} has no {name}, so {loss}. Results are not affected. "
+        f"Numba {numba.__version__} has no {name}, so {loss}. No result will be wrong. "
         "A newer gputrees or an older Numba avoids this.",
         RuntimeWarning,
         stacklevel=1,
@@ -105,6 +106,31 @@ HAS_TIERS = "pipeline_class" in AS_QUICK_KERNEL
 _cgutils = _module_with(
     "numba.core.cgutils", ("do_boundscheck",), "NUMBA_BOUNDSCHECK does not cover vectors"
 )
+
+
+# Every intrinsic is written with these, so they alone have no substitute.
+_NEEDED_BY_INTRINSICS = """cast get_constant get_data_type get_dummy_value get_value_type make_array
+    make_constant_array make_tuple populate_array"""
+_module_with(
+    "numba.core.cpu",
+    tuple(f"CPUContext.{name}" for name in _NEEDED_BY_INTRINSICS.split()),
+    "kernels that are not on disk will fail to compile",
+)
+
+
+def array_fields(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    """An object with the `data`, `nitems` and `itemsize` of an array, as LLVM values."""
+    return context.make_array(kind)(context, builder, value)
+
+
+def emit_array(context: Any, builder: Any, kind: Any, data: Any, size: Any, itemsize: Any) -> Any:
+    """A one-dimensional array of the type `kind` at the address `data`, which it does not own."""
+    array = context.make_array(kind)(context, builder)
+    extent = {"shape": [size], "strides": [itemsize], "itemsize": itemsize}
+    context.populate_array(
+        array, data=builder.bitcast(data, array.data.type), meminfo=None, **extent
+    )
+    return array._getvalue()
 
 
 def emit_bounds_check(context: Any, builder: Any, start: Any, count: int, length: Any) -> None:
@@ -184,6 +210,17 @@ def is_on_disk(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
     return cache._cache_file.load(key) is not None
 
 
+def signature_of(dispatcher: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The types for which a call with these arguments would be compiled."""
+    return tuple(map(dispatcher.typeof_pyval, arguments))
+
+
+def wrap_compile(dispatcher: Any, wrap: Callable[[Any], Callable[..., Any]]) -> None:
+    """Have a dispatcher compile, and load from disk, through `wrap` of its own method."""
+    if _has_all(dispatcher, ("compile",), "compiling takes longer, and Ctrl-C waits for it"):
+        dispatcher.compile = wrap(dispatcher.compile)
+
+
 def call_on_miss(dispatcher: Any, choose: Callable[..., Callable[..., Any]]) -> None:
     """Where a dispatcher has no code for a call, have it run `choose(*arguments)(*arguments)`."""
     dispatcher._compile_for_args = choose
@@ -208,6 +245,27 @@ def call_before_each_pass(callback: Callable[[], None], *, on_cuda: bool) -> Non
         events.register(f"{prefix}:run_pass", PassListener())
     except ValueError:
         _warn_once(f"event {prefix}:run_pass", loss)
+
+
+@functools.cache
+def exposes_cuda_functions() -> bool:
+    """Whether `signature_of` and `cuda_function` work for CUDA kernels."""
+    loss = "CUDA kernels get only 48 KB of shared memory, and run more slowly"
+    needed = {
+        "dispatcher": "CUDADispatcher.typeof_pyval _Kernel.library _Kernel.shared_mem_per_block",
+        "codegen": "CUDACodeLibrary.get_cufunc",
+        "cudadrv.driver": "CudaPythonFunction.handle",
+    }
+    return all(
+        _module_with(f"numba.cuda.{module}", tuple(names.split()), loss)
+        for module, names in needed.items()
+    )
+
+
+def cuda_function(dispatcher: Any, signature: tuple[Any, ...]) -> tuple[Any, int]:
+    """The driver's handle of a compiled kernel, and the bytes of shared memory that it declares."""
+    compiled = dispatcher.compile(signature)
+    return compiled.library.get_cufunc().handle, compiled.shared_mem_per_block
 
 
 def import_numba_cuda() -> Any:
