@@ -93,7 +93,7 @@ class Kernel:
     def dispatcher(self) -> Any:
         """Numba's object for this kernel."""
         bounds = (self.threads, self.resident_blocks)
-        return cached(cuda.jit(launch_bounds=bounds)(self.function))
+        return cached(cuda.jit(launch_bounds=bounds)(self.function), on_cuda=True)
 
     def launch(
         self,

@@ -74,9 +74,8 @@ def allocating_kernel(function: Function) -> Function:
     return cast(Function, call)
 
 
-def cached(dispatcher: Any) -> Any:
+def cached(dispatcher: Any, on_cuda: bool = False) -> Any:
     """Keep a CPU or CUDA kernel's machine code on disk, and let Ctrl-C end its compilation."""
-    on_cuda = dispatcher.py_func.__module__.startswith("gputrees.kernels.cuda.")
     with _jit_enabled():
         numba_private.keep_on_disk(dispatcher, source_digest(with_cuda=on_cuda))
     if not on_cuda:
