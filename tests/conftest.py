@@ -14,6 +14,14 @@ os.environ.setdefault(tiers.SETTING, "auto")  # importing `benchmarks` would cho
 _BUDGET_OF_CHILD_PROCESSES = tiers.budget.files[-1]
 
 
+def pytest_configure():
+    gc.set_threshold(100_000)  # the default collects every 700 objects, and libraries make millions
+
+
+def pytest_collection_finish():
+    gc.freeze()  # no collection need visit the imported modules again
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("slow"):
@@ -49,7 +57,7 @@ def renewed_budget():
 
 @pytest.fixture
 def no_change_of_tier(renewed_budget, monkeypatch):
-    """For a test of memory, which would count the compiler's."""
+    """For a test that would count the compiler's memory, or optimize what no other test needs."""
     monkeypatch.setattr(tiers.budget, "spend", lambda seconds: None)
     monkeypatch.setattr(tiers, "_LARGE_ARRAY_BYTES", math.inf)
 

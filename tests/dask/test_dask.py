@@ -20,15 +20,6 @@ import gputrees.dask  # noqa: E402
 BOUNDS = (0, 0, 7, 400, 400, 1100, 1200)
 
 
-@pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with distributed.Client(
-        n_workers=2, threads_per_worker=1, set_as_default=False, **options
-    ) as client:
-        yield client
-
-
 def uneven(table):
     if isinstance(table, np.ndarray):
         return da.from_array(table, (tuple(np.diff(BOUNDS)), *[2] * (table.ndim - 1)))

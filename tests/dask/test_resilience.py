@@ -102,20 +102,19 @@ def test_a_boosting_cluster_is_never_idle_and_spares_no_worker(monkeypatch):
         wait_until(lambda: not any(worker.state.tasks for worker in workers))
 
 
-def test_a_killed_process_changes_no_model(monkeypatch):
+def test_a_killed_process_changes_no_model(client, monkeypatch):
     def kill_a_worker(*_):
         processes = client.run(os.getpid, on_error="ignore")
         os.kill(processes[min(processes)], getattr(signal, "SIGKILL", signal.SIGTERM))
 
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with distributed.Client(n_workers=2, threads_per_worker=1, **options) as client:
-        killed = before_requests(monkeypatch, kill_a_worker, "split_nodes", [3])
-        assert_cluster_agrees(client, BOOSTER)
-        assert killed.pop() is None
+    killed = before_requests(monkeypatch, kill_a_worker, "split_nodes", [3])
+    assert_cluster_agrees(client, BOOSTER)
+    assert killed.pop() is None
 
-        client.wait_for_workers(2)
-        monkeypatch.setattr(
-            "tqdm.auto.tqdm.update", lambda bar, n=1: killed or killed.append(kill_a_worker())
-        )
-        assert_cluster_agrees(client, gputrees.RandomForestRegressor(40, random_state=0, verbose=1))
-        assert killed
+    client.wait_for_workers(2)
+    monkeypatch.setattr(
+        "tqdm.auto.tqdm.update", lambda bar, n=1: killed or killed.append(kill_a_worker())
+    )
+    assert_cluster_agrees(client, gputrees.RandomForestRegressor(40, random_state=0, verbose=1))
+    assert killed
+    client.wait_for_workers(2)  # for later tests

@@ -119,8 +119,8 @@ def test_periods_and_times_of_day_keep_their_order(pd, frame_of):
 def test_a_sparse_table_gives_the_dense_model(
     kind, n_classes, max_bins, min_samples_leaf, monkeypatch
 ):
-    monkeypatch.setattr("gputrees.kernels.cpu.backend._BLOCK_SIZE", 50_000)
-    X, y = noisy_table(6000, 30, n_classes, missing=0.02)
+    monkeypatch.setattr("gputrees.kernels.cpu.backend._BLOCK_SIZE", 16_000)
+    X, y = noisy_table(2000, 30, n_classes, missing=0.02)
     X[np.random.default_rng(0).random(X.shape) > np.geomspace(1, 0.005, 30)] = 0
     forest = (classifier if n_classes else regressor)(
         kind, n_estimators=40, bootstrap=True, oob_score=True

@@ -14,8 +14,9 @@ pd = pytest.importorskip("pandas")
 @pytest.mark.parametrize(
     ("name", "n_rows", "n_folds"), [("flights", 30_000, 2), ("adult", 20_000, 2), ("ames", 2344, 5)]
 )
+@pytest.mark.parametrize("n_trees", [16, pytest.param(100, marks=pytest.mark.slow)])
 def test_a_raw_frame_scores_as_well_as_scikit_learn_on_codes_or_one_hot(
-    data_folder, name, n_rows, n_folds
+    data_folder, name, n_rows, n_folds, n_trees
 ):
     frame, y = (part[:n_rows] for part in read_frame(data_folder / f"{name}.parquet")[:2])
     labels = frame.select_dtypes("category")
@@ -25,7 +26,7 @@ def test_a_raw_frame_scores_as_well_as_scikit_learn_on_codes_or_one_hot(
 
     def score(library, X):
         return cross_val_score(
-            getattr(library, kind)(n_jobs=-1, random_state=0), X, y, cv=n_folds
+            getattr(library, kind)(n_trees, n_jobs=-1, random_state=0), X, y, cv=n_folds
         ).mean()
 
     noise = 0.002  # between seeds

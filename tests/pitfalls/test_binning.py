@@ -17,6 +17,7 @@ from tests.support.estimators import BOOSTERS, classifier, regressor
 
 
 @every_kind
+@pytest.mark.usefixtures("no_change_of_tier")
 def test_three_rare_values_among_a_million(kind, device):
     x = np.zeros(1_000_000, np.float32)
     x[[5, 400_000, 999_999]] = 1

@@ -13,6 +13,7 @@ import numba
 import numpy as np
 
 from gputrees.kernels.cuda.compiler import Kernel, Specialized, cuda
+from gputrees.kernels.jit.frames import with_room_for_frames
 
 OLDEST = (7, 5)
 
@@ -53,7 +54,7 @@ def assert_compiles_with_nothing_to_fuse(name, kernel, examples):
 
     device = SimpleNamespace(compute_capability=OLDEST)
     with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):
-        ptx, _ = cuda.compile_ptx(kernel.function, signature, cc=OLDEST)
+        ptx, _ = with_room_for_frames(cuda.compile_ptx)(kernel.function, signature, cc=OLDEST)
 
     assert ".target sm_75" in ptx
     assert ".entry" in ptx

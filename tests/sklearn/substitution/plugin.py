@@ -11,6 +11,7 @@ import sklearn.tree
 import gputrees
 from gputrees.estimators.base import TreeEstimator
 from gputrees.kernels.jit import tiers
+from tests.sklearn.substitution.reasons import PRIVATE
 
 OUTCOMES, BUILT = {}, []
 
@@ -55,6 +56,15 @@ def pytest_configure():
         setattr(sklearn.ensemble, ours.__name__, ours)
 
 
+def pytest_collection_modifyitems(items):
+    """Leave out the cases that cannot count: those that read private names or use none of ours."""
+    items[:] = [
+        item
+        for item in items
+        if item.originalname not in PRIVATE and "RandomTreesEmbedding" not in item.name
+    ]
+
+
 def pytest_addoption(parser):
     parser.addoption("--outcomes", type=Path)
 
@@ -72,7 +82,7 @@ def _note_use_of_ours(monkeypatch):
 
 
 def pytest_runtest_logreport(report):
-    """Cases that never build one of ours, such as those of `RandomTreesEmbedding`, do not count."""
+    """Cases that never build one of ours do not count."""
     if report.failed or (report.when == "call" and report.passed and BUILT):
         OUTCOMES[report.nodeid] = report.passed
 

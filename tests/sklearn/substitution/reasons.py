@@ -1,6 +1,6 @@
 """Why each of scikit-learn's tests that fails on our classes does. Keys are names of functions."""
 
-# These read scikit-learn's private names, so they do not count towards the share that passes.
+# These read scikit-learn's private names, so they are not run.
 PRIVATE = {
     "test_categorical_features_mixed_containers": "tree_._n_categories",
     "test_categorical_from_dtype_propagated_to_trees": "_preprocessor",

@@ -1,6 +1,7 @@
 """scikit-learn's own installed tests, run on our classes in another process."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 import sklearn
 
-from tests.sklearn.substitution.reasons import DIFFERENT, PRIVATE
+from tests.sklearn.substitution.reasons import DIFFERENT
 
 TREES = [
     "tree/tests/test_tree.py",
@@ -30,15 +31,10 @@ BOOSTING = ["ensemble/_hist_gradient_boosting/tests/test_gradient_boosting.py"]
 def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_cases, least_fraction):
     package = Path(sklearn.__file__).parent
     paths = [package / module for module in modules]
-    options = [
-        "-q",
-        "--tb=line",
-        "-p",
-        "no:cacheprovider",
-        "-p",
-        "tests.sklearn.substitution.plugin",
-    ]
-    options += ["-o", "filterwarnings="]  # our own tests take warnings for errors
+    options = ["-q", "--tb=line", "--assert=plain", "-p", "no:cacheprovider"]
+    options += ["-p", "tests.sklearn.substitution.plugin"]
+    options += ["-c", os.devnull]  # not the settings of whichever project holds the environment
+    options += [f"--rootdir={package}"]
     options += [f"--confcutdir={package}"]  # its fixtures
     record = tmp_path / "outcomes.json"
     command = [sys.executable, "-m", "pytest", *options, f"--outcomes={record}", *paths]
@@ -51,8 +47,8 @@ def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_case
         (case.split("::")[1].partition("[")[0], passed)
         for case, passed in json.loads(record.read_text()).items()
     ]
-    assert {name for name, passed in outcomes if not passed} - {*PRIVATE, *DIFFERENT} == set()
-    public = [passed for name, passed in outcomes if name not in PRIVATE]
-    print(f"{sum(public)} of {len(public)} public cases pass, of {len(outcomes)} in all")
-    assert len(public) > least_cases
-    assert sum(public) >= least_fraction * len(public)
+    assert {name for name, passed in outcomes if not passed} - set(DIFFERENT) == set()
+    n_passed = sum(passed for _, passed in outcomes)
+    print(f"{n_passed} of {len(outcomes)} public cases pass")
+    assert len(outcomes) > least_cases
+    assert n_passed >= least_fraction * len(outcomes)
