@@ -31,10 +31,20 @@ def awkward_table(n_rows, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("sorts_alone", [False, True])
 def test_awkward_values_get_the_same_bins(dtype, sorts_alone, monkeypatch):
+    import cupy
+
+    sorted_shapes, sort = [], cupy.ndarray.sort
+
+    def recorded(array):
+        sorted_shapes.append(array.shape)
+        sort(array)
+
+    monkeypatch.setattr(cupy.ndarray, "sort", recorded)
     if sorts_alone:
         monkeypatch.setattr("gputrees.kernels.cuda.binning._ROWS_SORTED_ALONE", 0)
     values = awkward_table(1500, dtype)
     np.testing.assert_equal(binned_on("cuda", values, 100), binned_on("cpu", values, 100))
+    assert sorted_shapes == ([(1500,)] * 5 if sorts_alone else [(5, 1500)])
 
 
 def test_each_column_may_have_its_own_number_of_bins():

@@ -16,7 +16,15 @@ from gputrees import (
     HistGradientBoostingRegressor,
 )
 from gputrees.kernels.cuda.backend import CudaBackend
-from gputrees.kernels.cuda.boosting import builder, rows, shard, workspace
+from gputrees.kernels.cuda.boosting import (
+    builder,
+    histogram,
+    leaves,
+    probabilities,
+    rows,
+    shard,
+    workspace,
+)
 from gputrees.kernels.cuda.boosting.state import NEEDS_NODES, NEEDS_STORAGE
 from gputrees.kernels.cuda.compiler import DeviceLimits, Kernel
 from gputrees.training.boosting.level_wise import LevelWiseGrower
@@ -84,12 +92,16 @@ def mixed_table(n_rows, n_classes):
     ],
     ids=["depth", "leaves", "sampled"],
 )
-def test_a_round_is_one_replay_and_many_share_a_look(calls, n_classes, params):
+def test_a_round_is_one_replay_and_many_share_a_look(calls, builders, n_classes, params):
     model = HistGradientBoostingClassifier if n_classes else HistGradientBoostingRegressor
     model = model(max_iter=20, n_iter_no_change=20, categorical_features=[0], random_state=0)
     assert_devices_agree(model.set_params(**params), *mixed_table(600, n_classes))
     assert (calls["captures"], calls["replays"], calls["looks"]) == (1, 20, 2)
     assert calls["launches"] <= 6  # for the first losses, and the softmax at the start of a call
+    planes = builders[0]._planes
+    assert (planes.n_pieces == 0) == (n_classes == 0)  # equal hessians take no planes
+    assert planes.plane_cells == histogram._COMMON_CELLS
+    assert builders[0]._table.row_stride == 1  # the bins are also kept by feature
 
 
 @pytest.mark.parametrize("keep_best", [False, True])
@@ -218,3 +230,15 @@ def test_a_shard_takes_a_wide_level_in_several_steps(monkeypatch, max_leaf_nodes
     )
     assert_devices_agree(model.set_params(random_state=0), *mixed_table(500, 3))
     assert len(n_steps) > len(n_levels)
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_leaf_sums_that_overflow_shared_memory_go_to_global_memory(n_classes):
+    kernels = probabilities if n_classes else leaves
+    X, y = noisy_table(600, 3, n_classes, n_values=40)
+    y = y if n_classes else np.c_[y, X[:, 2]]
+    model = HistGradientBoostingClassifier if n_classes else HistGradientBoostingRegressor
+    model = model(max_iter=1, max_leaf_nodes=None, min_samples_leaf=1, random_state=0)
+    assert_devices_agree(model.set_params(multi_strategy="multi_output_tree"), X, y)
+    n_leaves = model.set_params(device="cpu").fit(X, y)._forest.n_leaves().max()
+    assert 2 * n_leaves - 1 > kernels._NODES_IN_SHARED_MEMORY

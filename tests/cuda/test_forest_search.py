@@ -1,6 +1,7 @@
 """Each way in which CUDA searches a forest's nodes is taken, and gives the CPU's trees."""
 
 from collections import defaultdict
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -47,6 +48,30 @@ def test_a_root_at_each_limit_of_size(launches, n_rows, kernels, n_classes):
     assert kernels <= set(launches)
     assert ("build_chunk_histograms" in launches) == ("build_chunk_histograms" in kernels)
     assert_devices_agree(stump.set_params(min_impurity_decrease=1e6), X, y)  # the root is a leaf
+
+
+def test_a_node_with_far_fewer_rows_than_bins_has_compact_histograms(launches):
+    forest = classifier("RandomForest", n_estimators=1, max_depth=1, max_samples=60, max_bins=255)
+    assert_devices_agree(forest, *noisy_table(1000, 1, 5))
+    _, shared_bytes = launches["search_nodes"][0]
+    assert 0 < shared_bytes < 4 * 5 * 255  # less than a word for each class and bin
+
+
+def test_a_child_of_one_row_is_a_leaf_without_being_queued(launches):
+    tree = regressor("DecisionTree", max_bins=255)
+    assert_devices_agree(tree, np.array([[0.0], [1.0]]), [3.0, 5.0])
+    assert len(launches["summarize_nodes"]) == 1
+
+
+@pytest.mark.parametrize("monotonic_cst", [None, [1, 0, -1]])
+def test_only_an_uncommon_forest_takes_a_general_variant(monotonic_cst):
+    from gputrees.kernels.cuda.forest.splitter import dispatch
+
+    stump = regressor("DecisionTree", max_depth=1, max_bins=255, monotonic_cst=monotonic_cst)
+    with mock.patch.object(dispatch, "search_nodes", wraps=dispatch.search_nodes) as search_nodes:
+        assert_devices_agree(stump, *noisy_table(100, 3, 0))
+    variant, _ = search_nodes.call_args.args
+    assert variant.is_general == bool(monotonic_cst)
 
 
 @pytest.mark.parametrize(
