@@ -3,16 +3,16 @@
 import math
 from functools import partial
 
-from benchmarks.special_paths.gauges import WARP_INSTRUCTIONS, Call
+from benchmarks.special_paths.gauges import SECTORS_LOADED, WARP_INSTRUCTIONS, Call
 from benchmarks.special_paths.measure import SpecialPath, fitting
-from gputrees import HistGradientBoostingClassifier, RandomForestClassifier
+from gputrees import HistGradientBoostingClassifier, RandomForestClassifier, RandomForestRegressor
 from gputrees.bench.cases import generate
 
 _CUDA = "gputrees.kernels.cuda"
 
 
 def _fit_forest() -> Call:
-    return fitting(RandomForestClassifier(1), *generate(10_000, 28, 2)[:2], device="cuda")
+    return fitting(RandomForestRegressor(1), *generate(5000, 28, 0)[:2], device="cuda")
 
 
 def _predict(model) -> Call:
@@ -24,7 +24,7 @@ def _predict(model) -> Call:
 PATHS = [
     SpecialPath(
         "CUDA: several small nodes a warp",
-        "A forest's tree on 10,000 x 28",
+        "A regression forest's tree on 5,000 x 28",
         _fit_forest,
         {f"{_CUDA}.forest.level.small_rows": lambda context: 0},
         gauge=WARP_INSTRUCTIONS,
@@ -34,7 +34,7 @@ PATHS = [
         "2,048 rows through 10 full trees",
         partial(_predict, RandomForestClassifier(10)),
         {f"{_CUDA}.predict.predictor._FEWEST_CONVERTED_TREES": math.inf},
-        gauge=WARP_INSTRUCTIONS,
+        gauge=SECTORS_LOADED,
     ),
     SpecialPath(
         "CUDA: shallow trees in shared memory",

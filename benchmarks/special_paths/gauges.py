@@ -3,6 +3,7 @@
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks.timing import duration
@@ -34,19 +35,25 @@ def _peak_bytes(call: Call) -> int:
         tracemalloc.stop()
 
 
-def _warp_instructions(call: Call) -> int:
+def _emulators_count(counter: str, call: Call) -> int:
     import softgpu
 
     softgpu.reset_counters()
     call()
-    count = sum(kernel["warp_instructions"] for kernel in softgpu.counters()["kernels"].values())
+    count = sum(kernel[counter] for kernel in softgpu.counters()["kernels"].values())
     softgpu.reset_counters()  # or the emulator would print them again at exit
     if not count:
-        raise SystemExit("The emulator counts warp instructions only under --profile.")
+        raise SystemExit("The emulator keeps this count only under --profile.")
     return count
+
+
+def _emulated(counter: str, unit: str) -> Gauge:
+    read = partial(_emulators_count, counter)
+    return Gauge(read, lambda count: f"{count / 1e6:.2f}M {unit}", is_noisy=False)
 
 
 PROCESSOR_TIME = Gauge(_processor_seconds, duration, is_noisy=True)
 WALL_TIME = Gauge(seconds, duration, is_noisy=True)
 PEAK_MEMORY = Gauge(_peak_bytes, lambda count: f"{count / 1e6:.0f} MB", is_noisy=False)
-WARP_INSTRUCTIONS = Gauge(_warp_instructions, lambda count: f"{count / 1e6:.2f}M", is_noisy=False)
+WARP_INSTRUCTIONS = _emulated("warp_instructions", "instructions")
+SECTORS_LOADED = _emulated("sectors_loaded", "sectors")

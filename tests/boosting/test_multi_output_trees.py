@@ -28,7 +28,9 @@ def leaves_in_turn(model):
         raw = raw + added
 
 
-def test_a_leaf_takes_a_newton_step_for_each_class(device):
+def test_a_leaf_takes_a_newton_step_for_each_class(device, monkeypatch):
+    # The classes' probabilities are kept up to date, so none is computed from raw scores.
+    monkeypatch.delattr("gputrees.training.boosting.multi_output_rows.MultiOutputRows.sum_leaves")
     model = HistGradientBoostingClassifier(
         l2_regularization=2, l1_regularization=0.5, **MULTI_OUTPUT
     )
