@@ -4,10 +4,11 @@ An alias names a dtype, not a device. The array is NumPy's on the CPU backend, a
 Numba's view of it on the CUDA backend.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import sparray, spmatrix
 
 BoolArray = NDArray[np.bool_]
 UInt8Array = NDArray[np.uint8]
@@ -24,6 +25,7 @@ ValueArray = NDArray[np.float32 | np.float64]  # features before binning; NaN wh
 RowIndices = NDArray[np.uint32]
 Histogram = NDArray[np.int64]  # fixed-point sums for each bin
 
+SparseMatrix: TypeAlias = sparray | spmatrix  # SciPy's, in CSR or CSC
 Array = Any  # of any dtype, for code that only moves it; above the kernels, maybe sparse or lazy
 Record = Any  # one element of a `RecordArray`
 # `X | MaybeNone`, as in typeshed: None only where the code that reads it is not compiled.

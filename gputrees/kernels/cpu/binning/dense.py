@@ -90,7 +90,7 @@ def empty_edges(max_bins: Int64Array) -> BinEdges:
 
 
 def trimmed(bin_edges: BinEdges) -> BinEdges:
-    """Without the room that was not used."""
+    """The edges without the room that was not used."""
     bin_min, bin_max, offsets = bin_edges
     return BinEdges(bin_min[: offsets[-1]], bin_max[: offsets[-1]], offsets)
 
@@ -99,6 +99,7 @@ def trimmed(bin_edges: BinEdges) -> BinEdges:
 def _bin_columns(
     columns: ValueArray, max_bins: Int64Array, ranks: Int32Array, out: BinEdges
 ) -> None:
+    """Write to `out` the edges of the sorted `columns[feature, row]`; `ranks[row]` is scratch."""
     for feature in range(columns.shape[0]):
         values, rank = columns[feature], 0
         ranks[0] = 0

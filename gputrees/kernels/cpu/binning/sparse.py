@@ -1,7 +1,5 @@
 """The bins of a SciPy CSC table: those of the dense table, at a cost that follows stored values."""
 
-from typing import Any
-
 import numpy as np
 from scipy.sparse import csc_array
 
@@ -10,7 +8,13 @@ from gputrees.kernels.host.densify import densify
 from gputrees.kernels.host.memory import read_only
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
-from gputrees.kernels.layout.arrays import BinArray, Int32Array, Int64Array, ValueArray
+from gputrees.kernels.layout.arrays import (
+    BinArray,
+    Int32Array,
+    Int64Array,
+    SparseMatrix,
+    ValueArray,
+)
 from gputrees.kernels.layout.bins import (
     BinEdges,
     BinnedMatrix,
@@ -27,7 +31,7 @@ _MIN_SPARSE_SIZE = 1 << 16  # a smaller table is not worth compiling another ker
 _WORK_A_VALUE = 10  # as against a value of a dense table
 
 
-def find_bins(values: Any, max_bins: Int64Array, workers: Workers) -> list[BinEdges]:
+def find_bins(values: SparseMatrix, max_bins: Int64Array, workers: Workers) -> list[BinEdges]:
     """The bins of successive runs of features."""
     n_rows, n_features = values.shape
 
@@ -83,7 +87,7 @@ def _bin_columns(
             column[position] = ranks[position] = 0
 
 
-def bin_values(values: Any, bin_edges: BinEdges, workers: Workers) -> BinnedMatrix:
+def bin_values(values: SparseMatrix, bin_edges: BinEdges, workers: Workers) -> BinnedMatrix:
     """The bins of a table with sorted indices and no duplicates."""
     n_rows, n_features = values.shape
     dtype, row_length = binned_layout(bin_edges)
@@ -106,7 +110,7 @@ def bin_values(values: Any, bin_edges: BinEdges, workers: Workers) -> BinnedMatr
     return BinnedMatrix(by_row, by_feature, SparseBinnedMatrix(csc, csr, zero_bins))
 
 
-def _compressed(matrix: Any, bins: BinArray) -> CompressedBins:
+def _compressed(matrix: SparseMatrix, bins: BinArray) -> CompressedBins:
     return CompressedBins(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), bins)
 
 

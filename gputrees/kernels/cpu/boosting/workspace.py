@@ -41,7 +41,6 @@ from gputrees.kernels.layout.trees import SPLIT
 SCORE_ROWS, COMPUTE_GRADIENTS, START_ROOT, PARTITION, FIND_SPLITS, UPDATE_SCORES = range(6)
 NO_NODE = -1
 SMALLER, LARGER = range(2)  # of two siblings
-START, STOP = range(2)  # of a range of rows
 
 # What the leader asks of every part.
 COMMAND = np.dtype(

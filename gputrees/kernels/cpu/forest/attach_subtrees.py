@@ -4,6 +4,7 @@ import numpy as np
 
 from gputrees.kernels.layout.arrays import Int64Array, RecordArray
 from gputrees.kernels.layout.trees import (
+    FIRST_SPLIT,
     IS_CATEGORICAL,
     NO_BITSETS,
     SPLIT,
@@ -24,7 +25,7 @@ def attach_subtrees(top_tree: Tree, subtrees: dict[int, Tree]) -> Trees:
     leaves = zip(rows_before, _leaves_as_trees(top_tree), strict=True)
     parts = [subtrees.get(n_rows, leaf) for n_rows, leaf in leaves]
     splits, leaf_values, category_bitsets, offsets = join_trees(parts)
-    first_splits = offsets[:, 0]
+    first_splits = offsets[:, FIRST_SPLIT]
     for index, n_rows in enumerate(rows_before):
         _shift(splits[first_splits[index] : first_splits[index + 1]], offsets[index], n_rows)
 

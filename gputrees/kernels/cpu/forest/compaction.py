@@ -9,7 +9,14 @@ from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.jit.decorators import cpu_kernel
 from gputrees.kernels.layout.arrays import Int32Array
 from gputrees.kernels.layout.forest import LEAF_VALUES, SPLITS, Arena, ForestContext
-from gputrees.kernels.layout.trees import LEAF_VALUE, NO_BITSETS, SPLIT, Trees
+from gputrees.kernels.layout.trees import (
+    FIRST_LEAF_VALUE,
+    FIRST_SPLIT,
+    LEAF_VALUE,
+    NO_BITSETS,
+    SPLIT,
+    Trees,
+)
 from gputrees.kernels.rules.compaction import compact_leaf_value, compact_split
 
 _PREFETCH_DISTANCE = 24
@@ -23,10 +30,12 @@ def compact(
 
     def count_used(part: slice) -> slice:
         used = arena.used[:, part.start * rows_per_tree : part.stop * rows_per_tree]
-        offsets[part.stop, :2] = np.count_nonzero(used[SPLITS]), np.count_nonzero(used[LEAF_VALUES])
+        offsets[part.stop, FIRST_SPLIT] = np.count_nonzero(used[SPLITS])
+        offsets[part.stop, FIRST_LEAF_VALUE] = np.count_nonzero(used[LEAF_VALUES])
         return part
 
-    parts = workers.over_slices(count_used, n_trees, n_trees * rows_per_tree * (n_trees > 1))
+    work = n_trees * rows_per_tree if n_trees > 1 else 0  # 0 wakes no thread
+    parts = workers.over_slices(count_used, n_trees, work)
     offsets = offsets.cumsum(axis=0)  # right where a part starts; the kernel fills in the others
     n_splits, n_leaf_values, _ = offsets[-1]
     splits, leaf_values = np.empty(n_splits, SPLIT), np.empty(n_leaf_values, LEAF_VALUE)
@@ -34,7 +43,8 @@ def compact(
     spare = np.empty_like(arena.samples) if context.params.keeps_rows else arena.samples
     counts, positions = spare.view(np.int32).reshape(2, 2, -1)
     batch = (arena, rows_per_tree, counts, positions, trees)
-    work = n_trees * rows_per_tree * (len(parts) > 1)
+    if len(parts) == 1:
+        work = 0
     list(workers.map(lambda part: _compact(*batch, part.start, part.stop), parts, work))
     if context.categories is None:
         return trees
@@ -55,12 +65,18 @@ def _compact(
 
     `counts` and `positions`, both [SPLITS or LEAF_VALUES, position], are working memory.
     """
-    first_split, first_leaf_value = out.offsets[start, 0], out.offsets[start, 1]
+    first_split, first_leaf_value = (
+        out.offsets[start, FIRST_SPLIT],
+        out.offsets[start, FIRST_LEAF_VALUE],
+    )
     split_positions = positions[SPLITS, start * rows_per_tree :]
     leaf_positions = positions[LEAF_VALUES, start * rows_per_tree :]
     for tree in range(start, stop):
         tree_start, n_splits, n_leaf_values = tree * rows_per_tree, 0, 0
-        out.offsets[tree, 0], out.offsets[tree, 1] = first_split, first_leaf_value
+        out.offsets[tree, FIRST_SPLIT], out.offsets[tree, FIRST_LEAF_VALUE] = (
+            first_split,
+            first_leaf_value,
+        )
         # Listing the used positions first spares a branch that no processor could predict.
         for index in range(arena.splits[tree_start].rows_before):
             position = uint64(tree_start + index)

@@ -3,9 +3,9 @@
 from numba import uint64
 
 from gputrees.kernels.cpu.forest.node_rows import NodeRows, node_stats, with_targets
-from gputrees.kernels.cpu.forest.scratch import HIGH, LOW, OutputScratch
+from gputrees.kernels.cpu.forest.scratch import OutputScratch
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
-from gputrees.kernels.layout.arrays import Float64Array
+from gputrees.kernels.layout.arrays import HIGH, LOW, Float64Array
 from gputrees.kernels.layout.forest import NodeStats
 from gputrees.kernels.rules.forest_nodes import row_in
 
@@ -29,7 +29,7 @@ def _gather_outputs(outputs: Float64Array, rows: NodeRows, scratch: OutputScratc
     weight, widest = 0, 0.0
     for output in range(outputs.shape[1]):
         weight, low, high = node_stats(with_targets(rows, scratch.targets[output]))
-        scratch.extremes[output, LOW], scratch.extremes[output, HIGH] = low, high
+        scratch.target_range[output, LOW], scratch.target_range[output, HIGH] = low, high
         widest = max(widest, high - low)
     return NodeStats(weight, 0.0, widest)
 
@@ -39,7 +39,7 @@ def one_output(
     scratch: OutputScratch, rows: NodeRows, stats: NodeStats, output: int
 ) -> tuple[NodeRows, NodeStats]:
     """The node's rows and statistics as if it had only this output."""
-    if not scratch.extremes.size:
+    if not scratch.target_range.size:
         return rows, stats
-    low, high = scratch.extremes[output, LOW], scratch.extremes[output, HIGH]
+    low, high = scratch.target_range[output, LOW], scratch.target_range[output, HIGH]
     return with_targets(rows, scratch.targets[output]), NodeStats(stats.weight, low, high)

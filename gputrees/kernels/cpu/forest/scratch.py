@@ -31,7 +31,6 @@ _MAX_OUTPUT_HISTOGRAM = 1 << 20  # likewise, with a word for each of several out
 _STAGGER = 8  # keeps the same bin of different features out of the same cache set
 BYTE_HISTOGRAM_STRIDE = 256 + _STAGGER
 
-LOW, HIGH = range(2)  # in `OutputScratch.extremes`
 BINS, RUNS = range(2)  # in `nonempty_flags` and `nonempty_bins`; a run is 64 bins
 WEIGHTS, LEFT, RIGHT = range(3)  # in `prefix_sums`
 
@@ -40,7 +39,7 @@ class OutputScratch(NamedTuple):
     """A node's targets, if there are several outputs. With one output, it has no room."""
 
     targets: Float64Array  # [output, position]
-    extremes: Float64Array  # [output, LOW or HIGH]
+    target_range: Float64Array  # [output, LOW or HIGH]
 
 
 class Scratch(NamedTuple):

@@ -5,14 +5,21 @@ one at the child of each split where zero does not go; it has the index of that 
 that split. A row *deviates* from a path at the first split where a stored value goes the other way.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint64
 
 from gputrees.kernels.host.memory import read_only
 from gputrees.kernels.jit.decorators import allocating_kernel, cpu_kernel, inline_function
-from gputrees.kernels.layout.arrays import Float64Array, Int32Array, Int64Array, Record, RecordArray
+from gputrees.kernels.layout.arrays import (
+    Float64Array,
+    Int32Array,
+    Int64Array,
+    Record,
+    RecordArray,
+    SparseMatrix,
+)
 from gputrees.kernels.layout.trees import Trees
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.routing import LOW_HALF, add_leaf, feature_in, value_goes_left
@@ -52,7 +59,7 @@ class SparseRows(NamedTuple):
     values: Float64Array
 
 
-def sparse_rows(matrix: Any) -> SparseRows:
+def sparse_rows(matrix: SparseMatrix) -> SparseRows:
     """A canonical CSR matrix, in the one set of dtypes that is compiled."""
     return SparseRows(
         read_only(np.ascontiguousarray(matrix.indptr, np.int64)),

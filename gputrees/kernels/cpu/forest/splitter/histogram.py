@@ -69,7 +69,7 @@ def build_histograms(
     rows: NodeRows, group: Int32Array, offsets: Int64Array, layout: SumLayout, scratch: Scratch
 ) -> None:
     """Add the rows to `scratch.histograms[word, member, bin]` for each member of the group."""
-    # An addition waits for the last one to the same bin, and many columns have a usual value. So
+    # An addition waits for the last one to the same bin, and many columns have a default value. So
     # in a large node, every other row goes to a second copy of the words.
     n_bins = 0
     for feature in group:
@@ -81,7 +81,9 @@ def build_histograms(
             _add_rows(rows, group, word, None, to_copy, scratch)
     else:  # a row adds to the word of its class
         _add_rows(rows, group, 0, scratch.row_words, to_copy, scratch)
-    for word in range(to_copy):
+    if not has_copy:
+        return
+    for word in range(layout.n_words):
         for member in range(group.size):
             histogram = scratch.histograms[word, member]
             copy = scratch.histograms[word + to_copy, member]

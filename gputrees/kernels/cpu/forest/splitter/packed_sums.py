@@ -111,7 +111,7 @@ def pack_rows(rows: NodeRows, stats: NodeStats, layout: SumLayout, scratch: Scra
         _pack_classes(rows, stats, layout, scratch)
     else:
         _pack_variance(rows, stats, layout, scratch)
-        if scratch.outputs.extremes.size:
+        if scratch.outputs.target_range.size:
             _pack_outputs(rows, stats, layout.scale, scratch)
 
 
