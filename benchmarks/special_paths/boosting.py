@@ -12,10 +12,12 @@ from gputrees import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,
     HistGradientBoostingClassifier,
+    HistGradientBoostingRanker,
     HistGradientBoostingRegressor,
 )
 from gputrees.bench.cases import generate
 from gputrees.kernels.cpu.boosting.packing import Packing
+from gputrees.kernels.cpu.boosting.probabilities import CpuClassProbabilities
 from gputrees.training.boosting.multi_output_rows import MultiOutputRows
 
 _CPU, _TRAINING = "gputrees.kernels.cpu.boosting", "gputrees.training.boosting"
@@ -63,6 +65,12 @@ def _fit_weighted(model, n_rows: int, n_features: int, n_classes: int) -> Call:
     return fitting(model, X, y, np.random.default_rng(0).lognormal(sigma=1.5, size=n_rows))
 
 
+def _score_long_queries() -> Call:
+    (X, y), qid = generate(40_000, 10, 5)[:2], np.arange(4).repeat(10_000)
+    model = HistGradientBoostingRanker(max_iter=10, early_stopping=False, scoring="ndcg")
+    return partial(fitting(model, X, y, qid=qid)().score, X, y, qid=qid)
+
+
 class _RowsWithRawScores(MultiOutputRows):
     """Takes the softmax of the raw scores anew after each tree."""
 
@@ -78,8 +86,13 @@ def _start_rows_with_raw_scores(backend, boost, inputs, datasets):
     return [_RowsWithRawScores(backend, dataset, kernels) for dataset in datasets]
 
 
-def _two_passes(n_rows, hessian_bits):
-    return Packing(n_rows.bit_length(), 1 << n_rows.bit_length(), 2, 2)
+def _multiply_at_once(probabilities, nodes, factors, multiply=CpuClassProbabilities.multiply):
+    multiply(probabilities, nodes, factors)
+    probabilities._finish()
+
+
+def _hessians_in_a_second_plane(n_rows, hessian_bits):
+    return Packing(n_rows.bit_length(), 1 << n_rows.bit_length(), 1, 2)
 
 
 def _select_by_sorting(groups, values, weights, ranks, workers):
@@ -102,6 +115,12 @@ PATHS = [
         partial(_fit, 10_000, 20, 100, max_iter=10, multi_strategy="multi_output_tree"),
         {f"{_TRAINING}.local.start_multi_output_rows": _start_rows_with_raw_scores},
         keeps_bits=False,
+    ),
+    SpecialPath(
+        "Probabilities updated in the next pass",
+        "The same, with 1,000 classes",
+        partial(_fit, 10_000, 20, 1000, max_iter=3, multi_strategy="multi_output_tree"),
+        {f"{_CPU}.probabilities.CpuClassProbabilities.multiply": _multiply_at_once},
     ),
     SpecialPath(
         "Many rounds a call",
@@ -162,7 +181,7 @@ PATHS = [
         "Hessian and count in one word",
         "20,000 x 28",
         partial(_fit, 20_000, 28, 2, max_iter=50),
-        {f"{_CPU}.workspace.choose_packing": _two_passes},
+        {f"{_CPU}.workspace.choose_packing": _hessians_in_a_second_plane},
     ),
     SpecialPath(
         "Hessian and count in one word, for runs of rows",
@@ -181,6 +200,12 @@ PATHS = [
         "100,000 x 10, absolute error, with weights",
         partial(_fit_weighted, GradientBoostingRegressor(loss="absolute_error"), 100_000, 10, 0),
         {f"{_CPU}.selection.select_in_groups": _select_by_sorting},
+    ),
+    SpecialPath(
+        "Long queries sorted before their NDCG",
+        "Scoring 4 queries of 10,000 rows",
+        _score_long_queries,
+        {f"{_CPU}.ranking._MOST_INSERTED": math.inf},
     ),
     SpecialPath(
         "Threads in groups, a tree each",

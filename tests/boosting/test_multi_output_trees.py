@@ -1,5 +1,7 @@
 """Trees whose leaves have a value for every column of the raw scores."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -9,6 +11,7 @@ from sklearn.metrics import log_loss
 
 from gputrees import HistGradientBoostingClassifier, HistGradientBoostingRegressor, export
 from gputrees.backend.selection import host_backend
+from gputrees.kernels.cpu.boosting import probabilities
 from gputrees.kernels.layout.boosting import Groups
 from tests.support.assertions import assert_same_model
 
@@ -44,6 +47,12 @@ def test_a_leaf_takes_a_newton_step_for_each_class(device, monkeypatch):
         penalty = 2 + row / 2 * np.minimum(row / abs(gradients), 1)
         steps = -shrunk / (together @ (chances * (1 - chances)) + penalty)
         np.testing.assert_allclose(added, 0.1 * steps, atol=1e-9)
+
+
+def test_the_cpu_makes_no_pass_over_the_rows_only_to_update_probabilities():
+    with mock.patch.object(probabilities, "over_rows", wraps=probabilities.over_rows) as passes:
+        HistGradientBoostingClassifier(device="cpu", **MULTI_OUTPUT).fit(X, CLASSES)
+    assert passes.call_count == 2 + 4  # a projection for each round, and sums for each tree
 
 
 def test_a_leaf_steps_to_each_quantile_of_its_rows():

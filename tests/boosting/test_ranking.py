@@ -1,6 +1,7 @@
 """The ranker, against the definitions of LambdaMART and NDCG."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -107,7 +108,9 @@ def test_ndcg_is_scikit_learns_also_with_ties_and_weights(gain, k, size):
     by_row = np.arange(20).repeat(size), y.ravel(), weights.repeat(size) * 1.0
     ndcg = Ndcg(Judgments(*(array[order] for array in by_row)), k, gain, 1)
     expected = ndcg_score(y if gain == "linear" else 2**y - 1, scores, k=k, sample_weight=weights)
-    assert ndcg(scores.reshape(-1, 1)[order]) == pytest.approx(expected, rel=1e-8)
+    with mock.patch.object(np, "lexsort", wraps=np.lexsort) as sort:
+        assert ndcg(scores.reshape(-1, 1)[order]) == pytest.approx(expected, rel=1e-8)
+    assert sort.called == (min(k, size) > 1000)  # sorting by insertion would take too long
 
 
 def test_it_learns_the_order_within_queries_and_the_same_on_every_device(device, tmp_path):

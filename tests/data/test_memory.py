@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sklearn.base import clone
 
 import gputrees
 from gputrees.backend import selection
+from gputrees.data.chunked import LazyMatrix
 from gputrees.kernels.cuda import probe
 from tests.support.assertions import assert_same_model
 from tests.support.datasets import messy_frame, noisy_table
@@ -50,7 +52,10 @@ def test_a_large_frame_is_read_in_pieces_too(monkeypatch):
     whole = fit_model("forest", frame, y)[0]
     expected = whole.predict_proba(frame)
     monkeypatch.setattr("gputrees.data.chunked.LEAST_CELLS", 1)
-    pieces = fit_model("forest", frame, y)[0]
+    read = LazyMatrix.__getitem__
+    with mock.patch.object(LazyMatrix, "__getitem__", autospec=True, side_effect=read) as spy:
+        pieces = fit_model("forest", frame, y)[0]
+    assert spy.called
     assert_same_model(pieces, whole)
     np.testing.assert_array_equal(pieces.predict_proba(frame), expected)
 

@@ -106,6 +106,18 @@ def test_features_of_few_bins_are_bundled(contexts, monkeypatch):
     assert [len(context.bundles.n_bins) for context in contexts] == [3, 8]
 
 
+@pytest.mark.parametrize(("n_features", "is_copied"), [(8, True), (70, False)])
+def test_a_large_narrow_table_is_partitioned_by_column(
+    n_features, is_copied, contexts, monkeypatch
+):
+    X, y = noisy_table(300, n_features, 0)
+    model = booster(0, n_jobs=1, max_iter=1, max_bins=255)
+    expected = clone(model).fit(X, y)
+    monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MAX_COPIED_BYTES", 0)
+    assert_same_model(model.fit(X, y), expected)
+    assert [context.bundles.row_stride == 1 for context in contexts] == [True, is_copied]
+
+
 def test_a_few_categories_get_consecutive_ranks(contexts):
     categories = np.arange(600) % 6
     effects = np.array([3, -8, 5, 0, 9, -2])
