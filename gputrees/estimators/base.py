@@ -1,4 +1,4 @@
-"""What all the estimators share: reading data, one way to grow, and one way to predict."""
+"""What all the estimators share: reading data, and one way to predict."""
 
 import copy
 import itertools
@@ -20,38 +20,25 @@ from gputrees.data.arrays import (
     to_device_of,
     to_host,
 )
-from gputrees.data.binning import finest_bins
 from gputrees.data.dataset import Dataset
 from gputrees.data.names import record_rows, select_columns, single_row
-from gputrees.data.remote import RemoteTable
+from gputrees.data.remote import FitTable, LocalTable, RemoteTable
 from gputrees.data.schema import Schema
-from gputrees.data.sparse import by_column
 from gputrees.data.tables import Table, as_table, header_of, is_records, read_rows, read_table
 from gputrees.data.targets import checksum, read_weights
 from gputrees.estimators.parameters import (
     categorical_mask,
     constrained_features,
-    count_rows,
-    criterion_code,
-    features_per_node,
-    growth_limit,
-    monotonic_directions,
-    seed_from,
 )
 from gputrees.estimators.sklearn_private import Estimator, validate_parameters
 from gputrees.estimators.state import get_state, set_state
-from gputrees.kernels.layout.arrays import Array, BoolArray
-from gputrees.kernels.layout.forest import ABSOLUTE
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array
 from gputrees.model.forest import Forest
-from gputrees.model.node_table import NodeTable
 from gputrees.storage.archive import write_archive
 from gputrees.storage.files import PathLike
 from gputrees.training.fingerprint import rows_checksum
-from gputrees.training.forest.fit import ForestParams
-from gputrees.training.forest.pruning import prune_by_cost_complexity
 
-# What one core needs for a row and tree, roughly; they only steer device="auto".
-_SECONDS_TO_SEARCH_FEATURE = 15e-9
+# What one core needs for a row and tree, roughly; it only steers device="auto".
 _SECONDS_TO_TRAVERSE = 30e-9
 _FEW_ROWS = 4  # are predicted on the calling thread, with no backend
 _FLOATS = (np.dtype("f4"), np.dtype("f8"))
@@ -85,39 +72,41 @@ class TreeEstimator(Estimator):
 
     def _read_data(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Dataset:
         """With `reset`, learn the schema and the classes; otherwise hold the data to them."""
-        remote = X if isinstance(X, RemoteTable) else None
-        if remote:
-            table = self._read_table(remote.example, reset)
+        table: FitTable
+        if isinstance(X, RemoteTable):
+            table, names = X, self._read_table(X.example, reset).names
         else:
-            table = self._read_table(X if reset else select_columns(X, self._names), reset)
-        n_rows, n_features = (remote or table).shape
+            local = self._read_table(X if reset else select_columns(X, self._names), reset)
+            table, names = LocalTable(local), local.names
+        n_rows, n_features = table.shape
         targets, n_classes = self._read_targets(y, n_rows, reset)
         weights = None if sample_weight is None else read_weights(sample_weight, n_rows)
         weights, self._targets_checksum = self._weigh_classes(targets, weights), checksum(targets)
 
         if reset:
-            self._names, self.n_outputs_ = table.names, len(n_classes)
-            values = self._learn_schema(remote or table, targets, n_classes, weights)
+            self._names, self.n_outputs_ = names, len(n_classes)
+            values = self._learn_schema(table, targets, n_classes, weights)
         else:
-            values = _encode(remote or table, self._schema)
+            values = table.encode(self._schema)
         self._rows_checksum = rows_checksum(values)
         return Dataset(values, self._schema.n_categories(n_features), targets, n_classes, weights)
 
     def _learn_schema(
-        self, table: Table | RemoteTable, targets: Array, n_classes: tuple[int, ...], weights: Array
+        self,
+        table: FitTable,
+        targets: Float64Array,
+        n_classes: tuple[int, ...],
+        weights: Float64Array | None,
     ) -> Array:
-        """Returns the table's values under that schema."""
+        """Set the schema from the table, and return the table's values under it."""
         counted = None if weights is None else to_host(weights) > 0
         find_mask = partial(categorical_mask, self.categorical_features)
-        if isinstance(table, RemoteTable):
-            declared, mask = table.learn_schema(find_mask, counted)
-        else:
-            declared = Schema.of(table, mask := find_mask(table), counted)
+        declared, mask = table.learn_schema(find_mask, counted)
         self.is_categorical_ = mask if mask.any() else None
-        values = _encode(table, declared)
+        values = table.encode(declared)
         data = Dataset(values, declared.n_categories(len(mask)), targets, n_classes, weights)
         self._schema = self._order_categories(declared, data, counted)
-        return values if self._schema is declared else _encode(table, self._schema)
+        return values if self._schema is declared else table.encode(self._schema)
 
     def _order_categories(self, schema: Schema, data: Dataset, counted: BoolArray | None) -> Schema:
         """Settle which columns' categories are split in an order. `schema` has encoded `data`."""
@@ -126,7 +115,7 @@ class TreeEstimator(Estimator):
             data.values, data.targets, data.n_classes, counted, kept
         )
 
-    def _has_seen(self, values: Array, targets: Array) -> bool:
+    def _has_seen(self, values: Array, targets: Float64Array) -> bool:
         """Whether these are the rows of the last fit, in the same order."""
         if getattr(self, "_targets_checksum", None) != checksum(targets):
             return False
@@ -139,46 +128,8 @@ class TreeEstimator(Estimator):
     def _weigh_classes(self, targets: Array, weights: Array) -> Array:
         return weights
 
-    def _forest_params(self, data: Dataset) -> ForestParams:
-        """Of a single tree."""
-        (n_rows, n_features), alpha = data.values.shape, self.ccp_alpha
-
-        def prune(nodes: NodeTable, weight_scale: float) -> NodeTable:
-            return prune_by_cost_complexity(nodes, alpha)
-
-        return ForestParams(
-            seed=seed_from(self.random_state),
-            trees=range(1),
-            criterion=criterion_code(self.criterion, data.n_classes),
-            use_gain_ratio=self.criterion == "gain_ratio",
-            max_features=features_per_node(self.max_features, n_features),
-            max_bins=finest_bins(n_features) if self.max_bins == "auto" else int(self.max_bins),
-            max_depth=growth_limit(self.max_depth),
-            max_leaves=growth_limit(self.max_leaf_nodes, if_none=0),
-            min_samples_split=count_rows(self.min_samples_split, n_rows),
-            min_samples_leaf=count_rows(self.min_samples_leaf, n_rows),
-            min_weight_fraction=float(self.min_weight_fraction_leaf),
-            min_impurity_decrease=float(self.min_impurity_decrease),
-            monotonic_cst=monotonic_directions(self.monotonic_cst, data, self._names),
-            prune=(prune,) if alpha else (),
-            random_splits=self.splitter == "random",
-        )
-
-    def _device_request(self, data: Dataset, forest_params: ForestParams) -> DeviceRequest:
-        device = self.device
-        if forest_params.criterion == ABSOLUTE:
-            if device not in ("auto", "cpu"):
-                raise ValueError(
-                    "criterion='absolute_error' runs only on the CPU, as medians have no "
-                    "histogram. Use device='auto' or device='cpu'."
-                )
-            device = "cpu"
-        n_searched = len(forest_params.trees) * data.values.shape[0] * forest_params.max_features
-        seconds = n_searched * _SECONDS_TO_SEARCH_FEATURE
-        return DeviceRequest(device, self.n_jobs, seconds, device_id(data.values))
-
     @property
-    def feature_importances_(self) -> Array:
+    def feature_importances_(self) -> Float64Array:
         """Each feature's fraction of the decrease in impurity. They sum to 1, or are all 0."""
         forest = self._fitted_forest
         return forest.derived("importances", forest.importances).copy()
@@ -237,7 +188,7 @@ class TreeEstimator(Estimator):
         with device_of(values):
             return parts[0] if len(parts) == 1 else array_module(values).concatenate(parts)
 
-    def _sum_leaves(self, values: Array, forest: Forest) -> Array:
+    def _sum_leaves(self, values: Array, forest: Forest) -> Float64Array:
         hard_vote = self._hard_vote
         if type(values) is np.ndarray and len(values) <= _FEW_ROWS:
             return forest.sum_few(values, hard_vote)
@@ -248,7 +199,7 @@ class TreeEstimator(Estimator):
             forest.n_columns,
         )
 
-    def _raw_scores(self, X: Any) -> Array:
+    def _raw_scores(self, X: Any) -> Float64Array:
         """[row, column], where `X` is: the mean of a forest's leaves, or a booster's sum."""
         sums = self._sum_leaves(self._read_values(X, lazily=True), self._forest)
         return self._raw_from(sums, len(self._forest.tree_info), self._init_raw_scores(X))
@@ -256,15 +207,15 @@ class TreeEstimator(Estimator):
     def _init_raw_scores(self, X: Any) -> Array:
         """The raw scores that a booster's trees add to."""
 
-    def _raw_from(self, sums: Array, n_trees: int, start: Array) -> Array:
-        """This may overwrite `sums`."""
+    def _raw_from(self, sums: Float64Array, n_trees: int, start: Array) -> Float64Array:
+        """The raw scores from the sums of some trees' leaves. This may overwrite `sums`."""
         with device_of(sums):
             if n_trees > 1:
                 sums /= float(n_trees)
             return sums
 
-    def _staged_raw_scores(self, X: Any) -> Iterator[Array]:
-        """After each tree, or each round of boosting."""
+    def _staged_raw_scores(self, X: Any) -> Iterator[Float64Array]:
+        """The raw scores after each tree, or each round of boosting."""
         values, size = self._read_values(X), getattr(self, "n_trees_per_iteration_", 1)
         start = self._init_raw_scores(X)
         sums: Array = 0.0
@@ -275,17 +226,17 @@ class TreeEstimator(Estimator):
                 so_far = sums.copy()
             yield self._raw_from(so_far, stop, start)
 
-    def _predictions(self, raw: Array) -> Array:
+    def _predictions(self, raw: Float64Array) -> Float64Array:
         return raw
 
-    def _predict_columns(self, X: Any) -> Array:
+    def _predict_columns(self, X: Any) -> Float64Array:
         return self._predictions(self._raw_scores(X))
 
     def _as_returned(self, columns: Array) -> Array:
         """The result of `_predictions`, in the shape that users get."""
         return columns[:, 0] if self.n_outputs_ == 1 else columns
 
-    def _with_cached_scores(self, X: Any, raw: Array) -> Self:
+    def _with_cached_scores(self, X: Any, raw: Float64Array) -> Self:
         """A stand-in for scorers, which has the raw scores of `X` already."""
 
         def raw_scores(given: Any) -> Array:
@@ -297,11 +248,11 @@ class TreeEstimator(Estimator):
         stand_in._raw_scores, stand_in._forest = raw_scores, vars(self).get("_forest")
         return stand_in
 
-    def _decode_targets(self, targets: Array) -> Array:
+    def _decode_targets(self, targets: Float64Array) -> Array:
         """Targets in the form that `predict` gives."""
         return targets[:, 0] if self.n_outputs_ == 1 else targets
 
-    def _leaves(self, X: Any) -> Array:
+    def _leaves(self, X: Any) -> Int64Array:
         values, forest = self._read_values(X, lazily=True), self._forest
         return self._map_blocks(
             values,
@@ -338,12 +289,6 @@ class TreeEstimator(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
-
-
-def _encode(table: Table | RemoteTable, schema: Schema) -> Array:
-    if isinstance(table, RemoteTable):
-        return table.encode(schema)
-    return by_column(schema.values_of(table, lazily=True))
 
 
 def fitted(model: Any) -> TreeEstimator:

@@ -15,6 +15,7 @@ from gputrees.data.arrays import to_host
 from gputrees.data.binning import forest_bins
 from gputrees.data.dataset import Dataset
 from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest
 from gputrees.estimators.parameters import features_per_node
 from gputrees.estimators.trees import DecisionTreeRegressor
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int32Array, Int64Array
@@ -56,7 +57,7 @@ class ScoreArguments(NamedTuple):
     predicted: Array
 
 
-class BaseForest(TreeEstimator):
+class BaseForest(BaseTreeOrForest):
     """Independent trees whose predictions are averaged."""
 
     splitter = "best"

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputrees.data.arrays import to_host
 from gputrees.data.targets import read_weights
-from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest
 from gputrees.estimators.sklearn_private import native_tree
 from gputrees.kernels.layout.arrays import Array
 from gputrees.model.node_table import NodeTable, write_nodes
@@ -24,7 +24,7 @@ from gputrees.training.forest.pruning import (
 )
 
 
-class BaseTree(TreeEstimator):
+class BaseTree(BaseTreeOrForest):
     """One tree, which can be pruned and read in scikit-learn's own structure."""
 
     def fit(

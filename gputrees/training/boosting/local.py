@@ -1,7 +1,6 @@
 """Rounds of boosting on one device."""
 
 import contextlib
-from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -11,19 +10,14 @@ from gputrees.data.arrays import some_rows
 from gputrees.data.binning import BinnedTable
 from gputrees.data.dataset import count_weighted
 from gputrees.kernels.layout.arrays import Float64Array, Int64Array
-from gputrees.kernels.layout.boosting import HESSIAN, HUBER, QUANTILE, Groups, LossInputs, RowLeaves
+from gputrees.kernels.layout.boosting import HESSIAN, HUBER, QUANTILE, RowLeaves
 from gputrees.kernels.layout.level_wise import ScoredRows
 from gputrees.kernels.layout.trees import Tree, join_in_own_columns, join_trees
-from gputrees.kernels.rules.boosting.losses import output_of
 from gputrees.training.boosting.context import new_context
 from gputrees.training.boosting.custom_loss import check_first_gradients, write_custom_derivatives
+from gputrees.training.boosting.leaf_refit import LeafRefit
 from gputrees.training.boosting.line_search import (
-    group_quantiles,
-    group_rows,
     group_sums,
-    huber_steps,
-    huber_width,
-    quantile_weights,
 )
 from gputrees.training.boosting.multi_output_rows import add_tree_to_all, start_multi_output_rows
 from gputrees.training.boosting.rounds import BoostingInputs, Rounds
@@ -32,10 +26,6 @@ from gputrees.training.boosting.scored_dataset import ScoredDataset
 _SMALL_HESSIAN = 1e-3  # the default `min_child_weight`
 # These bound the memory of a replay. With more raw scores, the fixed cost of a call matters little.
 _MOST_REPLAYED_SCORES, _MOST_REPLAYED_ROUNDS = 1 << 17, 32
-
-
-def _residuals(scores: LossInputs, column: int) -> Float64Array:
-    return scores.targets[output_of(scores, column)] - scores.raw[column]
 
 
 class LocalRounds(Rounds):
@@ -48,27 +38,26 @@ class LocalRounds(Rounds):
             ScoredDataset.of(backend, data, self._params, start)
             for data, start in zip(inputs.datasets, inputs.starts, strict=True)
         ]
+        scores = self._datasets[0].scores
+        self._all_rows = self._sample = LeafRefit(backend, self._objective, scores, scores.weights)
         # These come before the trees of a warm start, so that it goes on as one long fit would.
         if self._objective.kind == HUBER:
             # Validation keeps this width: a narrower one would pass for a lower loss.
-            self._set_huber_width(self._datasets)
+            self._all_rows.set_huber_width([dataset.scores for dataset in self._datasets])
         if self._objective.function:
             self._adapt_to_function()
         if inputs.kept:
             for dataset in self._datasets:
                 dataset.add_trees(backend, inputs.kept)
             if self._objective.kind == HUBER:
-                self._set_huber_width(self._datasets[:1])
+                self._all_rows.set_huber_width([scores])
         params, training = self._params, inputs.datasets[0]
         n_weighted = count_weighted(training)
         has_all_rows = params.subsample == 1 and n_weighted == table.n_rows
         may_update = has_all_rows and not (self._changes_leaves or params.ccp_gain)
         boost = new_context(backend, params, table.on(backend), training.n_categories, n_weighted)
-        scores = self._datasets[0].scores
         self._grown_on = self._datasets[0].for_growing(backend, params)
         self._builder = backend.start_boosting(boost, self._grown_on, may_update)
-        self._sample = _Sample(backend, scores.weights, scores.n_rows)
-        self._quantiles = self._objective.parameters.tolist()
         self._known_leaves: list[RowLeaves] = []  # of the training rows, in trees not yet added
         self._lists_leaves = (
             self._changes_leaves
@@ -160,7 +149,7 @@ class LocalRounds(Rounds):
 
     def _grow_round(self, round_: int) -> list[Tree]:
         if self._objective.kind == HUBER:
-            self._set_huber_width(self._datasets[:1])
+            self._all_rows.set_huber_width([self._datasets[0].scores])
         return super()._grow_round(round_)
 
     def _grow_trees(self, round_: int) -> list[Tree]:
@@ -168,7 +157,8 @@ class LocalRounds(Rounds):
             self._call_function()
         if self._params.subsample < 1 and (self._has_line_search or self._is_multi_output):
             weights = self._builder.derivatives(round_ * self.n_trees).weights
-            self._sample = _Sample(self._backend, weights, self._n_rows)
+            scores = self._datasets[0].scores
+            self._sample = LeafRefit(self._backend, self._objective, scores, weights)
         if self._lists_leaves:
             builder = cast(LeafListingBuilder, self._builder)
             trees, self._known_leaves = builder.grow_round_with_leaves(round_)
@@ -189,15 +179,6 @@ class LocalRounds(Rounds):
             joined = join_trees(trees)
             for dataset in predicted:
                 dataset.add_trees(self._backend, joined)
-
-    def _set_huber_width(self, datasets: list[ScoredDataset]) -> None:
-        """Set the datasets' Huber width from the training rows' present residuals."""
-        scores = self._datasets[0].scores
-        weights = scores.weights if len(scores.weights) else self._backend.xp.ones(scores.n_rows)
-        for column, quantile in enumerate(self._objective.parameters.tolist()):
-            width = huber_width(self._backend, _residuals(scores, column), weights, quantile)
-            for dataset in datasets:
-                dataset.scores.parameter[column] = width
 
     def _call_function(self) -> None:
         function, scores = self._objective.function, self._datasets[0].scores
@@ -222,38 +203,9 @@ class LocalRounds(Rounds):
     def _best_steps(self, number: int, tree: Tree) -> Float64Array:
         scores, sample, index = self._datasets[0].scores, self._sample, number % self.n_trees
         leaves = self._training_leaves(0 if self._is_multi_output else index, tree)
-        groups = group_rows(leaves, tree.leaf_values["weight"], sample.rows)
+        groups = sample.rows_by_leaf(tree, leaves)
         if self._objective.kind not in (QUANTILE, HUBER):
             gradients, hessians, _ = self._builder.derivatives(number)
             return self._friedman_steps(group_sums(groups, gradients), group_sums(groups, hessians))
         columns = range(len(scores.raw)) if self._is_multi_output else [index]
-        return np.array([self._robust_steps(groups, column) for column in columns])
-
-    def _robust_steps(self, groups: Groups, column: int) -> Float64Array:
-        backend, scores, sample = self._backend, self._datasets[0].scores, self._sample
-        residuals = _residuals(scores, column)
-        if self._objective.kind == HUBER:
-            width = float(scores.parameter[column])
-            return huber_steps(backend, groups, residuals, sample.all_weights, width)
-        quantile = self._quantiles[column]
-        return group_quantiles(backend, groups, residuals, sample.quantile_weights, quantile)
-
-
-class _Sample:
-    """The training rows of one round. What is derived from their `weights` is kept with them."""
-
-    def __init__(self, backend: Backend, weights: Float64Array, n_rows: int) -> None:
-        """A row that was not drawn weighs 0. The weights may be empty if all rows weigh 1."""
-        self._xp, self.weights, self._n_rows = backend.xp, weights, n_rows
-
-    @cached_property
-    def all_weights(self) -> Float64Array:
-        return self.weights if len(self.weights) else self._xp.ones(self._n_rows)
-
-    @cached_property
-    def rows(self) -> Int64Array:
-        return self._xp.flatnonzero(self.all_weights)
-
-    @cached_property
-    def quantile_weights(self) -> Int64Array:
-        return quantile_weights(self.all_weights)
+        return np.array([sample.robust_steps(groups, column) for column in columns])
