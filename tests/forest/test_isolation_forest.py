@@ -150,3 +150,14 @@ def test_files_and_exports_give_the_same_scores(tmp_path):
     np.testing.assert_allclose(exported.ravel(), -scores)
     with pytest.raises(ValueError, match="no isolation forest"):
         gputrees.export.to_sklearn(model)
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(1.0, 6.0)])
+@pytest.mark.parametrize("bootstrap", [False, True])
+def test_draws_have_numpys_chances_but_need_none_of_its_generators(weights, bootstrap, monkeypatch):
+    random, chances = np.random.default_rng(0), None if weights is None else weights / 15
+    expected = np.ravel([random.choice(5, 4, bootstrap, chances) for _ in range(1000)])
+    monkeypatch.delattr(np.random, "default_rng")
+    model = IsolationForest(n_estimators=1000, max_samples=4, bootstrap=bootstrap, random_state=0)
+    drawn = np.ravel(model.fit(np.eye(5), sample_weight=weights).estimators_samples_)
+    np.testing.assert_allclose(np.bincount(drawn), np.bincount(expected), atol=90)

@@ -11,9 +11,11 @@ from scipy import sparse
 from gputrees.backend.selection import DeviceRequest
 from gputrees.data.binning import BYTE_BINS, finest_bins
 from gputrees.data.dataset import Dataset
+from gputrees.kernels.host.random_draws import write_fractions, write_subset
 from gputrees.kernels.layout.arrays import Array, Float64Array, Int64Array
 from gputrees.kernels.layout.forest import VARIANCE
 from gputrees.kernels.layout.trees import FIRST_LEAF_VALUE, FIRST_SPLIT
+from gputrees.kernels.rules.random import random_bits
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.forest import Forest
 from gputrees.training.executor import ForestFit, executor_of, join_fits
@@ -23,6 +25,8 @@ _MOST_AT_ONCE = 1 << 23  # draws of a batch of trees, or values of its stacked s
 # A larger sample has more columns, which a path seldom splits twice, and exact bins would take
 # several times as long as the trees.
 _MOST_EXACTLY_BINNED_VALUES = 1 << 17
+
+Sampler = Callable[[int], Int64Array]  # the rows or the features that a seed draws
 
 
 class IsolationSampling(NamedTuple):
@@ -55,35 +59,53 @@ def average_path_length(n_rows: Array) -> Float64Array:
 
 def draw_samples(sampling: IsolationSampling) -> Iterator[TreeSample]:
     """Each tree's sample, in order."""
-    random = np.random.default_rng([sampling.seed, sampling.trees.start])
-    draw_rows, features = _row_sampler(sampling, random), np.arange(sampling.n_features)
-    for _ in sampling.trees:
+    draw_rows, features = _row_sampler(sampling), np.arange(sampling.n_features)
+    draw_features = _subset_sampler(sampling.n_features, sampling.features_per_tree)
+    seeds = random_bits(sampling.seed, np.arange(2 * sampling.trees.start, 2 * sampling.trees.stop))
+    for row_seed, feature_seed in seeds.reshape(-1, 2).tolist():
         if sampling.features_per_tree < sampling.n_features:
-            features = random.choice(sampling.n_features, sampling.features_per_tree, replace=False)
-        yield TreeSample(draw_rows(), features)
+            features = draw_features(feature_seed)
+        yield TreeSample(draw_rows(row_seed), features)
 
 
-def _row_sampler(sampling: IsolationSampling, random: np.random.Generator) -> Callable[[], Array]:
-    size, replace, weights = sampling.rows_per_tree, sampling.with_replacement, sampling.weights
+def _fractions(seed: int, count: int) -> Float64Array:
+    write_fractions(seed, fractions := np.empty(count))
+    return fractions
+
+
+def _subset_sampler(n_items: int, size: int) -> Sampler:
+    is_drawn = np.zeros(n_items, bool)
+
+    def draw(seed: int) -> Int64Array:
+        write_subset(seed, is_drawn, subset := np.empty(size, np.int64))
+        return subset
+
+    return draw
+
+
+def _row_sampler(sampling: IsolationSampling) -> Sampler:
+    n_rows, size, weights = sampling.n_rows, sampling.rows_per_tree, sampling.weights
+    if weights is None and sampling.with_replacement:
+        return lambda seed: (_fractions(seed, size) * n_rows).astype(np.int64)
     if weights is None:
-        return lambda: random.choice(sampling.n_rows, size, replace, shuffle=False)
-    chances = weights / weights.max()
-    cumulative = chances.cumsum()
+        return _subset_sampler(n_rows, size)
+    cumulative = (weights / weights.max()).cumsum()
 
-    def draw(count: int) -> Int64Array:
-        return cumulative.searchsorted(random.random(count) * cumulative[-1], side="right")
+    def draw(seed: int, count: int = size) -> Int64Array:
+        return cumulative.searchsorted(_fractions(seed, count) * cumulative[-1], side="right")
 
-    def draw_distinct() -> Int64Array:
+    def draw_distinct(seed: int) -> Int64Array:
         # Skipping repeats spares most trees a pass over all the weights.
-        drawn = draw(2 * size)
+        drawn = draw(seed, 2 * size)
         rows = drawn[np.sort(np.unique(drawn, return_index=True)[1])[:size]]
         if len(rows) == size:
             return rows
+        # A row is drawn after an exponential wait, at a rate that follows its weight.
         others = np.setdiff1d(np.flatnonzero(weights), rows, assume_unique=True)
-        keys = np.log(weights[others]) + random.gumbel(size=len(others))
-        return np.append(rows, others[np.argsort(keys)[len(rows) - size :]])
+        log_waits = np.log(-np.log(_fractions(~seed, len(others)))) - np.log(weights[others])
+        return np.append(rows, others[np.argsort(log_waits)[: size - len(rows)]])
 
-    return (lambda: draw(size)) if replace else draw_distinct
+    return draw if sampling.with_replacement else draw_distinct
 
 
 def grow_isolation_forest(
@@ -148,7 +170,7 @@ def _as_extra_trees(
 ) -> tuple[Dataset, ForestParams]:
     """Trees on `rows[tree, draw]`. A node has one candidate, so the targets choose no split."""
     (n_trees, n_draws), (n_rows, n_features) = rows.shape, table.shape
-    targets = np.random.default_rng(seed).random((n_rows, 1))
+    targets = _fractions(~seed, n_rows)[:, None]
     data = Dataset(table, np.zeros(n_features, np.int64), targets, (0,), None)
     return data, ForestParams(
         seed=seed,
