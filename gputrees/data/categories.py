@@ -62,17 +62,22 @@ def _is_subsequence(part: list[Any], whole: list[Any]) -> bool:
     return part == [category for category in whole if category in members]
 
 
-def is_order_arbitrary(codes: Int64Array, targets: Float64Array, n_classes: Sequence[int]) -> bool:
+def is_order_arbitrary(
+    codes: Int64Array, targets: Float64Array, n_classes: Sequence[int], weights: Float64Array | None
+) -> bool:
     """Whether the targets show that neighboring categories have little in common.
 
     A Polars Enum is often just a list of shops or products, and split as numbers, those would
-    share bins with strangers.
+    share bins with strangers. With `weights[row, output]`, weighted means are compared, not ranks.
     """
     codes = np.unique_inverse(codes).inverse_indices
-    counts = np.bincount(codes)
-    if not MAX_TRUSTED_ORDER < len(counts) < len(codes):
+    if not MAX_TRUSTED_ORDER <= codes.max(initial=0) < len(codes) - 1:
         return False
-    return any(_is_rough(codes, counts, score) for score in _scores(targets, n_classes))
+    if weights is None:
+        ones = np.ones(len(codes))
+        return any(_is_rough(codes, scores, ones) for scores in _scores(targets, n_classes))
+    outputs = zip(targets.T, (weights / weights.max(axis=0)).T, strict=True)
+    return any(_is_rough(codes, *output) for output in outputs)
 
 
 def _scores(targets: Float64Array, n_classes: Sequence[int]) -> Iterator[Float64Array]:
@@ -86,18 +91,20 @@ def _scores(targets: Float64Array, n_classes: Sequence[int]) -> Iterator[Float64
             yield rankdata(column)
 
 
-def _is_rough(codes: Int64Array, counts: Int64Array, scores: Float64Array) -> bool:
+def _is_rough(codes: Int64Array, scores: Float64Array, weights: Float64Array) -> bool:
     """Compare the variance of means between neighbors with that among all, each less its noise."""
-    n_rows = len(codes)
-    means = np.bincount(codes, scores) / counts
-    noise = np.square(scores - means[codes]).sum() / (n_rows - len(counts))
-    step_weights = 1 / (1 / counts[1:] + 1 / counts[:-1])
+    totals, total = np.bincount(codes, weights), weights.sum()
+    means = np.bincount(codes, weights * scores) / totals
+    # The variance of a mean of weight 1, whether or not heavier rows are less noisy.
+    degrees_of_freedom = (weights * (1 - weights / totals[codes])).sum()
+    noise = np.square(weights * (scores - means[codes])).sum() / degrees_of_freedom
+    step_weights = 1 / (1 / totals[1:] + 1 / totals[:-1])
     squared_steps = step_weights * np.square(np.diff(means))
     kept = np.argsort(squared_steps, kind="stable")[:-_MAX_JUMPS]
     excess = squared_steps[kept].sum() - noise * len(kept)
-    spread = counts @ np.square(means - scores.mean()) - noise * (len(counts) - 1)
+    spread = totals @ np.square(means - totals @ means / total) - noise * (len(totals) - 1)
     variance_of_neighbors = excess / (2 * step_weights[kept].sum())
-    variance_of_all = spread / (n_rows - counts @ counts / n_rows)
+    variance_of_all = spread / (total - totals @ totals / total)
     is_significant = excess > _MIN_Z_SCORE * noise * math.sqrt(3 * len(kept))
     return is_significant and variance_of_neighbors > _MIN_ROUGHNESS * variance_of_all
 

@@ -95,10 +95,12 @@ class Schema:
         n_classes: Sequence[int],
         counted: BoolArray | None,
         kept: Collection[int],
+        weights: Float64Array | None = None,
     ) -> "Schema":
         """With plain categories where the targets ignore an order; itself if they ignore none.
 
         `values` are those that this schema gave. The `kept` features stay ordered in any case.
+        `weights` are as for `is_order_arbitrary`.
         """
         unordered = {}
         for feature in sorted(self.ordered.difference(kept)):
@@ -107,7 +109,8 @@ class Schema:
                     column = to_host(values[:, feature])
                 rows = ~np.isnan(column) if counted is None else ~np.isnan(column) & counted
                 codes = column[rows].astype(np.int64)
-                if is_order_arbitrary(codes, to_host(targets)[rows], n_classes):
+                of_rows = None if weights is None else weights[rows]
+                if is_order_arbitrary(codes, to_host(targets)[rows], n_classes, of_rows):
                     seen = {categories[code] for code in np.unique(codes).tolist()}
                     unordered[feature] = sorted_categories(feature, seen)
         if not unordered:

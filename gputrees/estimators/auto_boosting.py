@@ -42,6 +42,7 @@ from gputrees.training.boosting.search import (
     draw_folds,
 )
 from gputrees.training.features.fine_bins import choose_max_bins
+from gputrees.training.features.unexplained import examined_rows
 
 _WITHOUT_SEARCH = {"max_leaf_nodes": 4, "learning_rate": 0.1, "max_iter": 50, "min_samples_leaf": 1}
 # With other losses, the step of a leaf of two rows can be far off.
@@ -114,7 +115,8 @@ class _AutoBoosting(ValidatedBoosting):
         )
 
     def _common_params(self, data: Dataset) -> Params:
-        bins = choose_max_bins(data, BYTE_BINS, self.n_features_in_, self.n_jobs)
+        examined = examined_rows(self._objective, data)
+        bins = choose_max_bins(examined, BYTE_BINS, self.n_features_in_, self.n_jobs)
         return {
             "min_samples_leaf": 2 if self.loss in _STEADY_LOSSES else 10,
             "l2_regularization": self._l2_penalty(data),

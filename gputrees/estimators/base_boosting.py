@@ -11,11 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputrees.backend.selection import DeviceRequest
 from gputrees.data.arrays import device_id, device_of, some_rows, to_device_of, to_host
+from gputrees.data.categories import MAX_TRUSTED_ORDER
 from gputrees.data.dataset import Dataset
+from gputrees.data.schema import Schema
 from gputrees.data.targets import offsets_of_rows, read_offsets, read_weights
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.mixins import Classifier, Regressor
-from gputrees.kernels.layout.arrays import Array, Float64Array
+from gputrees.estimators.parameters import constrained_features
+from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array
 from gputrees.kernels.layout.boosting import SOFTMAX
 from gputrees.kernels.layout.trees import join_trees
 from gputrees.model.forest import TREE_INFO, Forest
@@ -28,6 +31,7 @@ from gputrees.training.boosting.precision import choose_precision
 from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds
 from gputrees.training.executor import executor_of
 from gputrees.training.features.boosting import adapt_inputs
+from gputrees.training.features.unexplained import order_evidence
 
 _SECONDS_PER_VALUE = 1.5e-9  # for one tree on one core, roughly; it only steers device="auto"
 
@@ -47,7 +51,9 @@ class BaseBoosting(TreeEstimator):
     def _boosting_params(self, data: Dataset) -> BoostingParams:
         raise NotImplementedError
 
-    def _start_fit(self, X: Any, y: Any, sample_weight: Any, offset: Any, is_warm: bool) -> Dataset:
+    def _start_fit(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, is_warm: bool, qid: Any = None
+    ) -> Dataset:
         """Read the data, and settle the loss and the seed."""
         data = self._read_data(X, y, sample_weight, reset=not is_warm)
         objective = self._new_objective(data)
@@ -61,7 +67,32 @@ class BaseBoosting(TreeEstimator):
         self._needs_offset = offset is not None
         if not is_warm:
             self._seed = self._draw_seed()
-        return self._with_offsets(data, offset)
+        data = self._with_queries(self._with_offsets(data, offset), qid)
+        if is_warm or not self._drop_arbitrary_orders(data):
+            return data
+        encoded = self._read_data(X, y, sample_weight, reset=False)
+        return data._replace(values=encoded.values, n_categories=encoded.n_categories)
+
+    def _order_categories(self, schema: Schema, data: Dataset, counted: BoolArray | None) -> Schema:
+        """This has to wait for the loss, the offsets and the queries."""
+        return schema
+
+    def _drop_arbitrary_orders(self, data: Dataset) -> bool:
+        """True if that changes the schema, so that the table must be encoded again."""
+        declared = self._schema
+        if all(len(declared.categories[j]) <= MAX_TRUSTED_ORDER for j in declared.ordered):
+            return False
+        rows, weights = order_evidence(self._objective, data)
+        counted = None if data.weights is None else to_host(data.weights) > 0
+        kept = constrained_features(getattr(self, "monotonic_cst", None), self._names)
+        self._schema = declared.without_arbitrary_orders(
+            rows.values, rows.targets, rows.n_classes, counted, kept, weights
+        )
+        return self._schema is not declared
+
+    def _with_queries(self, data: Dataset, qid: Any) -> Dataset:
+        """Only a ranker's rows have queries."""
+        return data
 
     def _draw_seed(self) -> int:
         """As scikit-learn does, so that the same rows are held out."""
@@ -192,9 +223,15 @@ class BaseBoosting(TreeEstimator):
 
     @property
     def feature_importances_(self) -> Array:
-        """Each feature's fraction of the gain of all the splits. They sum to 1, or are all 0."""
+        """Each feature's fraction of the gain of all the splits. They sum to 1, or are all 0.
+
+        A regressor's outputs count alike, whatever their units.
+        """
         forest = self._fitted_forest
-        return forest.derived("gain fractions", forest.gain_fractions).copy()
+        # The gains of shared trees are those of rescaled outputs already.
+        has_units = isinstance(self, Regressor) and not self._objective.n_shared_trees
+        n_outputs = self.n_outputs_ if has_units else 1
+        return forest.derived("gain fractions", lambda: forest.gain_fractions(n_outputs)).copy()
 
     def _init_raw_scores(self, X: Any) -> Array:
         return self._baseline

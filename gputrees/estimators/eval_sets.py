@@ -83,7 +83,13 @@ class ValidatedBoosting(BaseBoosting):
         return self._with_class_weights(watched, data)
 
     def _read_validation(
-        self, data: Dataset, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+        self,
+        data: Dataset,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        qid: Any = None,
     ) -> Dataset:
         if isinstance(X, RemoteTable):
             self._read_table(X.example, reset=False)
@@ -94,7 +100,7 @@ class ValidatedBoosting(BaseBoosting):
         self._check_domain(targets)
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
         rows = data._replace(values=values, targets=targets, weights=weights)
-        return self._with_offsets(rows, offset)
+        return self._with_queries(self._with_offsets(rows, offset), qid)
 
     def _with_class_weights(self, validation: Dataset, training: Dataset) -> Dataset:
         """Give each class the weight that it has in the training rows, which "balanced" counts."""

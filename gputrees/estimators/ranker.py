@@ -232,12 +232,14 @@ class HistGradientBoostingRanker(BaseHistBoosting):
         judged = Judgments(read_queries(qid, len(targets)), targets[:, 0], to_host(weights))
         return Ndcg(judged, ranks_counted(self.scoring), self.gain, self.n_jobs)
 
-    def _start_fit(self, *arguments: Any, qid: Any = None, **keywords: Any) -> Dataset:
-        ranks_counted(self.scoring)  # an error is better now than after the fit
-        return _with_queries(super()._start_fit(*arguments, **keywords), qid)
-
-    def _read_validation(self, *arguments: Any, qid: Any = None, **keywords: Any) -> Dataset:
-        return _with_queries(super()._read_validation(*arguments, **keywords), qid)
+    def _with_queries(self, data: Dataset, qid: Any) -> Dataset:
+        data = data._replace(queries=read_queries(qid, len(data.targets)))
+        if not Judgments.of(data).has_order().any():
+            raise ValueError(
+                "Every query has one sample, or samples of equal relevance, so there is no order "
+                "to learn or to measure. Check that the rows of one query have the same qid."
+            )
+        return data
 
     def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
         targets = to_host(read_targets(y, n_rows))
@@ -259,6 +261,7 @@ class HistGradientBoostingRanker(BaseHistBoosting):
             )
 
     def _new_objective(self, data: Dataset) -> Objective:
+        ranks_counted(self.scoring)  # an error is better now than after the fit
         return Objective(LAMBDARANK)
 
     def _boosting_params(self, data: Dataset) -> BoostingParams:
@@ -270,13 +273,3 @@ class HistGradientBoostingRanker(BaseHistBoosting):
         tags.target_tags.required = tags.target_tags.positive_only = True
         tags.target_tags.multi_output = False
         return tags
-
-
-def _with_queries(data: Dataset, qid: Any) -> Dataset:
-    data = data._replace(queries=read_queries(qid, len(data.targets)))
-    if not Judgments.of(data).has_order().any():
-        raise ValueError(
-            "Every query has one sample, or samples of equal relevance, so there is no order to "
-            "learn or to measure. Check that the rows of one query have the same qid."
-        )
-    return data

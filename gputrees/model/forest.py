@@ -133,9 +133,18 @@ class Forest:
             total += self._gain_fractions(self.tree(number).splits)
         return _normalized(total)
 
-    def gain_fractions(self) -> Float64Array:
-        """Each feature's fraction of the gain of all the trees together."""
-        return self._gain_fractions(self.trees.splits)
+    def gain_fractions(self, n_outputs: int) -> Float64Array:
+        """Each feature's fraction of the gain of an output's trees, averaged over the outputs.
+
+        The outputs' trees take turns.
+        """
+        splits = self.trees.splits
+        if n_outputs == 1:
+            return self._gain_fractions(splits)
+        sizes = np.diff(self.trees.offsets[:, FIRST_SPLIT])
+        outputs = (np.arange(len(self)) % n_outputs).repeat(sizes)
+        by_output = [self._gain_fractions(splits[outputs == own]) for own in range(n_outputs)]
+        return _normalized(np.sum(by_output, axis=0))
 
     def _gain_fractions(self, splits: RecordArray) -> Float64Array:
         features = feature_in(splits["feature_flags"])

@@ -216,3 +216,10 @@ def test_treelite_predicts_alike_or_refuses(fitted):
 def test_what_has_no_meaning_is_refused(model, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)
+
+
+def test_importances_do_not_depend_on_the_units_of_the_outputs(strategy):
+    model = regressor(multi_strategy=strategy)
+    expected = model.fit(X, X[:, :2]).feature_importances_
+    assert expected[:2].min() > 0.1
+    np.testing.assert_allclose(model.fit(X, X[:, :2] * [1, 2**20]).feature_importances_, expected)

@@ -1,4 +1,4 @@
-"""What offsets change before the first round: the baseline, and what is left to explain.
+"""The baseline of a booster that has offsets.
 
 An offset is a known part of a row's raw score, such as the logarithm of its exposure.
 """
@@ -13,7 +13,6 @@ from gputrees.training.boosting.objectives import Objective
 
 _MOST_STEPS, _LEAST_STEP = 100, 1e-4  # of Newton's method, whose last step leaves far less
 _MOST_LOG_EXPOSURE = 100.0
-_LEAST_HESSIAN = 1e-6  # as a fraction of the mean
 
 
 def check_offsets(objective: Objective, offsets: Float64Array) -> None:
@@ -37,7 +36,7 @@ def best_baseline(objective: Objective, data: Dataset) -> Float64Array:
     baseline = objective.baseline(targets, weights) - _mean(offsets, weights)
     longest, last_step = np.ones(len(baseline)), np.zeros(len(baseline))
     for _ in range(_MOST_STEPS):
-        gradients, hessians = _derivatives(objective, targets, offsets + baseline)
+        gradients, hessians = derivatives_at(objective, targets, offsets + baseline)
         step = -_mean(gradients, weights) / _mean(hessians, weights).clip(1e-300)
         # Far from its minimum the loss is nearly straight, and full steps would swing past it.
         longest[step * last_step < 0] /= 2
@@ -48,29 +47,7 @@ def best_baseline(objective: Objective, data: Dataset) -> Float64Array:
     return baseline
 
 
-def beyond_offsets(objective: Objective, data: Dataset, start: Float64Array) -> Dataset:
-    """The rows as a regression on what their first raw scores, `start`, leave unexplained."""
-    targets = to_host(data.targets)
-    if objective.has_unit_of_y:
-        return data._replace(targets=(targets - data.offsets)[:, : targets.shape[1]])
-    gradients, _ = _derivatives(objective, targets, start)
-    return data._replace(targets=-gradients, n_classes=(0,) * objective.n_columns)
-
-
-def as_newton_steps(objective: Objective, data: Dataset, start: Float64Array) -> Dataset:
-    """As `beyond_offsets`, but so that the weighted mean of any rows is their Newton step.
-
-    That is a rate, whatever the rows' exposures. Several columns cannot share such weights.
-    """
-    if objective.has_unit_of_y or objective.n_columns > 1:
-        return beyond_offsets(objective, data, start)
-    gradients, hessians = _derivatives(objective, to_host(data.targets), start)
-    hessians = hessians.clip(max(_LEAST_HESSIAN * hessians.mean(), 1e-300))
-    weights = hessians[:, 0] * (1.0 if data.weights is None else to_host(data.weights))
-    return data._replace(targets=-gradients / hessians, n_classes=(0,), weights=weights)
-
-
-def _derivatives(objective: Objective, targets: Float64Array, raw: Float64Array) -> Float64Array:
+def derivatives_at(objective: Objective, targets: Float64Array, raw: Float64Array) -> Float64Array:
     """[gradient or hessian, row, column]"""
     out = np.empty((2, *raw.shape))
     targets, raw = np.ascontiguousarray(targets), np.ascontiguousarray(raw)

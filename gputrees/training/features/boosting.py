@@ -4,11 +4,8 @@ import numpy as np
 
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
-from gputrees.data.queries import Judgments
 from gputrees.kernels.layout.arrays import Int64Array
-from gputrees.kernels.layout.boosting import HUBER, QUANTILE
 from gputrees.training.boosting.objectives import Objective
-from gputrees.training.boosting.offsets import as_newton_steps, beyond_offsets
 from gputrees.training.boosting.rounds import BoostingInputs
 from gputrees.training.features.category_effects import (
     CategoryEffects,
@@ -18,6 +15,7 @@ from gputrees.training.features.category_effects import (
 from gputrees.training.features.fine_bins import choose_max_bins
 from gputrees.training.features.sample import counted_rows
 from gputrees.training.features.target_statistics import TargetStatistics
+from gputrees.training.features.unexplained import averaged_rows, examined_rows
 
 # A category's mean or slope is trusted once its noise is a fifth of what tells categories apart.
 _ROWS_PER_NOISE_RATIO = 5
@@ -34,17 +32,9 @@ def adapt_inputs(
     """
     params, (training, *validation) = inputs.params, inputs.datasets
     examined = averaged = training  # for the tests, and for the target statistics
-    may_adapt = allows_fine_bins or training.n_categories.any()
-    if may_adapt and training.queries is not None:  # only differences within a query matter
-        differences = Judgments.of(training).within_queries()
-        examined = averaged = training._replace(targets=differences[:, None])
-    elif may_adapt and training.offsets is not None:  # what they explain is no feature's effect
-        examined = beyond_offsets(params.objective, training, inputs.starts[0])
-        averaged = as_newton_steps(params.objective, training, inputs.starts[0])
-    if may_adapt and params.objective.kind in (QUANTILE, HUBER):
-        # These losses are chosen to withstand outliers, which would swamp a mean.
-        ranks = [np.unique_inverse(own).inverse_indices for own in to_host(examined.targets).T]
-        examined = averaged = training._replace(targets=np.column_stack(ranks).astype(float))
+    if allows_fine_bins or training.n_categories.any():
+        examined = examined_rows(params.objective, training)
+        averaged = averaged_rows(params.objective, training, examined)
     max_bins = params.max_bins
     if allows_fine_bins:
         max_bins = choose_max_bins(
