@@ -74,8 +74,8 @@ def data_folder(request):
 
 @pytest.fixture
 def always_converted(monkeypatch):
-    """The CPU tests the tops of the trees on any batch, however small: up to 256 exits of each."""
-    for cost in ("_TEST", "_BINNING_VALUE", "_STARTING_TILES", "_LISTING_SPLIT", "_LISTING_MODEL"):
+    """The CPU tests the tops of the trees on any batch, however small: up to 255 splits of each."""
+    for cost in ("_TEST", "_BINNING_VALUE", "_STARTING_BLOCKS", "_LISTING_SPLIT", "_LISTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predict.conversion.{cost}", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.predict.conversion.is_optimizing", lambda: True)
 

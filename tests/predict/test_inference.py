@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import gputrees
-from gputrees.kernels.cpu.predict import conversion, predictor, shallow_trees, tiles
+from gputrees.kernels.cpu.predict import conversion, predictor, row_blocks, shallow_trees
 from tests.support.assertions import outputs_of
 from tests.support.datasets import edge_rows, messy_frame, noisy_table
 from tests.support.estimators import MODELS, fit_model
@@ -26,10 +26,10 @@ def tops_of(model):
 
 
 @pytest.fixture
-def tile_kernels(monkeypatch):
+def block_kernels(monkeypatch):
     """Counts the calls of either kernel that runs the tops."""
     calls = mock.Mock()
-    for module, name in ((tiles, "find_exits"), (shallow_trees, "add_shallow_trees")):
+    for module, name in ((row_blocks, "find_frontier_nodes"), (shallow_trees, "add_shallow_trees")):
         getattr(calls, name).side_effect = getattr(module, name)
         monkeypatch.setattr(module, name, getattr(calls, name))
     return calls
@@ -47,37 +47,37 @@ def assert_as_unconverted(model, X):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n_rows", [650, 3000])
 @pytest.mark.parametrize("name", MODELS)
-def test_tops_lead_to_the_same_leaves(name, n_rows, dtype, always_converted, tile_kernels):
+def test_tops_lead_to_the_same_leaves(name, n_rows, dtype, always_converted, block_kernels):
     X, y = noisy_table(n_rows, 3, 0, missing=0.05)
     X[:, 1] *= 1 if n_rows > 1000 else 1e300 if dtype == np.float64 else 1e-42
     X[::17, 0], X[::19, 1], X[::23, 2] = np.inf, -np.inf, -0.0
     model, _ = fit_model(name, X, y)
     with np.errstate(over="ignore"):
         assert_as_unconverted(model, np.r_[edge_rows(model, X)[::5], X].astype(dtype))
-    assert tile_kernels.find_exits.called
+    assert block_kernels.find_frontier_nodes.called
     if "booster" in name or name in ("voting forest", "extra trees"):  # the others vary in size
-        assert tile_kernels.add_shallow_trees.called == ("booster" in name)
+        assert block_kernels.add_shallow_trees.called == ("booster" in name)
 
 
 @pytest.mark.parametrize("n_streets", [9, 128, 129])
 @pytest.mark.parametrize("name", ["multiway tree", "forest", "multiclass booster"])
-def test_tops_follow_categorical_splits(name, n_streets, always_converted, tile_kernels):
+def test_tops_follow_categorical_splits(name, n_streets, always_converted, block_kernels):
     frame, y = messy_frame(3000)
-    streets = np.sort(np.arange(3000) % n_streets)  # the first tiles hold only the first streets
+    streets = np.sort(np.arange(3000) % n_streets)  # the first blocks hold only the first streets
     frame["street"] = pd.Series(streets).where(frame.noise < 1).astype("category")
     model, _ = fit_model(name, frame, y + streets % 7)
     values = model._read_values(frame)
     model._names, model._schema = None, type(model._schema)()
     assert_as_unconverted(model, values)
-    assert 2 * frame.columns.get_loc("street") + 1 in tops_of(model).inputs.keys
-    assert tile_kernels.find_exits.called
+    assert 2 * frame.columns.get_loc("street") + 1 in tops_of(model).inputs.ids
+    assert block_kernels.find_frontier_nodes.called
 
 
-def test_tops_take_more_thresholds_than_a_byte_tells_apart(always_converted, tile_kernels):
+def test_tops_take_more_thresholds_than_a_byte_tells_apart(always_converted, block_kernels):
     X, y = noisy_table(2000, 1, 0, missing=0.05)
     model = gputrees.ExtraTreesRegressor(30, max_depth=5, random_state=0).fit(X, y)
     assert_as_unconverted(model, np.r_[X, edge_rows(model, X)])
-    assert tile_kernels.add_shallow_trees.called
+    assert block_kernels.add_shallow_trees.called
     assert tops_of(model).inputs.first_columns[-1] > 4
 
 
@@ -93,39 +93,39 @@ def test_small_trees_add_several_columns_as_vectors(n_classes, depth, width, alw
     assert (shallow and shallow.values.shape[1]) == width
 
 
-def test_too_many_thresholds_are_traversed(always_converted, tile_kernels):
+def test_too_many_thresholds_are_traversed(always_converted, block_kernels):
     X, y = noisy_table(700, 1, 0)
     model = gputrees.ExtraTreesRegressor(280, random_state=0).fit(X[:250], y[:250])
     thresholds = model._forest.trees.splits["threshold"]
     thresholds += np.arange(len(thresholds)) * 1e-9
     assert_as_unconverted(model, X)
-    assert not tile_kernels.mock_calls
+    assert not block_kernels.mock_calls
 
 
-def test_trees_of_one_leaf_have_empty_tops(always_converted, tile_kernels):
+def test_trees_of_one_leaf_have_empty_tops(always_converted, block_kernels):
     X, _ = noisy_table(700, 3, 0)
     assert_as_unconverted(gputrees.ExtraTreesRegressor(4).fit(X, np.full(700, 2.5)), X)
-    assert tile_kernels.add_shallow_trees.called
+    assert block_kernels.add_shallow_trees.called
 
 
-def test_a_first_batch_uses_tops_that_grow_with_later_ones(monkeypatch, tile_kernels):
+def test_a_first_batch_uses_tops_that_grow_with_later_ones(monkeypatch, block_kernels):
     monkeypatch.setattr(conversion, "is_optimizing", lambda: True)
     X, y = noisy_table(3000, 3, 0)
     model = gputrees.ExtraTreesRegressor(40, random_state=0, n_jobs=1).fit(X, y)
-    first, n_exits = model.predict(X[:500]), len(tops_of(model).exits)
-    assert tile_kernels.find_exits.called
+    first, n_frontier = model.predict(X[:500]), len(tops_of(model).frontier)
+    assert block_kernels.find_frontier_nodes.called
     np.testing.assert_array_equal(model.predict(X)[:500], first)
-    assert len(tops_of(model).exits) > n_exits
+    assert len(tops_of(model).frontier) > n_frontier
 
 
-def test_out_of_bag_rows_start_at_their_exits(request, tile_kernels):
+def test_out_of_bag_rows_start_at_the_frontier(request, block_kernels):
     X, y = noisy_table(700, 3, 0)
     model = gputrees.ExtraTreesRegressor(20, bootstrap=True, oob_score=True, random_state=0)
     with mock.patch.object(conversion, "_LEAST_ROWS", 701):
         expected = model.fit(X, y).oob_prediction_
     request.getfixturevalue("always_converted")
     np.testing.assert_array_equal(model.fit(X, y).oob_prediction_, expected)
-    assert tile_kernels.find_exits.called
+    assert block_kernels.find_frontier_nodes.called
 
 
 @pytest.mark.parametrize("name", ["extra trees", "booster"])

@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from gputrees.kernels.cpu.predict import shallow_trees, sparse, tiles, traverse
+from gputrees.kernels.cpu.predict import row_blocks, shallow_trees, sparse, traverse
 from gputrees.kernels.cpu.predict.batch import new_batch
 from gputrees.kernels.cpu.predict.conversion import LEAF, STEP, ConvertedTrees, Converter
 from gputrees.kernels.cpu.predict.rows import Rows, rows_of
 from gputrees.kernels.cpu.predict.traverse import AT_THE_ROOTS, BATCH_ROWS, Starts
 from gputrees.kernels.cpu.processor import cache_sizes
-from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
+from gputrees.kernels.cpu.simd.byte_vector import BLOCK_ROWS
 from gputrees.kernels.host.memory import aligned, read_only
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, ceil_div
@@ -23,11 +23,11 @@ _DENSIFYING_VALUE, _DEFAULT_PATH_SPLIT = 0.3, 15
 _UNIT_OF_WORK, _WORTH_THREADS = 6, 600_000
 _UNNOTICED = 20_000_000  # a wait for Ctrl-C; longer work leaves the calling thread free to see it
 
-_BLOCK_VALUES = 1 << 22  # that a thread converts at a time
+_PART_VALUES = 1 << 22  # that a thread converts at a time
 _VALUES_IN_CACHE_LINE = 16
 NO_ROWS_SKIPPED = np.empty((0, 0), bool)
 
-BlockFunction = Callable[[slice, Rows], None]  # takes some rows, and their dense values
+PartFunction = Callable[[slice, Rows], None]  # takes some rows, and their dense values
 
 
 class Predictor:
@@ -69,24 +69,22 @@ class Predictor:
         is_plain_sum = skip is None and not hard_vote
         if converted and is_plain_sum and (shallow := converted.shallow_trees(n_columns)):
 
-            def add_shallow(block: slice, rows: Rows) -> None:
-                tile = converted.new_tile(values.dtype)
-                sums = shallow_trees.new_tile_sums(shallow, n_columns)
-                shallow_trees.add_shallow_trees(shallow, rows, tile, sums, totals[block])
+            def add_shallow(part: slice, rows: Rows) -> None:
+                block = converted.new_row_block(values.dtype)
+                sums = shallow_trees.new_block_sums(shallow, n_columns)
+                shallow_trees.add_shallow_trees(shallow, rows, block, sums, totals[part])
 
             cost = converted.cost(n_rows) + n_rows * self.n_trees * shallow.values.shape[1] / 8
-            return self._over_blocks(add_shallow, values, cost, workers, _BLOCK_VALUES)
+            return self._over_parts(add_shallow, values, cost, workers, _PART_VALUES)
 
-        def add_by_traversal(block: slice, rows: Rows) -> None:
-            skipped = (
-                NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, block], bool)
-            )
+        def add_by_traversal(part: slice, rows: Rows) -> None:
+            skipped = NO_ROWS_SKIPPED if skip is None else np.ascontiguousarray(skip[:, part], bool)
             starts, batch = self._starts(converted, rows), new_batch(BATCH_ROWS)
             traverse.add_predictions(
-                self.trees, rows, starts, hard_vote, skipped, batch, totals[block]
+                self.trees, rows, starts, hard_vote, skipped, batch, totals[part]
             )
 
-        return self._traverse_blocks(add_by_traversal, values, workers)
+        return self._traverse_parts(add_by_traversal, values, workers)
 
     def find_leaves(self, values: Array, workers: Workers) -> Int64Array:
         """[row, tree]: the depth-first number of the row's leaf."""
@@ -98,23 +96,23 @@ class Predictor:
         by_tree = np.empty((self.n_trees, n_rows), np.int64)
         converted = self.converter.converted_for(values.shape, workers)
 
-        def find(block: slice, rows: Rows) -> None:
+        def find(part: slice, rows: Rows) -> None:
             found = np.empty((self.n_trees, rows.n_rows), np.int64)
             starts = self._starts(converted, rows)
             traverse.find_leaves(self.trees, rows, starts, new_batch(BATCH_ROWS), found)
-            by_tree[:, block] = found
+            by_tree[:, part] = found
 
-        self._traverse_blocks(find, values, workers)
+        self._traverse_parts(find, values, workers)
         return by_tree.T
 
     def _starts(self, converted: ConvertedTrees | None, rows: Rows) -> Starts:
         """Where the rows leave the tops, if there are any."""
         if converted is None:
             return AT_THE_ROOTS
-        tests, tile = converted.tops.tests, converted.new_tile(rows.values.dtype)
-        taken = aligned((self.n_trees, ceil_div(rows.n_rows, TILE_ROWS) * TILE_ROWS), np.uint8)
-        tiles.find_exits(tests, rows, tile, taken)
-        return Starts(converted.tops.exits, tests.offsets, taken)
+        tests, block = converted.tops.tests, converted.new_row_block(rows.values.dtype)
+        taken = aligned((self.n_trees, ceil_div(rows.n_rows, BLOCK_ROWS) * BLOCK_ROWS), np.uint8)
+        row_blocks.find_frontier_nodes(tests, rows, block, taken)
+        return Starts(converted.tops.frontier, tests.offsets, taken)
 
     def _default_paths_work(self, values: Array) -> int:
         """What following the default paths would take, or 0 if that is not the best way."""
@@ -143,41 +141,41 @@ class Predictor:
         paths, all_rows = self._default_paths, sparse.sparse_rows(values)
 
         def follow(rows: slice) -> None:
-            part = all_rows._replace(starts=all_rows.starts[rows.start : rows.stop + 1])
+            stored = all_rows._replace(starts=all_rows.starts[rows.start : rows.stop + 1])
             outcomes = np.zeros(len(paths.ends), np.int64)
             sparse.follow_default_paths(
-                paths, part, outcomes, hard_vote, totals[rows], leaves[rows]
+                paths, stored, outcomes, hard_vote, totals[rows], leaves[rows]
             )
 
         work = _work_of(work * STEP, workers)
         workers.over_slices(follow, values.shape[0], work, self._most_rows, 1)
 
-    def _traverse_blocks(self, function: BlockFunction, values: Array, workers: Workers) -> None:
-        """Each tree reads a block again, so keep it in cache, unless the trees are larger."""
-        size, steps = _BLOCK_VALUES, self.converter.steps
+    def _traverse_parts(self, function: PartFunction, values: Array, workers: Workers) -> None:
+        """Each tree reads a part again, so keep it in cache, unless the trees are larger."""
+        size, steps = _PART_VALUES, self.converter.steps
         if steps > values.shape[1] / _VALUES_IN_CACHE_LINE and not issparse(values):
-            cached, tile = (
+            cached, block = (
                 cache_sizes().level_2 // values.dtype.itemsize,
-                TILE_ROWS * values.shape[1],
+                BLOCK_ROWS * values.shape[1],
             )
-            size = min(max(64 * len(self.trees.splits) // self.n_trees, cached, tile), size)
+            size = min(max(64 * len(self.trees.splits) // self.n_trees, cached, block), size)
         cost = values.shape[0] * (steps * STEP + self.n_trees * LEAF)
-        self._over_blocks(function, values, cost, workers, size)
+        self._over_parts(function, values, cost, workers, size)
 
-    def _over_blocks(
-        self, function: BlockFunction, values: Array, cost: float, workers: Workers, size: int
+    def _over_parts(
+        self, function: PartFunction, values: Array, cost: float, workers: Workers, size: int
     ) -> None:
-        """Call `function` on dense blocks of at most about `size` values, in whole tiles."""
+        """Call `function` on dense parts of at most about `size` values, in whole blocks."""
         n_rows, n_features = values.shape
         longest = min(self._most_rows, ceil_div(size, n_features))
         work = _work_of(cost, workers)
-        is_long = n_rows > longest or (work and n_rows > 2 * TILE_ROWS * workers.count)
-        unit = TILE_ROWS if is_long and longest >= TILE_ROWS else 1
+        is_long = n_rows > longest or (work and n_rows > 2 * BLOCK_ROWS * workers.count)
+        unit = BLOCK_ROWS if is_long and longest >= BLOCK_ROWS else 1
 
         def call(units: slice) -> None:
-            block = slice(units.start * unit, min(units.stop * unit, n_rows))
-            table = values[block]
-            function(block, rows_of(table.toarray() if issparse(table) else table))
+            part = slice(units.start * unit, min(units.stop * unit, n_rows))
+            table = values[part]
+            function(part, rows_of(table.toarray() if issparse(table) else table))
 
         workers.over_slices(call, ceil_div(n_rows, unit), work, longest // unit, 1)
 

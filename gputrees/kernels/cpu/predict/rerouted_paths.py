@@ -18,13 +18,14 @@ from gputrees.kernels.cpu.predict.batch import (
     prefetch_split,
     retire_finished,
 )
+from gputrees.kernels.cpu.predict.row_blocks import RowBlock, load_input
 from gputrees.kernels.cpu.predict.shallow_trees import (
+    BlockSums,
     ShallowTrees,
-    TileSums,
-    add_trees_to_tile,
+    add_trees_to_block,
     place_in,
 )
-from gputrees.kernels.cpu.predict.tiles import Tile, load_input
+from gputrees.kernels.cpu.predict.tops import feature_of
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
 from gputrees.kernels.layout.arrays import (
@@ -181,21 +182,21 @@ def find_shallow_changes(
     trees: ShallowTrees,
     permuted: PermutedRows,
     users: Int64Array,
-    tile: Tile,
-    sums: TileSums,
+    block: RowBlock,
+    sums: BlockSums,
     changes: Float64Array,
 ) -> None:
-    """As `add_changes` for one tile of shallow trees, which are quicker to run whole.
+    """As `add_changes` for one block of shallow trees, which are quicker to run whole.
 
     Only the trees that use a feature run: `users[position]` is their count, then their numbers.
     """
-    table, keys, n_repeats = permuted.table, tile.inputs.keys, changes.shape[2]
-    for number in range(keys.size):
-        load_input(table[:, _ORIGINAL, keys[number] >> 1], number, tile)
+    table, input_ids, n_repeats = permuted.table, block.inputs.ids, changes.shape[2]
+    for number in range(input_ids.size):
+        load_input(table[:, _ORIGINAL, feature_of(input_ids[number])], number, block)
     stop = 0
-    while stop < keys.size:
-        first, feature = stop, keys[stop] >> 1
-        while stop < keys.size and keys[stop] >> 1 == feature:
+    while stop < input_ids.size:
+        first, feature = stop, feature_of(input_ids[stop])
+        while stop < input_ids.size and feature_of(input_ids[stop]) == feature:
             stop += 1
         position = permuted.positions[feature]
         if position == NOT_SHUFFLED:
@@ -203,8 +204,8 @@ def find_shallow_changes(
         # The original comes last, which leaves the feature's inputs as they were.
         for version in range(n_repeats, -1, -1):
             for number in range(first, stop):
-                load_input(table[:, version, feature], number, tile)
-            _sum_trees(trees, users[position, 1 : 1 + users[position, 0]], tile, len(table), sums)
+                load_input(table[:, version, feature], number, block)
+            _sum_trees(trees, users[position, 1 : 1 + users[position, 0]], block, len(table), sums)
             for row in range(table.shape[0]):
                 for column in range(changes.shape[3]):
                     total = sums.totals[place_in(sums, row, column)]
@@ -217,8 +218,8 @@ def find_shallow_changes(
 
 @inline_function
 def _sum_trees(
-    trees: ShallowTrees, numbers: Int64Array, tile: Tile, count: int, sums: TileSums
+    trees: ShallowTrees, numbers: Int64Array, block: RowBlock, count: int, sums: BlockSums
 ) -> None:
     for index in range(sums.totals.size):
         sums.totals[index] = 0.0
-    add_trees_to_tile(trees, numbers, tile, count, sums)
+    add_trees_to_block(trees, numbers, block, count, sums)

@@ -1,4 +1,4 @@
-"""Trees that are all top: a row's exit is its leaf, whose values are read from a table.
+"""Trees that are all top: their frontier nodes are leaves, whose values are read from a table.
 
 Either each tree adds to one output column, or each leaf has a value for all of them.
 """
@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
+from gputrees.kernels.cpu.predict.row_blocks import RowBlock, load_block, run_top
 from gputrees.kernels.cpu.predict.rows import Rows
-from gputrees.kernels.cpu.predict.tiles import Tile, load_tile, run_top
 from gputrees.kernels.cpu.predict.tops import Tests, Tops
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.cpu.simd.byte_vector import TILE_ROWS
+from gputrees.kernels.cpu.simd.byte_vector import BLOCK_ROWS
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.jit.decorators import cpu_kernel, inline_function, noinline_function
 from gputrees.kernels.layout.arrays import (
@@ -22,7 +22,7 @@ from gputrees.kernels.layout.arrays import (
     UInt8Array,
     ceil_div,
 )
-from gputrees.kernels.layout.trees import Trees
+from gputrees.kernels.layout.trees import FIRST_LEAF_VALUE, FIRST_SPLIT, Trees
 from gputrees.kernels.rules.routing import add_leaf
 
 _GROUP = 4  # trees whose leaves are added in one pass
@@ -33,13 +33,13 @@ class ShallowTrees(NamedTuple):
     """The tests of whole trees, and the values of their leaves."""
 
     tests: Tests
-    values: Float64Array  # [slot, 1], or [slot, output column] in whole vectors
+    values: Float64Array  # [position, 1], or [position, output column] in whole vectors
     first_columns: Int64Array  # [tree]
     order: Int64Array  # the trees by first column, which keeps the order of each column's sum
 
 
-class TileSums(NamedTuple):
-    """One thread's working memory for the rows of a tile."""
+class BlockSums(NamedTuple):
+    """One thread's working memory for the rows of a block."""
 
     leaves: UInt8Array  # [tree of a group, row]
     totals: Float64Array  # [row * row_step + output column * column_step]
@@ -49,16 +49,16 @@ class TileSums(NamedTuple):
 
 def to_shallow_trees(trees: Trees, tops: Tops, n_columns: int) -> ShallowTrees | None:
     """None if a tree is more than its top, or its leaves hold a few of many output columns."""
-    n_slots = len(tops.exits)
-    if n_slots < len(trees.splits):
+    n_positions = len(tops.frontier)
+    if n_positions < len(trees.splits):
         return None
     first_columns, width = np.empty(len(trees.offsets) - 1, np.int64), 1
     if not _find_columns(trees, n_columns, first_columns):
-        if n_slots * n_columns > _MOST_SPARSITY * len(trees.leaf_values):
+        if n_positions * n_columns > _MOST_SPARSITY * len(trees.leaf_values):
             return None
         first_columns[:], width = 0, ceil_div(n_columns, vector.WIDTH) * vector.WIDTH
-    values = aligned((n_slots, width), float)
-    _list_values(trees, tops.exits, first_columns, np.zeros(max(width, n_columns)), values)
+    values = aligned((n_positions, width), float)
+    _list_values(trees, tops.frontier, first_columns, np.zeros(max(width, n_columns)), values)
     return ShallowTrees(tops.tests, values, first_columns, first_columns.argsort(kind="stable"))
 
 
@@ -66,8 +66,10 @@ def to_shallow_trees(trees: Trees, tops: Tops, n_columns: int) -> ShallowTrees |
 def _find_columns(trees: Trees, n_columns: int, columns: Int64Array) -> bool:
     """Whether each tree adds to only one output column. If so, it is in `columns[tree]`."""
     for tree in range(columns.size):
-        columns[tree] = trees.leaf_values[trees.offsets[tree, 1]].output_flags >> 1
-        for index in range(trees.offsets[tree, 1], trees.offsets[tree + 1, 1]):
+        columns[tree] = trees.leaf_values[trees.offsets[tree, FIRST_LEAF_VALUE]].output_flags >> 1
+        for index in range(
+            trees.offsets[tree, FIRST_LEAF_VALUE], trees.offsets[tree + 1, FIRST_LEAF_VALUE]
+        ):
             column = trees.leaf_values[uint64(index)].output_flags >> 1
             if column != columns[tree] and column < n_columns:  # later ones hold leaf statistics
                 return False
@@ -77,66 +79,68 @@ def _find_columns(trees: Trees, n_columns: int, columns: Int64Array) -> bool:
 @cpu_kernel
 def _list_values(
     trees: Trees,
-    exits: RecordArray,
+    frontier: RecordArray,
     first_columns: Int64Array,
     totals: Float64Array,
     values: Float64Array,
 ) -> None:
     """Write the `values` of `ShallowTrees`. `totals[output column]` must be 0, and is left so."""
     for tree in range(first_columns.size):
-        leaf_values = trees.leaf_values[trees.offsets[tree, 1] :]
-        for slot in range(uint64(trees.offsets[tree, 0]), uint64(trees.offsets[tree + 1, 0])):
-            add_leaf(leaf_values, ~exits[slot].child, False, totals)
+        leaf_values = trees.leaf_values[trees.offsets[tree, FIRST_LEAF_VALUE] :]
+        for position in range(
+            uint64(trees.offsets[tree, FIRST_SPLIT]), uint64(trees.offsets[tree + 1, FIRST_SPLIT])
+        ):
+            add_leaf(leaf_values, ~frontier[position].child, False, totals)
             for offset in range(values.shape[1]):
                 column = uint64(first_columns[tree] + offset)
-                values[slot, offset], totals[column] = totals[column], 0.0
+                values[position, offset], totals[column] = totals[column], 0.0
 
 
-def new_tile_sums(trees: ShallowTrees, n_columns: int) -> TileSums:
+def new_block_sums(trees: ShallowTrees, n_columns: int) -> BlockSums:
     """What a tree adds to lies together: the rows of a column, or the columns of a row."""
     width = trees.values.shape[1]
-    totals = aligned(TILE_ROWS * max(width, n_columns), float, zeroed=True)
-    column_step = TILE_ROWS if width == 1 else 1
-    return TileSums(np.empty((_GROUP, TILE_ROWS), np.uint8), totals, width, column_step)
+    totals = aligned(BLOCK_ROWS * max(width, n_columns), float, zeroed=True)
+    column_step = BLOCK_ROWS if width == 1 else 1
+    return BlockSums(np.empty((_GROUP, BLOCK_ROWS), np.uint8), totals, width, column_step)
 
 
 @inline_function
-def place_in(sums: TileSums, row: int, column: int) -> int:
+def place_in(sums: BlockSums, row: int, column: int) -> int:
     """Of a row's output column in `sums.totals`."""
     return uint64(row * sums.row_step + column * sums.column_step)
 
 
 @cpu_kernel
 def add_shallow_trees(
-    trees: ShallowTrees, rows: Rows, tile: Tile, sums: TileSums, totals: Float64Array
+    trees: ShallowTrees, rows: Rows, block: RowBlock, sums: BlockSums, totals: Float64Array
 ) -> None:
     """Add each tree's leaf for a row to `totals[row, output column]`."""
-    for start in range(0, rows.n_rows, TILE_ROWS):
-        count = load_tile(rows, start, tile)
+    for start in range(0, rows.n_rows, BLOCK_ROWS):
+        count = load_block(rows, start, block)
         for column in range(totals.shape[1]):
             for row in range(count):
                 sums.totals[place_in(sums, row, column)] = totals[uint64(start + row), column]
-        add_trees_to_tile(trees, trees.order, tile, count, sums)
+        add_trees_to_block(trees, trees.order, block, count, sums)
         for column in range(totals.shape[1]):
             for row in range(count):
                 totals[uint64(start + row), column] = sums.totals[place_in(sums, row, column)]
 
 
 @noinline_function
-def add_trees_to_tile(
-    trees: ShallowTrees, chosen: Int64Array, tile: Tile, count: int, sums: TileSums
+def add_trees_to_block(
+    trees: ShallowTrees, chosen: Int64Array, block: RowBlock, count: int, sums: BlockSums
 ) -> None:
-    """Add the leaves of the `chosen` trees to the totals of the tile's first `count` rows."""
+    """Add the leaves of the `chosen` trees to the totals of the block's first `count` rows."""
     done, offsets = 0, trees.tests.offsets
     while done < chosen.size:
         group = chosen[done : done + _GROUP]
         column = trees.first_columns[group[0]]
         if group.size < _GROUP or trees.first_columns[group[-1]] != column:
             group = group[:1]
-        for position in range(group.size):
-            run_top(trees.tests, group[position], tile, sums.leaves[position])
+        for member in range(group.size):
+            run_top(trees.tests, group[member], block, sums.leaves[member])
         if trees.values.shape[1] == 1:
-            totals = sums.totals[column * TILE_ROWS : column * TILE_ROWS + count]
+            totals = sums.totals[column * BLOCK_ROWS : column * BLOCK_ROWS + count]
             _add_numbers(vector.flat(trees.values), offsets, group, sums.leaves, totals)
         else:
             _add_vectors(trees.values, offsets, group, count, sums)
@@ -165,15 +169,15 @@ def _add_numbers(
 
 @inline_function
 def _add_vectors(
-    values: Float64Array, offsets: Int64Array, group: Int64Array, count: int, sums: TileSums
+    values: Float64Array, offsets: Int64Array, group: Int64Array, count: int, sums: BlockSums
 ) -> None:
     """As `_add_numbers`, for leaves that have all the columns."""
     width, table = values.shape[1], vector.flat(values)
     for column in range(0, width, vector.WIDTH):
         for row in range(count):
             total = vector.load(sums.totals, row * width + column)
-            for position in range(_GROUP):  # a constant, so that it is unrolled
-                if position < group.size:
-                    slot = offsets[group[position]] + sums.leaves[position, row]
-                    total += vector.load(table, slot * width + column)
+            for member in range(_GROUP):  # a constant, so that it is unrolled
+                if member < group.size:
+                    position = offsets[group[member]] + sums.leaves[member, row]
+                    total += vector.load(table, position * width + column)
             vector.store(sums.totals, row * width + column, total)

@@ -20,7 +20,7 @@ from gputrees.kernels.layout.arrays import (
     RecordArray,
     SparseMatrix,
 )
-from gputrees.kernels.layout.trees import Trees
+from gputrees.kernels.layout.trees import FIRST_LEAF_VALUE, FIRST_SPLIT, Trees
 from gputrees.kernels.rules.primitives import select
 from gputrees.kernels.rules.routing import LOW_HALF, add_leaf, feature_in, value_goes_left
 
@@ -73,7 +73,7 @@ def count_steps(trees: Trees) -> float:
     """Of a training row through all the trees, roughly. Sparse tables grow very uneven ones."""
     total = 0
     for tree in range(trees.offsets.shape[0] - 1):
-        splits = trees.splits[trees.offsets[tree, 0] :]
+        splits = trees.splits[trees.offsets[tree, FIRST_SPLIT] :]
         for probe in range(_PROBES):
             child, rank = splits[0].left, (probe + 0.5) * splits[0].rows_before / _PROBES
             while child >= 0:
@@ -84,7 +84,7 @@ def count_steps(trees: Trees) -> float:
 
 def find_default_paths(trees: Trees, n_features: int) -> DefaultPaths:
     """List the default paths of trees without categorical splits."""
-    roots = trees.offsets[:-1, 0].copy()
+    roots = trees.offsets[:-1, FIRST_SPLIT].copy()
     features = feature_in(np.delete(trees.splits["feature_flags"], roots))
     feature_starts = np.cumsum(np.append(0, np.bincount(features, minlength=n_features)))
     deviations, ends = _list_deviations(trees, feature_starts.copy())
@@ -96,12 +96,12 @@ def _list_deviations(trees: Trees, positions: Int64Array) -> tuple[RecordArray, 
     """The `deviations` and `ends` of `DefaultPaths`. It overwrites `positions[feature]`."""
     deviations, ends = np.empty(positions[-1], _DEVIATION), np.empty(trees.splits.size, _PATH_END)
     for tree in range(trees.offsets.shape[0] - 1):
-        offset = trees.offsets[tree, 0]
+        offset = trees.offsets[tree, FIRST_SPLIT]
         stack, number = [(int64(trees.splits[offset].left), offset)], 0
         while stack:
             child, path = stack.pop()
             if child < 0:
-                ends[path].first_value = trees.offsets[tree, 1] + ~child
+                ends[path].first_value = trees.offsets[tree, FIRST_LEAF_VALUE] + ~child
                 ends[path].depth_first_number = number
             else:
                 split, next_path = trees.splits[offset + child], offset + child

@@ -1,7 +1,7 @@
 """Sending rows down fitted trees, a batch at a time.
 
 The rows of a batch take each step together, so their cache misses overlap and no branch depends on
-the data. They start at the root or, if the tree's top has been tested already, at their exits.
+the data. They start at the root or, if the tree's top has been tested, at its frontier.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from gputrees.kernels.layout.arrays import (
     RecordArray,
     UInt8Array,
 )
-from gputrees.kernels.layout.trees import Trees
+from gputrees.kernels.layout.trees import FIRST_BITSET_WORD, FIRST_LEAF_VALUE, FIRST_SPLIT, Trees
 from gputrees.kernels.rules.routing import (
     add_leaf,
     advance_leaf_counter,
@@ -44,18 +44,18 @@ from gputrees.kernels.rules.routing import (
 BATCH_ROWS = 512
 
 # A child just below a tree's top, and the leaf counter of the path to it.
-EXIT = np.dtype([("child", "i8"), ("counter", "i8")])
+FRONTIER_NODE = np.dtype([("child", "i8"), ("counter", "i8")])
 
 
 class Starts(NamedTuple):
-    """Where each row starts in each tree: at `exits[offsets[tree] + taken[tree, row]]`."""
+    """Where each row starts in each tree: at `frontier[offsets[tree] + taken[tree, row]]`."""
 
-    exits: RecordArray
+    frontier: RecordArray
     offsets: Int64Array
     taken: UInt8Array
 
 
-AT_THE_ROOTS = Starts(np.empty(0, EXIT), np.empty(0, np.int64), np.empty((0, 0), np.uint8))
+AT_THE_ROOTS = Starts(np.empty(0, FRONTIER_NODE), np.empty(0, np.int64), np.empty((0, 0), np.uint8))
 
 
 @cpu_kernel
@@ -101,8 +101,8 @@ def find_leaves(
             for row in range(uint64(first), uint64(first + count)):
                 counters[row] = 0
                 if starts.taken.size:
-                    slot = starts.offsets[tree] + starts.taken[tree, row]
-                    counters[row] = starts.exits[uint64(slot)].counter
+                    position = starts.offsets[tree] + starts.taken[tree, row]
+                    counters[row] = starts.frontier[uint64(position)].counter
             _descend(splits, category_bitsets, rows, batch, count, counters)
             for row in range(uint64(first), uint64(first + count)):
                 counters[row] = depth_first_number(counters[row])
@@ -118,7 +118,7 @@ def _start_batch(
     if starts.taken.size:
         offset, taken = starts.offsets[tree], starts.taken[tree, first:]
         for index in range(uint64(count)):
-            batch[CHILDREN, index] = starts.exits[uint64(offset + taken[index])].child
+            batch[CHILDREN, index] = starts.frontier[uint64(offset + taken[index])].child
 
 
 @inline_function
@@ -187,19 +187,21 @@ def add_few(
     children, tags, n_trees = batch[CHILDREN], batch[TAGS], offsets.shape[0] - 1
     for row in range(values.shape[0]):
         for tree in range(n_trees):
-            children[tree], tags[tree] = splits[uint64(offsets[tree, 0])].left, tree
+            children[tree], tags[tree] = splits[uint64(offsets[tree, FIRST_SPLIT])].left, tree
         n_active, n_finished = n_trees, 0
         while n_active:
             n_active, n_finished = retire_finished(batch, n_active, n_finished)
             for index in range(uint64(n_active)):
                 tree = uint32(tags[index])
-                split = splits[uint64(offsets[tree, 0] + children[index])]
-                bitsets = category_bitsets[uint64(offsets[tree, 2]) :]
+                split = splits[uint64(offsets[tree, FIRST_SPLIT] + children[index])]
+                bitsets = category_bitsets[uint64(offsets[tree, FIRST_BITSET_WORD]) :]
                 children[index] = next_child(split, bitsets, values[row])
         leaves = children  # in the order of the trees, as every other path adds them
         for index in range(n_trees):
             tree = uint32(batch[FINISHED_TAGS, index])
             leaves[tree] = ~batch[LEAVES, index]
-            vector.prefetch(leaf_values, offsets[tree, 1] + leaves[tree])
+            vector.prefetch(leaf_values, offsets[tree, FIRST_LEAF_VALUE] + leaves[tree])
         for tree in range(n_trees):
-            add_leaf(leaf_values, offsets[tree, 1] + leaves[tree], hard_vote, totals[row])
+            add_leaf(
+                leaf_values, offsets[tree, FIRST_LEAF_VALUE] + leaves[tree], hard_vote, totals[row]
+            )

@@ -1,4 +1,4 @@
-"""A byte for each row of a tile, in eight pieces that stay in registers.
+"""A byte for each row of a block, in eight pieces that stay in registers.
 
 As one long vector, LLVM would load all of an operand before using any of it, and spill.
 """
@@ -15,7 +15,7 @@ from gputrees.kernels.cpu.simd.vector import instruction, pointer_to
 
 _HAS_MASKS = has_feature("avx512bw")
 _PIECE_ROWS, _N_PIECES = 64 if _HAS_MASKS else 32, 8
-TILE_ROWS = _PIECE_ROWS * _N_PIECES
+BLOCK_ROWS = _PIECE_ROWS * _N_PIECES
 _PIECE = ir.VectorType(ir.IntType(8), _PIECE_ROWS)
 _PIECES = ir.ArrayType(_PIECE, _N_PIECES)
 
@@ -47,13 +47,13 @@ def _joined(builder: Any, pieces: Iterable[Any]) -> Any:
 def _addresses(context: Any, builder: Any, array: Any, start: Any = None) -> Iterable[Any]:
     """Of each piece of `array[start + row]`."""
     first = context.cast(builder, *start, types.intp) if start else ir.IntType(64)(0)
-    for row in range(0, TILE_ROWS, _PIECE_ROWS):
+    for row in range(0, BLOCK_ROWS, _PIECE_ROWS):
         index = builder.add(first, first.type(row)), types.intp
         yield pointer_to(context, builder, array, index, _PIECE_ROWS)
 
 
 def _loaded(context: Any, builder: Any, array: Any, start: Any = None) -> Iterable[Any]:
-    return (builder.load(own, align=1) for own in _addresses(context, builder, array, start))
+    return (builder.load(piece, align=1) for piece in _addresses(context, builder, array, start))
 
 
 def _repeated(context: Any, builder: Any, scalar: Any, dtype: Any = types.uint8) -> Any:
