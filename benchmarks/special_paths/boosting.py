@@ -118,8 +118,8 @@ PATHS = [
     ),
     SpecialPath(
         "Probabilities updated in the next pass",
-        "The same, with 1,000 classes",
-        partial(_fit, 10_000, 20, 1000, max_iter=3, multi_strategy="multi_output_tree"),
+        "20,000 x 10, 1,000 classes in multi-output trees",
+        partial(_fit, 20_000, 10, 1000, max_iter=2, multi_strategy="multi_output_tree"),
         {f"{_CPU}.probabilities.CpuClassProbabilities.multiply": _multiply_at_once},
     ),
     SpecialPath(
@@ -142,13 +142,13 @@ PATHS = [
     ),
     SpecialPath(
         "Replay of metrics",
-        "The same, with accuracy",
+        "1,000 x 10, depth 3, accuracy on an `eval_set`",
         partial(_fit_watched, 1000, "accuracy", max_depth=3),
         {f"{_TRAINING}.local._MOST_REPLAYED_SCORES": 0},
     ),
     SpecialPath(
         "Built-in metrics",
-        "The same, with AUC",
+        "1,000 x 10, depth 3, AUC on an `eval_set`",
         partial(_fit_watched, 1000, "roc_auc", max_depth=3),
         {"gputrees.estimators.metrics._names_in": lambda kind: []},
     ),

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from benchmarks.special_paths.gauges import PROCESSOR_TIME, Call, Gauge
 
-_SECONDS, _LEAST_TURNS = 1.5, 3  # for a path, on and off together
+_SECONDS, _LEAST_TURNS = 1.0, 3  # for a path, on and off together
 
 
 class SpecialPath(NamedTuple):
