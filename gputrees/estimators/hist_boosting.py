@@ -97,8 +97,8 @@ class HistGradientBoostingClassifier(MultiLabelBooster, BaseHistBoosting):
         on small or noisy tables. 40 is a strong setting, and 1,000 the most.
     multi_strategy : "auto", "one_output_per_tree" or "multi_output_tree", default="auto"
         With several classes, labels, outputs or quantiles: whether a round grows a tree for each,
-        or a few multi-output trees. "auto" takes those for 32 or more classes if a short trial
-        favors them.
+        or a few multi-output trees. "auto" takes those if a short trial favors them, which it makes
+        for 32 or more classes or labels, and for any labels of a small table.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
         with text or a categorical dtype.
@@ -272,8 +272,8 @@ class HistGradientBoostingRegressor(MultiOutputBooster, BaseHistBoosting):
         on small or noisy tables. 40 is a strong setting, and 1,000 the most.
     multi_strategy : "auto", "one_output_per_tree" or "multi_output_tree", default="auto"
         With several classes, labels, outputs or quantiles: whether a round grows a tree for each,
-        or a few multi-output trees. "auto" takes those for 32 or more classes if a short trial
-        favors them.
+        or a few multi-output trees. "auto" takes those if a short trial favors them, which it makes
+        for 32 or more classes or labels, and for any labels of a small table.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         The columns that hold categories, as names, positions or a mask. "from_dtype" takes those
         with text or a categorical dtype.

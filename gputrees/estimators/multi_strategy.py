@@ -1,18 +1,23 @@
 """Whether a booster's round has a tree for each output column, or a few multi-output trees."""
 
+import math
+
 from gputrees.backend.selection import DeviceRequest
 from gputrees.data.dataset import count_weighted
 from gputrees.estimators.base_boosting import subset
-from gputrees.kernels.layout.boosting import SOFTMAX
 from gputrees.training.boosting.holdout import hold_out
 from gputrees.training.boosting.multi_output_trees import count_multi_output_trees
-from gputrees.training.boosting.rounds import BoostingInputs, Rounds
+from gputrees.training.boosting.rounds import BoostingInputs, BoostingParams, Rounds
 from gputrees.training.executor import executor_of
 
-# With fewer classes or rounds, multi-output trees would not repay the trial.
-_MANY_CLASSES, _LEAST_ROUNDS = 32, 10
-_TRIAL_ROUNDS = 3
-_HELD_OUT_FRACTION, _LEAST_ROWS = 0.1, 1000
+_TRIAL_ROUNDS, _HELD_OUT_FRACTION = 3, 0.1
+# With fewer columns, rounds or rows, multi-output trees would not repay the trial.
+_MANY_COLUMNS, _LEAST_ROUNDS, _LEAST_ROWS = 32, 10, 1000
+
+# A fit overfits a table of so many rows, from so many leaves and this sum of its learning rates.
+_OVERFITTED_ROWS, _OVERFITTING_LEAVES, _OVERFITTING_RATES = range(100, 10_001), 16, 5.0
+# Multi-output trees then end ahead unless, at this rate, the trial leaves them further behind.
+_TRIAL_RATE, _MOST_LOSS_RATIO = 0.1, 1.07
 
 
 def with_strategy(
@@ -26,11 +31,7 @@ def with_strategy(
         if strategy != "auto" and is_multi_output != (strategy == "multi_output_tree"):
             raise ValueError("A warm start cannot change multi_strategy.")
     elif strategy == "auto":
-        is_large = objective.n_columns >= _MANY_CLASSES and n_rounds >= _LEAST_ROUNDS
-        is_large = is_large and count_weighted(inputs.datasets[0]) >= _LEAST_ROWS
-        is_multi_output = (
-            is_possible and is_large and objective.kind == SOFTMAX and _wins_trial(inputs, request)
-        )
+        is_multi_output = is_possible and _suits_multi_output_trees(inputs, request, n_rounds)
     else:
         is_multi_output = strategy == "multi_output_tree"
     if is_multi_output and not is_possible:
@@ -46,11 +47,37 @@ def _with_multi_output_trees(inputs: BoostingInputs) -> BoostingInputs:
     return inputs._replace(params=inputs.params._replace(objective=objective))
 
 
-def _wins_trial(inputs: BoostingInputs, request: DeviceRequest) -> bool:
-    """Whether a few rounds of multi-output trees leave the lower loss on held-out training rows.
+def _suits_multi_output_trees(
+    inputs: BoostingInputs, request: DeviceRequest, n_rounds: int
+) -> bool:
+    """For several labels, or many classes, a short trial decides."""
+    params, data = inputs.params, inputs.datasets[0]
+    n_rows, has_labels = count_weighted(data), data.n_classes[0] > 0 and len(data.n_classes) > 1
+    if has_labels and _will_overfit(params, n_rows, n_rounds):
+        params = params._replace(learning_rate=_TRIAL_RATE, schedule=None)
+        separate, multi_output = _trial_losses(inputs._replace(params=params), request)
+        return multi_output < _MOST_LOSS_RATIO * separate
+    is_large = n_rounds >= _LEAST_ROUNDS and n_rows >= _LEAST_ROWS
+    if not (data.n_classes[0] and params.objective.n_columns >= _MANY_COLUMNS and is_large):
+        return False
+    separate, multi_output = _trial_losses(inputs, request)
+    return multi_output < separate
 
-    They do where the same splits tell many classes apart. They do not where each class has
-    features of its own, as in text, or where the limits leave a tree too few leaves.
+
+def _will_overfit(params: BoostingParams, n_rows: int, n_rounds: int) -> bool:
+    """Whether the trees are large and many, for the rows. Learning more slowly is then no harm."""
+    n_leaves = min(params.max_leaves or math.inf, 2 ** min(params.max_depth, 31))
+    if n_rows not in _OVERFITTED_ROWS or n_leaves < _OVERFITTING_LEAVES:
+        return False
+    factors = sum(map(params.schedule, range(n_rounds))) if params.schedule else n_rounds
+    return params.learning_rate * factors >= _OVERFITTING_RATES
+
+
+def _trial_losses(inputs: BoostingInputs, request: DeviceRequest) -> list[float]:
+    """On held-out training rows, after a few rounds of separate trees and of multi-output ones.
+
+    The second is lower where the same splits serve many columns. It is higher where each column
+    has features of its own, or where the limits leave a tree too few leaves.
     """
     data, start = inputs.datasets[0], inputs.starts[0]
     parts = hold_out(data, _HELD_OUT_FRACTION, inputs.params.seed)
@@ -67,4 +94,4 @@ def _wins_trial(inputs: BoostingInputs, request: DeviceRequest) -> bool:
 
     for candidate in (trial, _with_multi_output_trees(trial)):
         executor_of(trial.datasets[0].values).run_rounds(request, candidate, train)
-    return losses[-1] < losses[0]
+    return losses

@@ -223,3 +223,19 @@ def test_importances_do_not_depend_on_the_units_of_the_outputs(strategy):
     expected = model.fit(X, X[:, :2]).feature_importances_
     assert expected[:2].min() > 0.1
     np.testing.assert_allclose(model.fit(X, X[:, :2] * [1, 2**20]).feature_importances_, expected)
+
+
+def test_labels_of_a_small_table_get_multi_output_trees_where_they_overfit_less():
+    noise = np.random.default_rng(1).normal(size=(600, 12))
+    y = X[:, :1] + noise[:, :5] > 0
+    model = classifier(max_iter=20, learning_rate=0.3).fit(X[:400], y[:400])
+    apart = clone(model).set_params(multi_strategy="one_output_per_tree").fit(X[:400], y[:400])
+    losses = [
+        metrics.log_loss(y[400:].ravel(), own.predict_proba(X[400:]).ravel())
+        for own in (model, apart)
+    ]
+    assert model.n_trees_per_iteration_ == 2
+    assert losses[0] < 0.95 * losses[1]
+    for change in ({"learning_rate": 0.1}, {"max_depth": 2}, {"monotonic_cst": [1, 0, 0, 0]}):
+        assert clone(model).set_params(**change).fit(X, y).n_trees_per_iteration_ == 5
+    assert model.fit(noise, noise > 0).n_trees_per_iteration_ == 12  # each has its own feature
