@@ -141,10 +141,10 @@ PATHS = [
         {f"{_CPU}.builder._MOST_KEPT_LEAVES": 1},
     ),
     SpecialPath(
-        "Replay of metrics",
+        "Staged scores for metrics",
         "1,000 x 10, depth 3, accuracy on an `eval_set`",
         partial(_fit_watched, 1000, "accuracy", max_depth=3),
-        {f"{_TRAINING}.local._MOST_REPLAYED_SCORES": 0},
+        {f"{_TRAINING}.local._MOST_STAGED_SCORES": 0},
     ),
     SpecialPath(
         "Built-in metrics",

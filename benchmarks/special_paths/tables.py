@@ -125,7 +125,7 @@ PATHS = [
         "Tables converted in pieces",
         "A booster on 300,000 x 40 int64",
         _fit_integers,
-        {"gputrees.data.chunked.LEAST_CELLS": math.inf},
+        {"gputrees.data.chunked.LEAST_VALUES": math.inf},
         gauge=PEAK_MEMORY,
     ),
     SpecialPath(

@@ -10,8 +10,8 @@ from distributed import Client, Future
 
 from gputrees.dask.partitions import ClusterExecutor
 from gputrees.dask.tasks import Piece, send_to_cluster
+from gputrees.data.fit_table import RemoteTable
 from gputrees.data.precision import distinct_values, may_round, merge_distinct
-from gputrees.data.remote import RemoteTable
 from gputrees.data.schema import Schema, numeric_columns
 from gputrees.data.tables import MAX_ROWS, Table, read_table
 from gputrees.kernels.layout.arrays import Array, BoolArray

@@ -137,7 +137,7 @@ def some_rows(values: Array, rows: Array) -> Array:
     if (
         isinstance(values, np.ndarray | LazyMatrix)
         and len(values.shape) == 2
-        and len(rows) * values.shape[1] >= chunked.LEAST_CELLS
+        and len(rows) * values.shape[1] >= chunked.LEAST_VALUES
     ):
         return subset_of(values, rows)
     if type(values) is np.ndarray and values.flags.c_contiguous:

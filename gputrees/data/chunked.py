@@ -8,7 +8,7 @@ import numpy as np
 
 from gputrees.kernels.layout.arrays import Array
 
-LEAST_CELLS = 1 << 23  # a smaller table is simply copied
+LEAST_VALUES = 1 << 23  # a smaller table is simply copied
 
 
 @dataclass(frozen=True)

@@ -158,7 +158,7 @@ class Schema:
 
         With `lazily`, a large host table that needs converting comes back as a `LazyMatrix`.
         """
-        lazily = lazily and math.prod(table.shape) >= chunked.LEAST_CELLS
+        lazily = lazily and math.prod(table.shape) >= chunked.LEAST_VALUES
         matrix = table.matrix
         if matrix is None:
             encoded = {j: self.encode(j, column) for j, column in table.columns.items()}

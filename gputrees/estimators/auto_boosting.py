@@ -28,16 +28,14 @@ from gputrees.estimators.parameters import (
 from gputrees.estimators.several_outputs import (
     MultiLabelBooster,
     MultiOutputBooster,
-    read_quantiles,
 )
 from gputrees.kernels.layout.trees import Tree
 from gputrees.training.boosting.loop import BoostingFit, History
-from gputrees.training.boosting.objectives import Objective
 from gputrees.training.boosting.search import (
     MIN_ROWS,
     FoldResult,
+    ParameterSearch,
     Params,
-    Search,
     Trial,
     draw_folds,
 )
@@ -91,7 +89,7 @@ class _AutoBoosting(ValidatedBoosting):
         folds = self._folds(data, training, validation)
         trials, chosen = list[Trial](), [_WITHOUT_SEARCH]
         if folds:
-            search = Search(
+            search = ParameterSearch(
                 validate=lambda params: [self._validate(common | params, fold) for fold in folds],
                 strategies=self._strategies(),
                 n_searched_rows=count_weighted(folds[0][TRAINING]),
@@ -105,7 +103,9 @@ class _AutoBoosting(ValidatedBoosting):
             )
             chosen = search.choose(trials := search.run())
             folds.clear()
-        self.trials_ = [own.params | {"max_iter": own.n_rounds, "loss": own.loss} for own in trials]
+        self.trials_ = [
+            trial.params | {"max_iter": trial.n_rounds, "loss": trial.loss} for trial in trials
+        ]
         self.chosen_params_ = [
             common | params | {"early_stopping": False, "random_state": (self._seed + n) % 2**32}
             for n, params in enumerate(chosen)
@@ -348,6 +348,3 @@ class AutoBoostingRegressor(MultiOutputBooster, _AutoBoosting):
         device: str | list[str] = "auto",
     ) -> None:
         self._store(locals())
-
-    def _new_objective(self, data: Dataset) -> Objective:
-        return self._objective_at(data, read_quantiles(self.quantile))

@@ -21,8 +21,8 @@ from gputrees.data.arrays import (
     to_host,
 )
 from gputrees.data.dataset import Dataset
+from gputrees.data.fit_table import FitTable, LocalTable, RemoteTable
 from gputrees.data.names import record_rows, select_columns, single_row
-from gputrees.data.remote import FitTable, LocalTable, RemoteTable
 from gputrees.data.schema import Schema
 from gputrees.data.tables import Table, as_table, header_of, is_records, read_rows, read_table
 from gputrees.data.targets import checksum, read_weights

@@ -62,7 +62,9 @@ class BaseBoosting(TreeEstimator):
         if is_warm and self._needs_offset != (offset is not None):
             raise ValueError("A warm start takes an offset if, and only if, the first fit did.")
         if is_warm:
-            objective = objective._replace(n_shared_trees=self._objective.n_shared_trees)
+            objective = objective._replace(
+                n_multi_output_trees=self._objective.n_multi_output_trees
+            )
         self._objective, self.n_trees_per_iteration_ = objective, objective.n_trees
         self._needs_offset = offset is not None
         if not is_warm:
@@ -229,7 +231,7 @@ class BaseBoosting(TreeEstimator):
         """
         forest = self._fitted_forest
         # The gains of shared trees are those of rescaled outputs already.
-        has_units = isinstance(self, Regressor) and not self._objective.n_shared_trees
+        has_units = isinstance(self, Regressor) and not self._objective.n_multi_output_trees
         n_outputs = self.n_outputs_ if has_units else 1
         return forest.derived("gain fractions", lambda: forest.gain_fractions(n_outputs)).copy()
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from sklearn.callback import CallbackSupportMixin, FitCallback, with_callbacks
 
-from gputrees.data.remote import RemoteTable
+from gputrees.data.fit_table import RemoteTable
 from gputrees.estimators.sklearn_private import callback_metadata, has_callbacks
 from gputrees.training.boosting.loop import BoostingFit, Listener
 

@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 
 from gputrees.data.arrays import to_host
 from gputrees.data.dataset import Dataset
-from gputrees.data.remote import RemoteTable
+from gputrees.data.fit_table import RemoteTable
 from gputrees.data.targets import read_weights
 from gputrees.estimators.base_boosting import BaseBoosting
 
@@ -39,10 +39,10 @@ def named_sets(eval_set: Any) -> dict[str, Rows]:
     if _is_one_set(eval_set):
         eval_set = [eval_set]
     if isinstance(eval_set, Sequence):
-        eval_set = {f"{VALIDATION}_{index}": own for index, own in enumerate(eval_set)}
+        eval_set = {f"{VALIDATION}_{index}": rows for index, rows in enumerate(eval_set)}
     if not isinstance(eval_set, Mapping):
         raise TypeError(_FORMS)
-    return {name: _as_rows(own) for name, own in eval_set.items()}
+    return {name: _as_rows(rows) for name, rows in eval_set.items()}
 
 
 def _is_one_set(item: Any) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gputrees.data.dataset import Dataset
 from gputrees.estimators.base_hist_boosting import BaseHistBoosting
 from gputrees.estimators.parameters import (
     BOOSTED_CLASSIFIER_CONSTRAINTS,
@@ -13,9 +12,7 @@ from gputrees.estimators.parameters import (
 from gputrees.estimators.several_outputs import (
     MultiLabelBooster,
     MultiOutputBooster,
-    read_quantiles,
 )
-from gputrees.training.boosting.objectives import Objective
 
 
 class HistGradientBoostingClassifier(MultiLabelBooster, BaseHistBoosting):
@@ -349,6 +346,3 @@ class HistGradientBoostingRegressor(MultiOutputBooster, BaseHistBoosting):
         device: str | list[str] = "auto",
     ) -> None:
         self._store(locals())
-
-    def _new_objective(self, data: Dataset) -> Objective:
-        return self._objective_at(data, read_quantiles(self.quantile))

@@ -50,7 +50,7 @@ def fitted_model(estimator: TreeEstimator) -> FittedModel:
         link=link,
         link_factor=link_factor,
         quantiles=estimator._objective.quantiles,
-        has_multi_output_trees=estimator._objective.n_shared_trees > 0,
+        has_multi_output_trees=estimator._objective.n_multi_output_trees > 0,
         needs_offset=estimator._needs_offset,
         init=None if isinstance(init, str) else init,
     )

@@ -33,8 +33,8 @@ from gputrees.training.features.sample import spread_positions
 from gputrees.training.forest.isolation import (
     IsolationSampling,
     average_path_length,
-    draw_samples,
     grow_isolation_forest,
+    tree_samples,
 )
 
 _DEFAULT_ROWS_PER_TREE = 256
@@ -260,13 +260,13 @@ class IsolationForest(OutlierMixin, TreeEstimator):
     def estimators_samples_(self) -> list[Int64Array]:
         """The rows that each tree drew."""
         check_is_fitted(self)
-        return [rows for sampling in self._samplings for rows, _ in draw_samples(sampling)]
+        return [rows for sampling in self._samplings for rows, _ in tree_samples(sampling)]
 
     @property
     def estimators_features_(self) -> list[Int64Array]:
         """The columns that each tree drew."""
         check_is_fitted(self)
-        return [features for sampling in self._samplings for _, features in draw_samples(sampling)]
+        return [features for sampling in self._samplings for _, features in tree_samples(sampling)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

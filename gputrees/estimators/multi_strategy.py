@@ -27,7 +27,7 @@ def with_strategy(
     params, objective = inputs.params, inputs.params.objective
     is_possible = objective.function is None and params.monotonic_cst is None
     if inputs.kept:
-        is_multi_output = objective.n_shared_trees > 0
+        is_multi_output = objective.n_multi_output_trees > 0
         if strategy != "auto" and is_multi_output != (strategy == "multi_output_tree"):
             raise ValueError("A warm start cannot change multi_strategy.")
     elif strategy == "auto":
@@ -43,7 +43,9 @@ def with_strategy(
 
 def _with_multi_output_trees(inputs: BoostingInputs) -> BoostingInputs:
     objective = inputs.params.objective
-    objective = objective._replace(n_shared_trees=count_multi_output_trees(objective.n_columns))
+    objective = objective._replace(
+        n_multi_output_trees=count_multi_output_trees(objective.n_columns)
+    )
     return inputs._replace(params=inputs.params._replace(objective=objective))
 
 

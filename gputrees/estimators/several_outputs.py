@@ -6,11 +6,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gputrees.data.arrays import device_of, to_device_of, to_host
+from gputrees.data.dataset import Dataset
 from gputrees.data.targets import read_weights
 from gputrees.estimators.boosting_mixins import BoostedClassifier, BoostedRegressor
 from gputrees.estimators.mixins import warn_of_column_vector
 from gputrees.kernels.layout.arrays import Array
 from gputrees.model.metrics import d2_pinball
+from gputrees.training.boosting.objectives import Objective
 
 
 class MultiLabelBooster(BoostedClassifier):
@@ -76,6 +78,9 @@ def _two_classes(label: int, classes: Array) -> Array:
 
 class MultiOutputBooster(BoostedRegressor):
     """It has a raw score for each column of `y`, or for each of several quantiles of one."""
+
+    def _new_objective(self, data: Dataset) -> Objective:
+        return self._objective_at(data, read_quantiles(self.quantile))
 
     def _read_targets(self, y: Any, n_rows: int, reset: bool) -> tuple[Array, tuple[int, ...]]:
         targets, n_classes = super()._read_targets(y, n_rows, reset)

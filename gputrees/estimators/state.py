@@ -175,7 +175,7 @@ def _write_objective(objective: Objective) -> Fields:
         "loss": _LOSS_NAMES[objective.kind],
         "trees_per_round": objective.n_trees,
         "n_columns": objective.n_columns,
-        "shares_trees": objective.n_shared_trees > 0,
+        "shares_trees": objective.n_multi_output_trees > 0,
         "quantile": list(objective.quantiles) or objective.quantile,
         "loss_factor": objective.factor,
         "function": objective.function,
@@ -188,7 +188,7 @@ def _read_objective(fields: Fields) -> Objective:
     return Objective(
         kind=_LOSSES[fields["loss"]],
         n_columns=fields.get("n_columns") or n_trees,
-        n_shared_trees=n_trees if fields.get("shares_trees") else 0,
+        n_multi_output_trees=n_trees if fields.get("shares_trees") else 0,
         quantile=tuple(quantile) if isinstance(quantile, list) else quantile,
         factor=fields["loss_factor"],
         function=fields["function"],

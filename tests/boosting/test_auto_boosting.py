@@ -10,7 +10,7 @@ import gputrees
 from benchmarks.hard_tables import shops
 from gputrees import AutoBoostingClassifier, AutoBoostingRegressor
 from gputrees.data.dataset import Dataset
-from gputrees.training.boosting.search import FoldResult, Search, Trial, draw_folds
+from gputrees.training.boosting.search import FoldResult, ParameterSearch, Trial, draw_folds
 from tests.support.assertions import assert_same_model
 
 rng = np.random.default_rng(0)
@@ -22,7 +22,7 @@ y, y_new = (
 
 @pytest.fixture
 def few_rounds(monkeypatch):
-    monkeypatch.setattr(Search, "_round_budget", lambda self, size: 24)
+    monkeypatch.setattr(ParameterSearch, "_round_budget", lambda self, size: 24)
 
 
 @parametrize_with_checks([AutoBoostingClassifier(), AutoBoostingRegressor()])
@@ -91,7 +91,7 @@ def test_classes_share_one_kind_of_tree_and_keep_their_constraints():
 
 @pytest.mark.gpu
 def test_devices_choose_alike(monkeypatch):
-    monkeypatch.setattr(Search, "_round_budget", lambda self, size: 4)
+    monkeypatch.setattr(ParameterSearch, "_round_budget", lambda self, size: 4)
     model, rows = AutoBoostingRegressor(random_state=0), {"X_val": X_new, "y_val": y_new}
     on_cpu, on_gpu = (
         clone(model).set_params(device=device).fit(X, y, **rows) for device in ("cpu", "cuda")

@@ -290,11 +290,11 @@ def test_rounds_grown_together_have_the_metrics_of_single_ones(monkeypatch, para
         max_iter=40, scoring="roc_auc", eval_metric=["loss", "brier_score"], random_state=0
     ).set_params(device="cpu", **params)
     with mock.patch.object(
-        LocalRounds, "replay", autospec=True, side_effect=LocalRounds.replay
-    ) as replay:
+        LocalRounds, "staged_scores", autospec=True, side_effect=LocalRounds.staged_scores
+    ) as staged_scores:
         together = clone(model).fit(X, labels, eval_set=[(X_val, val_labels)])
-    assert replay.called
-    monkeypatch.setattr("gputrees.training.boosting.local._MOST_REPLAYED_SCORES", 0)
+    assert staged_scores.called
+    monkeypatch.setattr("gputrees.training.boosting.local._MOST_STAGED_SCORES", 0)
     model.fit(X, labels, eval_set=[(X_val, val_labels)])
     assert together.evals_result_ == model.evals_result_
     assert_same_model(together, model)

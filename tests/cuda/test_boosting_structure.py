@@ -20,6 +20,7 @@ from gputrees.kernels.cuda.boosting import (
     builder,
     histogram,
     leaves,
+    losses,
     probabilities,
     rows,
     shard,
@@ -135,13 +136,13 @@ def test_deep_trees_get_a_longer_graph(builders, monkeypatch):
 
 @pytest.mark.parametrize("max_leaf_nodes", [None, 9])
 def test_little_memory_costs_only_time(builders, monkeypatch, max_leaf_nodes):
-    shortages, relieve = set(), builder.CudaBoostingBuilder._relieve_shortage
+    needs, make_room = set(), builder.CudaBoostingBuilder._make_room
 
     def recorded(self, progress):
-        shortages.add(progress["shortage"])
-        relieve(self, progress)
+        needs.add(progress["needs"])
+        make_room(self, progress)
 
-    monkeypatch.setattr(builder.CudaBoostingBuilder, "_relieve_shortage", recorded)
+    monkeypatch.setattr(builder.CudaBoostingBuilder, "_make_room", recorded)
     monkeypatch.setattr(workspace, "plan_batch", lambda *arguments: workspace.BatchShape(2, 2, 4))
     monkeypatch.setattr(workspace, "_STORED_BYTES", 0)
     monkeypatch.setattr(rows, "free_bytes", lambda: 0)
@@ -149,7 +150,7 @@ def test_little_memory_costs_only_time(builders, monkeypatch, max_leaf_nodes):
         max_iter=3, max_leaf_nodes=max_leaf_nodes, categorical_features=[0], early_stopping=True
     )
     assert_devices_agree(model.set_params(max_features=0.7, random_state=0), *mixed_table(400, 3))
-    assert shortages == {NEEDS_NODES, NEEDS_STORAGE}
+    assert needs == {NEEDS_NODES, NEEDS_STORAGE}
     assert builders[0]._table.feature_stride == 1
 
 
@@ -169,7 +170,7 @@ def test_a_batch_shrinks_until_the_allocator_grants_it(builders, monkeypatch):
 
 
 def test_groups_narrow_to_fit_a_small_cards_shared_memory(builders, monkeypatch):
-    monkeypatch.setattr(rows, "device_limits", lambda: DeviceLimits(2, 64 << 10, 64 << 10))
+    monkeypatch.setattr(losses, "device_limits", lambda: DeviceLimits(2, 64 << 10, 64 << 10))
     X, y = noisy_table(5000, 45, 2, missing=0.02)
     for columns, n_values in ((slice(1, 4), 1000), (slice(4, 12), 120), (slice(12, 45), 3)):
         X[:, columns] = np.floor(X[:, columns] * n_values / 6)
@@ -190,8 +191,8 @@ def test_the_longest_chunk_of_the_largest_pairs_does_not_overflow(
 
     precision = Precision(gradient_bits, hessian_bits, unit_hessians=False)
     monkeypatch.setattr("gputrees.estimators.base_boosting.choose_precision", lambda *_: precision)
-    limits = rows.device_limits()._replace(multiprocessors=1)
-    monkeypatch.setattr(rows, "device_limits", lambda: limits)
+    limits = losses.device_limits()._replace(multiprocessors=1)
+    monkeypatch.setattr(losses, "device_limits", lambda: limits)
     y = (np.arange(9000) >= 8900).astype(float)
     model = HistGradientBoostingRegressor(derivatives, max_iter=1, random_state=0)
     assert_devices_agree(model, y[:, None], y)

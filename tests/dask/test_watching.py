@@ -5,7 +5,7 @@ import pytest
 from sklearn.base import clone
 
 import gputrees
-from gputrees.training.boosting.search import Search
+from gputrees.training.boosting.search import ParameterSearch
 from tests.support.assertions import assert_same_model
 
 _, da = map(pytest.importorskip, ("distributed", "dask.array"))
@@ -40,8 +40,8 @@ def test_metrics_stop_a_scheduled_fit_at_the_same_round(monkeypatch):
 
 
 def test_a_cluster_chooses_the_same_boosters(monkeypatch):
-    monkeypatch.setattr(Search, "_round_budget", lambda self, size: 4)
-    monkeypatch.setattr("gputrees.training.boosting.search._EVIDENCE", (1, 1))
+    monkeypatch.setattr(ParameterSearch, "_round_budget", lambda self, size: 4)
+    monkeypatch.setattr("gputrees.training.boosting.search._HELD_OUT", (1, 1))
     X = np.tile(np.random.default_rng(0).normal(size=(100, 4)), (2, 1))  # copies, in other blocks
     single = gputrees.AutoBoostingRegressor(random_state=0).fit(X, y := X[:, 0] * X[:, 1])
     with threaded_client(2, set_as_default=False) as client:

@@ -127,7 +127,7 @@ def test_rows_of_no_weight_and_a_lazy_table_change_nothing(rng, monkeypatch):
     weights = np.arange(len(y)) % 4
     model = forest(bootstrap=False).set_params(n_estimators=2)
     without = clone(model).fit(X[weights > 0], y[weights > 0], weights[weights > 0])
-    monkeypatch.setattr("gputrees.data.chunked.LEAST_CELLS", 1)
+    monkeypatch.setattr("gputrees.data.chunked.LEAST_VALUES", 1)
     assert isinstance(dataset(X, y).values, LazyMatrix)
     model.fit(X, np.where(weights > 0, y, 1e6), weights)
     np.testing.assert_array_equal(model.predict(X), without.predict(X))

@@ -39,7 +39,7 @@ def test_a_table_read_in_pieces_gives_the_same_model(
     X, weights = X.astype(dtype, order=order), np.arange(3000) % 5
     whole = clone(estimator).set_params(random_state=0).fit(X, y, weights)
     expected = whole.predict_proba(X), whole.apply(X)
-    monkeypatch.setattr("gputrees.data.chunked.LEAST_CELLS", 1)
+    monkeypatch.setattr("gputrees.data.chunked.LEAST_VALUES", 1)
     monkeypatch.setattr("gputrees.kernels.cpu.backend._BLOCK_SIZE", 3500)
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._SLICE_VALUES", 3500)
     pieces = clone(whole).fit(X := mapped(tmp_path, X), y, weights)
@@ -51,7 +51,7 @@ def test_a_large_frame_is_read_in_pieces_too(monkeypatch):
     frame, y = messy_frame()
     whole = fit_model("forest", frame, y)[0]
     expected = whole.predict_proba(frame)
-    monkeypatch.setattr("gputrees.data.chunked.LEAST_CELLS", 1)
+    monkeypatch.setattr("gputrees.data.chunked.LEAST_VALUES", 1)
     read = LazyMatrix.__getitem__
     with mock.patch.object(LazyMatrix, "__getitem__", autospec=True, side_effect=read) as spy:
         pieces = fit_model("forest", frame, y)[0]
@@ -99,7 +99,7 @@ def test_a_capped_pool_gives_smaller_batches_and_the_same_model(is_misjudged, mo
     forest = classifier("RandomForest", n_estimators=9, max_depth=3, max_features=2)
     expected = clone(forest).set_params(device="cpu").fit(X, y)
     if is_misjudged:  # as when another process takes memory meanwhile
-        monkeypatch.setattr("gputrees.kernels.cuda.backend.bytes_per_position", lambda task: 1)
+        monkeypatch.setattr("gputrees.kernels.cuda.backend.bytes_per_position", lambda context: 1)
     with room_on_the_gpu(X.nbytes * 9 // 10):
         assert_same_model(forest.set_params(device="cuda").fit(X, y), expected)
         np.testing.assert_array_equal(forest.predict_proba(X), expected.predict_proba(X))

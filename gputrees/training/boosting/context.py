@@ -67,10 +67,10 @@ def new_context(
         ),
     )
     precision = params.precision
-    if objective.n_shared_trees:  # a projection's hessian is a sum
+    if objective.n_multi_output_trees:  # a projection's hessian is a sum
         precision = precision._replace(unit_hessians=False)
     newton = NewtonParams(
-        loss=CUSTOM if objective.is_custom or objective.n_shared_trees else objective.kind,
+        loss=CUSTOM if objective.is_custom or objective.n_multi_output_trees else objective.kind,
         n_trees=objective.n_trees,
         learning_rate=params.learning_rate,
         l1=params.l1,

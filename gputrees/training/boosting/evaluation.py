@@ -89,11 +89,12 @@ class Evaluation:
         self, rounds: Rounds, numbers: range
     ) -> tuple[list[Tree], Iterator[list[list[float]]]]:
         """Some rounds' trees, and each round's `measure`, which is taken only when it is read."""
-        replayed = self._rows if self.needs_raw_scores and len(numbers) > 1 else []
-        starts = [rounds.raw_scores(index, rows).copy() for index, rows in enumerate(replayed)]
+        staged_rows = self._rows if self.needs_raw_scores and len(numbers) > 1 else []
+        starts = [rounds.raw_scores(index, rows).copy() for index, rows in enumerate(staged_rows)]
         trees, losses = rounds.grow_rounds(numbers, self.needs_losses)
         staged = [
-            rounds.replay(index, rows, starts[index], trees) for index, rows in enumerate(replayed)
+            rounds.staged_scores(index, rows, starts[index], trees)
+            for index, rows in enumerate(staged_rows)
         ]
         return trees, (
             self.measure(rounds, of_round, [raw[step] for raw in staged] or None)

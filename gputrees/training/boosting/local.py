@@ -24,8 +24,8 @@ from gputrees.training.boosting.rounds import BoostingInputs, Rounds
 from gputrees.training.boosting.scored_dataset import ScoredDataset
 
 _SMALL_HESSIAN = 1e-3  # the default `min_child_weight`
-# These bound the memory of a replay. With more raw scores, the fixed cost of a call matters little.
-_MOST_REPLAYED_SCORES, _MOST_REPLAYED_ROUNDS = 1 << 17, 32
+# These bound the memory of `staged_scores`. With more scores, a call's fixed cost matters little.
+_MOST_STAGED_SCORES, _MOST_STAGED_ROUNDS = 1 << 17, 32
 
 
 class LocalRounds(Rounds):
@@ -97,8 +97,8 @@ class LocalRounds(Rounds):
             self.rounds_per_call = builder.rounds_per_call
             self.may_overshoot = not self._backend.reads_host_tables
             n_scores = sum(dataset.scores.raw.size for dataset in self._datasets)
-            if self._backend.reads_host_tables and n_scores <= _MOST_REPLAYED_SCORES:
-                self.rounds_per_replay = min(self.rounds_per_call, _MOST_REPLAYED_ROUNDS)
+            if self._backend.reads_host_tables and n_scores <= _MOST_STAGED_SCORES:
+                self.rounds_per_staged_call = min(self.rounds_per_call, _MOST_STAGED_ROUNDS)
 
     def _adapt_to_function(self) -> None:
         """Check a custom loss at the first raw scores, and fit `min_hessian` to its unit."""
@@ -132,7 +132,7 @@ class LocalRounds(Rounds):
             self._multi_output_rows[index].update_raw_scores()
         return self._datasets[index].raw_scores(self._backend, rows)
 
-    def replay(
+    def staged_scores(
         self, index: int, rows: Int64Array | None, start: Float64Array, trees: list[Tree]
     ) -> Float64Array:
         values, scores = self._datasets[index]

@@ -111,7 +111,7 @@ def _grow(
     """Each round's trees and metrics. A device may be some rounds ahead of the reader."""
     needs_raw_scores = evaluation is not None and evaluation.needs_raw_scores
     while numbers:
-        size = rounds.rounds_per_replay if needs_raw_scores else rounds.rounds_per_call
+        size = rounds.rounds_per_staged_call if needs_raw_scores else rounds.rounds_per_call
         if stopping and not rounds.may_overshoot:
             size = min(size, stopping.least_rounds_left())
         batch, numbers = numbers[:size], numbers[size:]

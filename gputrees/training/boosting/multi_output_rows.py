@@ -112,7 +112,7 @@ def start_multi_output_rows(
 ) -> list[MultiOutputRows]:
     """Wrap each dataset, if the trees are multi-output. Its scores must hold any kept trees."""
     objective = inputs.params.objective
-    if not objective.n_shared_trees:
+    if not objective.n_multi_output_trees:
         return []
     if objective.kind != SOFTMAX:
         # The trees see only projections, but these kernels need the loss itself.

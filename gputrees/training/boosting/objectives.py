@@ -52,12 +52,12 @@ class Objective(NamedTuple):
     factor: float = 1.0  # of the loss that is reported
     function: Callable[..., Any] | None = None
     power: float = 1.5  # TWEEDIE's
-    n_shared_trees: int = 0  # of a round, if each tree adds to every column
+    n_multi_output_trees: int = 0  # of a round, if each tree adds to every column
 
     @property
     def n_trees(self) -> int:
         """How many trees a round has."""
-        return self.n_shared_trees or self.n_columns
+        return self.n_multi_output_trees or self.n_columns
 
     @property
     def quantiles(self) -> tuple[float, ...]:
@@ -120,7 +120,9 @@ class Objective(NamedTuple):
 
     def is_like(self, other: "Objective") -> bool:
         """Any two of a user's functions count as one loss, whatever the `multi_strategy`."""
-        twin = self._replace(function=other.function, n_shared_trees=other.n_shared_trees)
+        twin = self._replace(
+            function=other.function, n_multi_output_trees=other.n_multi_output_trees
+        )
         are_alike = twin == other
         return are_alike and (self.function is None) == (other.function is None)
 

@@ -37,4 +37,5 @@ class RankingRounds(LocalRounds):
         return super()._grow_trees(round_)
 
     def loss(self, index: int) -> float:
+        """Refuse, as a ranker has none."""
         raise ValueError("A ranker has gradients but no loss. Watch a metric such as 'ndcg@10'.")

@@ -76,7 +76,7 @@ class Rounds(ABC):
 
     devices: str
     rounds_per_call = 1  # the most that `grow_rounds` should be asked for
-    rounds_per_replay = 1  # the same, if each round's raw scores are wanted: see `replay`
+    rounds_per_staged_call = 1  # the same, if `staged_scores` will be wanted
     may_overshoot = True  # whether rounds that early stopping drops cost less than shorter calls
 
     def __init__(self, inputs: BoostingInputs) -> None:
@@ -86,7 +86,7 @@ class Rounds(ABC):
         self._has_line_search = self._objective.kind in (QUANTILE, HUBER) or (
             self._params.gradient_only_splits and self._objective.has_curvature
         )
-        self._is_multi_output = self._objective.n_shared_trees > 0
+        self._is_multi_output = self._objective.n_multi_output_trees > 0
         has_schedule = self._params.schedule is not None
         self._changes_leaves = self._has_line_search or self._is_multi_output or has_schedule
         self._n_rows = len(inputs.datasets[0].targets)
@@ -146,12 +146,12 @@ class Rounds(ABC):
         The next round may overwrite them.
         """
 
-    def replay(
+    def staged_scores(
         self, index: int, rows: Int64Array | None, start: Float64Array, trees: list[Tree]
     ) -> Float64Array:
         """[round, row, output column]: what `raw_scores` was after each round of `trees`.
 
-        It was `start` before them. Only needed if `rounds_per_replay` is above 1.
+        It was `start` before them. Only needed if `rounds_per_staged_call` is above 1.
         """
         raise NotImplementedError
 

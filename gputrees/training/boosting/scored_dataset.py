@@ -93,7 +93,7 @@ class ScoredDataset(NamedTuple):
 
     def for_growing(self, backend: Backend, params: BoostingParams) -> LossInputs:
         """What splits are fitted to: the scores, or room for multi-output trees' projections."""
-        if not (n_trees := params.objective.n_shared_trees):
+        if not (n_trees := params.objective.n_multi_output_trees):
             return self.scores
         return self.scores._replace(custom=backend.xp.empty((2, n_trees, self.scores.n_rows)))
 

@@ -114,7 +114,7 @@ class Trial(NamedTuple):
         )
 
 
-class Search(NamedTuple):
+class ParameterSearch(NamedTuple):
     """What a search needs to know of a table and its loss."""
 
     validate: Callable[[Params], list[FoldResult]]

@@ -57,7 +57,7 @@ def average_path_length(n_rows: Array) -> Float64Array:
     return np.where(n_rows > 2, estimate, n_rows - 1).astype(np.float32).astype(float)
 
 
-def draw_samples(sampling: IsolationSampling) -> Iterator[TreeSample]:
+def tree_samples(sampling: IsolationSampling) -> Iterator[TreeSample]:
     """Each tree's sample, in order."""
     draw_rows, features = _row_sampler(sampling), np.arange(sampling.n_features)
     draw_features = _subset_sampler(sampling.n_features, sampling.features_per_tree)
@@ -121,14 +121,14 @@ def grow_isolation_forest(
         # Different features will share a column, which does no harm if each value has its own bin.
         most_draws = min(exact_bins, _MOST_AT_ONCE // sampling.features_per_tree)
     batch_size = max(most_draws // sampling.rows_per_tree, 1)
-    samples = draw_samples(sampling)
+    samples = tree_samples(sampling)
 
     def grow(first_tree: int) -> ForestFit:
         rows, features = zip(*itertools.islice(samples, batch_size), strict=True)
         distinct, positions = _distinct_rows(np.array(rows), sampling.n_rows)
         table = executor_of(values).fetch_rows(distinct)
-        is_coarse = has_all_features and math.prod(table.shape) > _MOST_EXACTLY_BINNED_VALUES
-        max_bins = BYTE_BINS if is_coarse else exact_bins
+        takes_byte_bins = has_all_features and math.prod(table.shape) > _MOST_EXACTLY_BINNED_VALUES
+        max_bins = BYTE_BINS if takes_byte_bins else exact_bins
         if not has_all_features:
             table, positions = _stack_samples(table, positions, np.array(features))
         data, params = _as_extra_trees(table, positions, max_bins, sampling.seed + first_tree)

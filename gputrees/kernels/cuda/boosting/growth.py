@@ -91,12 +91,12 @@ def create_roots(
 def sample_node_features(
     boost: BoostingContext, states: RecordArray, nodes: Nodes, search: SplitSearch
 ) -> None:
-    """A warp sets `search.sampled[tree, position]`: the first features that the node may use."""
+    """A warp sets `search.sampled[tree, new_node]`: the first features that the node may use."""
     tree, params = tree_of_block(), boost.forest.params
-    for position in items_of_warp(count_new_nodes(states[tree])):
-        if search.sources[tree, position] == NOT_NEEDED:
+    for new_node in items_of_warp(count_new_nodes(states[tree])):
+        if search.sources[tree, new_node] == NOT_NEEDED:
             continue
-        index, n_allowed = states[tree].first_new + position, 0
+        index, n_allowed = states[tree].first_new + new_node, 0
         node, groups = nodes.records[tree, index], nodes.interaction_groups[tree, index]
         for first_rank in range(0, params.n_features, LANES):
             rank, feature, allowed = first_rank + lane_id(), 0, False
@@ -106,7 +106,7 @@ def sample_node_features(
             lanes = ballot(allowed)
             if rank < params.n_features:
                 is_early = n_allowed + count_lower_lanes(lanes) < params.max_features
-                search.sampled[tree, position, feature] = allowed and is_early
+                search.sampled[tree, new_node, feature] = allowed and is_early
             n_allowed += count_lanes(lanes)
 
 
@@ -161,16 +161,16 @@ def split_nodes(
     is_splittable = index < n_nodes and is_within_limit(
         params.max_leaves, records[index], orders[index]
     )
-    position = 2 * _count_lower_threads(is_splittable, warp_counts)
+    new_node = 2 * _count_lower_threads(is_splittable, warp_counts)
     if is_splittable:
-        lacks_histograms = position >= n_histograms and records[index].depth + 1 < params.max_depth
-        if lacks_histograms or n_nodes + position + 2 > records.size:
+        lacks_histograms = new_node >= n_histograms and records[index].depth + 1 < params.max_depth
+        if lacks_histograms or n_nodes + new_node + 2 > records.size:
             cuda.atomic.min(stop, 0, index)
     cuda.syncthreads()
 
     is_split, is_searched = is_splittable and index < stop[0], False
     if is_split:
-        parent, left = records[index], n_nodes + position
+        parent, left = records[index], n_nodes + new_node
         quantized = quantized_params_of(boost, rows.gradient_bounds, tree)
         create_children(boost, quantized, records, nodes.interaction_groups[tree], index, left)
         splits.packed[tree, index] = pack_split(
@@ -186,9 +186,9 @@ def split_nodes(
             elif subtracts or node_may_split(params, child):
                 source, cursor = FROM_ROWS, child.count
             is_searched = is_searched or source != NOT_NEEDED
-            search.sources[tree, position + side] = source
-            search.keys[tree, position + side] = NO_SPLIT
-            rows.cursors[tree, position + side] = cursor
+            search.sources[tree, new_node + side] = source
+            search.keys[tree, new_node + side] = NO_SPLIT
+            rows.cursors[tree, new_node + side] = cursor
             splits.packed[tree, left + side] = 0
             start_order(orders[left + side], index)
     n_splits = cuda.syncthreads_count(int32(is_split))

@@ -94,24 +94,24 @@ def plan_chunks(rows: RowState, max_rows: int, n_wanted: int) -> None:
     """
     tree = tree_of_block()
     state, cursors = rows.states[tree], rows.cursors[tree]
-    positions = range(cuda.threadIdx.x, count_new_nodes(state), THREADS)
+    new_nodes = range(cuda.threadIdx.x, count_new_nodes(state), THREADS)
     n_rows, n_listed = cuda.shared.array(1, np.int32), cuda.shared.array(1, np.int32)
     n_chunks = cuda.shared.array(1, np.int32)
     n_rows[0] = n_listed[0] = n_chunks[0] = 0
     cuda.syncthreads()
-    for position in positions:
-        if cursors[position] != NOT_LISTED:
-            cuda.atomic.add(n_rows, 0, cursors[position])
+    for new_node in new_nodes:
+        if cursors[new_node] != NOT_LISTED:
+            cuda.atomic.add(n_rows, 0, cursors[new_node])
     cuda.syncthreads()
     size = min(max(n_rows[0] // n_wanted + 1, MIN_CHUNK_ROWS), max_rows)
-    for position in positions:
-        count = cursors[position]
+    for new_node in new_nodes:
+        count = cursors[new_node]
         if count != NOT_LISTED:
-            start = cursors[position] = cuda.atomic.add(n_listed, 0, count)
+            start = cursors[new_node] = cuda.atomic.add(n_listed, 0, count)
             index = int64(cuda.atomic.add(n_chunks, 0, (count + size - 1) // size))
             for offset in range(0, count, size):
                 chunk = rows.chunks[tree, index]
-                chunk.position = position
+                chunk.new_node = new_node
                 chunk.start, chunk.stop = start + offset, start + min(offset + size, count)
                 index += 1
     cuda.syncthreads()
@@ -136,24 +136,24 @@ def clear_histograms(states: RecordArray, sources: Int32Array, flat_pool: Histog
     tree = tree_of_block()
     state, n_chunks = states[tree], _count_word_chunks(flat_pool)
     for item in items_of_block(count_new_nodes(state) * n_chunks):
-        position, chunk = divmod(item, n_chunks)
-        if sources[tree, position] == FROM_ROWS:
-            histogram = flat_pool[tree, state.first_histogram + position]
+        new_node, chunk = divmod(item, n_chunks)
+        if sources[tree, new_node] == FROM_ROWS:
+            histogram = flat_pool[tree, state.first_histogram + new_node]
             for word in _words_in_chunk(flat_pool, chunk):
                 histogram[uint64(word)] = 0
 
 
 @kernel(resident_blocks=4)
 def subtract_histograms(states: RecordArray, sources: Int32Array, flat_pool: Histogram) -> None:
-    """Where `sources[tree, position]` is a parent's histogram, take the sibling's from it."""
+    """Where `sources[tree, new_node]` is a parent's histogram, take the sibling's from it."""
     tree = tree_of_block()
     state, n_chunks = states[tree], _count_word_chunks(flat_pool)
     for item in items_of_block(count_new_nodes(state) * n_chunks):
-        position, chunk = divmod(item, n_chunks)
-        if sources[tree, position] >= 0:
-            parent = flat_pool[tree, sources[tree, position]]
-            sibling = flat_pool[tree, state.first_histogram + (position ^ 1)]
-            histogram = flat_pool[tree, state.first_histogram + position]
+        new_node, chunk = divmod(item, n_chunks)
+        if sources[tree, new_node] >= 0:
+            parent = flat_pool[tree, sources[tree, new_node]]
+            sibling = flat_pool[tree, state.first_histogram + (new_node ^ 1)]
+            histogram = flat_pool[tree, state.first_histogram + new_node]
             for word in _words_in_chunk(flat_pool, chunk):
                 histogram[uint64(word)] = parent[uint64(word)] - sibling[uint64(word)]
 
@@ -329,7 +329,7 @@ def build_histograms(layout: PlaneLayout) -> Kernel:
             cuda.syncthreads()
             _add_chunk(planes, layout, part, rows, chunk)
             cuda.syncthreads()
-            histogram = pool[tree, state.first_histogram + chunk.position]
+            histogram = pool[tree, state.first_histogram + chunk.new_node]
             _flush(planes, layout, unit_hessian, part.n_cells, histogram, window.first_cell)
 
     return build

@@ -54,16 +54,16 @@ class CudaShard(CudaRows):
         for step in range(steps.max() + 1):
             chosen = steps == step
             some = splits.take(chosen)
-            positions = 2 * pairs[chosen] + some.smaller_sides
-            self._move_rows(some, left_children[chosen], positions)
-            histograms[chosen] = self._build_histograms(some.trees, positions)
+            new_nodes = 2 * pairs[chosen] + some.smaller_sides
+            self._move_rows(some, left_children[chosen], new_nodes)
+            histograms[chosen] = self._build_histograms(some.trees, new_nodes)
         self._level = np.c_[left_children, left_children + 1].ravel()
         return histograms
 
     def _move_rows(
         self, splits: LevelSplits, left_children: Int64Array, listed: Int64Array
     ) -> None:
-        """Make one step, and list the rows of the new nodes at the positions `listed`."""
+        """Make one step, and list the rows of the new nodes that are `listed`."""
         parents = splits.trees, self._level[splits.parents]
         states = np.zeros(self._n_trees, TREE_STATE)
         states["first_new"] = self._n_nodes
@@ -83,9 +83,9 @@ class CudaShard(CudaRows):
         self._launch_planning()
         self._launch_moving(on_device)
 
-    def _build_histograms(self, trees: Int64Array, positions: Int64Array) -> Histogram:
+    def _build_histograms(self, trees: Int64Array, new_nodes: Int64Array) -> Histogram:
         """[node, bin, gradient, hessian or count] of those new nodes, on the host."""
-        pool = cp.zeros((self._n_trees, int(positions.max()) + 1, 3, self._n_cells), np.int64)
+        pool = cp.zeros((self._n_trees, int(new_nodes.max()) + 1, 3, self._n_cells), np.int64)
         self._launch_building(pool)
-        built = pool[cp.asarray(trees), cp.asarray(positions)]
+        built = pool[cp.asarray(trees), cp.asarray(new_nodes)]
         return copy_to_host(built.take(self._cells, axis=2)).transpose(0, 2, 1)

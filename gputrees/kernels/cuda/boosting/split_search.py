@@ -81,10 +81,10 @@ class Rankings(NamedTuple):
     features: Int64Array  # [number]
     numbers: Int64Array  # [feature]
     first_bins: Int64Array  # [number]: its place in `stats` and `ranks`
-    is_ranked: BoolArray  # [tree, position, number]
-    stats: Int64Array  # [tree, position, bin, 2]
-    ranks: UInt8Array  # [tree, position, bin]
-    by_rank: Histogram  # [tree, position, gradient, hessian or count, number * N_RANKS + rank]
+    is_ranked: BoolArray  # [tree, new_node, number]
+    stats: Int64Array  # [tree, new_node, bin, 2]
+    ranks: UInt8Array  # [tree, new_node, bin]
+    by_rank: Histogram  # [tree, new_node, gradient, hessian or count, number * N_RANKS + rank]
 
 
 class Histograms(NamedTuple):
@@ -105,44 +105,44 @@ def _strided(histogram: Histogram, first: int, n_bins: int, log_stride: int) -> 
 
 @device_function
 def _bins_of(
-    boost: BoostingContext, histograms: Histograms, state: Record, position: int, feature: int
+    boost: BoostingContext, histograms: Histograms, state: Record, new_node: int, feature: int
 ) -> FeatureHistogram:
     groups, offsets = histograms.groups, boost.forest.bin_edges.offsets
     group, place = divmod(groups.places[feature], LANES)
-    histogram = histograms.pool[tree_of_block(), state.first_histogram + position]
+    histogram = histograms.pool[tree_of_block(), state.first_histogram + new_node]
     n_bins = offsets[feature + 1] - offsets[feature]
     return _strided(histogram, groups.first_cells[group] + place, n_bins, groups.log_widths[group])
 
 
 @device_function
-def _is_ranked(boost: BoostingContext, rankings: Rankings, position: int, feature: int) -> bool:
+def _is_ranked(boost: BoostingContext, rankings: Rankings, new_node: int, feature: int) -> bool:
     if boost.categories.counts[feature] == 0:
         return False
-    return rankings.is_ranked[tree_of_block(), position, rankings.numbers[feature]]
+    return rankings.is_ranked[tree_of_block(), new_node, rankings.numbers[feature]]
 
 
 @device_function
 def _bins_to_scan(
-    boost: BoostingContext, histograms: Histograms, state: Record, position: int, feature: int
+    boost: BoostingContext, histograms: Histograms, state: Record, new_node: int, feature: int
 ) -> FeatureHistogram:
     """A feature's bins, or its ranks if the node has ranked its categories."""
     rankings = histograms.rankings
-    if _is_ranked(boost, rankings, position, feature):
-        by_rank = rankings.by_rank[tree_of_block(), position]
+    if _is_ranked(boost, rankings, new_node, feature):
+        by_rank = rankings.by_rank[tree_of_block(), new_node]
         return _strided(by_rank, rankings.numbers[feature] * N_RANKS, N_RANKS, 0)
-    return _bins_of(boost, histograms, state, position, feature)
+    return _bins_of(boost, histograms, state, new_node, feature)
 
 
 @device_function
-def _is_searched(boost: BoostingContext, search: SplitSearch, node: Record, position: int) -> bool:
+def _is_searched(boost: BoostingContext, search: SplitSearch, node: Record, new_node: int) -> bool:
     """A node that is too small to split may have a histogram for its sibling's sake."""
-    has_histogram = search.sources[tree_of_block(), position] != NOT_NEEDED
+    has_histogram = search.sources[tree_of_block(), new_node] != NOT_NEEDED
     return has_histogram and node_may_split(boost.forest.params, node)
 
 
 @device_function
-def _is_sampled(search: SplitSearch, position: int, feature: int) -> bool:
-    return search.sampled.size == 0 or search.sampled[tree_of_block(), position, feature]
+def _is_sampled(search: SplitSearch, new_node: int, feature: int) -> bool:
+    return search.sampled.size == 0 or search.sampled[tree_of_block(), new_node, feature]
 
 
 @Kernel
@@ -157,19 +157,19 @@ def rank_categories(
     tree, rankings = tree_of_block(), histograms.rankings
     state = states[tree]
     for item in items_of_block(count_new_nodes(state) * rankings.features.size):
-        position, number = divmod(item, rankings.features.size)
-        node, feature = nodes.records[tree, state.first_new + position], rankings.features[number]
+        new_node, number = divmod(item, rankings.features.size)
+        node, feature = nodes.records[tree, state.first_new + new_node], rankings.features[number]
         if not (
-            _is_searched(boost, search, node, position) and _is_sampled(search, position, feature)
+            _is_searched(boost, search, node, new_node) and _is_sampled(search, new_node, feature)
         ):
             continue
         if not may_rank_categories(boost, node, feature):
-            rankings.is_ranked[tree, position, number] = False
+            rankings.is_ranked[tree, new_node, number] = False
             continue
-        sums = _bins_of(boost, histograms, state, position, feature)
+        sums = _bins_of(boost, histograms, state, new_node, feature)
         bins = range(cuda.threadIdx.x, sums.counts.size, THREADS)
-        stats = rankings.stats[tree, position, rankings.first_bins[number] :]
-        by_rank, first_rank = rankings.by_rank[tree, position], number * N_RANKS
+        stats = rankings.stats[tree, new_node, rankings.first_bins[number] :]
+        by_rank, first_rank = rankings.by_rank[tree, new_node], number * N_RANKS
         for rank in range(cuda.threadIdx.x, N_RANKS, THREADS):
             for kind in range(3):
                 by_rank[kind, first_rank + rank] = 0
@@ -184,9 +184,9 @@ def rank_categories(
             block_max(part.high),
         )
         order = order_of_categories(boost, node, feature, summary)
-        rankings.is_ranked[tree, position, number] = order.span > 0
+        rankings.is_ranked[tree, new_node, number] = order.span > 0
         if order.span > 0:
-            ranks = rankings.ranks[tree, position, rankings.first_bins[number] :]
+            ranks = rankings.ranks[tree, new_node, rankings.first_bins[number] :]
             for bin_index in bins:
                 ranks[bin_index] = rank = category_rank(order, stats, bin_index)
                 if sums.counts[bin_index]:
@@ -221,7 +221,7 @@ def scan_histograms(
     search: SplitSearch,
     histograms: Histograms,
 ) -> None:
-    """Raise `search.keys[tree, position]` to the key of the node's best split.
+    """Raise `search.keys[tree, new_node]` to the key of the node's best split.
 
     A block takes a new node and a group of features, and a thread a run of one feature's bins.
     """
@@ -229,15 +229,15 @@ def scan_histograms(
     state, n_groups = rows.states[tree], groups.log_widths.size
     warp_sums = cuda.shared.array((_SCANNING_WARPS, LANES), np.int64)
     for item in items_of_block(count_new_nodes(state) * n_groups):
-        position, group = divmod(item, n_groups)
-        node = nodes.records[tree, state.first_new + position]
-        if not _is_searched(boost, search, node, position):
+        new_node, group = divmod(item, n_groups)
+        node = nodes.records[tree, state.first_new + new_node]
+        if not _is_searched(boost, search, node, new_node):
             continue
         log_width = groups.log_widths[group]
         feature = int64(groups.features[group, cuda.threadIdx.x & ((1 << log_width) - 1)])
-        has_feature = feature != NO_FEATURE and _is_sampled(search, position, feature)
+        has_feature = feature != NO_FEATURE and _is_sampled(search, new_node, feature)
         if has_feature:
-            sums = _bins_to_scan(boost, histograms, state, position, feature)
+            sums = _bins_to_scan(boost, histograms, state, new_node, feature)
         else:
             sums = _strided(histograms.pool[tree, 0], 0, 0, 0)
         n_bins, n_runs = sums.counts.size, _SCANNING_THREADS >> log_width
@@ -256,7 +256,7 @@ def scan_histograms(
             key = best_key_among(boost, quantized, node, feature, sums, bins, before)
         key = warp_max(key)
         if lane_id() == 0 and key != NO_SPLIT:
-            cuda.atomic.max(search.keys, (tree, position), key)
+            cuda.atomic.max(search.keys, (tree, new_node), key)
 
 
 @Kernel
@@ -268,16 +268,16 @@ def record_splits(
     search: SplitSearch,
     histograms: Histograms,
 ) -> None:
-    """A block writes the split that `search.keys[tree, position]` names to the node's record."""
+    """A block writes the split that `search.keys[tree, new_node]` names to the node's record."""
     tree, rankings = tree_of_block(), histograms.rankings
     state = states[tree]
-    for position in items_of_block(count_new_nodes(state)):
-        key, index = search.keys[tree, position], state.first_new + position
+    for new_node in items_of_block(count_new_nodes(state)):
+        key, index = search.keys[tree, new_node], state.first_new + new_node
         if key == NO_SPLIT:
             continue
         node, bin_split = nodes.records[tree, index], bin_split_of_key(boost.forest.params, key)
         feature = bin_split.feature
-        sums = _bins_to_scan(boost, histograms, state, position, feature)
+        sums = _bins_to_scan(boost, histograms, state, new_node, feature)
         part, gap = sum_left_side(
             bin_split, sums, range(cuda.threadIdx.x, sums.counts.size, THREADS)
         )
@@ -286,13 +286,13 @@ def record_splits(
         )
         gap = -block_max(-gap)
         if cuda.threadIdx.x == 0:
-            is_ranked = _is_ranked(boost, rankings, position, feature)
+            is_ranked = _is_ranked(boost, rankings, new_node, feature)
             write_split(boost.forest.params, node, key, sums, left, gap, is_ranked)
             record_path_gain(nodes.records[tree], nodes.orders[tree], index)
         cuda.syncthreads()
         if node.gap == CATEGORICAL_GAP:
             n_categories = boost.categories.counts[feature]
             first_bin = rankings.first_bins[rankings.numbers[feature]]
-            ranks = rankings.ranks[tree, position, first_bin : first_bin + n_categories + 1]
+            ranks = rankings.ranks[tree, new_node, first_bin : first_bin + n_categories + 1]
             for word in range(cuda.threadIdx.x, bitset_words(n_categories), THREADS):
                 splits.category_bitsets[tree, index, word] = bitset_word(ranks, bin_split, word)

@@ -3,7 +3,7 @@
 Trees grow in *batches*: all the trees of a round, or as many as memory allows. The first axis of
 most arrays here is the tree of the batch. Each tree grows in *steps*. A step splits the oldest
 splittable nodes, which is a whole level unless that is too wide, and searches their children.
-Those are the step's *new nodes*, and a new node's *position* is its number among them.
+Those are the step's *new nodes*, and `new_node` is a number among them.
 
 Rows are never sorted by node. Each keeps the number of its node, and a step lists only the rows
 that its histograms need.
@@ -64,7 +64,7 @@ TREE_STATE = np.dtype(
 )
 
 # A run of at most `PlaneLayout.max_rows` entries of `RowState.listed`, all of one new node.
-CHUNK = np.dtype([("position", "u4"), ("start", "u4"), ("stop", "u4")], align=True)
+CHUNK = np.dtype([("new_node", "u4"), ("start", "u4"), ("stop", "u4")], align=True)
 
 NOT_SAMPLED = 0xFFFFFFFF  # in place of a row's node
 NOT_LISTED = -1  # in place of a cursor
@@ -82,7 +82,7 @@ class RowState(NamedTuple):
     pairs: Int64Array  # [tree, row, gradient or hessian]; zeros for a row that was not sampled
     nodes: UInt32Array  # [tree, row]
     listed: RowIndices  # [tree, entry]: the rows of the new nodes whose histograms are FROM_ROWS
-    cursors: Int32Array  # [tree, position]: the node's count of rows, then its next free entry
+    cursors: Int32Array  # [tree, new_node]: the node's count of rows, then its next free entry
     chunks: RecordArray  # [tree, chunk]: CHUNK
 
 
@@ -104,10 +104,10 @@ class Nodes(NamedTuple):
 class SplitSearch(NamedTuple):
     """The search for the best splits of the new nodes."""
 
-    sources: Int32Array  # [tree, position]: FROM_ROWS, NOT_NEEDED, or the parent's histogram
-    keys: Int64Array  # [tree, position]: the best split key so far
+    sources: Int32Array  # [tree, new_node]: FROM_ROWS, NOT_NEEDED, or the parent's histogram
+    keys: Int64Array  # [tree, new_node]: the best split key so far
     in_tree: BoolArray  # [tree, feature]: whether the tree sampled it
-    sampled: BoolArray  # [tree, position, feature]; empty if every node may use every feature
+    sampled: BoolArray  # [tree, new_node, feature]; empty if every node may use every feature
 
 
 @device_function

@@ -32,15 +32,15 @@ def find_split_brute_force(
     scratch: Scratch,
     current: NodeContext,
     layout: SumLayout,
-    listed: range,
+    feature_range: range,
 ) -> SearchResult:
-    """The best split among `scratch.features[listed]`."""
+    """The best split among `scratch.features[feature_range]`."""
     node, rows, _ = current
     best, constant_features, count = NO_SPLIT, vector.broadcast(0), 0
-    for first in range(listed.start, listed.stop, WIDTH):
+    for first in range(feature_range.start, feature_range.stop, WIDTH):
         if scratch.stop[0]:
             break
-        last = listed.stop - first - 1
+        last = feature_range.stop - first - 1
         repeat_bits = (last < 4) + (last < 2) + (last < 1)  # log2 of the copies of each feature
         members = min(vector.iota_narrow() & ((WIDTH >> repeat_bits) - 1), last)
         features = vector.permute(vector.load_narrow(scratch.features, first), members)

@@ -8,7 +8,7 @@
 | `sorted_scan` | More classes than a histogram's words can hold                          |
 | `general`     | Every other criterion, constraints, multiway splits and several class outputs  |
 
-Each takes `listed`, a range of the features in `scratch.features`.
+Each takes `feature_range`, a range of the features in `scratch.features`.
 """
 
 from gputrees.kernels.cpu.forest.node_rows import NodeContext
@@ -137,16 +137,16 @@ def _search_all(
     if categories is None:
         return _search(general, context, arena, workspace, current, layout, range(count))
     node, rows, stats = current
-    listed = range(_move_rankable_last(categories, params, workspace, current, count))
+    feature_range = range(_move_rankable_last(categories, params, workspace, current, count))
     best, constant_features = NO_SPLIT, 0
     while True:  # with a single call, because every search is inlined into it
         searched = NodeContext(node, rows, stats)
-        found = _search(general, context, arena, workspace, searched, layout, listed)
+        found = _search(general, context, arena, workspace, searched, layout, feature_range)
         best, constant_features = max(best, found.key), constant_features | found.constant_features
-        if listed.stop == count:
+        if feature_range.stop == count:
             return SearchResult(best, constant_features)
-        listed = range(listed.stop, listed.stop + 1)
-        feature = workspace.scratch.features[listed.start]
+        feature_range = range(feature_range.stop, feature_range.stop + 1)
+        feature = workspace.scratch.features[feature_range.start]
         rows = ranked_rows(categories, params, workspace.categories, current, feature)
 
 
@@ -184,13 +184,13 @@ def _search(
     workspace: ForestWorkspace,
     current: NodeContext,
     layout: SumLayout,
-    listed: range,
+    feature_range: range,
 ) -> SearchResult:
     if general is not None:
-        return find_split_general(context, arena, workspace, current, listed)
+        return find_split_general(context, arena, workspace, current, feature_range)
     if not layout.n_words:
-        return find_split_sorted(context, workspace, current, listed)
-    return _search_packed(context.binned.sparse, context, workspace, current, layout, listed)
+        return find_split_sorted(context, workspace, current, feature_range)
+    return _search_packed(context.binned.sparse, context, workspace, current, layout, feature_range)
 
 
 @inline_function
@@ -200,17 +200,17 @@ def _search_packed(
     workspace: ForestWorkspace,
     current: NodeContext,
     layout: SumLayout,
-    listed: range,
+    feature_range: range,
 ) -> SearchResult:
     if sparse is not None and reads_stored_values(sparse, current.rows):
-        return find_split_sparse(sparse, context, workspace, current, layout, listed)
+        return find_split_sparse(sparse, context, workspace, current, layout, feature_range)
     params = context.params
     passes = min(layout.n_words, 2) if layout.has_wide_sums else layout.n_words
     if params.random_splits or layout.n_rows * passes <= MAX_BRUTE_FORCE_ROWS:
         return find_split_brute_force(
-            params, context.bin_edges, workspace.scratch, current, layout, listed
+            params, context.bin_edges, workspace.scratch, current, layout, feature_range
         )
-    return find_split_histogram(context, workspace, current, layout, listed)
+    return find_split_histogram(context, workspace, current, layout, feature_range)
 
 
 @inline_function

@@ -85,12 +85,12 @@ def find_split_general(
     arena: Arena,
     workspace: ForestWorkspace,
     current: NodeContext,
-    listed: range,
+    feature_range: range,
 ) -> SearchResult:
-    """The best split by gain among `scratch.features[listed]`. It also fills `feature_gains`."""
+    """The best split by gain among `scratch.features[feature_range]`. It fills `feature_gains`."""
     scratch, general = workspace.scratch, workspace.general
     best, constant_features = NO_SPLIT, 0
-    for index in listed:
+    for index in feature_range:
         if scratch.stop[0]:
             break
         feature, rank = scratch.features[index], scratch.feature_ranks[index]

@@ -33,14 +33,14 @@ def find_split_histogram(
     workspace: ForestWorkspace,
     current: NodeContext,
     layout: SumLayout,
-    listed: range,
+    feature_range: range,
 ) -> SearchResult:
-    """The best split among `scratch.features[listed]`."""
+    """The best split among `scratch.features[feature_range]`."""
     (node, rows, _), params, offsets = current, context.params, context.bin_edges.offsets
     scratch = workspace.scratch
-    best, constant_features, first = NO_SPLIT, 0, listed.start
-    while first < listed.stop and not scratch.stop[0]:
-        remaining = listed.stop - first
+    best, constant_features, first = NO_SPLIT, 0, feature_range.start
+    while first < feature_range.stop and not scratch.stop[0]:
+        remaining = feature_range.stop - first
         is_last_but_one = GROUP_SIZE < remaining < 2 * GROUP_SIZE
         size = remaining // 2 if is_last_but_one else min(remaining, GROUP_SIZE)
         group = scratch.features[first : first + size]

@@ -52,12 +52,12 @@ class SplitCandidates(NamedTuple):
 
 @noinline_function
 def find_split_sorted(
-    context: ForestContext, workspace: ForestWorkspace, current: NodeContext, listed: range
+    context: ForestContext, workspace: ForestWorkspace, current: NodeContext, feature_range: range
 ) -> SearchResult:
-    """The best split by Gini or entropy among `scratch.features[listed]`."""
+    """The best split by Gini or entropy among `scratch.features[feature_range]`."""
     (_, rows, stats), params, scratch = current, context.params, workspace.scratch
     best, constant_features, scale = NO_SPLIT, 0, node_scale(params, stats)
-    for index in listed:
+    for index in feature_range:
         if scratch.stop[0]:
             break
         n_nonempty = sort_rows(context, workspace, current, index)

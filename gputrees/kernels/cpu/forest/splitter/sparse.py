@@ -34,12 +34,12 @@ def find_split_sparse(
     workspace: ForestWorkspace,
     current: NodeContext,
     layout: SumLayout,
-    listed: range,
+    feature_range: range,
 ) -> SearchResult:
-    """The best split among `scratch.features[listed]`."""
+    """The best split among `scratch.features[feature_range]`."""
     (node, rows, _), params, offsets = current, context.params, context.bin_edges.offsets
     best, count, scratch = NO_SPLIT, 0, workspace.scratch
-    for index in listed:
+    for index in feature_range:
         if scratch.stop[0]:
             break
         feature = scratch.features[index]
@@ -56,7 +56,7 @@ def find_split_sparse(
                 scratch, rows.bins, layout, 0, n_bins, entries.size, first_id, count
             )
             count = keep_candidates(scratch, layout, n_nonempty, first_id, count)
-        if count >= CANDIDATE_BATCH or index == listed.stop - 1:
+        if count >= CANDIDATE_BATCH or index == feature_range.stop - 1:
             best, count = max(best, best_candidate(params, layout, scratch, count)), 0
     return SearchResult(best, 0)
 
