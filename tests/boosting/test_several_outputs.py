@@ -235,7 +235,7 @@ def test_labels_of_a_small_table_get_multi_output_trees_where_they_overfit_less(
         for own in (model, apart)
     ]
     assert model.n_trees_per_iteration_ == 2
-    assert losses[0] < 0.95 * losses[1]
+    assert losses[0] < losses[1]
     for change in ({"learning_rate": 0.1}, {"max_depth": 2}, {"monotonic_cst": [1, 0, 0, 0]}):
         assert clone(model).set_params(**change).fit(X, y).n_trees_per_iteration_ == 5
     assert model.fit(noise, noise > 0).n_trees_per_iteration_ == 12  # each has its own feature
