@@ -45,6 +45,7 @@ from gputrees.training.features.unexplained import examined_rows
 _WITHOUT_SEARCH = {"max_leaf_nodes": 4, "learning_rate": 0.1, "max_iter": 50, "min_samples_leaf": 1}
 # With other losses, the step of a leaf of two rows can be far off.
 _STEADY_LOSSES = ("squared_error", "log_loss")
+_HEAVY_QUANTILE = 0.99  # of the weights
 
 
 class _AutoBoosting(ValidatedBoosting):
@@ -131,6 +132,8 @@ class _AutoBoosting(ValidatedBoosting):
         """
         weights = np.ones(len(data.targets)) if data.weights is None else to_host(data.weights)
         targets, weights = to_host(data.targets)[weights > 0], weights[weights > 0]
+        # A few very heavy rows would raise the penalty until nothing is learned from the others.
+        weights = weights.clip(max=np.quantile(weights, _HEAVY_QUANTILE))
         if self._objective.has_log_link:
             means = np.average(targets, axis=0, weights=weights)
             hessians = weights.sum() * means ** (2 - self._objective.variance_power)

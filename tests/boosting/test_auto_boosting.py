@@ -154,3 +154,9 @@ def test_a_rate_does_not_depend_on_the_unit_of_exposure():
     expected = model.fit(X, counts).predict(X_new)
     model.fit(X, counts / 2**16, np.full(300, 2**16))
     np.testing.assert_allclose(model.predict(X_new) * 2**16, expected, rtol=1e-3)
+
+
+@pytest.mark.usefixtures("few_rounds")
+def test_one_heavy_row_does_not_stop_the_others_from_being_learned():
+    model = AutoBoostingRegressor(random_state=0).fit(X, y, np.append(1e9, np.ones(299)))
+    assert model.score(X_new, y_new) > 0.4
