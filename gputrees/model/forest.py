@@ -143,7 +143,7 @@ class Forest:
             return self._gain_fractions(splits)
         sizes = np.diff(self.trees.offsets[:, FIRST_SPLIT])
         outputs = (np.arange(len(self)) % n_outputs).repeat(sizes)
-        by_output = [self._gain_fractions(splits[outputs == own]) for own in range(n_outputs)]
+        by_output = [self._gain_fractions(splits[outputs == output]) for output in range(n_outputs)]
         return _normalized(np.sum(by_output, axis=0))
 
     def _gain_fractions(self, splits: RecordArray) -> Float64Array:

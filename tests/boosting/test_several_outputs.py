@@ -231,8 +231,8 @@ def test_labels_of_a_small_table_get_multi_output_trees_where_they_overfit_less(
     model = classifier(max_iter=20, learning_rate=0.3).fit(X[:400], y[:400])
     apart = clone(model).set_params(multi_strategy="one_output_per_tree").fit(X[:400], y[:400])
     losses = [
-        metrics.log_loss(y[400:].ravel(), own.predict_proba(X[400:]).ravel())
-        for own in (model, apart)
+        metrics.log_loss(y[400:].ravel(), estimator.predict_proba(X[400:]).ravel())
+        for estimator in (model, apart)
     ]
     assert model.n_trees_per_iteration_ == 2
     assert losses[0] < losses[1]

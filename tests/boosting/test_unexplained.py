@@ -6,7 +6,7 @@ import pytest
 
 import gputrees
 from gputrees import HistGradientBoostingRegressor
-from gputrees.training.boosting.search import Search
+from gputrees.training.boosting.search import ParameterSearch
 
 rng = np.random.default_rng(0)
 SHOPS = rng.integers(40, size=4000)
@@ -53,7 +53,7 @@ def test_rows_of_no_weight_do_not_change_the_ranks_of_targets():
 
 
 def test_offsets_do_not_hide_fine_detail_from_the_search(monkeypatch):
-    monkeypatch.setattr(Search, "_round_budget", lambda self, size: 4)
+    monkeypatch.setattr(ParameterSearch, "_round_budget", lambda self, size: 4)
     x, offset = np.linspace(0, 1, 4000), 50 * NOISE
     model = gputrees.AutoBoostingRegressor(random_state=0)
     model.fit(x[:, None], np.sin(1200 * x) + offset, offset=offset)
