@@ -77,6 +77,7 @@ def always_converted(monkeypatch):
     """The CPU tests the tops of the trees on any batch, however small: up to 255 splits of each."""
     for cost in ("_TEST", "_BINNING_VALUE", "_STARTING_BLOCKS", "_LISTING_SPLIT", "_LISTING_MODEL"):
         monkeypatch.setattr(f"gputrees.kernels.cpu.predict.conversion.{cost}", 0)
+    monkeypatch.setattr("gputrees.kernels.cpu.predict.conversion._TRANSPOSING_VALUE", math.inf)
     monkeypatch.setattr("gputrees.kernels.cpu.predict.conversion.is_optimizing", lambda: True)
 
 

@@ -10,7 +10,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gputrees.backend.protocols import Backend
-from gputrees.backend.selection import DeviceRequest, device_names, run_on_devices
+from gputrees.backend.selection import (
+    DeviceRequest,
+    device_names,
+    host_backend,
+    run_on_devices,
+    stays_on_cpu,
+)
 from gputrees.data.arrays import (
     array_module,
     blocks_for_trees,
@@ -175,15 +181,18 @@ class TreeEstimator(Estimator):
         self, values: Array, operation: Callable[[Backend, Array], Array], n_trees: int, width: int
     ) -> Array:
         """Run `operation`, which gives `width` numbers a row, and return them where `values` is."""
+        seconds = values.shape[0] * n_trees * _SECONDS_TO_TRAVERSE
+        # A fitted model predicts the same anywhere, so it need not insist on its GPU.
+        request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(values), strict=False)
+        if type(values) is np.ndarray and stays_on_cpu(request):  # nothing to move or to divide
+            with host_backend(self.n_jobs) as backend:
+                return operation(backend, values)
         table = by_row(values)
 
         def run(backend: Backend, rows: range) -> list[Array]:
             blocks = blocks_for_trees(backend, table, rows, width)
             return [to_device_of(operation(backend, block), table) for _, block in blocks]
 
-        seconds = values.shape[0] * n_trees * _SECONDS_TO_TRAVERSE
-        # A fitted model predicts the same anywhere, so it need not insist on its GPU.
-        request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(values), strict=False)
         parts = list(itertools.chain(*run_on_devices(request, run, range(values.shape[0]))))
         with device_of(values):
             return parts[0] if len(parts) == 1 else array_module(values).concatenate(parts)

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import gputrees
-from gputrees.kernels.cpu.predict import conversion, predictor, row_blocks, shallow_trees
+from gputrees.kernels.cpu.predict import conversion, predictor, raw_tops, row_blocks, shallow_trees
 from tests.support.assertions import outputs_of
 from tests.support.datasets import edge_rows, messy_frame, noisy_table
 from tests.support.estimators import MODELS, fit_model
@@ -27,9 +27,13 @@ def tops_of(model):
 
 @pytest.fixture
 def block_kernels(monkeypatch):
-    """Counts the calls of either kernel that runs the tops."""
+    """Counts the calls of each kernel that runs the tops."""
     calls = mock.Mock()
-    for module, name in ((row_blocks, "find_frontier_nodes"), (shallow_trees, "add_shallow_trees")):
+    for module, name in (
+        (raw_tops, "add_predictions"),
+        (row_blocks, "find_frontier_nodes"),
+        (shallow_trees, "add_shallow_trees"),
+    ):
         getattr(calls, name).side_effect = getattr(module, name)
         monkeypatch.setattr(module, name, getattr(calls, name))
     return calls
@@ -108,14 +112,43 @@ def test_trees_of_one_leaf_have_empty_tops(always_converted, block_kernels):
     assert block_kernels.add_shallow_trees.called
 
 
-def test_a_first_batch_uses_tops_that_grow_with_later_ones(monkeypatch, block_kernels):
+def test_tops_are_raw_at_first_and_then_converted_further_and_further(monkeypatch, block_kernels):
     monkeypatch.setattr(conversion, "is_optimizing", lambda: True)
     X, y = noisy_table(3000, 3, 0)
     model = gputrees.ExtraTreesRegressor(40, random_state=0, n_jobs=1).fit(X, y)
-    first, n_frontier = model.predict(X[:500]), len(tops_of(model).frontier)
+    first = model.predict(X[:200])
+    assert [name for name, _, _ in block_kernels.mock_calls] == ["add_predictions"]
+    np.testing.assert_array_equal(model.predict(X)[:200], first)
     assert block_kernels.find_frontier_nodes.called
-    np.testing.assert_array_equal(model.predict(X)[:500], first)
+    n_frontier = len(tops_of(model).frontier)
+    np.testing.assert_array_equal(model.predict(np.tile(X, (8, 1)))[:200], first)
     assert len(tops_of(model).frontier) > n_frontier
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("f4", 1), ("f4", 1e-44), ("f4", 2e38), ("f8", 1)])
+@pytest.mark.parametrize("name", ["extra trees", "voting forest", "multiclass booster"])
+def test_raw_tops_lead_to_the_same_leaves(name, dtype, scale, monkeypatch, block_kernels):
+    monkeypatch.setattr(conversion, "is_optimizing", lambda: True)
+    monkeypatch.setattr(conversion, "_LISTING_MODEL", np.inf)
+    X, y = noisy_table(400, 3, 0, missing=0.05)
+    X[:, 1] *= scale  # to thresholds that round to zero, or to infinity
+    X[::17, 0], X[::19, 1], X[::23, 2] = np.inf, -np.inf, -0.0
+    model, _ = fit_model(name, X, y)
+    with np.errstate(over="ignore"):
+        rows = np.r_[edge_rows(model, X)[::3][:900], X].astype(dtype)
+    expected = row_by_row(model, rows)
+    for table in (rows, np.asfortranarray(rows), rows[:41]):
+        np.testing.assert_array_equal(outputs_of(model, table), expected[: len(table)])
+    assert block_kernels.add_predictions.call_count >= 2
+
+
+def test_a_few_rows_of_floats_need_no_table_and_no_backend(monkeypatch):
+    X, y = noisy_table(100, 3, 0)
+    model, _ = fit_model("booster", X, y)
+    expected = outputs_of(model, X)[:4]
+    for name in ("_read_table", "_map_blocks"):
+        monkeypatch.setattr(type(model), name, mock.Mock(side_effect=AssertionError))
+    np.testing.assert_array_equal(outputs_of(model, X[:4]), expected)
 
 
 def test_out_of_bag_rows_start_at_the_frontier(request, block_kernels):

@@ -1,10 +1,13 @@
-"""When to list the tops of a model's trees, how far down, and which tables should use them."""
+"""How much of a model's trees to test as tops, and when converting those for bins is repaid."""
 
 import math
+import operator
+from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.kernels.cpu.binning.bin_search import BinSearchTable, new_search_table
+from gputrees.kernels.cpu.predict.raw_tops import rows_in_block
 from gputrees.kernels.cpu.predict.row_blocks import RowBlock, new_row_block
 from gputrees.kernels.cpu.predict.shallow_trees import ShallowTrees, to_shallow_trees
 from gputrees.kernels.cpu.predict.tops import WIDEST_FRONTIER, Tops, find_tops
@@ -18,13 +21,26 @@ from gputrees.kernels.layout.trees import FIRST_SPLIT, Trees
 STEP = 1.7  # of a row, down one split
 LEAF = 4.0  # of a row in a tree that is traversed, beside its steps
 _TEST = 3.5  # of a split, on a block
-_BINNING_VALUE = 2.0
+_BINNING_VALUE = 1.0
+_RAW_TEST, _TRANSPOSING_VALUE = 0.045, 0.2  # of a row of float32; float64 takes half as long again
+_QUEUEING_SPLIT = 12  # for each block of raw values
+_RAW_LEAF = 1.0  # of a row, beyond what a table of leaves would take
 _STARTING_BLOCKS = 20_000
-_LISTING_SPLIT, _LISTING_MODEL = 40, 100_000
+_LISTING_SPLIT, _LISTING_MODEL = 40, 200_000
 _COMPILING = 1_000_000_000
 _BUSY_THREAD = 1_000_000  # the least that keeps a thread busy
 
 _LEAST_ROWS = BLOCK_ROWS // 16  # fewer would never repay a whole block
+
+
+class RawPlan(NamedTuple):
+    """How to test the tops on a table's raw values."""
+
+    least_fraction: float  # of the training rows that a split of a top has
+    saving: float  # of a row, over traversal from the roots
+
+
+NO_RAW_PLAN = RawPlan(math.inf, 0.0)
 
 
 class ConvertedTrees:
@@ -34,8 +50,8 @@ class ConvertedTrees:
         self.tops, self._trees = tops, trees
         self._search_tables: dict[np.dtype, BinSearchTable] = {}
         self._shallow_trees: dict[int, ShallowTrees | None] = {}
-        is_whole, n_trees = len(tops.frontier) == len(trees.splits), len(trees.offsets) - 1
-        self._saved = tops.steps * STEP + (n_trees * LEAF if is_whole else 0)  # of a row
+        self.is_whole, n_trees = len(tops.frontier) == len(trees.splits), len(trees.offsets) - 1
+        self._saved = tops.steps * STEP + (n_trees * LEAF if self.is_whole else 0)  # of a row
         self._block_cost = len(tops.frontier) * _TEST
         if len(trees.category_bitsets):
             self._block_cost *= 3  # such a split takes several passes
@@ -69,45 +85,81 @@ class Converter:
         self._trees, self._n_trees = trees, len(trees.offsets) - 1
         self._n_rows, self._least_fraction = 0, math.inf
         self.converted: ConvertedTrees | None = None
-        self.steps = self._n_trees * math.log2(len(trees.splits) / self._n_trees + 1)  # of a row
+        self.steps = self._balanced_steps(len(trees.splits))  # of a row; exact once all are listed
 
-    def converted_for(self, shape: tuple[int, int], workers: Workers) -> ConvertedTrees | None:
-        """None if traversal is quicker for a table of this shape, which counts as predicted."""
+    @property
+    def traversal_cost(self) -> float:
+        """Of a row, from the roots."""
+        return self.steps * STEP + self._n_trees * LEAF
+
+    def raw_plan(self, shape: tuple[int, int], itemsize: int) -> RawPlan:
+        """It saves nothing if traversal is quicker for a table of this shape."""
         n_rows, n_features = shape
+        if n_rows < _LEAST_ROWS or len(self._trees.category_bitsets):
+            return NO_RAW_PLAN
+        factor, block_rows = (4 + itemsize) / 8, rows_in_block(n_rows, n_features * itemsize)
+        split_cost = (_QUEUEING_SPLIT + block_rows * _RAW_TEST * factor) / min(n_rows, block_rows)
+        least_fraction = 0.0 if self._are_worth_testing_whole(split_cost) else split_cost / STEP
+        saving = self._estimate_saving(least_fraction, split_cost)
+        saving -= n_features * _TRANSPOSING_VALUE * factor
+        saving -= 0 if least_fraction else self._n_trees * _RAW_LEAF
+        return RawPlan(least_fraction, saving) if saving > 0 and is_optimizing() else NO_RAW_PLAN
+
+    def converted_for(
+        self, shape: tuple[int, int], workers: Workers, raw: RawPlan = NO_RAW_PLAN
+    ) -> ConvertedTrees | None:
+        """None if another way is quicker for a table of this shape, which counts as predicted."""
+        n_rows = shape[0]
         if n_rows < _LEAST_ROWS:
             return None
         self._n_rows += n_rows
-        if self._least_fraction:
-            self._convert_if_repaid(n_rows, n_features, workers)
+        if self._least_fraction and self._convert_if_repaid(shape, workers, raw):
+            raw = NO_RAW_PLAN  # it has just been found slower
         converted = self.converted
-        return converted if converted and converted.saving(n_rows) > 0 else None
+        return converted if converted and converted.saving(n_rows) > n_rows * raw.saving else None
 
-    def _convert_if_repaid(self, n_rows: int, n_features: int, workers: Workers) -> None:
+    def _convert_if_repaid(self, shape: tuple[int, int], workers: Workers, raw: RawPlan) -> bool:
+        n_rows, n_features = shape
         # Any other threads that the rows would keep busy wait while one lists the splits.
-        n_threads = math.ceil(n_rows * self.steps * STEP / _BUSY_THREAD)
+        n_threads = math.ceil(n_rows * (self.steps * STEP - raw.saving) / _BUSY_THREAD)
         n_threads = min(n_threads, workers.count) if n_threads > 1 else 1
         split_cost = _TEST / BLOCK_ROWS + _LISTING_SPLIT * n_threads / self._n_rows  # of a row
-        least_fraction = 0.0 if self._are_worth_listing_whole(split_cost) else split_cost / STEP
-        if 2 * least_fraction < self._least_fraction:
-            saving = self._n_rows * self._estimate_saving(least_fraction, split_cost, n_features)
-            # An installation that has had only small jobs would have to compile the kernels.
-            if saving > (_LISTING_MODEL if is_optimizing() else _COMPILING):
-                tops = find_tops(self._trees, n_features, least_fraction)
-                self.converted = ConvertedTrees(self._trees, tops) if tops else self.converted
-                self._least_fraction = least_fraction
-
-    def _are_worth_listing_whole(self, split_cost: float) -> bool:
-        """Their rare splits are, if that spares traversal altogether."""
-        if len(self._trees.splits) * split_cost > self._n_trees * (LEAF + 2 * STEP):
+        is_whole = self._are_worth_testing_whole(split_cost) and self._are_small()
+        least_fraction = 0.0 if is_whole else split_cost / STEP
+        if 2 * least_fraction >= self._least_fraction:
             return False
-        starts = self._trees.offsets[:, FIRST_SPLIT]
-        return bool((starts[1:] - starts[:-1]).max() <= WIDEST_FRONTIER)
+        n_inputs = min(n_features, self._count_tests(least_fraction))
+        saving = self._estimate_saving(least_fraction, split_cost) - n_inputs * _BINNING_VALUE
+        saving = self._n_rows * (saving - raw.saving)
+        # An installation that has had only small jobs would have to compile the kernels.
+        if saving <= _LISTING_MODEL or (saving < _COMPILING and not is_optimizing()):
+            return False
+        self._least_fraction = least_fraction
+        if tops := find_tops(self._trees, n_features, least_fraction):
+            self.converted = ConvertedTrees(self._trees, tops)
+            self.steps = tops.steps if self.converted.is_whole else self.steps
+        return tops is not None
 
-    def _estimate_saving(self, least_fraction: float, split_cost: float, n_features: int) -> float:
-        """Of a row, as if the trees were balanced."""
+    def _are_worth_testing_whole(self, split_cost: float) -> bool:
+        """Their rare splits are, if that spares traversal altogether."""
+        return len(self._trees.splits) * split_cost <= self._n_trees * (LEAF + 2 * STEP)
+
+    def _are_small(self) -> bool:
+        """Whether a top can hold each whole tree. Lists are quicker than a first call of NumPy."""
+        starts = self._trees.offsets[:, FIRST_SPLIT].tolist()
+        return max(map(operator.sub, starts[1:], starts)) <= WIDEST_FRONTIER
+
+    def _count_tests(self, least_fraction: float) -> float:
+        """In all the tops, as if the trees were balanced."""
         n_splits = len(self._trees.splits)
-        if least_fraction:
-            n_splits = min(n_splits, int(self._n_trees / least_fraction))
-        saved = self._n_trees * math.log2(n_splits / self._n_trees + 1) * STEP
-        saved += 0 if least_fraction else self._n_trees * LEAF
-        return saved - n_splits * split_cost - min(n_features, n_splits) * _BINNING_VALUE
+        return min(n_splits, self._n_trees / least_fraction) if least_fraction else n_splits
+
+    def _balanced_steps(self, n_splits: float) -> float:
+        """Of a row, through that many splits in all."""
+        return self._n_trees * math.log2(n_splits / self._n_trees + 1)
+
+    def _estimate_saving(self, least_fraction: float, split_cost: float) -> float:
+        """Of a row, if its values cost nothing to prepare."""
+        n_tests = self._count_tests(least_fraction)
+        saved = self._balanced_steps(n_tests) * STEP if least_fraction else self.traversal_cost
+        return saved - n_tests * split_cost

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from gputrees.kernels.cpu.predict import row_blocks, shallow_trees, sparse, traverse
+from gputrees.kernels.cpu.predict import raw_tops, row_blocks, shallow_trees, sparse, traverse
 from gputrees.kernels.cpu.predict.batch import new_batch
-from gputrees.kernels.cpu.predict.conversion import LEAF, STEP, ConvertedTrees, Converter
+from gputrees.kernels.cpu.predict.conversion import NO_RAW_PLAN, STEP, ConvertedTrees, Converter
 from gputrees.kernels.cpu.predict.rows import Rows, rows_of
 from gputrees.kernels.cpu.predict.traverse import AT_THE_ROOTS, BATCH_ROWS, Starts
 from gputrees.kernels.cpu.processor import cache_sizes
@@ -65,7 +65,19 @@ class Predictor:
         if skip is None and (work := self._default_paths_work(values)):
             no_leaves = np.empty((n_rows, 0), np.int64)
             return self._follow_default_paths(values, hard_vote, totals, no_leaves, work, workers)
-        converted = self.converter.converted_for(values.shape, workers)
+        converter, shape = self.converter, values.shape
+        raw = converter.raw_plan(shape, values.dtype.itemsize) if skip is None else NO_RAW_PLAN
+        converted = converter.converted_for(shape, workers, raw)
+        if raw.saving and not converted:
+
+            def add_raw(part: slice, rows: Rows) -> None:
+                block = raw_tops.new_raw_block(rows.n_rows, shape[1], values.dtype)
+                raw_tops.add_predictions(
+                    self.trees, rows, raw.least_fraction, hard_vote, block, totals[part]
+                )
+
+            cost = n_rows * (converter.traversal_cost - raw.saving)
+            return self._over_parts(add_raw, values, cost, workers, _PART_VALUES)
         is_plain_sum = skip is None and not hard_vote
         if converted and is_plain_sum and (shallow := converted.shallow_trees(n_columns)):
 
@@ -159,7 +171,7 @@ class Predictor:
                 BLOCK_ROWS * values.shape[1],
             )
             size = min(max(64 * len(self.trees.splits) // self.n_trees, cached, block), size)
-        cost = values.shape[0] * (steps * STEP + self.n_trees * LEAF)
+        cost = values.shape[0] * self.converter.traversal_cost
         self._over_parts(function, values, cost, workers, size)
 
     def _over_parts(

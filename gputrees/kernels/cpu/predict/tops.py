@@ -100,7 +100,7 @@ def find_tops(trees: Trees, n_features: int, least_fraction: float) -> Tops | No
     room = min(len(trees.splits), (len(trees.offsets) - 1) * WIDEST_FRONTIER)
     offsets, input_ids = np.zeros(len(trees.offsets), np.int64), np.empty(room, np.int32)
     tests = Tests(np.zeros(room, _TEST), np.empty(room), trees.category_bitsets, offsets)
-    frontier, queue = np.empty(room, FRONTIER_NODE), np.empty(_NONE + 1, _QUEUED_SPLIT)
+    frontier, queue = np.empty(room, FRONTIER_NODE), new_queue()
     steps = _list_tops(trees, least_fraction, queue, tests, input_ids, frontier)
     n_positions = offsets[-1]
 
@@ -133,7 +133,8 @@ def _list_tops(
     steps = 0.0
     for tree in range(tests.offsets.size - 1):
         splits, offset = trees.splits[trees.offsets[tree, FIRST_SPLIT] :], tests.offsets[tree]
-        n_splits, n_rows = _queue_top(splits, least_fraction, queue)
+        n_splits, n_rows = queue_top(splits, least_fraction, queue)
+        _count_frontiers(queue, n_splits)
         steps += n_rows / max(splits[0].rows_before, 1)
         tests.offsets[tree + 1] = offset + n_splits + 1
         tests.thresholds[offset], input_ids[offset] = 0.0, -1
@@ -145,18 +146,14 @@ def _list_tops(
             left, right = queue[uint64(node.left)], queue[uint64(node.right)]
             left.first_frontier, left.position = node.first_frontier, node.position + 1
             n_left = left.n_frontier
-            right.first_frontier, right.position = (
-                node.first_frontier + n_left,
-                node.position + n_left,
-            )
+            right.first_frontier = node.first_frontier + n_left
+            right.position = node.position + n_left
             for is_left in range(2):  # a child that is in the top overwrites this later
                 below = frontier[uint64(offset + node.first_frontier + (0 if is_left else n_left))]
                 below.child = select(is_left == 1, split.left, split.right)
                 below.counter = advance_leaf_counter(node.counter, node.index, is_left)
-            test, is_categorical = (
-                tests.records[position],
-                split.feature_flags & IS_CATEGORICAL != 0,
-            )
+            test = tests.records[position]
+            is_categorical = split.feature_flags & IS_CATEGORICAL != 0
             test.threshold, test.n_left = split.feature_flags & 1, n_left
             test.is_categorical = is_categorical
             test.shift -= node.first_frontier
@@ -167,8 +164,13 @@ def _list_tops(
     return steps
 
 
+def new_queue() -> RecordArray:
+    """For `queue_top`. An entry's `index` is that of its split."""
+    return np.empty(_NONE + 1, _QUEUED_SPLIT)
+
+
 @inline_function
-def _queue_top(splits: RecordArray, least_fraction: float, queue: RecordArray) -> tuple[int, int]:
+def queue_top(splits: RecordArray, least_fraction: float, queue: RecordArray) -> tuple[int, int]:
     """List a tree's top breadth first. Returns its splits, and the sum of their training rows.
 
     In that order, a split is fetched from memory long before it is needed.
@@ -190,11 +192,16 @@ def _queue_top(splits: RecordArray, least_fraction: float, queue: RecordArray) -
             node.right, node.left = node.left, select(is_in_top, n_queued, _NONE)
             n_queued += is_in_top
         place += 1
+    return n_queued, n_rows
+
+
+@inline_function
+def _count_frontiers(queue: RecordArray, n_queued: int) -> None:
+    """Write how many frontier nodes lie under each queued split."""
     queue[_NONE].n_frontier = 1
     for place in range(n_queued - 1, -1, -1):
         node = queue[uint64(place)]
         node.n_frontier = queue[uint64(node.left)].n_frontier + queue[uint64(node.right)].n_frontier
-    return n_queued, n_rows
 
 
 @inline_function

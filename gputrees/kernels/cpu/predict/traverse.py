@@ -79,12 +79,20 @@ def add_predictions(
             _start_batch(splits[0].left, starts, tree, first, count, batch)
             if skip.size:
                 count = _drop_skipped(skip[tree], count, batch)
-            _descend(splits, category_bitsets, rows, batch, count, None)
-            for index in range(uint64(count)):
-                vector.prefetch(leaf_values, ~int64(batch[LEAVES, index]))
-            for index in range(uint64(count)):
-                row = uint32(batch[FINISHED_TAGS, index])
-                add_leaf(leaf_values, ~int64(batch[LEAVES, index]), hard_vote, totals[row])
+            descend(splits, category_bitsets, rows, batch, count, None)
+            add_finished(leaf_values, batch, count, hard_vote, totals)
+
+
+@inline_function
+def add_finished(
+    leaf_values: RecordArray, batch: Int32Array, count: int, hard_vote: bool, totals: Float64Array
+) -> None:
+    """Add the leaves of the batch's `count` finished entries to the totals of their rows."""
+    for index in range(uint64(count)):
+        vector.prefetch(leaf_values, ~int64(batch[LEAVES, index]))
+    for index in range(uint64(count)):
+        row = uint32(batch[FINISHED_TAGS, index])
+        add_leaf(leaf_values, ~int64(batch[LEAVES, index]), hard_vote, totals[row])
 
 
 @cpu_kernel
@@ -103,7 +111,7 @@ def find_leaves(
                 if starts.taken.size:
                     position = starts.offsets[tree] + starts.taken[tree, row]
                     counters[row] = starts.frontier[uint64(position)].counter
-            _descend(splits, category_bitsets, rows, batch, count, counters)
+            descend(splits, category_bitsets, rows, batch, count, counters)
             for row in range(uint64(first), uint64(first + count)):
                 counters[row] = depth_first_number(counters[row])
 
@@ -132,7 +140,7 @@ def _drop_skipped(is_skipped: BoolArray, count: int, batch: Int32Array) -> int:
 
 
 @inline_function
-def _descend(
+def descend(
     splits: RecordArray,
     category_bitsets: Int64Array,
     rows: Rows,
