@@ -36,6 +36,7 @@ from gputrees.training.forest.isolation import (
     grow_isolation_forest,
     tree_samples,
 )
+from gputrees.training.forest.isolation_categories import MOST_RANKED_CATEGORIES
 
 _DEFAULT_ROWS_PER_TREE = 256
 _SECONDS_PER_DRAW = 1e-7  # on one core, roughly; it only steers device="auto"
@@ -46,9 +47,9 @@ _VALUES_AT_ONCE = 1 << 22  # that come from a cluster to be scored, or are read 
 class IsolationForest(OutlierMixin, TreeEstimator):
     """Finds unusual rows: those that a few random splits are enough to set apart.
 
-    A column of categories is put in order from its commonest to its rarest, so rare categories are
-    set apart soonest. A category that `fit` did not see counts as the rarest of all. Ordered
-    categories keep their order, and a new one counts as missing.
+    Each tree puts a column's categories in order from the commonest in its sample to the rarest, so
+    rare categories are set apart soonest. A category that `fit` did not see counts as the rarest of
+    all. Ordered categories keep their order, and a new one counts as missing.
 
     Parameters
     ----------
@@ -148,7 +149,7 @@ class IsolationForest(OutlierMixin, TreeEstimator):
             seconds = len(trees) * sampling.rows_per_tree * _SECONDS_PER_DRAW
             request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(data.values))
             with progress_reporter(self.verbose, len(trees)) as report:
-                fit = grow_isolation_forest(request, data.values, sampling, report)
+                fit = grow_isolation_forest(request, data, sampling, report)
             forests = [self._forest, fit.forest] if is_warm else [fit.forest]
             self._forest = join_forests(forests, self.n_estimators)
             self._samplings = [*self._samplings, sampling] if is_warm else [sampling]
@@ -159,7 +160,10 @@ class IsolationForest(OutlierMixin, TreeEstimator):
         return np.zeros((n_rows, 1)), (0,)
 
     def _order_categories(self, schema: Schema, data: Dataset, counted: BoolArray | None) -> Schema:
-        """From the commonest to the rarest, unless the column has an order of its own."""
+        """From the commonest to the rarest, unless the column has an order of its own.
+
+        Each tree ranks the categories again, except in a column of very many.
+        """
         if not (unordered := schema.categories.keys() - schema.ordered):
             return schema
         n_rows, n_features = data.values.shape
@@ -171,7 +175,8 @@ class IsolationForest(OutlierMixin, TreeEstimator):
             counts = np.bincount(sample[is_known, feature].astype(np.intp), weights, len(labels))
             by_count = [labels[code] for code in np.argsort(-counts, kind="stable").tolist()]
             categories[feature] = [*by_count[: MAX_BIN - 1], OtherCategory()]
-        return replace(schema, categories=categories, ordered=set(categories))
+        large = {j for j in unordered if len(categories[j]) > MOST_RANKED_CATEGORIES}
+        return replace(schema, categories=categories, ordered=schema.ordered | large)
 
     def _sampling(self, data: Dataset, trees: range) -> IsolationSampling:
         n_rows, n_features = data.values.shape

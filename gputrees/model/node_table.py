@@ -156,6 +156,12 @@ def categories_in_bitset(category_bitsets: Int64Array, start: int, n_categories:
     return np.unpackbits(words.view(np.uint8), count=n_categories, bitorder="little").view(bool)
 
 
+def pack_bitsets(flags: BoolArray) -> Int64Array:
+    """`[bitset, word]`, from `flags[bitset, category]`."""
+    padded = np.pad(flags, ((0, 0), (0, -flags.shape[1] % 64)))
+    return np.packbits(padded, axis=1, bitorder="little").view("<i8")
+
+
 def read_structure(tree: Tree, outputs: Outputs) -> NodeTable:
     """The nodes without values or impurities, which for many classes are most of the work."""
     splits, leaf_values, category_bitsets = tree

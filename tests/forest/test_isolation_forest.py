@@ -161,3 +161,16 @@ def test_draws_have_numpys_chances_but_need_none_of_its_generators(weights, boot
     model = IsolationForest(n_estimators=1000, max_samples=4, bootstrap=bootstrap, random_state=0)
     drawn = np.ravel(model.fit(np.eye(5), sample_weight=weights).estimators_samples_)
     np.testing.assert_allclose(np.bincount(drawn), np.bincount(expected), atol=90)
+
+
+@pytest.mark.parametrize("max_features", [1.0, 2])
+def test_equally_common_categories_are_equally_usual(max_features):
+    X = np.c_[with_anomalies(3000, 2)[0], np.arange(3000) % 70]
+    X[::50, 2] = np.nan
+    model = IsolationForest(categorical_features=[2], max_features=max_features, random_state=0)
+    scores = model.fit(X).score_samples([[0, 0, category] for category in range(71)])
+    assert np.ptp(scores[:70]) < 0.045
+    assert scores[70] < scores[:70].min()
+    for number, rows in enumerate(model.estimators_samples_[:5]):
+        nodes, leaves = model._forest.structure(number), model.estimators_[number].apply(X[rows])
+        np.testing.assert_array_equal(np.bincount(leaves)[leaves], nodes.weight[leaves])

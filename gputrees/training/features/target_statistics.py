@@ -17,6 +17,7 @@ from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64
 from gputrees.kernels.layout.trees import FIRST_BITSET_WORD, FIRST_SPLIT, IS_CATEGORICAL, Tree
 from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.forest import Forest
+from gputrees.model.node_table import pack_bitsets
 from gputrees.training.executor import executor_of
 from gputrees.training.features.category_effects import (
     MOST_SIGNALS,
@@ -201,7 +202,5 @@ def _first_id(column: StatisticColumn, number: int) -> int:
 def _bitsets_with_ids(column: StatisticColumn, number: int) -> Int64Array:
     """`[rank, word]`: an id, and then the categories of at most that rank."""
     ranks = np.arange(_RANKS)
-    goes_left = column.ranks[:-1] <= ranks[:, None]
-    goes_left = np.pad(goes_left, ((0, 0), (0, -goes_left.shape[1] % 64)))
-    bitsets = np.packbits(goes_left, axis=1, bitorder="little").view("<i8")
+    bitsets = pack_bitsets(column.ranks[:-1] <= ranks[:, None])
     return np.c_[_first_id(column, number) + ranks, bitsets]

@@ -20,6 +20,7 @@ from gputrees.kernels.rules.routing import feature_in
 from gputrees.model.forest import Forest
 from gputrees.training.executor import ForestFit, executor_of, join_fits
 from gputrees.training.forest.fit import ForestParams
+from gputrees.training.forest.isolation_categories import rank_categories, with_category_splits
 
 _MOST_AT_ONCE = 1 << 23  # draws of a batch of trees, or values of its stacked samples
 # A larger sample has more columns, which a path seldom splits twice, and exact bins would take
@@ -110,32 +111,39 @@ def _row_sampler(sampling: IsolationSampling) -> Sampler:
 
 def grow_isolation_forest(
     request: DeviceRequest,
-    values: Array,
+    data: Dataset,
     sampling: IsolationSampling,
     report: Callable[[int], object],
 ) -> ForestFit:
     """Fetch the rows that the trees draw, and grow the trees on those alone."""
     has_all_features = sampling.features_per_tree == sampling.n_features
-    most_draws, exact_bins = _MOST_AT_ONCE, finest_bins(sampling.features_per_tree)
+    is_stacked = not has_all_features or data.n_categories.any()  # trees cannot share their rows
+    most_draws = _MOST_AT_ONCE // (sampling.features_per_tree if is_stacked else 1)
+    exact_bins = finest_bins(sampling.features_per_tree)
     if not has_all_features:
         # Different features will share a column, which does no harm if each value has its own bin.
-        most_draws = min(exact_bins, _MOST_AT_ONCE // sampling.features_per_tree)
+        most_draws = min(exact_bins, most_draws)
     batch_size = max(most_draws // sampling.rows_per_tree, 1)
     samples = tree_samples(sampling)
 
     def grow(first_tree: int) -> ForestFit:
-        rows, features = zip(*itertools.islice(samples, batch_size), strict=True)
-        distinct, positions = _distinct_rows(np.array(rows), sampling.n_rows)
-        table = executor_of(values).fetch_rows(distinct)
+        rows, features = map(np.array, zip(*itertools.islice(samples, batch_size), strict=True))
+        distinct, positions = _distinct_rows(rows, sampling.n_rows)
+        table, seed = executor_of(data.values).fetch_rows(distinct), sampling.seed + first_tree
         takes_byte_bins = has_all_features and math.prod(table.shape) > _MOST_EXACTLY_BINNED_VALUES
         max_bins = BYTE_BINS if takes_byte_bins else exact_bins
-        if not has_all_features:
-            table, positions = _stack_samples(table, positions, np.array(features))
-        data, params = _as_extra_trees(table, positions, max_bins, sampling.seed + first_tree)
-        fit = executor_of(table).grow_forest(request, data, params, report)
+        ranks = {}
+        if is_stacked:
+            table, positions = _stack_samples(table, positions, features)
+            draw_weights = _fractions(seed, rows.size).reshape(rows.shape) ** 2
+            ranks = rank_categories(table, positions, features, data.n_categories, draw_weights)
+        sample, params = _as_extra_trees(table, positions, max_bins, seed)
+        fit = executor_of(table).grow_forest(request, sample, params, report)
         forest = Forest(fit.forest.trees, fit.forest.tree_info, sampling.n_features, (0,))
         if not has_all_features:
-            _renumber_features(forest, np.array(features))
+            _renumber_features(forest, features)
+        if ranks:
+            forest.trees = with_category_splits(forest.trees, _tree_of_each_split(forest), ranks)
         _write_path_lengths(forest)
         return fit._replace(forest=forest)
 
