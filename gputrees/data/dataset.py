@@ -18,6 +18,8 @@ class Dataset(NamedTuple):
     weights: Float64Array | None
     offsets: Float64Array | None = None  # [row, column] of a booster's raw scores; on the host
     queries: Int64Array | None = None  # [row]: the number of a ranker's query; on the host
+    # Of a booster with `class_weight`: the weights without it, if any were given; on the host
+    sample_weights: Float64Array | None = None
 
 
 def count_weighted(data: Dataset) -> int:

@@ -118,11 +118,21 @@ class _AutoBoosting(ValidatedBoosting):
     def _common_params(self, data: Dataset) -> Params:
         examined = examined_rows(self._objective, data)
         bins = choose_max_bins(examined, BYTE_BINS, self.n_features_in_, self.n_jobs)
-        return {
+        return self._given_params() | {
             "min_samples_leaf": 2 if self.loss in _STEADY_LOSSES else 10,
             "l2_regularization": self._l2_penalty(data),
             # Where finer bins do not help, "auto" would test every fold again.
             "max_bins": "auto" if np.ndim(bins) else BYTE_BINS,
+        }
+
+    def _given_params(self) -> Params:
+        """Those that the user set and that shape the model, which the boosters take as they are."""
+        defaults = self._booster_class().get_params()
+        return {
+            name: value
+            for name, value in self.get_params().items()
+            if name not in ("verbose", "random_state", "n_jobs", "device")
+            and (type(value) is not type(defaults[name]) or value != defaults[name])
         }
 
     def _l2_penalty(self, data: Dataset) -> float:

@@ -70,6 +70,7 @@ class BaseBoosting(TreeEstimator):
         if not is_warm:
             self._seed = self._draw_seed()
         data = self._with_queries(self._with_offsets(data, offset), qid)
+        data = self._with_sample_weights(data, sample_weight)
         if is_warm or not self._drop_arbitrary_orders(data):
             return data
         encoded = self._read_data(X, y, sample_weight, reset=False)
@@ -91,6 +92,12 @@ class BaseBoosting(TreeEstimator):
             rows.values, rows.targets, rows.n_classes, counted, kept, weights
         )
         return self._schema is not declared
+
+    def _with_sample_weights(self, data: Dataset, sample_weight: Any) -> Dataset:
+        """Keep the weights as they were given, where `class_weight` changes them."""
+        if sample_weight is None or getattr(self, "class_weight", None) is None:
+            return data._replace(sample_weights=None)
+        return data._replace(sample_weights=to_host(read_weights(sample_weight, len(data.targets))))
 
     def _with_queries(self, data: Dataset, qid: Any) -> Dataset:
         """Only a ranker's rows have queries."""
@@ -310,4 +317,5 @@ def subset(data: Dataset, rows: Array) -> Dataset:
         weights=weights,
         offsets=None if data.offsets is None else data.offsets[rows],
         queries=None if data.queries is None else data.queries[rows],
+        sample_weights=None if data.sample_weights is None else data.sample_weights[rows],
     )

@@ -22,7 +22,7 @@ from gputrees.estimators.eval_sets import (
     named_sets,
     validation_rows,
 )
-from gputrees.estimators.metrics import eval_metrics, scoring_metric
+from gputrees.estimators.metrics import eval_metrics, scoring_metric, without_class_weights
 from gputrees.estimators.multi_strategy import with_strategy
 from gputrees.estimators.parameters import growth_limit, monotonic_directions
 from gputrees.kernels.layout.arrays import BoolArray
@@ -115,6 +115,8 @@ class BaseHistBoosting(ValidatedBoosting, BoosterCallbacks):
     def _loop_params(self, datasets: dict[str, Dataset]) -> LoopParams:
         params = LoopParams(self.max_iter, verbose=bool(self.verbose))
         metrics = eval_metrics(self.eval_metric, self)
+        if getattr(self, "class_weight", None) is not None:
+            metrics = list(map(without_class_weights, metrics))
         if not (self.do_early_stopping_ or metrics or len(datasets) > 1):
             return params
         first = scoring_metric(self.scoring, self)

@@ -100,6 +100,7 @@ class ValidatedBoosting(BaseBoosting):
         self._check_domain(targets)
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
         rows = data._replace(values=values, targets=targets, weights=weights)
+        rows = self._with_sample_weights(rows, sample_weight)
         return self._with_queries(self._with_offsets(rows, offset), qid)
 
     def _with_class_weights(self, validation: Dataset, training: Dataset) -> Dataset:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import check_scoring, get_scorer, get_scorer_names
 
 from gputrees.data.dataset import Dataset
 from gputrees.data.queries import Judgments
@@ -39,7 +39,10 @@ _SHORT_NAMES = {
 
 def scoring_metric(scoring: Any, estimator: Any) -> Metric:
     """What early stopping follows. A function here is a scorer, `scoring(estimator, X, y)`."""
+    if scoring is None and estimator._objective.quantiles:
+        scoring = type(estimator).score
     if callable(scoring):
+        check_scoring(scoring=scoring)  # it refuses a metric of (y, predictions)
         return Metric("score", 1, partial(_scorer_measure, scoring, estimator))
     return named_metric(scoring or ("accuracy" if is_classifier(estimator) else "r2"), estimator)
 
@@ -55,6 +58,15 @@ def eval_metrics(eval_metric: Any, estimator: Any) -> list[Metric]:
     if len({metric.name for metric in chosen}) < len(chosen):
         raise ValueError("Two metrics in eval_metric have the same name. Name them in a dict.")
     return chosen
+
+
+def without_class_weights(metric: Metric) -> Metric:
+    """Balanced weights would give a rare class a far higher precision than it has."""
+    if (measure_for := metric.measure_for) is None:  # the loss stays the one that is trained
+        return metric
+    return metric._replace(
+        measure_for=lambda data: measure_for(data._replace(weights=data.sample_weights))
+    )
 
 
 def _metric(item: Any, estimator: Any) -> Metric:

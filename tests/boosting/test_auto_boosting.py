@@ -52,6 +52,15 @@ def test_the_model_is_the_mean_of_the_chosen_boosters(tmp_path):
     assert (restored.chosen_params_, restored.trials_) == (model.chosen_params_, model.trials_)
 
 
+@pytest.mark.usefixtures("few_rounds")
+def test_the_chosen_parameters_include_the_loss_and_the_constraints(tmp_path):
+    model = AutoBoostingRegressor("tweedie", power=1.2, monotonic_cst=np.array([0, 0, 0, 0, 1]))
+    model.fit(X[:40], np.exp(y[:40])).save(tmp_path / "model")
+    [params] = gputrees.load(tmp_path / "model").chosen_params_
+    booster = gputrees.HistGradientBoostingRegressor(**params).fit(X[:40], np.exp(y[:40]))
+    np.testing.assert_array_equal(booster.predict(X), model.predict(X))
+
+
 def test_it_beats_the_defaults_and_suits_the_trees_to_the_table():
     model = AutoBoostingRegressor(random_state=0).fit(X, y)
     default = gputrees.HistGradientBoostingRegressor().fit(X, y)

@@ -9,6 +9,7 @@ import sklearn
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.callback import FitCallback, ScoringMonitor
+from sklearn.utils import compute_sample_weight
 
 import gputrees
 from gputrees import (
@@ -87,6 +88,29 @@ def test_metrics_take_text_labels(scoring):
     assert list(model.evals_result_["validation"]) == [scoring, "log_loss"]
 
 
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_class_weight_weighs_scoring_but_not_eval_metric(weights):
+    labels, val_labels = y > 4, y_val > 4
+    model = HistGradientBoostingClassifier(
+        max_iter=3, class_weight="balanced", scoring="accuracy", eval_metric="precision"
+    )
+    history = model.fit(X, labels, weights, eval_set=[(X_val, val_labels, weights)]).evals_result_
+    for name, table, truth in (("training", X, labels), ("validation_0", X_val, val_labels)):
+        expected = metrics.precision_score(truth, model.predict(table), sample_weight=weights)
+        assert history[name]["precision"][-1] == pytest.approx(expected)
+    trained = compute_sample_weight("balanced", labels) * (1 if weights is None else weights)
+    balanced = metrics.accuracy_score(labels, model.predict(X), sample_weight=trained)
+    assert history["training"]["accuracy"][-1] == pytest.approx(balanced)
+    model.set_params(early_stopping=True).fit(X, labels, weights)
+    assert model.evals_result_["validation"]["precision"][-1] < 0.6
+
+
+def test_a_list_of_quantiles_can_stop_by_its_own_score():
+    model = regressor(loss="quantile", quantile=[0.1, 0.9], scoring=None)
+    model.fit(X, y, X_val=X_val, y_val=y_val)
+    assert model.validation_score_[-1] == pytest.approx(model.score(X_val, y_val))
+
+
 def test_watching_changes_no_model_and_holds_out_no_rows():
     many, targets = np.tile(X, (17, 1)), np.tile(y, 17)
     sets = {"new": (X_val, y_val), "weighted": {"X": X, "y": y, "sample_weight": WEIGHTS}}
@@ -154,6 +178,7 @@ def test_a_warm_start_continues_the_history():
         ({"eval_metric": [3]}, None, "names and functions"),
         ({"eval_metric": [lambda *_: 0, lambda *_: 1]}, None, "same name"),
         ({"eval_metric": "mean_gamma_deviance"}, None, "positive targets"),
+        ({"scoring": metrics.r2_score}, [(X_val, y_val)], "make_scorer"),
         ({}, [X_val, y_val], "A set is"),
         ({}, [{"X": X, "y": y, "weight": y}], r"not \['weight'\]"),
         ({}, {"training": (X, y)}, "those of X and X_val"),
