@@ -22,6 +22,7 @@ from gputrees.cli.reading.datasets import (
     read_for_training,
 )
 from gputrees.cli.reading.raw_table import ReadOptions
+from gputrees.estimators.parameters import REGRESSION_LOSSES
 from gputrees.text import counted
 
 ModelName = Literal[
@@ -90,7 +91,9 @@ def train(
     if (query is None) == (model == "ranker"):
         raise ValueError("--model ranker needs a --query, and no other model takes one.")
     arguments = {name: column for name, column in (("offset", offset), ("qid", query)) if column}
-    task = "regression" if query else task
+    parameters = dict(map(_parse_setting, settings or ()))
+    if query or (task == "auto" and parameters.get("loss") in REGRESSION_LOSSES):
+        task = "regression"  # small counts and grades would pass for classes
     roles = ColumnRoles(target, task, drop or (), categorical or (), letter_case, arguments)
     table = read_for_training(data, options, roles)
     estimator = _new_estimator(model, table, seed, device)
@@ -105,7 +108,7 @@ def train(
         estimator.set_params(early_stopping=True)
     if history:  # so that something is measured, even with no rows held out
         estimator.set_params(eval_metric=estimator.scoring)
-    estimator.set_params(**dict(map(_parse_setting, settings or ())))
+    estimator.set_params(**parameters)
     size = f"{counted(table.X.height, 'row')} of {counted(table.X.width, 'column')}"
     note(f"Fitting {type(estimator).__name__} to {size}.")
     if table.categorical:

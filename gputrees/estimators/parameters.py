@@ -124,11 +124,17 @@ BOOSTED_CLASSIFIER_CONSTRAINTS = {
     "loss": [StrOptions({"log_loss", "exponential"}), callable],
     "class_weight": [dict, StrOptions({"balanced"}), None],
 }
-_REGRESSION_LOSSES = StrOptions(
-    {"squared_error", "absolute_error", "huber", "quantile", "poisson", "tweedie", "gamma"}
+REGRESSION_LOSSES = (
+    "squared_error",
+    "absolute_error",
+    "huber",
+    "quantile",
+    "poisson",
+    "tweedie",
+    "gamma",
 )
 BOOSTED_REGRESSOR_CONSTRAINTS = {
-    "loss": [_REGRESSION_LOSSES, callable],
+    "loss": [StrOptions(set(REGRESSION_LOSSES)), callable],
     "quantile": [_OPEN_PROPORTION, "array-like", None],
     "alpha": [_OPEN_PROPORTION],
     "power": [Interval(Real, 1, 2, closed="both")],
@@ -137,7 +143,7 @@ AUTO_CLASSIFIER_CONSTRAINTS = HIST_CONSTRAINTS | BOOSTED_CLASSIFIER_CONSTRAINTS
 AUTO_REGRESSOR_CONSTRAINTS = {
     **HIST_CONSTRAINTS,
     **BOOSTED_REGRESSOR_CONSTRAINTS,
-    "loss": [_REGRESSION_LOSSES],  # a function gives no loss to choose by
+    "loss": [StrOptions(set(REGRESSION_LOSSES))],  # a function gives no loss to choose by
 }
 RANKER_CONSTRAINTS = {
     "truncation_level": [_at_least(1)],

@@ -57,6 +57,13 @@ def test_automatic_boosting_says_what_it_chose(tables, capsys):
     assert model.score(tables[2], tables[2]["y"]) > 0.5
 
 
+def test_a_regressors_loss_makes_small_counts_numbers(tables):
+    run, train, _ = tables
+    train.with_columns(y=train["y"].abs().cast(int)).write_csv("train.csv")
+    run("train train.csv --target y -o model --model boosting --set loss=poisson --set max_iter=2")
+    assert isinstance(gputrees.load("model"), gputrees.HistGradientBoostingRegressor)
+
+
 def test_a_ranker_reads_its_queries(tables):
     run, train, later = tables
     train = train.with_columns(y=(train["y"] > 0).cast(int), known=np.arange(300) % 30)
