@@ -36,15 +36,14 @@ def test_threads_that_share_a_tree_grow_the_same_one(kind, n_classes, limit):
 @pytest.mark.parametrize("kind", ["DecisionTree", "RandomForest", "ExtraTrees"])
 def test_where_bins_are_read_from_changes_nothing(kind, monkeypatch):
     X, y = noisy_table(5000, 6, 3, missing=0.1)
-    in_place = classifier(kind).fit(X, y)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.workspace._MOST_LOCAL_CACHE", 8000)
+    with spy_on(grow, "grow_subtrees") as kernel:
+        in_place = classifier(kind).fit(X, y)
+    assert kernel.call_args.args[0].binned.by_feature.size
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._WIDE_ROW_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MAX_WIDE_COPIED_BYTES", 0)
     with spy_on(grow, "grow_subtrees") as kernel:
         assert_same_model(in_place, classifier(kind).fit(X, y))
-    context, _, workspace, _ = kernel.call_args.args
-    assert workspace.local_bins.size
-    assert not context.binned.by_feature.size
+    assert not kernel.call_args.args[0].binned.by_feature.size
 
 
 @pytest.mark.parametrize("n_jobs", [1, 3])
@@ -70,7 +69,6 @@ def test_the_ways_of_a_table_that_no_cache_holds_change_nothing(kind, n_jobs, mo
     monkeypatch.setattr("gputrees.kernels.cpu.binning.dense._MAX_COPIED_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._MOST_TABLE_BYTES", 0)
     monkeypatch.setattr("gputrees.kernels.cpu.forest.large_tables._SUBTREE_BYTES", 20_000)
-    monkeypatch.setattr("gputrees.kernels.cpu.forest.workspace._MOST_LOCAL_CACHE", 8000)
     with spy_on(large_tables, "attach_subtrees") as attach:
         assert_same_model(model.fit(X, y), expected)
     assert attach.called == (kind in KINDS)

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from gputrees.kernels.cpu.forest.node_rows import TABLE, NodeRows
+from gputrees.kernels.cpu.forest.node_rows import NodeRows
 from gputrees.kernels.cpu.forest.scratch import new_scratch
 from gputrees.kernels.cpu.forest.splitter.histogram import build_histograms, scan_histogram
 from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, pack_rows, plan_sum_layout
@@ -22,10 +22,10 @@ N_ROWS, N_FEATURES = 301, 7
 
 
 @numba.njit
-def build(params, rows, stats, group, offsets, scratch):
+def build(params, rows, stats, group, scratch):
     layout = plan_sum_layout(params, rows, stats, True)
     pack_rows(rows, stats, layout, scratch)
-    build_histograms(rows, group, offsets, layout, scratch)
+    build_histograms(rows, group, layout, scratch)
     return layout
 
 
@@ -67,12 +67,11 @@ def test_left_sums_match_their_definition(n_bins, group_size, n_classes, most_we
     context = ForestContext(BinnedMatrix(bins, None), None, None, None, sampling, params)
     scratch = new_scratch(context, np.zeros(1, np.uint8))
     samples, padded_targets = np.pad(weights << 32 | row_numbers, (0, 8)), np.pad(targets, (0, 8))
-    rows = NodeRows(samples, padded_targets, N_ROWS, bins.ravel(), N_FEATURES, 1, TABLE)
+    rows = NodeRows(samples, padded_targets, N_ROWS, bins.ravel(), N_FEATURES, 1, False)
     stats = NodeStats(int(weights.sum()), targets.min(), targets.max())
     group = rng.permutation(N_FEATURES)[:group_size].astype(np.int32)
-    offsets = np.arange(N_FEATURES + 1) * n_bins
 
-    layout = build(params, rows, stats, group, offsets, scratch)
+    layout = build(params, rows, stats, group, scratch)
 
     assert layout.n_words == n_words
     if n_classes:
@@ -81,7 +80,7 @@ def test_left_sums_match_their_definition(n_bins, group_size, n_classes, most_we
         terms = np.array([weights, weights * ((targets - stats.low) * layout.scale).astype(int)])
     for member, feature in enumerate(group):
         column = bins[row_numbers, feature]
-        count = scan(scratch, rows.bins, layout, member, n_bins, N_ROWS, 0, 0)
+        count = scan(scratch, rows.bins, layout, member, n_bins, 0, 0)
         thresholds = scratch.candidate_ids[:count] >> 1
         np.testing.assert_array_equal(thresholds, np.unique(column))
         for words, threshold in zip(scratch.left_sums[:n_words].T, thresholds, strict=False):

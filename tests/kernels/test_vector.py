@@ -133,7 +133,7 @@ def narrow_operations(integers, floats, order, out):
         select(a < b, 7, max(a, b)),
         vector.permute(a, vector.load(order, 0)),
         vector.count_bits(a),
-        vector.as_wide_as(a, to_int64(to_float(a & 0xFFFF))),
+        vector.narrow(to_int64(to_float(a & 0xFFFF))),
     )
     for index in range(len(results)):
         vector.store(out[index], 0, results[index])

@@ -148,18 +148,6 @@ def class_score(
         after = entropy_of(left_weight, left_terms, scale)
         after += entropy_of(weight - left_weight, right_terms, scale)
         return information_score(entropy_of(weight, all_terms, scale), after)
-    return gini_score(left_weight, weight, left_terms, right_terms, all_terms)
-
-
-@inline_function
-def gini_score(
-    left_weight: ScalarOrVector,
-    weight: int,
-    left_terms: ScalarOrVector,
-    right_terms: ScalarOrVector,
-    all_terms: int,
-) -> ScalarOrVector:
-    """`class_score` for Gini impurity."""
     whole, left = to_float(weight), to_float(left_weight)
     right = whole - left
     sides = multiply_unfused(left, right)

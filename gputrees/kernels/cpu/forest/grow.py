@@ -6,16 +6,8 @@ Both ways take the same two steps at each node, `_find_split` and `_apply_split`
 from numba import int64
 
 from gputrees.kernels.cpu.forest.multioutput import node_stats_of_outputs
-from gputrees.kernels.cpu.forest.node_rows import (
-    RANKS,
-    NodeContext,
-    NodeRows,
-    copy_rows_local,
-    local_rows,
-    table_rows,
-)
+from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, table_rows
 from gputrees.kernels.cpu.forest.partition import partition
-from gputrees.kernels.cpu.forest.scratch import MAX_BRUTE_FORCE_ROWS
 from gputrees.kernels.cpu.forest.splitter.categorical import prepare_ordering, ranked_rows
 from gputrees.kernels.cpu.forest.splitter.constraints import continue_multiway, update_constraints
 from gputrees.kernels.cpu.forest.splitter.dispatch import find_split
@@ -47,8 +39,6 @@ from gputrees.kernels.rules.forest_nodes import (
 from gputrees.kernels.rules.primitives import to_int64
 from gputrees.kernels.rules.split_key import NO_SPLIT, BinSplit, decode_split
 
-_NONE_LOCAL = 1 << 30  # above any height of the stack
-
 
 @cpu_kernel
 def grow_subtrees(
@@ -58,21 +48,11 @@ def grow_subtrees(
     params, stack = context.params, workspace.stack
     for index in range(nodes.size):
         store_node(stack[0], load_node(nodes[index]))
-        height, first_local = 1, _NONE_LOCAL  # nodes from `first_local` up read `local_bins`
+        height = 1
         while height and not workspace.scratch.stop[0]:
             height -= 1
             node = load_node(stack[height])
-            if height < first_local:
-                first_local = _NONE_LOCAL
-                if MAX_BRUTE_FORCE_ROWS < node.stop - node.start <= workspace.local_bins.shape[0]:
-                    samples = arena.samples[node.depth & 1, node.start : node.stop]
-                    copy_rows_local(context.binned.by_row, samples, workspace.local_bins)
-                    first_local = height
-            if height < first_local:
-                rows = table_rows(context, arena, node)
-            else:
-                rows = local_rows(arena, node, workspace.local_bins)
-
+            rows = table_rows(context, arena, node)
             if rows.n_rows == 1 and not params.keeps_rows:
                 stats = NodeStats(weight_in(rows.samples[0]), rows.targets[0], rows.targets[0])
                 record_pure_leaf(params, arena, node, stats)
@@ -188,7 +168,7 @@ def _split(
     """Partition the node's rows and record the split. Return the number of rows on the left."""
     node, rows = current.node, _searched_rows(categories, context, workspace, current, bin_split)
     result = partition(arena, node, rows, bin_split, workspace.scratch.prefetch_distance)
-    if categories is not None and rows.source == RANKS:
+    if categories is not None and rows.are_ranks:
         ranks = workspace.categories.ranks[: categories.counts[bin_split.feature] + 1]
         record_categorical_split(context, categories, arena, node, bin_split, result, gain, ranks)
     else:

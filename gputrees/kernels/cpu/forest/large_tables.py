@@ -10,7 +10,6 @@ from gputrees.kernels.cpu.forest.attach_subtrees import attach_subtrees
 from gputrees.kernels.cpu.forest.builder import CpuForestBuilder
 from gputrees.kernels.cpu.forest.compaction import compact
 from gputrees.kernels.cpu.forest.grow import grow_subtrees
-from gputrees.kernels.cpu.forest.node_rows import copy_rows_local
 from gputrees.kernels.cpu.forest.workspace import ForestWorkspace, new_workspace
 from gputrees.kernels.cpu.processor import cache_sizes
 from gputrees.kernels.cpu.simd import vector
@@ -22,13 +21,20 @@ from gputrees.kernels.layout.arrays import BinArray, RecordArray, UInt32Array
 from gputrees.kernels.layout.bins import BinnedMatrix
 from gputrees.kernels.layout.forest import Arena, ForestContext, NodeStats, TreeParams
 from gputrees.kernels.layout.trees import Tree, Trees
-from gputrees.kernels.rules.forest_nodes import load_node, record_pure_leaf, write_header
+from gputrees.kernels.rules.forest_nodes import (
+    load_node,
+    record_pure_leaf,
+    row_in,
+    sample_of,
+    weight_in,
+    write_header,
+)
 
 # A table is large at one and a half times the last-level cache, within these limits.
 _LEAST_TABLE_BYTES, _MOST_TABLE_BYTES = 12 << 20, 48 << 20
 _MAX_ROW_BYTES = 256
 _SUBTREE_BYTES, _MAX_SUBTREE_ROWS = 4 << 20, 1 << 17
-_PREFETCH_DISTANCE = 96
+_PREFETCH_DISTANCE, _COPY_PREFETCH_DISTANCE = 96, 16
 
 
 def is_large_table(context: ForestContext) -> bool:
@@ -111,11 +117,19 @@ def _copy_node_rows(
     arena: Arena,
     subtree_bins: BinArray,
 ) -> None:
-    """Copy the rows of `nodes[0]` to an empty arena. Leave a leaf for the subtree to replace."""
+    """Copy the rows of `nodes[0]` to an empty arena and to `subtree_bins[row, feature]`.
+
+    The rows are numbered anew. A leaf is left in their place, for the subtree to replace.
+    """
     node = load_node(nodes[0])
     side, n_rows = node.depth & 1, node.stop - node.start
     vector.copy(arena.samples[side, :n_rows], top_arena.samples[side, node.start : node.stop])
     vector.copy(arena.targets[side, :n_rows], top_arena.targets[side, node.start : node.stop])
-    copy_rows_local(by_row, arena.samples[side, :n_rows], subtree_bins)
+    samples, all_bins = arena.samples[side], vector.flat(by_row)
+    for position in range(n_rows):
+        later_row = row_in(samples[min(position + _COPY_PREFETCH_DISTANCE, n_rows - 1)])
+        vector.prefetch(all_bins, later_row * by_row.shape[1])
+        vector.copy(subtree_bins[position], by_row[row_in(samples[position])])
+        samples[position] = sample_of(position, weight_in(samples[position]))
     write_header(arena, 0, n_rows)
     record_pure_leaf(params, top_arena, node, NodeStats(0, 0.0, 0.0))

@@ -57,7 +57,7 @@ class Scratch(NamedTuple):
     features: Int32Array
     feature_ranks: Int32Array  # their places in the node's feature order
     # Histograms and flags are all zero between searches.
-    histograms: Histogram  # [word, feature of the group, bin]; see `build_histograms` for copies
+    histograms: Histogram  # [word, feature of the group, bin]
     nonempty_flags: UInt8Array  # [feature of the group, BINS or RUNS, index]
     nonempty_bins: UInt16Array  # [BINS or RUNS, index]: of one feature, in order
     # The candidate splits that are waiting to be scored.
@@ -87,7 +87,7 @@ def uses_general_search(context: ForestContext) -> bool:
 
 def new_scratch(context: ForestContext, stop: UInt8Array) -> Scratch:
     """Room for the largest node. Pages that no search touches cost nothing."""
-    params, by_row = context.params, context.binned.by_row
+    params = context.params
     n_rows, n_bins = room_for_rows(context), room_for_bins(context)
     is_general = uses_general_search(context)
     if is_general:
@@ -96,7 +96,6 @@ def new_scratch(context: ForestContext, stop: UInt8Array) -> Scratch:
         n_words = min(params.n_classes, _MAX_CLASS_HISTOGRAM // n_bins)
     else:
         n_words = 1 + params.n_outputs
-    n_copies = 2 if by_row.itemsize == 1 else 1
     n_candidates = 2 * GROUP_SIZE * n_bins + WIDTH  # twice, for missing values on either side
     n_row_bins = WIDTH * n_rows if params.random_splits else n_rows
     n_gathered = params.n_outputs if params.n_outputs > 1 else 0
@@ -107,9 +106,7 @@ def new_scratch(context: ForestContext, stop: UInt8Array) -> Scratch:
         node_sums=aligned(n_words, np.int64),
         features=aligned(params.max_features + WIDTH, np.int32, zeroed=True),
         feature_ranks=aligned(params.max_features + WIDTH, np.int32, zeroed=True),
-        histograms=aligned(
-            (n_copies * n_words, GROUP_SIZE, n_bins + _STAGGER), np.int64, zeroed=True
-        ),
+        histograms=aligned((n_words, GROUP_SIZE, n_bins + _STAGGER), np.int64, zeroed=True),
         nonempty_flags=aligned((GROUP_SIZE, 2, n_bins), np.uint8, zeroed=True),
         nonempty_bins=aligned((2, n_bins + WIDTH), np.uint16),
         left_sums=aligned((n_words, n_candidates), np.int64, zeroed=True),

@@ -12,7 +12,6 @@ from gputrees.kernels.cpu.forest.scratch import (
     room_for_rows,
     uses_general_search,
 )
-from gputrees.kernels.cpu.processor import cache_sizes
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.host.memory import aligned
 from gputrees.kernels.layout.arrays import (
@@ -32,8 +31,6 @@ from gputrees.kernels.layout.forest import (
     ForestContext,
 )
 from gputrees.kernels.rules.random import shuffled_features
-
-_MOST_LOCAL_CACHE = 2 << 20  # several cores share any level-2 cache that is larger
 
 # The costs of reading a sparse table, in visits to one stored value of a column.
 COLUMN_COST = 16  # of finding a column
@@ -84,9 +81,7 @@ class ForestWorkspace(NamedTuple):
     """A function that takes this is compiled again for each combination of its optional parts."""
 
     scratch: Scratch
-    # For growing a subtree.
-    local_bins: BinArray  # [row of a subtree, feature]; no rows if copying them would not pay
-    stack: RecordArray
+    stack: RecordArray  # the open nodes of a subtree
     # Numba drops the code for a part that is None, but only where the part is itself an argument.
     # That is why many functions take one of these beside the workspace.
     categories: CategoricalScratch | MaybeNone
@@ -96,25 +91,15 @@ class ForestWorkspace(NamedTuple):
 
 def new_workspace(context: ForestContext, stop: UInt8Array) -> ForestWorkspace:
     """Room for the largest node. Setting `stop[0]` abandons the work."""
-    by_row, _, sparse = context.binned
+    sparse = context.binned.sparse
     n_rows, n_bins = room_for_rows(context), room_for_bins(context)
     return ForestWorkspace(
         scratch=new_scratch(context, stop),
-        local_bins=aligned((_max_local_rows(context), by_row.shape[1]), by_row.dtype),
         stack=aligned(64, NODE),  # the smaller child goes first, so depth is at most log2(rows)
         categories=_categorical_scratch(context, n_rows, n_bins) if context.categories else None,
         sparse=_sparse_scratch(context, sparse, n_rows) if sparse else None,
         general=_general_scratch(context, n_rows) if uses_general_search(context) else None,
     )
-
-
-def _max_local_rows(context: ForestContext) -> int:
-    by_row, params = context.binned.by_row, context.params
-    mostly_unread = by_row.strides[0] > 256 * params.max_features
-    cache_bytes = min(cache_sizes().level_2, _MOST_LOCAL_CACHE)
-    if by_row.nbytes <= cache_bytes or mostly_unread or params.keeps_rows:
-        return 0
-    return cache_bytes // 2 // by_row.strides[0]  # the rest holds samples and histograms
 
 
 def _categorical_scratch(context: ForestContext, n_rows: int, n_bins: int) -> CategoricalScratch:

@@ -168,12 +168,6 @@ def widen(context: Any, builder: Any, value: Any) -> Any:
     return _widen(builder, value[0])
 
 
-@instruction(lambda model, value: model)
-def as_wide_as(context: Any, builder: Any, model: Any, value: Any) -> Any:
-    """`narrow` or `widen`, whichever gives the lanes of `model`."""
-    return resized(builder, value[0], model[0].type.element)
-
-
 @instruction(lambda value: _widened(value))
 def broadcast(context: Any, builder: Any, value: Any) -> Any:
     """A scalar in every lane."""

@@ -3,7 +3,7 @@
 from numba import uint64
 
 from gputrees.kernels.cpu.forest.multioutput import one_output
-from gputrees.kernels.cpu.forest.node_rows import RANKS, NodeContext, NodeRows, bin_at, with_column
+from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, bin_at, with_column
 from gputrees.kernels.cpu.forest.scratch import MAX_BRUTE_FORCE_ROWS
 from gputrees.kernels.cpu.forest.splitter.nonempty_bins import clear_flags, flag_bin
 from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, unpack_variance
@@ -48,7 +48,7 @@ def ranked_rows(
     """The rows with category ranks for bins; as they were, if the categories are all alike."""
     node, rows, _ = current
     if _rank_rows(categories, params, scratch, node, rows, feature):
-        return with_column(rows, scratch.column, RANKS)
+        return with_column(rows, scratch.column, True)
     return rows
 
 

@@ -7,7 +7,7 @@ group's candidates are then scored together.
 
 from numba import uint64
 
-from gputrees.kernels.cpu.forest.node_rows import RANKS, NodeContext, NodeRows, prefetch_bin
+from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, prefetch_bin
 from gputrees.kernels.cpu.forest.scratch import BINS, BYTE_HISTOGRAM_STRIDE, GROUP_SIZE, Scratch
 from gputrees.kernels.cpu.forest.splitter.categorical import rank_histogram
 from gputrees.kernels.cpu.forest.splitter.nonempty_bins import flag_bin, list_nonempty_bins
@@ -16,10 +16,9 @@ from gputrees.kernels.cpu.forest.splitter.result import SearchResult, bit_if_con
 from gputrees.kernels.cpu.forest.splitter.scoring import best_candidate
 from gputrees.kernels.cpu.forest.workspace import ForestWorkspace
 from gputrees.kernels.cpu.simd import vector
-from gputrees.kernels.cpu.simd.compress import store_chosen
 from gputrees.kernels.cpu.simd.vector import WIDTH
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
-from gputrees.kernels.layout.arrays import BinArray, Histogram, Int32Array, Int64Array, UInt8Array
+from gputrees.kernels.layout.arrays import BinArray, Int32Array, Int64Array, UInt8Array
 from gputrees.kernels.layout.bins import MISSING_BIN
 from gputrees.kernels.layout.forest import ForestContext
 from gputrees.kernels.rules.categorical import MAX_RANK
@@ -44,19 +43,17 @@ def find_split_histogram(
         is_last_but_one = GROUP_SIZE < remaining < 2 * GROUP_SIZE
         size = remaining // 2 if is_last_but_one else min(remaining, GROUP_SIZE)
         group = scratch.features[first : first + size]
-        build_histograms(rows, group, offsets, layout, scratch)
+        build_histograms(rows, group, layout, scratch)
         count = 0
         for member in range(size):
             feature = group[member]
             n_bins = _count_bins(rows, offsets, feature)
-            if rows.source != RANKS and rank_histogram(
+            if not rows.are_ranks and rank_histogram(
                 context.categories, context, workspace, node, layout, feature, member
             ):
                 n_bins = MAX_RANK + 1
             first_id = candidate_id(params, scratch.feature_ranks[first + member], MISSING_BIN)
-            n_nonempty = scan_histogram(
-                scratch, rows.bins, layout, member, n_bins, rows.n_rows, first_id, count
-            )
+            n_nonempty = scan_histogram(scratch, rows.bins, layout, member, n_bins, first_id, count)
             constant_features |= bit_if_constant(feature, n_nonempty == 1)
             count = keep_candidates(scratch, layout, n_nonempty, first_id, count)
         best = max(best, best_candidate(params, layout, scratch, count))
@@ -66,36 +63,19 @@ def find_split_histogram(
 
 @inline_function
 def build_histograms(
-    rows: NodeRows, group: Int32Array, offsets: Int64Array, layout: SumLayout, scratch: Scratch
+    rows: NodeRows, group: Int32Array, layout: SumLayout, scratch: Scratch
 ) -> None:
     """Add the rows to `scratch.histograms[word, member, bin]` for each member of the group."""
-    # An addition waits for the last one to the same bin, and many columns have a default value. So
-    # in a large node, every other row goes to a second copy of the words.
-    n_bins = 0
-    for feature in group:
-        n_bins += _count_bins(rows, offsets, feature)
-    has_copy = vector.itemsize(rows.bins) == 1 and rows.n_rows >= 2 * layout.n_words * n_bins
-    to_copy = layout.n_words if has_copy else 0
     if layout.n_words == 1 or layout.has_wide_sums:  # every row adds to every word
         for word in range(layout.n_words):
-            _add_rows(rows, group, word, None, to_copy, scratch)
+            _add_rows(rows, group, word, None, scratch)
     else:  # a row adds to the word of its class
-        _add_rows(rows, group, 0, scratch.row_words, to_copy, scratch)
-    if not has_copy:
-        return
-    for word in range(layout.n_words):
-        for member in range(group.size):
-            histogram = scratch.histograms[word, member]
-            copy = scratch.histograms[word + to_copy, member]
-            for start in range(0, _count_bins(rows, offsets, group[member]), WIDTH):
-                sums = vector.load(histogram, start) + vector.load(copy, start)
-                vector.store(histogram, start, sums)
-                vector.store(copy, start, vector.broadcast(0))
+        _add_rows(rows, group, 0, scratch.row_words, scratch)
 
 
 @inline_function
 def _count_bins(rows: NodeRows, offsets: Int64Array, feature: int) -> int:
-    return MAX_RANK + 1 if rows.source == RANKS else offsets[feature + 1] - offsets[feature]
+    return MAX_RANK + 1 if rows.are_ranks else offsets[feature + 1] - offsets[feature]
 
 
 @noinline_function
@@ -104,21 +84,20 @@ def _add_rows(
     group: Int32Array,
     word: int,
     row_words: UInt8Array | None,
-    to_copy: int,
     scratch: Scratch,
 ) -> None:
     """Add each row's sums to `word` of each histogram, or to `row_words[position]` if given."""
     # A loop for each size of group, unrolled, with no test left inside it.
     if group.size == 5:
-        _add_rows_unrolled(5, rows, group, word, row_words, to_copy, scratch)
+        _add_rows_unrolled(5, rows, group, word, row_words, scratch)
     elif group.size == 4:
-        _add_rows_unrolled(4, rows, group, word, row_words, to_copy, scratch)
+        _add_rows_unrolled(4, rows, group, word, row_words, scratch)
     elif group.size == 3:
-        _add_rows_unrolled(3, rows, group, word, row_words, to_copy, scratch)
+        _add_rows_unrolled(3, rows, group, word, row_words, scratch)
     elif group.size == 2:
-        _add_rows_unrolled(2, rows, group, word, row_words, to_copy, scratch)
+        _add_rows_unrolled(2, rows, group, word, row_words, scratch)
     else:
-        _add_rows_unrolled(1, rows, group, word, row_words, to_copy, scratch)
+        _add_rows_unrolled(1, rows, group, word, row_words, scratch)
 
 
 @inline_function
@@ -128,7 +107,6 @@ def _add_rows_unrolled(
     group: Int32Array,
     word: int,
     row_words: UInt8Array | None,
-    to_copy: int,
     scratch: Scratch,
 ) -> None:
     bins, step, flags = rows.bins, rows.feature_step, scratch.nonempty_flags
@@ -143,17 +121,16 @@ def _add_rows_unrolled(
     )
     # A constant stride spares a register for each feature.
     stride = BYTE_HISTOGRAM_STRIDE if vector.itemsize(bins) == 1 else scratch.histograms.shape[2]
-    word_size, copy_start = GROUP_SIZE * stride, 0
+    word_size = GROUP_SIZE * stride
     for position in range(rows.n_rows):
         row_start = row_in(rows.samples[position]) * rows.row_step
         row_sum = sums[position]
         prefetch_bin(scratch.prefetch_distance, rows, position, group[0])
-        start = copy_start if row_words is None else copy_start + row_words[position] * word_size
+        start = 0 if row_words is None else row_words[position] * word_size
         for member in range(size):
             bin_index = bins[uint64(row_start + feature_starts[member])]
             histograms[uint64(start + member * stride + bin_index)] += row_sum
             flag_bin(flags, bins, member, bin_index)
-        copy_start ^= to_copy * word_size
 
 
 @inline_function
@@ -163,17 +140,14 @@ def scan_histogram(
     layout: SumLayout,
     member: int,
     n_bins: int,
-    n_values: int,
     first_id: int,
     count: int,
 ) -> int:
-    """Clear a histogram of `n_values`, and return the number of bins that were not empty.
+    """Clear a histogram, and return the number of bins that were not empty.
 
     Each of those gives a candidate, written after the first `count`. `first_id` is the feature's
     candidate id for MISSING_BIN, and `bins` matters only for its dtype.
     """
-    if vector.itemsize(bins) == 1 and 2 * n_values > n_bins and layout.n_words == 1:
-        return _scan_every_bin(scratch, scratch.histograms[0, member], n_bins, first_id, count)
     n_nonempty = list_nonempty_bins(scratch, bins, member, n_bins, layout.n_words)
     nonempty_bins = scratch.nonempty_bins[BINS]
     for start in range(0, n_nonempty, WIDTH):
@@ -187,24 +161,6 @@ def scan_histogram(
             histogram[bin_index] = 0
             left_sums[uint64(count + index)] = left
     return n_nonempty
-
-
-@inline_function
-def _scan_every_bin(
-    scratch: Scratch, histogram: Histogram, n_bins: int, first_id: int, count: int
-) -> int:
-    """`scan_histogram` in a single pass, for one word whose bins are mostly filled."""
-    left_sums, stop = scratch.left_sums[0], count
-    before, ids = vector.broadcast(0), first_id + (vector.iota_narrow() << 1)
-    for start in range(0, n_bins, WIDTH):
-        sums = vector.load(histogram, start)
-        vector.store(histogram, start, vector.broadcast(0))
-        nonempty, running = vector.bitmask(sums != 0), vector.prefix_sum(sums)
-        store_chosen(left_sums, stop, before + running, nonempty)
-        store_chosen(scratch.candidate_ids, stop, ids, nonempty)
-        stop += vector.count_bits(nonempty)
-        before, ids = before + vector.at(running, WIDTH - 1), ids + 2 * WIDTH
-    return stop - count
 
 
 @inline_function

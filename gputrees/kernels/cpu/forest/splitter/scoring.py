@@ -11,18 +11,15 @@ from gputrees.kernels.cpu.forest.splitter.packed_sums import SumLayout, unpack_v
 from gputrees.kernels.cpu.simd import vector
 from gputrees.kernels.cpu.simd.vector import WIDTH, Vector
 from gputrees.kernels.jit.decorators import inline_function, noinline_function
-from gputrees.kernels.layout.forest import GINI, TreeParams
+from gputrees.kernels.layout.forest import TreeParams
 from gputrees.kernels.rules.criteria import (
     FORBIDDEN,
     class_score,
     class_term,
-    gini_score,
     variance_score,
 )
 from gputrees.kernels.rules.primitives import ScalarOrVector, select, to_float32, to_float64
 from gputrees.kernels.rules.split_key import NO_SPLIT, both_sides_have, split_key
-
-_MAX_NARROW_GINI_WEIGHT = 46_340  # its square fits a narrow lane
 
 
 class _ClassSums(NamedTuple):
@@ -40,8 +37,6 @@ def best_candidate(params: TreeParams, layout: SumLayout, scratch: Scratch, coun
     # Inlined, the constants of every criterion would be computed for each node.
     if not layout.classes:
         return _best_by_variance(params, layout, scratch, count)
-    if params.criterion == GINI and layout.weight <= _MAX_NARROW_GINI_WEIGHT:
-        return _best_by_narrow_gini(params, layout, scratch, count)
     return _best_by_classes(params, layout, scratch, count)
 
 
@@ -103,24 +98,11 @@ def _add_other_outputs(
 
 
 @noinline_function
-def _best_by_narrow_gini(
-    params: TreeParams, layout: SumLayout, scratch: Scratch, count: int
-) -> int:
-    best, zero = vector.broadcast(NO_SPLIT), vector.broadcast_narrow(0)
-    all_terms = _sum_node_terms(GINI, layout, scratch)
-    for start in range(0, count, WIDTH):
-        n_rows, weight, left_terms, right_terms = _sum_classes(GINI, zero, layout, scratch, start)
-        score = gini_score(weight, layout.weight, left_terms, right_terms, all_terms)
-        best = max(best, _keys(params, layout, scratch, range(start, count), score, n_rows, weight))
-    return vector.reduce_max(best)
-
-
-@noinline_function
 def _best_by_classes(params: TreeParams, layout: SumLayout, scratch: Scratch, count: int) -> int:
-    best, zero, criterion = vector.broadcast(NO_SPLIT), vector.broadcast(0), params.criterion
+    best, criterion = vector.broadcast(NO_SPLIT), params.criterion
     all_terms = _sum_node_terms(criterion, layout, scratch)
     for start in range(0, count, WIDTH):
-        n_rows, weight, left, right = _sum_classes(criterion, zero, layout, scratch, start)
+        n_rows, weight, left, right = _sum_classes(criterion, layout, scratch, start)
         score = class_score(criterion, weight, layout.weight, left, right, all_terms, layout.scale)
         best = max(best, _keys(params, layout, scratch, range(start, count), score, n_rows, weight))
     return vector.reduce_max(best)
@@ -138,24 +120,19 @@ def _sum_node_terms(criterion: int, layout: SumLayout, scratch: Scratch) -> int:
 
 
 @inline_function
-def _sum_classes(
-    criterion: int, zero: Vector, layout: SumLayout, scratch: Scratch, start: int
-) -> _ClassSums:
-    """In lanes as wide as those of `zero`."""
-    left_rows = left_weight = left_terms = right_terms = zero
+def _sum_classes(criterion: int, layout: SumLayout, scratch: Scratch, start: int) -> _ClassSums:
+    left_rows = left_weight = left_terms = right_terms = vector.broadcast(0)
     field_bits, scale = layout.weight_bits, layout.scale
     for word in range(layout.n_words):
         left_fields = _left_word(scratch, word, start)
-        left_rows += vector.as_wide_as(zero, left_fields) & ((1 << layout.count_bits) - 1)
+        left_rows += left_fields & ((1 << layout.count_bits) - 1)
         left_fields = left_fields >> layout.count_bits
         node_fields = scratch.node_sums[word] >> layout.count_bits
         while node_fields:
-            left = vector.as_wide_as(zero, left_fields) & ((1 << field_bits) - 1)
+            left = left_fields & ((1 << field_bits) - 1)
             right = (node_fields & ((1 << field_bits) - 1)) - left
             left_weight += left
-            left_terms += vector.as_wide_as(zero, class_term(criterion, vector.widen(left), scale))
-            right_terms += vector.as_wide_as(
-                zero, class_term(criterion, vector.widen(right), scale)
-            )
+            left_terms += class_term(criterion, left, scale)
+            right_terms += class_term(criterion, right, scale)
             left_fields, node_fields = left_fields >> field_bits, node_fields >> field_bits
     return _ClassSums(left_rows, left_weight, left_terms, right_terms)

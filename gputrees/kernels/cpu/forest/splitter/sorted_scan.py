@@ -88,8 +88,6 @@ def sort_rows(
         threshold = random_bin_threshold(context.bin_edges, node, feature, low_bin, high_bin)
         for position in range(rows.n_rows):
             row_bins[position] = bin_of_side(row_bins[position], threshold, high_bin)
-    if rows.n_rows <= 2 * WIDTH:
-        return _sort_few(scratch, rows.n_rows)
     return _counting_sort(scratch, rows, high_bin + 1)
 
 
@@ -130,26 +128,6 @@ def _counting_sort(scratch: Scratch, rows: NodeRows, n_bins: int) -> int:
         cursors[row_bins[position]] += 1
     for index in range(n_nonempty):
         cursors[scratch.nonempty_bins[BINS, index]] = 0
-    return n_nonempty
-
-
-@inline_function
-def _sort_few(scratch: Scratch, n_rows: int) -> int:
-    """Up to two vectors of rows: each one's place is the number of (bin, position) below its."""
-    row_bins, lanes = scratch.row_bins, vector.iota()
-    first = select(lanes < n_rows, (vector.load(row_bins, 0) << 4) | lanes, 1 << 30)
-    lanes += WIDTH
-    second = select(lanes < n_rows, (vector.load(row_bins, WIDTH) << 4) | lanes, 1 << 30)
-    for position in range(n_rows):
-        sort_key = (int64(row_bins[position]) << 4) | position
-        below = vector.bitmask(first < sort_key) | (vector.bitmask(second < sort_key) << WIDTH)
-        scratch.sorted_positions[uint64(vector.count_bits(below))] = position
-    n_nonempty, last_bin = 0, -1
-    for place in range(n_rows):
-        bin_index = int64(row_bins[scratch.sorted_positions[place]])
-        n_nonempty, last_bin = n_nonempty + (bin_index != last_bin), bin_index
-        scratch.nonempty_bins[BINS, uint64(n_nonempty - 1)] = bin_index
-        scratch.bin_ends[uint64(n_nonempty - 1)] = place + 1
     return n_nonempty
 
 

@@ -52,9 +52,7 @@ def find_split_sparse(
             _build_histogram(rows, entries, zero_bin, layout, scratch)
             n_bins = offsets[feature + 1] - offsets[feature]
             first_id = candidate_id(params, scratch.feature_ranks[index], MISSING_BIN)
-            n_nonempty = scan_histogram(
-                scratch, rows.bins, layout, 0, n_bins, entries.size, first_id, count
-            )
+            n_nonempty = scan_histogram(scratch, rows.bins, layout, 0, n_bins, first_id, count)
             count = keep_candidates(scratch, layout, n_nonempty, first_id, count)
         if count >= CANDIDATE_BATCH or index == feature_range.stop - 1:
             best, count = max(best, best_candidate(params, layout, scratch, count)), 0

@@ -8,7 +8,7 @@ position in the node << 16 | the bin.
 
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.forest.node_rows import COLUMN, TABLE, NodeContext, NodeRows, with_column
+from gputrees.kernels.cpu.forest.node_rows import NodeContext, NodeRows, with_column
 from gputrees.kernels.cpu.forest.workspace import (
     COLUMN_COST,
     GROUPING_COST,
@@ -55,7 +55,7 @@ def reads_stored_values(sparse: SparseBinnedMatrix, rows: NodeRows) -> bool:
     if not rows.bins.size:
         return True
     dense_cost = _DENSE_COST * rows.n_rows * sparse.zero_bins.size
-    return rows.source == TABLE and sparse.csc.bins.size < dense_cost
+    return sparse.csc.bins.size < dense_cost
 
 
 @inline_function
@@ -175,7 +175,7 @@ def densify_column(
         return rows
     (csc, csr, zero_bins), column = sparse, scratch.column
     first, stop, zero_bin = csc.indptr[feature], csc.indptr[feature + 1], zero_bins[feature]
-    if rows.bins.size and not (rows.source == TABLE and stop - first < _DENSE_COST * rows.n_rows):
+    if rows.bins.size and stop - first >= _DENSE_COST * rows.n_rows:
         return rows
     if stop - first < _BISECTION_COST * rows.n_rows:
         for position in range(rows.n_rows):
@@ -189,4 +189,4 @@ def densify_column(
             n_up_to = count_at_most(csr.indices, start, csr.indptr[row + 1] - start, feature)
             is_stored = n_up_to > 0 and csr.indices[start + n_up_to - 1] == feature
             column[row] = csr.bins[start + n_up_to - 1] if is_stored else zero_bin
-    return with_column(rows, column, COLUMN)
+    return with_column(rows, column, False)
