@@ -104,8 +104,8 @@ def advance_leaf_counter(counter: int, split_index: int, left: int) -> int:
 
     Split `k` lies between leaves `k - 1` and `k`, so a right turn there leaves `k` behind.
     """
-    turned_right = (split_index << 32) | (counter & LOW_HALF)
-    return select(left != 0, counter + 1, turned_right)
+    # With `select`, LLVM makes one branch of this choice and of the child's.
+    return (counter & (LOW_HALF | -left)) + ((split_index << 32) & (left - 1)) + left
 
 
 @inline_function
