@@ -155,8 +155,9 @@ class Predictor:
         def follow(rows: slice) -> None:
             stored = all_rows._replace(starts=all_rows.starts[rows.start : rows.stop + 1])
             outcomes = np.zeros(len(paths.ends), np.int64)
+            noted = np.empty(len(paths.deviations), np.int32)
             sparse.follow_default_paths(
-                paths, stored, outcomes, hard_vote, totals[rows], leaves[rows]
+                paths, stored, outcomes, noted, hard_vote, totals[rows], leaves[rows]
             )
 
         work = _work_of(work * STEP, workers)

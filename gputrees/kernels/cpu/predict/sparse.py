@@ -124,16 +124,17 @@ def follow_default_paths(
     paths: DefaultPaths,
     rows: SparseRows,
     outcomes: Int64Array,
+    noted: Int32Array,
     hard_vote: bool,
     totals: Float64Array,
     leaves: Int64Array,
 ) -> None:
     """Add to `totals[row, output column]`, or write `leaves[row, tree]`, whichever has columns.
 
-    `outcomes[path]` is scratch. It must be 0, and is left so.
+    `outcomes[path]` and `noted[deviation]` are scratch. The first must be 0, and is left so.
     """
     for row in range(rows.starts.size - 1):
-        _note_deviations(paths, rows, row, outcomes, False)
+        n_noted = _note_deviations(paths, rows, row, outcomes, noted)
         for tree in range(paths.roots.size):
             path = uint64(paths.roots[tree])
             while outcomes[path]:
@@ -142,23 +143,26 @@ def follow_default_paths(
                 leaves[row, tree] = paths.ends[path].depth_first_number
             else:
                 add_leaf(paths.leaf_values, paths.ends[path].first_value, hard_vote, totals[row])
-        _note_deviations(paths, rows, row, outcomes, True)
+        for index in range(uint64(n_noted)):
+            outcomes[uint64(noted[index])] = 0
 
 
 @inline_function
 def _note_deviations(
-    paths: DefaultPaths, rows: SparseRows, row: int, outcomes: Int64Array, erase: bool
-) -> None:
-    """Keep the outcome of the row's earliest deviation from each path, or erase those."""
-    no_bitsets, starts = outcomes[:0], paths.feature_starts
+    paths: DefaultPaths, rows: SparseRows, row: int, outcomes: Int64Array, noted: Int32Array
+) -> int:
+    """Keep the outcome of the row's earliest deviation from each path.
+
+    Returns how many paths it has written to `noted`, which are all whose outcomes may have changed.
+    """
+    no_bitsets, starts, n_noted = outcomes[:0], paths.feature_starts, 0
     for stored in range(rows.starts[row], rows.starts[row + 1]):
         feature, value = uint64(rows.features[uint64(stored)]), rows.values[uint64(stored)]
         for index in range(starts[feature], starts[feature + uint64(1)]):
             deviation = paths.deviations[uint64(index)]
             path = uint64(deviation.path)
-            if erase:
-                outcomes[path] = 0
-            else:
-                condition = (deviation.threshold, deviation.missing_left)
-                deviates = value_goes_left(condition, no_bitsets, value) != deviation.zero_left
-                outcomes[path] = max(outcomes[path], select(deviates, deviation.outcome, 0))
+            condition = (deviation.threshold, deviation.missing_left)
+            deviates = value_goes_left(condition, no_bitsets, value) != deviation.zero_left
+            outcomes[path] = max(outcomes[path], select(deviates, deviation.outcome, 0))
+            noted[uint64(n_noted)], n_noted = path, n_noted + 1
+    return n_noted
