@@ -55,6 +55,13 @@ def renewed_budget():
         _BUDGET_OF_CHILD_PROCESSES.unlink()
 
 
+@pytest.fixture(autouse=True)
+def small_tables_on_gpu(request, monkeypatch):
+    """A test's table is often so small that the host would predict it."""
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("gputrees.estimators.base._FEW_ROWS", 4)
+
+
 @pytest.fixture
 def no_change_of_tier(renewed_budget, monkeypatch):
     """For a test that would count the compiler's memory, or optimize what no other test needs."""

@@ -48,16 +48,11 @@ def device_names(device: Any) -> Sequence[str]:
     return names
 
 
-def stays_on_cpu(request: DeviceRequest) -> bool:
-    """Whether no GPU is asked for, or worth trying."""
-    return request.device == "cpu" or (request.device == "auto" and not _gpu_would_gain(request))
-
-
 def _choose_gpu(request: DeviceRequest) -> "CudaBackend | None":
     """A backend for the first device asked for; None if that is the CPU or falls back to it."""
-    if stays_on_cpu(request):
-        return None
     device = device_names(request.device)[0]
+    if device == "cpu" or (device == "auto" and not _gpu_would_gain(request)):
+        return None
     index = int(device[5:]) if ":" in device else request.data_gpu
     if problem := probe.find_problem(index):
         fall_back_to_cpu(request, problem)

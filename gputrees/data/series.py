@@ -41,6 +41,8 @@ def _from_pandas(name: Any, series: Any) -> Column:
             labels = labels.take(used).to_numpy(object)
         else:
             labels = labels.to_numpy(object)[used]
+        if isinstance(dtype.categories.dtype, pandas.StringDtype):  # whose labels are plain already
+            return Column(name, indices, labels=labels.tolist(), categorical_series=series)
         return with_labels(name, indices, labels.tolist())._replace(categorical_series=series)
     if isinstance(dtype, pandas.StringDtype):
         indices, labels = series.array.factorize()

@@ -10,13 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gputrees.backend.protocols import Backend
-from gputrees.backend.selection import (
-    DeviceRequest,
-    device_names,
-    host_backend,
-    run_on_devices,
-    stays_on_cpu,
-)
+from gputrees.backend.selection import DeviceRequest, device_names, run_on_devices
 from gputrees.data.arrays import (
     array_module,
     blocks_for_trees,
@@ -46,7 +40,8 @@ from gputrees.training.fingerprint import rows_checksum
 
 # What one core needs for a row and tree, roughly; it only steers device="auto".
 _SECONDS_TO_TRAVERSE = 30e-9
-_FEW_ROWS = 4  # are predicted on the calling thread, with no backend
+# So few are predicted on the calling thread, with no backend, from a copy in float64.
+_FEW_ROWS, _FEW_VALUES = 24, 1 << 15
 _FLOATS = (np.dtype("f4"), np.dtype("f8"))
 
 
@@ -181,25 +176,22 @@ class TreeEstimator(Estimator):
         self, values: Array, operation: Callable[[Backend, Array], Array], n_trees: int, width: int
     ) -> Array:
         """Run `operation`, which gives `width` numbers a row, and return them where `values` is."""
-        seconds = values.shape[0] * n_trees * _SECONDS_TO_TRAVERSE
-        # A fitted model predicts the same anywhere, so it need not insist on its GPU.
-        request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(values), strict=False)
-        if type(values) is np.ndarray and stays_on_cpu(request):  # nothing to move or to divide
-            with host_backend(self.n_jobs) as backend:
-                return operation(backend, values)
         table = by_row(values)
 
         def run(backend: Backend, rows: range) -> list[Array]:
             blocks = blocks_for_trees(backend, table, rows, width)
             return [to_device_of(operation(backend, block), table) for _, block in blocks]
 
+        seconds = values.shape[0] * n_trees * _SECONDS_TO_TRAVERSE
+        # A fitted model predicts the same anywhere, so it need not insist on its GPU.
+        request = DeviceRequest(self.device, self.n_jobs, seconds, device_id(values), strict=False)
         parts = list(itertools.chain(*run_on_devices(request, run, range(values.shape[0]))))
         with device_of(values):
             return parts[0] if len(parts) == 1 else array_module(values).concatenate(parts)
 
     def _sum_leaves(self, values: Array, forest: Forest) -> Float64Array:
         hard_vote = self._hard_vote
-        if type(values) is np.ndarray and len(values) <= _FEW_ROWS:
+        if type(values) is np.ndarray and len(values) <= _FEW_ROWS and values.size <= _FEW_VALUES:
             return forest.sum_few(values, hard_vote)
         return self._map_blocks(
             values,

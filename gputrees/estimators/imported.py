@@ -38,14 +38,16 @@ class Imported(TreeEstimator):
     def _read_values(self, X: Any, is_fitting: bool = False, lazily: bool = False) -> Array:
         if not hasattr(self, "_forest"):  # scikit-learn's own check is slow
             check_is_fitted(self)
+        has_categories = self._schema.categories or self._unmatched_categories
+        reads_floats_alike = not has_categories and self._missing_value is None
+        if reads_floats_alike and type(X) is np.ndarray and X.dtype in FLOATS:
+            return super()._read_values(X, lazily=lazily)
         rules = SourceRules(
             self.source, self._schema, self._names, self._missing_value, self._unmatched_categories
         )
-        if rules.has_plain_columns and type(X) is np.ndarray and X.dtype in FLOATS:
-            return super()._read_values(X, lazily=lazily)
         if is_record(X) or is_records(X):
             records = [rules.renamed_record(record) for record in ([X] if is_record(X) else X)]
-            if rules.has_plain_columns:
+            if reads_floats_alike:
                 return super()._read_values(records)
             table = read_rows(record_rows(records, self._names), self._names or [])
             return rules.values_of_records(table)

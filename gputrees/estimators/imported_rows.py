@@ -35,13 +35,6 @@ class SourceRules(NamedTuple):
     missing_value: float | None
     unmatched_categories: list[list[Any]] | None  # LightGBM's lists, if their columns are unknown
 
-    @property
-    def has_plain_columns(self) -> bool:
-        """Whether the source reads floats as gputrees does."""
-        return (
-            not (self.schema.categories or self.unmatched_categories) and self.missing_value is None
-        )
-
     def renamed_record(self, record: Any) -> Any:
         """The record with the names that the source would store."""
         if not isinstance(record, Mapping):

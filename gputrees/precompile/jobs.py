@@ -145,7 +145,7 @@ def _predict(device: str) -> None:
                 model = gputrees.load(Path(folder, "model"))
             for dtype in (np.float32, np.float64):
                 many = table.make(20 * _ROWS, dtype=dtype)[0]
-                for rows in (many[:1], many[:20], many[:200], many):
+                for rows in (many[:1], many[:30], many[:200], many):
                     model.predict(rows)
                     model.apply(rows)
                 gputrees.explain.shap_values(model, many[:20])

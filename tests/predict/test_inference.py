@@ -145,10 +145,10 @@ def test_raw_tops_lead_to_the_same_leaves(name, dtype, scale, monkeypatch, block
 def test_a_few_rows_of_floats_need_no_table_and_no_backend(monkeypatch):
     X, y = noisy_table(100, 3, 0)
     model, _ = fit_model("booster", X, y)
-    expected = outputs_of(model, X)[:4]
+    expected = outputs_of(model, X)[:24]
     for name in ("_read_table", "_map_blocks"):
         monkeypatch.setattr(type(model), name, mock.Mock(side_effect=AssertionError))
-    np.testing.assert_array_equal(outputs_of(model, X[:4]), expected)
+    np.testing.assert_array_equal(outputs_of(model, X[:24]), expected)
 
 
 def test_out_of_bag_rows_start_at_the_frontier(request, block_kernels):

@@ -202,7 +202,9 @@ def add_few(
             for index in range(uint64(n_active)):
                 tree = uint32(tags[index])
                 split = splits[uint64(offsets[tree, FIRST_SPLIT] + children[index])]
-                bitsets = category_bitsets[uint64(offsets[tree, FIRST_BITSET_WORD]) :]
+                bitsets = category_bitsets
+                if bitsets.size:  # so that LLVM makes a loop for numbers alone
+                    bitsets = category_bitsets[uint64(offsets[tree, FIRST_BITSET_WORD]) :]
                 children[index] = next_child(split, bitsets, values[row])
         leaves = children  # in the order of the trees, as every other path adds them
         for index in range(n_trees):
