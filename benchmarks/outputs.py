@@ -159,7 +159,8 @@ def compare(case, libraries, rounds, threads):
         )
     X, X_test, y, y_test = train_test_split(X, y, random_state=0)
     clock, own_seconds = time.process_time if threads == 1 else time.perf_counter, None
-    for _, model in ours(case, 10, threads):  # to load its kernels
+    # To load the kernels. Only a long fit of labels makes the trial of strategies.
+    for _, model in ours(case, rounds if case.task == "labels" else 10, threads):
         model.fit(X, y).predict(X_test)
     for library in libraries:
         for name, model in library(case, rounds, threads):
