@@ -127,15 +127,16 @@ def grow_isolation_forest(
     samples = tree_samples(sampling)
 
     def grow(first_tree: int) -> ForestFit:
-        rows, features = map(np.array, zip(*itertools.islice(samples, batch_size), strict=True))
-        distinct, positions = _distinct_rows(rows, sampling.n_rows)
+        rows, of_trees = zip(*itertools.islice(samples, batch_size), strict=True)
+        distinct, positions = _distinct_rows(np.array(rows), sampling.n_rows)
         table, seed = executor_of(data.values).fetch_rows(distinct), sampling.seed + first_tree
         takes_byte_bins = has_all_features and math.prod(table.shape) > _MOST_EXACTLY_BINNED_VALUES
         max_bins = BYTE_BINS if takes_byte_bins else exact_bins
         ranks = {}
         if is_stacked:
+            features = np.array(of_trees)
             table, positions = _stack_samples(table, positions, features)
-            draw_weights = _fractions(seed, rows.size).reshape(rows.shape) ** 2
+            draw_weights = _fractions(seed, positions.size).reshape(positions.shape) ** 2
             ranks = rank_categories(table, positions, features, data.n_categories, draw_weights)
         sample, params = _as_extra_trees(table, positions, max_bins, seed)
         fit = executor_of(table).grow_forest(request, sample, params, report)

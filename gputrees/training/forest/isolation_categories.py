@@ -33,12 +33,11 @@ def rank_categories(
     found = {}
     for feature in np.flatnonzero(n_categories).tolist():
         n_trees, count = len(rows), n_categories[feature]
-        trees, columns = (own[:, None] for own in np.nonzero(features == feature))
-        cells = rows[trees[:, 0]], columns
-        slots = trees * (count + 1) + category_indices(table[cells], count)
-        totals = np.bincount(
-            slots.ravel(), draw_weights[trees[:, 0]].ravel(), n_trees * (count + 1)
-        )
+        trees, columns = np.nonzero(features == feature)
+        cells = rows[trees], columns[:, None]
+        # A tree has a slot for each category, and a last one for missing values.
+        slots = trees[:, None] * (count + 1) + category_indices(table[cells], count)
+        totals = np.bincount(slots.ravel(), draw_weights[trees].ravel(), n_trees * (count + 1))
         order = (-totals.reshape(n_trees, -1)[:, :count]).argsort(kind="stable")
         found[feature] = order.argsort().astype(float)
         table[cells] = np.c_[found[feature], np.full(n_trees, np.nan)].take(slots)
@@ -52,15 +51,17 @@ def with_category_splits(trees: Trees, tree_of_split: Int64Array, ranks: Categor
     features[offsets[:-1, FIRST_SPLIT]] = -1  # the headers
     chosen = {feature: np.flatnonzero(features == feature) for feature in ranks}
     n_words = np.zeros(len(splits), np.int64)
-    for feature, own in chosen.items():
-        n_words[own] = bitset_words(ranks[feature].shape[1])
+    for feature, numbers in chosen.items():
+        n_words[numbers] = bitset_words(ranks[feature].shape[1])
     starts = np.append(0, n_words.cumsum())
     offsets[:, FIRST_BITSET_WORD] = starts[offsets[:, FIRST_SPLIT]]
     words = np.zeros(starts[-1], np.int64)
-    for feature, own in chosen.items():
-        goes_left = ranks[feature][tree_of_split[own]] <= splits["threshold"][own, None]
+    for feature, numbers in chosen.items():
+        goes_left = ranks[feature][tree_of_split[numbers]] <= splits["threshold"][numbers, None]
         bitsets = pack_bitsets(goes_left)
-        words[starts[own, None] + np.arange(bitsets.shape[1])] = bitsets
-        splits["threshold"][own] = starts[own] - offsets[tree_of_split[own], FIRST_BITSET_WORD]
-        splits["feature_flags"][own] |= IS_CATEGORICAL
+        words[starts[numbers, None] + np.arange(bitsets.shape[1])] = bitsets
+        splits["threshold"][numbers] = (
+            starts[numbers] - offsets[tree_of_split[numbers], FIRST_BITSET_WORD]
+        )
+        splits["feature_flags"][numbers] |= IS_CATEGORICAL
     return trees._replace(category_bitsets=words, offsets=offsets)
