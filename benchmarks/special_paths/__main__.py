@@ -6,11 +6,11 @@ tools/softgpu/run --profile -m benchmarks.special_paths --cuda
 
 import argparse
 
-from benchmarks.special_paths import boosting, cuda, forests, tables
+from benchmarks.special_paths import boosting, cuda, forests, prediction, tables
 from benchmarks.special_paths.measure import measure
 from benchmarks.timing import print_row
 
-PATHS = [*forests.PATHS, *boosting.PATHS, *tables.PATHS]
+PATHS = [*forests.PATHS, *boosting.PATHS, *tables.PATHS, *prediction.PATHS]
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ STEP = 1.7  # of a row, down one split
 LEAF = 4.0  # of a row in a tree that is traversed, beside its steps
 _TEST = 3.5  # of a split, on a block
 _BINNING_VALUE = 1.0
-_RAW_TEST, _TRANSPOSING_VALUE = 0.045, 0.2  # of a row of float32; float64 takes half as long again
+_RAW_TEST, _TRANSPOSING_VALUE = 0.045, 0.15  # of a row of float32; 1.5 times for float64
 _QUEUEING_SPLIT = 12  # for each block of raw values
 _RAW_LEAF = 1.0  # of a row, beyond what a table of leaves would take
 _STARTING_BLOCKS = 20_000
@@ -31,6 +32,7 @@ _COMPILING = 1_000_000_000
 _BUSY_THREAD = 1_000_000  # the least that keeps a thread busy
 
 _LEAST_ROWS = BLOCK_ROWS // 16  # fewer would never repay a whole block
+_MOST_RAW_FEATURES = 4096  # with more, even a small block would leave the cache
 
 
 class RawPlan(NamedTuple):
@@ -79,7 +81,10 @@ class ConvertedTrees:
 
 
 class Converter:
-    """Lists as much of the trees as the rows so far repay, and more of them as more rows come."""
+    """Converts as much of the trees as the rows so far repay, and more as more rows come.
+
+    Until then, tops can be tested on raw values.
+    """
 
     def __init__(self, trees: Trees) -> None:
         self._trees, self._n_trees = trees, len(trees.offsets) - 1
@@ -95,7 +100,11 @@ class Converter:
     def raw_plan(self, shape: tuple[int, int], itemsize: int) -> RawPlan:
         """It saves nothing if traversal is quicker for a table of this shape."""
         n_rows, n_features = shape
-        if n_rows < _LEAST_ROWS or len(self._trees.category_bitsets):
+        if (
+            n_rows < _LEAST_ROWS
+            or n_features > _MOST_RAW_FEATURES
+            or len(self._trees.category_bitsets)
+        ):
             return NO_RAW_PLAN
         factor, block_rows = (4 + itemsize) / 8, rows_in_block(n_rows, n_features * itemsize)
         split_cost = (_QUEUEING_SPLIT + block_rows * _RAW_TEST * factor) / min(n_rows, block_rows)
@@ -124,7 +133,7 @@ class Converter:
         n_threads = math.ceil(n_rows * (self.steps * STEP - raw.saving) / _BUSY_THREAD)
         n_threads = min(n_threads, workers.count) if n_threads > 1 else 1
         split_cost = _TEST / BLOCK_ROWS + _LISTING_SPLIT * n_threads / self._n_rows  # of a row
-        is_whole = self._are_worth_testing_whole(split_cost) and self._are_small()
+        is_whole = self._are_worth_testing_whole(split_cost) and self._are_small
         least_fraction = 0.0 if is_whole else split_cost / STEP
         if 2 * least_fraction >= self._least_fraction:
             return False
@@ -144,6 +153,7 @@ class Converter:
         """Their rare splits are, if that spares traversal altogether."""
         return len(self._trees.splits) * split_cost <= self._n_trees * (LEAF + 2 * STEP)
 
+    @cached_property
     def _are_small(self) -> bool:
         """Whether a top can hold each whole tree. Lists are quicker than a first call of NumPy."""
         starts = self._trees.offsets[:, FIRST_SPLIT].tolist()
