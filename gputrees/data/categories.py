@@ -30,7 +30,7 @@ def seen_categories(column: Column, counted: BoolArray | None) -> set[Any]:
 
 
 def sorted_categories(name: Any, categories: set[Any]) -> list[Any]:
-    """In an order that does not depend on the rows. Too many are refused."""
+    """Sort categories in a way that does not depend on the rows. Too many are refused."""
     if len(categories) > MAX_BIN:
         raise ValueError(
             f"Column {name!r} has {len(categories):,} categories; the limit is {MAX_BIN:,}. "

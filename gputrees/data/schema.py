@@ -97,7 +97,7 @@ class Schema:
         kept: Collection[int],
         weights: Float64Array | None = None,
     ) -> "Schema":
-        """With plain categories where the targets ignore an order; itself if they ignore none.
+        """This schema without the orders that the targets ignore; itself if they ignore none.
 
         `values` are those that this schema gave. The `kept` features stay ordered in any case.
         `weights` are as for `is_order_arbitrary`.

@@ -107,7 +107,7 @@ class Forest:
         return self.trees.splits["rows_before"][headers].astype(np.int64)
 
     def n_leaves(self) -> Int64Array:
-        """Of each tree. A multiway split's leaf for unseen categories does not count."""
+        """Each tree's number of leaves, without those that hold unseen categories."""
         counts = np.diff(self.trees.offsets[:, FIRST_SPLIT])
         for number in self._multiway_trees():
             nodes = self.structure(number)
@@ -115,7 +115,7 @@ class Forest:
         return counts
 
     def depths(self) -> Int64Array:
-        """Of each tree. A multiway split is one level."""
+        """Each tree's depth. A multiway split is one level."""
         depths = tree_depths(self.trees)
         for number in self._multiway_trees():
             depths[number] = self.structure(number).depth.max()

@@ -9,7 +9,7 @@ from sklearn import inspection
 
 import gputrees
 from gputrees.explain import permutation_importance
-from gputrees.kernels.cpu.predict import rerouted_paths
+from gputrees.kernels.cpu.predict import shallow_changes
 from tests.support.datasets import messy_frame, noisy_table
 from tests.support.estimators import MODELS, fit_model
 
@@ -35,8 +35,8 @@ def test_on_a_frame(name, is_converted, request):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_on_converted_trees(name, always_converted, monkeypatch):
-    shallow = mock.Mock(wraps=rerouted_paths.find_shallow_changes)
-    monkeypatch.setattr(rerouted_paths, "find_shallow_changes", shallow)
+    shallow = mock.Mock(wraps=shallow_changes.find_shallow_changes)
+    monkeypatch.setattr(shallow_changes, "find_shallow_changes", shallow)
     X, y = noisy_table(1500, 5, 0, missing=0.05)
     model, y = fit_model(name, X, y)
     assert_as_sklearn(model, X[:700], y[:700], n_repeats=3)

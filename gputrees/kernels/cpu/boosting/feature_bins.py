@@ -31,7 +31,7 @@ class FeatureScratch(NamedTuple):
 
 
 def new_feature_scratch(n_parts: int, n_planes: int, most_bins: int) -> FeatureScratch:
-    """For features of up to `most_bins` bins."""
+    """Allocate room for features of up to `most_bins` bins."""
     return FeatureScratch(
         unbundled=aligned((n_parts, n_planes, 2 * most_bins), np.int64),
         category_stats=aligned((n_parts, most_bins, 2), np.int64),

@@ -1,7 +1,7 @@
 """The paths that go down trees together, as lists that vector instructions keep short.
 
-A batch is an array of four lists. An entry is a child and a *tag*, such as the number of its row.
-The first two lists hold the *active* entries, which are at a split, and the other two the
+A batch is an array of four lists. An entry is a child and a *path id*, such as the number of its
+row. The first two lists hold the *active* entries, which are at a split, and the other two the
 *finished* ones, which have reached a leaf.
 """
 
@@ -17,30 +17,30 @@ from gputrees.kernels.jit.numba_private import array_fields, emit_array
 from gputrees.kernels.layout.arrays import Int32Array, RecordArray
 from gputrees.kernels.layout.trees import SPLIT
 
-CHILDREN, TAGS, LEAVES, FINISHED_TAGS = range(4)
+CHILDREN, PATH_IDS, LEAVES, FINISHED_IDS = range(4)
 
 _WORDS, _SPLIT_WORDS = types.Array(types.int64, 1, "C"), SPLIT.itemsize // 8
 
 
 def new_batch(n_entries: int) -> Int32Array:
-    """With room for that many entries, and for a vector past the last."""
+    """A batch with room for that many entries, and for a vector past the last."""
     return np.empty((4, n_entries + vector.WIDTH), np.int32)
 
 
 @inline_function
 def retire_finished(batch: Int32Array, n_active: int, n_finished: int) -> tuple[int, int]:
     """Move the active entries that are at a leaf to the finished. Returns both new lengths."""
-    active, active_tags, n_kept = batch[CHILDREN], batch[TAGS], 0
-    leaves, finished_tags = batch[LEAVES], batch[FINISHED_TAGS]
+    active, active_ids, n_kept = batch[CHILDREN], batch[PATH_IDS], 0
+    leaves, finished_ids = batch[LEAVES], batch[FINISHED_IDS]
     for start in range(0, n_active, vector.WIDTH):
-        children, tags = vector.load(active, start), vector.load(active_tags, start)
+        children, path_ids = vector.load(active, start), vector.load(active_ids, start)
         present = (1 << min(n_active - start, vector.WIDTH)) - 1
         at_leaf = vector.bitmask(vector.narrow(children) < 0) & present
         at_split = at_leaf ^ present
         store_chosen(active, n_kept, children, at_split)
-        store_chosen(active_tags, n_kept, tags, at_split)
+        store_chosen(active_ids, n_kept, path_ids, at_split)
         store_chosen(leaves, n_finished, children, at_leaf)
-        store_chosen(finished_tags, n_finished, tags, at_leaf)
+        store_chosen(finished_ids, n_finished, path_ids, at_leaf)
         n_kept += vector.count_bits(at_split)
         n_finished += vector.count_bits(at_leaf)
     return n_kept, n_finished

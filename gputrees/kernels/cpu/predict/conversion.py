@@ -59,16 +59,16 @@ class ConvertedTrees:
             self._block_cost *= 3  # such a split takes several passes
 
     def cost(self, n_rows: int) -> float:
-        """Of running the tops on that many rows."""
+        """The nanoseconds that it takes to run the tops on that many rows."""
         binning = n_rows * len(self.tops.inputs.ids) * _BINNING_VALUE
         return _STARTING_BLOCKS + binning + ceil_div(n_rows, BLOCK_ROWS) * self._block_cost
 
     def saving(self, n_rows: int) -> float:
-        """Over traversal from the roots."""
+        """The nanoseconds that the tops save over traversal from the roots."""
         return n_rows * self._saved - self.cost(n_rows)
 
     def new_row_block(self, dtype: np.dtype) -> RowBlock:
-        """For values of that dtype."""
+        """A block of rows for values of that dtype."""
         if dtype not in self._search_tables:
             self._search_tables[dtype] = new_search_table(self.tops.bin_edges, dtype)
         return new_row_block(self.tops, self._search_tables[dtype])
@@ -94,7 +94,7 @@ class Converter:
 
     @property
     def traversal_cost(self) -> float:
-        """Of a row, from the roots."""
+        """The nanoseconds that a row takes to go down the trees from their roots."""
         return self.steps * STEP + self._n_trees * LEAF
 
     def raw_plan(self, shape: tuple[int, int], itemsize: int) -> RawPlan:
@@ -169,7 +169,7 @@ class Converter:
         return self._n_trees * math.log2(n_splits / self._n_trees + 1)
 
     def _estimate_saving(self, least_fraction: float, split_cost: float) -> float:
-        """Of a row, if its values cost nothing to prepare."""
+        """What a row would save, if its values cost nothing to prepare."""
         n_tests = self._count_tests(least_fraction)
         saved = self._balanced_steps(n_tests) * STEP if least_fraction else self.traversal_cost
         return saved - n_tests * split_cost

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import issparse
 
-from gputrees.kernels.cpu.predict import rerouted_paths
+from gputrees.kernels.cpu.predict import rerouted_paths, shallow_changes
 from gputrees.kernels.cpu.predict.predictor import NO_ROWS_SKIPPED, Predictor
 from gputrees.kernels.cpu.predict.rerouted_paths import NOT_SHUFFLED, PermutedRows
 from gputrees.kernels.cpu.predict.shallow_trees import new_block_sums
@@ -56,7 +56,10 @@ def _changes(
         converted = predictor.converter.converted_for((donor_rows.size, n_features), workers)
     shallow = converted and converted.shallow_trees(n_columns)
     if shallow:
-        users, block_rows = _trees_using(predictor.trees, positions, shallow.order), BLOCK_ROWS
+        trees_using, block_rows = (
+            _trees_using(predictor.trees, positions, shallow.order),
+            BLOCK_ROWS,
+        )
     else:
         depth = int(tree_depths(predictor.trees).max())
         block_rows = min(max(_VALUES_IN_BLOCK // (n_repeats * n_features), 1), _MOST_ROWS_IN_BLOCK)
@@ -71,7 +74,9 @@ def _changes(
         by_row = np.zeros((rows.stop - rows.start, len(features), n_repeats, n_columns))
         if converted and shallow:
             block, sums = converted.new_row_block(table.dtype), new_block_sums(shallow, n_columns)
-            rerouted_paths.find_shallow_changes(shallow, permuted, users, block, sums, by_row)
+            shallow_changes.find_shallow_changes(
+                shallow, permuted, trees_using, block, sums, by_row
+            )
         else:
             scratch = rerouted_paths.new_permutation_scratch(n_features, n_repeats, depth)
             rerouted_paths.add_changes(predictor.trees, permuted, scratch, by_row)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from gputrees.kernels.cpu.predict.batch import CHILDREN, TAGS
+from gputrees.kernels.cpu.predict.batch import CHILDREN, PATH_IDS
 from gputrees.kernels.cpu.predict.rows import Rows
 from gputrees.kernels.cpu.predict.tops import new_queue, queue_top
 from gputrees.kernels.cpu.predict.traverse import add_finished, descend
@@ -51,7 +51,7 @@ def rows_in_block(n_rows: int, row_bytes: int) -> int:
 
 
 def new_raw_block(n_rows: int, n_features: int, dtype: np.dtype) -> RawBlock:
-    """For a table of this shape and dtype."""
+    """Allocate a block for a table of this shape and dtype."""
     length = rows_in_block(n_rows, n_features * dtype.itemsize) + _PADDING
     columns, batch = aligned((n_features, length), dtype), aligned((4, length), np.int32)
     return RawBlock(columns, batch, new_queue())
@@ -84,7 +84,7 @@ def add_predictions(
                 _add_leaves(leaf_values, batch[CHILDREN, :count], totals[first:])
                 continue
             for row in range(uint64(count)):
-                batch[TAGS, row] = row
+                batch[PATH_IDS, row] = row
             by_column = Rows(vector.flat(columns), count, 1, columns.shape[1])
             descend(splits, no_bitsets, by_column, batch, count, None)
             add_finished(leaf_values, batch, count, hard_vote, totals[first:])

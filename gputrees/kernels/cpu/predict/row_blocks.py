@@ -56,7 +56,7 @@ class RowBlock(NamedTuple):
 
 
 def new_row_block(tops: Tops, search_table: BinSearchTable) -> RowBlock:
-    """For values of the search table's dtype."""
+    """Allocate a block for values of the search table's dtype."""
     n_inputs, any_categories = len(tops.inputs.ids), len(tops.tests.category_bitsets) > 0
     return RowBlock(
         tops.inputs,

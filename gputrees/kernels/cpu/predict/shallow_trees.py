@@ -106,7 +106,7 @@ def new_block_sums(trees: ShallowTrees, n_columns: int) -> BlockSums:
 
 @inline_function
 def place_in(sums: BlockSums, row: int, column: int) -> int:
-    """Of a row's output column in `sums.totals`."""
+    """The index of a row's output column in `sums.totals`."""
     return uint64(row * sums.row_step + column * sums.column_step)
 
 

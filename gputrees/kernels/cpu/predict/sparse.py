@@ -70,7 +70,7 @@ def sparse_rows(matrix: SparseMatrix) -> SparseRows:
 
 @cpu_kernel
 def count_steps(trees: Trees) -> float:
-    """Of a training row through all the trees, roughly. Sparse tables grow very uneven ones."""
+    """About how many splits a training row passes in all the trees, however uneven they are."""
     total = 0
     for tree in range(trees.offsets.shape[0] - 1):
         splits = trees.splits[trees.offsets[tree, FIRST_SPLIT] :]

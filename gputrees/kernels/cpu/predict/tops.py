@@ -165,7 +165,7 @@ def _list_tops(
 
 
 def new_queue() -> RecordArray:
-    """For `queue_top`. An entry's `index` is that of its split."""
+    """Allocate the queue of `queue_top`. An entry's `index` is that of its split."""
     return np.empty(_NONE + 1, _QUEUED_SPLIT)
 
 

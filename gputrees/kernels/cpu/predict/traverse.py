@@ -11,9 +11,9 @@ from numba import int64, uint32, uint64
 
 from gputrees.kernels.cpu.predict.batch import (
     CHILDREN,
-    FINISHED_TAGS,
+    FINISHED_IDS,
     LEAVES,
-    TAGS,
+    PATH_IDS,
     prefetch_split,
     retire_finished,
 )
@@ -91,7 +91,7 @@ def add_finished(
     for index in range(uint64(count)):
         vector.prefetch(leaf_values, ~int64(batch[LEAVES, index]))
     for index in range(uint64(count)):
-        row = uint32(batch[FINISHED_TAGS, index])
+        row = uint32(batch[FINISHED_IDS, index])
         add_leaf(leaf_values, ~int64(batch[LEAVES, index]), hard_vote, totals[row])
 
 
@@ -122,7 +122,7 @@ def _start_batch(
 ) -> None:
     """Make `count` rows from `first` on the active entries, each tagged with its row."""
     for index in range(uint64(count)):
-        batch[CHILDREN, index], batch[TAGS, index] = root, first + int64(index)
+        batch[CHILDREN, index], batch[PATH_IDS, index] = root, first + int64(index)
     if starts.taken.size:
         offset, taken = starts.offsets[tree], starts.taken[tree, first:]
         for index in range(uint64(count)):
@@ -133,8 +133,8 @@ def _start_batch(
 def _drop_skipped(is_skipped: BoolArray, count: int, batch: Int32Array) -> int:
     n_kept = 0
     for index in range(uint64(count)):
-        child, row = batch[CHILDREN, index], batch[TAGS, index]
-        batch[CHILDREN, uint64(n_kept)], batch[TAGS, uint64(n_kept)] = child, row
+        child, row = batch[CHILDREN, index], batch[PATH_IDS, index]
+        batch[CHILDREN, uint64(n_kept)], batch[PATH_IDS, uint64(n_kept)] = child, row
         n_kept += not is_skipped[uint32(row)]  # a branch would be unpredictable
     return n_kept
 
@@ -153,7 +153,7 @@ def descend(
     while n_active:
         n_active, n_finished = retire_finished(batch, n_active, n_finished)
         _take_step(
-            splits, category_bitsets, rows, batch[CHILDREN, :n_active], batch[TAGS], counters
+            splits, category_bitsets, rows, batch[CHILDREN, :n_active], batch[PATH_IDS], counters
         )
 
 
@@ -163,11 +163,11 @@ def _take_step(
     category_bitsets: Int64Array,
     rows: Rows,
     children: Int32Array,
-    tags: Int32Array,
+    path_ids: Int32Array,
     counters: Int64Array | MaybeNone,
 ) -> None:
     for index in range(uint64(children.size)):
-        position, row = uint32(children[index]), uint32(tags[index])
+        position, row = uint32(children[index]), uint32(path_ids[index])
         split = splits[position]
         value = value_at(rows, int64(row), feature_in(split.feature_flags))
         left = value_goes_left((split.threshold, split.feature_flags), category_bitsets, value)
@@ -188,19 +188,19 @@ def add_few(
     batch: Int32Array,
     totals: Float64Array,
 ) -> None:
-    """As `add_predictions` for a few rows: a batch is one row in all the trees, which tag it.
+    """As `add_predictions` for a few rows: a batch is one row's paths, with the trees as ids.
 
     The arrays of `Trees` come apart because Numba takes longer to unpack a tuple.
     """
-    children, tags, n_trees = batch[CHILDREN], batch[TAGS], offsets.shape[0] - 1
+    children, path_ids, n_trees = batch[CHILDREN], batch[PATH_IDS], offsets.shape[0] - 1
     for row in range(values.shape[0]):
         for tree in range(n_trees):
-            children[tree], tags[tree] = splits[uint64(offsets[tree, FIRST_SPLIT])].left, tree
+            children[tree], path_ids[tree] = splits[uint64(offsets[tree, FIRST_SPLIT])].left, tree
         n_active, n_finished = n_trees, 0
         while n_active:
             n_active, n_finished = retire_finished(batch, n_active, n_finished)
             for index in range(uint64(n_active)):
-                tree = uint32(tags[index])
+                tree = uint32(path_ids[index])
                 split = splits[uint64(offsets[tree, FIRST_SPLIT] + children[index])]
                 bitsets = category_bitsets
                 if bitsets.size:  # so that LLVM makes a loop for numbers alone
@@ -208,7 +208,7 @@ def add_few(
                 children[index] = next_child(split, bitsets, values[row])
         leaves = children  # in the order of the trees, as every other path adds them
         for index in range(n_trees):
-            tree = uint32(batch[FINISHED_TAGS, index])
+            tree = uint32(batch[FINISHED_IDS, index])
             leaves[tree] = ~batch[LEAVES, index]
             vector.prefetch(leaf_values, offsets[tree, FIRST_LEAF_VALUE] + leaves[tree])
         for tree in range(n_trees):

@@ -15,7 +15,7 @@ _BEFORE_ALL = -(1 << 32)  # in place of the first part of a heap key
 
 @inline_function
 def heap_key(node: Record) -> tuple[int, int]:
-    """Of the leaves, the least is split next: the greatest gain, and then the least seed."""
+    """The leaf with the least key is split next: the greatest gain, and then the least seed."""
     return -(node.key >> 32), node.seed
 
 
