@@ -34,6 +34,19 @@ def test_a_call_that_fails_raises_in_the_caller():
         list(workers.map(lambda item: 1 / (item - 50), range(100), MUCH_WORK))
 
 
+@pytest.mark.parametrize("is_brief", [False, True])
+def test_the_caller_takes_a_part_only_of_brief_work(is_brief):
+    def note(part):
+        return part, threading.current_thread() is threading.main_thread()
+
+    with closing(Workers(2)) as workers:
+        results = workers.over_slices(note, 10, MUCH_WORK, each=1, is_brief=is_brief)
+        assert results == [(slice(0, 5), is_brief), (slice(5, 10), False)]
+        with pytest.raises(ZeroDivisionError):
+            workers.over_slices(lambda part: 1 / (part.start - 5), 10, MUCH_WORK, 0, 1, is_brief)
+    assert_no_threads_remain()
+
+
 def test_ctrl_c_ends_the_wait_for_a_long_call():
     def run_until_stopped(_):
         _thread.interrupt_main()

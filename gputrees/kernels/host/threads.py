@@ -133,10 +133,12 @@ class Workers:
         work: int,
         longest: int = 0,
         each: int = 4,
+        is_brief: bool = False,
     ) -> list[Result]:
         """Call `function` on slices that cover `range(length)`, and return the results in order.
 
-        A thread gets up to `each` of them, or more if they would be longer than `longest`.
+        A thread gets up to `each` of them, or more if they would be longer than `longest`. If
+        Ctrl-C can wait for work that `is_brief`, the calling thread takes its part.
         """
         if work < _MIN_WORK and 0 < length <= (longest or length):
             return [function(slice(0, length))]
@@ -147,6 +149,12 @@ class Workers:
             n_parts = self.count * ceil_div(length, self.count * longest)
         step = max(ceil_div(length, n_parts), 1)
         slices = (slice(start, min(start + step, length)) for start in range(0, length, step))
+        if is_brief and work >= _MIN_WORK and n_parts == self.count:
+            first, *others = slices
+            futures = self.start(function, [(part,) for part in others])
+            result = function(first)
+            with holding_interrupts():
+                return [result, *map(_wait, futures)]
         return list(self.map(function, slices, work))
 
     def close(self) -> None:

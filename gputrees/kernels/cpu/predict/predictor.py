@@ -20,7 +20,7 @@ from gputrees.kernels.layout.trees import Trees
 
 # In nanoseconds, as the costs in `conversion`.
 _DENSIFYING_VALUE, _DEFAULT_PATH_SPLIT = 0.3, 15
-_UNIT_OF_WORK, _WORTH_THREADS = 6, 600_000
+_UNIT_OF_WORK, _WORTH_THREADS = 6, 1_200_000
 _UNNOTICED = 20_000_000  # a wait for Ctrl-C; longer work leaves the calling thread free to see it
 
 _PART_VALUES = 1 << 22  # that a thread converts at a time
@@ -190,7 +190,8 @@ class Predictor:
             table = values[part]
             function(part, rows_of(table.toarray() if issparse(table) else table))
 
-        workers.over_slices(call, ceil_div(n_rows, unit), work, longest // unit, 1)
+        n_units, is_brief = ceil_div(n_rows, unit), cost < _UNNOTICED
+        workers.over_slices(call, n_units, work, longest // unit, each=1, is_brief=is_brief)
 
 
 def _work_of(cost: float, workers: Workers) -> int:
