@@ -64,9 +64,11 @@ class Column(NamedTuple):
         kinds = set(map(kind_of, present))
         if "text" in kinds:
             example = next(label for label in present if isinstance(label, _TEXT))
-            raise ValueError(
-                self.message(f"holds text, such as {example!r}, but is not categorical.")
+            problem = (
+                f"holds text, such as {example!r}, but is not categorical. Convert it to numbers "
+                "or times; or, if it holds categories, fit with it among categorical_features."
             )
+            raise ValueError(self.message(problem))
         if kinds & {"periods", "times of day"}:
             present = list(map(_as_time, present))
             kinds = set(map(kind_of, present))
@@ -178,6 +180,6 @@ def plain_label(label: Any) -> Any:
 
 def _unreadable(name: Any, value: Any) -> str:
     return (
-        f"Column {name!r} holds a {type(value).__name__}, and an argument must be a string, "
-        "a number, a date or a duration."
+        f"Column {name!r} holds a {type(value).__name__}. Each value of the X argument must be a "
+        "string, a number, a date or a duration."
     )

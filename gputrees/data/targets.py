@@ -96,7 +96,10 @@ def _check_object_labels(labels: Array) -> None:
     kinds = set(map(type, labels))
     if not any(all(issubclass(kind, base) for kind in kinds) for base in (str, Real)):
         names = ", ".join(sorted(kind.__name__ for kind in kinds))
-        raise ValueError(f"y has missing labels, or labels of mixed or unknown types: {names}.")
+        raise ValueError(
+            f"y has missing labels, or labels of mixed or unknown types: {names}. Every row needs "
+            "a label, and they must be all text or all numbers."
+        )
 
 
 def read_targets(y: Any, n_rows: int) -> Float64Array:

@@ -158,9 +158,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
     def _validation_targets(self, y: Any, n_rows: int) -> Array:
         targets = index_among(self._class_lists, y, n_rows)
         if targets.max(axis=0).min() < 0:
-            raise ValueError(
-                f"None of the validation labels is among the classes, {self.classes_}."
-            )
+            raise ValueError(f"None of these labels is among the model's classes, {self.classes_}.")
         return targets
 
     def __sklearn_tags__(self) -> Any:

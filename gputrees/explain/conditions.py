@@ -99,10 +99,15 @@ def value_text(schema: Schema, feature: int, value: float, digits: int | None = 
     decoded = schema.decode(feature, value)
     if isinstance(decoded, float):
         return _number_text(decoded, digits)
-    if isinstance(decoded, np.datetime64):
-        zone = schema.units[feature].partition(" ")[2]
-        return f"{np.datetime_as_string(decoded, 'auto')} {zone}".rstrip()
-    return _label_text(decoded)
+    return time_text(schema, feature, decoded) if feature in schema.units else _label_text(decoded)
+
+
+def time_text(schema: Schema, feature: int, time: Any) -> str:
+    """A point in time or a duration of a feature, with no more digits than it needs."""
+    if not isinstance(time, np.datetime64):
+        return _label_text(time)
+    zone = schema.units[feature].partition(" ")[2]
+    return f"{np.datetime_as_string(time, 'auto')} {zone}".rstrip()
 
 
 def _label_text(label: Any) -> str:
@@ -112,7 +117,8 @@ def _label_text(label: Any) -> str:
         in_microseconds = label.astype("m8[us]")
         if in_microseconds == label:  # as 8:30:00
             size = abs(in_microseconds).item()
-            return f"-{size}" if label < np.timedelta64(0, "s") else str(size)
+            text = str(size).rstrip("0") if size.microseconds else str(size)
+            return f"-{text}" if label < np.timedelta64(0, "s") else text
     return str(label)
 
 

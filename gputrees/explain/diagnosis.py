@@ -25,7 +25,13 @@ _USEFUL_AUC = 0.6
 _NUMBER = re.compile(
     r"\s*[-+]?[$€£]?\s*(0|[1-9][\d, ]*)?([.,]\d+)?(?<=\d)([eE][-+]?\d+)?\s*[%$€£]?\s*"
 )
-_LEAST_NUMBERS = 10  # distinct ones, which are too many for grades or sizes
+# Such as 2024-01-31, 31/01/2024 or 31 Jan 2024, with or without a time.
+_DATE = re.compile(
+    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ](\d{4}|\d\d))"
+    r"([T ]\d\d?:\d\d.*)?\s*"
+)
+_READ_AS_TEXT = {"numbers": _NUMBER, "dates": _DATE}
+_LEAST_LABELS = 10  # which are too many for grades or sizes
 
 
 def warnings_for(
@@ -36,8 +42,9 @@ def warnings_for(
 ) -> Iterator[str]:
     """`assessment` is on the `given`, if that has targets."""
     model = inspector.model
+    as_text = {kind: _text_like(model, pattern) for kind, pattern in _READ_AS_TEXT.items()}
     if model.scores_anomalies:
-        yield from _text_warnings(model, _numbers_as_text(model))
+        yield from _text_warnings(model, as_text)
     if model.scores_anomalies or model.forest.n_rows()[0] < _LEAST_ROWS:
         return
     labelled = given if assessment else None
@@ -46,8 +53,8 @@ def warnings_for(
             f"{model.name_of(feature)!r} alone gives the answer almost perfectly. If it is known "
             "only once the outcome is, it leaks the target: drop it and train again."
         )
-    as_text = _numbers_as_text(model)
-    if features := sorted(_like_identifiers(model, importances, labelled).difference(as_text)):
+    identifiers = _like_identifiers(model, importances, labelled)
+    if features := sorted(identifiers.difference(*as_text.values())):
         yield (
             f"{_listed(model, features)} may be an identifier, as most rows have a value of their "
             "own. Trees can only memorise one: drop it and train again."
@@ -61,12 +68,13 @@ def warnings_for(
     yield from filter(None, [overfitting, _no_better_than_constant(model, labelled, assessment)])
 
 
-def _text_warnings(model: FittedModel, features: list[int]) -> Iterator[str]:
-    if features:
-        yield (
-            f"{_listed(model, features)} holds numbers that were read as text, so the trees ignore "
-            "their order. Unless they are codes, convert them and train again."
-        )
+def _text_warnings(model: FittedModel, as_text: dict[str, list[int]]) -> Iterator[str]:
+    for kind, features in as_text.items():
+        if features:
+            yield (
+                f"{_listed(model, features)} holds {kind} that were read as text, so the trees "
+                "ignore their order. Unless they are codes, convert them and train again."
+            )
 
 
 def _listed(model: FittedModel, features: list[int]) -> str:
@@ -163,13 +171,13 @@ def _like_identifiers(
     return found
 
 
-def _numbers_as_text(model: FittedModel) -> list[int]:
+def _text_like(model: FittedModel, pattern: re.Pattern[str]) -> list[int]:
+    """The categorical features whose categories nearly all match."""
     found = []
-    for feature in np.flatnonzero(model.n_categories > _LEAST_NUMBERS).tolist():
+    for feature in np.flatnonzero(model.n_categories > _LEAST_LABELS).tolist():
         labels = model.schema.categories[feature]
-        if sum(isinstance(x, str) and bool(_NUMBER.fullmatch(x)) for x in labels) >= 0.9 * len(
-            labels
-        ):
+        n_matching = sum(isinstance(x, str) and bool(pattern.fullmatch(x)) for x in labels)
+        if n_matching >= 0.9 * len(labels):
             found.append(feature)
     return found
 

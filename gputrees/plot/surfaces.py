@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.data.schema import Schema
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.inspection import Inspector
-from gputrees.explain.conditions import value_text
+from gputrees.explain.conditions import time_text, value_text
 from gputrees.export.encoding import encode
 from gputrees.kernels.layout.arrays import Float64Array
 from gputrees.kernels.rules.routing import feature_in
@@ -16,6 +17,8 @@ from gputrees.plot.canvas import PLAIN, add_legend, axes, class_colors, matplotl
 from gputrees.text import counted, printable
 
 _MOST_POINTS, _MOST_TICKS, _MOST_LABELS = 5000, 20, 12
+_FEWEST_TIME_TICKS, _MOST_TIME_TICKS = 3, 5
+_TIME_UNITS = ("Y", "M", "D", "h", "m", "s", "ms", "us", "ns")
 _VALUES_AT_ONCE = 1 << 22
 # Rows to average over: the most that this many walks through a tree allow, within these limits.
 _MOST_WALKS, _AVERAGED_ROWS = 10**8, (50, 1000)
@@ -223,12 +226,34 @@ def _n_labels(model: FittedModel, feature: int) -> int:
 
 def _name_axis(axis: Any, model: FittedModel, feature: int) -> None:
     axis.set_label_text(printable(model.name_of(feature)), **PLAIN)
-    if count := _n_labels(model, feature):
-        ticks = np.arange(0.0, count, -(-count // _MOST_TICKS))
-    elif feature in model.schema.units or feature in model.schema.origins:
-        ticks = np.quantile(axis.get_data_interval(), [0.2, 0.4, 0.6, 0.8])
+    schema, count = model.schema, _n_labels(model, feature)
+    if feature in schema.units:
+        ticks, labels = _time_ticks(schema, feature, axis.get_data_interval())
+    elif count or feature in schema.origins:
+        if count:
+            ticks = np.arange(0.0, count, -(-count // _MOST_TICKS))
+        else:
+            ticks = np.quantile(axis.get_data_interval(), [0.2, 0.4, 0.6, 0.8])
+        labels = [printable(value_text(schema, feature, tick)) for tick in ticks.tolist()]
     else:
         return
-    labels = [printable(value_text(model.schema, feature, tick)) for tick in ticks.tolist()]
-    is_crowded = axis.axis_name == "x" and len("".join(labels)) > 50
-    axis.set_ticks(ticks, labels, **{"rotation": 30, "ha": "right"} if is_crowded else {}, **PLAIN)
+    slant: dict[str, Any] = {}
+    if axis.axis_name == "x" and len("".join(labels)) > 50:
+        slant = {"rotation": 90} if len(labels) > 8 else {"rotation": 30, "ha": "right"}
+    axis.set_ticks(ticks, labels, **slant, **PLAIN)
+
+
+def _time_ticks(schema: Schema, feature: int, ends: Float64Array) -> tuple[Float64Array, list[str]]:
+    """Positions and labels at whole years, months, days or the largest unit that gives enough."""
+    times = np.array([schema.decode(feature, end) for end in ends.tolist()])
+    own_unit = np.datetime_data(times.dtype)[0]
+    # Years and months have no fixed length, so a duration starts from days.
+    for unit in _TIME_UNITS[2 * (times.dtype.kind == "m") :]:
+        first, last = times.astype(f"{times.dtype.kind}8[{unit}]")
+        count = int((last - first).astype(np.int64))
+        if count >= _FEWEST_TIME_TICKS or unit == own_unit:
+            break
+    steps = np.arange(1, count + 1, max(-(-count // _MOST_TIME_TICKS), 1))
+    chosen = (first + steps.astype(f"m8[{unit}]")).astype(times.dtype)
+    ticks = ends[0] // 1 + (chosen - times[0]).astype(np.int64)
+    return ticks, [time_text(schema, feature, time) for time in chosen]

@@ -110,6 +110,14 @@ def test_a_useless_model_and_numbers_read_as_text_are_named():
     assert "no better than a constant" in useless
 
 
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y %H:%M", "%d %b %y"])
+def test_dates_read_as_text_are_not_called_identifiers(form):
+    frame = pd.DataFrame({"day": pd.date_range("2024", periods=100).strftime(form)})
+    model = gputrees.RandomForestRegressor(5, min_samples_leaf=20).fit(frame, np.arange(100))
+    (warning,) = describe(model).warnings
+    assert warning.startswith("'day' holds dates that were read as text")
+
+
 @pytest.mark.parametrize("kind", ["DecisionTreeClassifier", "RandomForestClassifier"])
 @pytest.mark.usefixtures("no_change_of_tier")
 def test_many_classes_take_little_memory(kind):

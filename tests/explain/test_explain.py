@@ -182,6 +182,7 @@ def test_conditions_read_as_a_person_writes_them():
     assert "x > 1.5 or missing" in stump_text([1, 2, None], [0, 1, 1])
     times = pd.to_timedelta([8, 9], "h")
     assert stump_text(times, [0, 1]).startswith("x <= 8:30:00: ")
+    assert stump_text(pd.to_timedelta([0, 21000], "ms"), [0, 1]).startswith("x <= 0:00:10.5: ")
     huge = [-(2**62), 0, 1, 2**62, 2**62 + 1]
     assert stump_text(huge, [0, 0, 0, 0, 1]).startswith(f"x <= {2**62}: ")
 

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gputrees
@@ -63,6 +64,23 @@ def test_the_fitted_line_is_the_prediction():
     np.testing.assert_array_equal(line, model.predict(grid[:, None]))
     with pytest.raises(ValueError, match="takes 1 of the model's columns"):
         plot.regression_fit(model, X, feature="height")
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "label"),
+    [
+        (np.datetime64("2024-01-10T05:06:07", "ns"), np.timedelta64(3, "D"), "2024-02-01"),
+        (np.datetime64("2024-01-10T05:06:07", "us"), np.timedelta64(5, "m"), "2024-01-10T05:00"),
+        (np.timedelta64(500, "s"), np.timedelta64(7, "s"), "0:08:00"),
+    ],
+)
+def test_times_have_round_ticks_in_the_right_place(start, step, label):
+    frame = pd.DataFrame({"time": start + step * np.arange(100)})
+    model = gputrees.DecisionTreeRegressor().fit(frame, np.arange(100.0))
+    ax = plot.regression_fit(model, frame)
+    assert ax.get_xticklabels()[0].get_text() == label
+    time = pd.Timestamp(label) if start.dtype.kind == "M" else pd.Timedelta(label)
+    assert ax.get_xticks()[0] == gputrees.export.encode(model, pd.DataFrame({"time": [time]}))
 
 
 def test_dollar_signs_are_not_formulas():

@@ -72,7 +72,7 @@ def test_half_a_validation_set_is_refused():
 
 
 def test_labels_of_another_type_do_not_cut_the_whole_tree():
-    with pytest.raises(ValueError, match="None of the validation labels"):
+    with pytest.raises(ValueError, match="None of these labels"):
         classifier("DecisionTree").fit([[0], [1]], [0, 1]).prune([[0], [1]], ["0", "1"])
 
 
