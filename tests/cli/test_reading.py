@@ -231,3 +231,14 @@ def test_a_workbook_is_read_like_a_text_file(read, tmp_path, monkeypatch):
     monkeypatch.setattr("gputrees.cli.reading.files.MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(ValueError, match="the limit is 1,000"):
         read()
+
+
+def test_row_numbers_that_pandas_saved_again_are_not_learned(read):
+    assert read(",Unnamed: 0.1,Unnamed: 0,x,y\n0,0,7,5,a\n1,1,3,6,b\n").X.columns == ["x"]
+    assert read("Unnamed: 0,x,y\nOslo,5,a\nRome,6,b\n").X.columns == ["Unnamed: 0", "x"]
+
+
+@pytest.mark.parametrize("text", ['[\n  {\n    "x": 1, "y": 2}]', '{"x": 1, "y": 2}\n', "ARROW1\0"])
+def test_a_format_that_is_not_read_is_named(read, text):
+    with pytest.raises(ValueError, match=r"in the (JSON|Feather) format"):
+        read(text)

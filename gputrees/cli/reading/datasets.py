@@ -20,6 +20,7 @@ from gputrees.cli.reading.labels import (
     in_one_spelling,
 )
 from gputrees.cli.reading.raw_table import RawTable, ReadOptions
+from gputrees.cli.reading.rows import is_saved_index
 from gputrees.cli.reading.sums import refuse_sums
 from gputrees.data.categories import UnseenCategoryWarning
 from gputrees.data.schema import Schema
@@ -97,6 +98,7 @@ def read_for_training(path: Path, options: ReadOptions, roles: ColumnRoles) -> T
     left_out, declared = (
         set(map(table.find, names)) for names in ([*roles.drop, *given], roles.categorical)
     )
+    left_out.update(column.name for column in table.frame if is_saved_index(column))
     names = [name for name in table.frame.columns if name not in left_out]
     if not names:
         raise ValueError("The file has no column but the target.")
@@ -114,7 +116,8 @@ def read_for_training(path: Path, options: ReadOptions, roles: ColumnRoles) -> T
     for y in targets:
         if are_classes and len(y) > _MIN_ROWS_TO_DOUBT_CLASSES and y.n_unique() > len(y) / 2:
             raise ValueError(
-                f"Most rows have a {y.name!r} of their own, so its values are not classes."
+                f"Most rows have a {y.name!r} of their own, so its values are not classes. Choose "
+                "another --target; or, to predict a date or a duration, write it as a number."
             )
     categorical = [
         column.name

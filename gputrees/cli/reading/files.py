@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ MAX_CELL_CHARACTERS = 2_000_000
 MAX_WORKBOOK_BYTES = 2**30  # unpacked
 
 _PARQUET, _ZIP, _OLD_EXCEL, _GZIP = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"
+_UNREAD_FORMATS = {"JSON": rb'\s*\[?\s*\{\s*"', "Feather": rb"ARROW1\x00"}
 _SEPARATORS = [",", ";", "\t", "|"]
 _SAMPLED_CHARACTERS = 1 << 14
 _BATCH_CELLS = 1 << 14  # so few that Python's strings for them stay in the processor's cache
@@ -30,12 +32,15 @@ def read_raw_table(path: Path, options: ReadOptions, expected: Sequence[str]) ->
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a folder or a pipe. Save the table as a file.")
     with path.open("rb") as file:
-        start = file.read(4)
+        start = file.read(64)
     if start.startswith(_GZIP):
         raise ValueError(f"{path} is compressed. Unpack it first.")
-    if start == _PARQUET:
+    for name, pattern in _UNREAD_FORMATS.items():
+        if re.match(pattern, start):
+            raise ValueError(f"{path} is in the {name} format. Save it as CSV or Parquet.")
+    if start.startswith(_PARQUET):
         table = _read_parquet(path)
-    elif start in (_ZIP, _OLD_EXCEL):
+    elif start.startswith((_ZIP, _OLD_EXCEL)):
         table = find_table(
             _read_workbook(path, options.sheet, expected), expected, options.all_rows
         )
@@ -71,8 +76,9 @@ def _read_text(path: Path, options: ReadOptions) -> Grid:
             )
             cells = _flatten(rows, lengths)
     except UnicodeError:
+        encoding = options.encoding.removesuffix("-sig")
         raise ValueError(
-            f"{path} is not in the encoding {options.encoding}. Save it as UTF-8, or name its own, "
+            f"{path} is not in the encoding {encoding}. Save it as UTF-8, or name its own, "
             "as in --encoding cp1252 or --encoding utf-16."
         ) from None
     except csv.Error as error:

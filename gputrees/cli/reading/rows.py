@@ -20,6 +20,7 @@ _CHECKED_COLUMNS = 20  # enough to tell a header
 _GATHERED_CELLS = 1 << 16
 _MIN_ROWS_FOR_EVIDENCE = 10
 _RULE = r"^[-=:]{3,}$"  # as database tools draw one under the header
+_SAVED_INDEX = r"Unnamed: 0(\.\d+)*"
 _MAX_SINGLETONS = 0.05  # the fraction of rows with a value of their own, in a column of labels
 
 
@@ -100,6 +101,11 @@ def _find_header(grid: Grid, rows: Int64Array, expected: Sequence[str]) -> int:
             "The file's first row holds numbers. Put the names of the columns above it."
         )
     return full[0]
+
+
+def is_saved_index(column: pl.Series) -> bool:
+    """Whether it holds row numbers that pandas has read back from a file, named and saved again."""
+    return bool(re.fullmatch(_SAVED_INDEX, column.name)) and _are_row_numbers(column)
 
 
 def _are_row_numbers(cells: pl.Series) -> bool:
