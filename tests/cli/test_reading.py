@@ -233,6 +233,19 @@ def test_a_workbook_is_read_like_a_text_file(read, tmp_path, monkeypatch):
         read()
 
 
+@pytest.mark.parametrize("codes", [["01", "1"], ["10", "1E1"]])
+def test_classes_that_are_equal_as_numbers_are_not_merged_unasked(read, codes):
+    with pytest.raises(ValueError, match=f"'{codes[1]}' in row 3, and '{codes[0]}' elsewhere"):
+        read("x,y\n5,{}\n6,{}\n".format(*codes))
+    assert read(categorical=["y"]).y.tolist() == codes
+
+
+def test_only_the_same_whole_number_is_one_class(read):
+    assert read("x,y\n5,1\n6,1.0\n7,+1\n8,0\n").y.tolist() == [1, 1, 1, 0]
+    long = [str(10**20), str(10**20 + 1)]
+    assert read("x,y\n5,{}\n6,{}\n".format(*long)).y.tolist() == long
+
+
 def test_row_numbers_that_pandas_saved_again_are_not_learned(read):
     assert read(",Unnamed: 0.1,Unnamed: 0,x,y\n0,0,7,5,a\n1,1,3,6,b\n").X.columns == ["x"]
     assert read("Unnamed: 0,x,y\nOslo,5,a\nRome,6,b\n").X.columns == ["Unnamed: 0", "x"]

@@ -17,6 +17,7 @@ from gputrees.cli.reading.labels import (
     MISSING_CLASSES,
     LetterCase,
     are_two_letter_codes,
+    in_one_number_form,
     in_one_spelling,
 )
 from gputrees.cli.reading.raw_table import RawTable, ReadOptions
@@ -182,7 +183,7 @@ def _read_target(reader: ColumnReader, name: str, task: Task) -> tuple[pl.Series
         if numbers.n_unique() > _MAX_NUMBERED_CLASSES or (numbers != numbers.floor()).any():
             return guess, False
         labels = labels.set(guess.is_null(), None)
-    return _as_classes(labels), True
+    return _as_classes(in_one_number_form(reader.table, labels)), True
 
 
 def _as_classes(labels: pl.Series) -> pl.Series:
@@ -190,12 +191,7 @@ def _as_classes(labels: pl.Series) -> pl.Series:
     if labels.dtype != pl.String:
         return labels
     integers = labels.cast(pl.Int64, strict=False)
-    if integers.cast(pl.String).equals(labels):
-        return integers
-    numbers = labels.cast(pl.Float64, strict=False)
-    if numbers.count() == labels.count():  # "1" and "1.0" are one class
-        return labels.to_frame().select(pl.first().first().over(numbers)).to_series()
-    return labels
+    return integers if integers.cast(pl.String).equals(labels) else labels
 
 
 def _check_for_sums(table: RawTable, options: ReadOptions, columns: Sequence[pl.Series]) -> None:

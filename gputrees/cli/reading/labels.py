@@ -1,5 +1,6 @@
 """Text that stands for categories or classes: which of it is missing, and which is the same."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -16,6 +17,7 @@ LetterCase = Literal["ask", "fold", "keep"]
 MISSING_CLASSES = ("na", "n/a", "#n/a", "nan", "null", "?")
 MISSING_CATEGORIES = (*MISSING_CLASSES, "-", "--", "—", ".")
 MISSING_NUMBERS = (*MISSING_CATEGORIES, "none", "nat", "<na>")
+_NEEDLESS_MARKS = r"^\+|\.0*$"  # of a whole number
 
 
 def without_markers(
@@ -59,6 +61,25 @@ def in_one_spelling(table: RawTable, cells: pl.Series, letter_case: LetterCase) 
                 )
             respelled[text] = usual
     return cells.replace(respelled) if respelled else cells
+
+
+def in_one_number_form(table: RawTable, cells: pl.Series) -> pl.Series:
+    """Classes such as "1" and "1.0" as the first of them is written.
+
+    Other equal numbers, such as "01" and "1" or "2.1" and "2.10", may be different codes.
+    """
+    if cells.dtype != pl.String or cells.cast(pl.Float64, strict=False).count() < cells.count():
+        return cells
+    first_forms: dict[Any, str] = {}
+    respelled = {}
+    for text in cells.drop_nulls().unique(maintain_order=True):
+        respelled[text] = first = first_forms.setdefault(_loose_key(text), text)
+        if re.sub(_NEEDLESS_MARKS, "", first) != re.sub(_NEEDLESS_MARKS, "", text):
+            raise ValueError(
+                f"{table.describe_first(cells, cells == text)}, and {first!r} elsewhere. If they "
+                "are one class, write them alike; if not, name the column with --categorical."
+            )
+    return cells.replace(respelled)
 
 
 def as_known(cells: pl.Series, known: Sequence[Any]) -> pl.Series:
