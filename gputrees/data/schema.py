@@ -229,7 +229,10 @@ class Schema:
         if number is None:
             is_integer = unit or feature in self.origins
             number = math.floor(value) + self.origins.get(feature, 0) if is_integer else value
-        return np.array(number).view(unit.removesuffix(_UTC))[()] if unit else number
+        if not unit:
+            return number
+        # float64 rounds the first and the last possible times to NaT.
+        return np.array(min(max(number, 1 - 2**63), 2**63 - 1)).view(unit.removesuffix(_UTC))[()]
 
     def rounding_matters(self, feature: int, thresholds: Float64Array) -> bool:
         """Whether a value, merely rounded to float64, could take another side of a threshold."""

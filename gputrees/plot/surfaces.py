@@ -17,8 +17,9 @@ from gputrees.plot.canvas import PLAIN, add_legend, axes, class_colors, matplotl
 from gputrees.text import counted, printable
 
 _MOST_POINTS, _MOST_TICKS, _MOST_LABELS = 5000, 20, 12
-_FEWEST_TIME_TICKS, _MOST_TIME_TICKS = 3, 5
+_FEWEST_TIME_TICKS, _MOST_TIME_TICKS = 3, 6
 _TIME_UNITS = ("Y", "M", "D", "h", "m", "s", "ms", "us", "ns")
+_TIME_STEPS = [digit * 10**power for power in range(19) for digit in (1, 2, 3, 6)]
 _VALUES_AT_ONCE = 1 << 22
 # Rows to average over: the most that this many walks through a tree allow, within these limits.
 _MOST_WALKS, _AVERAGED_ROWS = 10**8, (50, 1000)
@@ -213,7 +214,7 @@ class _Surface:
     def annotate(self, ax: Any) -> None:
         """Name the axes, and say what was averaged."""
         for axis, feature in zip((ax.xaxis, ax.yaxis), self.features, strict=False):
-            _name_axis(axis, self.model, feature)
+            _name_axis(axis, self.model, feature, self._values[:, feature])
         if n_others := self.model.n_features - len(self.features):
             rows, others = counted(self._n_averaged, "row"), counted(n_others, "other column")
             ax.set_title(f"Averaged over the {others} of {rows}", size="medium")
@@ -224,11 +225,11 @@ def _n_labels(model: FittedModel, feature: int) -> int:
     return 2 if feature in model.schema.booleans else len(model.schema.categories.get(feature, ()))
 
 
-def _name_axis(axis: Any, model: FittedModel, feature: int) -> None:
+def _name_axis(axis: Any, model: FittedModel, feature: int, values: Float64Array) -> None:
     axis.set_label_text(printable(model.name_of(feature)), **PLAIN)
     schema, count = model.schema, _n_labels(model, feature)
     if feature in schema.units:
-        ticks, labels = _time_ticks(schema, feature, axis.get_data_interval())
+        ticks, labels = _time_ticks(schema, feature, np.nanmin(values), np.nanmax(values))
     elif count or feature in schema.origins:
         if count:
             ticks = np.arange(0.0, count, -(-count // _MOST_TICKS))
@@ -243,17 +244,20 @@ def _name_axis(axis: Any, model: FittedModel, feature: int) -> None:
     axis.set_ticks(ticks, labels, **slant, **PLAIN)
 
 
-def _time_ticks(schema: Schema, feature: int, ends: Float64Array) -> tuple[Float64Array, list[str]]:
+def _time_ticks(
+    schema: Schema, feature: int, low: float, high: float
+) -> tuple[Float64Array, list[str]]:
     """Positions and labels at whole years, months, days or the largest unit that gives enough."""
-    times = np.array([schema.decode(feature, end) for end in ends.tolist()])
+    times = np.array([schema.decode(feature, float(end)) for end in (low, high)])
     own_unit = np.datetime_data(times.dtype)[0]
     # Years and months have no fixed length, so a duration starts from days.
     for unit in _TIME_UNITS[2 * (times.dtype.kind == "m") :]:
-        first, last = times.astype(f"{times.dtype.kind}8[{unit}]")
-        count = int((last - first).astype(np.int64))
-        if count >= _FEWEST_TIME_TICKS or unit == own_unit:
+        dtype = f"{times.dtype.kind}8[{unit}]"
+        first, last = times.astype(dtype).astype(np.int64).tolist()
+        if last - first >= _FEWEST_TIME_TICKS or unit == own_unit:
             break
-    steps = np.arange(1, count + 1, max(-(-count // _MOST_TIME_TICKS), 1))
-    chosen = (first + steps.astype(f"m8[{unit}]")).astype(times.dtype)
-    ticks = ends[0] // 1 + (chosen - times[0]).astype(np.int64)
+    step = next(step for step in _TIME_STEPS if last - first < step * _MOST_TIME_TICKS)
+    chosen = np.arange(first + -first % step, last + 1, step).astype(dtype).astype(times.dtype)
+    chosen = chosen[chosen >= times[0]]
+    ticks = low + (chosen.astype(np.int64) - float(times[0].astype(np.int64)))
     return ticks, [time_text(schema, feature, time) for time in chosen]

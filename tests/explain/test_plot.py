@@ -69,9 +69,9 @@ def test_the_fitted_line_is_the_prediction():
 @pytest.mark.parametrize(
     ("start", "step", "label"),
     [
-        (np.datetime64("2024-01-10T05:06:07", "ns"), np.timedelta64(3, "D"), "2024-02-01"),
-        (np.datetime64("2024-01-10T05:06:07", "us"), np.timedelta64(5, "m"), "2024-01-10T05:00"),
-        (np.timedelta64(500, "s"), np.timedelta64(7, "s"), "0:08:00"),
+        (np.datetime64("2024-01-10T05:06:07", "ns"), np.timedelta64(3, "D"), "2024-03-01"),
+        (np.datetime64("2024-01-10T05:06:07", "us"), np.timedelta64(5, "m"), "2024-01-10T06:00"),
+        (np.timedelta64(500, "s"), np.timedelta64(7, "s"), "0:10:00"),
     ],
 )
 def test_times_have_round_ticks_in_the_right_place(start, step, label):
@@ -81,6 +81,12 @@ def test_times_have_round_ticks_in_the_right_place(start, step, label):
     assert ax.get_xticklabels()[0].get_text() == label
     time = pd.Timestamp(label) if start.dtype.kind == "M" else pd.Timedelta(label)
     assert ax.get_xticks()[0] == gputrees.export.encode(model, pd.DataFrame({"time": [time]}))
+
+
+def test_the_last_possible_time_has_an_axis():
+    frame = pd.DataFrame({"ends": [pd.Timestamp("2024"), pd.Timestamp.max]}, dtype="M8[ns]")
+    ax = plot.regression_fit(gputrees.DecisionTreeRegressor().fit(frame, [0.0, 1.0]), frame)
+    assert ax.get_xticklabels()[0].get_text() == "2030-01-01"
 
 
 def test_dollar_signs_are_not_formulas():
