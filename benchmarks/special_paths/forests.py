@@ -7,7 +7,7 @@ from scipy import sparse
 
 from benchmarks.special_paths.gauges import Call
 from benchmarks.special_paths.measure import SpecialPath, fitting
-from gputrees import RandomForestClassifier
+from gputrees import RandomForestClassifier, RandomForestRegressor
 
 _SPARSE = "gputrees.kernels.cpu.binning.sparse"
 
@@ -21,8 +21,8 @@ def _fit_sparse(model, density: float) -> Call:
 PATHS = [
     SpecialPath(
         "Stored values beside dense bins",
-        "A forest on 20,000 x 500, 3% stored",
-        partial(_fit_sparse, RandomForestClassifier(5), 0.03),
+        "A regression forest on 20,000 x 500, 2% stored",
+        partial(_fit_sparse, RandomForestRegressor(1), 0.02),
         {f"{_SPARSE}._DENSE_DENSITY": 0},
     ),
     SpecialPath(

@@ -1,5 +1,7 @@
 """The isolation forest: its scores, its samples, and its way through files and exports."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gputrees
 from gputrees import IsolationForest
+from gputrees.training.forest import isolation
 from gputrees.training.forest.isolation import average_path_length
 
 
@@ -105,6 +108,17 @@ def test_rare_and_unseen_categories_are_unusual():
 def test_equal_rows_are_not_anomalies(n_rows):
     model = IsolationForest(random_state=0).fit(np.ones((n_rows, 3)))
     assert model.score_samples([[1, 1, 1], [9, 9, 9]]).tolist() == [-0.5, -0.5]
+
+
+def test_only_a_large_sample_gets_byte_bins_and_they_find_the_same_anomalies(monkeypatch):
+    X, is_anomaly = with_anomalies()
+    model = IsolationForest(n_estimators=30, random_state=0)
+    with mock.patch.object(isolation, "_as_extra_trees", wraps=isolation._as_extra_trees) as spy:
+        exact = roc_auc_score(is_anomaly, -model.fit(X).score_samples(X))
+        monkeypatch.setattr(isolation, "_MOST_EXACTLY_BINNED_VALUES", 1000)
+        coarse = roc_auc_score(is_anomaly, -model.fit(X).score_samples(X))
+    assert [call.args[2] <= 255 for call in spy.call_args_list] == [False, True]
+    assert coarse == pytest.approx(exact, abs=0.02)
 
 
 def test_contamination_is_the_fraction_of_anomalies():
