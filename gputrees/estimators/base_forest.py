@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sized
 from numbers import Integral
@@ -13,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from gputrees.backend.selection import DeviceRequest, host_backend
 from gputrees.data.arrays import to_host
 from gputrees.data.binning import forest_bins
-from gputrees.data.dataset import Dataset
+from gputrees.data.dataset import Dataset, count_weighted
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest
 from gputrees.estimators.parameters import features_per_node
@@ -24,6 +25,7 @@ from gputrees.model.forest import join_forests
 from gputrees.model.paths import decision_paths
 from gputrees.training.executor import ForestFit, ProgressCallback, executor_of
 from gputrees.training.features.category_effects import find_category_effects
+from gputrees.training.features.deep_trees import DeepTrees
 from gputrees.training.features.fine_bins import choose_max_bins
 from gputrees.training.features.target_statistics import TargetStatistics
 from gputrees.training.forest.bagging import BootstrapRecord, draw_counts
@@ -148,7 +150,8 @@ class BaseForest(BaseTreeOrForest):
         statistics: TargetStatistics,
     ) -> ForestFit:
         if self.max_bins == "auto":
-            max_bins = choose_max_bins(data, int(params.max_bins), params.max_features, self.n_jobs)
+            usual, trees = int(params.max_bins), _deep_trees(data, params)
+            max_bins = choose_max_bins(data, usual, params.max_features, self.n_jobs, trees=trees)
             params = params._replace(max_bins=max_bins)
         data, params = statistics.widen_training_set(data), statistics.widen_forest_params(params)
         with progress_reporter(self.verbose, len(params.trees)) as report:
@@ -350,3 +353,9 @@ def tree_view(forest: TreeEstimator, number: int, tree: Any, state: dict[str, An
     shared = {name: vars(forest)[name] for name in _SHARED_WITH_TREES if name in vars(forest)}
     vars(tree).update(shared | state, _forest=forest._forest.part(range(number, number + 1)))
     return tree
+
+
+def _deep_trees(data: Dataset, params: ForestParams) -> DeepTrees:
+    n_rows = min(count_weighted(data), params.n_draws or math.inf)
+    n_leaves = min(n_rows / params.min_samples_leaf, params.max_leaves or math.inf)
+    return DeepTrees(min(math.log2(n_leaves), params.max_depth), params.random_splits)

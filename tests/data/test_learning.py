@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 
 import gputrees
@@ -12,6 +13,7 @@ from gputrees.backend.selection import host_backend
 from gputrees.data.chunked import LazyMatrix
 from gputrees.kernels.host.group_effects import EXPLAINED, GROUPED_ROWS, sum_group_effects
 from gputrees.training.features.category_effects import find_category_effects
+from gputrees.training.features.deep_trees import DeepTrees
 from gputrees.training.features.fine_bins import choose_max_bins
 from gputrees.training.features.target_statistics import TargetStatistics
 from tests.support.assertions import assert_devices_agree, assert_same_model
@@ -155,6 +157,40 @@ def test_only_columns_with_detail_get_more_bins(rng, make, fine):
     X, y = make(rng)
     max_bins = choose_max_bins(dataset(X, y), 255, X.shape[1], 1)
     assert list(X.columns[np.full(X.shape[1], max_bins) > 255]) == fine
+
+
+@pytest.mark.parametrize("kind", ["RandomForestRegressor", "ExtraTreesRegressor"])
+def test_deep_trees_get_the_bins_that_they_use_beside_rare_flags(rng, kind):
+    X = np.c_[rng.normal(size=(8000, 2)), rng.random((8000, 20)) < 0.01]
+    y = X[:, 0] + rng.normal(0, 1.5, len(X))
+    model = getattr(gputrees, kind)(10, random_state=0)
+    default, exact, coarse = (
+        held_out_score(model.set_params(max_bins=bins), X, y) for bins in ("auto", 65_535, 255)
+    )
+    assert default > max(exact - 0.02, coarse + 0.02)
+
+
+@pytest.mark.parametrize(
+    ("n_continuous", "flag_rate", "depth", "gets_more"),
+    [
+        (2, 0.01, 13, True),
+        (2, 0.5, 13, False),
+        (2, 0.01, 8, False),
+        (1, 0.01, 13, False),
+        (6, 0, 13, False),
+    ],
+)
+def test_only_deep_trees_with_little_else_to_split_get_more_bins(
+    rng, n_continuous, flag_rate, depth, gets_more
+):
+    rare_counts = rng.integers(9, size=(4000, 20)) * (rng.random((4000, 20)) < flag_rate)
+    X, trees = np.c_[rng.normal(size=(4000, n_continuous)), rare_counts], DeepTrees(depth, False)
+    of_dense, of_sparse = (
+        choose_max_bins(dataset(X, X[:, 0])._replace(values=table), 255, X.shape[1], 1, trees=trees)
+        for table in (X, sparse.csc_array(X))
+    )
+    assert of_dense == of_sparse
+    assert (of_dense > 255) == gets_more
 
 
 def booster(**parameters):

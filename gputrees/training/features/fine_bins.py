@@ -18,6 +18,7 @@ from gputrees.kernels.host.group_effects import sum_group_effects
 from gputrees.kernels.host.threads import Workers
 from gputrees.kernels.layout.arrays import Array, BoolArray, Float64Array, Int64Array, ValueArray
 from gputrees.kernels.layout.bins import BinEdges
+from gputrees.training.features.deep_trees import DeepTrees
 from gputrees.training.features.sample import Effect, draw_sample, target_signals
 
 _GROUP_ROWS = 4  # neighbors in a bin whose targets are compared
@@ -35,11 +36,16 @@ _SPREAD_BITS = (np.arange(1 << _Z_BITS)[:, None] >> _BITS & 1) @ 4**_BITS
 
 
 def choose_max_bins(
-    data: Dataset, max_bins: int, max_features: int, n_jobs: int | None, sample_rows: int = 12_288
+    data: Dataset,
+    max_bins: int,
+    max_features: int,
+    n_jobs: int | None,
+    sample_rows: int = 12_288,
+    trees: DeepTrees | None = None,
 ) -> int | Int64Array:
     """`max_bins`, or an entry for each feature if some need more.
 
-    The sample has `sample_rows`, and a further 3% of the table.
+    The sample has `sample_rows`, and a further 3% of the table. A forest passes its `trees`.
     """
     n_rows, n_features = data.values.shape
     # The test must cost little beside the fit, whose nodes read only `max_features` columns.
@@ -85,6 +91,11 @@ def choose_max_bins(
         for pair in _clustered_pairs(values, edges, is_merged, features):
             if not needs_more[pair].all():
                 needs_more[pair] |= has_detail(*_pair_keys(values, edges, pair))
+    if trees is not None:
+        n_values = np.ones(n_features, np.int64)
+        n_values[columns] = np.diff(edges.offsets) - 1
+        needed = trees.bins_needed(sample.values, n_values, columns[features], max_bins)
+        max_bins = min(needed, max(finest_bins(n_features), max_bins))
     if not needs_more.any():
         return max_bins
     chosen = np.full(n_features, max_bins)
