@@ -126,6 +126,7 @@ def test_a_sparse_column_gets_fine_bins_as_a_dense_one_does():
     assert model.score(X, y) > clone(model).set_params(max_bins=255).fit(X, y).score(X, y)
 
 
+@pytest.mark.usefixtures("no_change_of_tier")
 def test_a_tree_on_very_many_features_takes_the_bins_that_there_is_room_for():
     n_rows, n_features = 9000, 2**18 + 1  # room for 4,095
     values = np.arange(1.0, n_rows + 1)

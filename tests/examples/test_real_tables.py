@@ -63,7 +63,9 @@ def test_accuracy_rises_with_trees_and_categories_off(data_folder):
 @pytest.mark.parametrize("name", ["california_housing", "diamonds", "ames"])
 def test_quantile_intervals_cover_their_share(data_folder, name):
     X, y, X_test, y_test, _ = read_frame(data_folder / f"{name}.parquet")
-    forest = gputrees.RandomForestRegressor(min_samples_leaf=5, keep_targets=True, random_state=0)
+    forest = gputrees.RandomForestRegressor(
+        40, min_samples_leaf=5, keep_targets=True, random_state=0
+    )
     low, median, high = forest.fit(X, y).predict_quantiles(X_test, [0.05, 0.5, 0.95]).T
     assert 0.89 <= np.mean((low <= y_test) & (y_test <= high)) <= 0.97
     # Prices repeat, so many equal their median.

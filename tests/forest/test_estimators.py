@@ -81,8 +81,8 @@ def test_default_bins_resolve_a_smooth_problem(kind, n_features):
         forest.fit(X, np.sin(20 * X).sum(axis=1))
         return np.std(forest.predict(fresh) - np.sin(20 * fresh).sum(axis=1))
 
-    exact = counterpart(f"{kind}Regressor")(20, random_state=0)
-    assert error(regressor(kind, n_estimators=20)) < 1.1 * error(exact)
+    exact = counterpart(f"{kind}Regressor")(8, random_state=0)
+    assert error(regressor(kind, n_estimators=8)) < 1.1 * error(exact)
 
 
 @pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])

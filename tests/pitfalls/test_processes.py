@@ -26,8 +26,11 @@ from tests.support.estimators import BOOSTERS, QUINLAN, classifier
 
 
 @every_kind
-def test_one_seed_gives_one_model(kind, device):
+def test_one_seed_gives_one_model(kind, device, request):
     n_rows = 100_000 if device == "cpu" else 10_000
+    if kind in QUINLAN:  # enough for threads to divide a node, and too few to optimize their search
+        n_rows = min(n_rows, 40_000)
+        request.getfixturevalue("no_change_of_tier")
     X, y = noisy_table(n_rows, 3, 3 if kind in QUINLAN else 0)
     weights = np.random.default_rng(1).random(n_rows)
 
@@ -205,7 +208,7 @@ def test_ctrl_c_ends_a_fit_that_would_take_hours(kind, n_classes):
     model = classifier(kind, device="cpu", min_samples_leaf=1000).fit(X, y)
 
     def fit_for_hours():
-        threading.Timer(0.3, _interrupt).start()
+        threading.Timer(0.15, _interrupt).start()
         with_any_of(model, n_estimators=10**6, max_iter=10**6).fit(X, y)
 
     with pytest.raises(KeyboardInterrupt):

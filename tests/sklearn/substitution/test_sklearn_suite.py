@@ -19,18 +19,13 @@ TREES = [
 BOOSTING = ["ensemble/_hist_gradient_boosting/tests/test_gradient_boosting.py"]
 
 
-@pytest.mark.parametrize(
-    ("modules", "least_cases", "least_fraction"),
-    [(TREES, 800, 0.95), (BOOSTING, 90, 0.9)],
-    ids=["trees", "boosting"],
-)
 @pytest.mark.skipif(
     not sklearn.__version__.startswith(("1.9.", "1.10.")),
     reason="the reasons are listed for scikit-learn 1.9 and 1.10",
 )
-def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_cases, least_fraction):
+def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path):
     package = Path(sklearn.__file__).parent
-    paths = [package / module for module in modules]
+    paths = [package / module for module in TREES + BOOSTING]
     options = ["-q", "--tb=line", "--assert=plain", "-p", "no:cacheprovider"]
     options += ["-p", "tests.sklearn.substitution.plugin"]
     options += ["-c", os.devnull]  # not the settings of whichever project holds the environment
@@ -43,12 +38,11 @@ def test_scikit_learns_tests_pass_or_have_a_reason(tmp_path, modules, least_case
         run.stdout + run.stderr
     )
 
-    outcomes = [
-        (case.split("::")[1].partition("[")[0], passed)
-        for case, passed in json.loads(record.read_text()).items()
-    ]
-    assert {name for name, passed in outcomes if not passed} - set(DIFFERENT) == set()
-    n_passed = sum(passed for _, passed in outcomes)
-    print(f"{n_passed} of {len(outcomes)} public cases pass")
-    assert len(outcomes) > least_cases
-    assert n_passed >= least_fraction * len(outcomes)
+    outcomes = json.loads(record.read_text())
+    failed = {case.split("::")[1].partition("[")[0] for case, ok in outcomes.items() if not ok}
+    assert failed - set(DIFFERENT) == set()
+    for modules, least_cases, least_fraction in [(TREES, 800, 0.95), (BOOSTING, 90, 0.9)]:
+        passed = [ok for case, ok in outcomes.items() if case.startswith(tuple(modules))]
+        print(f"{sum(passed)} of {len(passed)} public cases pass")
+        assert len(passed) > least_cases
+        assert sum(passed) >= least_fraction * len(passed)
