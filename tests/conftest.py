@@ -63,6 +63,12 @@ def small_tables_on_gpu(request, monkeypatch):
 
 
 @pytest.fixture
+def optimized(monkeypatch):
+    """For the first tests of the commonest kernels. Later tests then find those optimized."""
+    monkeypatch.setenv(tiers.SETTING, "always")
+
+
+@pytest.fixture
 def no_change_of_tier(renewed_budget, monkeypatch):
     """For a test that would count the compiler's memory, or optimize what no other test needs."""
     monkeypatch.setattr(tiers.budget, "spend", lambda seconds: None)

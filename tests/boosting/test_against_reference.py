@@ -6,6 +6,8 @@ import pytest
 from gputrees import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from tests.support.reference_booster import ReferenceBooster
 
+pytestmark = pytest.mark.usefixtures("optimized")
+
 LOSSES = ["squared_error", "poisson", "logistic", "softmax"]
 
 

@@ -8,6 +8,8 @@ from tests.support.datasets import random_problem
 from tests.support.estimators import family
 from tests.support.reference import ReferenceTree, bootstrap_counts
 
+pytestmark = pytest.mark.usefixtures("optimized")
+
 
 def assert_equals_reference(estimator, reference, X, tree=0):
     leaves = estimator.apply(X).reshape(len(X), -1)[:, tree]
