@@ -65,11 +65,11 @@ def test_a_mapped_table_is_never_copied_whole(dtype, order, tmp_path, monkeypatc
     monkeypatch.setenv("GPUTREES_OPTIMIZE", "always")  # so that the first fit compiles all
     rng = np.random.default_rng(0)
     X = mapped(
-        tmp_path, rng.integers(100, size=(100_000, 400), dtype=np.int8).astype(dtype, order=order)
+        tmp_path, rng.integers(100, size=(50_000, 400), dtype=np.int8).astype(dtype, order=order)
     )
     y = X[:, 0] > 50
     for model in (classifier("RandomForest"), gputrees.HistGradientBoostingClassifier(max_iter=2)):
-        model.set_params(max_depth=3, n_jobs=2).fit(X[:20_000], y[:20_000]).predict(X[:20_000])
+        model.set_params(max_depth=3, n_jobs=2).fit(X[:8000], y[:8000]).predict(X[:8000])
         tracemalloc.start()
         try:
             assert model.fit(X, y).score(X, y) > 0.5

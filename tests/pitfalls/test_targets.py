@@ -91,6 +91,7 @@ def test_a_class_of_one_row_does_not_stop_a_validation_split():
 
 
 @boosters
+@pytest.mark.usefixtures("no_change_of_tier")
 def test_rare_classes_do_not_make_the_defaults_diverge(kind):
     X = np.random.default_rng(0).normal(size=(9000, 4))
     y = np.digitize(X[:, 0], [-3.1, -1, 1, 3.1])
