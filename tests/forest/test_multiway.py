@@ -107,6 +107,16 @@ def test_a_split_goes_if_a_leaf_is_estimated_to_err_no_more(confidence, n_odd):
         assert tree.get_n_leaves() == (3 if stays else 1)
 
 
+@pytest.mark.parametrize("weight", [1e15, 1e30])
+def test_huge_weights_prune_as_large_ones_do(weight):
+    X, y = noisy_table(600, 3, 2, n_values=4)
+    large, huge = (
+        gputrees.C45Classifier(random_state=0).fit(X, y, np.full(len(y), each))
+        for each in (1e6, weight)
+    )
+    np.testing.assert_array_equal(huge.apply(X), large.apply(X))
+
+
 def test_pruning_and_gain_ratio_forests_generalise():
     X, y = noisy_table(4000, 5, 3)
 

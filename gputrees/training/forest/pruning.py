@@ -21,6 +21,9 @@ from gputrees.model.node_table import NodeTable
 # Takes targets and predictions, both [row, output], and gives the loss of each.
 Loss = Callable[[Float64Array, Float64Array], Float64Array]
 
+# For more, the confidence limit is within a millionth of the rate, and SciPy's can be NaN.
+_MOST_CASES = 1e12
+
 
 class Validation(NamedTuple):
     """The rows on which splits are judged."""
@@ -60,7 +63,7 @@ def _weakest_links(nodes: NodeTable, max_alpha: float) -> PruningSteps:
 
 def prune_by_estimated_error(nodes: NodeTable, confidence: float, unit: float) -> NodeTable:
     """C4.5's: a leaf errs at the upper confidence limit of its rate on the training rows."""
-    cases = nodes.weight * unit
+    cases = nodes.weight * min(unit, _MOST_CASES / nodes.weight[0])
     correct = np.maximum(cases * nodes.value.max(axis=1), 1e-300)
     rates = betaincinv(cases - correct + 1, correct, 1 - confidence)
     return nodes.prune(prune_where_no_worse(nodes.right, nodes.auxiliary, cases * rates))
