@@ -115,10 +115,10 @@ def test_trees_of_one_leaf_have_empty_tops(always_converted, block_kernels):
 def test_tops_are_raw_at_first_and_then_converted_further_and_further(monkeypatch, block_kernels):
     monkeypatch.setattr(conversion, "is_optimizing", lambda: True)
     X, y = noisy_table(3000, 3, 0)
-    model = gputrees.ExtraTreesRegressor(40, random_state=0, n_jobs=1).fit(X, y)
+    model = gputrees.ExtraTreesRegressor(80, random_state=0, n_jobs=1).fit(X, y)
     first = model.predict(X[:200])
     assert [name for name, _, _ in block_kernels.mock_calls] == ["add_predictions"]
-    np.testing.assert_array_equal(model.predict(X)[:200], first)
+    np.testing.assert_array_equal(model.predict(X[:1800])[:200], first)
     assert block_kernels.find_frontier_nodes.called
     n_frontier = len(tops_of(model).frontier)
     np.testing.assert_array_equal(model.predict(np.tile(X, (8, 1)))[:200], first)
