@@ -233,6 +233,7 @@ def test_a_monitor_sees_each_round_and_can_stop():
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3, 7])
 @pytest.mark.parametrize("max_bins", [255, 2000])
+@pytest.mark.usefixtures("optimized")
 def test_threads_change_nothing(n_classes, max_bins):
     X, y = noisy_table(30_000, 12, n_classes, missing=0.02)
     X[:, 4:9], X[:, 9] = X[:, 4:9] > 1, np.floor(X[:, 0] * 20)

@@ -3,6 +3,17 @@ import multiprocessing
 import pytest
 
 
+@pytest.fixture(scope="package", autouse=True)
+def without_monitoring():
+    """Each worker and scheduler would wake a hundred times a second to watch itself."""
+    settings = {
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+    }
+    with pytest.importorskip("dask").config.set(settings):
+        yield
+
+
 @pytest.fixture(scope="package")
 def client():
     """Of two worker processes. Where they can, they start from one that has done the imports."""

@@ -61,8 +61,8 @@ def test_a_large_frame_is_read_in_pieces_too(monkeypatch):
 
 
 @pytest.mark.parametrize(("dtype", "order"), [("f8", "C"), ("f8", "F"), ("i8", "C")])
-def test_a_mapped_table_is_never_copied_whole(dtype, order, tmp_path, monkeypatch):
-    monkeypatch.setenv("GPUTREES_OPTIMIZE", "always")  # so that the first fit compiles all
+@pytest.mark.usefixtures("optimized")  # so that the first fit compiles all
+def test_a_mapped_table_is_never_copied_whole(dtype, order, tmp_path):
     rng = np.random.default_rng(0)
     X = mapped(
         tmp_path, rng.integers(100, size=(50_000, 400), dtype=np.int8).astype(dtype, order=order)

@@ -36,6 +36,7 @@ def assert_sparse_fit_equals_dense(model, X, y, weights=None):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("n_classes", [0, 2, 12, 80])
 @pytest.mark.parametrize("max_features", [1, "sqrt", None])
+@pytest.mark.usefixtures("optimized")
 def test_stored_values_give_the_dense_model(kind, n_classes, max_features):
     make = classifier if n_classes else regressor
     model = make(kind, max_features=max_features, max_bins=255, device="cpu")

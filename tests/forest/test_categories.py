@@ -13,6 +13,7 @@ from tests.support.estimators import KINDS, classifier, regressor
 
 @pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.usefixtures("optimized")
 def test_a_stump_finds_the_best_of_all_sets(criterion, seed):
     rng = np.random.default_rng(seed)
     categories = rng.integers(7, size=600)

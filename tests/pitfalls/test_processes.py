@@ -27,7 +27,7 @@ from tests.support.estimators import BOOSTERS, QUINLAN, classifier
 
 @every_kind
 def test_one_seed_gives_one_model(kind, device, request):
-    n_rows = 100_000 if device == "cpu" else 10_000
+    n_rows = 70_000 if device == "cpu" else 10_000
     if kind in QUINLAN:  # enough for threads to divide a node, and too few to optimize their search
         n_rows = min(n_rows, 40_000)
         request.getfixturevalue("no_change_of_tier")
