@@ -28,7 +28,7 @@ def test_no_boxes_overlap(name, own_axes):
     given = pyplot.subplots(figsize=(5, 9))[1] if own_axes else None
     ax = plot.tree(model, 2 if "multiway" in name else 3, tree=0, ax=given)
     assert given in (None, ax)
-    ax.figure.canvas.draw()
+    ax.figure.draw_without_rendering()
     boxes = [patch.get_window_extent() for patch in ax.patches]
     texts = [text.get_window_extent() for text in ax.texts]
     assert len(boxes) >= 7

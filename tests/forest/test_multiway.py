@@ -49,10 +49,11 @@ def test_every_node_takes_the_best_test(name, seed, device):
     assert tree.get_n_leaves() == len({path[-1] for path in paths})
     for node in {node for path in paths for node in path}:
         rows = [row for row, path in enumerate(paths) if node in path]
-        tests = list(best_tests(X[rows], y[rows], categorical, min_rows))
         if paths[rows[0]][-1] == node:
-            assert len(set(y[rows])) == 1 or not tests
+            is_pure = len(set(y[rows])) == 1
+            assert is_pure or not list(best_tests(X[rows], y[rows], categorical, min_rows))
             continue
+        tests = list(best_tests(X[rows], y[rows], categorical, min_rows))
         branches = [paths[row][paths[row].index(node) + 1] for row in rows]
         gains = [gain for gain, _ in tests]
         if name == "id3":

@@ -168,7 +168,8 @@ def _fail():
 @pytest.mark.usefixtures("hears_ctrl_c")
 def test_a_fit_that_ends_in_mid_growth_leaves_nothing(kind, mishap, error, device, monkeypatch):
     X, y = noisy_table(20_000 if device == "cpu" else 500, 4, 2)
-    fresh, fitted = (classifier(kind, device=device) for _ in range(2))
+    options = {"max_depth": 4} if kind in QUINLAN else {}  # deeper, their search takes seconds
+    fresh, fitted = (classifier(kind, device=device, **options) for _ in range(2))
     before = fitted.fit(X[:100, :2], y[:100] + 5).predict(X[:9, :2])
     pool = pytest.importorskip("cupy").get_default_memory_pool() if device == "cuda" else None
     gc.collect()
